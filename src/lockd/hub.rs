@@ -1,0 +1,257 @@
+//! Shares the table between calls: gives it the time, and carries its decisions to the tasks that
+//! await them.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rustc_hash::FxHashMap;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+use tonic::Status;
+
+use super::table::{Capacity, Decision, Micros, Owner, Table};
+
+/// Fences count from 2025-01-01, so that they stay below 2^53 until 2096.
+const FENCE_EPOCH: Duration = Duration::from_secs(1_735_689_600);
+
+/// More than a server can grant, so that its fences never overtake those of its successor.
+const FENCES_PER_MICROSECOND: u64 = 4;
+
+/// The server is shutting down.
+#[derive(Debug)]
+pub(super) struct Stopped;
+
+impl From<Stopped> for Status {
+    fn from(_: Stopped) -> Self {
+        Self::unavailable("the lock server is shutting down")
+    }
+}
+
+pub(super) struct Hub {
+    state: Mutex<State>,
+    origin: Instant,
+    alarm_moved: Notify,
+}
+
+struct State {
+    table: Table,
+    mailboxes: FxHashMap<Owner, Mailbox>,
+    /// When the timer next fires. Calls only ever bring it forward: firing for nothing once is
+    /// cheaper than re-arming at every release.
+    alarm: Option<Micros>,
+    stopped: bool,
+}
+
+/// Holds at most one decision for each wait that its owner began.
+#[derive(Default)]
+struct Mailbox {
+    decisions: VecDeque<Decision>,
+    waker: Option<Waker>,
+}
+
+/// What a step on the table returned, and whether it woke a task with news.
+pub(super) struct Stepped<T> {
+    pub value: T,
+    pub woke_another: bool,
+}
+
+impl Hub {
+    pub fn new(capacity: Capacity) -> Arc<Self> {
+        let table = Table::new(capacity, fence_at(SystemTime::now()), rand::make_rng());
+        Arc::new(Self {
+            state: Mutex::new(State {
+                table,
+                mailboxes: FxHashMap::default(),
+                alarm: None,
+                stopped: false,
+            }),
+            origin: Instant::now(),
+            alarm_moved: Notify::new(),
+        })
+    }
+
+    pub fn open(self: &Arc<Self>) -> Result<Session, Stopped> {
+        let mut state = self.lock_running()?;
+        let owner = state.table.open();
+        state.mailboxes.insert(owner, Mailbox::default());
+        Ok(Session {
+            hub: Arc::clone(self),
+            owner,
+        })
+    }
+
+    /// Runs `step` on the table at the present time.
+    pub fn step<T>(&self, step: impl FnOnce(&mut Table) -> T) -> Result<T, Stopped> {
+        let mut state = self.lock_running()?;
+        Ok(self.step_locked(&mut state, step).value)
+    }
+
+    /// Ends leases and waits on time, until the hub stops.
+    pub async fn run_timer(self: Arc<Self>) {
+        while let Ok(alarm) = self.expire_and_rearm() {
+            let moved = self.alarm_moved.notified();
+            match alarm {
+                Some(alarm) => {
+                    // Whether it fires or moves, the next round does what is needed.
+                    let _ = timeout_at(self.origin + Duration::from_micros(alarm), moved).await;
+                }
+                None => moved.await,
+            }
+        }
+    }
+
+    /// Fails every open and later call. Nothing is granted from here on, as the holders whose
+    /// streams are ending may not know it yet.
+    pub fn stop(&self) {
+        let mut state = self.lock();
+        state.stopped = true;
+        let mailboxes = state.mailboxes.drain();
+        mailboxes
+            .filter_map(|(_, mailbox)| mailbox.waker)
+            .for_each(Waker::wake);
+        self.alarm_moved.notify_one();
+    }
+
+    /// Reads the table as it is, without ending what is due.
+    #[cfg(test)]
+    pub fn usage(&self) -> super::table::Usage {
+        self.lock().table.usage()
+    }
+
+    fn expire_and_rearm(&self) -> Result<Option<Micros>, Stopped> {
+        let mut state = self.lock_running()?;
+        state.table.advance(self.now());
+        state.deliver();
+        state.alarm = state.table.next_deadline();
+        Ok(state.alarm)
+    }
+
+    fn step_locked<T>(&self, state: &mut State, step: impl FnOnce(&mut Table) -> T) -> Stepped<T> {
+        state.table.advance(self.now());
+        let value = step(&mut state.table);
+        let woke_another = state.deliver();
+        if let Some(deadline) = state.table.next_deadline()
+            && state.alarm.is_none_or(|alarm| deadline < alarm)
+        {
+            state.alarm = Some(deadline);
+            self.alarm_moved.notify_one();
+        }
+        Stepped {
+            value,
+            woke_another,
+        }
+    }
+
+    fn now(&self) -> Micros {
+        self.origin.elapsed().as_micros() as Micros
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn lock_running(&self) -> Result<MutexGuard<'_, State>, Stopped> {
+        let state = self.lock();
+        if state.stopped {
+            Err(Stopped)
+        } else {
+            Ok(state)
+        }
+    }
+}
+
+impl State {
+    /// Moves the table's decisions to their mailboxes; true if that woke a task.
+    fn deliver(&mut self) -> bool {
+        let mut woke = false;
+        for decision in self.table.decisions() {
+            if let Some(mailbox) = self.mailboxes.get_mut(&decision.owner) {
+                mailbox.decisions.push_back(decision);
+                if let Some(waker) = mailbox.waker.take() {
+                    waker.wake();
+                    woke = true;
+                }
+            }
+        }
+        woke
+    }
+
+    fn mailbox(&mut self, owner: Owner) -> &mut Mailbox {
+        self.mailboxes.entry(owner).or_default()
+    }
+}
+
+/// An owner in the table, closed on drop: the only sign that hyper gives of a client's leaving.
+pub(super) struct Session {
+    hub: Arc<Hub>,
+    owner: Owner,
+}
+
+impl Session {
+    /// Runs `step` on the table at the present time. The caller then [collects](Self::collect)
+    /// its own decisions, so they wake nobody.
+    pub fn step<T>(
+        &self,
+        step: impl FnOnce(&mut Table, Owner) -> T,
+    ) -> Result<Stepped<T>, Stopped> {
+        let mut state = self.hub.lock_running()?;
+        state.mailbox(self.owner).waker = None;
+        let step = |table: &mut Table| step(table, self.owner);
+        Ok(self.hub.step_locked(&mut state, step))
+    }
+
+    /// Hands up to `limit` decisions to `receive`. If there are none, `waker` hears of the next.
+    pub fn collect(
+        &self,
+        limit: usize,
+        waker: &Waker,
+        receive: impl FnMut(Decision),
+    ) -> Result<(), Stopped> {
+        let mut state = self.hub.lock_running()?;
+        let Mailbox {
+            decisions,
+            waker: registered,
+        } = state.mailbox(self.owner);
+        if !decisions.is_empty() {
+            let count = decisions.len().min(limit);
+            decisions.drain(..count).for_each(receive);
+        } else if !registered.as_ref().is_some_and(|old| old.will_wake(waker)) {
+            *registered = Some(waker.clone());
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Ok(mut state) = self.hub.lock_running() {
+            state.mailboxes.remove(&self.owner);
+            self.hub
+                .step_locked(&mut state, |table| table.close(self.owner));
+        }
+    }
+}
+
+/// The fence that a server started at `time` counts up from.
+fn fence_at(time: SystemTime) -> u64 {
+    let elapsed = time.duration_since(UNIX_EPOCH + FENCE_EPOCH);
+    (elapsed.unwrap_or_default().as_micros() as u64).saturating_mul(FENCES_PER_MICROSECOND)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fences_fit_a_double_for_seventy_years() {
+        let seventy_years = Duration::from_secs(70 * 366 * 86_400);
+        assert!(fence_at(UNIX_EPOCH + FENCE_EPOCH + seventy_years) < 1 << 53);
+    }
+
+    #[test]
+    fn an_unset_clock_starts_fences_at_zero() {
+        assert_eq!(fence_at(UNIX_EPOCH), 0);
+    }
+}

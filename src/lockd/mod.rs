@@ -1,0 +1,27 @@
+//! The gRPC lock server. `docs/lock-server.md` describes its protocol.
+//!
+//! [`table`] decides who holds what, and knows no clock, task or socket. `hub` shares it between
+//! calls and gives it the time; `service` and `stream` speak gRPC; `server` listens.
+
+mod auth;
+mod calls;
+mod hub;
+pub mod limits;
+mod server;
+mod service;
+mod stream;
+pub mod table;
+#[cfg(test)]
+mod tests;
+
+pub use server::{Options, ServeError, serve};
+
+/// The response header of `Acquire` and `Stream` that names the server's version.
+pub const VERSION_HEADER: &str = "lockbench-version";
+
+/// The messages, client and server generated from `proto/lockbench/v1/lock.proto`.
+pub mod proto {
+    tonic::include_proto!("lockbench.v1");
+
+    pub(super) const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("lock_descriptor");
+}

@@ -1,0 +1,6 @@
+//! The server as its clients see it, in process on a loopback port.
+
+mod harness;
+mod server;
+mod stream;
+mod unary;
