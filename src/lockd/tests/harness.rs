@@ -16,8 +16,7 @@ use crate::lockd::hub::Hub;
 use crate::lockd::limits::{MAX_LEASE_MS, MAX_WAIT_MS};
 use crate::lockd::proto::lock_service_client::LockServiceClient;
 use crate::lockd::proto::{
-    AcquireReply, AcquireRequest, Call, CallBatch, ReleaseRequest, Reply, ReplyBatch,
-    call::Request, reply::Answer,
+    AcquireReply, AcquireRequest, Call, CallBatch, ReleaseRequest, Reply, ReplyBatch, call::Request, reply::Answer,
 };
 use crate::lockd::server::serve_hub;
 use crate::lockd::table::{Capacity, Usage};
@@ -102,19 +101,11 @@ pub async fn connect(address: SocketAddr) -> Channel {
 
 /// An exclusive request whose wait and lease outlast any test.
 pub fn wait_for(key: &str) -> AcquireRequest {
-    AcquireRequest {
-        keys: vec![key.to_owned()],
-        shared: false,
-        wait_ms: MAX_WAIT_MS,
-        lease_ms: MAX_LEASE_MS,
-    }
+    AcquireRequest { keys: vec![key.to_owned()], shared: false, wait_ms: MAX_WAIT_MS, lease_ms: MAX_LEASE_MS }
 }
 
 pub fn try_once(key: &str) -> AcquireRequest {
-    AcquireRequest {
-        wait_ms: 0,
-        ..wait_for(key)
-    }
+    AcquireRequest { wait_ms: 0, ..wait_for(key) }
 }
 
 pub async fn acquire(client: &mut Client, request: AcquireRequest) -> AcquireReply {
@@ -145,11 +136,7 @@ impl TestStream {
         let response = soon(client.stream(batches)).await.unwrap();
         let version = response.metadata().get("lockbench-version").unwrap();
         assert_eq!(version, env!("CARGO_PKG_VERSION"));
-        Self {
-            calls,
-            replies: response.into_inner(),
-            unread: VecDeque::new(),
-        }
+        Self { calls, replies: response.into_inner(), unread: VecDeque::new() }
     }
 
     pub async fn send(&self, calls: impl IntoIterator<Item = Call>) {

@@ -1,0 +1,84 @@
+//! The generator's own costs.
+
+use std::hint::black_box;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use criterion::{Criterion, criterion_group, criterion_main};
+use lockbench::unstable::*;
+
+/// 64 clients on 10,000 keys, in memory, with no work. `settings` are overrides, apart by spaces.
+fn contender(settings: &str) -> Contender {
+    let text = "seed = 1\nload.warmup = '0s'\noperation.add.kind = 'increment'\n[strategy.local-mutex]";
+    let overrides: Vec<_> = settings.split_whitespace().map(|setting| setting.parse().unwrap()).collect();
+    Contender::all(Source::new("bench", text).with(&overrides).load().unwrap()).unwrap().remove(0)
+}
+
+/// The time per commit of a short closed loop, with the audit and all histograms on.
+async fn time_per_commit(contender: &Contender, site: &Site) -> Duration {
+    let workload = &contender.workload;
+    let setup = Arc::new(contender.setup(Namespace { run: "bench".into(), number: 0 }, 1, |_| site.clone()));
+    let stage = Arc::new(Stage::new(workload.clone(), contender.spec(), 0));
+    let clock = Clock::new(tokio::time::Instant::now()).unwrap();
+    let crew = Crew::new(setup, clock.clone(), (0..workload.load.clients).collect());
+    let clients = open_clients(contender, &crew).await.unwrap();
+    stage.open(clock.now());
+    let shift = work(stage, clock, Part::WHOLE, clients).await;
+    workload.load.duration.duration() / shift.tally.course.counts.completed.max(1) as u32
+}
+
+fn attempt(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("attempt");
+    group.sample_size(10).sampling_mode(criterion::SamplingMode::Flat);
+    for (name, settings) in [("cold", ""), ("one hot key", "keys.count=1"), ("three keys", "operation.add.keys=3")] {
+        let contender = contender(&format!("load.duration=100ms {settings}"));
+        let short_run = || tuned_runtime().unwrap().block_on(time_per_commit(&contender, &Site::default()));
+        // The engine runs for a time, not a count, so each iteration is one run's mean.
+        group.bench_function(name, |bencher| bencher.iter_custom(|iterations| short_run().mul_f64(iterations as f64)));
+    }
+}
+
+fn draw(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("draw");
+    for distribution in ["uniform", "hotspot", "zipf"] {
+        let mut drawer =
+            Drawer::new(&contender(&format!("keys.distribution={distribution}")).workload, 0, Order::Sorted);
+        let mut operation = Operation::default();
+        group.bench_function(distribution, |bencher| {
+            bencher.iter(|| drawer.draw(black_box(operation.number + 1), &mut operation))
+        });
+    }
+}
+
+fn record(criterion: &mut Criterion) {
+    let mut recorder = Recorder::new(&contender("").workload);
+    let (window, operation) =
+        (Window { start: 0, end: 5_000_000_000 }, Operation { keys: vec![3], ..Operation::default() });
+    let mut trip = Trip { attempts: 1, ..Trip::default() };
+    criterion.bench_function("record", |bencher| {
+        bencher.iter(|| {
+            trip.ended = (trip.ended + 7_919) % 10_000_000;
+            recorder.record(window, &operation, Outcome::Committed, black_box(&trip));
+        });
+    });
+}
+
+/// How long a sleep of 100 µs really takes.
+fn timer(criterion: &mut Criterion) {
+    let runtime = tuned_runtime().unwrap();
+    let clock = runtime.block_on(async { Clock::new(tokio::time::Instant::now()) }).unwrap();
+    criterion.bench_function("timer/sleep 100us", |bencher| {
+        bencher.iter_custom(|iterations| {
+            let began = Instant::now();
+            runtime.block_on(async {
+                for _ in 0..iterations {
+                    clock.sleep(100_000).await;
+                }
+            });
+            began.elapsed()
+        });
+    });
+}
+
+criterion_group!(benches, attempt, draw, record, timer);
+criterion_main!(benches);

@@ -1,0 +1,81 @@
+//! Catches, in bounded memory, pairs of holders of which one wrote over the other.
+
+use std::sync::Mutex;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Key, Nanos};
+
+const SLOTS: u32 = 1 << 12;
+pub(super) const MOST_KEPT: usize = 3;
+
+/// One acknowledged write. Times are counted from the start of the warm-up.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    pub client: u32,
+    pub version_read: i64,
+    pub read_at_ns: Nanos,
+    pub write_sent_at_ns: Nanos,
+    pub acknowledged_at_ns: Nanos,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evidence {
+    pub key: Key,
+    /// In the order in which they were acknowledged.
+    pub holders: [Holder; 2],
+}
+
+pub struct Witness {
+    /// The highest write of a recent key; keys share the slots.
+    latest: Vec<Mutex<Option<(Key, Holder)>>>,
+    found: Mutex<Vec<Evidence>>,
+}
+
+impl Witness {
+    pub(super) fn new(keys: u32) -> Self {
+        Self { latest: (0..keys.min(SLOTS)).map(|_| Mutex::default()).collect(), found: Mutex::default() }
+    }
+
+    pub fn saw(&self, key: Key, holder: Holder) {
+        let mut slot = self.latest[(key % SLOTS) as usize].lock().expect("no holder panics");
+        if let Some((_, earlier)) =
+            slot.filter(|(known, earlier)| *known == key && earlier.version_read >= holder.version_read)
+        {
+            // Replies may be read out of order, so a lower version proves nothing by itself.
+            if earlier.version_read != holder.version_read && earlier.acknowledged_at_ns >= holder.write_sent_at_ns {
+                return;
+            }
+            let mut found = self.found.lock().expect("no holder panics");
+            if found.len() < MOST_KEPT {
+                found.push(Evidence { key, holders: [earlier, holder] });
+            }
+        }
+        *slot = Some((key, holder));
+    }
+
+    pub(super) fn found(&self) -> Vec<Evidence> {
+        self.found.lock().expect("no holder panics").clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pairs(writes: &[(i64, Nanos, Nanos)]) -> usize {
+        let witness = Witness::new(1);
+        for &(version_read, write_sent_at_ns, acknowledged_at_ns) in writes {
+            witness.saw(0, Holder { version_read, write_sent_at_ns, acknowledged_at_ns, ..Holder::default() });
+        }
+        witness.found().len()
+    }
+
+    #[test]
+    fn only_proof_is_kept_and_only_a_little_of_it() {
+        assert_eq!(pairs(&[(4, 1, 2), (4, 1, 3)]), 1, "both wrote version 5");
+        assert_eq!(pairs(&[(9, 1, 2), (4, 3, 4)]), 1, "a stale write was sent after a newer one was stored");
+        assert_eq!(pairs(&[(5, 2, 3), (4, 1, 4), (6, 5, 6)]), 0, "one reply was merely slow");
+        assert_eq!(pairs(&[(4, 1, 2); 100]), MOST_KEPT);
+    }
+}

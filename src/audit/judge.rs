@@ -1,0 +1,237 @@
+//! The verdict. Only the data decides it: overlaps and evidence merely explain.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+
+use super::evidence::{Evidence, MOST_KEPT};
+use super::ledger::{Ledger, Rare};
+use crate::model::{Key, Record};
+
+/// In order of gravity.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    #[default]
+    Valid,
+    Unknown,
+    Violated,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Valid => "valid",
+            Self::Unknown => "unknown",
+            Self::Violated => "violated",
+        }
+    }
+}
+
+/// A job's ticks, warm-up included.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::AddAssign)]
+pub struct Ticks {
+    pub due: u64,
+    pub missed: u64,
+    pub run_twice: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Audit {
+    pub verdict: Verdict,
+    pub acknowledged_writes: u64,
+    /// A lower bound if some outcomes are unknown.
+    pub lost_updates: u64,
+    /// Units granted beyond the supply.
+    pub oversold: u64,
+    pub overlaps: Option<u64>,
+    /// Keys that are missing, or whose value or version no order of the operations explains.
+    #[serde(default)]
+    pub wrong_keys: u64,
+    /// How far the sum of all keys lies from any that the operations explain.
+    #[serde(default)]
+    pub total_drift: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ticks: Option<Ticks>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evidence: Vec<Evidence>,
+    /// Why the verdict is unknown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+impl Audit {
+    pub fn add(&mut self, other: &Self) {
+        self.verdict = self.verdict.max(other.verdict);
+        self.acknowledged_writes += other.acknowledged_writes;
+        self.lost_updates += other.lost_updates;
+        self.oversold += other.oversold;
+        self.wrong_keys += other.wrong_keys;
+        self.total_drift = self.total_drift.saturating_add(other.total_drift);
+        if let Some(overlaps) = other.overlaps {
+            *self.overlaps.get_or_insert_default() += overlaps;
+        }
+        if let Some(ticks) = other.ticks {
+            *self.ticks.get_or_insert_default() += ticks;
+        }
+        self.evidence.extend(other.evidence.iter().take(MOST_KEPT.saturating_sub(self.evidence.len())));
+        self.cause = self.cause.take().or_else(|| other.cause.clone());
+    }
+}
+
+/// Is shown each final record once, in any order.
+pub struct Auditor<'a> {
+    ledger: &'a Ledger,
+    rare: Rare,
+    initial: i64,
+    seen: Vec<bool>,
+    /// The values seen, less what the acknowledged writes make them.
+    surplus: i128,
+    audit: Audit,
+}
+
+impl<'a> Auditor<'a> {
+    /// `exclusive` says whether overlaps mean anything; `ticks_due` is for a job.
+    pub fn new(ledger: &'a Ledger, initial: i64, exclusive: bool, ticks_due: Option<u64>) -> Self {
+        let rare = ledger.rare().clone();
+        let audit = Audit {
+            acknowledged_writes: ledger.entries.iter().map(|entry| entry.writes.load(Relaxed)).sum(),
+            overlaps: exclusive.then(|| ledger.overlaps.load(Relaxed)),
+            ticks: ticks_due.map(|due| Ticks {
+                due,
+                missed: due.saturating_sub(rare.runs.len() as u64),
+                run_twice: rare.runs.values().filter(|runs| **runs > 1).count() as u64,
+            }),
+            ..Audit::default()
+        };
+        Self { ledger, rare, initial, seen: vec![false; ledger.entries.len()], surplus: 0, audit }
+    }
+
+    pub fn see(&mut self, key: Key, record: Record) {
+        let Some(entry) = self.ledger.entries.get(key as usize) else {
+            self.audit.wrong_keys += 1;
+            return;
+        };
+        self.seen[key as usize] = true;
+        let doubt = self.rare.doubts.get(&key).copied().unwrap_or_default();
+        let expected = i128::from(self.initial) + i128::from(entry.change.load(Relaxed));
+        let surplus = i128::from(record.value) - expected;
+        let extra_writes = i128::from(record.version) - i128::from(entry.writes.load(Relaxed));
+
+        self.surplus += surplus;
+        self.audit.lost_updates += shortfall(extra_writes);
+        self.audit.oversold += shortfall(expected + i128::from(doubt.added));
+        let explained = match extra_writes {
+            0 => surplus == 0,
+            _ => {
+                (1..=doubt.writes.into()).contains(&extra_writes) && distance(surplus, -doubt.taken..=doubt.added) == 0
+            }
+        };
+        self.audit.wrong_keys += u64::from(!explained || record.value < 0);
+    }
+
+    /// The verdict, once every record has been seen.
+    pub fn finish(mut self) -> Audit {
+        for (entry, _) in self.ledger.entries.iter().zip(&self.seen).filter(|(_, seen)| !**seen) {
+            self.audit.wrong_keys += 1;
+            self.audit.lost_updates += entry.writes.load(Relaxed);
+        }
+        let doubt = self.rare.total_doubt;
+        let mut audit = self.audit;
+        audit.total_drift = distance(self.surplus, -doubt.taken..=doubt.added);
+        let flaws = [
+            audit.lost_updates,
+            audit.oversold,
+            audit.wrong_keys,
+            audit.total_drift,
+            audit.ticks.unwrap_or_default().run_twice,
+        ];
+        if flaws.iter().any(|count| *count > 0) {
+            audit.verdict = Verdict::Violated;
+            audit.evidence = self.ledger.witness.found();
+        }
+        audit
+    }
+
+    /// The verdict when the records, or the ledger, could not be had whole.
+    pub fn give_up(self, cause: String) -> Audit {
+        let Audit { acknowledged_writes, overlaps, ticks, .. } = self.audit;
+        Audit {
+            verdict: Verdict::Unknown,
+            acknowledged_writes,
+            overlaps,
+            ticks,
+            cause: Some(cause),
+            ..Audit::default()
+        }
+    }
+}
+
+fn shortfall(number: i128) -> u64 {
+    (-number).clamp(0, u64::MAX.into()) as u64
+}
+
+fn distance(number: i128, range: RangeInclusive<i64>) -> u64 {
+    shortfall(number - i128::from(*range.start())) + shortfall(i128::from(*range.end()) - number)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Kind, Operation};
+
+    fn operation(kind: Kind, amount: i64, keys: &[Key]) -> Operation {
+        Operation { kind, amount, keys: keys.into(), ..Operation::default() }
+    }
+
+    fn judged(initial: i64, acknowledged: &[Operation], unknown: &[Operation], data: &[(i64, i64)]) -> Audit {
+        let ledger = Ledger::new(data.len().max(1) as u32);
+        acknowledged.iter().for_each(|operation| ledger.acknowledge(operation, &[]));
+        unknown.iter().for_each(|operation| ledger.doubt(operation, &[]));
+        let mut auditor = Auditor::new(&ledger, initial, false, None);
+        (0..).zip(data).for_each(|(key, &(value, version))| auditor.see(key, Record { value, version }));
+        auditor.finish()
+    }
+
+    #[test]
+    fn two_buyers_of_ten_must_leave_eight() {
+        let buyers = [operation(Kind::Debit, 1, &[0]), operation(Kind::Debit, 1, &[0])];
+        assert_eq!(judged(10, &buyers, &[], &[(8, 2)]).verdict, Verdict::Valid);
+        let raced = judged(10, &buyers, &[], &[(9, 1)]);
+        assert_eq!((raced.verdict, raced.lost_updates, raced.oversold), (Verdict::Violated, 1, 0));
+    }
+
+    #[test]
+    fn a_balance_of_100_cannot_pay_80_and_30() {
+        let audit = judged(100, &[operation(Kind::Debit, 80, &[0]), operation(Kind::Debit, 30, &[0])], &[], &[(70, 1)]);
+        assert_eq!((audit.verdict, audit.oversold), (Verdict::Violated, 10));
+    }
+
+    #[test]
+    fn an_unknown_write_may_have_happened_once_or_not_at_all() {
+        let add = [operation(Kind::Increment, 5, &[0])];
+        for (data, verdict) in [
+            ((5, 1), Verdict::Valid),
+            ((10, 2), Verdict::Valid),
+            ((15, 3), Verdict::Violated),
+            ((10, 1), Verdict::Violated),
+        ] {
+            assert_eq!(judged(0, &add, &add, &[data]).verdict, verdict, "{data:?}");
+        }
+    }
+
+    #[test]
+    fn half_an_unknown_transfer_breaks_the_total() {
+        let transfer = [operation(Kind::Transfer, 3, &[0, 1])];
+        assert_eq!(judged(10, &[], &transfer, &[(7, 1), (13, 1)]).verdict, Verdict::Valid);
+        let torn = judged(10, &[], &transfer, &[(7, 1), (10, 0)]);
+        assert_eq!((torn.verdict, torn.total_drift), (Verdict::Violated, 3));
+    }
+
+    #[test]
+    fn a_missing_record_has_lost_its_writes() {
+        let audit = judged(0, &[operation(Kind::Increment, 1, &[0])], &[], &[]);
+        assert_eq!((audit.verdict, audit.lost_updates), (Verdict::Violated, 1));
+    }
+}

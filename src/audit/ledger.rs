@@ -1,0 +1,126 @@
+//! What the clients of one trial were told, per key. All of a process's threads share it.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use super::evidence::Witness;
+use crate::model::{Key, Kind, Operation, Record};
+
+/// Readers count in the low bits of `Entry::inside`, and writers above them.
+const WRITER: u32 = 1 << 18;
+
+/// One key's counters lie together, so that an operation misses the cache once.
+#[derive(Default)]
+pub(super) struct Entry {
+    pub writes: AtomicU64,
+    pub change: AtomicI64,
+    wanted_by: AtomicU32,
+    inside: AtomicU32,
+}
+
+/// Writes that may or may not have happened.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, derive_more::AddAssign)]
+pub(super) struct Doubt {
+    pub writes: u64,
+    pub added: i64,
+    pub taken: i64,
+}
+
+impl Doubt {
+    fn of(change: i64) -> Self {
+        Self { writes: 1, added: change.max(0), taken: (-change).max(0) }
+    }
+}
+
+/// What few operations add to.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Rare {
+    pub doubts: BTreeMap<Key, Doubt>,
+    /// About the sum of all keys, which a transfer leaves alone whether it happened or not.
+    pub total_doubt: Doubt,
+    /// How often each tick of a job was run.
+    pub runs: BTreeMap<i64, u32>,
+}
+
+pub struct Ledger {
+    pub(super) entries: Vec<Entry>,
+    pub(super) rare: Mutex<Rare>,
+    pub(super) overlaps: AtomicU64,
+    pub witness: Witness,
+}
+
+impl Ledger {
+    pub fn new(keys: u32) -> Self {
+        Self {
+            entries: (0..keys).map(|_| Entry::default()).collect(),
+            rare: Mutex::default(),
+            overlaps: AtomicU64::new(0),
+            witness: Witness::new(keys),
+        }
+    }
+
+    fn entries_of(&self, operation: &Operation) -> impl Iterator<Item = &Entry> {
+        operation.keys.iter().map(|&key| &self.entries[key as usize])
+    }
+
+    /// Notes that the operation is after its keys; true if another was after one already.
+    pub fn begin(&self, operation: &Operation) -> bool {
+        self.entries_of(operation).fold(false, |met, entry| (entry.wanted_by.fetch_add(1, Relaxed) > 0) | met)
+    }
+
+    pub fn end(&self, operation: &Operation) {
+        for entry in self.entries_of(operation) {
+            entry.wanted_by.fetch_sub(1, Relaxed);
+        }
+    }
+
+    /// Notes that the operation believes it holds its keys, and counts it if another does too.
+    pub fn step_in(&self, operation: &Operation) {
+        let (weight, tolerated) = if operation.kind == Kind::Read { (1, WRITER - 1) } else { (WRITER, 0) };
+        if self
+            .entries_of(operation)
+            .fold(false, |met, entry| (entry.inside.fetch_add(weight, Relaxed) > tolerated) | met)
+        {
+            self.overlaps.fetch_add(1, Relaxed);
+        }
+    }
+
+    pub fn step_out(&self, operation: &Operation) {
+        for entry in self.entries_of(operation) {
+            entry.inside.fetch_sub(if operation.kind == Kind::Read { 1 } else { WRITER }, Relaxed);
+        }
+    }
+
+    /// The store confirmed the write. `records` are what the operation had read, if anything.
+    pub fn acknowledge(&self, operation: &Operation, records: &[Record]) {
+        for (key, change) in changes(operation, records) {
+            let entry = &self.entries[key as usize];
+            entry.writes.fetch_add(1, Relaxed);
+            entry.change.fetch_add(change, Relaxed);
+        }
+        if operation.kind == Kind::Job {
+            *self.rare().runs.entry(operation.amount).or_default() += 1;
+        }
+    }
+
+    /// The write may or may not have happened.
+    pub fn doubt(&self, operation: &Operation, records: &[Record]) {
+        let mut rare = self.rare();
+        for (key, change) in changes(operation, records) {
+            *rare.doubts.entry(key).or_default() += Doubt::of(change);
+        }
+        rare.total_doubt += Doubt::of(changes(operation, records).map(|(_, change)| change).sum());
+    }
+
+    pub(super) fn rare(&self) -> std::sync::MutexGuard<'_, Rare> {
+        self.rare.lock().expect("no holder panics")
+    }
+}
+
+fn changes(operation: &Operation, records: &[Record]) -> impl Iterator<Item = (Key, i64)> {
+    let before = |index: usize| records.get(index).map_or(0, |record| record.value);
+    operation.keys.iter().enumerate().map(move |(index, &key)| (key, operation.change(key, before(index))))
+}

@@ -1,0 +1,10 @@
+//! Did the data stay right? Clients note what they were told in a [`Ledger`]; after the trial an
+//! [`Auditor`] holds the store's final records against it.
+
+mod evidence;
+mod judge;
+mod ledger;
+
+pub use evidence::{Evidence, Holder};
+pub use judge::{Audit, Auditor, Verdict};
+pub use ledger::Ledger;

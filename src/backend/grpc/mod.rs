@@ -1,0 +1,57 @@
+//! lockbench's own lock server, as a system under test: `grpc-lock`.
+
+mod lock;
+mod stream;
+mod transport;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Command;
+
+use async_trait::async_trait;
+
+pub use lock::GrpcLock;
+
+use super::{Facts, Launch, PROMPTLY, System, within};
+use crate::lockd::{VERSION_HEADER, proto::CallBatch};
+use crate::model::Error;
+use crate::testbed::{Recipe, free_port};
+use transport::{Target, classify};
+
+pub struct Grpc;
+
+#[async_trait(?Send)]
+impl System for Grpc {
+    fn name(&self) -> &'static str {
+        "grpc"
+    }
+
+    fn example_url(&self) -> &'static str {
+        "http://host:port"
+    }
+
+    fn program(&self) -> Result<PathBuf, Error> {
+        std::env::current_exe().map_err(|error| Error::Server(format!("cannot find lockbench's own program: {error}")))
+    }
+
+    fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
+        let address = format!("127.0.0.1:{}", free_port()?);
+        let mut serve = Command::new(launch.program);
+        serve.args(["serve", "--listen", &address]).env_remove("LOCKBENCH_TOKEN");
+        Ok(vec![Recipe::new(format!("http://{address}"), serve)])
+    }
+
+    fn check_url(&self, url: &str) -> Result<(), String> {
+        Target::new(url).map(drop).map_err(|error| error.to_string())
+    }
+
+    async fn inspect(&self, url: &str) -> Result<Facts, Error> {
+        let target = Target::new(url)?;
+        let empty = futures_util::stream::empty::<CallBatch>();
+        let reply =
+            within(PROMPTLY, async { lock::service(&target).await?.stream(empty).await.map_err(classify) }).await?;
+        let version =
+            reply.metadata().get(VERSION_HEADER).and_then(|version| version.to_str().ok()).unwrap_or("unknown");
+        Ok(Facts { version: version.into(), tls: target.tls, ..Facts::default() })
+    }
+}

@@ -1,0 +1,151 @@
+//! What a back end offers: a system to start and inspect, and kinds of store and lock on it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use indexmap::IndexMap;
+
+use super::{Address, Crew, Namespace, Setup};
+use crate::model::{AnyLock, AnyStore, Error, Key, Record};
+use crate::testbed::Recipe;
+use crate::workload::{StrategySpec, Workload};
+
+/// What a throw-away server must be able to do.
+pub struct Launch<'a> {
+    pub program: &'a Path,
+    pub folder: &'a Path,
+    pub nodes: u32,
+    pub connections: u32,
+    pub keys: u32,
+    /// Whether each change goes to disk.
+    pub durable: bool,
+}
+
+/// What a server says of itself.
+#[derive(Debug, Clone, Default)]
+pub struct Facts {
+    pub version: String,
+    /// Those that decide its durability or its locking.
+    pub settings: IndexMap<String, String>,
+    pub tls: bool,
+    /// How many more connections it takes, and the setting that says so.
+    pub room: Option<(u64, &'static str)>,
+    /// The setting that makes it refuse writes.
+    pub read_only: Option<&'static str>,
+}
+
+#[async_trait(?Send)]
+pub trait System: Sync {
+    /// As in its flag and in `[network]`.
+    fn name(&self) -> &'static str;
+
+    fn example_url(&self) -> &'static str;
+
+    fn program(&self) -> Result<PathBuf, Error>;
+
+    /// One for each process to start.
+    fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>>;
+
+    /// Whether the store's throw-away server, or else `strategy`'s own, puts each change on disk.
+    fn is_durable(&self, workload: &Workload, _strategy: Option<&StrategySpec>) -> bool {
+        workload.store.durable
+    }
+
+    /// Connects to nothing.
+    fn check_url(&self, url: &str) -> Result<(), String>;
+
+    /// Logs in to one node. It also tells whether the server is ready, or still there.
+    async fn inspect(&self, url: &str) -> Result<Facts, Error>;
+
+    /// Removes what one trial made.
+    async fn clear(&self, _address: &Address, _names: &Namespace) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// How a store itself guards a read and the write that follows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scheme {
+    /// Not at all. The write is unconditional, so that it cannot cover for a broken lock.
+    Plain,
+    Optimistic,
+    RowLock,
+    Atomic,
+    Serializable,
+}
+
+#[async_trait(?Send)]
+pub trait StoreKind: Sync {
+    fn name(&self) -> &'static str;
+
+    /// None if it lives in this process.
+    fn system(&self) -> Option<&'static dyn System>;
+
+    fn is_sql(&self) -> bool {
+        false
+    }
+
+    /// How many connections all clients open together.
+    fn connections(&self, setup: &Setup) -> u32;
+
+    /// What the clients send.
+    fn statements(&self, setup: &Setup) -> Vec<String>;
+
+    /// Makes the trial's records.
+    async fn load(&self, setup: &Setup) -> Result<(), Error>;
+
+    /// One for each of the crew's clients, connected and prepared.
+    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error>;
+
+    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<(), Error>;
+}
+
+/// An option that only one strategy has. The first value is the default.
+pub struct Choice {
+    pub name: &'static str,
+    pub values: &'static [&'static str],
+}
+
+pub struct LockTraits {
+    pub choices: &'static [Choice],
+    /// Whether it takes `lease` and `renew`.
+    pub expires: bool,
+    /// Whether each grant comes with a rising token.
+    pub fences: bool,
+    /// The values that `nodes` may have, the default first.
+    pub nodes: &'static [u32],
+    /// What someone who chooses it must know, beyond what a lease implies.
+    pub caveat: Option<&'static str>,
+}
+
+impl LockTraits {
+    pub const PLAIN: Self = Self { choices: &[], expires: false, fences: false, nodes: &[], caveat: None };
+}
+
+#[async_trait(?Send)]
+pub trait LockKind: Sync {
+    fn traits(&self) -> LockTraits;
+
+    /// None if it needs no server.
+    fn system(&self, workload: &Workload) -> Option<&'static dyn System>;
+
+    /// Fills in options that depend on others, or names the one that cannot be honoured and why.
+    fn settle(&self, _spec: &mut StrategySpec, _workload: &Workload) -> Result<(), (&'static str, String)> {
+        Ok(())
+    }
+
+    /// How many connections all clients open together, to each node.
+    fn connections(&self, setup: &Setup) -> u32;
+
+    /// What the clients send.
+    fn statements(&self, setup: &Setup) -> Vec<String>;
+
+    /// Makes what the trial's locks are kept in.
+    async fn prepare(&self, _setup: &Setup) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// One for each of the crew's clients, connected and prepared. The stores are opened first.
+    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error>;
+}

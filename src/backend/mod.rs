@@ -1,0 +1,36 @@
+//! The systems under test, one folder each. A back end sends what it is asked to, through the
+//! [`Link`](crate::clock::Link) that it is handed; it never measures or retries.
+
+pub mod grpc;
+pub mod memory;
+pub mod mysql;
+pub mod redis;
+pub mod sql;
+
+mod address;
+mod connections;
+mod kinds;
+mod setup;
+
+pub use address::Address;
+pub use kinds::{Choice, Facts, Launch, LockKind, LockTraits, Scheme, StoreKind, System};
+pub use setup::{Crew, Namespace, Setup, Site};
+
+use std::time::Duration;
+
+use crate::model::{Error, Failure};
+
+/// For a question outside the measured window that a healthy server answers at once.
+const PROMPTLY: Duration = Duration::from_secs(4);
+/// For one step of making or removing data.
+const PATIENTLY: Duration = Duration::from_secs(60);
+
+async fn within<T>(limit: Duration, exchange: impl Future<Output = Result<T, Failure>>) -> Result<T, Error> {
+    let answer = tokio::time::timeout(limit, exchange).await;
+    Ok(answer.map_err(|_| Error::Server(format!("no answer within {} s", limit.as_secs())))??)
+}
+
+/// Unguessable letters and digits, for a throw-away server's password or an owner token.
+fn random_token() -> String {
+    format!("{:016x}", rand::random::<u64>())
+}

@@ -1,0 +1,124 @@
+//! Connecting to MySQL and MariaDB, their errors, and where their SQL differs.
+
+use async_trait::async_trait;
+use sqlx::ConnectOptions;
+use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlSslMode};
+
+use crate::backend::sql::{Dialect, Wire, impl_wire};
+use crate::backend::{Site, System, address};
+use crate::model::{Failure, Reason, SECOND};
+use crate::workload::{Isolation, Span};
+
+#[derive(PartialEq)]
+pub enum Flavour {
+    MySql,
+    MariaDb,
+}
+
+pub static MYSQL: Flavour = Flavour::MySql;
+static MARIADB: Flavour = Flavour::MariaDb;
+
+impl_wire!(sqlx::MySql, MySqlConnection);
+
+pub fn options(text: &str) -> Result<MySqlConnectOptions, String> {
+    let url = address::parse_as(text, &["mysql", "mariadb"], super::MySql.example_url())?;
+    address::allow_only(
+        &url,
+        &["ssl-mode", "sslmode", "ssl-ca", "sslca", "ssl-cert", "sslcert", "ssl-key", "sslkey", "socket"],
+    )?;
+    let mut options = MySqlConnectOptions::from_url(&url).map_err(|error| error.to_string())?;
+    if options.get_database().is_none_or(str::is_empty) {
+        return Err("end it with the database in which lockbench may make its tables, like …:3306/lockbench".into());
+    }
+    if address::parameter(&url, &["ssl-mode", "sslmode"]).is_none() {
+        // The driver would take TLS wherever it is offered, and check no certificate.
+        options = options.ssl_mode(match address::parameter(&url, &["ssl-ca", "sslca"]) {
+            Some(_) => MySqlSslMode::VerifyIdentity,
+            None if address::is_loopback(&url) => MySqlSslMode::Disabled,
+            None => MySqlSslMode::Preferred,
+        });
+    }
+    Ok(options.host(address::host(&url)).disable_statement_logging())
+}
+
+#[async_trait(?Send)]
+impl Dialect for Flavour {
+    async fn connect(&self, url: &str) -> Result<Box<dyn Wire>, Failure> {
+        let connection = options(url).map_err(Failure::fatal)?.connect().await;
+        Ok(Box::new(connection.map_err(|error| self.classify(&error))?))
+    }
+
+    fn at(&self, site: &Site) -> &'static dyn Dialect {
+        if site.version.contains("MariaDB") { &MARIADB } else { &MYSQL }
+    }
+
+    fn classify(&self, error: &sqlx::Error) -> Failure {
+        let Some(refusal) = error.as_database_error().and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>())
+        else {
+            return Failure::lost(error);
+        };
+        let described = || format!("{} (error {})", refusal.message(), refusal.number());
+        match refusal.number() {
+            // Of rows, and of named locks.
+            1213 | 3058 => Failure::Retry(Reason::Deadlock),
+            // A lock wait that ran out, or NOWAIT.
+            1205 | 3572 => Failure::Retry(Reason::Busy),
+            // MariaDB's snapshot isolation.
+            1020 => Failure::Retry(Reason::Conflict),
+            // The statement's own bound, on MySQL and on MariaDB.
+            3024 | 1969 => Failure::TimedOut,
+            // Full, shutting down, a network error, killed, or turned read-only by a failover.
+            1040 | 1203 | 1053 | 1152..=1161 | 1184 | 1317 | 1927 | 3169 | 4031 | 1290 | 1836 => {
+                Failure::lost(described())
+            }
+            1044 | 1142 => Failure::fatal(
+                described() + "; the user needs CREATE, DROP, SELECT, INSERT, UPDATE and DELETE on the database",
+            ),
+            3159 => Failure::fatal(described() + "; add ?ssl-mode=required to the URL"),
+            _ => Failure::fatal(described()),
+        }
+    }
+
+    fn placeholder(&self, _: usize) -> String {
+        "?".into()
+    }
+
+    fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, always_in_transaction: bool) -> String {
+        // Without autocommit a transaction needs no BEGIN, which saves a round trip.
+        let (autocommit, seconds) = (u8::from(!always_in_transaction), deadline.0.div_ceil(SECOND));
+        let level = isolation.map(|level| format!("; SET SESSION TRANSACTION ISOLATION LEVEL {}", level.sql()));
+        format!("SET autocommit = {autocommit}, innodb_lock_wait_timeout = {seconds}{}", level.unwrap_or_default())
+    }
+
+    fn begin_within(&self, _: u64) -> Option<String> {
+        None
+    }
+
+    fn select_within(&self, select: &str, millis: u64) -> String {
+        match self {
+            Self::MySql => select.replacen("SELECT", &format!("SELECT /*+ MAX_EXECUTION_TIME({millis}) */"), 1),
+            // It ignores the hint.
+            Self::MariaDb => format!("SET STATEMENT max_statement_time = {} FOR {select}", millis as f64 / 1e3),
+        }
+    }
+
+    fn share_clause(&self) -> &'static str {
+        if *self == Self::MySql { "FOR SHARE" } else { "LOCK IN SHARE MODE" }
+    }
+
+    fn index_hint(&self) -> &'static str {
+        " FORCE INDEX (PRIMARY)"
+    }
+
+    fn create_table(&self, name: &str, columns: &str, comment: &str) -> String {
+        format!("CREATE TABLE {name} ({columns}) ENGINE = InnoDB COMMENT '{comment}'")
+    }
+
+    fn list_tables(&self) -> &'static str {
+        "SELECT table_name, table_comment FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name LIKE 'lockbench%'"
+    }
+
+    fn begin_snapshot(&self) -> &'static str {
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY"
+    }
+}

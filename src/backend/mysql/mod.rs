@@ -1,0 +1,92 @@
+//! MySQL and MariaDB: the `mysql` store and `get-lock`.
+
+mod dialect;
+mod get_lock;
+mod launch;
+
+use std::io;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use indexmap::IndexMap;
+
+pub(super) use dialect::MYSQL;
+
+use super::sql::{Admin, NamedLock, SqlStore, drop_trial_tables};
+use super::{Address, Facts, Launch, LockKind, Namespace, StoreKind, System};
+use crate::model::Error;
+use crate::testbed::{Program, Recipe};
+
+pub struct MySql;
+
+pub static STORE: &dyn StoreKind = &SqlStore { system: &MySql, dialect: &MYSQL };
+pub static GET_LOCK: &dyn LockKind = &NamedLock { system: &MySql, dialect: &MYSQL, sql: &get_lock::GetLock };
+
+const RECORDED_SETTINGS: [&str; 6] = [
+    "innodb_flush_log_at_trx_commit",
+    "log_bin",
+    "sync_binlog",
+    "transaction_isolation",
+    "tx_isolation",
+    "innodb_deadlock_detect",
+];
+
+#[async_trait(?Send)]
+impl System for MySql {
+    fn name(&self) -> &'static str {
+        "mysql"
+    }
+
+    fn example_url(&self) -> &'static str {
+        "mysql://user:password@host:3306/database"
+    }
+
+    fn program(&self) -> Result<PathBuf, Error> {
+        let install =
+            "`apt install mariadb-server`, `brew install mysql@8.4` or `conda install -c conda-forge mysql-server=8.4`";
+        Program { names: &["mysqld", "mariadbd"], install }.find([])
+    }
+
+    fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
+        Ok(vec![launch::recipe(launch)?])
+    }
+
+    fn check_url(&self, url: &str) -> Result<(), String> {
+        dialect::options(url).map(drop)
+    }
+
+    async fn inspect(&self, url: &str) -> Result<Facts, Error> {
+        let mut admin = Admin::connect(&MYSQL, url).await?;
+        let names = RECORDED_SETTINGS.join("', '");
+        let variables = format!(
+            "SHOW VARIABLES WHERE Variable_name IN ('{names}', 'version', 'read_only', 'max_connections', 'max_user_connections')"
+        );
+        let rows = admin
+            .ask(&format!("{variables}; SHOW STATUS WHERE Variable_name IN ('Ssl_cipher', 'Threads_connected')"))
+            .await?;
+        let all: IndexMap<String, String> =
+            rows.into_iter().filter_map(|row| <[String; 2]>::try_from(row).ok().map(Into::into)).collect();
+        let text = |name: &str| all.get(name).cloned().unwrap_or_default();
+        let number = |name| text(name).parse::<u64>().ok().filter(|number| *number > 0);
+        let others = number("Threads_connected").unwrap_or(1) - 1;
+        let limits = [
+            number("max_connections").map(|most| (most.saturating_sub(others), "max_connections")),
+            number("max_user_connections").map(|most| (most, "max_user_connections")),
+        ];
+        Ok(Facts {
+            version: text("version"),
+            tls: !text("Ssl_cipher").is_empty(),
+            room: limits.into_iter().flatten().min(),
+            read_only: (text("read_only") != "OFF").then_some("read_only"),
+            settings: all
+                .iter()
+                .filter(|(name, _)| RECORDED_SETTINGS.contains(&name.as_str()))
+                .map(|(name, value)| (name.clone(), value.clone()))
+                .collect(),
+        })
+    }
+
+    async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
+        drop_trial_tables(&MYSQL, address, names).await
+    }
+}

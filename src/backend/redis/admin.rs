@@ -1,0 +1,90 @@
+//! Work outside the measured window.
+
+use redis::aio::MultiplexedConnection;
+use redis::{FromRedisValue, InfoDict, cmd};
+
+use super::channel::{Dialer, NO_CLUSTER, Request, exchange};
+use crate::backend::connections::Dial;
+use crate::backend::{Facts, PROMPTLY, within};
+use crate::model::Error;
+
+pub struct Admin {
+    connection: MultiplexedConnection,
+    tls: bool,
+}
+
+impl Admin {
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        let dialer = Dialer::new(url)?;
+        Ok(Self { connection: within(PROMPTLY, dialer.dial()).await?, tls: dialer.tls })
+    }
+
+    pub async fn ask<T: FromRedisValue>(&self, request: &impl Request) -> Result<T, Error> {
+        within(PROMPTLY, exchange(&self.connection, request)).await
+    }
+
+    /// None if the user may not ask.
+    pub async fn info(&self) -> Option<InfoDict> {
+        self.ask(&cmd("INFO")).await.ok()
+    }
+
+    pub async fn facts(&self) -> Result<Facts, Error> {
+        // It proves the login, the right to our keys, and that the server has finished loading.
+        self.ask::<()>(cmd("GET").arg("lockbench:probe")).await?;
+        let Some(info) = self.info().await else {
+            return Ok(Facts {
+                version: "unknown (the user may not run INFO)".into(),
+                tls: self.tls,
+                ..Facts::default()
+            });
+        };
+        let text = |name| info.get::<String>(name);
+        if text("cluster_enabled").as_deref() == Some("1") {
+            return Err(Error::Server(NO_CLUSTER.into()));
+        }
+        let room = info.get::<u64>("maxclients").zip(info.get::<u64>("connected_clients"));
+        let mut settings: indexmap::IndexMap<String, String> =
+            ["aof_enabled", "connected_slaves", "maxmemory_policy", "hz"]
+                .iter()
+                .filter_map(|name| Some((name.to_string(), text(name)?)))
+                .collect();
+        if text("aof_enabled").as_deref() == Some("1") {
+            settings.extend(
+                self.ask::<Vec<(String, String)>>(cmd("CONFIG").arg("GET").arg("appendfsync"))
+                    .await
+                    .unwrap_or_default(),
+            );
+        }
+        Ok(Facts {
+            // Valkey also states the last Redis version that it matches.
+            version: text("valkey_version")
+                .map(|version| format!("Valkey {version}"))
+                .or_else(|| text("redis_version"))
+                .unwrap_or_default(),
+            settings,
+            tls: self.tls,
+            room: room.map(|(most, connected)| ((most + 1).saturating_sub(connected), "maxclients")),
+            read_only: (text("role").as_deref() == Some("slave")).then_some("replicaof"),
+        })
+    }
+
+    /// `pattern` is as for `SCAN`.
+    pub async fn keys(&self, pattern: &str) -> Result<Vec<String>, Error> {
+        let (mut cursor, mut keys) = (0_u64, Vec::new());
+        loop {
+            let page: Vec<String>;
+            (cursor, page) = self.ask(cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000)).await?;
+            keys.extend(page);
+            if cursor == 0 {
+                return Ok(keys);
+            }
+        }
+    }
+
+    pub async fn remove_keys(&self, prefix: &str) -> Result<(), Error> {
+        for keys in self.keys(&format!("{prefix}*")).await?.chunks(1000) {
+            self.ask::<()>(cmd("UNLINK").arg(keys)).await?;
+        }
+        Ok(())
+    }
+}

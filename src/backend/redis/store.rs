@@ -1,0 +1,197 @@
+//! Records as fields of one hash: `value:ID`, `version:ID` and, with fencing, `fence:ID`.
+
+use async_trait::async_trait;
+use redis::{Cmd, cmd};
+
+use super::channel::{Channel, Name};
+use super::scripts::{ADD, FENCED_READ, GUARDED_WRITE};
+use super::{Admin, Redis};
+use crate::backend::{Crew, Scheme, Setup, StoreKind, System};
+use crate::model::{AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Store};
+
+/// Small enough not to hold up a server's other clients.
+const KEYS_PER_COMMAND: u32 = 2_000;
+
+pub struct RedisStore;
+
+/// The names in a trial's hash.
+struct Layout {
+    hash: String,
+    value: Name,
+    version: Name,
+    fence: Name,
+    initial: i64,
+}
+
+impl Layout {
+    fn new(setup: &Setup) -> Self {
+        let field = |name: &str| Name::new(format!("{name}:"));
+        Self {
+            hash: setup.names.prefix() + "data",
+            value: field("value"),
+            version: field("version"),
+            fence: field("fence"),
+            initial: setup.workload.initial(),
+        }
+    }
+
+    fn get(&mut self, command: &mut Cmd, keys: impl Iterator<Item = Key>) {
+        command.clear();
+        command.arg("HMGET").arg(&self.hash);
+        for key in keys {
+            command.arg(self.value.of(key.into())).arg(self.version.of(key.into()));
+        }
+    }
+
+    fn add_fields(&mut self, command: &mut Cmd, records: impl Iterator<Item = (Key, Record)>) {
+        for (key, record) in records {
+            command
+                .arg(self.value.of(key.into()))
+                .arg(record.value)
+                .arg(self.version.of(key.into()))
+                .arg(record.version);
+        }
+    }
+
+    /// A record that the server has lost reads as new, and the audit finds its writes missing.
+    fn records(&self, fields: &[Option<i64>]) -> impl Iterator<Item = Record> {
+        fields
+            .chunks_exact(2)
+            .map(|pair| Record { value: pair[0].unwrap_or(self.initial), version: pair[1].unwrap_or(0) })
+    }
+}
+
+fn pages(setup: &Setup) -> impl Iterator<Item = std::ops::Range<Key>> {
+    let count = setup.workload.keys.count;
+    (0..count).step_by(KEYS_PER_COMMAND as usize).map(move |start| start..count.min(start + KEYS_PER_COMMAND))
+}
+
+#[async_trait(?Send)]
+impl StoreKind for RedisStore {
+    fn name(&self) -> &'static str {
+        "redis"
+    }
+
+    fn system(&self) -> Option<&'static dyn System> {
+        Some(&Redis)
+    }
+
+    fn connections(&self, setup: &Setup) -> u32 {
+        setup.multiplexed(setup.lock_beside_store)
+    }
+
+    fn statements(&self, setup: &Setup) -> Vec<String> {
+        let (hash, fields) = (Layout::new(setup).hash, "value:ID VALUE version:ID VERSION …");
+        let read = format!("HMGET {hash} value:ID version:ID …");
+        match setup.scheme {
+            Scheme::Atomic => vec![ADD.shown(&format!("1 {hash} ID CHANGE …")), read + " -- for a read operation"],
+            _ if setup.spec.is_fenced() => {
+                vec![
+                    FENCED_READ.shown(&format!("1 {hash} FENCE ID …")),
+                    GUARDED_WRITE.shown(&format!("1 {hash} N fence:ID FENCE … {fields}")),
+                ]
+            }
+            Scheme::Optimistic => {
+                vec![read, GUARDED_WRITE.shown(&format!("1 {hash} N version:ID VERSION_READ … {fields}"))]
+            }
+            _ => vec![read, format!("HSET {hash} {fields}")],
+        }
+    }
+
+    async fn load(&self, setup: &Setup) -> Result<(), Error> {
+        let (admin, mut layout) = (Admin::connect(setup.store.address.first()).await?, Layout::new(setup));
+        let record = Record { value: layout.initial, version: 0 };
+        for page in pages(setup) {
+            let mut command = cmd("HSET");
+            command.arg(&layout.hash);
+            layout.add_fields(&mut command, page.map(|key| (key, record)));
+            admin.ask::<()>(&command).await?;
+        }
+        Ok(())
+    }
+
+    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error> {
+        let setup = &crew.setup;
+        let channels = Channel::open(crew, &setup.store, setup.store.address.first(), self.connections(setup)).await?;
+        let client = |channel| {
+            Box::new(Client { channel, layout: Layout::new(setup), scheme: setup.scheme, command: Cmd::new() }) as _
+        };
+        Ok(channels.into_iter().map(client).collect())
+    }
+
+    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<(), Error> {
+        let (admin, mut layout, mut command) =
+            (Admin::connect(setup.store.address.first()).await?, Layout::new(setup), Cmd::new());
+        for page in pages(setup) {
+            layout.get(&mut command, page.clone());
+            let fields: Vec<_> = admin.ask(&command).await?;
+            page.zip(layout.records(&fields)).for_each(|(key, record)| see(key, record));
+        }
+        Ok(())
+    }
+}
+
+struct Client {
+    channel: Channel,
+    layout: Layout,
+    scheme: Scheme,
+    command: Cmd,
+}
+
+impl Store for Client {
+    async fn read(
+        &mut self,
+        operation: &Operation,
+        fence: Option<Fence>,
+        _: Nanos,
+        records: &mut Vec<Record>,
+    ) -> Result<(), Failure> {
+        match fence {
+            _ if self.scheme == Scheme::Atomic && operation.kind != Kind::Read => return Ok(()),
+            Some(fence) => {
+                _ = FENCED_READ.call(&mut self.command, 1).arg(&self.layout.hash).arg(fence).arg(&operation.keys)
+            }
+            None => self.layout.get(&mut self.command, operation.keys.iter().copied()),
+        }
+        let fields: Vec<_> = self.channel.ask(&self.command).await?;
+        records.extend(self.layout.records(&fields));
+        if records.is_empty() { Err(Failure::Retry(Reason::Fenced)) } else { Ok(()) }
+    }
+
+    async fn write(
+        &mut self,
+        operation: &Operation,
+        fence: Option<Fence>,
+        writes: &[Record],
+    ) -> Result<Decision, Failure> {
+        let (command, layout, keys) = (&mut self.command, &mut self.layout, &operation.keys);
+        if self.scheme == Scheme::Atomic {
+            ADD.call(command, 1).arg(&layout.hash);
+            for &key in keys {
+                command.arg(key).arg(operation.change(key, 0));
+            }
+            return Ok(if self.channel.write(command).await? { Decision::Committed } else { Decision::Rejected });
+        }
+        let optimistic = self.scheme == Scheme::Optimistic;
+        let checks = keys.len() * (usize::from(optimistic) + usize::from(fence.is_some()));
+        if checks == 0 {
+            command.clear();
+            command.arg("HSET").arg(&layout.hash);
+        } else {
+            GUARDED_WRITE.call(command, 1).arg(&layout.hash).arg(checks);
+            for (&key, write) in keys.iter().zip(writes) {
+                command.arg(optimistic.then(|| (layout.version.of(key.into()), write.version - 1)));
+                command.arg(fence.map(|fence| (layout.fence.of(key.into()), fence)));
+            }
+        }
+        layout.add_fields(command, keys.iter().copied().zip(writes.iter().copied()));
+        match self.channel.write::<u64>(command).await? {
+            0 if checks > 0 => Err(Failure::Retry(if optimistic { Reason::Conflict } else { Reason::Fenced })),
+            _ => Ok(Decision::Committed),
+        }
+    }
+
+    fn sever(&mut self, silent: bool) {
+        self.channel.sever(silent);
+    }
+}

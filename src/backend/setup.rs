@@ -1,0 +1,128 @@
+//! What a back end is told about a trial, and about the worker that it opens clients for.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+use futures_util::future::{LocalBoxFuture, join_all};
+
+use super::{Address, Scheme};
+use crate::clock::{Clock, Link, Meter};
+use crate::model::Nanos;
+use crate::workload::{StrategySpec, Workload};
+
+/// More than one keeps both ends busy; many more only shrink the batches.
+const MULTIPLEXED_PER_THREAD: u32 = 3;
+
+/// The names that one trial may use on a server.
+#[derive(Debug, Clone)]
+pub struct Namespace {
+    /// Only `a-z0-9`, so it is safe in any statement.
+    pub run: String,
+    pub number: u64,
+}
+
+impl Namespace {
+    pub fn table(&self) -> String {
+        format!("lockbench_{}_{}", self.run, self.number)
+    }
+
+    /// The start of every key and lock name.
+    pub fn prefix(&self) -> String {
+        format!("lockbench:{}:{}:", self.run, self.number)
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Site {
+    pub address: Address,
+    /// As the server states it; empty in a plan.
+    pub version: String,
+    pub rtt: Nanos,
+}
+
+pub struct Setup {
+    pub workload: Arc<Workload>,
+    pub spec: StrategySpec,
+    pub scheme: Scheme,
+    pub names: Namespace,
+    /// Of all processes together.
+    pub threads: u32,
+    pub store: Site,
+    pub lock: Site,
+    /// Whether the lock opens connections of its own to the store's server.
+    pub lock_beside_store: bool,
+    pub in_process: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl Setup {
+    /// The trial's one `T`, for state that all threads share.
+    pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
+        let mut all = self.in_process.lock().expect("no holder panics");
+        all.iter().find_map(|item| item.clone().downcast().ok()).unwrap_or_else(|| {
+            let made = Arc::new(make());
+            all.push(made.clone());
+            made
+        })
+    }
+
+    /// The size of a set of connections that a wait blocks.
+    pub fn pooled(&self, sharing_server: bool) -> u32 {
+        self.allowance(sharing_server, self.workload.load.clients)
+    }
+
+    /// The size of a set of connections that carry many requests at once.
+    pub fn multiplexed(&self, sharing_server: bool) -> u32 {
+        let workload = &self.workload;
+        self.allowance(
+            sharing_server,
+            if workload.cuts_connections() { workload.load.clients } else { MULTIPLEXED_PER_THREAD * self.threads },
+        )
+    }
+
+    /// `load.connections` is per server, so a store and a lock on the same one get half each.
+    fn allowance(&self, sharing_server: bool, by_default: u32) -> u32 {
+        let load = &self.workload.load;
+        let ways = if sharing_server && !self.workload.cuts_connections() { 2 } else { 1 };
+        load.connections.map_or(by_default, |all| all / ways).max(self.threads).min(load.clients)
+    }
+}
+
+/// One worker's clients.
+pub struct Crew {
+    pub setup: Arc<Setup>,
+    pub clock: Clock,
+    /// The number of each client.
+    pub clients: Vec<u32>,
+    pub meters: Vec<Rc<Meter>>,
+    /// What the stores leave for locks that share their connections.
+    pub handed_over: RefCell<Option<Box<dyn Any>>>,
+    farewells: RefCell<Vec<LocalBoxFuture<'static, ()>>>,
+}
+
+impl Crew {
+    pub fn new(setup: Arc<Setup>, clock: Clock, clients: Vec<u32>) -> Self {
+        let meters = clients.iter().map(|_| Rc::default()).collect();
+        Self { setup, clock, clients, meters, handed_over: RefCell::default(), farewells: RefCell::default() }
+    }
+
+    /// Each client's link to `site`.
+    pub fn links(&self, site: &Site) -> impl Iterator<Item = Link> {
+        self.meters.iter().map(|meter| Link { clock: self.clock.clone(), meter: meter.clone(), rtt: site.rtt })
+    }
+
+    /// This crew's part of `total` connections: one for each client that is numbered below it.
+    pub fn share_of(&self, total: u32) -> usize {
+        self.clients.iter().filter(|client| **client < total).count().max(1)
+    }
+
+    /// Has `farewell` run once the clients are done, so that a server sees an orderly goodbye.
+    pub fn on_leaving(&self, farewell: impl Future<Output = ()> + 'static) {
+        self.farewells.borrow_mut().push(Box::pin(farewell));
+    }
+
+    pub async fn leave(&self) {
+        join_all(self.farewells.take()).await;
+    }
+}

@@ -1,0 +1,114 @@
+//! Where SQL servers and their drivers differ.
+
+use async_trait::async_trait;
+use sqlx::SqlStr;
+
+use crate::backend::Site;
+use crate::model::Failure;
+use crate::workload::{Isolation, Span};
+
+/// The first three columns of a row, where they are whole numbers.
+pub type Row = [Option<i64>; 3];
+
+#[async_trait(?Send)]
+pub trait Dialect: Sync {
+    async fn connect(&self, url: &str) -> Result<Box<dyn Wire>, Failure>;
+
+    /// The dialect that the server at `site` really speaks.
+    fn at(&self, site: &Site) -> &'static dyn Dialect;
+
+    fn classify(&self, error: &sqlx::Error) -> Failure;
+
+    /// For parameter number `number`, from 1.
+    fn placeholder(&self, number: usize) -> String;
+
+    /// Sets a session up. A wait for a row ends soon after `deadline` at the latest.
+    fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, always_in_transaction: bool) -> String;
+
+    /// What starts the transaction of a session that is always in one, and bounds its waits.
+    fn begin_within(&self, millis: u64) -> Option<String>;
+
+    /// `select`, made to stop waiting after `millis`.
+    fn select_within(&self, select: &str, millis: u64) -> String;
+
+    fn share_clause(&self) -> &'static str;
+
+    /// Follows the table's name, so that a statement locks only the rows that it names.
+    fn index_hint(&self) -> &'static str;
+
+    /// Makes a table and its comment together.
+    fn create_table(&self, name: &str, columns: &str, comment: &str) -> String;
+
+    /// Selects the name and comment of each table whose name starts with `lockbench`.
+    fn list_tables(&self) -> &'static str;
+
+    /// Starts a transaction whose reads all see one moment.
+    fn begin_snapshot(&self) -> &'static str;
+}
+
+/// One open connection.
+#[async_trait(?Send)]
+pub trait Wire {
+    async fn prepare(&mut self, sql: SqlStr, parameters: usize) -> sqlx::Result<()>;
+
+    /// Runs a prepared statement or, without `arguments`, plain text. Returns the rows it matched.
+    async fn run(&mut self, sql: SqlStr, arguments: Option<&[i64]>, on_row: &mut dyn FnMut(Row)) -> sqlx::Result<u64>;
+
+    /// Runs plain text, and returns every column as text.
+    async fn texts(&mut self, sql: &str) -> sqlx::Result<Vec<Vec<String>>>;
+
+    async fn close(self: Box<Self>);
+}
+
+/// sqlx's types share no trait that is practical to be generic over.
+macro_rules! impl_wire {
+    ($database:ty, $connection:ty) => {
+        #[async_trait::async_trait(?Send)]
+        impl $crate::backend::sql::Wire for $connection {
+            async fn prepare(&mut self, sql: sqlx::SqlStr, parameters: usize) -> sqlx::Result<()> {
+                let types = vec![<i64 as sqlx::Type<$database>>::type_info(); parameters];
+                sqlx::Executor::prepare_with(self, sql, &types).await.map(drop)
+            }
+
+            async fn run(
+                &mut self,
+                sql: sqlx::SqlStr,
+                arguments: Option<&[i64]>,
+                on_row: &mut dyn FnMut([Option<i64>; 3]),
+            ) -> sqlx::Result<u64> {
+                use sqlx::{Executor, Row};
+                let mut replies = match arguments {
+                    Some(arguments) => {
+                        self.fetch_many(arguments.iter().fold(sqlx::query(sql), |query, argument| query.bind(argument)))
+                    }
+                    None => self.fetch_many(sqlx::raw_sql(sql)),
+                };
+                let mut matched = 0;
+                while let Some(reply) = futures_util::TryStreamExt::try_next(&mut replies).await? {
+                    match reply {
+                        sqlx::Either::Left(done) => matched += done.rows_affected(),
+                        sqlx::Either::Right(row) => on_row(
+                            [0, 1, 2].map(|column| row.try_get_unchecked::<Option<i64>, _>(column).ok().flatten()),
+                        ),
+                    }
+                }
+                Ok(matched)
+            }
+
+            async fn texts(&mut self, sql: &str) -> sqlx::Result<Vec<Vec<String>>> {
+                use sqlx::{Executor, Row};
+                let rows = self.fetch_all(sqlx::raw_sql(sqlx::AssertSqlSafe(sql))).await?;
+                let text = |row: &<$database as sqlx::Database>::Row, column| {
+                    row.try_get_unchecked::<String, _>(column).unwrap_or_default()
+                };
+                Ok(rows.iter().map(|row| (0..row.len()).map(|column| text(row, column)).collect()).collect())
+            }
+
+            async fn close(self: Box<Self>) {
+                // It is gone either way.
+                _ = sqlx::Connection::close(*self).await;
+            }
+        }
+    };
+}
+pub(crate) use impl_wire;

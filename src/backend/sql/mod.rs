@@ -1,0 +1,15 @@
+//! What the SQL systems have in common. Each brings a [`Dialect`].
+
+mod admin;
+mod dialect;
+mod named_lock;
+mod queries;
+mod session;
+mod statement;
+mod store;
+
+pub(super) use admin::{Admin, drop_trial_tables};
+pub(super) use dialect::{Dialect, Wire, impl_wire};
+pub(super) use named_lock::{NamedLock, NamedLockSql};
+pub(super) use statement::list;
+pub(super) use store::SqlStore;

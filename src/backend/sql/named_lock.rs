@@ -1,0 +1,227 @@
+//! A lock that a SQL server keeps by name, for as long as the connection that took it lasts.
+
+use std::rc::Rc;
+
+use async_trait::async_trait;
+
+use super::Dialect;
+use super::session::{Session, Sessions};
+use super::statement::{Built, Statement, bound, width, widths};
+use crate::backend::{Choice, Crew, LockKind, LockTraits, Namespace, Setup, System};
+use crate::model::{AnyLock, Claim, Error, Failure, Fence, Kind, Lock, Reason};
+use crate::workload::{Granularity, Span, StrategySpec, Workload};
+
+/// Each statement selects 1 if it succeeded. The names are `:key1`, `:key2` and so on.
+pub trait NamedLockSql: Sync {
+    /// Takes the names in order. It waits up to `millis`, which may be 0.
+    fn acquire(&self, dialect: &dyn Dialect, names: &Namespace, width: usize, shared: bool, millis: u64) -> String;
+    fn release_one(&self, names: &Namespace, shared: bool) -> String;
+    fn release_all(&self) -> String;
+}
+
+pub struct NamedLock {
+    pub system: &'static dyn System,
+    pub dialect: &'static dyn Dialect,
+    pub sql: &'static dyn NamedLockSql,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Query {
+    Acquire { width: usize, shared: bool, millis: u64 },
+    ReleaseOne { shared: bool },
+    ReleaseAll,
+}
+
+struct Book {
+    sql: &'static dyn NamedLockSql,
+    dialect: &'static dyn Dialect,
+    names: Namespace,
+    deadline: Span,
+    built: Built<Query>,
+}
+
+impl Book {
+    fn text(&self, query: Query) -> String {
+        match query {
+            Query::Acquire { width, shared, millis } => {
+                self.sql.acquire(self.dialect, &self.names, width, shared, millis)
+            }
+            Query::ReleaseOne { shared } => self.sql.release_one(&self.names, shared),
+            Query::ReleaseAll => self.sql.release_all(),
+        }
+    }
+
+    fn get(&self, query: Query) -> Rc<Statement> {
+        self.built.get(query, || Statement::prepared(&self.text(query), self.dialect))
+    }
+
+    /// What the workload's operations send when they have their whole deadline.
+    fn usual(&self, setup: &Setup) -> impl Iterator<Item = Query> {
+        let mut all = indexmap::IndexSet::new();
+        for operation in setup.workload.operation.values() {
+            let (shared, millis) = (
+                operation.kind == Kind::Read,
+                if operation.kind == Kind::Job { 0 } else { self.deadline.whole_millis() },
+            );
+            let [fewest, most] = match (setup.spec.granularity.unwrap_or_default(), operation.keys().bounds()) {
+                (Granularity::Key, bounds) => bounds,
+                (Granularity::Stripes(stripes), [_, most]) => [1, most.min(stripes)],
+                (Granularity::KeySet | Granularity::Global, _) => [1, 1],
+            };
+            all.extend(widths(fewest, most).map(|width| Query::Acquire { width, shared, millis }));
+            all.extend((fewest == 1).then_some(Query::ReleaseOne { shared }));
+        }
+        all.into_iter().chain([Query::ReleaseAll])
+    }
+}
+
+impl NamedLock {
+    fn book(&self, setup: &Setup) -> Book {
+        let deadline = setup.workload.load.deadline;
+        Book {
+            sql: self.sql,
+            dialect: self.dialect.at(&setup.lock),
+            names: setup.names.clone(),
+            deadline,
+            built: Built::new(),
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl LockKind for NamedLock {
+    fn traits(&self) -> LockTraits {
+        LockTraits {
+            choices: &[Choice { name: "connection", values: &["shared", "own"] }],
+            caveat: Some("It lasts only as long as its connection, and only on the one server that granted it."),
+            ..LockTraits::PLAIN
+        }
+    }
+
+    fn system(&self, _: &Workload) -> Option<&'static dyn System> {
+        Some(self.system)
+    }
+
+    fn settle(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), (&'static str, String)> {
+        let system = self.system.name();
+        if workload.store.kind != system || spec.server.as_ref().is_some_and(|server| server != system) {
+            if spec.chose("connection", "shared") {
+                return Err((
+                    "connection",
+                    format!("only a {system} store on the same server has a connection to share; write \"own\""),
+                ));
+            }
+            spec.own.entry("connection".into()).or_insert("own".into());
+        }
+        Ok(())
+    }
+
+    fn connections(&self, setup: &Setup) -> u32 {
+        if setup.spec.chose("connection", "shared") { 0 } else { setup.pooled(setup.lock_beside_store) }
+    }
+
+    fn statements(&self, setup: &Setup) -> Vec<String> {
+        let book = self.book(setup);
+        book.usual(setup).map(|query| book.text(query)).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    }
+
+    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let (setup, book) = (&crew.setup, Rc::new(self.book(&crew.setup)));
+        let stores = crew.handed_over.take().and_then(|sessions| sessions.downcast::<Sessions>().ok());
+        let sessions = match stores.filter(|_| setup.spec.chose("connection", "shared")) {
+            Some(shared) => *shared,
+            None => {
+                let settings = book.dialect.session_settings(book.deadline, None, false);
+                Sessions::open(book.dialect, crew, &setup.lock, self.connections(setup), settings).await?
+            }
+        };
+        sessions.prepare(book.usual(setup).map(|query| book.get(query)).collect()).await?;
+        Ok(sessions
+            .each
+            .into_iter()
+            .map(|session| Box::new(Client { session, book: book.clone(), release: None }) as _)
+            .collect())
+    }
+}
+
+struct Client {
+    session: Rc<Session>,
+    book: Rc<Book>,
+    /// While the session is pinned: what is owed to the server.
+    release: Option<Release>,
+}
+
+#[derive(Clone, Copy)]
+enum Release {
+    Nothing,
+    One {
+        name: u64,
+        shared: bool,
+    },
+    All,
+    /// After a failure, which may have left some names taken, or a grant that met the time-out.
+    Leftovers,
+}
+
+impl Client {
+    async fn select(&self, query: Query, names: &[u64]) -> Result<bool, Failure> {
+        let mut succeeded = false;
+        let name = |_, place: usize| names[place.min(names.len() - 1)] as i64;
+        self.session.run(&self.book.get(query), name, false, &mut |row| succeeded = row[0] == Some(1)).await?;
+        Ok(succeeded)
+    }
+}
+
+impl Lock for Client {
+    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
+        self.session.pin();
+        self.release = Some(Release::Nothing);
+        self.session.connect().await?;
+        let left = claim.deadline.map(|deadline| deadline.saturating_sub(self.session.link.clock.now()));
+        let millis = left.map_or(0, |left| bound(left, self.book.deadline));
+        let granted = self
+            .select(Query::Acquire { width: width(claim.names.len()), shared: claim.shared, millis }, claim.names)
+            .await;
+        self.release = Some(match (&granted, claim.names) {
+            (Ok(true), &[name]) => Release::One { name, shared: claim.shared },
+            (Ok(true), _) => Release::All,
+            (Ok(false), [_]) if millis == 0 => Release::Nothing,
+            _ => Release::Leftovers,
+        });
+        match granted {
+            Ok(true) => Ok(0),
+            Ok(false) | Err(Failure::Retry(Reason::Busy)) => {
+                Err(if millis == 0 { Failure::Retry(Reason::Busy) } else { Failure::TimedOut })
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    async fn release(&mut self) -> Result<bool, Failure> {
+        let Some(release) = self.release.take() else { return Ok(true) };
+        let owned = match (release, self.session.is_connected()) {
+            (Release::Nothing, _) | (Release::Leftovers, false) => Ok(true),
+            (Release::One { .. } | Release::All, false) => Ok(false),
+            (Release::One { name, shared }, true) => self.select(Query::ReleaseOne { shared }, &[name]).await,
+            (Release::All, true) => self.select(Query::ReleaseAll, &[]).await,
+            (Release::Leftovers, true) => self.select(Query::ReleaseAll, &[]).await.map(|_| true),
+        };
+        if owned.is_err() {
+            // Closing the connection is the only other way to free its locks.
+            self.session.sever(false);
+        }
+        self.session.unpin();
+        owned
+    }
+
+    fn disconnect(&mut self) {
+        self.session.sever(false);
+    }
+
+    fn abandon(&mut self, silent: bool) {
+        self.session.sever(silent);
+        if self.release.take().is_some() {
+            self.session.unpin();
+        }
+    }
+}

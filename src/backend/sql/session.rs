@@ -1,0 +1,179 @@
+//! One client's use of pooled connections.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+use smallvec::SmallVec;
+
+use super::dialect::Row;
+use super::statement::{Parameter, Statement};
+use super::{Dialect, Wire};
+use crate::backend::connections::{Dial, Pool};
+use crate::backend::{Crew, Site};
+use crate::clock::Link;
+use crate::model::{Error, Failure};
+
+pub struct Dialer {
+    dialect: &'static dyn Dialect,
+    url: String,
+    settings: String,
+    /// Prepared on every connection, so that no measured operation pays for it.
+    statements: RefCell<Vec<Rc<Statement>>>,
+}
+
+impl Dialer {
+    async fn prepare(&self, wire: &mut dyn Wire, statements: &[Rc<Statement>]) -> Result<(), Failure> {
+        for statement in statements {
+            let Some(parameters) = &statement.parameters else { continue };
+            wire.prepare(statement.sql.clone(), parameters.len()).await.map_err(|error| {
+                match self.dialect.classify(&error) {
+                    Failure::Fatal(cause) => Failure::fatal(format!("{cause}, in: {}", statement.sql.as_str())),
+                    other => other,
+                }
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Dial for Dialer {
+    type Connection = Box<dyn Wire>;
+
+    async fn dial(&self) -> Result<Box<dyn Wire>, Failure> {
+        let mut wire = self.dialect.connect(&self.url).await?;
+        wire.texts(&self.settings).await.map_err(|error| self.dialect.classify(&error))?;
+        let statements = self.statements.borrow().clone();
+        self.prepare(&mut *wire, &statements).await?;
+        Ok(wire)
+    }
+}
+
+/// A worker's pool, and each client's session on it.
+#[derive(Clone)]
+pub struct Sessions {
+    pool: Rc<Pool<Dialer>>,
+    pub each: Vec<Rc<Session>>,
+}
+
+impl Sessions {
+    pub async fn open(
+        dialect: &'static dyn Dialect,
+        crew: &Crew,
+        site: &Site,
+        total: u32,
+        settings: String,
+    ) -> Result<Self, Error> {
+        let url = site.address.first();
+        let pool = Pool::open(
+            Dialer { dialect, url: url.into(), settings, statements: RefCell::default() },
+            crew.share_of(total),
+        )
+        .await?;
+        let closing = pool.clone();
+        crew.on_leaving(async move { _ = join_all(closing.drain().into_iter().map(Wire::close)).await });
+        let session = |link| {
+            Rc::new(Session {
+                pool: pool.clone(),
+                link,
+                kept: RefCell::default(),
+                pins: Cell::new(0),
+                cut: Cell::new(false),
+            })
+        };
+        Ok(Self { each: crew.links(site).map(session).collect(), pool })
+    }
+
+    pub async fn prepare(&self, statements: Vec<Rc<Statement>>) -> Result<(), Error> {
+        let dialer = &self.pool.dialer;
+        self.pool.with_each(async |wire| dialer.prepare(&mut **wire, &statements).await).await?;
+        dialer.statements.borrow_mut().extend(statements);
+        Ok(())
+    }
+}
+
+/// Borrows a connection for each statement, and keeps it for as long as it is pinned.
+pub struct Session {
+    pool: Rc<Pool<Dialer>>,
+    pub link: Link,
+    kept: RefCell<Option<Box<dyn Wire>>>,
+    pins: Cell<u8>,
+    /// The pinned connection was lost, and with it its locks. No other may stand in for it.
+    cut: Cell<bool>,
+}
+
+impl Session {
+    /// Keeps the next connection until `unpin`, as a transaction or a named lock needs.
+    pub fn pin(&self) {
+        self.pins.update(|pins| pins + 1);
+    }
+
+    pub fn unpin(&self) {
+        self.pins.update(|pins| pins - 1);
+        if self.pins.get() == 0 {
+            self.cut.set(false);
+            if let Some(wire) = self.kept.take() {
+                self.pool.put(Some(wire));
+            }
+        }
+    }
+
+    /// Gets a pinned session its connection now, so that the time left can be reckoned after that.
+    pub async fn connect(&self) -> Result<(), Failure> {
+        if !self.is_connected() && !self.cut.get() {
+            let wire = self.pool.take(&self.link).await?;
+            self.kept.replace(Some(wire));
+        }
+        Ok(())
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.kept.borrow().is_some()
+    }
+
+    pub fn sever(&self, silent: bool) {
+        if let Some(wire) = self.kept.take() {
+            self.pool.sever(wire, silent);
+            self.cut.set(true);
+        }
+    }
+
+    /// Returns the number of rows matched. If the statement `commits`, losing the connection under
+    /// it is an unknown outcome.
+    pub async fn run(
+        &self,
+        statement: &Statement,
+        argument: impl Fn(Parameter, usize) -> i64,
+        commits: bool,
+        on_row: &mut dyn FnMut(Row),
+    ) -> Result<u64, Failure> {
+        if self.cut.get() {
+            return Err(Failure::lost("the connection that held the lock was lost"));
+        }
+        let kept = self.kept.take();
+        let mut wire = match kept {
+            Some(wire) => wire,
+            None => self.pool.take(&self.link).await?,
+        };
+        let bound =
+            |parameters: &Vec<_>| parameters.iter().map(|&(parameter, place)| argument(parameter, place)).collect();
+        let arguments: Option<SmallVec<[i64; 16]>> = statement.parameters.as_ref().map(bound);
+        let exchange = wire.run(statement.sql.clone(), arguments.as_deref(), on_row);
+        let reply =
+            self.link.call(async { exchange.await.map_err(|error| self.pool.dialer.dialect.classify(&error)) }).await;
+
+        let (lost, pinned) = (matches!(reply, Err(Failure::Lost(_))), self.pins.get() > 0);
+        self.cut.set(lost && pinned);
+        match (lost, pinned) {
+            (true, _) => self.pool.put(None),
+            (false, true) => *self.kept.borrow_mut() = Some(wire),
+            (false, false) => self.pool.put(Some(wire)),
+        }
+        reply.map_err(|failure| if commits { failure.during_write() } else { failure })
+    }
+
+    /// Runs a statement that has no parameters and returns no rows.
+    pub async fn command(&self, statement: &Statement, commits: bool) -> Result<(), Failure> {
+        self.run(statement, |_, _| 0, commits, &mut |_| {}).await.map(drop)
+    }
+}

@@ -1,0 +1,131 @@
+//! Statements are written with named parameters, such as `:key1`, and bound by number.
+
+use std::cell::RefCell;
+use std::hash::Hash;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+
+use regex_lite::{Captures, Regex};
+use rustc_hash::FxHashMap;
+use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
+
+use super::Dialect;
+use crate::model::Nanos;
+use crate::workload::Span;
+
+/// A wait is bounded by a literal, so the time left is rounded up to a tenth of the deadline.
+pub const BOUND_STEPS: u64 = 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Parameter {
+    Key,
+    Value,
+    Version,
+    VersionRead,
+    Change,
+    Fence,
+    Amount,
+    Id,
+}
+
+pub struct Statement {
+    pub sql: SqlStr,
+    /// Each with the place of its key, from 0. None for text that is not prepared.
+    pub parameters: Option<Vec<(Parameter, usize)>>,
+}
+
+impl Statement {
+    /// For what cannot be prepared, such as `BEGIN`.
+    pub fn text(sql: &str) -> Self {
+        Self { sql: AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str(), parameters: None }
+    }
+
+    pub fn prepared(template: &str, dialect: &dyn Dialect) -> Self {
+        // Quotes, comments and casts are matched only so that a colon within them is passed over.
+        static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"(?s)'(?:[^'\\]|\\.)*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|::|:([A-Za-z_]+)(\d*)\b"#)
+                .expect("the pattern is fixed")
+        });
+        let mut parameters = Vec::new();
+        let sql = TOKEN.replace_all(template, |token: &Captures<'_>| {
+            let parameter = match token.get(1).map(|name| name.as_str().to_lowercase()).as_deref() {
+                Some("key") => Parameter::Key,
+                Some("value") => Parameter::Value,
+                Some("version") => Parameter::Version,
+                Some("version_read") => Parameter::VersionRead,
+                Some("change") => Parameter::Change,
+                Some("fence") => Parameter::Fence,
+                Some("amount") => Parameter::Amount,
+                Some("id") => Parameter::Id,
+                _ => return token[0].to_owned(),
+            };
+            parameters.push((parameter, token[2].parse::<usize>().unwrap_or(1).saturating_sub(1)));
+            dialect.placeholder(parameters.len())
+        });
+        Self { parameters: Some(parameters), ..Self::text(&sql) }
+    }
+}
+
+/// The number of keys that the statement for `keys` is written for. Past eight it goes in powers
+/// of two, with the last key repeated, so that a connection prepares few statements.
+pub fn width(keys: usize) -> usize {
+    if keys <= 8 { keys } else { keys.next_power_of_two() }
+}
+
+/// Every width from that of `fewest` keys to that of `most`.
+pub fn widths(fewest: u32, most: u32) -> impl Iterator<Item = usize> {
+    (width(fewest as usize)..=width(most as usize)).filter(|keys| width(*keys) == *keys)
+}
+
+/// `each(1)` to `each(width)`, joined.
+pub fn list(width: usize, separator: &str, each: impl Fn(usize) -> String) -> String {
+    (1..=width).map(each).collect::<Vec<_>>().join(separator)
+}
+
+/// The time that a statement may wait, in milliseconds, with `left` until the deadline.
+pub fn bound(left: Nanos, deadline: Span) -> u64 {
+    let steps = (left * BOUND_STEPS).div_ceil(deadline.0).clamp(1, BOUND_STEPS);
+    Span(deadline.0 * steps / BOUND_STEPS).whole_millis()
+}
+
+/// Statements that a worker has built, by their shape.
+pub struct Built<Shape>(RefCell<FxHashMap<Shape, Rc<Statement>>>);
+
+impl<Shape: Hash + Eq> Built<Shape> {
+    pub fn new() -> Self {
+        Self(RefCell::default())
+    }
+
+    pub fn get(&self, shape: Shape, build: impl FnOnce() -> Statement) -> Rc<Statement> {
+        self.0.borrow_mut().entry(shape).or_insert_with(|| Rc::new(build())).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::mysql::MYSQL;
+    use crate::model::MILLISECOND;
+
+    #[test]
+    fn binds_names_but_not_within_quotes_comments_or_casts() {
+        let statement =
+            Statement::prepared("SELECT :key2, ':key', 'it\\'s :id', x::id /* :id */, :ID, :other -- :key", &MYSQL);
+        assert_eq!(statement.sql.as_str(), "SELECT ?, ':key', 'it\\'s :id', x::id /* :id */, ?, :other -- :key");
+        assert_eq!(statement.parameters.unwrap(), [(Parameter::Key, 1), (Parameter::Id, 0)]);
+    }
+
+    #[test]
+    fn bounds_round_up_and_never_to_zero() {
+        assert_eq!(
+            [0, 1, 11, 95, 100].map(|left| bound(left * MILLISECOND, Span::millis(100))),
+            [10, 10, 20, 100, 100]
+        );
+        assert_eq!(bound(0, Span::millis(1)), 1);
+    }
+
+    #[test]
+    fn a_thousand_keys_need_few_statements() {
+        assert_eq!(widths(7, 1000).collect::<Vec<_>>(), [7, 8, 16, 32, 64, 128, 256, 512, 1024]);
+    }
+}

@@ -1,0 +1,255 @@
+//! Records as rows of a table.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+
+use super::dialect::Row;
+use super::queries::{Queries, Query};
+use super::session::{Session, Sessions};
+use super::statement::{Built, Parameter, Statement, bound, width};
+use super::{Admin, Dialect};
+use crate::backend::{Crew, Scheme, Setup, StoreKind, System};
+use crate::model::{AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Store};
+use crate::workload::Span;
+
+pub struct SqlStore {
+    pub system: &'static dyn System,
+    pub dialect: &'static dyn Dialect,
+}
+
+#[async_trait(?Send)]
+impl StoreKind for SqlStore {
+    fn name(&self) -> &'static str {
+        self.system.name()
+    }
+
+    fn system(&self) -> Option<&'static dyn System> {
+        Some(self.system)
+    }
+
+    fn is_sql(&self) -> bool {
+        true
+    }
+
+    fn connections(&self, setup: &Setup) -> u32 {
+        setup.pooled(setup.lock_beside_store)
+    }
+
+    fn statements(&self, setup: &Setup) -> Vec<String> {
+        let queries = Queries::new(self.dialect.at(&setup.store), setup);
+        let texts = queries.usual(setup).into_iter().map(|query| queries.text(query)).filter(|text| !text.is_empty());
+        std::iter::once(queries.session_settings(setup) + " -- once per connection").chain(texts).collect()
+    }
+
+    async fn load(&self, setup: &Setup) -> Result<(), Error> {
+        Admin::connect(self.dialect, setup.store.address.first()).await?.load(setup).await
+    }
+
+    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error> {
+        let (setup, dialect) = (&crew.setup, self.dialect.at(&crew.setup.store));
+        let book = Rc::new(Book {
+            queries: Queries::new(dialect, setup),
+            built: Built::new(),
+            deadline: setup.workload.load.deadline,
+        });
+        let sessions =
+            Sessions::open(dialect, crew, &setup.store, self.connections(setup), book.queries.session_settings(setup))
+                .await?;
+        sessions.prepare(book.queries.usual(setup).into_iter().map(|query| book.get(query)).collect()).await?;
+        let client = |session: &Rc<Session>| {
+            Box::new(Client { session: session.clone(), book: book.clone(), in_transaction: false }) as _
+        };
+        let clients = sessions.each.iter().map(client).collect();
+        crew.handed_over.replace(Some(Box::new(sessions)));
+        Ok(clients)
+    }
+
+    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<(), Error> {
+        Admin::connect(self.dialect, setup.store.address.first()).await?.read_back(setup, see).await
+    }
+}
+
+struct Book {
+    queries: Queries,
+    built: Built<Query>,
+    deadline: Span,
+}
+
+impl Book {
+    fn get(&self, query: Query) -> Rc<Statement> {
+        self.built.get(query, || self.queries.statement(query))
+    }
+}
+
+/// What a statement's parameters are taken from.
+#[derive(Clone, Copy)]
+struct Arguments<'a> {
+    operation: &'a Operation,
+    fence: Option<Fence>,
+    writes: &'a [Record],
+}
+
+impl Arguments<'_> {
+    fn get(self, parameter: Parameter, place: usize) -> i64 {
+        let (operation, write) = (self.operation, self.writes.get(place).copied().unwrap_or_default());
+        match parameter {
+            Parameter::Key => operation.keys[place].into(),
+            Parameter::Value => write.value,
+            Parameter::Version => write.version,
+            Parameter::VersionRead => write.version - 1,
+            Parameter::Change => operation.change(operation.keys[place], 0),
+            Parameter::Fence => self.fence.unwrap_or(0),
+            Parameter::Amount => operation.amount,
+            Parameter::Id => operation.number as i64,
+        }
+    }
+}
+
+struct Client {
+    session: Rc<Session>,
+    book: Rc<Book>,
+    in_transaction: bool,
+}
+
+fn pieces(keys: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..keys).step_by(size).map(move |start| start..start + size)
+}
+
+impl Client {
+    /// Runs `query` on the operation's keys at `places`; true if it matched a row for each.
+    async fn run(
+        &self,
+        query: Query,
+        arguments: Arguments<'_>,
+        places: Range<usize>,
+        commits: bool,
+        on_row: &mut dyn FnMut(Row),
+    ) -> Result<bool, Failure> {
+        let argument = |parameter, place: usize| arguments.get(parameter, (places.start + place).min(places.end - 1));
+        match self.session.run(&self.book.get(query), argument, commits, on_row).await {
+            Ok(matched) => Ok(matched == places.len() as u64),
+            // The servers report a wait that ran out as they report a refused NOWAIT.
+            Err(Failure::Retry(Reason::Busy)) if !matches!(query, Query::Select { millis: 0, .. }) => {
+                Err(Failure::TimedOut)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    async fn begin(&mut self, query: impl Fn() -> Query) -> Result<(), Failure> {
+        self.session.pin();
+        self.in_transaction = true;
+        self.session.connect().await?;
+        let begin = self.book.get(query());
+        if begin.sql.as_str().is_empty() { Ok(()) } else { self.session.command(&begin, false).await }
+    }
+
+    async fn end(&mut self, query: Query) -> Result<(), Failure> {
+        if !std::mem::take(&mut self.in_transaction) {
+            return Ok(());
+        }
+        let commits = query == Query::Commit;
+        let ended = if commits || self.session.is_connected() {
+            self.session.command(&self.book.get(query), commits).await
+        } else {
+            Ok(())
+        };
+        if ended.is_err() && !commits {
+            // Closing the connection is the only other way to end the transaction.
+            self.session.sever(false);
+        }
+        self.session.unpin();
+        ended
+    }
+}
+
+impl Store for Client {
+    async fn read(
+        &mut self,
+        operation: &Operation,
+        fence: Option<Fence>,
+        deadline: Nanos,
+        records: &mut Vec<Record>,
+    ) -> Result<(), Failure> {
+        let (book, keys) = (self.book.clone(), &operation.keys);
+        let (queries, clock) = (&book.queries, self.session.link.clock.clone());
+        if queries.scheme == Scheme::Atomic && operation.kind != Kind::Read {
+            return Ok(());
+        }
+        let millis = || bound(deadline.saturating_sub(clock.now()), book.deadline);
+        if queries.reads_in_transaction() {
+            self.begin(|| Query::BeginWithin { millis: millis() }).await?;
+        }
+        let arguments = Arguments { operation, fence, writes: &[] };
+        if fence.is_some()
+            && !self
+                .run(Query::RaiseFence { width: width(keys.len()) }, arguments, 0..keys.len(), false, &mut |_| {})
+                .await?
+        {
+            return Err(Failure::Retry(Reason::Fenced));
+        }
+        records.resize(keys.len(), Record::default());
+        let mut found = 0;
+        let mut on_row = |row: Row| {
+            if let [Some(id), Some(value), Some(version)] = row
+                && let Some(place) =
+                    keys.binary_search(&(id as Key)).ok().or_else(|| keys.iter().position(|key| i64::from(*key) == id))
+            {
+                records[place] = Record { value, version };
+                found += 1;
+            }
+        };
+        for places in pieces(keys.len(), queries.keys_per_select(keys.len())) {
+            if places.start > 0 && clock.now() >= deadline {
+                return Err(Failure::TimedOut);
+            }
+            self.run(
+                queries.select(width(places.len()), operation.kind, millis()),
+                arguments,
+                places,
+                false,
+                &mut on_row,
+            )
+            .await?;
+        }
+        if found == keys.len() { Ok(()) } else { Err(Failure::fatal("a row of the trial's table is gone")) }
+    }
+
+    async fn write(
+        &mut self,
+        operation: &Operation,
+        fence: Option<Fence>,
+        writes: &[Record],
+    ) -> Result<Decision, Failure> {
+        let (book, keys) = (self.book.clone(), operation.keys.len());
+        if !self.in_transaction && book.queries.write_needs_transaction(operation.kind, keys) {
+            self.begin(|| Query::Begin).await?;
+        }
+        let arguments = Arguments { operation, fence, writes };
+        for places in pieces(keys, book.queries.keys_per_update(keys)) {
+            if !self
+                .run(Query::Update { width: width(places.len()) }, arguments, places, !self.in_transaction, &mut |_| {})
+                .await?
+            {
+                return match book.queries.scheme {
+                    Scheme::Atomic => Ok(Decision::Rejected),
+                    Scheme::Optimistic => Err(Failure::Retry(Reason::Conflict)),
+                    _ if fence.is_some() => Err(Failure::Retry(Reason::Fenced)),
+                    _ => Err(Failure::fatal("a row of the trial's table is gone")),
+                };
+            }
+        }
+        self.end(Query::Commit).await.map(|()| Decision::Committed)
+    }
+
+    async fn finish(&mut self) {
+        // If it fails, the connection is closed, which rolls back as well.
+        _ = self.end(Query::Rollback).await;
+    }
+
+    fn sever(&mut self, silent: bool) {
+        self.session.sever(silent);
+    }
+}

@@ -1,0 +1,161 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand, value_parser};
+use indexmap::IndexMap;
+
+use crate::backend::Address;
+use crate::strategy::registry::SYSTEMS;
+use crate::workload::Override;
+
+const EXIT_CODES: &str = "\
+Examples:
+  lockbench run                      a first run, with no server to install
+  lockbench run flash-sale           five strategies on throw-away MySQL and Redis
+  lockbench init flash-sale          write that workload out, to edit
+
+Exit codes:
+  0    done
+  1    a gate failed: a regression, or no safe strategy meets the SLO
+  2    a wrong call or a bad input file
+  3    a server could not be started, reached or used
+  4    a strategy that is not marked unsafe broke the data
+  5    the results cannot be compared
+  130  interrupted";
+
+/// Benchmarks lock strategies under contention, and audits the data afterwards.
+#[derive(Parser)]
+#[command(name = "lockbench", version, after_help = EXIT_CODES, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Measure each strategy of a workload, and say which to take
+    #[command(
+        after_help = "Examples:\n  lockbench run flash-sale --set load.clients=128 --only row-lock,optimistic\n  lockbench run shop.toml --mysql mysql://user:password@127.0.0.1:3306/lockbench"
+    )]
+    Run {
+        /// A workload file, or the name of a bundled one
+        #[arg(default_value = "embedded")]
+        workload: String,
+        #[command(flatten)]
+        flags: RunFlags,
+    },
+    /// Make the table and files of a saved result again
+    #[command(after_help = "Example:\n  lockbench report results/flash-sale")]
+    Report(ReportArgs),
+    /// Run the gRPC lock server
+    #[command(after_help = "Example:\n  lockbench serve --listen 127.0.0.1:7400")]
+    Serve(ServeArgs),
+    /// Show the strategies, stores, bundled workloads and server programs
+    List,
+    /// Write a bundled workload to a file, to edit
+    #[command(after_help = "Example:\n  lockbench init bank-transfer --out bank.toml")]
+    Init {
+        /// One of the workloads that `lockbench list` shows
+        #[arg(default_value = "flash-sale")]
+        name: String,
+        /// The file to write [default: NAME.toml]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(lockbench completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct RunFlags {
+    /// Override a workload field by its dotted path; an empty value removes it
+    #[arg(long, value_name = "FIELD=VALUE")]
+    pub set: Vec<Override>,
+    /// Run only the strategies with these labels
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub only: Vec<String>,
+    /// The result folder [default: results/NAME-TIME]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Print JSON in place of the table
+    #[arg(long)]
+    pub json: bool,
+    /// Generator threads [default: half of the cores, at most 8]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=256))]
+    pub threads: Option<u32>,
+    /// Leave each trial's table or keys on a server that was given by URL
+    #[arg(long)]
+    pub keep_data: bool,
+    #[command(flatten)]
+    pub servers: ServerFlags,
+}
+
+/// A flag for each system in the registry, and `--server`.
+pub struct ServerFlags(pub IndexMap<String, Address>);
+
+impl Args for ServerFlags {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        const HEADING: &str = "Servers (without a URL, a throw-away one is started)";
+        let own = SYSTEMS.iter().map(|system| {
+            let (name, help) = (system.name(), format!("Use this server, as {}", system.example_url()));
+            Arg::new(name)
+                .long(name)
+                .value_name("URL")
+                .env(format!("LOCKBENCH_{}", name.to_uppercase()))
+                .hide_env_values(true)
+                .help(help)
+                .help_heading(HEADING)
+        });
+        let further =
+            Arg::new("server").long("server").value_name("NAME=URL").action(ArgAction::Append).help_heading(HEADING);
+        command.args(own).arg(
+            further
+                .help("A further server, for a strategy that says server = \"NAME\"; repeat it for a cluster's nodes"),
+        )
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for ServerFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut given = IndexMap::<String, Address>::new();
+        for name in SYSTEMS.iter().map(|system| system.name()) {
+            // An empty variable is how a CI job says that it has none.
+            if let Some(url) = matches.get_one::<String>(name).map(|url| url.trim()).filter(|url| !url.is_empty()) {
+                given.insert(name.into(), Address(vec![url.into()]));
+            }
+        }
+        for further in matches.get_many::<String>("server").into_iter().flatten() {
+            let malformed = || clap::Error::raw(clap::error::ErrorKind::InvalidValue, "write --server NAME=URL");
+            let (name, url) =
+                further.split_once('=').filter(|(name, _)| !name.contains([':', '@'])).ok_or_else(malformed)?;
+            given.entry(name.into()).or_default().0.push(url.into());
+        }
+        Ok(Self(given))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    }
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    /// A result folder, or its result.json
+    pub result: PathBuf,
+    /// Where to write the files [default: beside result.json]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ServeArgs {
+    /// The address to listen on; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50051")]
+    pub listen: String,
+}

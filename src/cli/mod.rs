@@ -1,0 +1,74 @@
+//! Arguments, progress and exit codes. The only code that prints.
+
+mod args;
+mod catalog;
+mod measure;
+mod output;
+mod progress;
+mod saved;
+mod serve;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::model::Error;
+use args::{Cli, Command};
+use output::{note, say};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Done = 0,
+    GateFailed = 1,
+    BadInput = 2,
+    ServerTrouble = 3,
+    DataBroken = 4,
+    CannotTell = 5,
+    Interrupted = 130,
+}
+
+impl Exit {
+    /// Prints the error.
+    fn reporting(error: &Error) -> Self {
+        note(format!("error: {error}"));
+        match error {
+            Error::Input(_) => Self::BadInput,
+            Error::Server(_) => Self::ServerTrouble,
+        }
+    }
+}
+
+/// Runs the `lockbench` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let exit = match Cli::try_parse() {
+        Ok(cli) => dispatch(cli.command).unwrap_or_else(|error| Exit::reporting(&error)),
+        Err(help) if !help.use_stderr() => help.exit(),
+        // It may quote a URL, so it goes the way of every other message.
+        Err(mistake) => {
+            note(mistake.to_string().trim_end());
+            Exit::BadInput
+        }
+    };
+    ExitCode::from(exit as u8)
+}
+
+fn dispatch(command: Command) -> Result<Exit, Error> {
+    match command {
+        Command::Run { workload, flags } => return measure::run(&workload, &flags),
+        Command::Report(args) => saved::report(&args)?,
+        Command::Serve(args) => serve::serve(&args)?,
+        Command::List => catalog::list(),
+        Command::Init { name, out } => catalog::init(&name, out)?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "lockbench", &mut script);
+            say(String::from_utf8_lossy(&script).trim_end());
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn runtime() -> Result<tokio::runtime::LocalRuntime, Error> {
+    crate::clock::tuned_runtime().map_err(|error| Error::Server(format!("cannot start the runtime: {error}")))
+}

@@ -1,0 +1,59 @@
+//! One line on a terminal, with the live rate and the time left. Elsewhere, nothing.
+
+use std::cell::{Cell as Slot, RefCell};
+use std::time::Duration;
+
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::model::{Nanos, seconds};
+use crate::results::Cell;
+use crate::results::figures::grouped;
+use crate::runner::{Observer, Study};
+
+pub struct Progress {
+    bar: ProgressBar,
+    title: RefCell<String>,
+    /// The planned time of the trials before the current one, and of that one.
+    before: Slot<Nanos>,
+    length: Slot<Nanos>,
+    /// The time and the commits when the rate was last worked out.
+    last: Slot<(Nanos, u64)>,
+}
+
+impl Progress {
+    pub fn new(study: &Study) -> Self {
+        let style = ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is fixed");
+        let bar = ProgressBar::new(study.time_under_load()).with_style(style).with_finish(ProgressFinish::AndClear);
+        bar.set_message("starting the servers");
+        Self { bar, title: RefCell::default(), before: Slot::new(0), length: Slot::new(0), last: Slot::default() }
+    }
+
+    fn show(&self, elapsed: Nanos, state: &str) {
+        let done = self.before.get() + elapsed.min(self.length.get());
+        // Setting up and auditing take time too; so far they show in the time that has passed.
+        let stretch = if self.before.get() == 0 { 1.0 } else { self.bar.elapsed().as_secs_f64() / seconds(done) };
+        let left = Duration::from_nanos(self.bar.length().unwrap_or(0).saturating_sub(done)).mul_f64(stretch);
+        self.bar.set_position(done);
+        self.bar.set_message(format!("{:#} left  {}: {state}", HumanDuration(left), self.title.borrow()));
+    }
+}
+
+impl Observer for Progress {
+    fn trial_begins(&self, cell: &Cell, round: u32, length: Nanos) {
+        if self.length.get() == 0 {
+            self.bar.reset_elapsed();
+        }
+        self.before.set(self.before.get() + self.length.replace(length));
+        self.title.replace(format!("{}, trial {}", cell.title(), round + 1));
+        self.last.take();
+        self.show(0, "preparing");
+    }
+
+    fn progressed(&self, elapsed: Nanos, commits: u64) {
+        let (then, earlier) = self.last.get();
+        if seconds(elapsed.saturating_sub(then)) >= 0.45 {
+            self.last.set((elapsed, commits));
+            self.show(elapsed, &format!("{} commits/s", grouped((commits - earlier) as f64 / seconds(elapsed - then))));
+        }
+    }
+}

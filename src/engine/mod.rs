@@ -1,0 +1,15 @@
+//! Drives clients through a strategy and measures them. It knows no driver.
+//!
+//! Each thread runs one worker, with its own clients, timer and histograms. Workers share only the
+//! [`Stage`].
+
+mod backoff;
+mod client;
+mod feed;
+mod stage;
+#[cfg(test)]
+mod tests;
+mod worker;
+
+pub use stage::{Part, Stage};
+pub use worker::{Shift, work};

@@ -1,0 +1,108 @@
+//! What the workers of one trial share.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::audit::Ledger;
+use crate::metrics::Window;
+use crate::model::{Key, Nanos};
+use crate::workload::{Order, Retry, StrategySpec, Workload};
+
+/// Of the clients and of the operations, those whose number leaves `index` when divided by `of`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Part {
+    pub index: u32,
+    pub of: u32,
+}
+
+impl Part {
+    pub const WHOLE: Self = Self { index: 0, of: 1 };
+
+    pub fn split(self, ways: u32) -> impl Iterator<Item = Self> {
+        (0..ways).map(move |way| Self { index: self.index + way * self.of, of: self.of * ways })
+    }
+
+    pub fn among(self, total: u32) -> impl Iterator<Item = u32> {
+        (self.index..total).step_by(self.of as usize)
+    }
+}
+
+pub struct Stage {
+    pub workload: Arc<Workload>,
+    pub trial: u32,
+    pub ledger: Ledger,
+    pub(super) order: Order,
+    pub(super) retry: Retry,
+    /// When the warm-up starts.
+    start: AtomicU64,
+    end: AtomicU64,
+    stopped: AtomicBool,
+    pub(super) commits: AtomicU64,
+    pub(super) fatal: OnceLock<Box<str>>,
+    pub(super) first_loss: OnceLock<Box<str>>,
+    /// Keys whose holder crashed, and when.
+    pub(super) orphans: Mutex<HashMap<Key, Nanos>>,
+}
+
+impl Stage {
+    pub fn new(workload: Arc<Workload>, strategy: &StrategySpec, trial: u32) -> Self {
+        Self {
+            trial,
+            ledger: Ledger::new(workload.keys.count),
+            order: strategy.order,
+            retry: strategy.retry.unwrap_or_default().over(&workload.retry),
+            start: AtomicU64::new(0),
+            end: AtomicU64::new(Nanos::MAX),
+            stopped: AtomicBool::new(false),
+            commits: AtomicU64::new(0),
+            fatal: OnceLock::new(),
+            first_loss: OnceLock::new(),
+            orphans: Mutex::default(),
+            workload,
+        }
+    }
+
+    /// Sets when the warm-up starts. Call it before any worker works.
+    pub fn open(&self, start: Nanos) {
+        self.start.store(start, Relaxed);
+        self.end.fetch_min(start + self.workload.load.warmup.0 + self.workload.load.duration.0, Relaxed);
+    }
+
+    /// Closes the window early.
+    pub fn stop(&self, now: Nanos) {
+        self.end.fetch_min(now, Relaxed);
+        self.stopped.store(true, Relaxed);
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.load(Relaxed)
+    }
+
+    pub fn start(&self) -> Nanos {
+        self.start.load(Relaxed)
+    }
+
+    pub fn window(&self) -> Window {
+        Window { start: self.start() + self.workload.load.warmup.0, end: self.end.load(Relaxed) }
+    }
+
+    /// So far, warm-up included, and a moment behind.
+    pub fn commits(&self) -> u64 {
+        self.commits.load(Relaxed)
+    }
+
+    /// The refusal that stopped the trial, if one did.
+    pub fn fatal(&self) -> Option<&str> {
+        self.fatal.get().map(AsRef::as_ref)
+    }
+
+    pub fn first_loss(&self) -> Option<&str> {
+        self.first_loss.get().map(AsRef::as_ref)
+    }
+
+    /// How many ticks of a job fell before the end.
+    pub fn ticks_due(&self) -> Option<u64> {
+        Some(self.window().end.saturating_sub(self.start()).div_ceil(self.workload.job_period()?.0))
+    }
+}

@@ -1,0 +1,253 @@
+//! Known answers, on a paused clock with a scripted strategy. That clock moves in whole
+//! milliseconds, so holds are long.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::*;
+use crate::audit::{Audit, Auditor, Verdict};
+use crate::clock::Clock;
+use crate::metrics::{Counts, Tally};
+use crate::model::*;
+use crate::workload::Source;
+
+/// One record behind one first-come, first-served lock, and ways to misbehave.
+#[derive(Default)]
+struct Script {
+    unguarded: bool,
+    /// The server answers nothing between these times.
+    stall: std::ops::Range<Nanos>,
+    refusal: Option<Failure>,
+    commit_hangs: bool,
+    lock: Arc<Mutex<()>>,
+    record: Cell<Record>,
+    entered: RefCell<Vec<Operation>>,
+}
+
+struct Scripted {
+    script: Rc<Script>,
+    clock: Clock,
+    guard: Option<OwnedMutexGuard<()>>,
+}
+
+impl Strategy for Scripted {
+    fn exclusion(&self) -> Exclusion {
+        Exclusion::UntilRelease
+    }
+
+    async fn enter(
+        &mut self,
+        operation: &Operation,
+        deadline: Nanos,
+        records: &mut Vec<Record>,
+    ) -> Result<(), Failure> {
+        let script = &self.script;
+        script.entered.borrow_mut().push(operation.clone());
+        if script.stall.contains(&self.clock.now()) {
+            self.clock.sleep_until(script.stall.end).await;
+        }
+        script.refusal.clone().map_or(Ok(()), Err)?;
+        self.guard = match (script.unguarded, operation.kind) {
+            (true, _) => None,
+            (false, Kind::Job) => Some(script.lock.clone().try_lock_owned().map_err(|_| Failure::Retry(Reason::Busy))?),
+            (false, _) => {
+                Some(self.clock.before(deadline, script.lock.clone().lock_owned()).await.ok_or(Failure::TimedOut)?)
+            }
+        };
+        records.push(script.record.get());
+        Ok(())
+    }
+
+    async fn commit(&mut self, _: &Operation, writes: &[Record]) -> Result<Decision, Failure> {
+        self.script.record.set(writes[0]);
+        if self.script.commit_hangs {
+            std::future::pending::<()>().await;
+        }
+        Ok(Decision::Committed)
+    }
+
+    async fn leave(&mut self) -> Left {
+        self.guard = None;
+        Left::default()
+    }
+
+    async fn abandon(&mut self, _: &Operation, _: &[Record], _: bool) -> bool {
+        self.guard = None;
+        false
+    }
+
+    fn disconnect(&mut self) {}
+}
+
+struct Run {
+    tally: Tally,
+    counts: Counts,
+    audit: Audit,
+    script: Rc<Script>,
+    took: Nanos,
+}
+
+/// `settings` are overrides, apart by spaces.
+async fn run_on(workers: u32, script: Script, settings: &str) -> Run {
+    let text = "seed = 7\nkeys.count = 1\nload.warmup = '0s'\noperation.op.kind = 'increment'\n[strategy.scripted]";
+    let overrides: Vec<_> = settings.split_whitespace().map(|setting| setting.parse().unwrap()).collect();
+    let workload = Arc::new(Source::new("test", text).with(&overrides).load().unwrap());
+    let stage = Arc::new(Stage::new(workload.clone(), &workload.strategy[0], 0));
+    let (script, clock) = (Rc::new(script), Clock::paused());
+    script.record.set(Record { value: workload.initial(), version: 0 });
+    stage.open(0);
+    let shifts = join_all(Part::WHOLE.split(workers).map(|part| {
+        let client = |_| (Scripted { script: script.clone(), clock: clock.clone(), guard: None }, Rc::default());
+        work(stage.clone(), clock.clone(), part, part.among(workload.load.clients).map(client).collect())
+    }));
+    let mut tally = Tally::default();
+    shifts.await.iter().for_each(|shift| tally.add(&shift.tally));
+    let mut auditor = Auditor::new(&stage.ledger, workload.initial(), true, stage.ticks_due());
+    auditor.see(0, script.record.get());
+    let counts = tally.course.counts;
+    assert_eq!(tally.profile.latency_us.all.count, counts.outcomes.offered);
+    Run { tally, counts, audit: auditor.finish(), script, took: clock.now() }
+}
+
+async fn run(script: Script, settings: &str) -> Run {
+    run_on(1, script, settings).await
+}
+
+fn unguarded() -> Script {
+    Script { unguarded: true, ..Script::default() }
+}
+
+#[track_caller]
+fn assert_near(measured: Option<f64>, expected: f64, tolerance: f64) {
+    let measured = measured.unwrap();
+    assert!((measured / expected - 1.0).abs() <= tolerance, "{measured} is not within {tolerance} of {expected}");
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn one_key_commits_once_per_hold_and_obeys_littles_law() {
+    let run = run(
+        Script::default(),
+        "operation.op.work=10ms load.clients=8 load.think=20ms load.warmup=1s load.duration=10s",
+    )
+    .await;
+    assert_eq!(run.counts.completed, 1000);
+    assert_near(run.tally.profile.latency_us.all.mean.map(|latency| 100.0 * (latency / 1e6 + 0.020)), 8.0, 0.002);
+    assert_near(run.tally.course.service.fairness(), 1.0, 0.0001);
+    assert_eq!(
+        (run.counts.contended, run.audit.verdict, run.audit.overlaps),
+        (run.counts.begun, Verdict::Valid, Some(0))
+    );
+    assert!(run.audit.acknowledged_writes >= 1100, "the audit covers the warm-up");
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn poisson_arrivals_wait_as_m_d_1_says() {
+    for (utilisation, holds_waited, tolerance) in [(0.5, 0.5, 0.05), (0.8, 2.0, 0.08), (0.9, 4.5, 0.15)] {
+        let rate = utilisation * 10.0;
+        let settings = format!("operation.op.work=100ms load.rate={rate} load.duration=8000s load.deadline=60s");
+        let latency = run(Script::default(), &settings).await.tally.profile.latency_us.all.mean;
+        assert_near(latency.map(|latency| latency / 1e5 - 1.0), holds_waited, tolerance);
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_stall_shows_in_the_tail_though_only_one_client_met_it() {
+    let script = Script { stall: SECOND..3 * SECOND, ..Script::default() };
+    let run = run(script, "load.clients=1 load.rate=100 load.arrivals=even load.duration=10s load.deadline=5s").await;
+    assert_eq!((run.counts.outcomes.offered, run.counts.outcomes.committed), (1000, 1000));
+    assert_near(run.tally.profile.latency_us.all.p90, 1e6, 0.02);
+    assert_eq!(run.tally.profile.schedule_lag_us.max, Some(0.0));
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn overload_is_a_result_and_draining_is_not_throughput() {
+    let run = run(
+        Script::default(),
+        "operation.op.work=10ms load.clients=4 load.rate=500 load.arrivals=even load.duration=4s",
+    )
+    .await;
+    let outcomes = run.counts.outcomes;
+    assert_eq!((outcomes.offered, outcomes.committed + outcomes.timed_out), (2000, 2000));
+    assert!(run.counts.completed <= 400 && outcomes.committed > 490, "{:?}", run.counts);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn failing_fast_does_not_improve_the_tail() {
+    let script = Script { refusal: Some(Failure::Retry(Reason::Conflict)), ..Script::default() };
+    let run = run(script, "load.rate=10 load.arrivals=even retry.attempts=3 retry.backoff=fixed").await;
+    assert_eq!((run.counts.outcomes.gave_up, run.counts.attempts, run.counts.retries.conflict), (50, 150, 150));
+    assert_near(run.tally.profile.latency_us.all.min, 1e6, 0.001);
+    assert_near(run.tally.profile.phases_us.backoff.max, 2e3, 0.001);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_lost_server_is_not_hammered_and_a_refusal_stops_the_trial() {
+    let lost =
+        run(Script { refusal: Some(Failure::lost("gone")), ..Script::default() }, "load.clients=1 retry.backoff=none")
+            .await;
+    assert_eq!((lost.counts.outcomes.failed, lost.counts.outcomes.offered), (5, 5));
+    assert!(lost.counts.retries.connection < 60);
+    let refused = run(Script { refusal: Some(Failure::fatal("denied")), ..Script::default() }, "load.clients=1").await;
+    assert_eq!((refused.script.entered.borrow().len(), refused.took), (1, 0));
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_commit_that_never_returns_is_unknown_and_the_trial_still_ends() {
+    let run =
+        run(Script { commit_hangs: true, ..Script::default() }, "load.clients=1 load.rate=2 load.arrivals=even").await;
+    assert_eq!((run.counts.outcomes.unknown, run.counts.outcomes.dropped, run.audit.verdict), (1, 9, Verdict::Valid));
+    assert_eq!(run.took, (5 + 1 + 10) * SECOND);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn two_buyers_of_ten_leave_nine_unguarded_and_eight_guarded() {
+    let settings = "operation.op={kind='debit',work='10ms'} keys.initial=10 load.clients=2 load.duration=5ms";
+    let (raced, guarded) = (run(unguarded(), settings).await, run(Script::default(), settings).await);
+    assert_eq!((raced.script.record.get().value, raced.audit.lost_updates, raced.audit.overlaps), (9, 1, Some(1)));
+    assert_eq!(raced.audit.evidence[0].holders.map(|holder| (holder.client, holder.version_read)), [(0, 0), (1, 0)]);
+    assert_eq!((guarded.script.record.get().value, guarded.audit.verdict), (8, Verdict::Valid));
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_sold_out_rejection_is_no_throughput() {
+    let run =
+        run(Script::default(), "operation.op={kind='debit',work='10ms',amount=80} keys.initial=100 load.clients=2")
+            .await;
+    assert_eq!((run.counts.completed, run.counts.outcomes.success()), (1, Some(1.0)));
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn any_number_of_workers_is_offered_the_same_operations() {
+    let mut offered = Vec::new();
+    for workers in [1, 3] {
+        let run =
+            run_on(workers, unguarded(), "load.rate=200 operation.op.work={distribution='exponential',mean='3ms'}")
+                .await;
+        offered.push(run.script.entered.take());
+    }
+    offered.iter_mut().for_each(|operations| operations.sort_by_key(|operation| operation.number));
+    assert!(offered[0].len() > 900);
+    assert_eq!(offered[0], offered[1]);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn each_tick_of_a_job_runs_once_only_under_a_lock() {
+    let settings = "operation.op={kind='job',every='100ms',work='10ms'} load.clients=5";
+    let (guarded, raced) = (run(Script::default(), settings).await, run(unguarded(), settings).await);
+    assert_eq!((guarded.counts.outcomes.committed, guarded.counts.outcomes.skipped), (50, 200));
+    assert_eq!((guarded.audit.verdict, guarded.audit.ticks.unwrap().missed), (Verdict::Valid, 0));
+    assert_eq!((raced.audit.verdict, raced.audit.ticks.unwrap().run_twice), (Verdict::Violated, 50));
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_crashed_holder_fails_and_is_replaced() {
+    let run = run(Script::default(), "operation.op.work=1ms load.clients=2 fault=[{kind='crash',share=0.25}]").await;
+    let outcomes = run.counts.outcomes;
+    assert_near(Some(outcomes.failed as f64 / outcomes.offered as f64), 0.25, 0.1);
+    assert_eq!(run.audit.verdict, Verdict::Valid);
+    assert!(run.tally.profile.takeover_us.count + 1 >= outcomes.failed);
+}

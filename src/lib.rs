@@ -1,0 +1,39 @@
+//! lockbench measures lock strategies under contention, and audits the data afterwards.
+//!
+//! Its interface is the command line, the file formats and the gRPC API, which the README and
+//! `docs/` describe. This library only starts the command.
+
+mod audit;
+mod backend;
+mod cli;
+mod clock;
+mod engine;
+mod lockd;
+mod metrics;
+mod model;
+mod platform;
+mod report;
+mod results;
+mod runner;
+mod strategy;
+mod testbed;
+mod workload;
+
+pub use cli::main;
+
+/// For this repository's benchmarks and tests. Anything in it may change in any release.
+#[doc(hidden)]
+pub mod unstable {
+    pub use crate::backend::{Address, Crew, Launch, Namespace, Site, StoreKind, System};
+    pub use crate::clock::{Clock, Meter, tuned_runtime};
+    pub use crate::engine::{Part, Stage, work};
+    pub use crate::metrics::{Recorder, Trip, Window};
+    pub use crate::model::{Exclusion, Failure, Kind, Operation, Outcome, Record, Strategy};
+    pub use crate::strategy::{Contender, open_clients, registry};
+    pub use crate::testbed::{Folder, Node, Recipe, free_port};
+    pub use crate::workload::{Drawer, Order, Source, bundled};
+
+    pub mod lockd {
+        pub use crate::lockd::*;
+    }
+}

@@ -1,0 +1,209 @@
+//! One worker's live histograms and counters.
+
+use hdrhistogram::Histogram;
+
+use super::spread::histogram;
+use super::tally::OperationTally;
+use super::{
+    Counts, Course, Interval, KeyShare, Latencies, Leases, Outcomes, Phases, Profile, Retries, Service, Spread, Tally,
+};
+use crate::model::{Kind, MILLISECOND, Nanos, Operation, Outcome, SECOND, seconds};
+use crate::workload::Workload;
+
+const HOTTEST_KEYS: u32 = 20;
+const PULSE_STEPS: u64 = 5_000;
+
+/// The measured part of a trial.
+#[derive(Debug, Clone, Copy)]
+pub struct Window {
+    pub start: Nanos,
+    pub end: Nanos,
+}
+
+impl Window {
+    pub fn contains(self, at: Nanos) -> bool {
+        (self.start..self.end).contains(&at)
+    }
+
+    pub fn length(self) -> Nanos {
+        self.end.saturating_sub(self.start)
+    }
+}
+
+/// The story of one operation.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Trip {
+    pub scheduled: Nanos,
+    pub ended: Nanos,
+    pub phases: Phases<Nanos>,
+    /// From read to acknowledged write, in the attempt that committed.
+    pub held: Nanos,
+    pub attempts: u64,
+    pub retries: Retries,
+    pub round_trips: u64,
+    pub contended: bool,
+    pub connection_wait: Nanos,
+    pub leases: Leases,
+}
+
+struct LiveInterval {
+    completed: u64,
+    unsuccessful: u64,
+    latency: Histogram<u64>,
+}
+
+pub struct Recorder {
+    deadline: Nanos,
+    counts: Counts,
+    committed: Histogram<u64>,
+    hot: Histogram<u64>,
+    cold: Histogram<u64>,
+    phases: Phases<Histogram<u64>>,
+    operations: Vec<(String, Outcomes, Histogram<u64>)>,
+    lag: Histogram<u64>,
+    takeover: Histogram<u64>,
+    hottest: Vec<KeyShare>,
+    service: Service,
+    interval: Nanos,
+    timeline: Vec<LiveInterval>,
+    pulse_step: Nanos,
+    pulse: Vec<u32>,
+}
+
+impl Recorder {
+    pub fn new(workload: &Workload) -> Self {
+        let duration = workload.load.duration.0;
+        let (interval, pulse_step) = (interval_length(duration), Self::pulse_step(duration));
+        // Two digits keep the many interval histograms small; they are within 1%.
+        let idle = |_| LiveInterval { completed: 0, unsuccessful: 0, latency: histogram(2) };
+        Self {
+            deadline: workload.load.deadline.0,
+            counts: Counts::default(),
+            committed: histogram(3),
+            hot: histogram(3),
+            cold: histogram(3),
+            phases: Phases::<()>::default().map(|()| histogram(3)),
+            operations: workload
+                .operation
+                .keys()
+                .map(|name| (name.clone(), Outcomes::default(), histogram(3)))
+                .collect(),
+            lag: histogram(3),
+            takeover: histogram(3),
+            hottest: (0..workload.keys.count.min(HOTTEST_KEYS))
+                .map(|key| KeyShare { key, ..KeyShare::default() })
+                .collect(),
+            service: Service::default(),
+            interval,
+            timeline: (0..duration.div_ceil(interval)).map(idle).collect(),
+            pulse_step,
+            pulse: vec![0; duration.div_ceil(pulse_step) as usize],
+        }
+    }
+
+    /// The length of one step of [`Tally::pulse`].
+    pub fn pulse_step(duration: Nanos) -> Nanos {
+        duration.div_ceil(PULSE_STEPS).next_multiple_of(MILLISECOND)
+    }
+
+    pub fn record(&mut self, window: Window, operation: &Operation, outcome: Outcome, trip: &Trip) {
+        if outcome == Outcome::Committed && window.contains(trip.ended) {
+            let offset = trip.ended - window.start;
+            self.counts.completed += 1;
+            self.timeline[(offset / self.interval) as usize].completed += 1;
+            self.pulse[(offset / self.pulse_step) as usize] += 1;
+        }
+        if !window.contains(trip.scheduled) {
+            return;
+        }
+        let counts = &mut self.counts;
+        counts.outcomes.count(outcome);
+        counts.attempts += trip.attempts;
+        counts.retries += trip.retries;
+        counts.round_trips += trip.round_trips;
+        counts.begun += u64::from(trip.attempts > 0);
+        counts.contended += u64::from(trip.contended);
+        counts.connection_wait_ns += trip.connection_wait;
+        counts.leases += trip.leases;
+
+        // Failing fast must not improve the tail.
+        let latency = (trip.ended - trip.scheduled).max(if outcome.is_success() { 0 } else { self.deadline });
+        note(if operation.hot { &mut self.hot } else { &mut self.cold }, latency);
+        if outcome == Outcome::Committed {
+            note(&mut self.committed, latency);
+        }
+        let (_, outcomes, latencies) = &mut self.operations[operation.class];
+        outcomes.count(outcome);
+        note(latencies, latency);
+        let interval = &mut self.timeline[((trip.scheduled - window.start) / self.interval) as usize];
+        interval.unsuccessful += u64::from(!outcome.is_success());
+        note(&mut interval.latency, latency);
+        for (histogram, (_, spent)) in self.phases.each_mut().into_iter().zip(trip.phases.named()) {
+            note(histogram, *spent);
+        }
+        for &key in &operation.keys {
+            if let Some(share) = self.hottest.get_mut(key as usize) {
+                share.operations += 1;
+                share.waiting_ns += (trip.phases.acquire + trip.phases.backoff) / operation.keys.len() as u64;
+                share.held_ns += if operation.kind == Kind::Read { 0 } else { trip.held };
+            }
+        }
+    }
+
+    pub fn record_lag(&mut self, lag: Nanos) {
+        note(&mut self.lag, lag);
+    }
+
+    pub fn record_takeover(&mut self, wait: Nanos) {
+        note(&mut self.takeover, wait);
+    }
+
+    pub fn record_client(&mut self, commits: u64) {
+        self.service.add(&Service::of_one_client(commits));
+    }
+
+    /// `window` may be shorter than planned, if the trial was cut short.
+    pub fn tally(&self, window: Window) -> Tally {
+        let (hot, cold) = (Spread::new(&self.hot), Spread::new(&self.cold));
+        let mut all = hot.clone();
+        all.add(&cold);
+        let starts = (0..window.length()).step_by(self.interval as usize);
+        let timeline = starts.zip(&self.timeline).map(|(start, live)| Interval {
+            start_s: seconds(start),
+            length_s: seconds(self.interval.min(window.length() - start)),
+            completed: live.completed,
+            unsuccessful: live.unsuccessful,
+            latency_us: Spread::new(&live.latency),
+        });
+        let operations = self.operations.iter().map(|(name, outcomes, latencies)| {
+            (name.clone(), OperationTally { outcomes: *outcomes, latency_us: Spread::new(latencies) })
+        });
+        Tally {
+            course: Course {
+                counts: self.counts,
+                latency_us: all.clone(),
+                service: self.service,
+                timeline: timeline.collect(),
+            },
+            profile: Profile {
+                latency_us: Latencies { all, committed: Spread::new(&self.committed), hot, cold },
+                phases_us: self.phases.map(Spread::new),
+                operations: operations.collect(),
+                schedule_lag_us: Spread::new(&self.lag),
+                takeover_us: Spread::new(&self.takeover),
+                hottest_keys: self.hottest.clone(),
+            },
+            pulse: self.pulse[..window.length().div_ceil(self.pulse_step) as usize].to_vec(),
+        }
+    }
+}
+
+fn note(histogram: &mut Histogram<u64>, value: Nanos) {
+    histogram.record(value).expect("it grows as needed");
+}
+
+/// A round length that gives a short trial up to 20 intervals, and a long one up to 120.
+fn interval_length(duration: Nanos) -> Nanos {
+    let short = [100, 250, 500].map(|millis| millis * MILLISECOND).into_iter().find(|length| duration <= 20 * length);
+    short.unwrap_or_else(|| duration.div_ceil(120).next_multiple_of(SECOND))
+}

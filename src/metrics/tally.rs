@@ -1,0 +1,168 @@
+//! All that was measured in one trial, by one worker or by many.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Counts, Outcomes, Service, Spread};
+use crate::model::{Key, Nanos};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub profile: Profile,
+    pub course: Course,
+    /// Commits completed in each of the window's equal, short steps.
+    pub pulse: Vec<u32>,
+}
+
+impl Tally {
+    pub fn add(&mut self, other: &Self) {
+        self.profile.add(&other.profile);
+        self.course.add(&other.course);
+        add_each(&mut self.pulse, &other.pulse, |mine, theirs| *mine += theirs);
+    }
+}
+
+fn add_each<T: Clone>(mine: &mut Vec<T>, theirs: &[T], add: impl Fn(&mut T, &T)) {
+    mine.iter_mut().zip(theirs).for_each(|(mine, theirs)| add(mine, theirs));
+    mine.extend(theirs.iter().skip(mine.len()).cloned());
+}
+
+/// The part that a cell keeps summed over its trials.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    pub latency_us: Latencies,
+    pub phases_us: Phases<Spread>,
+    pub operations: IndexMap<String, OperationTally>,
+    pub schedule_lag_us: Spread,
+    /// From a holder's crash until another held one of its keys.
+    pub takeover_us: Spread,
+    pub hottest_keys: Vec<KeyShare>,
+}
+
+impl Profile {
+    pub fn add(&mut self, other: &Self) {
+        let (mine, theirs) = (&mut self.latency_us, &other.latency_us);
+        mine.all.add(&theirs.all);
+        mine.committed.add(&theirs.committed);
+        mine.hot.add(&theirs.hot);
+        mine.cold.add(&theirs.cold);
+        for (mine, (_, theirs)) in self.phases_us.each_mut().into_iter().zip(other.phases_us.named()) {
+            mine.add(theirs);
+        }
+        for (name, theirs) in &other.operations {
+            let mine = self.operations.entry(name.clone()).or_default();
+            mine.outcomes += theirs.outcomes;
+            mine.latency_us.add(&theirs.latency_us);
+        }
+        self.schedule_lag_us.add(&other.schedule_lag_us);
+        self.takeover_us.add(&other.takeover_us);
+        add_each(&mut self.hottest_keys, &other.hottest_keys, |mine, theirs| {
+            mine.operations += theirs.operations;
+            mine.waiting_ns += theirs.waiting_ns;
+            mine.held_ns += theirs.held_ns;
+        });
+    }
+}
+
+/// From the scheduled arrival to the end of the release.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Latencies {
+    pub all: Spread,
+    pub committed: Spread,
+    pub hot: Spread,
+    pub cold: Spread,
+}
+
+/// The parts of an operation's time, over all its attempts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Phases<T> {
+    pub queue: T,
+    pub acquire: T,
+    pub work: T,
+    pub commit: T,
+    pub release: T,
+    pub backoff: T,
+}
+
+impl<T> Phases<T> {
+    pub fn named(&self) -> [(&'static str, &T); 6] {
+        let Self { queue, acquire, work, commit, release, backoff } = self;
+        [
+            ("queue", queue),
+            ("acquire", acquire),
+            ("work", work),
+            ("commit", commit),
+            ("release", release),
+            ("backoff", backoff),
+        ]
+    }
+
+    pub fn each_mut(&mut self) -> [&mut T; 6] {
+        let Self { queue, acquire, work, commit, release, backoff } = self;
+        [queue, acquire, work, commit, release, backoff]
+    }
+
+    pub fn map<U>(&self, convert: impl Fn(&T) -> U) -> Phases<U> {
+        let [queue, acquire, work, commit, release, backoff] = self.named().map(|(_, phase)| convert(phase));
+        Phases { queue, acquire, work, commit, release, backoff }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct OperationTally {
+    pub outcomes: Outcomes,
+    pub latency_us: Spread,
+}
+
+/// One of the first keys, which are the most drawn.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyShare {
+    pub key: Key,
+    /// The operations that took it.
+    pub operations: u64,
+    /// Their time in `acquire` and `backoff`, shared equally among each one's keys.
+    pub waiting_ns: Nanos,
+    /// The time from read to acknowledged write of the attempts that wrote it.
+    pub held_ns: Nanos,
+}
+
+/// The part that is kept for each trial.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Course {
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub latency_us: Spread,
+    pub service: Service,
+    pub timeline: Vec<Interval>,
+}
+
+impl Course {
+    pub fn add(&mut self, other: &Self) {
+        self.counts += other.counts;
+        self.latency_us.add(&other.latency_us);
+        self.service.add(&other.service);
+        add_each(&mut self.timeline, &other.timeline, |mine, theirs| {
+            mine.completed += theirs.completed;
+            mine.unsuccessful += theirs.unsuccessful;
+            mine.latency_us.add(&theirs.latency_us);
+        });
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Interval {
+    /// From the start of the measured window.
+    pub start_s: f64,
+    pub length_s: f64,
+    /// Commits that finished in it.
+    pub completed: u64,
+    /// Of the operations scheduled in it, as is the latency.
+    pub unsuccessful: u64,
+    pub latency_us: Spread,
+}
+
+impl Interval {
+    pub fn throughput(&self) -> f64 {
+        self.completed as f64 / self.length_s
+    }
+}

@@ -1,0 +1,21 @@
+//! The vocabulary of the whole program: operations, outcomes, and the traits that back ends fill.
+
+mod error;
+mod operation;
+mod outcome;
+mod steps;
+
+pub use error::{Error, redact};
+pub use operation::{HolderFault, Key, Kind, Operation, Record};
+pub use outcome::{Failure, Outcome, Reason};
+pub use steps::{AnyLock, AnyStore, Claim, Decision, Exclusion, Fence, Left, Lock, Store, Strategy};
+
+/// A length of time, or an instant counted from a trial's origin.
+pub type Nanos = u64;
+
+pub const MILLISECOND: Nanos = 1_000_000;
+pub const SECOND: Nanos = 1_000_000_000;
+
+pub fn seconds(nanos: Nanos) -> f64 {
+    nanos as f64 / SECOND as f64
+}

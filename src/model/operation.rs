@@ -1,0 +1,123 @@
+//! An operation, and the business rule that it applies to the records it read.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Nanos;
+
+/// Keys are numbered from 0, the most drawn first.
+pub type Key = u32;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// Adds `amount` to each key.
+    #[default]
+    Increment,
+    /// Takes `amount` from each key, or is rejected if one has too little.
+    Debit,
+    /// Moves `amount` from its first key to its second.
+    Transfer,
+    /// Reads one consistent view of its keys.
+    Read,
+    /// At each tick all clients try the lock once, and one runs the job.
+    Job,
+}
+
+impl Kind {
+    pub fn takes_away(self) -> bool {
+        matches!(self, Self::Debit | Self::Transfer)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Record {
+    pub value: i64,
+    pub version: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HolderFault {
+    PauseBeforeCommit(Nanos),
+    PauseBeforeRelease(Nanos),
+    Crash { silent: bool },
+    Disconnect,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Operation {
+    /// Unique within a trial, over all threads and processes.
+    pub number: u64,
+    /// Which of the workload's operation tables it came from.
+    pub class: usize,
+    pub kind: Kind,
+    /// Distinct, in the order in which they are to be locked.
+    pub keys: Vec<Key>,
+    /// The first key drawn, which a transfer takes from.
+    pub source: Key,
+    /// For a job, the number of its tick, from 1.
+    pub amount: i64,
+    pub work: Nanos,
+    pub hot: bool,
+    pub fault: Option<HolderFault>,
+}
+
+impl Operation {
+    /// What this operation adds to `key`, whose value is `before`.
+    pub fn change(&self, key: Key, before: i64) -> i64 {
+        match self.kind {
+            Kind::Read => 0,
+            Kind::Job => self.amount - before,
+            Kind::Debit => -self.amount,
+            Kind::Transfer if key == self.source => -self.amount,
+            Kind::Increment | Kind::Transfer => self.amount,
+        }
+    }
+
+    /// Whether `records` show that this job's tick, or a later one, has been run.
+    pub fn already_ran(&self, records: &[Record]) -> bool {
+        self.kind == Kind::Job && records.iter().any(|record| record.value >= self.amount)
+    }
+
+    /// Fills `writes` with the next state of `records`; false if a key has too little.
+    pub fn apply(&self, records: &[Record], writes: &mut Vec<Record>) -> bool {
+        writes.clear();
+        writes.extend(self.keys.iter().zip(records).map(|(&key, record)| Record {
+            value: record.value + self.change(key, record.value),
+            version: record.version + 1,
+        }));
+        writes.iter().all(|write| write.value >= 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn applied(kind: Kind, amount: i64, values: &[i64]) -> Option<Vec<i64>> {
+        let keys = (0..values.len() as Key).collect();
+        let operation = Operation { kind, keys, source: 1, amount, ..Operation::default() };
+        let records: Vec<_> = values.iter().map(|&value| Record { value, version: 7 }).collect();
+        let mut writes = Vec::new();
+        let granted = operation.apply(&records, &mut writes);
+        assert!(writes.iter().all(|write| write.version == 8));
+        granted.then(|| writes.iter().map(|write| write.value).collect())
+    }
+
+    #[test]
+    fn a_debit_needs_enough_in_every_key() {
+        assert_eq!(applied(Kind::Debit, 80, &[100, 80]), Some(vec![20, 0]));
+        assert_eq!(applied(Kind::Debit, 30, &[100, 20]), None);
+    }
+
+    #[test]
+    fn a_transfer_takes_from_the_key_drawn_first_whatever_the_lock_order() {
+        assert_eq!(applied(Kind::Transfer, 5, &[0, 10]), Some(vec![5, 5]));
+        assert_eq!(applied(Kind::Transfer, 5, &[10, 4]), None);
+    }
+
+    #[test]
+    fn a_job_writes_its_tick() {
+        assert_eq!(applied(Kind::Job, 9, &[4]), Some(vec![9]));
+    }
+}

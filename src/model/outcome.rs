@@ -1,0 +1,72 @@
+//! How steps, attempts and operations end.
+
+/// Every offered operation ends in exactly one of these.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Committed,
+    Rejected,
+    Skipped,
+    TimedOut,
+    GaveUp,
+    Dropped,
+    Failed,
+    Unknown,
+}
+
+impl Outcome {
+    /// Whether the caller got a proper answer, even a "no".
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Committed | Self::Rejected | Self::Skipped)
+    }
+}
+
+/// Why a server that answered turned an attempt down.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reason {
+    Conflict,
+    Busy,
+    Deadlock,
+    Fenced,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Failure {
+    /// Nothing was written, and another attempt may succeed.
+    Retry(Reason),
+    /// The deadline passed during a wait; nothing was written.
+    TimedOut,
+    /// The connection broke, or the server cannot serve now; nothing was written.
+    Lost(Box<str>),
+    /// A write was sent and not answered.
+    Unknown(Box<str>),
+    /// The server refused in a way that no retry cures.
+    Fatal(Box<str>),
+}
+
+impl Failure {
+    pub fn lost(cause: impl ToString) -> Self {
+        Self::Lost(cause.to_string().into())
+    }
+
+    pub fn fatal(cause: impl ToString) -> Self {
+        Self::Fatal(cause.to_string().into())
+    }
+
+    /// The same failure, met while a write was on its way.
+    pub fn during_write(self) -> Self {
+        match self {
+            Self::Lost(cause) => Self::Unknown(cause),
+            other => other,
+        }
+    }
+}
+
+impl From<Failure> for super::Error {
+    fn from(failure: Failure) -> Self {
+        Self::Server(match failure {
+            Failure::Lost(cause) | Failure::Unknown(cause) | Failure::Fatal(cause) => cause.into(),
+            Failure::TimedOut => "the server's wait timed out".into(),
+            Failure::Retry(reason) => format!("the server turned the request down ({reason:?})"),
+        })
+    }
+}

@@ -1,0 +1,207 @@
+//! The steps of one attempt: what the engine asks of a strategy, and a strategy of its lock and
+//! store.
+#![expect(async_fn_in_trait, reason = "a client never leaves its thread, so no future needs Send")]
+
+use smallbox::{SmallBox, smallbox, space::S32};
+
+use super::{Failure, Nanos, Operation, Record};
+
+/// A token that rises with every grant of a lock.
+pub type Fence = i64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Decision {
+    Committed,
+    Rejected,
+}
+
+/// Until when a strategy claims to keep other holders out of its keys.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exclusion {
+    Never,
+    /// The commit itself frees the keys, before its reply arrives.
+    UntilCommit,
+    UntilRelease,
+}
+
+/// What a holder learnt as it left.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Left {
+    pub lease_expired: bool,
+    pub not_owner: bool,
+}
+
+pub trait Strategy {
+    fn exclusion(&self) -> Exclusion;
+
+    /// Takes the locks and reads. `records` stays empty if the write needs no read.
+    async fn enter(&mut self, operation: &Operation, deadline: Nanos, records: &mut Vec<Record>)
+    -> Result<(), Failure>;
+
+    /// Runs `work` while keeping any lease alive.
+    async fn hold(&mut self, work: impl Future<Output = ()>) {
+        work.await;
+    }
+
+    /// Runs `pause` while doing nothing at all, as a stopped process would.
+    async fn stall(&mut self, pause: impl Future<Output = ()>) {
+        pause.await;
+    }
+
+    async fn commit(&mut self, operation: &Operation, writes: &[Record]) -> Result<Decision, Failure>;
+
+    /// Frees whatever is held. It follows every `enter`, failed or not.
+    async fn leave(&mut self) -> Left;
+
+    /// Dies in place of `commit` and `leave`; true if part of `writes` may have been stored first.
+    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> bool;
+
+    /// Loses the connection that the lock was taken on.
+    fn disconnect(&mut self);
+}
+
+/// A request for locks.
+#[derive(Debug, Clone, Copy)]
+pub struct Claim<'a> {
+    /// Distinct, in the order in which they are to be taken.
+    pub names: &'a [u64],
+    /// A lock with no shared mode takes its exclusive one.
+    pub shared: bool,
+    /// Until when to wait; none to try once.
+    pub deadline: Option<Nanos>,
+}
+
+pub trait Lock {
+    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure>;
+
+    /// Extends the lease; false if it was lost. It may be cancelled at any point.
+    async fn renew(&mut self) -> Result<bool, Failure> {
+        Ok(true)
+    }
+
+    /// Frees what is held, if anything; false if it turned out to be no longer ours.
+    async fn release(&mut self) -> Result<bool, Failure>;
+
+    /// Closes the connection, while the holder believes that it still holds.
+    fn disconnect(&mut self);
+
+    /// Forgets what is held, without a word to the server. The connection closes, unless `silent`.
+    fn abandon(&mut self, silent: bool);
+
+    /// The lease that the server gave, if it does not simply give what is asked.
+    fn granted_lease(&self) -> Option<Nanos> {
+        None
+    }
+}
+
+pub trait Store {
+    /// Reads in the order of the operation's keys. With a `fence`, raises theirs to it first.
+    async fn read(
+        &mut self,
+        operation: &Operation,
+        fence: Option<Fence>,
+        deadline: Nanos,
+        records: &mut Vec<Record>,
+    ) -> Result<(), Failure>;
+
+    /// Writes all keys or none. With a `fence`, only if it is still theirs.
+    async fn write(
+        &mut self,
+        operation: &Operation,
+        fence: Option<Fence>,
+        writes: &[Record],
+    ) -> Result<Decision, Failure>;
+
+    /// Rolls back a transaction that is still open.
+    async fn finish(&mut self) {}
+
+    /// Drops the connection without a word. It closes, unless `silent`.
+    fn sever(&mut self, _silent: bool) {}
+}
+
+/// A future of unknown type, kept inline when small, so that a cheap step allocates nothing.
+type Step<'a, T> = SmallBox<dyn Future<Output = T> + 'a, S32>;
+
+/// Any [`Lock`], as a trait object.
+pub trait AnyLock {
+    fn acquire<'a>(&'a mut self, claim: Claim<'a>) -> Step<'a, Result<Fence, Failure>>;
+    fn renew(&mut self) -> Step<'_, Result<bool, Failure>>;
+    fn release(&mut self) -> Step<'_, Result<bool, Failure>>;
+    fn disconnect(&mut self);
+    fn abandon(&mut self, silent: bool);
+    fn granted_lease(&self) -> Option<Nanos>;
+}
+
+impl<L: Lock> AnyLock for L {
+    fn acquire<'a>(&'a mut self, claim: Claim<'a>) -> Step<'a, Result<Fence, Failure>> {
+        smallbox!(Lock::acquire(self, claim))
+    }
+
+    fn renew(&mut self) -> Step<'_, Result<bool, Failure>> {
+        smallbox!(Lock::renew(self))
+    }
+
+    fn release(&mut self) -> Step<'_, Result<bool, Failure>> {
+        smallbox!(Lock::release(self))
+    }
+
+    fn disconnect(&mut self) {
+        Lock::disconnect(self);
+    }
+
+    fn abandon(&mut self, silent: bool) {
+        Lock::abandon(self, silent);
+    }
+
+    fn granted_lease(&self) -> Option<Nanos> {
+        Lock::granted_lease(self)
+    }
+}
+
+/// Any [`Store`], as a trait object.
+pub trait AnyStore {
+    fn read<'a>(
+        &'a mut self,
+        operation: &'a Operation,
+        fence: Option<Fence>,
+        deadline: Nanos,
+        records: &'a mut Vec<Record>,
+    ) -> Step<'a, Result<(), Failure>>;
+    fn write<'a>(
+        &'a mut self,
+        operation: &'a Operation,
+        fence: Option<Fence>,
+        writes: &'a [Record],
+    ) -> Step<'a, Result<Decision, Failure>>;
+    fn finish(&mut self) -> Step<'_, ()>;
+    fn sever(&mut self, silent: bool);
+}
+
+impl<S: Store> AnyStore for S {
+    fn read<'a>(
+        &'a mut self,
+        operation: &'a Operation,
+        fence: Option<Fence>,
+        deadline: Nanos,
+        records: &'a mut Vec<Record>,
+    ) -> Step<'a, Result<(), Failure>> {
+        smallbox!(Store::read(self, operation, fence, deadline, records))
+    }
+
+    fn write<'a>(
+        &'a mut self,
+        operation: &'a Operation,
+        fence: Option<Fence>,
+        writes: &'a [Record],
+    ) -> Step<'a, Result<Decision, Failure>> {
+        smallbox!(Store::write(self, operation, fence, writes))
+    }
+
+    fn finish(&mut self) -> Step<'_, ()> {
+        smallbox!(Store::finish(self))
+    }
+
+    fn sever(&mut self, silent: bool) {
+        Store::sever(self, silent);
+    }
+}

@@ -1,0 +1,85 @@
+use std::fs;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use nix::unistd::{SysconfVar, getpid, getppid, sysconf};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+/// One precise wake-up at a time.
+pub struct Alarm(AsyncFd<Descriptor>);
+
+struct Descriptor(TimerFd);
+
+impl AsRawFd for Descriptor {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_fd().as_raw_fd()
+    }
+}
+
+impl Alarm {
+    #[expect(unsafe_code, reason = "tokio cannot check that a descriptor stays open")]
+    pub fn new() -> io::Result<Self> {
+        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC)?;
+        // SAFETY: `Descriptor` owns the one descriptor that it returns, and closes it only when dropped.
+        Ok(Self(unsafe { AsyncFd::register_with_interest(Descriptor(timer), Interest::READABLE) }?))
+    }
+
+    pub fn set(&self, after: Duration) {
+        // Zero would disarm the timer.
+        let once = Expiration::OneShot(after.max(Duration::from_nanos(1)).into());
+        self.0.get_ref().0.set(once, TimerSetTimeFlags::empty()).expect("a timerfd takes any positive time");
+    }
+
+    /// Each expiry is a new edge and `set` clears the count, so the descriptor is never read.
+    pub async fn rung(&self) {
+        if let Ok(mut readiness) = self.0.readable().await {
+            readiness.clear_ready();
+        }
+    }
+}
+
+/// Has the kernel send `signal` to the child when the *thread* that spawns it ends.
+#[expect(unsafe_code, reason = "there is no safe way to run code between fork and exec")]
+pub fn tie_to_this_thread(command: &mut Command, signal: Signal) {
+    let parent = getpid();
+    let tie = move || {
+        nix::sys::prctl::set_pdeathsig(signal)?;
+        if getppid() == parent { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(tie) };
+}
+
+/// The process and all that descend from it.
+pub fn process_tree(pid: u32) -> Vec<u32> {
+    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    let descendants = children.split_whitespace().filter_map(|child| child.parse().ok()).flat_map(process_tree);
+    std::iter::once(pid).chain(descendants).collect()
+}
+
+/// CPU time that one process has used.
+pub fn process_cpu(pid: u32) -> Option<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    // After the name come the state, ten other fields, and then user and system time.
+    sum_of_ticks(stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2))
+}
+
+/// CPU time that all processes have used, and that a hypervisor has withheld.
+pub fn machine_cpu() -> Option<Duration> {
+    let stat = fs::read_to_string("/proc/stat").ok()?;
+    let fields: Vec<_> = stat.split_whitespace().skip(1).take(8).collect();
+    let [user, nice, system, _idle, _waiting, _irq, _soft_irq, stolen] = fields[..] else { return None };
+    sum_of_ticks([user, nice, system, stolen].into_iter())
+}
+
+fn sum_of_ticks<'a>(fields: impl Iterator<Item = &'a str>) -> Option<Duration> {
+    let ticks: u64 = fields.map(|field| field.parse::<u64>().ok()).sum::<Option<_>>()?;
+    let per_second = sysconf(SysconfVar::CLK_TCK).ok()??;
+    Some(Duration::from_secs_f64(ticks as f64 / per_second as f64))
+}

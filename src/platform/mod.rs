@@ -1,0 +1,48 @@
+//! The one seam behind which calls that only Linux has are kept.
+
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(any(test, not(target_os = "linux")))]
+#[cfg_attr(target_os = "linux", expect(dead_code, reason = "built on Linux only to be tested"))]
+mod portable;
+
+#[cfg(target_os = "linux")]
+pub use linux::*;
+#[cfg(not(target_os = "linux"))]
+pub use portable::*;
+
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::time::{ClockId, clock_gettime};
+
+/// CPU time that the calling thread has used.
+pub fn thread_cpu() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Raises the open-file limit towards `wanted`, for children too, and returns the limit in force.
+pub fn allow_open_files(wanted: u64) -> u64 {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return wanted };
+    let raised = wanted.clamp(soft, hard);
+    setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    #[tokio::test]
+    async fn the_portable_alarm_rings_at_its_latest_setting() {
+        let alarm = super::portable::Alarm::new().unwrap();
+        let began = Instant::now();
+        alarm.set(Duration::from_secs(3600));
+        alarm.set(Duration::from_millis(2));
+        alarm.rung().await;
+        assert!(began.elapsed() >= Duration::from_millis(2));
+    }
+}

@@ -1,0 +1,93 @@
+//! The result folder.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use tempfile::NamedTempFile;
+
+use super::{csv, hlog};
+use crate::model::Error;
+use crate::results::RunResult;
+
+type Render = fn(&RunResult) -> io::Result<Vec<u8>>;
+
+const DERIVED: &[(&str, Render)] = &[
+    ("summary.csv", |result| Ok(csv::summary(result)?)),
+    ("timeline.csv", |result| Ok(csv::timeline(result)?)),
+    ("latency.hlog", hlog::interval_log),
+];
+
+/// A folder that is known, before a run begins, to be writable and to hold no result.
+pub struct ResultFolder {
+    pub path: PathBuf,
+    /// The folders that were made for it, innermost first; they go again if nothing is saved.
+    made: Vec<PathBuf>,
+}
+
+fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error::Input(format!("cannot write to {}: {error}; choose another folder with --out", path.display()))
+}
+
+impl ResultFolder {
+    pub fn at(path: &Path) -> Result<Self, Error> {
+        let mut names = DERIVED.iter().map(|(name, _)| *name).rev().chain([RunResult::FILE]).rev();
+        if let Some(name) = names.find(|name| path.join(name).exists()) {
+            return Err(Error::Input(format!(
+                "{} already holds {name}, and a result is never overwritten; choose another folder with --out",
+                path.display()
+            )));
+        }
+        let made = path.ancestors().take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
+        let folder = Self { path: path.into(), made };
+        fs::create_dir_all(path).and_then(|()| NamedTempFile::new_in(path)).map_err(unwritable(path))?;
+        Ok(folder)
+    }
+
+    /// `results/<name>-<UTC time>`, with a number after it if that is taken.
+    pub fn named_after(name: &str) -> Result<Self, Error> {
+        let name: String = name
+            .chars()
+            .map(|character| if character.is_alphanumeric() || character == '_' { character } else { '-' })
+            .collect();
+        let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
+        let parent = Path::new("results");
+        let parent_is_new = fs::create_dir(parent).is_ok();
+        let mut candidates = (1..).map(|number| {
+            parent.join(if number == 1 { format!("{name}-{time}") } else { format!("{name}-{time}-{number}") })
+        });
+        let taken =
+            |path: &PathBuf| fs::create_dir(path).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists);
+        let path = candidates.find(|path| !taken(path)).expect("there is always a next number");
+        let mut folder = Self::at(&path)?;
+        folder.made = path.ancestors().take(1 + usize::from(parent_is_new)).map(Path::to_owned).collect();
+        Ok(folder)
+    }
+
+    pub fn save(&self, result: &RunResult) -> Result<(), Error> {
+        let save = || -> io::Result<()> {
+            fs::create_dir_all(&self.path)?;
+            let mut file =
+                tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(&self.path)?;
+            writeln!(file, "{}", result.to_json())?;
+            Ok(file.persist_noclobber(self.path.join(RunResult::FILE)).map(drop)?)
+        };
+        save().map_err(unwritable(&self.path))?;
+        write_derived(result, &self.path)
+    }
+}
+
+impl Drop for ResultFolder {
+    fn drop(&mut self) {
+        // Only an empty folder can be removed.
+        self.made.iter().for_each(|folder| _ = fs::remove_dir(folder));
+    }
+}
+
+/// Writes every file but `result.json`.
+pub fn write_derived(result: &RunResult, folder: &Path) -> Result<(), Error> {
+    let write = |(name, render): &(&str, Render)| fs::write(folder.join(name), render(result)?);
+    fs::create_dir_all(folder).and_then(|()| DERIVED.iter().try_for_each(write)).map_err(unwritable(folder))
+}

@@ -1,0 +1,158 @@
+//! One strategy at one set of settings, over its trials.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Range, Sample, Warning};
+use crate::audit::{Audit, Verdict};
+use crate::metrics::{Counts, Course, Outcomes, Profile, ratio};
+use crate::workload::{Slo, Span, plain_text};
+
+/// The workload fields that a sweep or a search has set, by dotted path.
+pub type Settings = IndexMap<String, Value>;
+
+/// "load.clients=8, keys.hot=2"
+pub fn describe(settings: &Settings) -> String {
+    settings.iter().map(|(field, value)| format!("{field}={}", plain_text(value))).collect::<Vec<_>>().join(", ")
+}
+
+/// What the strategy is.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its name in the registry.
+    #[serde(rename = "use")]
+    pub name: String,
+    #[serde(rename = "unsafe")]
+    pub is_unsafe: bool,
+    /// It fits only work that needs no read, so it is shown apart.
+    pub ceiling: bool,
+    pub caveats: Vec<String>,
+    pub statements: Vec<String>,
+    /// The servers that it used, and how many connections it had to each.
+    pub connections: IndexMap<String, u32>,
+}
+
+/// What was asked of it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Terms {
+    pub clients: u32,
+    pub rate: Option<f64>,
+    pub deadline: Span,
+    pub slo: Option<Slo>,
+}
+
+/// CPU use during a trial's window, in cores.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub generator: f64,
+    pub busiest_thread: f64,
+    /// Of the throw-away servers, by name.
+    pub servers: IndexMap<String, f64>,
+    /// Everything else on the machine, where the system tells.
+    pub others: Option<f64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    /// Trials of the same round are offered the same operations.
+    pub round: u32,
+    pub throughput: f64,
+    pub p99_us: Option<f64>,
+    /// When its window opened, from the start of the run.
+    pub started_s: f64,
+    pub measured_s: f64,
+    pub audit: Audit,
+    /// Its table in a SQL store, or the start of its keys in Redis.
+    pub table: Option<String>,
+    pub cpu: Usage,
+    /// The first lost connection's cause.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_loss: Option<String>,
+    #[serde(flatten)]
+    pub course: Course,
+}
+
+impl Trial {
+    pub fn derive_figures(&mut self) {
+        self.throughput = self.course.counts.completed as f64 / self.measured_s;
+        self.p99_us = self.course.latency_us.p99;
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cell {
+    pub strategy: String,
+    pub settings: Settings,
+    pub throughput: Range,
+    pub p99_us: Range,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub conflict_rate: Option<f64>,
+    pub contention_rate: Option<f64>,
+    pub retries_per_commit: Option<f64>,
+    pub round_trips_per_commit: Option<f64>,
+    pub fairness: Option<f64>,
+    pub audit: Audit,
+    pub warnings: Vec<Warning>,
+    #[serde(flatten)]
+    pub entry: Entry,
+    pub terms: Terms,
+    #[serde(flatten)]
+    pub profile: Profile,
+    pub trials: Vec<Trial>,
+}
+
+impl Cell {
+    pub fn add_trial(&mut self, trial: Trial, profile: &Profile) {
+        self.trials.push(trial);
+        self.profile.add(profile);
+        self.derive_figures();
+    }
+
+    pub fn derive_figures(&mut self) {
+        (self.counts, self.audit) = Default::default();
+        for trial in &self.trials {
+            self.counts += trial.course.counts;
+            self.audit.add(&trial.audit);
+        }
+        let counts = &self.counts;
+        self.throughput = Range::of(self.trials.iter().map(|trial| trial.throughput));
+        self.p99_us = Range::of(self.trials.iter().filter_map(|trial| trial.p99_us));
+        self.conflict_rate = ratio(counts.retries.collisions(), counts.attempts);
+        self.contention_rate = ratio(counts.contended, counts.begun);
+        self.retries_per_commit = ratio(counts.retries.total(), counts.outcomes.committed);
+        self.round_trips_per_commit = ratio(counts.round_trips, counts.outcomes.committed);
+        self.fairness = self.mean(|trial| trial.course.service.fairness()).filter(|_| self.terms.rate.is_none());
+    }
+
+    /// Over the trials that have the figure.
+    pub fn mean(&self, figure: impl Fn(&Trial) -> Option<f64>) -> Option<f64> {
+        Sample::of(self.trials.iter().filter_map(figure)).map(|sample| sample.mean)
+    }
+
+    /// Its label, with its settings if it has any.
+    pub fn title(&self) -> String {
+        if self.settings.is_empty() {
+            self.strategy.clone()
+        } else {
+            format!("{} ({})", self.strategy, describe(&self.settings))
+        }
+    }
+
+    pub fn broke_its_promise(&self) -> bool {
+        self.audit.verdict == Verdict::Violated && !self.entry.is_unsafe
+    }
+
+    /// Whether a latency of these operations reaches those that had no answer, and so is a floor.
+    pub fn is_floor(&self, outcomes: &Outcomes, micros: f64) -> bool {
+        outcomes.unsuccessful() > 0 && micros >= self.terms.deadline.micros()
+    }
+
+    /// Whether any trial's p99 is a floor, and with it their mean.
+    pub fn p99_is_floor(&self) -> bool {
+        self.trials
+            .iter()
+            .any(|trial| trial.p99_us.is_some_and(|p99| self.is_floor(&trial.course.counts.outcomes, p99)))
+    }
+}

@@ -1,0 +1,65 @@
+//! What the analysis concluded from the cells.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Range, Settings};
+
+/// A reason to doubt a figure, and what to do about it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    pub code: String,
+    pub message: String,
+}
+
+/// The verdict for one set of settings.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recommendation {
+    pub settings: Settings,
+    /// The leader, even in a tie; none only if no strategy is safe.
+    pub recommended: Option<String>,
+    pub tied_with: Vec<String>,
+    pub reason: String,
+    /// False if there were too few trials to test the lead.
+    pub proven: bool,
+    /// Whether the leader meets the SLO, if there is one.
+    pub meets_slo: Option<bool>,
+}
+
+/// The highest arrival rate at which a strategy met the SLO.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Capacity {
+    pub strategy: String,
+    pub rate: Range,
+    pub bottleneck: String,
+    /// The measurements behind the bottleneck.
+    pub evidence: String,
+    /// The true limit may be higher: the search ended for a reason that is not the strategy's.
+    pub is_floor: bool,
+    /// The rate over the workload's own.
+    pub headroom: Option<f64>,
+}
+
+/// The Universal Scalability Law, fitted: throughput = γN / (1 + α(N − 1) + βN(N − 1)).
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scalability {
+    pub strategy: Option<String>,
+    pub settings: Settings,
+    pub alpha: f64,
+    pub beta: f64,
+    pub gamma: f64,
+    /// None where the curve has no peak, or fits too poorly to predict one.
+    pub peak_load: Option<f64>,
+    pub peak_throughput: Option<f64>,
+    pub r_squared: Option<f64>,
+    /// The root mean square of the residuals, over the mean throughput.
+    pub relative_error: f64,
+    pub fits_well: bool,
+    /// Each load and its throughput.
+    pub points: Vec<[f64; 2]>,
+}
+
+impl Scalability {
+    pub fn throughput_at(&self, load: f64) -> f64 {
+        self.gamma * load / (1.0 + self.alpha * (load - 1.0) + self.beta * load * (load - 1.0))
+    }
+}

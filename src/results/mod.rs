@@ -1,0 +1,14 @@
+//! The saved format. Every other output is made from it alone.
+//!
+//! A field that is added needs a default, so that every earlier result still opens.
+
+mod cell;
+pub mod figures;
+mod findings;
+mod range;
+mod saved;
+
+pub use cell::{Cell, Entry, Settings, Terms, Trial, Usage, describe};
+pub use findings::{Capacity, Recommendation, Scalability, Warning};
+pub use range::{Range, Sample};
+pub use saved::{Environment, FORMAT, RunResult, ServerRecord};

@@ -1,0 +1,112 @@
+//! `result.json` as a whole, and opening it again.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Capacity, Cell, Recommendation, Scalability, Settings};
+use crate::model::Error;
+use crate::workload::Workload;
+
+pub const FORMAT: u64 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunResult {
+    pub format: u64,
+    pub partial: bool,
+    /// Why it is partial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped_by: Option<String>,
+    /// Without the cells' own settings.
+    pub workload: Workload,
+    pub environment: Environment,
+    pub verdicts: Vec<Recommendation>,
+    #[serde(default)]
+    pub capacity: Vec<Capacity>,
+    #[serde(default)]
+    pub scalability: Vec<Scalability>,
+    pub cells: Vec<Cell>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Environment {
+    pub lockbench: String,
+    pub debug_build: bool,
+    pub os: String,
+    pub cores: u32,
+    pub threads: u32,
+    pub run_id: String,
+    /// In UTC, as RFC 3339.
+    pub started_at: String,
+    /// The command line that repeats the run, without passwords.
+    pub command: String,
+    pub servers: Vec<ServerRecord>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServerRecord {
+    pub name: String,
+    pub system: String,
+    pub version: String,
+    /// None for a throw-away server.
+    pub address: Option<String>,
+    pub on_this_machine: bool,
+    pub nodes: u32,
+    pub tls: bool,
+    /// The server's own settings that decide its durability or its locking.
+    pub durability: IndexMap<String, String>,
+}
+
+impl RunResult {
+    pub const FILE: &str = "result.json";
+
+    /// `given` is a result folder or its file.
+    pub fn path(given: &Path) -> PathBuf {
+        if given.is_dir() { given.join(Self::FILE) } else { given.into() }
+    }
+
+    pub fn open(given: &Path) -> Result<Self, Error> {
+        let path = Self::path(given);
+        let text = std::fs::read_to_string(&path).map_err(|error| {
+            Error::Input(format!("cannot read {}: {error}; give a result folder or its result.json", path.display()))
+        })?;
+        Self::parse(text.trim_start_matches('\u{feff}'))
+            .map_err(|cause| Error::Input(format!("{} {cause}", path.display())))
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u64,
+        }
+        let damaged = |cause: String| {
+            format!("is not a whole lockbench result ({cause}); run the workload again, or restore the file")
+        };
+        let Header { format } = serde_json::from_str(text).map_err(|error| damaged(error.to_string()))?;
+        if format != FORMAT {
+            return Err(format!(
+                "has format {format}, but this lockbench reads format {FORMAT}; upgrade lockbench to open a newer result"
+            ));
+        }
+        let result: Self = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))
+            .map_err(|error| damaged(error.to_string()))?;
+        if result.cells.is_empty() || result.cells.iter().any(|cell| cell.trials.is_empty()) {
+            return Err(damaged("it lacks measurements".into()));
+        }
+        Ok(result)
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("every key is a string")
+    }
+
+    /// The cells that share their settings, in the order in which they were run.
+    pub fn points(&self) -> Vec<(&Settings, Vec<&Cell>)> {
+        let mut points: IndexMap<String, (&Settings, Vec<&Cell>)> = IndexMap::new();
+        for cell in &self.cells {
+            points.entry(super::describe(&cell.settings)).or_insert_with(|| (&cell.settings, Vec::new())).1.push(cell);
+        }
+        points.into_values().collect()
+    }
+}

@@ -1,0 +1,13 @@
+//! Trials, sweeps and searches: set up, run, audit, tear down. It prints nothing.
+
+mod bench;
+mod crews;
+mod interrupt;
+mod servers;
+mod study;
+mod trial;
+mod usage;
+
+pub use bench::{Bench, Halt, Observer};
+pub use interrupt::Interrupt;
+pub use study::{Options, Point, Study};

@@ -1,0 +1,174 @@
+//! The servers of a run: the user's own, and throw-away ones for the rest.
+
+use std::fs;
+
+use futures_util::future::try_join_all;
+use indexmap::IndexMap;
+
+use super::study::Need;
+use crate::backend::{Address, Facts, Launch, Site};
+use crate::model::Error;
+use crate::platform::allow_open_files;
+use crate::results::ServerRecord;
+use crate::strategy::ServerRole;
+use crate::testbed::{Folder, Node};
+
+/// For making, auditing and removing data, beside the clients' own.
+const SPARE_CONNECTIONS: u32 = 2;
+/// For the standard streams, timers, logs and so on.
+const SPARE_FILES: u64 = 64;
+/// Another process may take a free port before the server binds it.
+const LAUNCH_TRIES: u32 = 3;
+
+pub struct Server {
+    pub role: ServerRole,
+    pub address: Address,
+    pub facts: Facts,
+    /// Empty for the user's own. They end before their folder is removed.
+    pub nodes: Vec<Node>,
+    _folder: Option<Folder>,
+}
+
+pub struct Servers(pub Vec<Server>);
+
+impl Servers {
+    pub async fn provide(needs: Vec<Need>, given: &IndexMap<String, Address>) -> Result<Self, Error> {
+        let (theirs, ours): (Vec<_>, Vec<_>) = needs.iter().partition(|need| given.contains_key(&need.role.name));
+        check_open_files(&needs)?;
+        // What can fail at once comes before the slow starts.
+        for need in &ours {
+            need.role.system.program()?;
+        }
+        let mut servers =
+            try_join_all(theirs.into_iter().map(|need| Server::visit(need, &given[&need.role.name]))).await?;
+        Folder::abandoned().into_iter().for_each(|folder| _ = fs::remove_dir_all(folder));
+        servers.extend(try_join_all(ours.into_iter().map(Server::launch)).await?);
+        Ok(Self(servers))
+    }
+
+    pub fn get(&self, role: &ServerRole) -> &Server {
+        self.0.iter().find(|server| server.role == *role).expect("every role was provided for")
+    }
+
+    pub fn site(&self, role: &ServerRole) -> Site {
+        let server = self.get(role);
+        Site { address: server.address.clone(), version: server.facts.version.clone(), rtt: 0 }
+    }
+}
+
+fn check_open_files(needs: &[Need]) -> Result<(), Error> {
+    let sockets = |need: &Need| u64::from(need.connections) * u64::from(need.role.nodes);
+    // A trial uses two servers at most: its store's and its lock's.
+    let most = |holds_data| needs.iter().filter(|need| need.holds_data == holds_data).map(sockets).max().unwrap_or(0);
+    let wanted = most(true) + most(false) + SPARE_FILES;
+    // A server wants several files for each of its connections.
+    let limit = allow_open_files(wanted * 10 + 10_000);
+    if limit < wanted {
+        let cure = format!("raise it (ulimit -n {wanted}), or lower load.connections or load.clients");
+        return Err(Error::Server(format!(
+            "the run needs {wanted} open files, but the open-file limit is {limit}; {cure}"
+        )));
+    }
+    Ok(())
+}
+
+impl Server {
+    async fn visit(need: &Need, address: &Address) -> Result<Self, Error> {
+        let mut server = Self {
+            role: need.role.clone(),
+            address: address.clone(),
+            facts: Facts::default(),
+            nodes: Vec::new(),
+            _folder: None,
+        };
+        for url in &address.0 {
+            server.facts =
+                need.role.system.inspect(url).await.map_err(|error| error.context(format!("cannot use {server}")))?;
+            server.admit(need)?;
+        }
+        Ok(server)
+    }
+
+    async fn launch(need: &Need) -> Result<Self, Error> {
+        let mut tries = 1;
+        loop {
+            match Self::launch_once(need).await {
+                Err(error) if tries < LAUNCH_TRIES && error.to_string().to_lowercase().contains("already in use") => {
+                    tries += 1
+                }
+                Err(error) => return Err(error.context(format!("cannot start a throw-away {}", need.role.name))),
+                Ok(server) => return server.admit(need).map(|()| server),
+            }
+        }
+    }
+
+    async fn launch_once(need: &Need) -> Result<Self, Error> {
+        let (role, failed) = (&need.role, |error: std::io::Error| Error::Server(error.to_string()));
+        let (program, folder) = (role.system.program()?, Folder::new().map_err(failed)?);
+        // The last trial's connections may still be closing when the next one's open.
+        let connections = 2 * need.connections + 50;
+        let launch = Launch {
+            program: &program,
+            folder: folder.path(),
+            nodes: role.nodes,
+            connections,
+            keys: need.keys,
+            durable: role.durable,
+        };
+        let mut nodes = Vec::new();
+        for recipe in role.system.recipes(&launch).map_err(failed)? {
+            nodes.push(Node::start(recipe, folder.path().join(format!("{}.log", nodes.len()))).await?);
+        }
+        let address = Address(nodes.iter().map(|node| node.url().to_owned()).collect());
+        let mut server = Self { role: role.clone(), address, facts: Facts::default(), nodes, _folder: Some(folder) };
+        server.await_ready().await?;
+        Ok(server)
+    }
+
+    pub async fn await_ready(&mut self) -> Result<(), Error> {
+        for node in self.nodes.iter_mut().rev() {
+            let url = node.url().to_owned();
+            self.facts = node.await_ready(async || self.role.system.inspect(&url).await).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether it can take the run.
+    fn admit(&self, need: &Need) -> Result<(), Error> {
+        let wanted = u64::from(need.connections + SPARE_CONNECTIONS);
+        if let Some((room, setting)) = self.facts.room.filter(|(room, _)| *room < wanted) {
+            let cure = format!("raise {setting}, or lower load.connections or load.clients");
+            return Err(Error::Server(format!(
+                "{self} has room for {room} more connections, but the run needs {wanted}; {cure}"
+            )));
+        }
+        if let Some(setting) = self.facts.read_only {
+            return Err(Error::Server(format!(
+                "{self} is a read-only replica ({setting} is set); give the primary's URL"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn record(&self) -> ServerRecord {
+        ServerRecord {
+            name: self.role.name.clone(),
+            system: self.role.system.name().into(),
+            version: self.facts.version.clone(),
+            address: self.nodes.is_empty().then(|| self.address.to_string()),
+            on_this_machine: self.address.is_loopback(),
+            nodes: self.address.0.len() as u32,
+            tls: self.facts.tls,
+            durability: self.facts.settings.clone(),
+        }
+    }
+}
+
+impl std::fmt::Display for Server {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.nodes.is_empty() {
+            true => write!(formatter, "{} at {}", self.role.name, self.address),
+            false => write!(formatter, "the throw-away {}", self.role.name),
+        }
+    }
+}

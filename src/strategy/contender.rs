@@ -1,0 +1,170 @@
+//! One strategy of one workload, checked and ready to run.
+
+use std::sync::{Arc, Mutex};
+
+use super::registry::SYSTEMS;
+use super::settle;
+use crate::backend::{LockKind, Namespace, Scheme, Setup, Site, StoreKind, System};
+use crate::workload::{Granularity, Problem, StrategySpec, Workload, ensure, suggestion};
+
+#[derive(Clone)]
+pub struct Contender {
+    pub label: String,
+    pub workload: Arc<Workload>,
+    pub scheme: Scheme,
+    pub store: &'static dyn StoreKind,
+    pub lock: Option<&'static dyn LockKind>,
+}
+
+/// A server that a store or a lock needs.
+#[derive(Clone)]
+pub struct ServerRole {
+    pub system: &'static dyn System,
+    /// Its system's, unless a strategy asked for a further server.
+    pub name: String,
+    pub nodes: u32,
+    pub durable: bool,
+}
+
+impl PartialEq for ServerRole {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, self.nodes, self.durable) == (&other.name, other.nodes, other.durable)
+    }
+}
+
+impl Contender {
+    /// One for each of the workload's strategies; there is at least one.
+    pub fn all(mut workload: Workload) -> Result<Vec<Self>, Problem> {
+        let store = settle::store(&workload)?;
+        let mut specs = workload.strategy.clone();
+        let parts: Vec<_> =
+            specs.iter_mut().map(|(label, spec)| settle::strategy(label, spec, &workload)).collect::<Result<_, _>>()?;
+        workload.strategy = specs;
+        let workload = Arc::new(workload);
+        let contender = |(label, (lock, scheme)): (&String, _)| Self {
+            label: label.clone(),
+            workload: workload.clone(),
+            scheme,
+            store,
+            lock,
+        };
+        let all: Vec<_> = workload.strategy.keys().zip(parts).map(contender).collect();
+
+        let servers: Vec<_> = all.iter().flat_map(Self::servers).collect();
+        for contender in &all {
+            let clashes = |own: ServerRole| {
+                servers.iter().any(|other| other.name == own.name && other.system.name() != own.system.name())
+            };
+            ensure(
+                !contender.lock_server().is_some_and(clashes),
+                &["strategy", &contender.label, "server"],
+                "a strategy of another system uses this name too; choose another",
+            )?;
+        }
+        Ok(all)
+    }
+
+    /// Checks the server names in `[network]`, given all of the workload's strategies.
+    pub fn check_server_names(workload: &Workload) -> Result<(), Problem> {
+        let known = || Self::server_names(workload).chain(["rtt"]);
+        for name in workload.network.keys() {
+            ensure(
+                known().any(|known| known == name),
+                &["network", name],
+                format!("unknown field `{name}`; {}", suggestion(name, known())),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Every name by which the workload may speak of a server.
+    pub fn server_names(workload: &Workload) -> impl Iterator<Item = &str> {
+        let further = workload.strategy.values().filter_map(|spec| spec.server.as_deref());
+        SYSTEMS.iter().map(|system| system.name()).chain(further)
+    }
+
+    pub fn spec(&self) -> &StrategySpec {
+        &self.workload.strategy[&self.label]
+    }
+
+    pub fn store_server(&self) -> Option<ServerRole> {
+        let system = self.store.system()?;
+        // One strategy's wish for a server that it shares with the store holds for all alike.
+        let sharers =
+            self.workload.strategy.values().filter(|spec| spec.append_only.is_some() && spec.server.is_none());
+        let durable = sharers.map(Some).chain([None]).any(|spec| system.is_durable(&self.workload, spec));
+        Some(ServerRole { system, name: system.name().into(), nodes: 1, durable })
+    }
+
+    pub fn lock_server(&self) -> Option<ServerRole> {
+        let (system, spec) = (self.lock?.system(&self.workload)?, self.spec());
+        let name = spec.server.clone().unwrap_or_else(|| system.name().into());
+        let own = || ServerRole {
+            system,
+            name: name.clone(),
+            nodes: spec.nodes.unwrap_or(1),
+            durable: system.is_durable(&self.workload, Some(spec)),
+        };
+        Some(self.store_server().filter(|store| store.name == name).unwrap_or_else(own))
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = ServerRole> + use<> {
+        let store = self.store_server();
+        let lock = self.lock_server().filter(|lock| store.as_ref() != Some(lock));
+        store.into_iter().chain(lock)
+    }
+
+    /// `locate` says where a server is; in a plan, nowhere.
+    pub fn setup(&self, names: Namespace, threads: u32, locate: impl Fn(&ServerRole) -> Site) -> Setup {
+        let (store, lock) = (self.store_server(), self.lock_server());
+        let site =
+            |role: &ServerRole| Site { rtt: self.workload.rtt(&role.name, role.system.name()).0, ..locate(role) };
+        Setup {
+            workload: self.workload.clone(),
+            spec: self.spec().clone(),
+            scheme: self.scheme,
+            names,
+            threads,
+            lock_beside_store: store.is_some() && store == lock && !self.spec().chose("connection", "shared"),
+            store: store.as_ref().map(site).unwrap_or_default(),
+            lock: lock.as_ref().map(site).unwrap_or_default(),
+            in_process: Mutex::default(),
+        }
+    }
+
+    /// How many connections its clients open to each node of `server`.
+    pub fn connections(&self, setup: &Setup, server: &ServerRole) -> u32 {
+        let store = (self.store_server().as_ref() == Some(server)).then(|| self.store.connections(setup));
+        let lock =
+            self.lock.filter(|_| self.lock_server().as_ref() == Some(server)).map(|lock| lock.connections(setup));
+        store.unwrap_or(0) + lock.unwrap_or(0)
+    }
+
+    pub fn statements(&self, setup: &Setup) -> Vec<String> {
+        self.lock.iter().flat_map(|lock| lock.statements(setup)).chain(self.store.statements(setup)).collect()
+    }
+
+    /// What someone who chooses it must know.
+    pub fn caveats(&self) -> Vec<String> {
+        let spec = self.spec();
+        let Some(lock) = self.lock.filter(|_| self.scheme == Scheme::Plain) else {
+            let repeats = matches!(self.scheme, Scheme::Optimistic | Scheme::Serializable);
+            return repeats
+                .then(|| "A retry repeats the work, so the work must have no effect outside the store.".into())
+                .into_iter()
+                .collect();
+        };
+        let lease = spec.lease.filter(|_| !spec.is_fenced());
+        [
+            lease.map(|lease| {
+                format!("Its lease has no fencing: a holder that stalls for over {lease} can write over its successor.")
+            }),
+            (spec.granularity == Some(Granularity::KeySet))
+                .then(|| "Key sets that overlap without being equal do not exclude each other.".into()),
+            lock.traits().caveat.map(str::to_owned),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+}

@@ -1,0 +1,222 @@
+//! The one strategy: any lock, or none, in front of any store's scheme.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::pin::pin;
+use std::rc::Rc;
+
+use futures_util::future::{Either, select};
+
+use super::Contender;
+use crate::backend::{Crew, Scheme};
+use crate::clock::{Clock, Meter};
+use crate::model::*;
+use crate::workload::{Granularity, Order, StrategySpec};
+
+/// Connects the crew's clients.
+pub async fn open_clients(contender: &Contender, crew: &Crew) -> Result<Vec<(Guarded, Rc<Meter>)>, Error> {
+    let stores = contender.store.open(crew).await?;
+    let mut locks = match contender.lock {
+        Some(lock) => lock.open(crew).await?.into_iter(),
+        None => Vec::new().into_iter(),
+    };
+    let spec = contender.spec();
+    let exclusion = match (contender.lock, contender.scheme) {
+        (_, Scheme::RowLock) => Exclusion::UntilCommit,
+        (Some(_), _) => Exclusion::UntilRelease,
+        (None, _) => Exclusion::Never,
+    };
+    let client = |store| Guarded {
+        guard: locks.next().map(|lock| Guard::new(lock, spec, crew.clock.clone())),
+        store,
+        exclusion,
+        fence: None,
+    };
+    Ok(stores.into_iter().map(client).zip(crew.meters.iter().cloned()).collect())
+}
+
+pub struct Guarded {
+    guard: Option<Guard>,
+    store: Box<dyn AnyStore>,
+    exclusion: Exclusion,
+    fence: Option<Fence>,
+}
+
+impl Strategy for Guarded {
+    fn exclusion(&self) -> Exclusion {
+        self.exclusion
+    }
+
+    async fn enter(
+        &mut self,
+        operation: &Operation,
+        deadline: Nanos,
+        records: &mut Vec<Record>,
+    ) -> Result<(), Failure> {
+        if let Some(guard) = &mut self.guard {
+            self.fence = guard.acquire(operation, deadline).await?;
+        }
+        renewing(&mut self.guard, pin!(self.store.read(operation, self.fence, deadline, records))).await
+    }
+
+    async fn hold(&mut self, work: impl Future<Output = ()>) {
+        renewing(&mut self.guard, pin!(work)).await;
+    }
+
+    async fn commit(&mut self, operation: &Operation, writes: &[Record]) -> Result<Decision, Failure> {
+        renewing(&mut self.guard, pin!(self.store.write(operation, self.fence, writes))).await
+    }
+
+    async fn leave(&mut self) -> Left {
+        self.store.finish().await;
+        match &mut self.guard {
+            Some(guard) => guard.release().await,
+            None => Left::default(),
+        }
+    }
+
+    async fn abandon(&mut self, _: &Operation, _: &[Record], silent: bool) -> bool {
+        self.store.sever(silent);
+        if let Some(guard) = &mut self.guard {
+            guard.lock.abandon(silent);
+            guard.term = None;
+        }
+        // With the connection gone this sends nothing; it only forgets the transaction.
+        self.store.finish().await;
+        false
+    }
+
+    fn disconnect(&mut self) {
+        match &mut self.guard {
+            Some(guard) => guard.lock.disconnect(),
+            None => self.store.sever(false),
+        }
+    }
+}
+
+/// Runs `step`, with the watchdog beside it if the lease is to be renewed. The watchdog is no task
+/// of its own, so it cannot outlive its holder or go on while the holder is stalled.
+async fn renewing<T>(guard: &mut Option<Guard>, step: impl Future<Output = T> + Unpin) -> T {
+    match guard.as_mut().filter(|guard| guard.renews) {
+        None => step.await,
+        Some(guard) => match select(step, Box::pin(guard.keep_renewing())).await {
+            Either::Left((output, _)) => output,
+            Either::Right(((), step)) => step.await,
+        },
+    }
+}
+
+struct Guard {
+    lock: Box<dyn AnyLock>,
+    clock: Clock,
+    granularity: Granularity,
+    order: Order,
+    lease: Option<Nanos>,
+    renews: bool,
+    fences: bool,
+    names: Vec<u64>,
+    term: Option<Term>,
+}
+
+/// A lease that is held.
+#[derive(Clone, Copy)]
+struct Term {
+    /// Counted from the reply, so by then it has certainly run out.
+    ends: Nanos,
+    renew_at: Nanos,
+    lost: bool,
+}
+
+impl Guard {
+    fn new(lock: Box<dyn AnyLock>, spec: &StrategySpec, clock: Clock) -> Self {
+        Self {
+            lease: lock.granted_lease().or(spec.lease.map(|lease| lease.0)),
+            lock,
+            clock,
+            granularity: spec.granularity.unwrap_or_default(),
+            order: spec.order,
+            renews: spec.renew == Some(true),
+            fences: spec.is_fenced(),
+            names: Vec::new(),
+            term: None,
+        }
+    }
+
+    fn new_term(&self) -> Option<Term> {
+        let (lease, now) = (self.lease?, self.clock.now());
+        Some(Term { ends: now + lease, renew_at: now + lease / 3, lost: false })
+    }
+
+    async fn acquire(&mut self, operation: &Operation, deadline: Nanos) -> Result<Option<Fence>, Failure> {
+        name_locks(&operation.keys, self.granularity, self.order, &mut self.names);
+        let shared = operation.kind == Kind::Read;
+        let claim = Claim { names: &self.names, shared, deadline: (operation.kind != Kind::Job).then_some(deadline) };
+        let fence = self.lock.acquire(claim).await?;
+        self.term = self.new_term();
+        Ok((self.fences && !shared).then_some(fence))
+    }
+
+    /// Returns only if the lease is lost.
+    async fn keep_renewing(&mut self) {
+        while let Some(term) = self.term.filter(|term| !term.lost) {
+            self.clock.sleep_until(term.renew_at).await;
+            self.term = match self.lock.renew().await {
+                Ok(true) => self.new_term(),
+                Ok(false) => Some(Term { lost: true, ..term }),
+                Err(_) => self.new_term().map(|next| Term { renew_at: next.renew_at, ..term }),
+            };
+        }
+    }
+
+    async fn release(&mut self) -> Left {
+        let overdue = self.term.take().is_some_and(|term| term.lost || self.clock.now() > term.ends);
+        // A release that fails changes no outcome: the lease or the closed connection frees the lock.
+        Left { lease_expired: overdue, not_owner: self.lock.release().await == Ok(false) }
+    }
+}
+
+fn name_locks(keys: &[Key], granularity: Granularity, order: Order, names: &mut Vec<u64>) {
+    names.clear();
+    match granularity {
+        Granularity::Key => names.extend(keys.iter().map(|key| u64::from(*key))),
+        Granularity::Global => names.push(0),
+        // A sum does not depend on the order; 63 bits fit a SQL integer.
+        Granularity::KeySet => {
+            let hash = |key| BuildHasherDefault::<DefaultHasher>::default().hash_one(key);
+            names.push(keys.iter().map(hash).fold(0, u64::wrapping_add) >> 1);
+        }
+        Granularity::Stripes(stripes) => {
+            for stripe in keys.iter().map(|key| u64::from(key % stripes)) {
+                if !names.contains(&stripe) {
+                    names.push(stripe);
+                }
+            }
+            if order == Order::Sorted {
+                names.sort_unstable();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn named(keys: &[Key], granularity: Granularity, order: Order) -> Vec<u64> {
+        let mut names = Vec::new();
+        name_locks(keys, granularity, order, &mut names);
+        names
+    }
+
+    #[test]
+    fn stripes_are_taken_once_each_and_in_their_own_order() {
+        assert_eq!(named(&[3, 5, 7], Granularity::Stripes(4), Order::Sorted), [1, 3]);
+        assert_eq!(named(&[3, 5, 7], Granularity::Stripes(4), Order::Drawn), [3, 1]);
+    }
+
+    #[test]
+    fn only_equal_key_sets_share_a_name() {
+        let set = |keys| named(keys, Granularity::KeySet, Order::Drawn);
+        assert_eq!(set(&[2, 3]), set(&[3, 2]));
+        assert!(set(&[2, 3]) != set(&[2]) && set(&[2, 3]) != set(&[1, 4]));
+    }
+}

@@ -1,0 +1,9 @@
+//! Puts a lock and a store together, and knows which of them exist.
+
+mod contender;
+mod guarded;
+pub mod registry;
+mod settle;
+
+pub use contender::{Contender, ServerRole};
+pub use guarded::open_clients;

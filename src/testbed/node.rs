@@ -1,0 +1,196 @@
+//! One child server, which does not outlive this process.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use crate::model::Error;
+use crate::platform::{process_cpu, process_tree, tie_to_this_thread};
+
+const FOLDER_PREFIX: &str = "lockbench-server-";
+/// A locked file of this name marks a folder as in use; an unlocked one, as left by a killed run.
+const OWNER_FILE: &str = "made-by-lockbench";
+const START_LIMIT: Duration = Duration::from_secs(120);
+const POLL_PERIOD: Duration = Duration::from_millis(20);
+
+pub fn free_port() -> io::Result<u16> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
+}
+
+/// A private temporary folder, removed when dropped.
+pub struct Folder {
+    folder: TempDir,
+    _owner: File,
+}
+
+impl Folder {
+    pub fn new() -> io::Result<Self> {
+        let folder =
+            tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+        // Locked before it gets its name, so that no other run sees it unlocked.
+        let owner = tempfile::NamedTempFile::new_in(&folder)?;
+        owner.as_file().lock()?;
+        Ok(Self { _owner: owner.persist(folder.path().join(OWNER_FILE))?, folder })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The folders of runs that were killed outright.
+    pub fn abandoned() -> Vec<PathBuf> {
+        let entries = fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
+        let named = entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(FOLDER_PREFIX))
+            .map(|entry| entry.path());
+        named.filter(|folder| File::open(folder.join(OWNER_FILE)).is_ok_and(|owner| owner.try_lock().is_ok())).collect()
+    }
+}
+
+/// How to start one server process.
+pub struct Recipe {
+    pub url: String,
+    /// Run to its end first.
+    pub prepare: Option<Command>,
+    pub serve: Command,
+    /// Ends it, and whatever it started, at once.
+    pub kill: Signal,
+}
+
+impl Recipe {
+    pub fn new(url: String, serve: Command) -> Self {
+        Self { url, prepare: None, serve, kill: Signal::SIGKILL }
+    }
+}
+
+/// Start it on a thread that lasts: the child dies with that thread.
+pub struct Node {
+    recipe: Recipe,
+    log: PathBuf,
+    child: Option<Child>,
+}
+
+impl Node {
+    pub async fn start(mut recipe: Recipe, log: PathBuf) -> Result<Self, Error> {
+        for command in recipe.prepare.iter_mut().chain([&mut recipe.serve]) {
+            let output = || {
+                File::options()
+                    .create(true)
+                    .append(true)
+                    .open(&log)
+                    .map_err(|error| Error::Server(format!("cannot write {}: {error}", log.display())))
+            };
+            // In a group of its own it is spared the terminal's Ctrl-C, and can still be audited.
+            command.stdin(Stdio::null()).stdout(output()?).stderr(output()?).process_group(0);
+            tie_to_this_thread(command, recipe.kill);
+        }
+        let mut node = Self { recipe, log, child: None };
+        if let Some(mut prepare) = node.recipe.prepare.take() {
+            node.child = Some(spawn(&mut prepare)?);
+            let began = Instant::now();
+            while node.is_running() && began.elapsed() < START_LIMIT {
+                tokio::time::sleep(POLL_PERIOD).await;
+            }
+            if !node
+                .child
+                .as_mut()
+                .is_some_and(|child| matches!(child.try_wait(), Ok(Some(status)) if status.success()))
+            {
+                return Err(node.failure(&format!("{} failed", prepare.get_program().display())));
+            }
+        }
+        node.child = Some(spawn(&mut node.recipe.serve)?);
+        Ok(node)
+    }
+
+    pub fn url(&self) -> &str {
+        &self.recipe.url
+    }
+
+    /// Asks `probe` until it succeeds.
+    pub async fn await_ready<T>(&mut self, probe: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+        let began = Instant::now();
+        loop {
+            match probe().await {
+                _ if !self.is_running() => {
+                    return Err(self.failure(&format!("{} ended", self.recipe.serve.get_program().display())));
+                }
+                Ok(answer) => return Ok(answer),
+                Err(error) if began.elapsed() > START_LIMIT => {
+                    return Err(self.failure(&format!("it did not become ready ({error})")));
+                }
+                Err(_) => tokio::time::sleep(POLL_PERIOD).await,
+            }
+        }
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)))
+    }
+
+    fn processes(&self) -> Vec<u32> {
+        self.child.as_ref().map(|child| process_tree(child.id())).unwrap_or_default()
+    }
+
+    /// The CPU time of each of its processes, where the system tells.
+    pub fn cpu(&self) -> impl Iterator<Item = (u32, Duration)> {
+        self.processes().into_iter().filter_map(|pid| Some((pid, process_cpu(pid)?)))
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        if self.is_running() {
+            for pid in self.processes() {
+                // One that has just ended needs no signal.
+                _ = kill(Pid::from_raw(pid as i32), signal);
+            }
+        }
+    }
+
+    /// Ends it as a crash would.
+    pub fn kill(&mut self) {
+        // Once it has been waited for, its id may belong to someone else.
+        if self.is_running()
+            && let Some(child) = &self.child
+        {
+            _ = killpg(Pid::from_raw(child.id() as i32), self.recipe.kill);
+            self.signal(Signal::SIGCONT);
+        }
+        if let Some(mut child) = self.child.take() {
+            _ = child.wait();
+        }
+    }
+
+    /// Starts it again on the same port and files, unless it is running.
+    pub fn revive(&mut self) -> Result<(), Error> {
+        if !self.is_running() {
+            self.child = Some(spawn(&mut self.recipe.serve)?);
+        }
+        Ok(())
+    }
+
+    fn failure(&self, what: &str) -> Error {
+        let log = fs::read(&self.log).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<_> = log.lines().collect();
+        Error::Server(format!("{what}. Its last words:\n  {}", lines[lines.len().saturating_sub(8)..].join("\n  ")))
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn spawn(command: &mut Command) -> Result<Child, Error> {
+    command.spawn().map_err(|error| Error::Server(format!("cannot start {}: {error}", command.get_program().display())))
+}

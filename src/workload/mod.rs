@@ -1,0 +1,21 @@
+//! Workload files: their types, reading and checking them, and drawing operations from them.
+
+mod arrivals;
+pub mod bundled;
+mod check;
+mod draw;
+mod problem;
+mod source;
+mod spec;
+mod strategy;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use arrivals::Arrivals;
+pub use draw::{Drawer, Stream, stream};
+pub use problem::{Problem, ensure, suggestion};
+pub use source::{Override, Source};
+pub use spec::*;
+pub use strategy::*;
+pub use values::*;

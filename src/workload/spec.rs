@@ -1,0 +1,320 @@
+//! The sections of a workload file. Their doc comments are the descriptions in the JSON Schema.
+//!
+//! An `Option` that has a default depends on other fields; [`Workload::resolve`] fills it.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{DrawnWork, KeyCount, Retry, Share, Span, StrategySpec, Work};
+use crate::model::{HolderFault, Kind, Nanos};
+
+/// A lockbench workload.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Workload {
+    /// Names the result. The default is the file's name.
+    #[serde(default)]
+    pub name: String,
+    /// Reproduces the operations. By default one is drawn, printed and saved.
+    #[serde(default)]
+    pub seed: u64,
+    #[serde(default)]
+    pub store: StoreSpec,
+    #[serde(default)]
+    pub keys: Keys,
+    /// What the clients do, by names of your choice.
+    #[serde(default)]
+    pub operation: IndexMap<String, OperationSpec>,
+    #[serde(default)]
+    pub load: Load,
+    #[serde(default)]
+    pub retry: Retry,
+    /// `rtt` is added to every round trip. A system's or server's name overrides it there.
+    #[serde(default)]
+    pub network: IndexMap<String, Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slo: Option<Slo>,
+    /// The strategies to compare, by label.
+    #[serde(default)]
+    pub strategy: IndexMap<String, StrategySpec>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fault: Vec<Fault>,
+}
+
+/// Where the guarded data lives; the same for every strategy.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct StoreSpec {
+    pub kind: String,
+    /// Whether a throw-away SQL store flushes its logs at each commit.
+    pub durable: bool,
+    /// Of a SQL store's sessions. The default is the server's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub isolation: Option<Isolation>,
+    /// If false, each row is read and written by itself.
+    pub transactions: bool,
+    /// Whether a throw-away Redis store writes each change to disk.
+    pub append_only: bool,
+}
+
+impl Default for StoreSpec {
+    fn default() -> Self {
+        Self { kind: "memory".into(), durable: true, isolation: None, transactions: true, append_only: false }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Isolation {
+    ReadCommitted,
+    RepeatableRead,
+    Serializable,
+}
+
+impl Isolation {
+    pub fn sql(self) -> &'static str {
+        match self {
+            Self::ReadCommitted => "READ COMMITTED",
+            Self::RepeatableRead => "REPEATABLE READ",
+            Self::Serializable => "SERIALIZABLE",
+        }
+    }
+}
+
+/// The keys, and how often each is drawn.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Keys {
+    pub count: u32,
+    pub distribution: Distribution,
+    /// How many of the first keys are hot. The default is 1%, and at least 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hot: Option<u32>,
+    /// For `hotspot`: the share of draws that go to the hot keys.
+    pub hot_share: Share,
+    /// For `zipf`: the larger, the more skewed.
+    pub exponent: f64,
+    /// Each key's starting value. The default is 0, or 10^12 if an operation takes any away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub initial: Option<i64>,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self {
+            count: 10_000,
+            distribution: Distribution::Uniform,
+            hot: None,
+            hot_share: Share(0.8),
+            exponent: 0.99,
+            initial: None,
+        }
+    }
+}
+
+impl Keys {
+    pub fn hot(&self) -> u32 {
+        self.hot.unwrap_or((self.count / 100).max(1))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Distribution {
+    Uniform,
+    Hotspot,
+    Zipf,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OperationSpec {
+    pub kind: Kind,
+    /// The default is 1, and 2 for a transfer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<KeyCount>,
+    #[serde(default = "one::<i64>")]
+    pub amount: i64,
+    #[serde(default)]
+    pub work: Work,
+    /// Its part of the mix, against the other operations' weights.
+    #[serde(default = "one::<f64>")]
+    pub weight: f64,
+    /// For a job: the time between ticks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub every: Option<Span>,
+}
+
+fn one<T: From<u8>>() -> T {
+    1.into()
+}
+
+impl OperationSpec {
+    pub fn keys(&self) -> KeyCount {
+        self.keys.unwrap_or(KeyCount::Exactly(if self.kind == Kind::Transfer { 2 } else { 1 }))
+    }
+}
+
+/// How much is asked, and for how long.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Load {
+    pub clients: u32,
+    /// Arrivals a second, in an open loop. Leave it out for a closed loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rate: Option<f64>,
+    pub arrivals: Spacing,
+    /// In a closed loop: a client's rest between operations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub think: Option<Span>,
+    /// Per server. The default is one per client where a wait blocks it, else three per thread.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Option<u32>,
+    /// Counted from arrival; no new wait or attempt starts after it.
+    pub deadline: Span,
+    pub warmup: Span,
+    /// The measured part of each trial.
+    pub duration: Span,
+    pub trials: u32,
+}
+
+impl Default for Load {
+    fn default() -> Self {
+        Self {
+            clients: 64,
+            rate: None,
+            arrivals: Spacing::Poisson,
+            think: None,
+            connections: None,
+            deadline: Span::millis(1000),
+            warmup: Span::millis(1000),
+            duration: Span::millis(5000),
+            trials: 5,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Spacing {
+    Poisson,
+    Even,
+}
+
+/// The service level that a strategy must meet.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Slo {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p99: Option<Span>,
+    /// The least share of operations that are committed, rejected or skipped.
+    pub success: Share,
+}
+
+impl Default for Slo {
+    fn default() -> Self {
+        Self { p99: None, success: Share(0.999) }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Fault {
+    /// A holder stalls, and its renewal with it.
+    Pause {
+        share: Share,
+        length: Span,
+        #[serde(default)]
+        before: PausePoint,
+    },
+    /// A holder dies without releasing. Its connections close, unless it is `silent`.
+    Crash {
+        share: Share,
+        #[serde(default)]
+        silent: bool,
+    },
+    /// A holder loses its lock connection and carries on.
+    Disconnect { share: Share },
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum PausePoint {
+    #[default]
+    Commit,
+    Release,
+}
+
+impl Fault {
+    /// The share of operations struck, and how.
+    pub fn in_holder(&self) -> Option<(f64, HolderFault)> {
+        Some(match *self {
+            Self::Pause { share, length, before: PausePoint::Commit } => {
+                (share.0, HolderFault::PauseBeforeCommit(length.0))
+            }
+            Self::Pause { share, length, before: PausePoint::Release } => {
+                (share.0, HolderFault::PauseBeforeRelease(length.0))
+            }
+            Self::Crash { share, silent } => (share.0, HolderFault::Crash { silent }),
+            Self::Disconnect { share } => (share.0, HolderFault::Disconnect),
+        })
+    }
+}
+
+impl Workload {
+    /// Writes out every default, so that a saved result does not depend on a later release's.
+    pub(super) fn resolve(&mut self) {
+        if self.job_period().is_some() {
+            (self.keys.count, self.keys.hot) = (1, None);
+        }
+        self.keys.hot = Some(self.keys.hot());
+        self.keys.initial = Some(self.initial());
+        self.retry = self.retry.resolved();
+        for operation in self.operation.values_mut() {
+            operation.keys = Some(operation.keys());
+        }
+        for (label, strategy) in &mut self.strategy {
+            strategy.name.get_or_insert_with(|| label.clone());
+        }
+    }
+
+    pub fn initial(&self) -> i64 {
+        let drains = self.operation.values().any(|operation| operation.kind.takes_away());
+        self.keys.initial.unwrap_or(if drains { 1_000_000_000_000 } else { 0 })
+    }
+
+    pub fn job_period(&self) -> Option<Span> {
+        self.operation.values().find(|operation| operation.kind == Kind::Job)?.every
+    }
+
+    /// The most keys that one operation takes.
+    pub fn widest(&self) -> u32 {
+        self.operation.values().map(|operation| operation.keys().bounds()[1]).max().unwrap_or(1)
+    }
+
+    /// A time that hardly any holder's work and pause together exceed.
+    pub fn longest_hold(&self) -> Nanos {
+        let work = self.operation.values().map(|operation| match operation.work {
+            Work::Fixed(length) => length.0,
+            Work::Drawn(DrawnWork::Exponential { mean }) => 20 * mean.0,
+            Work::Drawn(DrawnWork::Lognormal { p99, .. }) => 10 * p99.0,
+        });
+        let pauses = self.fault.iter().map(|fault| if let Fault::Pause { length, .. } = fault { length.0 } else { 0 });
+        work.max().unwrap_or(0) + pauses.max().unwrap_or(0)
+    }
+
+    pub fn holder_faults(&self) -> impl Iterator<Item = (f64, HolderFault)> {
+        self.fault.iter().filter_map(Fault::in_holder)
+    }
+
+    /// Whether a fault cuts connections, which then cannot be shared between clients.
+    pub fn cuts_connections(&self) -> bool {
+        self.holder_faults().any(|(_, fault)| matches!(fault, HolderFault::Crash { .. } | HolderFault::Disconnect))
+    }
+
+    /// The delay to the server called `server`, which belongs to `system`.
+    pub fn rtt(&self, server: &str, system: &str) -> Span {
+        [server, system, "rtt"].into_iter().find_map(|name| self.network.get(name).copied()).unwrap_or_default()
+    }
+}

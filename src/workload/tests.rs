@@ -1,0 +1,144 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::model::{Operation, SECOND};
+
+const SMALLEST: &str = "seed = 1\n[operation.add]\nkind = \"increment\"\n[strategy.optimistic]\n";
+
+fn source(text: &str, overrides: &[&str]) -> Source {
+    Source::new("shop.toml", text).with(&overrides.iter().map(|text| text.parse().unwrap()).collect::<Vec<_>>())
+}
+
+fn drawn(overrides: &[&str], count: u64) -> Vec<Operation> {
+    let mut drawer = Drawer::new(&source(SMALLEST, overrides).load().unwrap(), 0, Order::Drawn);
+    let mut operation = Operation::default();
+    (0..count)
+        .map(|number| {
+            drawer.draw(number, &mut operation);
+            operation.clone()
+        })
+        .collect()
+}
+
+fn share(operations: &[Operation], wanted: impl Fn(&Operation) -> bool) -> f64 {
+    operations.iter().filter(|operation| wanted(operation)).count() as f64 / operations.len() as f64
+}
+
+#[test]
+fn defaults_are_written_out_and_survive_saving() {
+    let workload = source(SMALLEST, &["operation.add.kind=debit"]).load().unwrap();
+    let saved = serde_json::to_value(&workload).unwrap();
+    assert_eq!(saved["name"], "shop");
+    assert_eq!((&saved["keys"]["hot"], &saved["keys"]["initial"]), (&100.into(), &1_000_000_000_000_i64.into()));
+    assert_eq!(saved["retry"], serde_json::json!({"backoff": "full-jitter", "base": "1ms", "max": "50ms"}));
+    assert_eq!(serde_json::from_value::<Workload>(saved).unwrap(), workload);
+}
+
+#[test]
+fn a_file_from_windows_reads_the_same() {
+    let windows = format!("\u{feff}{}", SMALLEST.replace('\n', "\r\n\r\n"));
+    assert_eq!(source(&windows, &[]).load().unwrap(), source(SMALLEST, &[]).load().unwrap());
+}
+
+#[test]
+fn a_mistake_is_shown_with_its_line_and_cure() {
+    for (addition, expected) in [
+        ("[load]\nclinets = 4", "line 6: load.clinets: unknown field `clinets`; did you mean `clients`?"),
+        ("[load]\nclients = 0", "line 6: load.clients: 0 is too little"),
+        ("[load]\nclients = 100_001", "at most 100000"),
+        ("[load]\nduration = 5", "line 6: load.duration: 5 has no unit; write \"5ms\" or \"5s\""),
+        ("[load]\nduration = 5s", "line 6"),
+        ("[load]\nrate = nan", "line 6: load.rate"),
+        ("[load]\nrate = 5\nthink = \"1ms\"", "line 7: load.think"),
+        ("[keys]\ndistribution = \"Zipf\"", "did you mean `zipf`?"),
+        ("[keys]\nhot_share = 0.5", "add distribution = \"hotspot\""),
+        ("[keys]\ncount = 2\n[operation.b]\nkind = \"read\"\nkeys = [1, 3]", "line 9: operation.b.keys: it takes 3"),
+        (
+            "[operation.b]\nkind = \"read\"\nwork = { distribution = \"exponential\", men = \"1ms\" }",
+            "did you mean `mean`?",
+        ),
+        ("[[fault]]\nkind = \"crash\"\nshare = 0.1\nsilnt = true", "line 8: fault.0.silnt"),
+    ] {
+        let error = source(&format!("{SMALLEST}{addition}"), &[]).load().unwrap_err().to_string();
+        assert!(error.contains(expected), "{addition} gave: {error}");
+    }
+}
+
+#[test]
+fn overrides_set_remove_and_take_the_blame() {
+    let text = format!("{SMALLEST}[load]\nrate = 9\n[strategy.\"a.b\"]\n");
+    let workload = source(&text, &["load.rate=", "load.deadline=1.5s", "strategy.\"a.b\".unsafe=true"]).load().unwrap();
+    assert_eq!((workload.load.rate, workload.load.deadline), (None, Span::millis(1500)));
+    assert!(workload.strategy["a.b"].is_unsafe);
+    let error = source(&text, &["load.rate=0"]).load().unwrap_err().to_string();
+    assert!(error.contains("on the command line"), "{error}");
+}
+
+#[test]
+fn the_hottest_of_a_thousand_zipf_keys_gets_its_known_share() {
+    let operations = drawn(&["keys.count=1000", "keys.distribution=zipf"], 200_000);
+    assert!((share(&operations, |operation| operation.source == 0) - 0.12938).abs() < 0.003);
+}
+
+#[test]
+fn hot_keys_and_weights_get_their_shares() {
+    let operations =
+        drawn(&["keys.distribution=hotspot", "keys.hot=10", "operation.b={kind='read', weight=3}"], 100_000);
+    assert!((share(&operations, |operation| operation.hot) - 0.8).abs() < 0.005);
+    assert!((share(&operations, |operation| operation.class == 1) - 0.75).abs() < 0.005);
+}
+
+#[test]
+fn drawn_work_has_the_stated_mean_median_and_tail() {
+    let exponential = drawn(&["operation.add.work={distribution='exponential', mean='1ms'}"], 100_000);
+    let mean = exponential.iter().map(|operation| operation.work).sum::<u64>() / 100_000;
+    assert!(mean.abs_diff(1_000_000) < 10_000);
+    let lognormal = drawn(&["operation.add.work={distribution='lognormal', median='1ms', p99='9ms'}"], 100_000);
+    assert!((share(&lognormal, |operation| operation.work < 1_000_000) - 0.5).abs() < 0.005);
+    assert!((share(&lognormal, |operation| operation.work < 9_000_000) - 0.99).abs() < 0.001);
+}
+
+#[test]
+fn arrivals_keep_their_rate() {
+    let within_ten_seconds = |spacing| {
+        let workload = source(SMALLEST, &["load.rate=3000", spacing]).load().unwrap();
+        Arrivals::new(&workload, 0).unwrap().take_while(|arrival| arrival.at < 10 * SECOND).count()
+    };
+    assert_eq!(within_ten_seconds("load.arrivals=even"), 30_000);
+    assert!(within_ten_seconds("load.arrivals=poisson").abs_diff(30_000) < 600);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn an_operation_depends_only_on_seed_trial_and_number(count in 3..40_u32, exponent in 0.0..10.0, number: u64) {
+        let settings = [format!("keys={{count={count}, distribution='zipf', exponent={exponent:?}}}"), format!("operation.add.keys=[3,{count}]")];
+        let workload = source(SMALLEST, &[&settings[0], &settings[1]]).load().unwrap();
+        let [mut sorted, mut unsorted] = [Operation::default(), Operation::default()];
+        let mut used = Drawer::new(&workload, 3, Order::Sorted);
+        used.draw(number ^ 1, &mut sorted);
+        used.draw(number, &mut sorted);
+        Drawer::new(&workload, 3, Order::Drawn).draw(number, &mut unsorted);
+        prop_assert!(sorted.keys.is_sorted_by(|a, b| a < b) && sorted.keys.iter().all(|key| *key < count));
+        unsorted.keys.sort_unstable();
+        prop_assert_eq!(sorted, unsorted);
+    }
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused_by_name(place in 0..2000_usize, cut in 0..12_usize, noise in "[ -~é\n]{0,6}") {
+        let mut text: Vec<char> = bundled::find("flash-sale").unwrap().1.chars().collect();
+        let place = place % (text.len() - cut);
+        text.splice(place..place + cut, noise.chars());
+        match source(&String::from_iter(text), &[]).load() {
+            Ok(workload) => Drawer::new(&workload, 0, Order::Sorted).draw(0, &mut Operation::default()),
+            Err(error) => prop_assert!(error.to_string().starts_with("shop.toml")),
+        }
+    }
+
+    #[test]
+    fn a_duration_reads_back_as_written(nanos in 0..86_400 * SECOND) {
+        prop_assert_eq!(Span::try_from(serde_json::Value::from(Span(nanos).to_string())), Ok(Span(nanos)));
+    }
+}

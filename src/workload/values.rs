@@ -1,0 +1,148 @@
+//! Field types with a spelling of their own.
+
+use std::fmt;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::{MILLISECOND, Nanos, SECOND};
+
+/// A length of time with its unit, such as "500us", "2ms" or "1.5s".
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Value", into = "String")]
+#[schemars(with = "String")]
+pub struct Span(pub Nanos);
+
+impl Span {
+    const LONGEST: Duration = Duration::from_secs(24 * 3600);
+
+    pub const fn millis(count: u64) -> Self {
+        Self(count * MILLISECOND)
+    }
+
+    /// Rounded up, as a server that counts milliseconds must not stop early.
+    pub fn whole_millis(self) -> u64 {
+        self.0.div_ceil(MILLISECOND)
+    }
+
+    pub fn micros(self) -> f64 {
+        self.0 as f64 / 1e3
+    }
+
+    pub fn duration(self) -> Duration {
+        Duration::from_nanos(self.0)
+    }
+}
+
+impl TryFrom<Value> for Span {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = plain_text(&value).trim().to_lowercase();
+        match text.parse::<f64>() {
+            Ok(0.0) => return Ok(Self(0)),
+            Ok(number) if number > 0.0 => return Err(format!("{text} has no unit; write \"{text}ms\" or \"{text}s\"")),
+            _ => {}
+        }
+        match humantime::parse_duration(&text) {
+            Ok(length) if length <= Self::LONGEST => Ok(Self(length.as_nanos() as Nanos)),
+            Ok(_) => Err(format!("{value} is past the limit of 24h")),
+            Err(_) => Err(format!("{value} is not a duration; write one like \"500us\", \"2ms\" or \"1.5s\"")),
+        }
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(SECOND, "s"), (MILLISECOND, "ms"), (1_000, "us")];
+        let (size, unit) = units.into_iter().find(|(size, _)| self.0.is_multiple_of(*size)).unwrap_or((1, "ns"));
+        write!(formatter, "{}{unit}", self.0 / size)
+    }
+}
+
+impl From<Span> for String {
+    fn from(span: Span) -> Self {
+        span.to_string()
+    }
+}
+
+/// A value as a person would type it: a string without its quotes.
+pub fn plain_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// A part of the whole, as 0.8 or "80%".
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(with = "Value", extend("type" = ["number", "string"], "minimum" = 0, "maximum" = 1))]
+pub struct Share(pub f64);
+
+impl TryFrom<Value> for Share {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = plain_text(&value);
+        let number = match text.trim().strip_suffix('%') {
+            Some(percent) => format!("{}e-2", percent.trim()).parse(),
+            None => text.trim().parse(),
+        };
+        let share = number.ok().filter(|share| (0.0..=1.0).contains(share));
+        share
+            .map(Self)
+            .ok_or_else(|| format!("{value} is not a share; write one from 0 to 1, like 0.8, or like \"80%\""))
+    }
+}
+
+/// How many distinct keys an operation takes: a number, or a range such as [1, 3].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "write a number of keys, such as 2, or a range, such as [1, 3]")]
+pub enum KeyCount {
+    Exactly(u32),
+    Between([u32; 2]),
+}
+
+impl KeyCount {
+    pub fn bounds(self) -> [u32; 2] {
+        match self {
+            Self::Exactly(count) => [count, count],
+            Self::Between(bounds) => bounds,
+        }
+    }
+}
+
+/// The time between an operation's read and its write.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, try_from = "Value")]
+#[schemars(!try_from)]
+pub enum Work {
+    Fixed(Span),
+    Drawn(DrawnWork),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "distribution", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum DrawnWork {
+    Exponential { mean: Span },
+    Lognormal { median: Span, p99: Span },
+}
+
+impl Default for Work {
+    fn default() -> Self {
+        Self::Fixed(Span(0))
+    }
+}
+
+// An untagged enum would hide why its variants did not match.
+impl TryFrom<Value> for Work {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        if value.is_object() {
+            serde_json::from_value(value).map(Self::Drawn).map_err(|error| error.to_string())
+        } else {
+            value.try_into().map(Self::Fixed)
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! The command as a user meets it, with no installed server.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod input;
+mod processes;
+mod run;
+mod saved;
+
+/// Eight clients on one key, in memory.
+const COUNTER: &str = "
+keys.count = 1
+operation.add = { kind = 'increment', work = '1ms' }
+load = { clients = 8, warmup = '20ms', duration = '200ms', trials = 2, deadline = '30s' }
+[strategy.local-mutex]
+[strategy.none]
+";

@@ -1,0 +1,69 @@
+//! These watch the run's children and threads through /proc.
+#![cfg(target_os = "linux")]
+
+use std::fs;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::common::*;
+
+const ENDLESS: &str = "
+operation.add = { kind = 'increment', work = '1ms' }
+load = { clients = 4, warmup = '0s', duration = '200ms', trials = 1000 }
+[strategy.grpc-lock]
+";
+
+fn is_alive(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// Starts a run, waits until a trial is over, and returns it with its lock server's process id.
+fn under_way(desk: &Desk) -> (Running, String) {
+    fs::create_dir(desk.path("tmp")).unwrap();
+    let running = Running::start(desk.command("run w.toml --out r").env("TMPDIR", desk.path("tmp")));
+    // Each trial has its own timer and connections, so the sockets tell trials apart.
+    let (pid, mut sockets) = (running.id(), std::collections::HashSet::new());
+    wait_until("several trials have connected", || {
+        let links =
+            fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        sockets.extend(links.filter(|link| link.to_string_lossy().starts_with("socket:")));
+        sockets.len() > 30
+    });
+    (running, fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().into())
+}
+
+#[test]
+fn ctrl_c_saves_what_was_measured_and_cleans_up() {
+    let desk = Desk::with(ENDLESS);
+    let (running, server) = under_way(&desk);
+    running.signal(Signal::SIGINT);
+    running.finish().exits(130).says("PARTIAL");
+    let result = desk.result("r");
+    assert_eq!((&result["partial"], &result["cells"][0]["audit"]["verdict"]), (&true.into(), &"valid".into()));
+    assert_accounted_for(&result["cells"][0]);
+    assert!(!is_alive(&server));
+    assert_eq!(fs::read_dir(desk.path("tmp")).unwrap().count(), 0);
+}
+
+#[test]
+fn no_server_survives_kill_9_and_the_next_run_removes_its_folder() {
+    let desk = Desk::with(ENDLESS);
+    let (running, server) = under_way(&desk);
+    assert!(is_alive(&server));
+    running.signal(Signal::SIGKILL);
+    wait_until("the server has ended", || !is_alive(&server));
+    Running::start(desk.command(&format!("run w.toml {BRIEFLY}")).env("TMPDIR", desk.path("tmp"))).finish().exits(0);
+    assert_eq!(fs::read_dir(desk.path("tmp")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_server_that_dies_is_exit_3_and_the_earlier_trials_are_kept() {
+    let desk = Desk::with(ENDLESS);
+    let (running, server) = under_way(&desk);
+    kill(Pid::from_raw(server.parse().unwrap()), Signal::SIGKILL).unwrap();
+    running.finish().exits(3).says("PARTIAL");
+    let result = desk.result("r");
+    assert!(figure(&result, "cells.0.trials.0.throughput") > 0.0);
+    assert_accounted_for(&result["cells"][0]);
+}

@@ -1,0 +1,250 @@
+//! What every strategy must do, with each of its options, on each store. The cases come from the
+//! registry, so a new back end is tested by being registered.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use lockbench::unstable::registry::{STORES, STRATEGIES};
+use lockbench::unstable::*;
+
+use crate::common::*;
+use crate::lab::{Server, block_on, programs};
+
+const MILLISECOND: u64 = 1_000_000;
+/// A deadline that only a bug reaches.
+const AMPLE: u64 = 20_000 * MILLISECOND;
+const SHORT: u64 = 100 * MILLISECOND;
+
+const MIX: &str = "
+seed = 1
+keys = { count = 12, initial = 30 }
+load = { clients = 8, deadline = '5s', warmup = '0s', duration = '250ms', trials = 1 }
+[operation]
+add = { kind = 'increment', keys = [1, 2], work = '200us' }
+take = { kind = 'debit', keys = [1, 10], amount = 9 }
+move = { kind = 'transfer', amount = 7, work = '200us' }
+look = { kind = 'read', keys = [1, 3] }
+[strategy]
+";
+
+/// Each strategy as it comes, and with each option changed by itself.
+fn variants() -> Vec<(String, String)> {
+    let mut all = Vec::new();
+    for row in STRATEGIES {
+        let own = row
+            .choices()
+            .iter()
+            .flat_map(|choice| choice.values[1..].iter().map(|value| format!("{}='{value}'", choice.name)));
+        let common = ["order='drawn'", "fencing=true", "then='row-lock'", "granularity=3"].map(String::from);
+        for option in [String::new()].into_iter().chain(own).chain(common) {
+            let label = format!("{} {option}", row.name).trim().replace('\'', "");
+            all.push((label.clone(), format!("'{label}' = {{ use = '{}', {option} }}\n", row.name)));
+        }
+    }
+    all
+}
+
+fn contender(store: &str, line: &str) -> Option<Contender> {
+    let workload = Source::new("case", &format!("store.kind = '{store}'\n{MIX}{line}")).load().unwrap();
+    Contender::all(workload).ok()?.pop()
+}
+
+/// The variants that `store` can serve, and that promise to keep the data right.
+fn cases(store: &str) -> Vec<(String, Contender)> {
+    let valid = variants().into_iter().filter_map(|(_, line)| Some((contender(store, &line)?, line)));
+    // Locks taken one by one in any order deadlock until their deadline, as they should.
+    let can_hang =
+        |case: &Contender| case.lock.is_some() && case.spec().order == Order::Drawn && case.spec().name() != "get-lock";
+    valid.filter(|(case, _)| case.spec().name() != "none" && !can_hang(case)).map(|(case, line)| (line, case)).collect()
+}
+
+fn servers_for(cases: &[(String, Contender)], store: &str, program: Option<&Path>) -> HashMap<String, Server> {
+    let mut servers = HashMap::new();
+    for role in cases.iter().flat_map(|(_, case)| case.servers()) {
+        let name = role.system.name();
+        let program = program.filter(|_| name == store).map_or_else(|| programs(name).remove(0), Path::to_owned);
+        servers.entry(role.name.clone()).or_insert_with(|| Server::start_with(name, &program, role.nodes, |_, _| {}));
+    }
+    servers
+}
+
+struct Probe<S> {
+    client: S,
+    clock: Clock,
+    meter: std::rc::Rc<Meter>,
+    operation: Operation,
+    records: Vec<Record>,
+}
+
+impl<S: Strategy> Probe<S> {
+    /// Enters, and tries again as the engine would, until `patience` is over.
+    async fn enter(&mut self, kind: Kind, keys: &[u32], patience: u64) -> bool {
+        self.operation = Operation { kind, keys: keys.into(), source: keys[0], amount: 1, ..Operation::default() };
+        let deadline = self.clock.now() + patience;
+        self.meter.deadline.set(deadline);
+        loop {
+            self.records.clear();
+            let Err(failure) = self.client.enter(&self.operation, deadline, &mut self.records).await else {
+                return true;
+            };
+            assert!(matches!(failure, Failure::Retry(_) | Failure::TimedOut), "{failure:?}");
+            self.client.leave().await;
+            if self.clock.sleep(5 * MILLISECOND).await >= deadline {
+                return false;
+            }
+        }
+    }
+
+    async fn commit(&mut self) -> bool {
+        let mut writes = Vec::new();
+        self.operation.apply(&self.records, &mut writes);
+        let committed = self.client.commit(&self.operation, &writes).await.is_ok();
+        self.leave().await;
+        committed
+    }
+
+    async fn leave(&mut self) {
+        assert_eq!(self.client.leave().await, Default::default());
+    }
+}
+
+async fn locks_exclude_and_let_go<S: Strategy>([a, b, c]: &mut [Probe<S>; 3]) {
+    assert!(a.enter(Kind::Debit, &[1], AMPLE).await);
+    // The machine may stall once, but a wait that is rounded to a second is late every time.
+    let mut quickest = u64::MAX;
+    for _ in 0..5 {
+        let began = b.clock.now();
+        assert!(!b.enter(Kind::Debit, &[0, 1], SHORT).await, "two holders at once");
+        quickest = quickest.min(b.clock.now() - began);
+        if quickest < 9 * SHORT {
+            break;
+        }
+    }
+    assert!(quickest < 9 * SHORT, "a wait of 100 ms took {quickest} ns");
+    assert!(c.enter(Kind::Debit, &[0], AMPLE).await, "a failed attempt kept a key");
+    c.leave().await;
+
+    let release_soon = async {
+        a.clock.sleep(20 * MILLISECOND).await;
+        a.commit().await
+    };
+    assert_eq!(tokio::join!(b.enter(Kind::Debit, &[1], AMPLE), release_soon), (true, true));
+    assert_eq!(b.records, [Record { value: 29, version: 1 }], "the waiter must see its predecessor's write");
+    assert!(b.commit().await);
+
+    assert!(a.enter(Kind::Read, &[1, 2], AMPLE).await);
+    assert!(!b.enter(Kind::Debit, &[2], SHORT).await, "a writer got past a reader");
+    a.leave().await;
+    assert!(c.enter(Kind::Debit, &[1, 2], AMPLE).await);
+    c.leave().await;
+}
+
+async fn two_buyers_both_count<S: Strategy>([a, b, _]: &mut [Probe<S>; 3]) {
+    assert!(a.enter(Kind::Debit, &[1], AMPLE).await && b.enter(Kind::Debit, &[1], AMPLE).await);
+    let committed = tokio::join!(a.commit(), b.commit());
+    if committed != (true, true) {
+        assert_ne!(committed, (false, false));
+        assert!(b.enter(Kind::Debit, &[1], AMPLE).await && b.commit().await);
+    }
+}
+
+async fn step_by_step(case: &Contender, number: u64, servers: &HashMap<String, Server>) {
+    // The statements' bounds are tenths of the workload's deadline.
+    let mut workload = (*case.workload).clone();
+    workload.load.deadline.0 = 1000 * MILLISECOND;
+    let case = &Contender { workload: Arc::new(workload), ..case.clone() };
+    let setup =
+        Arc::new(case.setup(Namespace { run: "probe".into(), number }, 1, |role| servers[&role.name].site.clone()));
+    case.store.load(&setup).await.unwrap();
+    if let Some(lock) = case.lock {
+        lock.prepare(&setup).await.unwrap();
+    }
+    let clock = Clock::new(tokio::time::Instant::now()).unwrap();
+    let crew = Crew::new(setup.clone(), clock.clone(), vec![0, 1, 2]);
+    let mut clients = open_clients(case, &crew).await.unwrap().into_iter();
+    let mut probes = std::array::from_fn(|_| {
+        let (client, meter) = clients.next().unwrap();
+        Probe { client, meter, clock: clock.clone(), operation: Operation::default(), records: Vec::new() }
+    });
+    if probes[0].client.exclusion() == Exclusion::Never {
+        two_buyers_both_count(&mut probes).await;
+    } else {
+        locks_exclude_and_let_go(&mut probes).await;
+    }
+    let mut records = Vec::new();
+    case.store.read_back(&setup, &mut |key, record| records.extend((key == 1).then_some(record))).await.unwrap();
+    assert_eq!(records, [Record { value: 28, version: 2 }]);
+    crew.leave().await;
+    for role in case.servers() {
+        role.system.clear(&servers[&role.name].site.address, &setup.names).await.unwrap();
+    }
+}
+
+fn under_load(store: &str, cases: &[(String, Contender)], servers: &HashMap<String, Server>, flags: &str) {
+    let lines: String = cases.iter().map(|(line, _)| line.as_str()).collect();
+    let desk = Desk::with(&format!("store.kind = '{store}'\n{MIX}{lines}none = {{}}"));
+    let used = |name: &String| cases.iter().flat_map(|(_, case)| case.servers()).any(|role| role.name == *name);
+    let urls = servers
+        .iter()
+        .filter(|(name, _)| used(name))
+        .flat_map(|(name, server)| server.site.address.0.iter().map(move |url| format!("--server {name}={url} ")));
+    let result = desk.run(&format!("run w.toml --json {flags} {}", String::from_iter(urls))).exits(0).json();
+    for (_, case) in cases {
+        let cell = cell(&result, &case.label);
+        assert_accounted_for(cell);
+        let audit = &cell["audit"];
+        assert!(audit["verdict"] == "valid" && figure(audit, "acknowledged_writes") > 0.0, "{}: {audit}", case.label);
+        assert!(audit["overlaps"].is_null() || audit["overlaps"] == 0, "{}: {audit}", case.label);
+        assert_eq!(
+            figure(cell, "outcomes.failed") + figure(cell, "outcomes.unknown") + figure(cell, "leases.not_owned"),
+            0.0,
+            "{}",
+            case.label
+        );
+    }
+    assert_eq!(cell(&result, "none")["audit"]["verdict"], "violated");
+}
+
+fn conform(store: &str, program: Option<&Path>) {
+    let cases = cases(store);
+    let servers = servers_for(&cases, store, program);
+    for (number, (_, case)) in (0..).zip(&cases) {
+        println!("{store} {program:?}: {}", case.label);
+        block_on(step_by_step(case, number, &servers));
+    }
+    under_load(store, &cases, &servers, "--threads 2");
+    let plain: Vec<_> =
+        cases.into_iter().filter(|(_, case)| !case.label.contains('=') || case.label.contains("notify")).collect();
+    under_load(store, &plain, &servers, "--set load.connections=3");
+
+    for server in servers.values() {
+        match server.url().split(':').next().unwrap() {
+            "redis" => assert_eq!(server.redis::<Vec<String>>("KEYS *"), [""; 0]),
+            "mysql" | "postgres" => assert_eq!(
+                server.sql("SELECT table_name FROM information_schema.tables WHERE table_name LIKE 'lockbench%'"),
+                [""; 0]
+            ),
+            _ => {}
+        }
+    }
+}
+
+fn conform_on(wanted: fn(&dyn StoreKind) -> bool) {
+    for store in STORES.iter().filter(|store| wanted(**store)) {
+        match store.system() {
+            Some(system) => programs(system.name()).iter().for_each(|program| conform(store.name(), Some(program))),
+            None => conform(store.name(), None),
+        }
+    }
+}
+
+#[test]
+fn every_strategy_conforms_on_the_sql_stores() {
+    conform_on(|store| store.is_sql());
+}
+
+#[test]
+fn every_strategy_conforms_on_the_other_stores() {
+    conform_on(|store| !store.is_sql());
+}

@@ -1,0 +1,97 @@
+//! Servers that a test starts for itself, to give to lockbench by URL and to look into.
+
+use std::path::{Path, PathBuf};
+
+use lockbench::unstable::{Address, Folder, Launch, Node, Recipe, Site, System, registry, tuned_runtime};
+use sqlx::{AssertSqlSafe, Connection, Row};
+
+use crate::common::PROGRAM;
+
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    tuned_runtime().unwrap().block_on(future)
+}
+
+pub fn system(name: &str) -> &'static dyn System {
+    *registry::SYSTEMS.iter().find(|system| system.name() == name).unwrap()
+}
+
+/// Every build of a system that is to be tested.
+pub fn programs(name: &str) -> Vec<PathBuf> {
+    match (name, std::env::var_os("LOCKBENCH_TEST_MYSQLD")) {
+        ("grpc", _) => vec![PROGRAM.into()],
+        ("mysql", Some(listed)) => std::env::split_paths(&listed).collect(),
+        _ => vec![system(name).program().unwrap()],
+    }
+}
+
+pub struct Server {
+    pub site: Site,
+    pub nodes: Vec<Node>,
+    pub folder: Folder,
+}
+
+impl Server {
+    pub fn start(name: &str) -> Self {
+        Self::start_with(name, &programs(name)[0], 1, |_, _| {})
+    }
+
+    /// `adjust` may change the recipes, and the files in the server's folder.
+    pub fn start_with(name: &str, program: &Path, nodes: u32, adjust: impl FnOnce(&Path, &mut [Recipe])) -> Self {
+        let (system, folder) = (system(name), Folder::new().unwrap());
+        let launch = Launch { program, folder: folder.path(), nodes, connections: 200, keys: 0, durable: false };
+        let mut recipes = system.recipes(&launch).unwrap();
+        adjust(folder.path(), &mut recipes);
+        block_on(async {
+            let (mut nodes, mut site) = (Vec::new(), Site::default());
+            for recipe in recipes {
+                nodes.push(Node::start(recipe, folder.path().join("log")).await.unwrap());
+            }
+            site.address = Address(nodes.iter().map(|node| node.url().to_owned()).collect());
+            for (node, url) in nodes.iter_mut().zip(&site.address.0) {
+                site.version = node.await_ready(async || system.inspect(url).await).await.unwrap().version;
+            }
+            Self { site, nodes, folder }
+        })
+    }
+
+    /// Each build of MySQL, where `root_sql` has been run with every privilege.
+    pub fn each_mysql(root_sql: &str) -> impl Iterator<Item = Self> {
+        programs("mysql").into_iter().map(move |program| {
+            Self::start_with("mysql", &program, 1, |folder, _| append(&folder.join("accounts.sql"), root_sql))
+        })
+    }
+
+    pub fn url(&self) -> &str {
+        self.site.address.first()
+    }
+
+    /// Its URL with another `user:password`.
+    pub fn url_as(&self, login: &str) -> String {
+        format!("{}://{login}@{}", self.url().split_once("://").unwrap().0, self.url().rsplit_once('@').unwrap().1)
+    }
+
+    /// The first column of each row, as text.
+    pub fn sql(&self, sql: &str) -> Vec<String> {
+        macro_rules! ask {
+            ($connection:ty) => {
+                block_on(async {
+                    let mut connection = <$connection>::connect(self.url()).await.unwrap();
+                    let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection).await.unwrap();
+                    connection.close().await.unwrap();
+                    rows.iter().map(|row| row.try_get_unchecked(0).unwrap_or_default()).collect()
+                })
+            };
+        }
+        if self.url().starts_with("mysql") { ask!(sqlx::MySqlConnection) } else { ask!(sqlx::PgConnection) }
+    }
+
+    /// `command` is split as a shell would.
+    pub fn redis<T: ::redis::FromRedisValue>(&self, command: &str) -> T {
+        let mut connection = ::redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        ::redis::Cmd::new().arg(shlex::split(command).unwrap()).query(&mut connection).unwrap()
+    }
+}
+
+pub fn append(file: &Path, text: &str) {
+    std::fs::write(file, std::fs::read_to_string(file).unwrap() + text + "\n").unwrap();
+}
