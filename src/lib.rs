@@ -3,11 +3,13 @@
 //! Its interface is the command line, the file formats and the gRPC API, which the README and
 //! `docs/` describe. This library only starts the command.
 
+mod analysis;
 mod audit;
 mod backend;
 mod cli;
 mod clock;
 mod engine;
+mod export;
 mod lockd;
 mod metrics;
 mod model;

@@ -14,6 +14,7 @@ mariadb        | mariadbd                   |           |                       
 redis          | redis-server valkey-server |           | redis-cli redis-benchmark | redis-server=8.*   | redis-server                            | redis
 shellcheck     | shellcheck                 |           |                           | shellcheck         | shellcheck                              | shellcheck
 docker-compose | docker-compose             |           |                           | docker-compose     | docker-compose                          | docker-compose
+actionlint     | actionlint                 |           |                           | actionlint         |                                         | actionlint
 grpcurl        | grpcurl                    |           |                           | grpcurl            |                                         | grpcurl
 '
 

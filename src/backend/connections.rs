@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, Semaphore};
 
 use super::{PATIENTLY, within};
 use crate::clock::Link;
-use crate::model::{Error, Failure};
+use crate::model::{Error, Failure, Nanos};
 
 /// A burst of logins would overflow a server's listen queue.
 const DIALS_AT_ONCE: usize = 16;
@@ -46,13 +46,13 @@ impl<D: Dial> Pool<D> {
         }))
     }
 
-    /// Waits no longer than the operation's deadline.
-    pub async fn take(&self, link: &Link) -> Result<D::Connection, Failure> {
+    /// Waits for a free one no longer than `until`.
+    pub async fn take(&self, link: &Link, until: Nanos) -> Result<D::Connection, Failure> {
         if let Ok(permit) = self.free.try_acquire() {
             permit.forget();
         } else {
             let asked = link.clock.now();
-            let permit = link.clock.before(link.meter.deadline.get(), self.free.acquire()).await;
+            let permit = link.clock.before(until, self.free.acquire()).await;
             link.meter.connection_wait.update(|wait| wait + link.clock.now() - asked);
             permit.and_then(Result::ok).ok_or(Failure::TimedOut)?.forget();
         }

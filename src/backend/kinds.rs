@@ -92,6 +92,11 @@ pub trait StoreKind: Sync {
     /// What the clients send.
     fn statements(&self, setup: &Setup) -> Vec<String>;
 
+    /// What a trial makes on the server, and how it is removed.
+    fn creates(&self, _setup: &Setup) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Makes the trial's records.
     async fn load(&self, setup: &Setup) -> Result<(), Error>;
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand, value_parser};
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
 use indexmap::IndexMap;
 
 use crate::backend::Address;
@@ -45,6 +45,52 @@ pub enum Command {
         #[command(flatten)]
         flags: RunFlags,
     },
+    /// Show what a run would create, send and cost in time, connecting to nothing
+    #[command(after_help = "Example:\n  lockbench plan flash-sale --set load.clients=128")]
+    Plan {
+        /// A workload file, or the name of a bundled one
+        workload: String,
+        /// Plan a sweep over these values
+        #[arg(long, value_name = "FIELD=A,B,C")]
+        vary: Vec<Axis>,
+        #[command(flatten)]
+        flags: RunFlags,
+    },
+    /// Vary one or two fields, and say where the best strategy changes
+    #[command(
+        after_help = "Examples:\n  lockbench sweep flash-sale --vary keys.hot_share=0,0.05,0.2,0.8\n  lockbench sweep hot-counter --vary load.clients=1,2,4,8,16 --vary network.rtt=0,1ms"
+    )]
+    Sweep {
+        /// A workload file, or the name of a bundled one
+        workload: String,
+        /// A workload field by its dotted path, and its values
+        #[arg(long, value_name = "FIELD=A,B,C", required = true)]
+        vary: Vec<Axis>,
+        #[command(flatten)]
+        flags: RunFlags,
+    },
+    /// Find each strategy's highest arrival rate that meets the workload's [slo]
+    #[command(after_help = "Example:\n  lockbench capacity flash-sale --set slo.p99=50ms --only row-lock,optimistic")]
+    Capacity {
+        /// A workload file, or the name of a bundled one
+        workload: String,
+        #[command(flatten)]
+        flags: RunFlags,
+    },
+    /// Fit the Universal Scalability Law to your own figures
+    #[command(after_help = "Example:\n  lockbench fit measured.csv")]
+    Fit {
+        /// A CSV file with the columns load and throughput
+        file: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Say whether a result is worse than an earlier one
+    #[command(
+        after_help = "Example:\n  lockbench compare results/main results/branch --relative-to row-lock --markdown"
+    )]
+    Compare(CompareArgs),
     /// Make the table and files of a saved result again
     #[command(after_help = "Example:\n  lockbench report results/flash-sale")]
     Report(ReportArgs),
@@ -90,6 +136,36 @@ pub struct RunFlags {
     pub keep_data: bool,
     #[command(flatten)]
     pub servers: ServerFlags,
+}
+
+/// One field of a sweep, with an override for each of its values.
+#[derive(Clone)]
+pub struct Axis(pub Vec<Override>);
+
+impl std::str::FromStr for Axis {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (field, values) = text.split_once('=').ok_or("write FIELD=A,B,C, like load.clients=8,16,32")?;
+        // A comma within brackets belongs to its value, as in keys=[1,2],[1,3].
+        let mut depth = 0;
+        let is_separator = |character| {
+            depth += i32::from("[{".contains(character)) - i32::from("]}".contains(character));
+            character == ',' && depth == 0
+        };
+        let changes: Vec<_> = values
+            .split(is_separator)
+            .filter(|value| !value.trim().is_empty())
+            .map(|value| Override::new(field, value))
+            .collect();
+        let distinct: std::collections::HashSet<_> =
+            changes.iter().map(|change| change.value.as_ref().map(ToString::to_string)).collect();
+        match changes.len() {
+            0 => Err("give at least one value, like load.clients=8,16,32".into()),
+            count if distinct.len() < count => Err("a value is given twice".into()),
+            _ => Ok(Self(changes)),
+        }
+    }
 }
 
 /// A flag for each system in the registry, and `--server`.
@@ -151,6 +227,55 @@ pub struct ReportArgs {
     /// Where to write the files [default: beside result.json]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    /// What to print. Only the table comes with the files
+    #[arg(long, value_enum, default_value = "table")]
+    pub format: ReportFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ReportFormat {
+    Table,
+    /// For github-action-benchmark's customBiggerIsBetter
+    GithubThroughput,
+    /// For github-action-benchmark's customSmallerIsBetter
+    GithubLatency,
+    /// The Bencher Metric Format
+    Bencher,
+}
+
+#[derive(Args)]
+pub struct CompareArgs {
+    /// The earlier result: a folder, or its result.json
+    pub baseline: PathBuf,
+    /// The result to judge
+    pub candidate: PathBuf,
+    /// A smaller change for the worse is no regression
+    #[arg(long, default_value = "10%", value_parser = tolerance)]
+    pub tolerance: f64,
+    /// Compare speeds as ratios to this strategy of the same run, so that a slower machine cancels out
+    #[arg(long, value_name = "LABEL")]
+    pub relative_to: Option<String>,
+    /// Exit with 5 if the trials are too few or too noisy to tell
+    #[arg(long)]
+    pub strict: bool,
+    /// Compare even if the workloads differ, or a result is partial
+    #[arg(long)]
+    pub force: bool,
+    /// Print Markdown, for a pull request or a job summary
+    #[arg(long, conflicts_with = "json")]
+    pub markdown: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn tolerance(text: &str) -> Result<f64, String> {
+    let share = match text.trim().strip_suffix('%') {
+        Some(percent) => percent.trim().parse().ok().map(|percent: f64| percent / 100.0),
+        // A bare 10 could be meant as 10%, and would let everything pass.
+        None => text.trim().parse().ok().filter(|share| *share < 1.0),
+    };
+    share.filter(|share| *share >= 0.0 && share.is_finite()).ok_or_else(|| "write it like 10%, or 0.1".into())
 }
 
 #[derive(Args)]

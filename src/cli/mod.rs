@@ -15,6 +15,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::model::Error;
 use args::{Cli, Command};
+use measure::{Question, measure};
 use output::{note, say};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,7 +56,12 @@ pub fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<Exit, Error> {
     match command {
-        Command::Run { workload, flags } => return measure::run(&workload, &flags),
+        Command::Run { workload, flags } => return measure(Question::Run, &workload, &flags, &[]),
+        Command::Sweep { workload, vary, flags } => return measure(Question::Sweep, &workload, &flags, &vary),
+        Command::Capacity { workload, flags } => return measure(Question::Capacity, &workload, &flags, &[]),
+        Command::Compare(args) => return saved::compare(&args),
+        Command::Plan { workload, vary, flags } => measure::plan(&workload, &flags, &vary)?,
+        Command::Fit { file, json } => saved::fit(&file, json)?,
         Command::Report(args) => saved::report(&args)?,
         Command::Serve(args) => serve::serve(&args)?,
         Command::List => catalog::list(),

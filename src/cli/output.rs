@@ -14,3 +14,7 @@ pub fn say(text: impl Display) {
 pub fn note(text: impl AsRef<str>) {
     _ = writeln!(stderr(), "{}", redact(text.as_ref()));
 }
+
+pub fn say_json(value: &impl serde::Serialize) {
+    say(serde_json::to_string_pretty(value).expect("every key is a string"));
+}

@@ -8,7 +8,7 @@ use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use crate::model::{Nanos, seconds};
 use crate::results::Cell;
 use crate::results::figures::grouped;
-use crate::runner::{Observer, Study};
+use crate::runner::Observer;
 
 pub struct Progress {
     bar: ProgressBar,
@@ -21,9 +21,9 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(study: &Study) -> Self {
+    pub fn new(time_under_load: Nanos) -> Self {
         let style = ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is fixed");
-        let bar = ProgressBar::new(study.time_under_load()).with_style(style).with_finish(ProgressFinish::AndClear);
+        let bar = ProgressBar::new(time_under_load).with_style(style).with_finish(ProgressFinish::AndClear);
         bar.set_message("starting the servers");
         Self { bar, title: RefCell::default(), before: Slot::new(0), length: Slot::new(0), last: Slot::default() }
     }

@@ -1,15 +1,53 @@
-//! The commands that work on saved results.
+//! The commands that work on saved files.
 
 use std::path::Path;
 
-use super::args::ReportArgs;
-use super::output::say;
+use super::Exit;
+use super::args::{CompareArgs, ReportArgs, ReportFormat};
+use super::output::{say, say_json};
+use crate::analysis::compare::{self, Rules, Status};
+use crate::analysis::scalability;
 use crate::model::Error;
-use crate::report;
+use crate::report::{self, comparison, trackers};
 use crate::results::RunResult;
 
 pub fn report(args: &ReportArgs) -> Result<(), Error> {
     let (result, path) = (RunResult::open(&args.result)?, RunResult::path(&args.result));
-    say(report::summary(&result));
-    report::write_derived(&result, args.out.as_deref().or(path.parent()).unwrap_or(Path::new(".")))
+    match args.format {
+        ReportFormat::Table => {
+            say(report::summary(&result));
+            report::write_derived(&result, args.out.as_deref().or(path.parent()).unwrap_or(Path::new(".")))?;
+        }
+        ReportFormat::GithubThroughput => say_json(&trackers::github_action(&result, false)),
+        ReportFormat::GithubLatency => say_json(&trackers::github_action(&result, true)),
+        ReportFormat::Bencher => say_json(&trackers::bencher(&result)),
+    }
+    Ok(())
+}
+
+pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
+    let (baseline, candidate) = (RunResult::open(&args.baseline)?, RunResult::open(&args.candidate)?);
+    let rules = Rules { tolerance: args.tolerance, relative_to: args.relative_to.clone(), force: args.force };
+    let compared = compare::compare(&baseline, &candidate, &rules)?;
+    match (args.json, args.markdown) {
+        (true, _) => say_json(&compared),
+        (_, true) => say(comparison::markdown(&compared)),
+        _ => say(comparison::text(&compared)),
+    }
+    Ok(match compared.status {
+        Status::Regression => Exit::GateFailed,
+        Status::NotComparable => Exit::CannotTell,
+        Status::Inconclusive if args.strict => Exit::CannotTell,
+        Status::Inconclusive | Status::Improved | Status::Same => Exit::Done,
+    })
+}
+
+pub fn fit(file: &Path, json: bool) -> Result<(), Error> {
+    let law = scalability::of_file(file)?;
+    if json {
+        say_json(&law)
+    } else {
+        say(report::fit(&law))
+    }
+    Ok(())
 }

@@ -284,7 +284,11 @@ impl<S: Strategy> Client<S> {
 
 impl<S: Strategy> Drop for Client<S> {
     fn drop(&mut self) {
-        if let Some(outcome) = self.if_cut_off {
+        // An operation that a stop cuts off has not failed, and only its write can matter.
+        let stopped = self.worker.stage.is_stopped();
+        if let Some(outcome) =
+            self.if_cut_off.filter(|outcome| !stopped || matches!(outcome, Outcome::Unknown | Outcome::Committed))
+        {
             if outcome == Outcome::Unknown {
                 self.worker.stage.ledger.doubt(&self.operation, &self.records);
             }

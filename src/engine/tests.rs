@@ -164,6 +164,15 @@ async fn a_stall_shows_in_the_tail_though_only_one_client_met_it() {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn a_stall_through_the_whole_window_is_not_an_empty_result() {
+    let script = Script { stall: SECOND / 2..4 * SECOND, ..Script::default() };
+    let run =
+        run(script, "operation.op.work=1ms load.clients=3 load.warmup=1s load.duration=2s load.deadline=9s").await;
+    assert_eq!((run.counts.completed, run.counts.outcomes.offered), (0, 3));
+    assert_near(run.tally.profile.latency_us.all.p50, 3.5e6, 0.01);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn overload_is_a_result_and_draining_is_not_throughput() {
     let run = run(
         Script::default(),

@@ -63,7 +63,10 @@ pub async fn work<S: Strategy + 'static>(
     running.shutdown().await;
 
     let mut operation = Operation::default();
-    while let Some(scheduled) = worker.feed.take_queued(stage, &mut operation) {
+    // What a stop leaves queued says nothing about the strategy.
+    while !stage.is_stopped()
+        && let Some(scheduled) = worker.feed.take_queued(stage, &mut operation)
+    {
         worker.record(&operation, Outcome::Dropped, &Trip { scheduled, ended: scheduled, ..Trip::default() });
     }
     let tally = worker.recorder.borrow().tally(stage.window());

@@ -54,6 +54,7 @@ struct LiveInterval {
 
 pub struct Recorder {
     deadline: Nanos,
+    is_closed_loop: bool,
     counts: Counts,
     committed: Histogram<u64>,
     hot: Histogram<u64>,
@@ -78,6 +79,7 @@ impl Recorder {
         let idle = |_| LiveInterval { completed: 0, unsuccessful: 0, latency: histogram(2) };
         Self {
             deadline: workload.load.deadline.0,
+            is_closed_loop: workload.load.rate.is_none() && workload.job_period().is_none(),
             counts: Counts::default(),
             committed: histogram(3),
             hot: histogram(3),
@@ -113,7 +115,10 @@ impl Recorder {
             self.timeline[(offset / self.interval) as usize].completed += 1;
             self.pulse[(offset / self.pulse_step) as usize] += 1;
         }
-        if !window.contains(trip.scheduled) {
+        // A closed loop's client that waits through the whole window would otherwise leave no trace.
+        let starved =
+            self.is_closed_loop && trip.scheduled < window.start && trip.ended >= window.end && window.length() > 0;
+        if !window.contains(trip.scheduled) && !starved {
             return;
         }
         let counts = &mut self.counts;
@@ -135,7 +140,7 @@ impl Recorder {
         let (_, outcomes, latencies) = &mut self.operations[operation.class];
         outcomes.count(outcome);
         note(latencies, latency);
-        let interval = &mut self.timeline[((trip.scheduled - window.start) / self.interval) as usize];
+        let interval = &mut self.timeline[(trip.scheduled.saturating_sub(window.start) / self.interval) as usize];
         interval.unsuccessful += u64::from(!outcome.is_success());
         note(&mut interval.latency, latency);
         for (histogram, (_, spent)) in self.phases.each_mut().into_iter().zip(trip.phases.named()) {

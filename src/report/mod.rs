@@ -1,11 +1,17 @@
 //! Tables and files, made from a saved result alone.
 
+pub mod comparison;
 mod csv;
 mod folder;
 mod hlog;
 pub mod layout;
+mod plan;
+mod studies;
 mod text;
+pub mod trackers;
 mod words;
 
 pub use folder::{ResultFolder, write_derived};
-pub use text::summary;
+pub use plan::plan;
+pub use studies::fit;
+pub use text::{findings, summary};

@@ -1,15 +1,29 @@
 //! A result for the terminal.
 
 use super::layout::{hanging, lines, paragraph, sections, table};
-use super::words;
-use crate::audit::Verdict;
+use super::{studies, words};
 use crate::metrics::ratio;
 use crate::results::figures::{grouped, number, percent};
 use crate::results::{Cell, RunResult};
 
 pub fn summary(result: &RunResult) -> String {
     let cells: Vec<_> = result.cells.iter().collect();
-    sections([heading(result), strategies(&cells), heat(&cells), operations(&cells), audits(&cells)])
+    let figures = match (result.capacity.is_empty(), cells[0].settings.is_empty()) {
+        (false, _) => studies::capacity(result),
+        (true, false) => studies::sweep(result),
+        (true, true) => sections([strategies(&cells), heat(&cells), operations(&cells)]),
+    };
+    sections([heading(result), figures, findings(result)])
+}
+
+/// The audit's findings, the warnings and, last of all, the verdict.
+pub fn findings(result: &RunResult) -> String {
+    let warnings = words::warnings(result).into_iter().map(|warning| hanging("Warning: ", &warning));
+    let verdict = words::verdict(result)
+        .into_iter()
+        .enumerate()
+        .map(|(place, text)| hanging(if place == 0 { "Verdict: " } else { "         " }, &text));
+    sections([audits(&words::flawed_cells(result)), lines(warnings), lines(verdict)])
 }
 
 fn heading(result: &RunResult) -> String {
@@ -127,7 +141,7 @@ fn operations(cells: &[&Cell]) -> String {
 }
 
 fn audits(cells: &[&Cell]) -> String {
-    lines(cells.iter().filter(|cell| cell.audit.verdict != Verdict::Valid).flat_map(|cell| {
+    lines(cells.iter().flat_map(|cell| {
         let evidence =
             cell.audit.evidence.first().into_iter().flat_map(words::evidence).map(|line| hanging("  ", &line));
         words::audit_finding(cell).map(|finding| paragraph(&finding)).into_iter().chain(evidence)

@@ -1,9 +1,12 @@
 //! Wording that the terminal and the page share.
 
+use indexmap::{IndexMap, IndexSet};
+
+use crate::analysis::crossovers;
 use crate::audit::{Audit, Evidence, Holder, Verdict};
 use crate::metrics::Outcomes;
-use crate::results::figures::{counted, grouped, listed, number, percent, time};
-use crate::results::{Cell, Range, RunResult, ServerRecord};
+use crate::results::figures::{counted, grouped, listed, number, percent, some_of, time};
+use crate::results::{Capacity, Cell, Range, Recommendation, RunResult, Scalability, ServerRecord, describe};
 
 /// A latency of these operations, marked if it is only a floor.
 pub fn latency(cell: &Cell, outcomes: &Outcomes, micros: Option<f64>) -> String {
@@ -92,4 +95,122 @@ pub fn evidence(evidence: &Evidence) -> [String; 2] {
             version_read + 1
         )
     })
+}
+
+/// "best", "tie", or nothing.
+pub fn standing(verdict: &Recommendation, strategy: &str) -> &'static str {
+    let leads = verdict.recommended.as_deref() == Some(strategy);
+    match (leads, verdict.tied_with.iter().any(|tied| tied == strategy)) {
+        (true, _) if verdict.tied_with.is_empty() => "best",
+        (true, _) | (_, true) => "tie",
+        _ => "",
+    }
+}
+
+/// The answer: for a sweep, where the winner changes and what the winners' users must know.
+pub fn verdict(result: &RunResult) -> Vec<String> {
+    let mut sentences = crossovers(result);
+    if sentences.is_empty() {
+        return result.verdicts.iter().map(|verdict| verdict.reason.clone()).collect();
+    }
+    if result.verdicts.iter().any(|verdict| verdict.recommended.is_some() && !verdict.proven) {
+        sentences.push("One trial leaves this unproven.".into());
+    }
+    let missed: Vec<_> = result
+        .verdicts
+        .iter()
+        .filter(|verdict| verdict.meets_slo == Some(false))
+        .map(|verdict| describe(&verdict.settings))
+        .collect();
+    sentences.extend((!missed.is_empty()).then(|| format!("The leader misses the SLO at {}.", some_of(missed))));
+    let winners: IndexSet<_> = result.verdicts.iter().filter_map(|verdict| verdict.recommended.as_ref()).collect();
+    for winner in winners {
+        let cell = result.cells.iter().find(|cell| cell.strategy == *winner && !cell.entry.caveats.is_empty());
+        sentences.extend(cell.map(|cell| format!("Caveat of {winner}: {}", cell.entry.caveats.join(" "))));
+    }
+    sentences
+}
+
+pub const CAPACITY_HEADER: [&str; 7] =
+    ["strategy", "arrivals/s", "95%", "p99 there", "headroom", "bottleneck", "audit"];
+
+pub fn capacity_row(result: &RunResult, capacity: &Capacity) -> [String; 7] {
+    let cells = || result.cells.iter().filter(|cell| cell.strategy == capacity.strategy);
+    let rate = &capacity.rate;
+    [
+        capacity.strategy.clone(),
+        floor(capacity.is_floor, number(rate.estimate)),
+        rate.low.map_or("-".into(), |low| format!("{} to {}", number(low), number(rate.high))),
+        cells().find(|cell| cell.terms.rate == rate.estimate).map_or("-".into(), p99),
+        capacity.headroom.map_or("-".into(), |times| floor(capacity.is_floor, format!("{}x", number(times)))),
+        capacity.bottleneck.clone(),
+        cells().map(|cell| cell.audit.verdict).max().unwrap_or_default().name().into(),
+    ]
+}
+
+pub fn fit(law: &Scalability) -> String {
+    let whose = law.strategy.iter().map(|strategy| {
+        if law.settings.is_empty() {
+            format!("{strategy}: ")
+        } else {
+            format!("{strategy} ({}): ", describe(&law.settings))
+        }
+    });
+    let r_squared = law.r_squared.map(|r_squared| format!("R² {r_squared:.3}, ")).unwrap_or_default();
+    let quality = format!("{r_squared}typical error {}", percent(law.relative_error));
+    let outlook = match (law.fits_well, law.peak_load) {
+        (false, _) => format!("The fit is poor or rests on too few loads ({quality}), so it predicts nothing."),
+        (true, None) => format!("The law fits well ({quality}), and has no peak within reach of these loads."),
+        (true, Some(load)) => {
+            let beyond =
+                if law.points.iter().all(|[measured, _]| *measured < load) { ", beyond what was measured" } else { "" };
+            format!(
+                "The law fits well ({quality}), and peaks at {} a second with a load of {}{beyond}.",
+                number(law.peak_throughput),
+                number(load)
+            )
+        }
+    };
+    format!(
+        "{}contention α {:.5}, coherency β {:.7}, γ {:.3} a second for a load of one. {outlook}",
+        String::from_iter(whose),
+        law.alpha,
+        law.beta,
+        law.gamma
+    )
+}
+
+/// One line for each kind of warning: the first cell's message, and which cells it holds for.
+pub fn warnings(result: &RunResult) -> Vec<String> {
+    let mut kinds: IndexMap<&str, (&str, Vec<String>)> = IndexMap::new();
+    // A search passes through rates far from the answer, whose warnings would only distract.
+    let is_near = |cell: &&Cell| {
+        let limit = result
+            .capacity
+            .iter()
+            .find(|capacity| capacity.strategy == cell.strategy)
+            .and_then(|capacity| capacity.rate.estimate);
+        limit.is_none_or(|limit| limit == 0.0 || cell.terms.rate == Some(limit))
+    };
+    let cells: Vec<_> = result.cells.iter().filter(is_near).collect();
+    for cell in &cells {
+        for warning in &cell.warnings {
+            kinds.entry(&warning.code).or_insert((&warning.message, Vec::new())).1.push(cell.title());
+        }
+    }
+    let line = |(code, (message, titles)): (&str, (&str, Vec<String>))| {
+        let scope = if titles.len() == cells.len() && titles.len() > 1 { "all".into() } else { some_of(titles) };
+        format!("{code}, for {scope}: {message}")
+    };
+    kinds.into_iter().map(line).collect()
+}
+
+/// For each strategy whose audit is not valid, its first such cell.
+pub fn flawed_cells(result: &RunResult) -> Vec<&Cell> {
+    let mut seen = IndexSet::new();
+    result
+        .cells
+        .iter()
+        .filter(|cell| cell.audit.verdict != Verdict::Valid && seen.insert((&cell.strategy, cell.audit.verdict.name())))
+        .collect()
 }

@@ -38,6 +38,7 @@ pub struct Entry {
 pub struct Terms {
     pub clients: u32,
     pub rate: Option<f64>,
+    pub think: Span,
     pub deadline: Span,
     pub slo: Option<Slo>,
 }
@@ -62,6 +63,8 @@ pub struct Trial {
     /// When its window opened, from the start of the run.
     pub started_s: f64,
     pub measured_s: f64,
+    /// It stays out of the cell's ranges, unless there is no whole trial.
+    pub cut_short: bool,
     pub audit: Audit,
     /// Its table in a SQL store, or the start of its keys in Redis.
     pub table: Option<String>,
@@ -75,7 +78,8 @@ pub struct Trial {
 
 impl Trial {
     pub fn derive_figures(&mut self) {
-        self.throughput = self.course.counts.completed as f64 / self.measured_s;
+        self.throughput =
+            if self.measured_s > 0.0 { self.course.counts.completed as f64 / self.measured_s } else { 0.0 };
         self.p99_us = self.course.latency_us.p99;
     }
 }
@@ -117,13 +121,19 @@ impl Cell {
             self.audit.add(&trial.audit);
         }
         let counts = &self.counts;
-        self.throughput = Range::of(self.trials.iter().map(|trial| trial.throughput));
-        self.p99_us = Range::of(self.trials.iter().filter_map(|trial| trial.p99_us));
+        self.throughput = Range::of(self.samples().map(|trial| trial.throughput));
+        self.p99_us = Range::of(self.samples().filter_map(|trial| trial.p99_us));
         self.conflict_rate = ratio(counts.retries.collisions(), counts.attempts);
         self.contention_rate = ratio(counts.contended, counts.begun);
         self.retries_per_commit = ratio(counts.retries.total(), counts.outcomes.committed);
         self.round_trips_per_commit = ratio(counts.round_trips, counts.outcomes.committed);
         self.fairness = self.mean(|trial| trial.course.service.fairness()).filter(|_| self.terms.rate.is_none());
+    }
+
+    /// The trials that count as evidence.
+    pub fn samples(&self) -> impl Iterator<Item = &Trial> {
+        let any_whole = self.trials.iter().any(|trial| !trial.cut_short);
+        self.trials.iter().filter(move |trial| !(any_whole && trial.cut_short))
     }
 
     /// Over the trials that have the figure.

@@ -54,6 +54,24 @@ pub fn listed<S: AsRef<str>>(items: &[S]) -> String {
     }
 }
 
+/// The first few, and how many more there are.
+pub fn some_of(mut items: Vec<String>) -> String {
+    if items.len() > 6 {
+        let more = items.drain(5..).len();
+        items.push(format!("{more} more"));
+    }
+    listed(&items)
+}
+
+/// A length of time that is only an estimate.
+pub fn roughly(seconds: f64) -> String {
+    match seconds {
+        ..120.0 => counted(seconds.ceil() as u64, "second"),
+        ..7200.0 => counted((seconds / 60.0).round() as u64, "minute"),
+        _ => counted((seconds / 3600.0).round() as u64, "hour"),
+    }
+}
+
 /// "1 trial", "3 trials"
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count as f64), if count == 1 { "" } else { "s" })

@@ -37,6 +37,8 @@ pub struct Capacity {
     pub is_floor: bool,
     /// The rate over the workload's own.
     pub headroom: Option<f64>,
+    /// Each round's own limit; the interval comes from these.
+    pub limits: Vec<f64>,
 }
 
 /// The Universal Scalability Law, fitted: throughput = γN / (1 + α(N − 1) + βN(N − 1)).

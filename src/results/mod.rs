@@ -11,4 +11,4 @@ mod saved;
 pub use cell::{Cell, Entry, Settings, Terms, Trial, Usage, describe};
 pub use findings::{Capacity, Recommendation, Scalability, Warning};
 pub use range::{Range, Sample};
-pub use saved::{Environment, FORMAT, RunResult, ServerRecord};
+pub use saved::{Environment, RunResult, ServerRecord};

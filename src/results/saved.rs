@@ -9,7 +9,7 @@ use super::{Capacity, Cell, Recommendation, Scalability, Settings};
 use crate::model::Error;
 use crate::workload::Workload;
 
-pub const FORMAT: u64 = 1;
+const FORMAT: u64 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunResult {
@@ -60,6 +60,22 @@ pub struct ServerRecord {
 
 impl RunResult {
     pub const FILE: &str = "result.json";
+
+    /// Whole, and with no findings yet.
+    pub fn new(workload: Workload, environment: Environment, cells: Vec<Cell>) -> Self {
+        let (verdicts, capacity, scalability) = Default::default();
+        Self {
+            format: FORMAT,
+            partial: false,
+            stopped_by: None,
+            workload,
+            environment,
+            verdicts,
+            capacity,
+            scalability,
+            cells,
+        }
+    }
 
     /// `given` is a result folder or its file.
     pub fn path(given: &Path) -> PathBuf {

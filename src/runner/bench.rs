@@ -9,7 +9,7 @@ use super::{Interrupt, Point, Study};
 use crate::backend::{Namespace, Scheme, Setup};
 use crate::model::{Error, Nanos, redact};
 use crate::platform::cores;
-use crate::results::{Cell, Entry, Environment, FORMAT, RunResult, Terms};
+use crate::results::{Cell, Entry, Environment, RunResult, Terms};
 use crate::strategy::Contender;
 
 /// Is told how the run is going.
@@ -123,14 +123,12 @@ impl<'a> Bench<'a> {
             ceiling: contender.scheme == Scheme::Atomic,
             caveats: contender.caveats(),
             statements: contender.statements(&setup),
-            connections: contender
-                .servers()
-                .map(|role| (role.name.clone(), contender.connections(&setup, &role)))
-                .collect(),
+            connections: contender.all_connections(&setup),
         };
         let terms = Terms {
             clients: workload.load.clients,
             rate: workload.load.rate,
+            think: workload.load.think.unwrap_or_default(),
             deadline: workload.load.deadline,
             slo: workload.slo,
         };
@@ -155,17 +153,8 @@ impl<'a> Bench<'a> {
             command: study.options.command.clone(),
             servers: self.servers.0.iter().map(|server| server.record()).collect(),
         };
-        let result = RunResult {
-            format: FORMAT,
-            partial,
-            stopped_by: self.halt.as_ref().map(|halt| redact(&halt.to_string())),
-            workload: (**workload).clone(),
-            environment,
-            verdicts: Vec::new(),
-            capacity: Vec::new(),
-            scalability: Vec::new(),
-            cells,
-        };
+        let stopped_by = self.halt.as_ref().map(|halt| redact(&halt.to_string()));
+        let result = RunResult { partial, stopped_by, ..RunResult::new((**workload).clone(), environment, cells) };
         (Some(result).filter(|result| !result.cells.is_empty()), self.halt)
     }
 }

@@ -1,8 +1,10 @@
 //! Trials, sweeps and searches: set up, run, audit, tear down. It prints nothing.
 
 mod bench;
+mod capacity;
 mod crews;
 mod interrupt;
+mod plan;
 mod servers;
 mod study;
 mod trial;
@@ -10,4 +12,5 @@ mod usage;
 
 pub use bench::{Bench, Halt, Observer};
 pub use interrupt::Interrupt;
+pub use plan::Plan;
 pub use study::{Options, Point, Study};

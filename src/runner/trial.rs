@@ -64,6 +64,7 @@ impl Bench<'_> {
             round,
             started_s: seconds(window.start),
             measured_s: seconds(window.length()),
+            cut_short: window.length() < contender.workload.load.duration.0,
             audit,
             table: contender
                 .store
@@ -75,9 +76,9 @@ impl Bench<'_> {
             ..Trial::default()
         };
         trial.derive_figures();
-        // A sliver of a window would only add noise to the whole trials before it.
-        let worth_keeping =
-            !stage.is_stopped() || (window.length() >= 100 * MILLISECOND && trial.course.counts.completed > 0);
+        // A sliver of a window shows nothing, but broken data always counts.
+        let is_sliver = trial.cut_short && (window.length() < 100 * MILLISECOND || trial.course.counts.completed == 0);
+        let worth_keeping = !is_sliver || trial.audit.verdict == Verdict::Violated;
         worth_keeping.then_some((trial, tally.profile))
     }
 

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
+use indexmap::IndexMap;
+
 use super::registry::SYSTEMS;
 use super::settle;
 use crate::backend::{LockKind, Namespace, Scheme, Setup, Site, StoreKind, System};
@@ -138,6 +140,10 @@ impl Contender {
         let lock =
             self.lock.filter(|_| self.lock_server().as_ref() == Some(server)).map(|lock| lock.connections(setup));
         store.unwrap_or(0) + lock.unwrap_or(0)
+    }
+
+    pub fn all_connections(&self, setup: &Setup) -> IndexMap<String, u32> {
+        self.servers().map(|role| (role.name.clone(), self.connections(setup, &role))).collect()
     }
 
     pub fn statements(&self, setup: &Setup) -> Vec<String> {

@@ -9,7 +9,8 @@ use crate::model::{Kind, MILLISECOND};
 const MAX_CLIENTS: u32 = 100_000;
 const MAX_KEYS: u32 = 50_000_000;
 const MAX_KEYS_PER_OPERATION: u32 = 1_000;
-const MAX_RATE: f64 = 10_000_000.0;
+/// Even an arrival that times out in the queue has its keys drawn, and that must keep up.
+const MAX_KEYS_A_SECOND: f64 = 10_000_000.0;
 const MAX_TRIALS: u32 = 1_000;
 const MAX_OPERATIONS: usize = 100;
 const MAX_NAME_CHARACTERS: usize = 64;
@@ -21,7 +22,7 @@ const MAX_AMOUNT: i64 = 1_000_000_000;
 pub fn check(workload: &Workload) -> Result<(), Problem> {
     check_name(&workload.name, &["name"])?;
     check_keys(&workload.keys)?;
-    check_load(&workload.load)?;
+    check_load(&workload.load, workload.highest_rate())?;
     check_retry(&workload.retry, &["retry"])?;
     ensure(
         !workload.operation.is_empty(),
@@ -79,7 +80,13 @@ fn check_keys(keys: &Keys) -> Result<(), Problem> {
     within(keys.initial.unwrap_or(0), 0, MAX_INITIAL, &["keys", "initial"])
 }
 
-fn check_load(load: &Load) -> Result<(), Problem> {
+impl Workload {
+    pub fn highest_rate(&self) -> f64 {
+        (MAX_KEYS_A_SECOND / f64::from(self.widest().clamp(1, MAX_KEYS_PER_OPERATION))).floor()
+    }
+}
+
+fn check_load(load: &Load, highest_rate: f64) -> Result<(), Problem> {
     within(load.clients, 1, MAX_CLIENTS, &["load", "clients"])?;
     within(load.trials, 1, MAX_TRIALS, &["load", "trials"])?;
     within(load.connections.unwrap_or(1), 1, MAX_CLIENTS, &["load", "connections"])?;
@@ -87,7 +94,7 @@ fn check_load(load: &Load) -> Result<(), Problem> {
     within(load.duration, Span(MILLISECOND), Span(u64::MAX), &["load", "duration"])?;
     if let Some(rate) = load.rate {
         ensure(rate > 0.0, &["load", "rate"], "must be more than zero; leave it out for a closed loop")?;
-        within(rate, 0.001, MAX_RATE, &["load", "rate"])?;
+        within(rate, 0.001, highest_rate, &["load", "rate"])?;
         ensure(load.think.is_none(), &["load", "think"], "only a closed loop has think time; remove it or load.rate")?;
     }
     Ok(())

@@ -3,8 +3,10 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod compare;
 mod input;
 mod processes;
+mod questions;
 mod run;
 mod saved;
 

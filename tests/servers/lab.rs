@@ -26,8 +26,8 @@ pub fn programs(name: &str) -> Vec<PathBuf> {
 
 pub struct Server {
     pub site: Site,
-    pub nodes: Vec<Node>,
-    pub folder: Folder,
+    _nodes: Vec<Node>,
+    _folder: Folder,
 }
 
 impl Server {
@@ -50,7 +50,7 @@ impl Server {
             for (node, url) in nodes.iter_mut().zip(&site.address.0) {
                 site.version = node.await_ready(async || system.inspect(url).await).await.unwrap().version;
             }
-            Self { site, nodes, folder }
+            Self { site, _nodes: nodes, _folder: folder }
         })
     }
 

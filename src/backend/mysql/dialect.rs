@@ -102,6 +102,10 @@ impl Dialect for Flavour {
         }
     }
 
+    fn wait_seconds(&self, millis: u64) -> f64 {
+        if *self == Self::MySql { millis.div_ceil(1000) as f64 } else { millis as f64 / 1e3 }
+    }
+
     fn share_clause(&self) -> &'static str {
         if *self == Self::MySql { "FOR SHARE" } else { "LOCK IN SHARE MODE" }
     }

@@ -12,7 +12,7 @@ fn name(names: &Namespace, key: usize) -> String {
 impl NamedLockSql for GetLock {
     fn acquire(&self, dialect: &dyn Dialect, names: &Namespace, width: usize, _: bool, millis: u64) -> String {
         // MySQL rounds this time-out to whole seconds, so the statement's bound does the real work.
-        let seconds = millis.div_ceil(1000);
+        let seconds = dialect.wait_seconds(millis);
         let get = |key| format!("GET_LOCK({}, {seconds})", name(names, key));
         let select = match width {
             1 => format!("SELECT {}", get(1)),

@@ -209,7 +209,7 @@ impl Client {
         if link.clock.now() >= deadline {
             return Err(Failure::TimedOut);
         }
-        let connection = pool.take(&link).await?;
+        let connection = pool.take(&link, deadline).await?;
         // No release follows a lease that runs out, so the wait ends with it.
         let wait = Span(deadline.saturating_sub(link.clock.now()).min((ttl.max(0) as u64 + 1) * MILLISECOND));
         self.call_acquire(blocker);

@@ -98,6 +98,15 @@ impl StoreKind for RedisStore {
         }
     }
 
+    fn creates(&self, setup: &Setup) -> Vec<String> {
+        let (layout, prefix) = (Layout::new(setup), setup.names.prefix());
+        let fill = format!(
+            "HSET {} value:ID {} version:ID 0 … -- for {} keys",
+            layout.hash, layout.initial, setup.workload.keys.count
+        );
+        vec![fill, format!("SCAN … MATCH {prefix}*, and UNLINK what it finds")]
+    }
+
     async fn load(&self, setup: &Setup) -> Result<(), Error> {
         let (admin, mut layout) = (Admin::connect(setup.store.address.first()).await?, Layout::new(setup));
         let record = Record { value: layout.initial, version: 0 };

@@ -12,6 +12,14 @@ use crate::model::{Error, Key, Record};
 const MARK: &str = "made by lockbench run ";
 const ROWS_PER_STATEMENT: u32 = 20_000;
 
+pub const RECORD_COLUMNS: &str =
+    "id BIGINT PRIMARY KEY, value BIGINT NOT NULL, version BIGINT NOT NULL DEFAULT 0, fence BIGINT NOT NULL DEFAULT 0";
+
+/// The comment on a table is the proof that a run made it; a name alone is none.
+pub fn create_table(dialect: &dyn Dialect, name: &str, columns: &str, run: &str) -> String {
+    dialect.create_table(name, columns, &format!("{MARK}{run}"))
+}
+
 pub struct Admin {
     dialect: &'static dyn Dialect,
     wire: Option<Box<dyn Wire>>,
@@ -39,11 +47,6 @@ impl Admin {
         self.texts(PATIENTLY, sql).await.map(drop)
     }
 
-    /// The comment on a table is the proof that a run made it; a name alone is none.
-    pub async fn create_table(&mut self, name: &str, columns: &str, run: &str) -> Result<(), Error> {
-        self.change(&self.dialect.create_table(name, columns, &format!("{MARK}{run}"))).await
-    }
-
     /// Each table that a run made, with that run's id.
     pub async fn own_tables(&mut self) -> Result<Vec<(String, String)>, Error> {
         let own = |row: Vec<String>| {
@@ -61,8 +64,7 @@ impl Admin {
 
     pub async fn load(&mut self, setup: &Setup) -> Result<(), Error> {
         let (table, initial, count) = (setup.names.table(), setup.workload.initial(), setup.workload.keys.count);
-        let columns = "id BIGINT PRIMARY KEY, value BIGINT NOT NULL, version BIGINT NOT NULL DEFAULT 0, fence BIGINT NOT NULL DEFAULT 0";
-        self.create_table(&table, columns, &setup.names.run).await?;
+        self.change(&create_table(self.dialect, &table, RECORD_COLUMNS, &setup.names.run)).await?;
         let first = count.min(ROWS_PER_STATEMENT);
         let rows: Vec<_> = (0..first).map(|id| format!("({id},{initial})")).collect();
         self.change(&format!("INSERT INTO {table} (id, value) VALUES {}", rows.join(","))).await?;

@@ -31,6 +31,11 @@ pub trait Dialect: Sync {
     /// `select`, made to stop waiting after `millis`.
     fn select_within(&self, select: &str, millis: u64) -> String;
 
+    /// The shortest time-out in seconds that the server takes, and that is not below `millis`.
+    fn wait_seconds(&self, millis: u64) -> f64 {
+        millis as f64 / 1e3
+    }
+
     fn share_clause(&self) -> &'static str;
 
     /// Follows the table's name, so that a statement locks only the rows that it names.

@@ -176,7 +176,7 @@ impl Lock for Client {
     async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
         self.session.pin();
         self.release = Some(Release::Nothing);
-        self.session.connect().await?;
+        self.session.connect(0).await?;
         let left = claim.deadline.map(|deadline| deadline.saturating_sub(self.session.link.clock.now()));
         let millis = left.map_or(0, |left| bound(left, self.book.deadline));
         let granted = self

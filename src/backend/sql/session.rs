@@ -12,7 +12,7 @@ use super::{Dialect, Wire};
 use crate::backend::connections::{Dial, Pool};
 use crate::backend::{Crew, Site};
 use crate::clock::Link;
-use crate::model::{Error, Failure};
+use crate::model::{Error, Failure, Nanos};
 
 pub struct Dialer {
     dialect: &'static dyn Dialect,
@@ -118,10 +118,10 @@ impl Session {
         }
     }
 
-    /// Gets a pinned session its connection now, so that the time left can be reckoned after that.
-    pub async fn connect(&self) -> Result<(), Failure> {
+    /// Gets a pinned session its connection now, waiting up to `grace` past the deadline.
+    pub async fn connect(&self, grace: Nanos) -> Result<(), Failure> {
         if !self.is_connected() && !self.cut.get() {
-            let wire = self.pool.take(&self.link).await?;
+            let wire = self.pool.take(&self.link, self.link.meter.deadline.get() + grace).await?;
             self.kept.replace(Some(wire));
         }
         Ok(())
@@ -153,7 +153,7 @@ impl Session {
         let kept = self.kept.take();
         let mut wire = match kept {
             Some(wire) => wire,
-            None => self.pool.take(&self.link).await?,
+            None => self.pool.take(&self.link, self.link.meter.deadline.get()).await?,
         };
         let bound =
             |parameters: &Vec<_>| parameters.iter().map(|&(parameter, place)| argument(parameter, place)).collect();

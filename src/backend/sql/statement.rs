@@ -10,11 +10,12 @@ use rustc_hash::FxHashMap;
 use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
 
 use super::Dialect;
-use crate::model::Nanos;
+use crate::model::{MILLISECOND, Nanos};
 use crate::workload::Span;
 
-/// A wait is bounded by a literal, so the time left is rounded up to a tenth of the deadline.
-pub const BOUND_STEPS: u64 = 10;
+/// A wait is bounded by a literal, so the time left is rounded up to a tenth of the deadline. Below
+/// that it goes in halves, or a late arrival would get far more than it has left.
+const BOUND_STEPS: u64 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Parameter {
@@ -85,7 +86,9 @@ pub fn list(width: usize, separator: &str, each: impl Fn(usize) -> String) -> St
 /// The time that a statement may wait, in milliseconds, with `left` until the deadline.
 pub fn bound(left: Nanos, deadline: Span) -> u64 {
     let steps = (left * BOUND_STEPS).div_ceil(deadline.0).clamp(1, BOUND_STEPS);
-    Span(deadline.0 * steps / BOUND_STEPS).whole_millis()
+    let rounded = deadline.0 * steps / BOUND_STEPS;
+    let halvings = (rounded / left.max(MILLISECOND / 2)).max(1).ilog2();
+    Span(rounded >> halvings).whole_millis()
 }
 
 /// Statements that a worker has built, by their shape.
@@ -105,7 +108,6 @@ impl<Shape: Hash + Eq> Built<Shape> {
 mod tests {
     use super::*;
     use crate::backend::mysql::MYSQL;
-    use crate::model::MILLISECOND;
 
     #[test]
     fn binds_names_but_not_within_quotes_comments_or_casts() {
@@ -117,10 +119,7 @@ mod tests {
 
     #[test]
     fn bounds_round_up_and_never_to_zero() {
-        assert_eq!(
-            [0, 1, 11, 95, 100].map(|left| bound(left * MILLISECOND, Span::millis(100))),
-            [10, 10, 20, 100, 100]
-        );
+        assert_eq!([0, 4, 11, 95, 100].map(|left| bound(left * MILLISECOND, Span::millis(100))), [1, 5, 20, 100, 100]);
         assert_eq!(bound(0, Span::millis(1)), 1);
     }
 

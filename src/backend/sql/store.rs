@@ -5,12 +5,14 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 
+use super::admin::{RECORD_COLUMNS, create_table};
 use super::dialect::Row;
 use super::queries::{Queries, Query};
 use super::session::{Session, Sessions};
 use super::statement::{Built, Parameter, Statement, bound, width};
 use super::{Admin, Dialect};
 use crate::backend::{Crew, Scheme, Setup, StoreKind, System};
+use crate::clock::IO_GRACE;
 use crate::model::{AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Store};
 use crate::workload::Span;
 
@@ -41,6 +43,20 @@ impl StoreKind for SqlStore {
         let queries = Queries::new(self.dialect.at(&setup.store), setup);
         let texts = queries.usual(setup).into_iter().map(|query| queries.text(query)).filter(|text| !text.is_empty());
         std::iter::once(queries.session_settings(setup) + " -- once per connection").chain(texts).collect()
+    }
+
+    fn creates(&self, setup: &Setup) -> Vec<String> {
+        let (table, workload) = (setup.names.table(), &setup.workload);
+        let insert = format!(
+            "INSERT INTO {table} … -- {} rows, each with the value {}",
+            workload.keys.count,
+            workload.initial()
+        );
+        vec![
+            create_table(self.dialect, &table, RECORD_COLUMNS, &setup.names.run),
+            insert,
+            format!("DROP TABLE {table}"),
+        ]
     }
 
     async fn load(&self, setup: &Setup) -> Result<(), Error> {
@@ -141,9 +157,31 @@ impl Client {
     async fn begin(&mut self, query: impl Fn() -> Query) -> Result<(), Failure> {
         self.session.pin();
         self.in_transaction = true;
-        self.session.connect().await?;
+        self.session.connect(0).await?;
         let begin = self.book.get(query());
         if begin.sql.as_str().is_empty() { Ok(()) } else { self.session.command(&begin, false).await }
+    }
+
+    async fn update(&mut self, arguments: Arguments<'_>) -> Result<Decision, Failure> {
+        let Arguments { operation, fence, .. } = arguments;
+        let (book, keys) = (self.book.clone(), operation.keys.len());
+        if !self.in_transaction && book.queries.write_needs_transaction(operation.kind, keys) {
+            self.begin(|| Query::Begin).await?;
+        }
+        for places in pieces(keys, book.queries.keys_per_update(keys)) {
+            if !self
+                .run(Query::Update { width: width(places.len()) }, arguments, places, !self.in_transaction, &mut |_| {})
+                .await?
+            {
+                return match book.queries.scheme {
+                    Scheme::Atomic => Ok(Decision::Rejected),
+                    Scheme::Optimistic => Err(Failure::Retry(Reason::Conflict)),
+                    _ if fence.is_some() => Err(Failure::Retry(Reason::Fenced)),
+                    _ => Err(Failure::fatal("a row of the trial's table is gone")),
+                };
+            }
+        }
+        self.end(Query::Commit).await.map(|()| Decision::Committed)
     }
 
     async fn end(&mut self, query: Query) -> Result<(), Failure> {
@@ -223,25 +261,14 @@ impl Store for Client {
         fence: Option<Fence>,
         writes: &[Record],
     ) -> Result<Decision, Failure> {
-        let (book, keys) = (self.book.clone(), operation.keys.len());
-        if !self.in_transaction && book.queries.write_needs_transaction(operation.kind, keys) {
-            self.begin(|| Query::Begin).await?;
-        }
-        let arguments = Arguments { operation, fence, writes };
-        for places in pieces(keys, book.queries.keys_per_update(keys)) {
-            if !self
-                .run(Query::Update { width: width(places.len()) }, arguments, places, !self.in_transaction, &mut |_| {})
-                .await?
-            {
-                return match book.queries.scheme {
-                    Scheme::Atomic => Ok(Decision::Rejected),
-                    Scheme::Optimistic => Err(Failure::Retry(Reason::Conflict)),
-                    _ if fence.is_some() => Err(Failure::Retry(Reason::Fenced)),
-                    _ => Err(Failure::fatal("a row of the trial's table is gone")),
-                };
-            }
-        }
-        self.end(Query::Commit).await.map(|()| Decision::Committed)
+        // The work is done, so the deadline no longer stops the wait for a connection.
+        self.session.pin();
+        let written = match self.session.connect(IO_GRACE).await {
+            Ok(()) => self.update(Arguments { operation, fence, writes }).await,
+            Err(failure) => Err(failure),
+        };
+        self.session.unpin();
+        written
     }
 
     async fn finish(&mut self) {

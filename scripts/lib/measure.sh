@@ -1,0 +1,23 @@
+# shellcheck shell=bash
+# What the scripts that measure lockbench have in common.
+# shellcheck source=scripts/lib/tools.sh
+. "$(dirname -- "${BASH_SOURCE[0]}")/tools.sh"
+
+SCRATCH=$(mktemp -d)
+STARTED=()
+trap 'for pid in ${STARTED[@]+"${STARTED[@]}"}; do kill -9 "$pid" 2>/dev/null; done; wait 2>/dev/null; rm -rf "$SCRATCH"' EXIT
+# These scripts load only servers that they start.
+for name in $(compgen -e | grep '^LOCKBENCH_' || true); do unset "$name"; done
+
+# Sets LOCKBENCH to a copy of the release build, so that a later build cannot change it under us.
+build_release() {
+    need_cargo
+    (cd "$ROOT" && cargo build --release --locked && cp "${CARGO_TARGET_DIR:-target}/release/lockbench" "$SCRATCH/")
+    export LOCKBENCH=$SCRATCH/lockbench
+}
+
+# Reads a number a line, and prints "MEDIAN (LOWEST to HIGHEST)".
+median_and_range() {
+    sort -g | awk '{ all[NR] = $1 }
+        END { printf "%.3g (%.3g to %.3g)", (all[int((NR + 1) / 2)] + all[int(NR / 2) + 1]) / 2, all[1], all[NR] }'
+}

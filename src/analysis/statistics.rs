@@ -1,0 +1,145 @@
+//! Tests over trials.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use crate::results::Sample;
+
+pub const SIGNIFICANCE: f64 = 0.05;
+/// A smaller gap between two strategies is a tie, however well it is established.
+pub const LEAST_GAP: f64 = 0.02;
+const POWER: f64 = 0.8;
+const MOST_TRIALS: usize = 1_000;
+
+/// The ratio of one figure to another, from trials that shared their operations.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Paired {
+    pub ratio: f64,
+    /// At 95%; none for a single pair.
+    pub interval: Option<(f64, f64)>,
+}
+
+impl Paired {
+    /// The figures must be positive.
+    pub fn of(pairs: impl IntoIterator<Item = (f64, f64)>) -> Option<Self> {
+        let logs = Sample::of(pairs.into_iter().map(|(above, below)| (above / below).ln()))?;
+        Some(Self { ratio: logs.mean.exp(), interval: logs.interval().map(|(low, high)| (low.exp(), high.exp())) })
+    }
+
+    /// Whether the first figure is the greater by enough to matter. A single pair has to do.
+    pub fn is_lead(&self) -> bool {
+        self.ratio >= 1.0 + LEAST_GAP && self.interval.is_none_or(|(low, _)| low > 1.0)
+    }
+}
+
+fn student(freedom: f64) -> StudentsT {
+    StudentsT::new(0.0, 1.0, freedom).expect("there is at least one degree of freedom")
+}
+
+/// Welch's test of how far the mean of one set of trials lies above that of another.
+#[derive(Debug, Clone, Copy)]
+pub struct Welch {
+    pub difference: f64,
+    error: f64,
+    freedom: f64,
+    /// The sum of the two sides' variances.
+    variance: f64,
+}
+
+impl Welch {
+    /// None with fewer than two trials on a side.
+    pub fn of(from: Sample, to: Sample) -> Option<Self> {
+        let sides = [from, to];
+        let sum = |term: fn(&Sample) -> f64| sides.iter().map(term).sum::<f64>();
+        let squared_error = sum(|side| side.error.powi(2));
+        let freedom = (squared_error.powi(2) / sum(|side| side.error.powi(4) / (side.count as f64 - 1.0))).max(1.0);
+        let variance = sum(|side| side.error.powi(2) * side.count as f64);
+        squared_error.is_finite().then_some(Self {
+            difference: to.mean - from.mean,
+            error: squared_error.sqrt(),
+            freedom,
+            variance,
+        })
+    }
+
+    /// The chance of a rise at least this large, had nothing changed.
+    pub fn p_of_rise(&self) -> f64 {
+        let t = self.difference / self.error;
+        if t.is_nan() { 0.5 } else { student(self.freedom).sf(t) }
+    }
+
+    pub fn interval(&self) -> (f64, f64) {
+        let margin = student(self.freedom).inverse_cdf(1.0 - SIGNIFICANCE / 2.0) * self.error;
+        (self.difference - margin, self.difference + margin)
+    }
+
+    /// The trials a side that would show a rise of `size` four times in five, among that many
+    /// `tests`; none if no allowed number would.
+    pub fn trials_to_show(&self, size: f64, tests: usize) -> Option<usize> {
+        let counts: Vec<_> = (2..=MOST_TRIALS).collect();
+        let too_few = |&count: &usize| {
+            let t = student(2.0 * (count as f64 - 1.0));
+            (t.inverse_cdf(1.0 - SIGNIFICANCE / tests as f64) + t.inverse_cdf(POWER))
+                * (self.variance / count as f64).sqrt()
+                > size
+        };
+        counts.get(counts.partition_point(too_few)).copied()
+    }
+}
+
+/// Holm's adjustment: the chance of even one false finding among all stays at the chosen level.
+pub fn holm(p_values: &[f64]) -> Vec<f64> {
+    let mut order: Vec<_> = (0..p_values.len()).collect();
+    order.sort_by(|a, b| p_values[*a].total_cmp(&p_values[*b]));
+    let (mut adjusted, mut highest) = (vec![1.0; p_values.len()], 0.0_f64);
+    for (rank, place) in order.into_iter().enumerate() {
+        highest = highest.max(p_values[place] * (p_values.len() - rank) as f64);
+        adjusted[place] = highest.min(1.0);
+    }
+    adjusted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn welch(from: &[f64], to: &[f64]) -> Option<Welch> {
+        Welch::of(Sample::of(from.iter().copied())?, Sample::of(to.iter().copied())?)
+    }
+
+    /// Student's sleep data, for which R's `t.test` gives p = 0.07939 and -0.2055 to 3.3655.
+    #[test]
+    fn welch_agrees_with_r() {
+        let test = welch(
+            &[0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0],
+            &[1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4],
+        )
+        .unwrap();
+        assert!((2.0 * test.p_of_rise() - 0.07939).abs() < 1e-5);
+        assert!((test.interval().0 + 0.2055).abs() < 1e-4 && (test.interval().1 - 3.3655).abs() < 1e-4);
+    }
+
+    #[test]
+    fn constant_figures_differ_for_certain_and_one_trial_proves_nothing() {
+        assert_eq!(welch(&[3.0; 2], &[4.0; 2]).unwrap().p_of_rise(), 0.0);
+        assert_eq!(welch(&[3.0; 2], &[3.0; 2]).unwrap().p_of_rise(), 0.5);
+        assert!(welch(&[3.0], &[4.0, 4.1]).is_none());
+    }
+
+    /// The textbook size for one standard deviation, one-sided at 5% with a power of 80%.
+    #[test]
+    fn a_rise_of_one_deviation_takes_14_trials() {
+        assert_eq!(welch(&[-1.0, 0.0, 1.0], &[-1.0, 0.0, 1.0]).unwrap().trials_to_show(1.0, 1), Some(14));
+    }
+
+    #[test]
+    fn holm_steps_down() {
+        assert_eq!(holm(&[0.04, 0.01, 0.03, 0.9]), [0.09, 0.04, 0.09, 0.9]);
+    }
+
+    #[test]
+    fn pairing_sees_a_lead_through_noise_that_both_share() {
+        assert!(Paired::of([(110.0, 100.0), (222.0, 200.0), (54.5, 50.0)]).unwrap().is_lead());
+        assert!(!Paired::of([(150.0, 100.0), (90.0, 100.0), (130.0, 100.0)]).unwrap().is_lead());
+        assert!(!Paired::of([(101.0, 100.0); 5]).unwrap().is_lead());
+    }
+}

@@ -1,0 +1,245 @@
+//! Which strategy to take.
+
+use super::explain;
+use super::statistics::{LEAST_GAP, Paired};
+use crate::audit::Verdict;
+use crate::metrics::Outcomes;
+use crate::results::figures::listed;
+use crate::results::{Cell, Recommendation, RunResult, Settings, Trial, describe};
+use crate::workload::{Slo, plain_text};
+
+/// The figures that strategies are ranked by.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Measure {
+    Throughput,
+    Success,
+    P99,
+}
+
+impl Measure {
+    /// Never zero, so that it has a logarithm: none counts as half of one.
+    pub fn of(self, trial: &Trial) -> Option<f64> {
+        let outcomes = &trial.course.counts.outcomes;
+        match self {
+            Self::Throughput => Some(trial.throughput.max(0.5 / trial.measured_s.max(0.001))),
+            Self::Success => Some(outcomes.success()?.max(0.5 / outcomes.offered as f64)),
+            Self::P99 => Some(trial.p99_us?.max(0.001)),
+        }
+    }
+
+    /// How many times better `leader` is than `other`, over the rounds that both ran.
+    pub fn lead(self, leader: &Cell, other: &Cell) -> Option<Paired> {
+        let pair = |trial: &Trial| {
+            let (mine, theirs) = (self.of(trial)?, self.of(other.samples().find(|other| other.round == trial.round)?)?);
+            Some(if self == Self::P99 { (theirs, mine) } else { (mine, theirs) })
+        };
+        Paired::of(leader.samples().filter_map(pair))
+    }
+}
+
+fn meets(slo: Slo, outcomes: &Outcomes, p99_us: Option<f64>) -> bool {
+    // With over 1% unanswered the true p99 is unbounded, even if the deadline is below the SLO.
+    let p99_is_floor = outcomes.unsuccessful() * 100 > outcomes.offered;
+    let in_time = slo.p99.is_none_or(|limit| !p99_is_floor && p99_us.is_some_and(|p99| p99 <= limit.micros()));
+    in_time && outcomes.success().is_some_and(|success| success >= slo.success.0)
+}
+
+/// None if there is no SLO.
+pub fn meets_slo(cell: &Cell) -> Option<bool> {
+    Some(meets(cell.terms.slo?, &cell.counts.outcomes, cell.p99_us.estimate))
+}
+
+pub fn trial_meets_slo(cell: &Cell, trial: &Trial) -> bool {
+    let outcomes = &trial.course.counts.outcomes;
+    cell.terms.slo.is_none_or(|slo| meets(slo, outcomes, trial.p99_us))
+}
+
+/// Whether there is an SLO that no safe strategy meets.
+pub fn all_miss_slo(cells: &[Cell]) -> bool {
+    let is_safe = |cell: &&Cell| !cell.entry.is_unsafe && cell.audit.verdict == Verdict::Valid;
+    // A ceiling counts only where nothing else was run.
+    let judged = |cell: &&Cell| is_safe(cell) && (!cell.entry.ceiling || !cells.iter().any(is_eligible));
+    cells.iter().any(|cell| cell.terms.slo.is_some())
+        && !cells.iter().filter(judged).any(|cell| meets_slo(cell) == Some(true))
+}
+
+pub fn is_eligible(cell: &Cell) -> bool {
+    !cell.entry.is_unsafe && !cell.entry.ceiling && cell.audit.verdict == Verdict::Valid
+}
+
+/// On what the leader is ahead of another.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Lead {
+    Slo,
+    By(Measure, Paired),
+    Tie,
+}
+
+fn lead(leader: &Cell, other: &Cell) -> Lead {
+    let by =
+        |measure: Measure| measure.lead(leader, other).filter(Paired::is_lead).map(|paired| Lead::By(measure, paired));
+    if leader.terms.rate.is_none() {
+        return by(Measure::Throughput).unwrap_or(Lead::Tie);
+    }
+    // A miss that some trials do not share is no finding by itself.
+    let always = |cell: &Cell, met| cell.trials.iter().all(|trial| trial_meets_slo(cell, trial) == met);
+    let by_slo = || (leader.terms.slo.is_some() && always(leader, true) && always(other, false)).then_some(Lead::Slo);
+    let by_p99 = || by(Measure::P99).filter(|_| !leader.p99_is_floor());
+    by(Measure::Success).or_else(by_p99).or_else(by_slo).unwrap_or(Lead::Tie)
+}
+
+/// Best first.
+fn ranked<'a>(cells: &[&'a Cell]) -> Vec<&'a Cell> {
+    let mut safe: Vec<_> = cells.iter().copied().filter(|cell| is_eligible(cell)).collect();
+    let success = |cell: &Cell| cell.counts.outcomes.success().unwrap_or(0.0);
+    let best_success =
+        |met| safe.iter().filter(|cell| meets_slo(cell) == met).map(|cell| success(cell)).fold(0.0, f64::max);
+    let best = [None, Some(false), Some(true)].map(|met| (met, best_success(met)));
+    let key = |cell: &Cell| {
+        if cell.terms.rate.is_none() {
+            return [-cell.throughput.estimate.unwrap_or(0.0), 0.0, 0.0, 0.0];
+        }
+        let met = meets_slo(cell);
+        let is_level = best.iter().any(|(group, best)| *group == met && success(cell) * (1.0 + LEAST_GAP) > *best);
+        let p99 = cell.p99_us.estimate.filter(|_| !cell.p99_is_floor()).unwrap_or(f64::INFINITY);
+        [f64::from(met == Some(false)), if is_level { -1.0 } else { -success(cell) }, p99, -success(cell)]
+    };
+    safe.sort_by(|a, b| key(a).partial_cmp(&key(b)).unwrap_or(std::cmp::Ordering::Equal));
+    safe
+}
+
+pub fn of(settings: &Settings, cells: &[&Cell]) -> Recommendation {
+    let ranked = ranked(cells);
+    let Some((leader, others)) = ranked.split_first() else {
+        let meets_slo = cells.iter().any(|cell| cell.terms.slo.is_some()).then_some(false);
+        return Recommendation {
+            settings: settings.clone(),
+            reason: explain::NONE_IS_SAFE.into(),
+            meets_slo,
+            ..Recommendation::default()
+        };
+    };
+    let others: Vec<_> = others.iter().map(|other| (*other, lead(leader, other))).collect();
+    let proven = ranked.iter().all(|cell| cell.samples().count() > 1);
+    Recommendation {
+        settings: settings.clone(),
+        recommended: Some(leader.strategy.clone()),
+        tied_with: others
+            .iter()
+            .filter(|(_, lead)| *lead == Lead::Tie)
+            .map(|(other, _)| other.strategy.clone())
+            .collect(),
+        reason: explain::reason(leader, &others, cells, proven),
+        proven,
+        meets_slo: meets_slo(leader),
+    }
+}
+
+/// Where the winner changes along a sweep's first field: a sentence for each value of the second.
+pub fn crossovers(result: &RunResult) -> Vec<String> {
+    let mut lines: indexmap::IndexMap<String, Vec<(String, String)>> = indexmap::IndexMap::new();
+    let mut field = "";
+    for verdict in &result.verdicts {
+        let Some((first, value)) = verdict.settings.first() else { continue };
+        field = first;
+        let mut winners: Vec<_> = verdict.recommended.iter().chain(&verdict.tied_with).collect();
+        winners.sort();
+        let winner = match winners[..] {
+            [] => "no safe strategy".into(),
+            [only] => only.clone(),
+            _ => format!("a tie of {}", listed(&winners)),
+        };
+        let rest: Settings = verdict.settings.clone().into_iter().skip(1).collect();
+        lines.entry(describe(&rest)).or_default().push((winner, plain_text(value)));
+    }
+    let sentence = |(rest, points): (String, Vec<(String, String)>)| {
+        let stretches: Vec<_> = points.chunk_by(|a, b| a.0 == b.0).collect();
+        let told = stretches.iter().map(|stretch| {
+            let ((winner, from), (_, to)) = (&stretch[0], &stretch[stretch.len() - 1]);
+            match stretch.len() {
+                _ if stretches.len() == 1 => format!("{winner} throughout"),
+                1 => format!("{winner} at {from}"),
+                _ => format!("{winner} from {from} to {to}"),
+            }
+        });
+        format!(
+            "Over {field}{}: {}.",
+            if rest.is_empty() { rest } else { format!(", with {rest}") },
+            told.collect::<Vec<_>>().join(", then ")
+        )
+    };
+    lines.into_iter().map(sentence).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::fixtures::{closed, open, result};
+
+    fn verdict(cells: &[Cell]) -> Recommendation {
+        of(&Settings::new(), &cells.iter().collect::<Vec<_>>())
+    }
+
+    fn winners(cells: &[Cell]) -> Vec<String> {
+        let verdict = verdict(cells);
+        verdict.recommended.into_iter().chain(verdict.tied_with).collect()
+    }
+
+    #[test]
+    fn a_closed_loop_ranks_by_throughput_and_small_or_shaky_gaps_are_ties() {
+        let cells = [
+            closed("slow", &[80.0, 161.0, 120.0]),
+            closed("fast", &[100.0, 200.0, 150.0]),
+            closed("close", &[99.0, 198.0, 148.5]),
+            closed("shaky", &[40.0, 210.0, 150.0]),
+        ];
+        assert_eq!(winners(&cells), ["fast", "close", "shaky"]);
+        assert!(verdict(&cells[..2]).reason.contains("25% more"), "{}", verdict(&cells[..2]).reason);
+    }
+
+    #[test]
+    fn a_single_trial_gives_an_unproven_leader() {
+        let verdict = verdict(&[closed("a", &[100.0]), closed("b", &[150.0])]);
+        assert_eq!((verdict.recommended.as_deref(), verdict.tied_with.len(), verdict.proven), (Some("b"), 0, false));
+        assert!(verdict.reason.contains("unproven"));
+    }
+
+    #[test]
+    fn what_is_unsafe_broken_or_a_ceiling_is_never_recommended() {
+        let mut cells = [
+            closed("unsafe", &[900.0; 2]),
+            closed("broken", &[900.0; 2]),
+            closed("atomic", &[300.0; 2]),
+            closed("plain", &[100.0; 2]),
+        ];
+        cells[0].entry.is_unsafe = true;
+        cells[1].audit.verdict = Verdict::Violated;
+        cells[2].entry.ceiling = true;
+        assert_eq!(winners(&cells), ["plain"]);
+        assert!(verdict(&cells).reason.contains("atomic would give 3.00 times"));
+        assert_eq!(verdict(&cells[..3]).recommended, None);
+    }
+
+    #[test]
+    fn an_open_loop_ranks_by_slo_then_success_then_p99() {
+        assert_eq!(winners(&[open("quick but failing", 5.0, 5), open("meets", 40.0, 0)]), ["meets"]);
+        assert_eq!(winners(&[open("worse", 1000.0, 300), open("better", 1000.0, 100)]), ["better"]);
+        assert_eq!(winners(&[open("slower", 30.0, 0), open("quicker", 20.0, 1)]), ["quicker"]);
+        assert_eq!(verdict(&[open("late", 60.0, 0)]).meets_slo, Some(false));
+    }
+
+    #[test]
+    fn a_sweep_says_where_the_winner_changes() {
+        let point = |share: f64, optimistic| {
+            [closed("optimistic", &[optimistic; 2]), closed("row-lock", &[100.0; 2])]
+                .map(|cell| Cell { settings: [("keys.hot_share".into(), share.into())].into(), ..cell })
+        };
+        let swept = result([point(0.01, 130.0), point(0.05, 120.0), point(0.1, 100.0), point(0.5, 50.0)].concat());
+        assert_eq!(
+            crossovers(&swept),
+            [
+                "Over keys.hot_share: optimistic from 0.01 to 0.05, then a tie of optimistic and row-lock at 0.1, then row-lock at 0.5."
+            ]
+        );
+    }
+}

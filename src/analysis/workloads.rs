@@ -1,0 +1,67 @@
+//! How two results' workloads and surroundings differ.
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use crate::results::{RunResult, ServerRecord};
+use crate::workload::plain_text;
+
+/// These change how much was measured, not what.
+const HARMLESS: [&str; 4] = ["name", "seed", "load.trials", "load.duration"];
+
+fn flatten(value: &Value, path: &str, fields: &mut IndexMap<String, String>) {
+    match value.as_object() {
+        Some(table) => table
+            .iter()
+            .for_each(|(name, value)| flatten(value, format!("{path}.{name}").trim_start_matches('.'), fields)),
+        None => _ = fields.insert(path.into(), plain_text(value)),
+    }
+}
+
+/// Each field that differs, and a line that says how.
+fn differing(sides: [Value; 2]) -> Vec<(String, String)> {
+    let [before, after] = sides.map(|side| {
+        let mut fields = IndexMap::new();
+        flatten(&side, "", &mut fields);
+        fields
+    });
+    let names: indexmap::IndexSet<_> = before.keys().chain(after.keys()).collect();
+    let shown = |value: Option<&String>| value.map_or("not set".into(), String::clone);
+    let line =
+        |name: &String| (name.clone(), format!("{name}: {} → {}", shown(before.get(name)), shown(after.get(name))));
+    names.into_iter().filter(|name| before.get(*name) != after.get(*name)).map(line).collect()
+}
+
+/// The differences that forbid a comparison, and those that are only worth a note.
+pub fn differences(baseline: &RunResult, candidate: &RunResult) -> (Vec<String>, Vec<String>) {
+    let sides = [baseline, candidate];
+    let workloads = sides.map(|result| {
+        let mut workload = result.workload.clone();
+        workload.strategy.retain(|label, _| sides.iter().all(|side| side.workload.strategy.contains_key(label)));
+        let mut workload = serde_json::json!(workload);
+        workload["varied fields"] = result.cells[0].settings.keys().cloned().collect();
+        workload["capacity search"] = (!result.capacity.is_empty()).into();
+        workload
+    });
+    let (harmless, grave): (Vec<_>, Vec<_>) =
+        differing(workloads).into_iter().partition(|(name, _)| HARMLESS.contains(&name.as_str()));
+
+    let surroundings = sides.map(|result| {
+        let environment = &result.environment;
+        let on_both = |server: &&ServerRecord| sides.iter().all(|side| side.environment.servers.iter().any(|other| other.name == server.name));
+        let servers: serde_json::Map<_, _> = environment.servers.iter().filter(on_both).map(|server| (server.name.clone(), serde_json::json!(server))).collect();
+        serde_json::json!({"lockbench": environment.lockbench, "debug_build": environment.debug_build, "cores": environment.cores, "threads": environment.threads, "server": servers})
+    });
+    let added = candidate.workload.strategy.keys().filter(|label| !baseline.workload.strategy.contains_key(*label));
+    let notes = harmless
+        .into_iter()
+        .chain(differing(surroundings))
+        .map(|(_, line)| line)
+        .chain(added.map(|label| format!("{label} is new, and has no baseline")));
+    let partial = ["baseline", "candidate"]
+        .into_iter()
+        .zip(sides)
+        .filter(|(_, result)| result.partial)
+        .map(|(side, _)| format!("the {side} is partial: its run was cut short"));
+    (grave.into_iter().map(|(_, line)| line).chain(partial).collect(), notes.collect())
+}

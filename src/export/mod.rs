@@ -1,0 +1,165 @@
+//! Tables as spreadsheets and database clients save them: any usual separator, a title above the
+//! header, empty rows, and headers in any letter case.
+
+mod numbers;
+
+use std::fs::File;
+use std::io::{Chain, Cursor, Read};
+use std::path::Path;
+
+use csv::{ByteRecord, Reader, ReaderBuilder};
+
+pub use numbers::Notation;
+
+use crate::model::Error;
+
+/// The header is looked for in this much of the file.
+const HEAD_BYTES: u64 = 256 << 10;
+const HEAD_LINES: usize = 100;
+const SEPARATORS: [u8; 4] = *b",;\t|";
+/// For a single column, so that a comma in a value stays in it.
+const NO_SEPARATOR: u8 = 0x1f;
+
+pub struct Export {
+    name: String,
+    reader: Reader<Chain<Cursor<Vec<u8>>, File>>,
+    header: Header,
+    row: ByteRecord,
+}
+
+struct Header {
+    line: u64,
+    ends_with_line_feed: bool,
+    separator: u8,
+    width: usize,
+    /// Where each wanted column is.
+    places: Vec<usize>,
+}
+
+fn reader<R: Read>(source: R, separator: u8) -> Reader<R> {
+    ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(source)
+}
+
+/// Letters and digits only, in lower case, and without a unit in brackets.
+fn normal(name: &str) -> String {
+    let bare = name.split(['(', '[']).next().filter(|bare| !bare.trim().is_empty()).unwrap_or(name);
+    bare.chars().filter(|character| character.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+impl Header {
+    fn parse(text: &[u8], line: u64, wanted: &[&[&str]]) -> Option<Result<Self, String>> {
+        let attempt = |separator| {
+            let cells = reader(text, separator).into_byte_records().next()?.ok()?;
+            let cells: Vec<_> = cells.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect();
+            let mut doubled = None;
+            let mut find = |name: &&str| {
+                let places = |same: &dyn Fn(&String) -> bool| {
+                    (0..cells.len()).filter(|place| same(&cells[*place])).collect::<Vec<_>>()
+                };
+                let places = Some(places(&|cell| cell == name))
+                    .filter(|exact| !exact.is_empty())
+                    .unwrap_or_else(|| places(&|cell| normal(cell) == normal(name)));
+                if places.len() > 1 {
+                    doubled = Some(format!("line {line}: several columns are called `{name}`; rename all but one"));
+                }
+                places.first().copied()
+            };
+            let places = wanted.iter().map(|names| names.iter().find_map(&mut find)).collect::<Option<_>>()?;
+            let separator = if cells.len() == 1 { NO_SEPARATOR } else { separator };
+            Some((
+                Self { line, ends_with_line_feed: text.ends_with(b"\n"), separator, width: cells.len(), places },
+                doubled,
+            ))
+        };
+        let (header, doubled) = SEPARATORS.into_iter().filter_map(attempt).max_by_key(|(header, _)| header.width)?;
+        Some(doubled.map_or(Ok(header), Err))
+    }
+}
+
+impl Export {
+    /// Each of `wanted` lists the names that one column may have.
+    pub fn open(path: &Path, wanted: &[&[&str]]) -> Result<Self, Error> {
+        let name = path.display().to_string();
+        let unreadable = |error| Error::Input(format!("cannot read {name}: {error}"));
+        let (mut file, mut head) = (File::open(path).map_err(unreadable)?, Vec::new());
+        file.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
+
+        let (mut offset, mut line) = (0, 1);
+        for text in head.split_inclusive(|byte| b"\r\n".contains(byte)).take(2 * HEAD_LINES) {
+            offset += text.len();
+            if let Some(header) = Header::parse(text, line, wanted) {
+                let header = header.map_err(|message| Error::Input(format!("{name}, {message}")))?;
+                // The header's own line end is read again, so that the reader counts lines from there.
+                let rest = Cursor::new(head[offset - usize::from(text.ends_with(b"\n"))..].to_vec()).chain(file);
+                return Ok(Self { reader: reader(rest, header.separator), name, header, row: ByteRecord::new() });
+            }
+            line += u64::from(text.ends_with(b"\n"));
+        }
+        let names = wanted.iter().map(|names| format!("`{}`", names[0])).collect::<Vec<_>>().join(" and ");
+        let first: String = String::from_utf8_lossy(&head)
+            .trim_start()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .chars()
+            .filter(|character| !character.is_control())
+            .take(100)
+            .collect();
+        Err(Error::Input(format!(
+            "{name} has no header line with {names} (it begins \"{first}\"); name the columns so, and save it as CSV in UTF-8"
+        )))
+    }
+
+    /// Moves to the next row that holds data; false at the end.
+    pub fn advance(&mut self) -> Result<bool, Error> {
+        while self
+            .reader
+            .read_byte_record(&mut self.row)
+            .map_err(|error| Error::Input(format!("cannot read {}: {error}", self.name)))?
+        {
+            if self.is_decoration() {
+                continue;
+            }
+            if self.row.iter().skip(self.header.width).any(|cell| !cell.trim_ascii().is_empty()) {
+                return Err(self
+                    .complain("it has more columns than the header; put a value that holds the separator in quotes"));
+            }
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// An empty row, or a database client's rule or closing "(3 rows)".
+    fn is_decoration(&self) -> bool {
+        let text = self.row.as_slice().trim_ascii();
+        let is_rule = text.len() >= 3 && text.iter().all(|byte| b"-+".contains(byte));
+        let is_footer =
+            || self.row.len() == 1 && text.starts_with(b"(") && (text.ends_with(b" rows)") || text.ends_with(b" row)"));
+        text.is_empty() || is_rule || is_footer()
+    }
+
+    /// The current row's value in wanted column number `column`.
+    pub fn cell(&self, column: usize) -> &[u8] {
+        self.row.get(self.header.places[column]).unwrap_or_default().trim_ascii()
+    }
+
+    /// Where the current row is, for a complaint that has to wait.
+    pub fn line(&self) -> u64 {
+        // The reader is past the row, and past its line feed unless a carriage return came first.
+        let after = self.reader.position().line() + self.header.line - 1;
+        after - u64::from(self.header.ends_with_line_feed && !self.reader.is_done())
+    }
+
+    pub fn complain(&self, message: &str) -> Error {
+        self.complain_of(self.line(), message)
+    }
+
+    pub fn complain_of(&self, line: u64, message: &str) -> Error {
+        Error::Input(format!("{}, line {line}: {message}", self.name))
+    }
+
+    /// Semicolons are what a spreadsheet uses where the comma is the decimal mark.
+    pub fn hints_at_decimal_comma(&self) -> bool {
+        self.header.separator == b';'
+    }
+}

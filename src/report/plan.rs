@@ -1,0 +1,51 @@
+//! A plan for the terminal.
+
+use super::layout::{hanging, lines, paragraph, sections, table};
+use crate::results::figures::{counted, roughly};
+use crate::runner::Plan;
+
+pub fn plan(plan: &Plan) -> String {
+    let load = &plan.workload.load;
+    let heading = format!(
+        "{}: {} and {} in all, of {} warm-up and {} each, with {} on {}. That takes about {}, of which {} under load.",
+        plan.workload.name,
+        counted(plan.cells as u64, "cell"),
+        counted(plan.trials, "trial"),
+        load.warmup,
+        load.duration,
+        counted(load.clients.into(), "client"),
+        counted(plan.threads.into(), "thread"),
+        roughly(plan.estimated_seconds),
+        roughly(plan.seconds_under_load),
+    );
+    let servers = plan.servers.iter().map(|server| {
+        let place = server
+            .address
+            .clone()
+            .unwrap_or_else(|| format!("throw-away: {}", server.program.as_deref().unwrap_or_default()));
+        vec![server.name.clone(), server.nodes.to_string(), server.connections.to_string(), place]
+    });
+    let servers = if plan.servers.is_empty() {
+        "It needs no server.".into()
+    } else {
+        table(&["server", "nodes", "connections", "where"], &[0, 3], servers)
+    };
+    let block = |title: String, statements: &[String]| {
+        let indented = statements.iter().flat_map(|statement| statement.lines()).map(|line| hanging("  ", line));
+        lines(
+            [title]
+                .into_iter()
+                .chain(indented)
+                .chain(statements.is_empty().then(|| "  nothing: it stays within this process".into())),
+        )
+    };
+    let strategies = plan.strategies.iter().map(|strategy| {
+        let connections = strategy
+            .connections
+            .iter()
+            .map(|(server, count)| format!(", {} to {server}", counted((*count).into(), "connection")));
+        block(format!("{}{}, sends:", strategy.strategy, String::from_iter(connections)), &strategy.statements)
+    });
+    let creates = block("Each trial makes, under its own run id and number, and removes again:".into(), &plan.creates);
+    sections([paragraph(&heading), servers, creates].into_iter().chain(strategies))
+}
