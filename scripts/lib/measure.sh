@@ -10,10 +10,15 @@ trap 'for pid in ${STARTED[@]+"${STARTED[@]}"}; do kill -9 "$pid" 2>/dev/null; d
 for name in $(compgen -e | grep '^LOCKBENCH_' || true); do unset "$name"; done
 
 # Sets LOCKBENCH to a copy of the release build, so that a later build cannot change it under us.
+# BINARY names another build to measure.
 build_release() {
-    need_cargo
-    (cd "$ROOT" && cargo build --release --locked && cp "${CARGO_TARGET_DIR:-target}/release/lockbench" "$SCRATCH/")
     export LOCKBENCH=$SCRATCH/lockbench
+    if [ -n "${BINARY:-}" ]; then
+        cp "$BINARY" "$LOCKBENCH"
+    else
+        need_cargo
+        (cd "$ROOT" && cargo build --release --locked && cp "${CARGO_TARGET_DIR:-target}/release/lockbench" "$LOCKBENCH")
+    fi
 }
 
 # Reads a number a line, and prints "MEDIAN (LOWEST to HIGHEST)".

@@ -81,7 +81,7 @@ fn deliver(result: &RunResult, folder: &ResultFolder, json: bool) -> Result<(), 
     } else {
         say(report::summary(result));
     }
-    saved.inspect(|()| note(format!("\nSaved in {}", folder.path.display())))
+    saved.inspect(|()| note(format!("Saved in {}", folder.path.display())))
 }
 
 fn study(question: Question, workload: &str, flags: &RunFlags, axes: &[Axis]) -> Result<Study, Error> {
