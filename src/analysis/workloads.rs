@@ -7,7 +7,7 @@ use crate::results::{RunResult, ServerRecord};
 use crate::workload::plain_text;
 
 /// These change how much was measured, not what.
-const HARMLESS: [&str; 4] = ["name", "seed", "load.trials", "load.duration"];
+const HARMLESS: [&str; 5] = ["name", "seed", "load.trials", "load.retakes", "load.duration"];
 
 fn flatten(value: &Value, path: &str, fields: &mut IndexMap<String, String>) {
     match value.as_object() {
@@ -58,6 +58,11 @@ pub fn differences(baseline: &RunResult, candidate: &RunResult) -> (Vec<String>,
         .chain(differing(surroundings))
         .map(|(_, line)| line)
         .chain(added.map(|label| format!("{label} is new, and has no baseline")));
+    let crowded = |result: &RunResult| {
+        result.cells.iter().flat_map(|cell| &cell.warnings).any(|warning| warning.code == "other-processes")
+    };
+    let crowded = ["baseline", "candidate"].into_iter().zip(sides).filter(|(_, result)| crowded(result));
+    let notes = notes.chain(crowded.map(|(side, _)| format!("other processes took the CPU during the {side}")));
     let partial = ["baseline", "candidate"]
         .into_iter()
         .zip(sides)

@@ -104,6 +104,9 @@ pub struct Cell {
     pub terms: Terms,
     #[serde(flatten)]
     pub profile: Profile,
+    /// Trials that were thrown away and run again, as other processes took the CPU.
+    #[serde(default)]
+    pub retaken: u32,
     pub trials: Vec<Trial>,
 }
 

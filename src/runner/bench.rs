@@ -6,11 +6,15 @@ use tokio::time::Instant;
 
 use super::servers::Servers;
 use super::{Interrupt, Point, Study};
+use crate::audit::Verdict;
 use crate::backend::{Namespace, Scheme, Setup};
 use crate::model::{Error, Nanos, redact};
 use crate::platform::cores;
 use crate::results::{Cell, Entry, Environment, RunResult, Terms};
 use crate::strategy::Contender;
+
+/// Other processes that take this much make a trial worth running again.
+const DISTURBING_CORES: f64 = 0.2;
 
 /// Is told how the run is going.
 pub trait Observer {
@@ -105,13 +109,16 @@ impl<'a> Bench<'a> {
 
     /// Does nothing once the run is halted.
     pub(super) async fn add_trial(&mut self, cell: &mut Cell, contender: &Contender, round: u32) {
-        if self.is_halted() {
-            return;
-        }
         let load = &contender.workload.load;
-        self.observer.trial_begins(cell, round, load.warmup.0 + load.duration.0);
-        if let Some((trial, profile)) = self.trial(contender, round).await {
-            cell.add_trial(trial, &profile);
+        while !self.is_halted() {
+            self.observer.trial_begins(cell, round, load.warmup.0 + load.duration.0);
+            let Some((trial, profile)) = self.trial(contender, round).await else { return };
+            // Only the machine's state decides this, never the trial's own figures.
+            let disturbed = trial.cpu.others >= Some(DISTURBING_CORES) && trial.audit.verdict == Verdict::Valid;
+            if !disturbed || cell.retaken == load.retakes || self.is_halted() {
+                return cell.add_trial(trial, &profile);
+            }
+            cell.retaken += 1;
         }
     }
 

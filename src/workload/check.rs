@@ -89,6 +89,7 @@ impl Workload {
 fn check_load(load: &Load, highest_rate: f64) -> Result<(), Problem> {
     within(load.clients, 1, MAX_CLIENTS, &["load", "clients"])?;
     within(load.trials, 1, MAX_TRIALS, &["load", "trials"])?;
+    within(load.retakes, 0, MAX_TRIALS, &["load", "retakes"])?;
     within(load.connections.unwrap_or(1), 1, MAX_CLIENTS, &["load", "connections"])?;
     within(load.deadline, Span(MILLISECOND), MAX_DEADLINE, &["load", "deadline"])?;
     within(load.duration, Span(MILLISECOND), Span(u64::MAX), &["load", "duration"])?;

@@ -177,6 +177,8 @@ pub struct Load {
     /// The measured part of each trial.
     pub duration: Span,
     pub trials: u32,
+    /// How many of a cell's trials may be run again because other processes took the CPU.
+    pub retakes: u32,
 }
 
 impl Default for Load {
@@ -191,6 +193,7 @@ impl Default for Load {
             warmup: Span::millis(1000),
             duration: Span::millis(5000),
             trials: 5,
+            retakes: 0,
         }
     }
 }
