@@ -9,7 +9,7 @@ use lockbench::unstable::*;
 
 /// 64 clients on 10,000 keys, in memory, with no work. `settings` are overrides, apart by spaces.
 fn contender(settings: &str) -> Contender {
-    let text = "seed = 1\nload.warmup = '0s'\noperation.add.kind = 'increment'\n[strategy.local-mutex]";
+    let text = "seed = 1\nload.warmup = '0s'\noperation.add.kind = 'increment'\nstrategy.it.use = 'local-mutex'";
     let overrides: Vec<_> = settings.split_whitespace().map(|setting| setting.parse().unwrap()).collect();
     Contender::all(Source::new("bench", text).with(&overrides).load().unwrap()).unwrap().remove(0)
 }
@@ -27,15 +27,39 @@ async fn time_per_commit(contender: &Contender, site: &Site) -> Duration {
     workload.load.duration.duration() / shift.tally.course.counts.completed.max(1) as u32
 }
 
-fn attempt(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("attempt");
+fn closed_loops(criterion: &mut Criterion, group: &str, shared: &str, cases: &[(&str, &str)], site: &Site) {
+    let mut group = criterion.benchmark_group(group);
     group.sample_size(10).sampling_mode(criterion::SamplingMode::Flat);
-    for (name, settings) in [("cold", ""), ("one hot key", "keys.count=1"), ("three keys", "operation.add.keys=3")] {
-        let contender = contender(&format!("load.duration=100ms {settings}"));
-        let short_run = || tuned_runtime().unwrap().block_on(time_per_commit(&contender, &Site::default()));
-        // The engine runs for a time, not a count, so each iteration is one run's mean.
-        group.bench_function(name, |bencher| bencher.iter_custom(|iterations| short_run().mul_f64(iterations as f64)));
+    for (name, settings) in cases {
+        let contender = contender(&format!("load.duration=50ms {shared} {settings}"));
+        let short_run = || tuned_runtime().unwrap().block_on(time_per_commit(&contender, site));
+        // The engine runs for a time, not a count, so it runs until that many commits' time has passed.
+        let mean_over = |commits: u64| {
+            let (began, mut means) = (Instant::now(), vec![short_run()]);
+            while began.elapsed() < means[0].mul_f64(commits as f64) {
+                means.push(short_run());
+            }
+            means.iter().sum::<Duration>().mul_f64(commits as f64 / means.len() as f64)
+        };
+        group.bench_function(*name, |bencher| bencher.iter_custom(mean_over));
     }
+}
+
+fn attempt(criterion: &mut Criterion) {
+    let cases = [("cold", ""), ("one hot key", "keys.count=1"), ("three keys", "operation.add.keys=3")];
+    closed_loops(criterion, "attempt", "", &cases, &Site::default());
+}
+
+/// An acquire and a release over loopback, with the lock server on a thread of its own.
+fn grpc(criterion: &mut Criterion) {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let site = Site { address: Address(vec![format!("http://{}", listener.local_addr().unwrap())]), ..Site::default() };
+    let serving =
+        async { lockd::serve(listener.try_into().unwrap(), lockd::Options::default(), std::future::pending()).await };
+    std::thread::spawn(|| tuned_runtime().unwrap().block_on(serving).unwrap());
+    let cases = [("round trips", "load.clients=1"), ("batched", ""), ("unary", "strategy.it.transport=unary")];
+    closed_loops(criterion, "grpc", "strategy.it.use=grpc-lock", &cases, &site);
 }
 
 fn draw(criterion: &mut Criterion) {
@@ -80,5 +104,5 @@ fn timer(criterion: &mut Criterion) {
     });
 }
 
-criterion_group!(benches, attempt, draw, record, timer);
+criterion_group!(benches, attempt, grpc, draw, record, timer);
 criterion_main!(benches);

@@ -24,5 +24,6 @@ build_release() {
 # Reads a number a line, and prints "MEDIAN (LOWEST to HIGHEST)".
 median_and_range() {
     sort -g | awk '{ all[NR] = $1 }
-        END { printf "%.3g (%.3g to %.3g)", (all[int((NR + 1) / 2)] + all[int(NR / 2) + 1]) / 2, all[1], all[NR] }'
+        function short(number) { return sprintf(number >= 100 ? "%.0f" : "%.3g", number) }
+        END { printf "%s (%s to %s)", short((all[int((NR + 1) / 2)] + all[int(NR / 2) + 1]) / 2), short(all[1]), short(all[NR]) }'
 }

@@ -15,6 +15,11 @@ redis          | redis-server valkey-server |           | redis-cli redis-benchm
 shellcheck     | shellcheck                 |           |                           | shellcheck         | shellcheck                              | shellcheck
 docker-compose | docker-compose             |           |                           | docker-compose     | docker-compose                          | docker-compose
 actionlint     | actionlint                 |           |                           | actionlint         |                                         | actionlint
+jq             | jq                         |           |                           | jq                 | jq                                      | jq
+sysbench       | sysbench                   |           |                           |                    | sysbench                                | sysbench
+gnu-time       | time                       |           |                           | time               | time                                    |
+luacheck       | luacheck                   |           |                           |                    | lua-check                               | luacheck
+lua-types      | lua-language-server        |           |                           | lua-language-server|                                         | lua-language-server
 grpcurl        | grpcurl                    |           |                           | grpcurl            |                                         | grpcurl
 '
 

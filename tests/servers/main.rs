@@ -3,7 +3,9 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod certificates;
 mod conformance;
 mod lab;
+mod lock_server;
 mod mysql;
 mod redis;

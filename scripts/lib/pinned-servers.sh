@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Throw-away servers on one core, for clients on another. Source measure.sh first.
+
+export CLIENT_CORE=${CLIENT_CORE:-0} SERVER_CORE=${SERVER_CORE:-1}
+
+# start_pinned NAME READY_TEXT COMMAND...: waits until the server's log holds that text.
+start_pinned() {
+    local log=$SCRATCH/$1.log
+    taskset -c "$SERVER_CORE" "${@:3}" >"$log" 2>&1 &
+    STARTED+=("$!")
+    disown
+    until grep -qs "$2" "$log"; do
+        kill -0 "$!" 2>/dev/null || die "$1 did not start: $(cat "$log")"
+        sleep 0.1
+    done
+}
+
+# Sets PORT to the one that the system gave it.
+start_lock_server() {
+    start_pinned "$1" "Listening on" "$LOCKBENCH" serve --listen 127.0.0.1:0
+    PORT=$(sed -n 's/^Listening on .*://p' "$SCRATCH/$1.log")
+}
+
+find_free_port() {
+    start_lock_server "port-$1"
+    kill "$!"
+    while kill -0 "$!" 2>/dev/null; do sleep 0.1; done
+    unset "STARTED[$((${#STARTED[@]} - 1))]"
+}
+
+lock_server_ticks() { awk '{ print $14 + $15 }' "/proc/$LOCK_SERVER/stat"; }
+
+# Sets MYSQL_PORT, REDIS_PORT and URLS. MySQL does not flush at commits, or the disk would be all
+# that is measured.
+start_pinned_servers() {
+    local mysqld=(mysqld --no-defaults "--datadir=$SCRATCH/mysql" "--user=$(id -un)")
+    "${mysqld[@]}" --initialize-insecure >"$SCRATCH/log" 2>&1 || die "$(cat "$SCRATCH/log")"
+    echo "CREATE DATABASE peers;" >"$SCRATCH/init.sql"
+    find_free_port mysql && MYSQL_PORT=$PORT
+    start_pinned mysql "ready for connections" "${mysqld[@]}" --port="$MYSQL_PORT" --bind-address=127.0.0.1 --socket=socket \
+        --mysqlx=OFF --skip-log-bin --innodb-flush-log-at-trx-commit=2 --init-file="$SCRATCH/init.sql"
+    find_free_port redis && REDIS_PORT=$PORT
+    start_pinned redis "Ready to accept" redis-server --port "$REDIS_PORT" --bind 127.0.0.1 --dir "$SCRATCH" --save ''
+    start_lock_server grpc && LOCK_SERVER=$!
+    # shellcheck disable=SC2034 # for the script that sources this
+    URLS=(--mysql "mysql://root@127.0.0.1:$MYSQL_PORT/peers" --redis "redis://127.0.0.1:$REDIS_PORT" --grpc "http://127.0.0.1:$PORT")
+}
