@@ -32,7 +32,7 @@ pub mod unstable {
     pub use crate::metrics::{Recorder, Trip, Window};
     pub use crate::model::{Exclusion, Failure, Kind, Operation, Outcome, Record, Strategy};
     pub use crate::strategy::{Contender, open_clients, registry};
-    pub use crate::testbed::{Folder, Node, Recipe, free_port};
+    pub use crate::testbed::{Folder, Node, Recipe, find_program, free_port};
     pub use crate::workload::{Drawer, Order, Source, bundled};
 
     pub mod lockd {

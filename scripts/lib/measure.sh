@@ -5,7 +5,11 @@
 
 SCRATCH=$(mktemp -d)
 STARTED=()
-trap 'for pid in ${STARTED[@]+"${STARTED[@]}"}; do kill -9 "$pid" 2>/dev/null; done; wait 2>/dev/null; rm -rf "$SCRATCH"' EXIT
+tidy_up() {
+    [ ${#STARTED[@]} = 0 ] || kill -9 "${STARTED[@]}" 2>/dev/null || true
+    rm -rf "$SCRATCH"
+}
+trap tidy_up EXIT
 # These scripts load only servers that they start.
 for name in $(compgen -e | grep '^LOCKBENCH_' || true); do unset "$name"; done
 

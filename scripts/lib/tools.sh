@@ -20,6 +20,8 @@ sysbench       | sysbench                   |           |                       
 gnu-time       | time                       |           |                           | time               | time                                    |
 luacheck       | luacheck                   |           |                           |                    | lua-check                               | luacheck
 lua-types      | lua-language-server        |           |                           | lua-language-server|                                         | lua-language-server
+node           | npm                        |           | node                      | nodejs=22.*        | nodejs npm                              | node
+chromium       | chromium chromium-browser google-chrome | |                        |                    | chromium                                |
 grpcurl        | grpcurl                    |           |                           | grpcurl            |                                         | grpcurl
 '
 

@@ -261,6 +261,9 @@ pub struct CompareArgs {
     /// Compare even if the workloads differ, or a result is partial
     #[arg(long)]
     pub force: bool,
+    /// Also write report.html into this folder
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
     /// Print Markdown, for a pull request or a job summary
     #[arg(long, conflicts_with = "json")]
     pub markdown: bool,

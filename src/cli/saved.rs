@@ -34,6 +34,9 @@ pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
         (_, true) => say(comparison::markdown(&compared)),
         _ => say(comparison::text(&compared)),
     }
+    if let Some(folder) = &args.out {
+        report::write_comparison(&compared, &candidate.workload.name, folder)?;
+    }
     Ok(match compared.status {
         Status::Regression => Exit::GateFailed,
         Status::NotComparable => Exit::CannotTell,

@@ -158,6 +158,7 @@ impl<S: Strategy> Client<S> {
             self.adopt_orphans();
         }
         let fault = self.operation.fault.take();
+        self.trip.struck |= fault.is_some();
         if fault == Some(HolderFault::Disconnect) {
             self.strategy.disconnect();
         }

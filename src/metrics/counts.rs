@@ -38,6 +38,20 @@ impl Outcomes {
         } += 1;
     }
 
+    pub fn named(&self) -> [(&'static str, u64); 8] {
+        let Self { offered: _, committed, rejected, skipped, timed_out, gave_up, dropped, failed, unknown } = *self;
+        [
+            ("committed", committed),
+            ("rejected", rejected),
+            ("skipped", skipped),
+            ("timed out", timed_out),
+            ("gave up", gave_up),
+            ("dropped", dropped),
+            ("failed", failed),
+            ("unknown", unknown),
+        ]
+    }
+
     pub fn unsuccessful(&self) -> u64 {
         self.timed_out + self.gave_up + self.dropped + self.failed + self.unknown
     }
@@ -66,6 +80,11 @@ impl Retries {
             Reason::Deadlock => &mut self.deadlock,
             Reason::Fenced => &mut self.fenced,
         } += 1;
+    }
+
+    pub fn named(&self) -> [(&'static str, u64); 5] {
+        let Self { conflict, busy, deadlock, fenced, connection } = *self;
+        [("conflict", conflict), ("busy", busy), ("deadlock", deadlock), ("fenced", fenced), ("connection", connection)]
     }
 
     /// Those caused by another client being in the way.

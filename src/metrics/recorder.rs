@@ -42,6 +42,7 @@ pub struct Trip {
     pub retries: Retries,
     pub round_trips: u64,
     pub contended: bool,
+    pub struck: bool,
     pub connection_wait: Nanos,
     pub leases: Leases,
 }
@@ -49,6 +50,7 @@ pub struct Trip {
 struct LiveInterval {
     completed: u64,
     unsuccessful: u64,
+    struck: u64,
     latency: Histogram<u64>,
 }
 
@@ -76,7 +78,7 @@ impl Recorder {
         let duration = workload.load.duration.0;
         let (interval, pulse_step) = (interval_length(duration), Self::pulse_step(duration));
         // Two digits keep the many interval histograms small; they are within 1%.
-        let idle = |_| LiveInterval { completed: 0, unsuccessful: 0, latency: histogram(2) };
+        let idle = |_| LiveInterval { completed: 0, unsuccessful: 0, struck: 0, latency: histogram(2) };
         Self {
             deadline: workload.load.deadline.0,
             is_closed_loop: workload.load.rate.is_none() && workload.job_period().is_none(),
@@ -142,6 +144,7 @@ impl Recorder {
         note(latencies, latency);
         let interval = &mut self.timeline[(trip.scheduled.saturating_sub(window.start) / self.interval) as usize];
         interval.unsuccessful += u64::from(!outcome.is_success());
+        interval.struck += u64::from(trip.struck);
         note(&mut interval.latency, latency);
         for (histogram, (_, spent)) in self.phases.each_mut().into_iter().zip(trip.phases.named()) {
             note(histogram, *spent);
@@ -178,6 +181,7 @@ impl Recorder {
             length_s: seconds(self.interval.min(window.length() - start)),
             completed: live.completed,
             unsuccessful: live.unsuccessful,
+            struck: live.struck,
             latency_us: Spread::new(&live.latency),
         });
         let operations = self.operations.iter().map(|(name, outcomes, latencies)| {

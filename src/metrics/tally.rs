@@ -144,6 +144,7 @@ impl Course {
         add_each(&mut self.timeline, &other.timeline, |mine, theirs| {
             mine.completed += theirs.completed;
             mine.unsuccessful += theirs.unsuccessful;
+            mine.struck += theirs.struck;
             mine.latency_us.add(&theirs.latency_us);
         });
     }
@@ -158,6 +159,9 @@ pub struct Interval {
     pub completed: u64,
     /// Of the operations scheduled in it, as is the latency.
     pub unsuccessful: u64,
+    /// Those that a fault struck as they held their keys.
+    #[serde(default)]
+    pub struck: u64,
     pub latency_us: Spread,
 }
 

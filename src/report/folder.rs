@@ -8,9 +8,12 @@ use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
 
-use super::{csv, hlog};
+use super::{csv, hlog, page};
+use crate::analysis::compare::Comparison;
 use crate::model::Error;
 use crate::results::RunResult;
+
+const PAGE: &str = "report.html";
 
 type Render = fn(&RunResult) -> io::Result<Vec<u8>>;
 
@@ -18,6 +21,7 @@ const DERIVED: &[(&str, Render)] = &[
     ("summary.csv", |result| Ok(csv::summary(result)?)),
     ("timeline.csv", |result| Ok(csv::timeline(result)?)),
     ("latency.hlog", hlog::interval_log),
+    (PAGE, page::result),
 ];
 
 /// A folder that is known, before a run begins, to be writable and to hold no result.
@@ -90,4 +94,16 @@ impl Drop for ResultFolder {
 pub fn write_derived(result: &RunResult, folder: &Path) -> Result<(), Error> {
     let write = |(name, render): &(&str, Render)| fs::write(folder.join(name), render(result)?);
     fs::create_dir_all(folder).and_then(|()| DERIVED.iter().try_for_each(write)).map_err(unwritable(folder))
+}
+
+/// Writes a comparison's page, but never over that of a result.
+pub fn write_comparison(comparison: &Comparison, name: &str, folder: &Path) -> Result<(), Error> {
+    if folder.join(RunResult::FILE).exists() {
+        return Err(Error::Input(format!(
+            "{} holds a result, whose page would be lost; choose another folder with --out",
+            folder.display()
+        )));
+    }
+    let write = || fs::write(folder.join(PAGE), page::comparison(comparison, name)?);
+    fs::create_dir_all(folder).and_then(|()| write()).map_err(unwritable(folder))
 }

@@ -5,13 +5,14 @@ mod csv;
 mod folder;
 mod hlog;
 pub mod layout;
+mod page;
 mod plan;
 mod studies;
 mod text;
 pub mod trackers;
 mod words;
 
-pub use folder::{ResultFolder, write_derived};
+pub use folder::{ResultFolder, write_comparison, write_derived};
 pub use plan::plan;
 pub use studies::fit;
 pub use text::{findings, summary};

@@ -28,9 +28,7 @@ pub fn findings(result: &RunResult) -> String {
 
 fn heading(result: &RunResult) -> String {
     let servers: Vec<_> = result.environment.servers.iter().map(words::server).collect();
-    let partial = result.partial.then(|| {
-        format!("PARTIAL: the run was cut short ({}).", result.stopped_by.as_deref().unwrap_or("cause unknown"))
-    });
+    let partial = words::partial(result);
     let parts = [
         Some(format!("{}: {}", result.workload.name, words::conditions(result))),
         (!servers.is_empty()).then(|| servers.join(", ")),
@@ -84,16 +82,10 @@ fn strategies(cells: &[&Cell]) -> String {
 /// Those that the table has no column for.
 fn other_outcomes(cell: &Cell) -> Option<String> {
     let outcomes = &cell.counts.outcomes;
-    let counts = [
-        ("rejected", outcomes.rejected),
-        ("gave up", outcomes.gave_up),
-        ("dropped", outcomes.dropped),
-        ("failed", outcomes.failed),
-        ("unknown", outcomes.unknown),
-    ];
+    let counts = outcomes.named();
     let parts: Vec<_> = counts
         .iter()
-        .filter(|(_, count)| *count > 0)
+        .filter(|(name, count)| *count > 0 && !["committed", "timed out"].contains(name))
         .map(|(name, count)| format!("{} {name}", grouped(*count as f64)))
         .collect();
     (!parts.is_empty()).then(|| {

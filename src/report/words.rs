@@ -214,3 +214,29 @@ pub fn flawed_cells(result: &RunResult) -> Vec<&Cell> {
         .filter(|cell| cell.audit.verdict != Verdict::Valid && seen.insert((&cell.strategy, cell.audit.verdict.name())))
         .collect()
 }
+
+pub fn partial(result: &RunResult) -> Option<String> {
+    result.partial.then(|| {
+        format!("PARTIAL: the run was cut short ({}).", result.stopped_by.as_deref().unwrap_or("cause unknown"))
+    })
+}
+
+/// The answer in a few words.
+pub fn headline(result: &RunResult) -> String {
+    let clear = result.verdicts.iter().filter(|verdict| verdict.tied_with.is_empty());
+    let clear: IndexSet<_> = clear.filter_map(|verdict| verdict.recommended.clone()).collect();
+    let leading =
+        |verdict: &Recommendation| verdict.recommended.iter().chain(&verdict.tied_with).cloned().collect::<Vec<_>>();
+    let all_lead = |label: &String| result.verdicts.iter().all(|verdict| leading(verdict).contains(label));
+    match (&result.verdicts[..], Vec::from_iter(clear).as_slice()) {
+        (verdicts, _) if verdicts.iter().all(|verdict| verdict.recommended.is_none()) => "No strategy is safe".into(),
+        ([only], _) if only.meets_slo == Some(false) => format!("{} leads, but misses the SLO", leading(only)[0]),
+        ([only], []) => format!("A tie: {}", some_of(leading(only))),
+        (verdicts, [winner]) if all_lead(winner) && verdicts.iter().all(|verdict| verdict.proven) => {
+            format!("Take {winner}")
+        }
+        (_, [winner]) if all_lead(winner) => format!("{winner} leads, unproven"),
+        (_, []) => "No clear winner at any point".into(),
+        (_, winners) => format!("It depends: {}", winners.join(", then ")),
+    }
+}

@@ -8,4 +8,5 @@ mod conformance;
 mod lab;
 mod lock_server;
 mod mysql;
+mod page;
 mod redis;

@@ -1,0 +1,282 @@
+// Draws each element that has a data-chart attribute. charts.rs makes the data.
+"use strict";
+
+/**
+ * @typedef {{estimate: number | null, low: number | null, high: number | null}} Interval
+ * @typedef {[string, number][]} Parts
+ * @typedef {{at: number, throughput: number, p99: number | null, struck: number}} Moment
+ * @typedef {{
+ *   strategy: string, percentiles: Record<string, [number, number][]>, phases: Parts, outcomes: Parts, attempts: Parts,
+ *   timeline: Moment[], keys: {key: number, traffic: number | null, waiting: number | null}[],
+ *   service: {fewest: number | null, most: number | null, fairness: number | null},
+ * }} Detail
+ * @typedef {{slo: number | null, deadline: number, marks: {name: string, from: number, to: number}[], cells: Detail[]}} View
+ * @typedef {{
+ *   strategies: {label: string, colour: number, broken: boolean}[], fields: string[], open: boolean, views: View[],
+ *   cells: {strategy: string, at: string[], broken: boolean, throughput: Interval, p99: Interval}[],
+ *   winners: {at: string[], strategy: string | null, tied: string[]}[],
+ *   capacity: {strategy: string, rate: Interval}[],
+ *   fits: {strategy: string, group: string, good: boolean, points: [number, number][], curve: [number, number][]}[],
+ *   changes: {name: string, change: number, low: number | null, high: number | null, status: string}[], tolerance: number,
+ * }} Data
+ * @typedef {import("@observablehq/plot").PlotOptions} Options
+ * @typedef {import("@observablehq/plot").Markish} Mark
+ * @typedef {{view: View, heat: string, width: number}} Scene
+ */
+
+/** @type {Data} */
+const data = JSON.parse(document.getElementById("data")?.textContent ?? "{}");
+const strategies = data.strategies ?? [];
+const labels = strategies.map((strategy) => strategy.label);
+const brokenLabels = new Set(strategies.filter((strategy) => strategy.broken).map((strategy) => strategy.label));
+const color = { domain: labels, range: strategies.map((strategy) => `var(--s${strategy.colour})`), unknown: "var(--rule)" };
+/** Paul Tol's light palette, so that a part is never taken for a strategy. */
+const PART_COLOURS = ["#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#aaaa00", "#99ddff", "#bbbbbb"];
+const figure = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
+const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 5 }).format;
+
+/** @param {string} text @param {number} most */
+const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+
+/** A row for each name. @param {string[]} names @param {number} width @returns {Options} */
+function rows(names, width) {
+  const most = Math.floor(width / 18);
+  /** @param {string} name */
+  const tickFormat = (name) => shortened(brokenLabels.has(name) ? `✕ ${name}` : name, most);
+  const marginLeft = 16 + 7 * Math.max(4, ...names.map((name) => tickFormat(name).length));
+  return { height: 50 + 26 * names.length, marginLeft, marginTop: 8, marginRight: 40, y: { domain: names, label: null, tickSize: 0, tickFormat } };
+}
+
+/** Lines by strategy, dashed for one that broke the data. @param {{strategy: string}[]} points @param {string} x @param {string} y @returns {Mark[]} */
+function lines(points, x, y) {
+  const line = { x, y, stroke: "strategy", strokeWidth: 2 };
+  return [
+    Plot.line(points.filter((point) => !brokenLabels.has(point.strategy)), line),
+    Plot.line(points.filter((point) => brokenLabels.has(point.strategy)), { ...line, strokeDasharray: "4 4" }),
+    Plot.dot(points, { x, y, fill: "strategy", r: 2 }),
+  ];
+}
+
+/** @param {string} name @param {number | null | undefined} millis @returns {Mark[]} */
+function limit(name, millis) {
+  if (!millis) return [];
+  const text = () => `${name} ${figure(millis)} ms`;
+  return [Plot.ruleY([millis], { strokeDasharray: "2 3" }), Plot.text([millis], { y: Plot.identity, text, frameAnchor: "left", dx: 4, dy: -7 })];
+}
+
+/** @param {string} label @returns {import("@observablehq/plot").ScaleOptions} */
+const logarithmic = (label) => ({ type: "log", label, grid: true, tickFormat: ",~r", ticks: 5, nice: true });
+
+/** @param {{strategy: string, broken: boolean, range: Interval}[]} entries @param {string} label @param {number} width @param {boolean} lessIsBetter @returns {Options} */
+function ranking(entries, label, width, lessIsBetter) {
+  const bars = entries.map((entry) => ({ ...entry, ...entry.range }));
+  bars.sort((a, b) => Number(a.broken) - Number(b.broken) || ((b.estimate ?? 0) - (a.estimate ?? 0)) * (lessIsBetter ? -1 : 1));
+  const [safe, broken] = [false, true].map((wanted) => bars.filter((bar) => bar.broken === wanted));
+  // A strategy that broke the data gets no bar, which would be the longest and look like a win.
+  return {
+    ...rows(bars.map((bar) => bar.strategy), width),
+    x: { label, grid: true, ticks: width / 110, zero: true },
+    marks: [
+      Plot.barX(safe, { x: "estimate", y: "strategy", fill: "strategy", tip: true, channels: { low: "low", high: "high" } }),
+      Plot.ruleY(safe, { x1: "low", x2: "high", y: "strategy", marker: "tick" }),
+      Plot.text(broken, { y: "strategy", frameAnchor: "left", dx: 6, fill: "var(--bad)", text: () => "broke the data" }),
+      Plot.ruleX([0]),
+    ],
+  };
+}
+
+/** @param {Scene} scene @param {"phases" | "outcomes" | "attempts"} which @returns {Options} */
+function stacked({ view, width }, which) {
+  const all = view.cells.flatMap((cell) => cell[which].map(([part, amount]) => ({ strategy: cell.strategy, part, amount })));
+  const [shown, names] = [all.filter((entry) => entry.amount > 0), view.cells[0][which].map(([name]) => name)];
+  const domain = names.filter((name) => shown.some((entry) => entry.part === name));
+  const isTime = which === "phases";
+  const bar = { x: "amount", y: "strategy", fill: "part", stroke: "var(--paper)", tip: true, channels: { [isTime ? "ms" : "count"]: "amount" } };
+  return {
+    ...rows(view.cells.map((cell) => cell.strategy), width),
+    color: { domain, range: domain.map((name) => PART_COLOURS[names.indexOf(name)]), legend: domain.length > 0 },
+    x: { label: isTime ? "time (ms)" : `share of ${which === "outcomes" ? "arrivals" : which} (%)`, percent: !isTime, ticks: width / 110 },
+    marks: [Plot.barX(shown, { ...bar, offset: isTime ? null : "normalize" })],
+  };
+}
+
+/** @param {Scene} scene @param {"throughput" | "p99"} y @returns {Options} */
+function overTime({ view }, y) {
+  const points = view.cells.flatMap((cell) => cell.timeline.map((moment) => ({ ...moment, strategy: cell.strategy })));
+  return {
+    x: { label: "time in the window (s)", zero: true },
+    y: y === "p99" ? logarithmic("p99 (ms)") : { label: "commits/s", grid: true, zero: true },
+    marks: [
+      Plot.rectX(view.marks, { x1: "from", x2: "to", fill: "var(--bad)", fillOpacity: 0.15, stroke: "var(--bad)" }),
+      Plot.text(view.marks, { x: "from", text: "name", frameAnchor: "top", textAnchor: "start", dx: 3, fill: "var(--bad)" }),
+      Plot.dot(points.filter((point) => point.struck > 0), { x: "at", frameAnchor: "bottom", symbol: "triangle", fill: "var(--bad)", r: 3, ariaLabel: () => "holder fault" }),
+      points.some((point) => point.struck > 0) ? Plot.text(["▲ holders struck by a fault"], { frameAnchor: "top-right", dy: -14, fill: "var(--bad)" }) : null,
+      lines(points, "at", y),
+      y === "p99" ? limit("SLO", view.slo) : null,
+      Plot.tip(points, Plot.pointer({ x: "at", y, stroke: "strategy", channels: points.some((point) => point.struck > 0) ? { struck: "struck" } : undefined })),
+    ],
+  };
+}
+
+/** The values of a sweep's field, in their order. @param {number} field */
+const valuesOf = (field) => [...new Set(data.cells.map((cell) => cell.at[field] ?? ""))];
+
+/** @param {"throughput" | "p99"} measure @returns {Options} */
+function curves(measure) {
+  const points = data.cells.map((cell) => ({ ...cell, ...cell[measure], x: cell.at[0], facet: cell.at[1] ?? "" }));
+  const isFaceted = data.fields.length > 1;
+  const place = { x: "x", fy: isFaceted ? "facet" : undefined };
+  // A band may reach down to zero, which a logarithmic axis does not have.
+  /** @param {{low: number | null, estimate: number | null}} point */
+  const y1 = ({ low, estimate }) => (measure === "p99" && low !== null ? Math.max(low, (estimate ?? 0) / 10) : low);
+  return {
+    height: isFaceted ? 60 + 150 * valuesOf(1).length : 300,
+    marginRight: isFaceted ? 70 : 20,
+    x: { type: "point", domain: valuesOf(0), label: data.fields[0] },
+    fy: isFaceted ? { domain: valuesOf(1), label: data.fields[1], padding: 0.15 } : undefined,
+    y: measure === "p99" ? logarithmic("p99 (ms)") : { label: "commits/s", grid: true, zero: true },
+    marks: [
+      Plot.areaY(points, { ...place, y1, y2: "high", fill: "strategy", fillOpacity: 0.18 }),
+      Plot.line(points, { ...place, y: "estimate", stroke: "strategy", strokeWidth: 2 }),
+      Plot.dot(points, { ...place, y: "estimate", fill: "strategy", tip: true, channels: { low: "low", high: "high" } }),
+      Plot.dot(points.filter((point) => point.broken), { ...place, y: "estimate", symbol: "times", stroke: "var(--bad)", r: 7 }),
+    ],
+  };
+}
+
+/** A chart's options, or why there is nothing to draw. @type {Record<string, (scene: Scene) => Options | string>} */
+const charts = {
+  ranking: ({ width }) => ranking(data.cells.map((cell) => ({ ...cell, range: data.open ? cell.p99 : cell.throughput })), data.open ? "p99 (ms)" : "commits/s", width, data.open),
+  limits: ({ width }) => ranking(data.capacity.map(({ strategy, rate }) => ({ strategy, range: rate, broken: brokenLabels.has(strategy) })), "arrivals/s", width, false),
+  phases: (scene) => stacked(scene, "phases"),
+  outcomes: (scene) => stacked(scene, "outcomes"),
+  attempts: (scene) => stacked(scene, "attempts"),
+  throughputOverTime: (scene) => overTime(scene, "throughput"),
+  p99OverTime: (scene) => overTime(scene, "p99"),
+  throughputCurves: () => curves("throughput"),
+  p99Curves: () => curves("p99"),
+
+  winners({ width }) {
+    const most = Math.floor((width - 60) / valuesOf(0).length / 6.5);
+    const points = data.winners.map((winner) => {
+      const names = winner.strategy === null ? ["none is safe"] : [winner.strategy, ...winner.tied.map((name) => `= ${name}`)];
+      const text = (names.length > 3 ? [...names.slice(0, 2), `= ${names.length - 2} more`] : names).map((name) => shortened(name, Math.max(most, 2))).join("\n");
+      return { ...winner, x: winner.at[0], y: winner.at[1] ?? "", text, title: names.join(" ") };
+    });
+    return {
+      height: 50 + 64 * valuesOf(1).length,
+      marginLeft: data.fields.length > 1 ? 70 : 0,
+      marginTop: 4,
+      x: { type: "band", domain: valuesOf(0), label: data.fields[0] },
+      y: { type: "band", domain: valuesOf(1), label: data.fields[1] ?? null, axis: data.fields.length > 1 ? "left" : null },
+      marks: [
+        Plot.cell(points, { x: "x", y: "y", fill: "strategy", stroke: "strategy", fillOpacity: (point) => (point.tied.length > 0 ? 0.12 : 0.55), title: "title", tip: true }),
+        Plot.text(points, { x: "x", y: "y", text: "text", fontWeight: 600 }),
+      ],
+      opacity: { type: "identity" },
+    };
+  },
+
+  percentiles({ view, heat }) {
+    const points = view.cells.flatMap(({ strategy, percentiles }) => percentiles[heat].map(([quantile, ms]) => ({ strategy, ms, quantile, tail: 1 / (1 - quantile) })));
+    if (points.length === 0) return `No operation ${heat === "all" ? "was measured" : `took ${heat} keys`}.`;
+    /** @param {number} tail */
+    const tickFormat = (tail) => percent(1 - 1 / tail);
+    const ticks = [2, 10, 100, 1e3, 1e4, 1e5].filter((tail) => points.some((point) => point.tail >= 0.99 * tail));
+    return {
+      height: 360,
+      marginRight: 30,
+      x: { type: "log", label: "percentile", ticks, tickFormat, grid: true },
+      y: logarithmic("latency (ms)"),
+      marks: [
+        limit("deadline", view.deadline),
+        limit("SLO for p99", view.slo),
+        lines(points, "tail", "ms"),
+        Plot.tip(points, Plot.pointer({ x: "tail", y: "ms", stroke: "strategy", format: { x: tickFormat } })),
+      ],
+    };
+  },
+
+  keys({ view }) {
+    const points = view.cells.flatMap((cell) => cell.keys.map((key) => ({ ...key, strategy: cell.strategy })));
+    return {
+      x: { type: "band", label: "key" },
+      y: { label: "share (%)", percent: true, grid: true, zero: true },
+      marks: [
+        Plot.barY(points, Plot.groupX({ y: "mean" }, { x: "key", y: "traffic", fill: "var(--rule)" })),
+        Plot.dot(points, { x: "key", y: "waiting", fill: "strategy", r: 4, tip: true, channels: { traffic: (point) => percent(Number((point.traffic ?? 0).toPrecision(3))) } }),
+      ],
+    };
+  },
+
+  service({ view, width }) {
+    const points = view.cells.map((cell) => ({ ...cell.service, strategy: cell.strategy })).filter((point) => point.fairness !== null);
+    if (points.length === 0) return data.open || data.capacity.length > 0 ? "An open loop has no fairness: any free client takes the next arrival." : "Nothing was committed.";
+    return {
+      ...rows(points.map((point) => point.strategy), width),
+      x: { label: "commits (times the mean)", zero: true, grid: true, ticks: width / 110 },
+      marks: [
+        Plot.ruleX([1]),
+        Plot.ruleY(points, { y: "strategy", x1: "fewest", x2: "most", stroke: "strategy", strokeWidth: 8, strokeLinecap: "round", tip: true }),
+        Plot.text(points, { y: "strategy", x: "most", dx: 22, text: (point) => point.fairness.toFixed(2) }),
+      ],
+    };
+  },
+
+  probes({ view }) {
+    const points = data.cells.map((cell) => ({ strategy: cell.strategy, rate: Number(cell.at[0]), p99: cell.p99.estimate }));
+    const limits = data.capacity.map(({ strategy, rate }) => ({ strategy, ...rate })).filter((entry) => entry.estimate);
+    return {
+      height: 380,
+      x: { ...logarithmic("offered rate (arrivals/s)"), nice: false },
+      y: logarithmic("p99 (ms)"),
+      marks: [
+        Plot.ruleX(limits, { x: "estimate", stroke: "strategy", strokeDasharray: "6 3" }),
+        Plot.text(limits, { x: "estimate", text: (entry) => figure(entry.estimate), fill: "strategy", frameAnchor: "top", rotate: -90, textAnchor: "end", dx: -7 }),
+        limit("SLO", view?.slo),
+        lines(points, "rate", "p99"),
+        Plot.tip(points, Plot.pointer({ x: "rate", y: "p99", stroke: "strategy" })),
+      ],
+    };
+  },
+
+  fits: () => ({
+    x: { label: "clients" },
+    y: { label: "commits/s", grid: true, zero: true },
+    marks: [
+      data.fits.map((fit) => Plot.line(fit.curve, { stroke: () => fit.strategy, strokeDasharray: fit.good ? undefined : "1 4" })),
+      Plot.dot(data.fits.flatMap((fit) => fit.points.map(([x, y]) => ({ ...fit, x, y }))), { x: "x", y: "y", fill: "strategy", r: 4, tip: true, channels: { with: "group" } }),
+    ],
+  }),
+
+  changes({ width }) {
+    if (data.changes.length === 0) return "No figure is on both sides.";
+    const place = { y: "name", stroke: "status" };
+    return {
+      ...rows(data.changes.map((change) => change.name), width * 1.3),
+      color: { domain: ["regression", "inconclusive", "same", "improved"], range: ["var(--bad)", "var(--s1)", "var(--faint)", "var(--s0)"], legend: true },
+      x: { label: "change (%)", percent: true, grid: true, ticks: width / 110 },
+      marks: [
+        Plot.rectX([data.tolerance], { x1: (share) => -share, x2: Plot.identity, fill: "var(--rule)", fillOpacity: 0.5 }),
+        Plot.ruleY(data.changes, { ...place, x1: "low", x2: "high", strokeWidth: 2 }),
+        Plot.dot(data.changes, { ...place, x: "change", fill: "status", r: 4, tip: true }),
+      ],
+    };
+  },
+};
+
+function draw() {
+  const chosen = document.querySelector("select")?.selectedIndex ?? 0;
+  const heat = document.querySelector("input[name=heat]:checked")?.getAttribute("value") ?? "all";
+  for (const place of document.querySelectorAll("[data-chart]")) {
+    const width = place.clientWidth;
+    const chart = charts[place.getAttribute("data-chart") ?? ""]({ view: data.views?.[chosen], heat, width });
+    const usual = { width, height: 280, marginLeft: 52, marginBottom: 40, color, style: "font-size: 12px" };
+    place.replaceChildren(typeof chart === "string" ? chart : Plot.plot({ ...usual, ...chart }));
+  }
+}
+
+draw();
+addEventListener("change", draw);
+addEventListener("resize", draw);
+addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((details) => (details.open = true)));

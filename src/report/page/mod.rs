@@ -1,0 +1,74 @@
+//! `report.html`: one file that opens offline. The tables are made here; the charts are drawn in the
+//! browser, by `charts.js`, from data that is embedded in the page.
+
+mod charts;
+mod tables;
+
+use std::io;
+
+use minijinja::{Environment, UndefinedBehavior, context};
+use serde_json::{Value, json};
+
+use super::{comparison as compared, words};
+use crate::analysis::compare::Comparison;
+use crate::results::RunResult;
+
+fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
+    // A name that ends in .html has every value escaped.
+    let mut templates = Environment::new();
+    templates.set_undefined_behavior(UndefinedBehavior::Strict);
+    templates.set_trim_blocks(true);
+    let style = include_str!("style.css");
+    let scripts = [include_str!("vendor/d3.min.js"), include_str!("vendor/plot.umd.min.js"), include_str!("charts.js")];
+    let licences = include_str!("vendor/LICENSES");
+    let html = templates
+        .add_template("layout.html", include_str!("layout.html"))
+        .and_then(|()| templates.render_named_str("page.html", template, context! { page, style, scripts, licences }));
+    html.map(String::into_bytes).map_err(io::Error::other)
+}
+
+pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
+    let flaws = words::flawed_cells(result).into_iter().map(|cell| {
+        let evidence: Vec<_> = cell.audit.evidence.iter().take(1).flat_map(words::evidence).collect();
+        json!({"text": words::audit_finding(cell), "evidence": evidence, "expected": cell.entry.is_unsafe})
+    });
+    let page = json!({
+        "title": result.workload.name,
+        "conditions": words::conditions(result),
+        "partial": words::partial(result),
+        "headline": words::headline(result),
+        "verdict": words::verdict(result),
+        "flaws": flaws.collect::<Vec<_>>(),
+        "warnings": words::warnings(result),
+        "evidence": result.capacity.iter().map(|capacity| format!("{}: {}", capacity.strategy, capacity.evidence)).collect::<Vec<_>>(),
+        "fits": result.scalability.iter().map(words::fit).collect::<Vec<_>>(),
+        "tables": tables::of(result),
+        "charts": charts::of(result),
+        "workload": toml::to_string(&result.workload).map_err(io::Error::other)?,
+        "environment": result.environment,
+    });
+    render(include_str!("result.html"), page)
+}
+
+pub fn comparison(comparison: &Comparison, name: &str) -> io::Result<Vec<u8>> {
+    let rows = compared::rows(comparison)
+        .into_iter()
+        .map(|(status, cells)| json!({"class": status, "colour": null, "cells": cells}));
+    let changes = comparison.cells.iter().flat_map(|cell| {
+        cell.metrics.iter().map(|change| {
+            let (low, high) = change.interval.unzip();
+            let name = format!("{}: {}", cell.title, compared::metric_name(change.metric));
+            json!({"name": name, "change": change.change, "low": low, "high": high, "status": change.status})
+        })
+    });
+    let page = json!({
+        "title": name,
+        "status": comparison.status,
+        "headline": compared::status_name(comparison.status),
+        "conclusion": compared::conclusion(comparison),
+        "remarks": compared::remarks(comparison),
+        "table": {"header": compared::HEADER, "words": [0, 1, 6], "rows": rows.collect::<Vec<_>>()},
+        "charts": {"changes": changes.collect::<Vec<_>>(), "tolerance": comparison.tolerance},
+    });
+    render(include_str!("comparison.html"), page)
+}

@@ -1,0 +1,108 @@
+//! The page's tables, which read without JavaScript.
+
+use indexmap::IndexSet;
+use serde_json::{Value, json};
+
+use super::charts::{colour, views};
+use crate::audit::Verdict;
+use crate::report::words;
+use crate::results::figures::{grouped, number, percent, time};
+use crate::results::{Cell, Range, Recommendation, RunResult, describe};
+
+/// `words` are the columns that hold no figure.
+fn table(header: &[&str], words: &[usize], rows: impl Iterator<Item = Value>) -> Value {
+    json!({"header": header, "words": words, "rows": rows.collect::<Vec<_>>()})
+}
+
+/// What sets a strategy apart, as a class of the style sheet and in words.
+fn standing(cell: &Cell, audit: Verdict, verdict: Option<&Recommendation>) -> (&'static str, &'static str) {
+    match (audit, verdict.map_or("", |verdict| words::standing(verdict, &cell.strategy))) {
+        (Verdict::Violated, _) => ("broken", "✕ broke the data"),
+        (Verdict::Unknown, _) => ("broken", "? not audited"),
+        _ if cell.entry.is_unsafe => ("aside", "unsafe"),
+        _ if cell.entry.ceiling => ("aside", "ceiling"),
+        (_, "best") => ("best", "★ best"),
+        (_, "tie") => ("best", "= tie"),
+        _ => ("", ""),
+    }
+}
+
+fn interval(range: &Range, shown: fn(Option<f64>) -> String) -> String {
+    range.low.map_or("-".into(), |_| format!("{} to {}", shown(range.low), shown(range.high)))
+}
+
+fn strategies(result: &RunResult) -> Value {
+    let is_sweep = !result.cells[0].settings.is_empty();
+    let header =
+        ["strategy", "", "commits/s", "95% interval", "p50", "p99", "95% interval", "success", "conflicts", "audit"];
+    let mut rows = Vec::new();
+    for (place, (settings, mut cells)) in result.points().into_iter().enumerate() {
+        let verdict = result.verdicts.get(place);
+        let rank = |cell: &&Cell| {
+            ["best", "", "aside", "broken"]
+                .iter()
+                .position(|class| *class == standing(cell, cell.audit.verdict, verdict).0)
+        };
+        cells.sort_by_key(rank);
+        rows.extend(is_sweep.then(|| json!({"heading": describe(settings)})));
+        rows.extend(cells.into_iter().map(|cell| {
+            let ((class, mark), outcomes) = (standing(cell, cell.audit.verdict, verdict), &cell.counts.outcomes);
+            let cells = [
+                cell.strategy.clone(),
+                mark.into(),
+                number(cell.throughput.estimate),
+                interval(&cell.throughput, number),
+                words::latency(cell, outcomes, cell.profile.latency_us.all.p50),
+                words::p99(cell),
+                interval(&cell.p99_us, time),
+                percent(outcomes.success()),
+                percent(cell.conflict_rate),
+                cell.audit.verdict.name().into(),
+            ];
+            json!({"class": class, "colour": colour(result, &cell.strategy), "cells": cells})
+        }));
+    }
+    table(&header, &[0, 1, 9], rows.into_iter())
+}
+
+fn capacities(result: &RunResult) -> Value {
+    let rows = result.capacity.iter().filter_map(|capacity| {
+        let worst = result
+            .cells
+            .iter()
+            .filter(|cell| cell.strategy == capacity.strategy)
+            .max_by_key(|cell| cell.audit.verdict)?;
+        let (class, mark) = standing(worst, worst.audit.verdict, result.verdicts.first());
+        let mut cells = words::capacity_row(result, capacity).to_vec();
+        cells.insert(1, mark.into());
+        Some(json!({"class": class, "colour": colour(result, &capacity.strategy), "cells": cells}))
+    });
+    table(&[&["strategy", ""], &words::CAPACITY_HEADER[1..]].concat(), &[0, 1, 6, 7], rows)
+}
+
+pub fn of(result: &RunResult) -> Value {
+    let cells: Vec<_> = views(result).into_iter().flat_map(|(_, cells)| cells).collect();
+    let each = |header: &[&str], figures: fn(&Cell) -> Vec<String>| {
+        let row = |cell: &&Cell| json!({"class": "", "colour": colour(result, &cell.strategy), "cells": ([vec![cell.title()], figures(cell)].concat())});
+        table(&[&["strategy"], header].concat(), &[0], cells.iter().map(row))
+    };
+    let servers = result.environment.servers.iter().map(|server| {
+        let settings: Vec<_> = server.durability.iter().map(|(name, value)| format!("{name} = {value}")).collect();
+        json!({"class": "", "colour": null, "cells": [words::server(server), settings.join(", ")]})
+    });
+    let statements: IndexSet<_> = result.cells.iter().map(|cell| (&cell.strategy, &cell.entry.statements)).collect();
+    json!({
+        "main": if result.capacity.is_empty() { strategies(result) } else { capacities(result) },
+        "latency": each(&["p50", "p90", "p99", "p99.9", "max", "hot p99", "cold p99"], |cell| {
+            let (latencies, all) = (&cell.profile.latency_us, &cell.profile.latency_us.all);
+            [all.p50, all.p90, all.p99, all.p999, all.max, latencies.hot.p99, latencies.cold.p99].map(|micros| words::latency(cell, &cell.counts.outcomes, micros)).into()
+        }),
+        "phases": each(&result.cells[0].profile.phases_us.named().map(|(name, _)| name), |cell| cell.profile.phases_us.named().map(|(_, phase)| time(phase.mean)).into()),
+        "outcomes": each(&result.cells[0].counts.outcomes.named().map(|(name, _)| name), |cell| cell.counts.outcomes.named().map(|(_, count)| grouped(count as f64)).into()),
+        "attempts": each(&["attempts", "retries a commit", "round trips a commit", "contention", "fairness"], |cell| {
+            vec![grouped(cell.counts.attempts as f64), number(cell.retries_per_commit), number(cell.round_trips_per_commit), percent(cell.contention_rate), number(cell.fairness)]
+        }),
+        "servers": table(&["server", "settings"], &[0, 1], servers),
+        "statements": statements,
+    })
+}

@@ -1,0 +1,2 @@
+// The page loads Plot as a global.
+declare const Plot: typeof import("@observablehq/plot");

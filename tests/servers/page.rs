@@ -1,0 +1,66 @@
+//! The page, in headless Chromium.
+
+use std::fs;
+
+use lockbench::unstable::find_program;
+
+use crate::common::*;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+const SHOP: &str = "
+name = '</title><img src=x>'
+keys = { count = 50, distribution = 'hotspot', hot = 2 }
+operation.'<a href=x>' = { kind = 'debit', work = '1ms' }
+load = { clients = 8, warmup = '0s', duration = '200ms', trials = 2 }
+slo.p99 = '1s'
+[strategy]
+local-mutex = {}
+'</script><img src=x>' = { use = 'optimistic' }
+atomic = {}
+none = {}
+";
+
+#[test]
+fn every_kind_of_result_makes_a_sound_page() {
+    let desk = Desk::with(SHOP);
+    let eight_more: String = (1..=8)
+        .map(|stripes| format!("--set 'strategy.stripes-{stripes}={{use=\"local-mutex\",granularity={stripes}}}' "))
+        .collect();
+    let runs = [
+        ("plain", "run w.toml".to_owned()),
+        ("single", "run w.toml --only local-mutex --set load.trials=1 --set load.rate=500".into()),
+        ("twelve", format!("run w.toml --set load.trials=1 {eight_more}")),
+        ("no-commits", "run w.toml --set keys.initial=0 --set load.trials=1".into()),
+        ("map", "sweep w.toml --set load.duration=30ms --only local-mutex,none --vary load.clients=1,2,4,8 --vary keys.hot=1,9".into()),
+    ];
+    for (folder, command) in &runs {
+        let ran = desk.run(&format!("{command} --out {folder}"));
+        assert!(matches!(ran.code, Some(0 | 1)), "{}", ran.stderr);
+    }
+    fs::create_dir(desk.path("partial")).unwrap();
+    desk.write(
+        "partial/result.json",
+        desk.read("single/result.json").replace(r#""partial":false"#, r#""partial":true"#),
+    );
+    desk.run("report partial").exits(0);
+    assert!(desk.read("partial/report.html").contains("PARTIAL"));
+    desk.run("compare twelve plain --out compared").exits(1);
+
+    let mut folders: Vec<String> =
+        runs.iter().map(|(folder, _)| folder.to_string()).chain(["partial".into(), "compared".into()]).collect();
+    for reference in ["flash-sale", "crossover", "capacity"] {
+        fs::create_dir(desk.path(reference)).unwrap();
+        fs::copy(
+            format!("{ROOT}/results/reference/{reference}/result.json"),
+            desk.path(&format!("{reference}/result.json")),
+        )
+        .unwrap();
+        desk.run(&format!("report {reference}")).exits(0);
+        assert!(desk.read(&format!("{reference}/report.html")).len() < 2_000_000);
+        folders.push(reference.into());
+    }
+    let chromium = find_program(&["chromium", "chromium-browser", "google-chrome"], []).expect("Chromium is installed");
+    let mut browse = desk.command_of("node", "");
+    Running::start(browse.arg(format!("{ROOT}/tests/page/browse.mjs")).arg(chromium).args(folders)).finish().exits(0);
+}
