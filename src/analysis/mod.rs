@@ -5,6 +5,7 @@ pub mod compare;
 mod explain;
 #[cfg(test)]
 mod fixtures;
+pub mod recovery;
 pub mod scalability;
 mod statistics;
 mod verdict;

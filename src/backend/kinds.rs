@@ -20,6 +20,8 @@ pub struct Launch<'a> {
     pub keys: u32,
     /// Whether each change goes to disk.
     pub durable: bool,
+    /// Whether another node must stand by to take over.
+    pub fails_over: bool,
 }
 
 /// What a server says of itself.
@@ -57,6 +59,26 @@ pub trait System: Sync {
 
     /// Logs in to one node. It also tells whether the server is ready, or still there.
     async fn inspect(&self, url: &str) -> Result<Facts, Error>;
+
+    /// Whether a throw-away node has come up, with all that a fault needs.
+    async fn ready(&self, url: &str) -> Result<Facts, Error> {
+        self.inspect(url).await
+    }
+
+    /// Why a throw-away server with that many nodes cannot fail over.
+    fn check_failover(&self, _nodes: u32) -> Result<(), &'static str> {
+        Err("it has no node to fail over to; use a restart")
+    }
+
+    /// Which of a throw-away server's nodes a fault hits; none while they choose a leader.
+    async fn leader(&self, _urls: &[String]) -> Option<usize> {
+        Some(0)
+    }
+
+    /// Keeps a throw-away primary's changes from its replica, where it does not wait for that.
+    async fn stop_replication(&self, _url: &str) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// Removes what one trial made.
     async fn clear(&self, _address: &Address, _names: &Namespace) -> Result<(), Error> {

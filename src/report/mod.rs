@@ -4,6 +4,7 @@ pub mod comparison;
 mod csv;
 mod folder;
 mod hlog;
+mod incidents;
 pub mod layout;
 mod page;
 mod plan;

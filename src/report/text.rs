@@ -1,7 +1,7 @@
 //! A result for the terminal.
 
 use super::layout::{hanging, lines, paragraph, sections, table};
-use super::{studies, words};
+use super::{incidents, studies, words};
 use crate::metrics::ratio;
 use crate::results::figures::{grouped, number, percent};
 use crate::results::{Cell, RunResult};
@@ -13,7 +13,8 @@ pub fn summary(result: &RunResult) -> String {
         (true, false) => studies::sweep(result),
         (true, true) => sections([strategies(&cells), heat(&cells), operations(&cells)]),
     };
-    sections([heading(result), figures, findings(result)])
+    let incidents = incidents::tables(result).into_iter().map(|(header, rows)| table(&header, &[0], rows));
+    sections([heading(result), figures].into_iter().chain(incidents).chain([findings(result)]))
 }
 
 /// The audit's findings, the warnings and, last of all, the verdict.

@@ -69,11 +69,28 @@ pub struct Trial {
     /// Its table in a SQL store, or the start of its keys in Redis.
     pub table: Option<String>,
     pub cpu: Usage,
+    /// The longest time in its window without a commit.
+    #[serde(default)]
+    pub longest_stall_s: f64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<Strike>,
     /// The first lost connection's cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_loss: Option<String>,
     #[serde(flatten)]
     pub course: Course,
+}
+
+/// A fault in a server, and what it did to the commits.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Strike {
+    pub kind: String,
+    pub server: String,
+    pub at_s: f64,
+    pub length_s: Option<f64>,
+    pub without_progress_s: f64,
+    /// From the strike until throughput was back to 80% of what it had been; none if it never was.
+    pub recovered_after_s: Option<f64>,
 }
 
 impl Trial {

@@ -6,6 +6,7 @@ mod crews;
 mod interrupt;
 mod plan;
 mod servers;
+mod strikes;
 mod study;
 mod trial;
 mod usage;

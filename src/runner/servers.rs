@@ -50,6 +50,17 @@ impl Servers {
         self.0.iter().find(|server| server.role == *role).expect("every role was provided for")
     }
 
+    pub fn get_mut(&mut self, role: &ServerRole) -> &mut Server {
+        self.0.iter_mut().find(|server| server.role == *role).expect("every role was provided for")
+    }
+
+    /// Puts a new throw-away server in the place of one that has failed over.
+    pub async fn replace(&mut self, need: &Need) -> Result<(), Error> {
+        self.get_mut(&need.role).nodes.iter_mut().for_each(Node::kill);
+        *self.get_mut(&need.role) = Server::launch(need).await?;
+        Ok(())
+    }
+
     pub fn site(&self, role: &ServerRole) -> Site {
         let server = self.get(role);
         Site { address: server.address.clone(), version: server.facts.version.clone(), rtt: 0 }
@@ -81,12 +92,12 @@ impl Server {
             nodes: Vec::new(),
             _folder: None,
         };
-        for url in &address.0 {
+        // The first node is the one that counts, and so comes last.
+        for url in address.0.iter().rev() {
             server.facts =
                 need.role.system.inspect(url).await.map_err(|error| error.context(format!("cannot use {server}")))?;
-            server.admit(need)?;
         }
-        Ok(server)
+        server.admit(need).map(|()| server)
     }
 
     async fn launch(need: &Need) -> Result<Self, Error> {
@@ -114,12 +125,14 @@ impl Server {
             connections,
             keys: need.keys,
             durable: role.durable,
+            fails_over: role.fails_over,
         };
         let mut nodes = Vec::new();
         for recipe in role.system.recipes(&launch).map_err(failed)? {
             nodes.push(Node::start(recipe, folder.path().join(format!("{}.log", nodes.len()))).await?);
         }
-        let address = Address(nodes.iter().map(|node| node.url().to_owned()).collect());
+        let address =
+            Address(nodes.iter().filter(|node| node.is_for_clients()).map(|node| node.url().to_owned()).collect());
         let mut server = Self { role: role.clone(), address, facts: Facts::default(), nodes, _folder: Some(folder) };
         server.await_ready().await?;
         Ok(server)
@@ -128,7 +141,10 @@ impl Server {
     pub async fn await_ready(&mut self) -> Result<(), Error> {
         for node in self.nodes.iter_mut().rev() {
             let url = node.url().to_owned();
-            self.facts = node.await_ready(async || self.role.system.inspect(&url).await).await?;
+            let facts = node.await_ready(async || self.role.system.ready(&url).await).await?;
+            if node.is_for_clients() {
+                self.facts = facts;
+            }
         }
         Ok(())
     }

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::backend::{Address, Namespace, Setup, Site};
 use crate::model::{Error, Nanos};
 use crate::platform::cores;
 use crate::results::Settings;
+use crate::strategy::registry::SYSTEMS;
 use crate::strategy::{Contender, ServerRole};
-use crate::workload::{Override, Source, Workload, suggestion};
+use crate::workload::{Outage, Override, Problem, Source, Workload, suggestion};
 
 const MAX_CELLS: usize = 10_000;
 /// More would rarely help, and each has its own histograms.
@@ -84,15 +85,58 @@ impl Study {
         // A name stays known when --only leaves its strategy out.
         let mut whole = self.source.with(changes);
         whole.only.clear();
-        let workload = whole.load()?;
-        Contender::check_server_names(&workload).map_err(|problem| whole.explain(&problem))?;
-        if let Some(name) =
-            self.options.given.keys().find(|name| !Contender::server_names(&workload).any(|known| known == *name))
-        {
-            let hint = suggestion(name, Contender::server_names(&workload));
+        let (workload, given) = (whole.load()?, &self.options.given);
+        let further = workload
+            .strategy
+            .values()
+            .chain(self.contenders().map(Contender::spec))
+            .filter_map(|spec| spec.server.as_deref());
+        let names: IndexSet<_> = SYSTEMS.iter().map(|system| system.name()).chain(further).collect();
+        if let Some(name) = given.keys().find(|name| !names.contains(name.as_str())) {
             return Err(Error::Input(format!(
-                "no strategy says server = \"{name}\", so --server {name}=… would go unused; {hint}"
+                "no strategy says server = \"{name}\", so --server {name}=… would go unused; {}",
+                suggestion(name, names)
             )));
+        }
+        let refuse = |path: &[&str], message: String| Err(whole.explain(&Problem::at(path, message)));
+        if let Some(name) = workload.network.keys().find(|name| *name != "rtt" && !names.contains(name.as_str())) {
+            return refuse(
+                &["network", name],
+                format!("unknown field `{name}`; {}", suggestion(name, names.iter().chain(&["rtt"]))),
+            );
+        }
+        for point in &self.points {
+            let roles: Vec<_> = point.contenders.iter().flat_map(Contender::servers).collect();
+            for (place, fault) in point.workload().fault.iter().enumerate() {
+                let Some((kind, Outage { server, .. })) = fault.in_server() else { continue };
+                let (path, mut aimed_at) = (
+                    ["fault", &place.to_string(), "server"],
+                    roles.iter().filter(|role| role.name == *server).peekable(),
+                );
+                if given.contains_key(server) {
+                    return refuse(
+                        &path,
+                        format!(
+                            "a {kind} is done only to a throw-away server, and {server} was given by URL; leave the URL out"
+                        ),
+                    );
+                }
+                if aimed_at.peek().is_none() && (self.source.only.is_empty() || !names.contains(server.as_str())) {
+                    return refuse(
+                        &path,
+                        format!(
+                            "no strategy uses a server `{server}`; {}",
+                            suggestion(server, IndexSet::<_>::from_iter(roles.iter().map(|role| &role.name)))
+                        ),
+                    );
+                }
+                if let Some(why) = aimed_at
+                    .filter(|role| role.fails_over)
+                    .find_map(|role| role.system.check_failover(role.nodes).err())
+                {
+                    return refuse(&path, format!("{server} cannot fail over: {why}"));
+                }
+            }
         }
         for Need { role, .. } in self.needs() {
             for url in self.options.given.get(&role.name).iter().flat_map(|address| &address.0) {

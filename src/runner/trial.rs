@@ -8,14 +8,17 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::bench::{Bench, Halt};
 use super::crews::Crews;
+use super::strikes::Strikes;
 use super::usage::{Reading, usage};
+use crate::analysis::recovery::Pulse;
 use crate::audit::{Audit, Auditor, Verdict};
 use crate::backend::{Scheme, Setup};
 use crate::engine::{Part, Shift, Stage};
-use crate::metrics::{Profile, Tally};
+use crate::metrics::{Profile, Recorder, Tally};
 use crate::model::{Error, MILLISECOND, Nanos, redact, seconds};
-use crate::results::Trial;
+use crate::results::{Strike, Trial};
 use crate::strategy::Contender;
+use crate::workload::{Fault, Outage};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(250);
 /// How long a server that refuses connections after a trial is given to come back.
@@ -38,7 +41,12 @@ impl Bench<'_> {
         self.trials_begun += 1;
         let setup = Arc::new(self.setup(contender, self.trials_begun));
         let stage = Arc::new(Stage::new(contender.workload.clone(), contender.spec(), round));
-        let (shifts, readings) = match self.drive(contender, &setup, &stage).await {
+        let mut strikes = Strikes::against(contender);
+        let driven = self.drive(contender, &setup, &stage, &mut strikes).await;
+        if let Err(error) = strikes.relent(&mut self.servers).await {
+            self.halt_for(contender, error.into());
+        }
+        let (shifts, readings) = match driven {
             Ok(driven) => driven,
             Err(halt) => {
                 self.halt_for(contender, halt);
@@ -60,7 +68,10 @@ impl Bench<'_> {
         }
 
         let (window, names) = (stage.window(), &setup.names);
+        let pulse = Pulse { commits: &tally.pulse, step: Recorder::pulse_step(contender.workload.load.duration.0) };
         let mut trial = Trial {
+            longest_stall_s: pulse.longest_stall(0, window.length()),
+            faults: aftershocks(contender, &pulse, window.length()),
             round,
             started_s: seconds(window.start),
             measured_s: seconds(window.length()),
@@ -87,6 +98,7 @@ impl Bench<'_> {
         contender: &Contender,
         setup: &Arc<Setup>,
         stage: &Arc<Stage>,
+        strikes: &mut Strikes,
     ) -> Result<(Vec<Shift>, Vec<Reading>), Halt> {
         let interrupt = self.interrupt.clone();
         interrupt.unless(prepare(contender, setup)).await.ok_or(Halt::Interrupted)??;
@@ -98,6 +110,7 @@ impl Bench<'_> {
             return Err(halt);
         }
 
+        strikes.deal(0, &mut self.servers).await?;
         // The workers need a moment to make their clients, so that none starts late.
         stage.open(self.now() + 5 * MILLISECOND + 2_000 * Nanos::from(contender.workload.load.clients));
         let (mut working, mut readings) = (pin!(crews.go()), Vec::new());
@@ -108,7 +121,13 @@ impl Bench<'_> {
                 readings.push(Reading::take(&self.servers));
                 continue;
             }
-            self.observer.progressed(now.saturating_sub(stage.start()), stage.commits());
+            let elapsed = now.saturating_sub(stage.start());
+            if let Err(error) = strikes.deal(elapsed, &mut self.servers).await {
+                self.halt_for(contender, error.into());
+                stage.stop(now);
+            }
+            self.observer.progressed(elapsed, stage.commits());
+            let edge = edge.into_iter().chain(strikes.next().map(|at| stage.start() + at)).min();
             tokio::select! {
                 biased;
                 () = sleep_until(self.origin + Duration::from_nanos(edge.unwrap_or(0))), if edge.is_some() => {}
@@ -130,7 +149,7 @@ impl Bench<'_> {
         if let Some(cause) = &audit.cause {
             return Err((Error::Server(format!("the audit is unknown: {cause}")), false));
         }
-        for role in contender.lock_server().filter(|_| stage.first_loss().is_some()).iter() {
+        for role in contender.lock_server().filter(|role| stage.first_loss().is_some() && !role.fails_over).iter() {
             let server = self.servers.get(role);
             let answered = persistently(async || role.system.inspect(server.address.first()).await).await;
             answered.map_err(|error| (error.context(format!("{server} was lost")), true))?;
@@ -142,12 +161,40 @@ impl Bench<'_> {
         let kept = contender.store_server().filter(|_| self.study.options.keep_data);
         for role in contender.servers().filter(|role| kept.as_ref() != Some(role)) {
             let server = self.servers.get(&role);
-            if let Err(error) = role.system.clear(&server.address, &setup.names).await {
-                let error = error.context(format!("cannot remove the trial's data from {server}"));
+            let cleared = match role
+                .fails_over
+                .then(|| self.study.needs().into_iter().find(|need| need.role == role))
+                .flatten()
+            {
+                Some(need) => self.servers.replace(&need).await,
+                None => role
+                    .system
+                    .clear(&server.address, &setup.names)
+                    .await
+                    .map_err(|error| error.context(format!("cannot remove the trial's data from {server}"))),
+            };
+            if let Err(error) = cleared {
                 self.halt_for(contender, error.into());
             }
         }
     }
+}
+
+/// Each server fault is followed until the next one strikes.
+fn aftershocks(contender: &Contender, pulse: &Pulse<'_>, end: Nanos) -> Vec<Strike> {
+    let strike = |(fault, outage, _): (&Fault, &Outage, _)| {
+        let next =
+            contender.outages().map(|(_, other, _)| other.at.0).filter(|at| *at > outage.at.0).fold(end, Nanos::min);
+        Some(Strike {
+            kind: fault.in_server()?.0.into(),
+            server: outage.server.clone(),
+            at_s: seconds(outage.at.0),
+            length_s: outage.length.map(|length| seconds(length.0)),
+            without_progress_s: pulse.longest_stall(outage.at.0, next),
+            recovered_after_s: pulse.recovery(outage.at.0, next),
+        })
+    };
+    contender.outages().filter(|(_, outage, _)| outage.at.0 < end).filter_map(strike).collect()
 }
 
 async fn prepare(contender: &Contender, setup: &Setup) -> Result<(), Error> {

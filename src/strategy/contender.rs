@@ -4,10 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use indexmap::IndexMap;
 
-use super::registry::SYSTEMS;
 use super::settle;
 use crate::backend::{LockKind, Namespace, Scheme, Setup, Site, StoreKind, System};
-use crate::workload::{Granularity, Problem, StrategySpec, Workload, ensure, suggestion};
+use crate::workload::{Fault, Granularity, Outage, Problem, StrategySpec, Workload, ensure};
 
 #[derive(Clone)]
 pub struct Contender {
@@ -26,11 +25,13 @@ pub struct ServerRole {
     pub name: String,
     pub nodes: u32,
     pub durable: bool,
+    pub fails_over: bool,
 }
 
 impl PartialEq for ServerRole {
     fn eq(&self, other: &Self) -> bool {
-        (&self.name, self.nodes, self.durable) == (&other.name, other.nodes, other.durable)
+        (&self.name, self.nodes, self.durable, self.fails_over)
+            == (&other.name, other.nodes, other.durable, other.fails_over)
     }
 }
 
@@ -66,25 +67,6 @@ impl Contender {
         Ok(all)
     }
 
-    /// Checks the server names in `[network]`, given all of the workload's strategies.
-    pub fn check_server_names(workload: &Workload) -> Result<(), Problem> {
-        let known = || Self::server_names(workload).chain(["rtt"]);
-        for name in workload.network.keys() {
-            ensure(
-                known().any(|known| known == name),
-                &["network", name],
-                format!("unknown field `{name}`; {}", suggestion(name, known())),
-            )?;
-        }
-        Ok(())
-    }
-
-    /// Every name by which the workload may speak of a server.
-    pub fn server_names(workload: &Workload) -> impl Iterator<Item = &str> {
-        let further = workload.strategy.values().filter_map(|spec| spec.server.as_deref());
-        SYSTEMS.iter().map(|system| system.name()).chain(further)
-    }
-
     pub fn spec(&self) -> &StrategySpec {
         &self.workload.strategy[&self.label]
     }
@@ -95,7 +77,13 @@ impl Contender {
         let sharers =
             self.workload.strategy.values().filter(|spec| spec.append_only.is_some() && spec.server.is_none());
         let durable = sharers.map(Some).chain([None]).any(|spec| system.is_durable(&self.workload, spec));
-        Some(ServerRole { system, name: system.name().into(), nodes: 1, durable })
+        Some(ServerRole {
+            system,
+            name: system.name().into(),
+            nodes: 1,
+            durable,
+            fails_over: self.workload.fails_over(system.name()),
+        })
     }
 
     pub fn lock_server(&self) -> Option<ServerRole> {
@@ -104,6 +92,7 @@ impl Contender {
         let own = || ServerRole {
             system,
             name: name.clone(),
+            fails_over: self.workload.fails_over(&name),
             nodes: spec.nodes.unwrap_or(1),
             durable: system.is_durable(&self.workload, Some(spec)),
         };
@@ -114,6 +103,14 @@ impl Contender {
         let store = self.store_server();
         let lock = self.lock_server().filter(|lock| store.as_ref() != Some(lock));
         store.into_iter().chain(lock)
+    }
+
+    /// The faults that aim at one of its servers.
+    pub fn outages(&self) -> impl Iterator<Item = (&Fault, &Outage, ServerRole)> {
+        self.workload.fault.iter().filter_map(|fault| {
+            let (_, outage) = fault.in_server()?;
+            Some((fault, outage, self.servers().find(|role| role.name == outage.server)?))
+        })
     }
 
     /// `locate` says where a server is; in a plan, nowhere.

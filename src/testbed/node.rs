@@ -59,6 +59,8 @@ impl Folder {
 /// How to start one server process.
 pub struct Recipe {
     pub url: String,
+    /// False for a node that clients reach only through another.
+    pub for_clients: bool,
     /// Run to its end first.
     pub prepare: Option<Command>,
     pub serve: Command,
@@ -68,7 +70,7 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn new(url: String, serve: Command) -> Self {
-        Self { url, prepare: None, serve, kill: Signal::SIGKILL }
+        Self { url, for_clients: true, prepare: None, serve, kill: Signal::SIGKILL }
     }
 }
 
@@ -114,6 +116,10 @@ impl Node {
 
     pub fn url(&self) -> &str {
         &self.recipe.url
+    }
+
+    pub fn is_for_clients(&self) -> bool {
+        self.recipe.for_clients
     }
 
     /// Asks `probe` until it succeeds.

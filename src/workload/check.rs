@@ -1,8 +1,8 @@
 //! What a well-formed workload must also satisfy, and the limits on its size.
 
+use super::fault::check_faults;
 use super::{
-    Distribution, DrawnWork, Fault, Granularity, Keys, Load, OperationSpec, Problem, Retry, Span, Work, Workload,
-    ensure,
+    Distribution, DrawnWork, Granularity, Keys, Load, OperationSpec, Problem, Retry, Span, Work, Workload, ensure,
 };
 use crate::model::{Kind, MILLISECOND};
 
@@ -174,27 +174,5 @@ fn check_operation(name: &str, operation: &OperationSpec, workload: &Workload) -
         workload.load.rate.is_none() && workload.load.think.is_none(),
         &field("every"),
         "a job is paced by its ticks; remove load.rate and load.think",
-    )
-}
-
-fn check_faults(workload: &Workload) -> Result<(), Problem> {
-    for (index, fault) in workload.fault.iter().enumerate() {
-        let index = index.to_string();
-        if let Fault::Pause { length, .. } = fault {
-            ensure(length.0 > 0, &["fault", &index, "length"], "must be more than zero, like \"300ms\"")?;
-        }
-    }
-    let struck: f64 = workload.holder_faults().map(|(share, _)| share).sum();
-    ensure(
-        struck <= 1.0 + 1e-9,
-        &["fault"],
-        "the shares add up to more than 1, but an operation meets one fault at most",
-    )?;
-    let pooled =
-        workload.cuts_connections() && workload.load.connections.is_some_and(|count| count < workload.load.clients);
-    ensure(
-        !pooled,
-        &["load", "connections"],
-        "with a crash or disconnect fault every client has its own connections; remove this",
     )
 }

@@ -4,6 +4,7 @@ mod arrivals;
 pub mod bundled;
 mod check;
 mod draw;
+mod fault;
 mod problem;
 mod source;
 mod spec;
@@ -14,6 +15,7 @@ mod values;
 
 pub use arrivals::Arrivals;
 pub use draw::{Drawer, Stream, stream};
+pub use fault::{Fault, Outage};
 pub use problem::{Problem, ensure, suggestion};
 pub use source::{Override, Source};
 pub use spec::*;

@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DrawnWork, KeyCount, Retry, Share, Span, StrategySpec, Work};
-use crate::model::{HolderFault, Kind, Nanos};
+use super::{DrawnWork, Fault, KeyCount, Retry, Share, Span, StrategySpec, Work};
+use crate::model::{Kind, Nanos};
 
 /// A lockbench workload.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -221,50 +221,6 @@ impl Default for Slo {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "kind", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Fault {
-    /// A holder stalls, and its renewal with it.
-    Pause {
-        share: Share,
-        length: Span,
-        #[serde(default)]
-        before: PausePoint,
-    },
-    /// A holder dies without releasing. Its connections close, unless it is `silent`.
-    Crash {
-        share: Share,
-        #[serde(default)]
-        silent: bool,
-    },
-    /// A holder loses its lock connection and carries on.
-    Disconnect { share: Share },
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum PausePoint {
-    #[default]
-    Commit,
-    Release,
-}
-
-impl Fault {
-    /// The share of operations struck, and how.
-    pub fn in_holder(&self) -> Option<(f64, HolderFault)> {
-        Some(match *self {
-            Self::Pause { share, length, before: PausePoint::Commit } => {
-                (share.0, HolderFault::PauseBeforeCommit(length.0))
-            }
-            Self::Pause { share, length, before: PausePoint::Release } => {
-                (share.0, HolderFault::PauseBeforeRelease(length.0))
-            }
-            Self::Crash { share, silent } => (share.0, HolderFault::Crash { silent }),
-            Self::Disconnect { share } => (share.0, HolderFault::Disconnect),
-        })
-    }
-}
-
 impl Workload {
     /// Writes out every default, so that a saved result does not depend on a later release's.
     pub(super) fn resolve(&mut self) {
@@ -305,15 +261,6 @@ impl Workload {
         });
         let pauses = self.fault.iter().map(|fault| if let Fault::Pause { length, .. } = fault { length.0 } else { 0 });
         work.max().unwrap_or(0) + pauses.max().unwrap_or(0)
-    }
-
-    pub fn holder_faults(&self) -> impl Iterator<Item = (f64, HolderFault)> {
-        self.fault.iter().filter_map(Fault::in_holder)
-    }
-
-    /// Whether a fault cuts connections, which then cannot be shared between clients.
-    pub fn cuts_connections(&self) -> bool {
-        self.holder_faults().any(|(_, fault)| matches!(fault, HolderFault::Crash { .. } | HolderFault::Disconnect))
     }
 
     /// The delay to the server called `server`, which belongs to `system`.

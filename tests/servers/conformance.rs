@@ -16,6 +16,9 @@ const MILLISECOND: u64 = 1_000_000;
 const AMPLE: u64 = 20_000 * MILLISECOND;
 const SHORT: u64 = 100 * MILLISECOND;
 
+/// Options that exist to be wrong; the pitfalls test them.
+const MISTAKES: [&str; 3] = ["del", "get-then-set", "per-statement"];
+
 const MIX: &str = "
 seed = 1
 keys = { count = 12, initial = 30 }
@@ -32,10 +35,12 @@ look = { kind = 'read', keys = [1, 3] }
 fn variants() -> Vec<(String, String)> {
     let mut all = Vec::new();
     for row in STRATEGIES {
-        let own = row
-            .choices()
-            .iter()
-            .flat_map(|choice| choice.values[1..].iter().map(|value| format!("{}='{value}'", choice.name)));
+        let own = row.choices().iter().flat_map(|choice| {
+            choice.values[1..]
+                .iter()
+                .filter(|value| !MISTAKES.contains(value))
+                .map(|value| format!("{}='{value}'", choice.name))
+        });
         let common = ["order='drawn'", "fencing=true", "then='row-lock'", "granularity=3"].map(String::from);
         for option in [String::new()].into_iter().chain(own).chain(common) {
             let label = format!("{} {option}", row.name).trim().replace('\'', "");

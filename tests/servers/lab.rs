@@ -26,7 +26,7 @@ pub fn programs(name: &str) -> Vec<PathBuf> {
 
 pub struct Server {
     pub site: Site,
-    _nodes: Vec<Node>,
+    pub nodes: Vec<Node>,
     _folder: Folder,
 }
 
@@ -38,7 +38,15 @@ impl Server {
     /// `adjust` may change the recipes, and the files in the server's folder.
     pub fn start_with(name: &str, program: &Path, nodes: u32, adjust: impl FnOnce(&Path, &mut [Recipe])) -> Self {
         let (system, folder) = (system(name), Folder::new().unwrap());
-        let launch = Launch { program, folder: folder.path(), nodes, connections: 200, keys: 0, durable: false };
+        let launch = Launch {
+            program,
+            folder: folder.path(),
+            nodes,
+            connections: 200,
+            keys: 0,
+            durable: false,
+            fails_over: false,
+        };
         let mut recipes = system.recipes(&launch).unwrap();
         adjust(folder.path(), &mut recipes);
         block_on(async {
@@ -50,7 +58,7 @@ impl Server {
             for (node, url) in nodes.iter_mut().zip(&site.address.0) {
                 site.version = node.await_ready(async || system.inspect(url).await).await.unwrap().version;
             }
-            Self { site, _nodes: nodes, _folder: folder }
+            Self { site, nodes, _folder: folder }
         })
     }
 

@@ -5,8 +5,10 @@ mod common;
 
 mod certificates;
 mod conformance;
+mod faults;
 mod lab;
 mod lock_server;
 mod mysql;
 mod page;
+mod pitfalls;
 mod redis;

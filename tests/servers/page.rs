@@ -21,6 +21,9 @@ atomic = {}
 none = {}
 ";
 
+const FREEZE: &str = r#"{kind="freeze", server="grpc", at="50ms", length="50ms"}"#;
+const PAUSE: &str = r#"{kind="pause", share=0.01, length="5ms"}"#;
+
 #[test]
 fn every_kind_of_result_makes_a_sound_page() {
     let desk = Desk::with(SHOP);
@@ -32,6 +35,7 @@ fn every_kind_of_result_makes_a_sound_page() {
         ("single", "run w.toml --only local-mutex --set load.trials=1 --set load.rate=500".into()),
         ("twelve", format!("run w.toml --set load.trials=1 {eight_more}")),
         ("no-commits", "run w.toml --set keys.initial=0 --set load.trials=1".into()),
+        ("faults", format!("run w.toml --set 'strategy.grpc-lock={{}}' --set load.trials=1 --set 'fault=[{FREEZE}, {PAUSE}]'")),
         ("map", "sweep w.toml --set load.duration=30ms --only local-mutex,none --vary load.clients=1,2,4,8 --vary keys.hot=1,9".into()),
     ];
     for (folder, command) in &runs {
@@ -45,6 +49,7 @@ fn every_kind_of_result_makes_a_sound_page() {
     );
     desk.run("report partial").exits(0);
     assert!(desk.read("partial/report.html").contains("PARTIAL"));
+    assert!(desk.read("faults/report.html").contains("freeze of grpc"));
     desk.run("compare twelve plain --out compared").exits(1);
 
     let mut folders: Vec<String> =

@@ -12,8 +12,25 @@ use crate::testbed::{Recipe, find_program, free_port};
 /// Room in the buffer pool for a row, its index entry and its undo record.
 const BYTES_PER_KEY: u64 = 128;
 
-pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
-    let (folder, port, password) = (launch.folder, free_port()?, random_token());
+/// A source and, as any further node, a read-only replica of it.
+pub fn recipes(launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
+    let (source_port, password) = (free_port()?, random_token());
+    let mut recipes = vec![recipe(launch, launch.folder, source_port, &password, None)?];
+    for _ in 1..launch.nodes {
+        let folder = launch.folder.join("replica");
+        fs::create_dir(&folder)?;
+        recipes.push(recipe(launch, &folder, free_port()?, &password, Some(source_port))?);
+    }
+    Ok(recipes)
+}
+
+fn recipe(
+    launch: &Launch<'_>,
+    folder: &Path,
+    port: u16,
+    password: &str,
+    source_port: Option<u16>,
+) -> io::Result<Recipe> {
     // A distribution may install MariaDB under the name mysqld.
     let is_mariadb =
         String::from_utf8_lossy(&Command::new(launch.program).arg("--version").output()?.stdout).contains("MariaDB");
@@ -35,11 +52,24 @@ pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
 
     // Other users of the machine can reach the port, so it takes a password. The root account is
     // for the socket only, which is in the private folder.
-    let accounts = format!(
-        "CREATE DATABASE IF NOT EXISTS lockbench;\n\
+    let mut accounts = format!(
+        "SET sql_log_bin = 0;\n\
+         CREATE DATABASE IF NOT EXISTS lockbench;\n\
          CREATE USER IF NOT EXISTS lockbench@'127.0.0.1' IDENTIFIED BY '{password}';\n\
-         GRANT ALL ON lockbench.* TO lockbench@'127.0.0.1';\n"
+         GRANT ALL ON lockbench.* TO lockbench@'127.0.0.1';\n\
+         GRANT REPLICATION SLAVE ON *.* TO lockbench@'127.0.0.1';\n"
     );
+    if let Some(source_port) = source_port {
+        let (change, source, key) = if is_mariadb {
+            ("MASTER", "MASTER", "")
+        } else {
+            ("REPLICATION SOURCE", "SOURCE", ", GET_SOURCE_PUBLIC_KEY = 1")
+        };
+        accounts += &format!(
+            "STOP REPLICA;\nCHANGE {change} TO {source}_HOST = '127.0.0.1', {source}_PORT = {source_port}, {source}_USER = 'lockbench', \
+             {source}_PASSWORD = '{password}', {source}_CONNECT_RETRY = 1{key};\nSTART REPLICA;\n"
+        );
+    }
     fs::write(folder.join("accounts.sql"), accounts)?;
 
     let mut serve = command(launch.program);
@@ -57,11 +87,16 @@ pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
         "--max-prepared-stmt-count=1048576",
     ]);
     serve.args((!is_mariadb).then_some("--mysqlx=OFF"));
-    if launch.durable {
-        serve.args(["--innodb-flush-log-at-trx-commit=1", "--log-bin=binlog", "--sync-binlog=1", "--server-id=1"]);
+    serve.args(if source_port.is_some() {
+        ["--server-id=2", "--read-only=ON"]
     } else {
-        serve.args(["--innodb-flush-log-at-trx-commit=2", "--skip-log-bin"]);
-    }
+        ["--server-id=1", "--read-only=OFF"]
+    });
+    serve.args(match (launch.durable, launch.nodes) {
+        (true, _) => ["--innodb-flush-log-at-trx-commit=1", "--log-bin=binlog", "--sync-binlog=1"],
+        (false, 1) => ["--innodb-flush-log-at-trx-commit=2", "--skip-log-bin", "--sync-binlog=0"],
+        (false, _) => ["--innodb-flush-log-at-trx-commit=2", "--log-bin=binlog", "--sync-binlog=0"],
+    });
     Ok(Recipe {
         prepare: Some(prepare),
         ..Recipe::new(format!("mysql://lockbench:{password}@127.0.0.1:{port}/lockbench"), serve)

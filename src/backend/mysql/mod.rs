@@ -20,7 +20,8 @@ use crate::testbed::{Program, Recipe};
 pub struct MySql;
 
 pub static STORE: &dyn StoreKind = &SqlStore { system: &MySql, dialect: &MYSQL };
-pub static GET_LOCK: &dyn LockKind = &NamedLock { system: &MySql, dialect: &MYSQL, sql: &get_lock::GetLock };
+pub static GET_LOCK: &dyn LockKind =
+    &NamedLock { system: &MySql, dialect: &MYSQL, sql: &get_lock::GetLock, nodes: &[1, 2] };
 
 const RECORDED_SETTINGS: [&str; 6] = [
     "innodb_flush_log_at_trx_commit",
@@ -48,7 +49,7 @@ impl System for MySql {
     }
 
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
-        Ok(vec![launch::recipe(launch)?])
+        launch::recipes(launch)
     }
 
     fn check_url(&self, url: &str) -> Result<(), String> {

@@ -3,7 +3,8 @@
 use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, InfoDict, cmd};
 
-use super::channel::{Dialer, NO_CLUSTER, Request, exchange};
+use super::channel::{NO_CLUSTER, Request, exchange};
+use super::dialer::Dialer;
 use crate::backend::connections::Dial;
 use crate::backend::{Facts, PROMPTLY, within};
 use crate::model::Error;

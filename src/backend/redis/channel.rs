@@ -1,51 +1,16 @@
-//! Connecting to Redis, and one client's round trips over a shared connection.
+//! Redis's errors, and one client's round trips over a shared connection.
 
 use std::rc::Rc;
 
 use redis::aio::MultiplexedConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue, IntoConnectionInfo, Pipeline, RedisError, Value};
+use redis::{Cmd, FromRedisValue, Pipeline, RedisError, Value};
 
+use super::dialer::Dialer;
 use super::scripts;
-use crate::backend::connections::{Dial, Line};
-use crate::backend::{Crew, Site, System, address};
+use crate::backend::connections::Line;
+use crate::backend::{Crew, Site};
 use crate::clock::Link;
 use crate::model::{Error, Failure};
-
-/// The driver's default of 50 would make clients queue for its channel.
-const REQUESTS_BUFFERED: usize = 4096;
-
-pub struct Dialer {
-    client: Client,
-    pub tls: bool,
-}
-
-impl Dialer {
-    pub fn new(text: &str) -> Result<Self, Error> {
-        let schemes = ["redis", "rediss", "redis+unix", "unix", "valkey", "valkeys"];
-        let url = address::parse_as(text, &schemes, super::Redis.example_url()).map_err(Error::Input)?;
-        let tls = url.scheme() == "rediss" || url.scheme() == "valkeys";
-        let unusable = |error: RedisError| Error::Input(error.to_string());
-        // The driver leaves Nagle's algorithm on.
-        let info =
-            url.into_connection_info().map_err(unusable)?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        let settings = info.redis_settings().clone().set_skip_set_lib_name();
-        Ok(Self { client: Client::open(info.set_redis_settings(settings)).map_err(unusable)?, tls })
-    }
-}
-
-impl Dial for Dialer {
-    type Connection = MultiplexedConnection;
-
-    async fn dial(&self) -> Result<MultiplexedConnection, Failure> {
-        // The link applies the time-outs; the driver's own are half a second and one second.
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(None)
-            .set_response_timeout(None)
-            .set_pipeline_buffer_size(REQUESTS_BUFFERED);
-        self.client.get_multiplexed_async_connection_with_config(&config).await.map_err(classify)
-    }
-}
 
 pub fn classify(error: RedisError) -> Failure {
     match error.code() {

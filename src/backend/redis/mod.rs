@@ -2,9 +2,12 @@
 
 mod admin;
 mod channel;
+mod dialer;
+mod holder;
 mod launch;
 mod lock;
 mod scripts;
+mod sentinel;
 mod store;
 
 use std::io;
@@ -15,11 +18,12 @@ use async_trait::async_trait;
 pub use lock::RedisLock;
 pub use store::RedisStore;
 
-use super::{Address, Facts, Launch, Namespace, System};
+use super::{Address, Facts, Launch, Namespace, PROMPTLY, System, within};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 use crate::workload::{StrategySpec, Workload};
 use admin::Admin;
+use dialer::Dialer;
 
 pub struct Redis;
 
@@ -47,11 +51,34 @@ impl System for Redis {
     }
 
     fn check_url(&self, url: &str) -> Result<(), String> {
-        channel::Dialer::new(url).map(drop).map_err(|error| error.to_string())
+        Dialer::new(url).map(drop).map_err(|error| error.to_string())
     }
 
     async fn inspect(&self, url: &str) -> Result<Facts, Error> {
         Admin::connect(url).await?.facts().await
+    }
+
+    async fn ready(&self, url: &str) -> Result<Facts, Error> {
+        match Dialer::new(url)?.sentinel {
+            Some(sentinel) if !within(PROMPTLY, sentinel.has_standby()).await? => {
+                Err(Error::Server("Sentinel has no replica yet".into()))
+            }
+            _ => self.inspect(url).await,
+        }
+    }
+
+    fn check_failover(&self, nodes: u32) -> Result<(), &'static str> {
+        if nodes == 1 { Ok(()) } else { Err("independent servers do not take over from each other; use a restart") }
+    }
+
+    async fn leader(&self, urls: &[String]) -> Option<usize> {
+        let Some(sentinel) = Dialer::new(urls.last()?).ok()?.sentinel else { return Some(0) };
+        let (_, port) = within(PROMPTLY, sentinel.primary()).await.ok()?;
+        urls.iter().position(|url| url.ends_with(&format!(":{port}")))
+    }
+
+    async fn stop_replication(&self, url: &str) -> Result<(), Error> {
+        Admin::connect(url).await?.ask(redis::cmd("ACL").arg("DELUSER").arg(sentinel::REPLICA_USER)).await
     }
 
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::Dialect;
 use super::session::{Session, Sessions};
 use super::statement::{Built, Statement, bound, width, widths};
-use crate::backend::{Choice, Crew, LockKind, LockTraits, Namespace, Setup, System};
+use crate::backend::{Address, Choice, Crew, LockKind, LockTraits, Namespace, Setup, Site, System};
 use crate::model::{AnyLock, Claim, Error, Failure, Fence, Kind, Lock, Reason};
 use crate::workload::{Granularity, Span, StrategySpec, Workload};
 
@@ -23,6 +23,8 @@ pub struct NamedLock {
     pub system: &'static dyn System,
     pub dialect: &'static dyn Dialect,
     pub sql: &'static dyn NamedLockSql,
+    /// 2 spreads the clients over a source and its replica, which is a mistake.
+    pub nodes: &'static [u32],
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -92,7 +94,8 @@ impl NamedLock {
 impl LockKind for NamedLock {
     fn traits(&self) -> LockTraits {
         LockTraits {
-            choices: &[Choice { name: "connection", values: &["shared", "own"] }],
+            choices: &[Choice { name: "connection", values: &["shared", "own", "per-statement"] }],
+            nodes: self.nodes,
             caveat: Some("It lasts only as long as its connection, and only on the one server that granted it."),
             ..LockTraits::PLAIN
         }
@@ -104,6 +107,9 @@ impl LockKind for NamedLock {
 
     fn settle(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), (&'static str, String)> {
         let system = self.system.name();
+        if spec.nodes > Some(1) {
+            spec.server.get_or_insert_with(|| format!("{system}-replicated"));
+        }
         if workload.store.kind != system || spec.server.as_ref().is_some_and(|server| server != system) {
             if spec.chose("connection", "shared") {
                 return Err((
@@ -128,25 +134,34 @@ impl LockKind for NamedLock {
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
         let (setup, book) = (&crew.setup, Rc::new(self.book(&crew.setup)));
         let stores = crew.handed_over.take().and_then(|sessions| sessions.downcast::<Sessions>().ok());
-        let sessions = match stores.filter(|_| setup.spec.chose("connection", "shared")) {
-            Some(shared) => *shared,
-            None => {
-                let settings = book.dialect.session_settings(book.deadline, None, false);
-                Sessions::open(book.dialect, crew, &setup.lock, self.connections(setup), settings).await?
-            }
+        let mut nodes =
+            Vec::from_iter(stores.filter(|_| setup.spec.chose("connection", "shared")).map(|shared| *shared));
+        for url in
+            setup.lock.address.0.iter().skip(nodes.len()).take(setup.spec.nodes.unwrap_or(1) as usize - nodes.len())
+        {
+            let (settings, site) = (
+                book.dialect.session_settings(book.deadline, None, false),
+                Site { address: Address(vec![url.clone()]), ..setup.lock.clone() },
+            );
+            nodes.push(Sessions::open(book.dialect, crew, &site, self.connections(setup), settings).await?);
+        }
+        for sessions in &nodes {
+            sessions.prepare(book.usual(setup).map(|query| book.get(query)).collect()).await?;
+        }
+        let per_statement = setup.spec.chose("connection", "per-statement");
+        let client = |(place, number): (usize, &u32)| {
+            let session = nodes[*number as usize % nodes.len()].each[place].clone();
+            Box::new(Client { session, book: book.clone(), per_statement, release: None }) as _
         };
-        sessions.prepare(book.usual(setup).map(|query| book.get(query)).collect()).await?;
-        Ok(sessions
-            .each
-            .into_iter()
-            .map(|session| Box::new(Client { session, book: book.clone(), release: None }) as _)
-            .collect())
+        Ok(crew.clients.iter().enumerate().map(client).collect())
     }
 }
 
 struct Client {
     session: Rc<Session>,
     book: Rc<Book>,
+    /// A mistake: the connection goes back to the pool while it holds the lock.
+    per_statement: bool,
     /// While the session is pinned: what is owed to the server.
     release: Option<Release>,
 }
@@ -189,7 +204,13 @@ impl Lock for Client {
             _ => Release::Leftovers,
         });
         match granted {
-            Ok(true) => Ok(0),
+            Ok(true) => {
+                if self.per_statement {
+                    self.session.unpin();
+                    self.session.pin();
+                }
+                Ok(0)
+            }
             Ok(false) | Err(Failure::Retry(Reason::Busy)) => {
                 Err(if millis == 0 { Failure::Retry(Reason::Busy) } else { Failure::TimedOut })
             }
@@ -199,7 +220,7 @@ impl Lock for Client {
 
     async fn release(&mut self) -> Result<bool, Failure> {
         let Some(release) = self.release.take() else { return Ok(true) };
-        let owned = match (release, self.session.is_connected()) {
+        let owned = match (release, self.session.is_connected() || self.per_statement) {
             (Release::Nothing, _) | (Release::Leftovers, false) => Ok(true),
             (Release::One { .. } | Release::All, false) => Ok(false),
             (Release::One { name, shared }, true) => self.select(Query::ReleaseOne { shared }, &[name]).await,

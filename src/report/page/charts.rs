@@ -61,7 +61,8 @@ fn percentiles(spread: &Spread) -> Vec<[f64; 2]> {
 /// The trials laid over each other.
 fn timeline(cell: &Cell) -> Vec<Value> {
     let point = |place: usize| {
-        let intervals: Vec<&Interval> = cell.trials.iter().filter_map(|trial| trial.course.timeline.get(place)).collect();
+        let intervals: Vec<&Interval> =
+            cell.trials.iter().filter_map(|trial| trial.course.timeline.get(place)).collect();
         let mut latency = Spread::default();
         intervals.iter().for_each(|interval| latency.add(&interval.latency_us));
         let (first, throughput) =
@@ -72,6 +73,16 @@ fn timeline(cell: &Cell) -> Vec<Value> {
         )
     };
     (0..).map_while(point).collect()
+}
+
+/// The server faults that these cells met.
+fn marks(cells: &[&Cell]) -> Vec<Value> {
+    let strikes = cells
+        .iter()
+        .flat_map(|cell| &cell.trials)
+        .flat_map(|trial| trial.faults.iter().map(|strike| (strike, trial.measured_s)));
+    let marks = strikes.map(|(strike, end)| json!({"name": format!("{} of {}", strike.kind, strike.server), "from": strike.at_s, "to": (strike.at_s + strike.length_s.unwrap_or(0.0).max(end / 500.0)).min(end)}));
+    marks.collect::<IndexSet<_>>().into_iter().collect()
 }
 
 fn detail(cell: &Cell) -> Value {
@@ -116,7 +127,7 @@ pub fn of(result: &RunResult) -> Value {
     let views = views(result).into_iter().filter(|(_, cells)| !cells.is_empty()).map(|(title, cells)| {
         let terms = &cells[0].terms;
         let slo = millis(terms.slo.and_then(|slo| slo.p99).map(|p99| p99.micros()));
-        json!({"title": title, "slo": slo, "deadline": terms.deadline.micros() / 1e3, "marks": [], "cells": cells.into_iter().map(detail).collect::<Vec<_>>()})
+        json!({"title": title, "slo": slo, "deadline": terms.deadline.micros() / 1e3, "marks": marks(&cells), "cells": cells.into_iter().map(detail).collect::<Vec<_>>()})
     });
     let values = |settings: &crate::results::Settings| settings.values().map(plain_text).collect::<Vec<_>>();
     let cells = result.cells.iter().map(|cell| {

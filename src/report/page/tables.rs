@@ -5,13 +5,17 @@ use serde_json::{Value, json};
 
 use super::charts::{colour, views};
 use crate::audit::Verdict;
-use crate::report::words;
+use crate::report::{incidents, words};
 use crate::results::figures::{grouped, number, percent, time};
 use crate::results::{Cell, Range, Recommendation, RunResult, describe};
 
 /// `words` are the columns that hold no figure.
 fn table(header: &[&str], words: &[usize], rows: impl Iterator<Item = Value>) -> Value {
     json!({"header": header, "words": words, "rows": rows.collect::<Vec<_>>()})
+}
+
+fn plain(cells: Vec<String>) -> Value {
+    json!({"class": "", "colour": null, "cells": cells})
 }
 
 /// What sets a strategy apart, as a class of the style sheet and in words.
@@ -88,7 +92,7 @@ pub fn of(result: &RunResult) -> Value {
     };
     let servers = result.environment.servers.iter().map(|server| {
         let settings: Vec<_> = server.durability.iter().map(|(name, value)| format!("{name} = {value}")).collect();
-        json!({"class": "", "colour": null, "cells": [words::server(server), settings.join(", ")]})
+        plain(vec![words::server(server), settings.join(", ")])
     });
     let statements: IndexSet<_> = result.cells.iter().map(|cell| (&cell.strategy, &cell.entry.statements)).collect();
     json!({
@@ -103,6 +107,7 @@ pub fn of(result: &RunResult) -> Value {
             vec![grouped(cell.counts.attempts as f64), number(cell.retries_per_commit), number(cell.round_trips_per_commit), percent(cell.contention_rate), number(cell.fairness)]
         }),
         "servers": table(&["server", "settings"], &[0, 1], servers),
+        "incidents": incidents::tables(result).into_iter().map(|(header, rows)| table(&header, &[0], rows.into_iter().map(plain))).collect::<Vec<_>>(),
         "statements": statements,
     })
 }

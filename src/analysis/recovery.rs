@@ -1,0 +1,68 @@
+//! How long commits stood still, and how soon they came back.
+
+use crate::model::{MILLISECOND, Nanos, seconds};
+
+/// Throughput has recovered at this share of what it was.
+const RECOVERED: f64 = 0.8;
+
+/// The commits completed in each `step` of a window.
+pub struct Pulse<'a> {
+    pub commits: &'a [u32],
+    pub step: Nanos,
+}
+
+impl Pulse<'_> {
+    fn place(&self, at: Nanos) -> usize {
+        ((at / self.step) as usize).min(self.commits.len())
+    }
+
+    /// The start and end of the longest run of empty steps between two times.
+    fn stall(&self, from: Nanos, to: Nanos) -> (usize, usize) {
+        let mut end = self.place(from);
+        let runs =
+            self.commits[end..self.place(to).max(end)].chunk_by(|a, b| (*a == 0) == (*b == 0)).filter_map(|run| {
+                end += run.len();
+                (run[0] == 0).then_some((end - run.len(), end))
+            });
+        runs.max_by_key(|(start, end)| end - start).unwrap_or((self.place(from), self.place(from)))
+    }
+
+    /// In seconds.
+    pub fn longest_stall(&self, from: Nanos, to: Nanos) -> f64 {
+        let (start, end) = self.stall(from, to);
+        seconds((end - start) as Nanos * self.step)
+    }
+
+    /// The seconds from `from` until, after the longest stall, throughput was back. None if it was
+    /// not by `to`.
+    pub fn recovery(&self, from: Nanos, to: Nanos) -> Option<f64> {
+        let before = &self.commits[..self.place(from)];
+        let rate = f64::from(before.iter().sum::<u32>()) / before.len().max(1) as f64;
+        // Long enough for ten commits, so that chance does not decide.
+        let width =
+            if rate > 0.0 { ((10.0 / rate) as usize).max((100 * MILLISECOND).div_ceil(self.step) as usize) } else { 1 };
+        let resumed = self.stall(from, to).1;
+        let is_back =
+            |steps: &[u32]| steps[0] > 0 && f64::from(steps.iter().sum::<u32>()) >= RECOVERED * rate * width as f64;
+        let place = resumed + self.commits[resumed..self.place(to).max(resumed)].windows(width).position(is_back)?;
+        Some(seconds((place as Nanos * self.step).saturating_sub(from)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::SECOND;
+
+    #[test]
+    fn a_stall_ends_with_the_first_commit_and_recovery_with_the_old_rate() {
+        let commits = [[50; 10], [0; 10], [5; 10], [50; 10]].concat();
+        let pulse = Pulse { commits: &commits, step: 100 * MILLISECOND };
+        assert_eq!((pulse.longest_stall(SECOND, 4 * SECOND), pulse.recovery(SECOND, 4 * SECOND)), (1.0, Some(2.0)));
+        assert_eq!(pulse.recovery(SECOND, 3 * SECOND), None);
+        assert_eq!(
+            (pulse.longest_stall(3 * SECOND, 9 * SECOND), pulse.recovery(3 * SECOND, 9 * SECOND)),
+            (0.0, Some(0.0))
+        );
+    }
+}

@@ -1,0 +1,85 @@
+//! From a Redis URL to a connection.
+
+use redis::aio::MultiplexedConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo,
+    TlsCertificates,
+};
+
+use super::channel::classify;
+use super::sentinel::{self, Sentinel};
+use crate::backend::connections::Dial;
+use crate::backend::{System, address};
+use crate::model::{Error, Failure};
+
+/// The driver's default of 50 would make clients queue for its channel.
+const REQUESTS_BUFFERED: usize = 4096;
+const SCHEMES: [&str; 8] =
+    ["redis", "rediss", "valkey", "valkeys", "redis+unix", "unix", "redis+sentinel", "rediss+sentinel"];
+
+pub struct Dialer {
+    /// With a Sentinel, the primary's settings at the Sentinel's address.
+    client: Client,
+    pub sentinel: Option<Sentinel>,
+    pub tls: bool,
+}
+
+impl Dialer {
+    pub fn new(text: &str) -> Result<Self, Error> {
+        Self::parse(text).map_err(Error::Input)
+    }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        let url = address::parse_as(text, &SCHEMES, super::Redis.example_url())?;
+        let (url, service) = sentinel::split(&url)?.map_or((url, None), |(plain, service)| (plain, Some(service)));
+        let tls = ["rediss", "valkeys"].contains(&url.scheme());
+        address::allow_only(&url, if tls { &["ca", "protocol"] } else { &["db", "user", "pass", "protocol"] })?;
+        let root_cert = address::authority_file(&url)?;
+        let open = |info: ConnectionInfo| {
+            let opened = if root_cert.is_some() {
+                Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert: root_cert.clone() })
+            } else {
+                Client::open(info)
+            };
+            opened.map_err(|error| error.to_string())
+        };
+        // The driver leaves Nagle's algorithm on.
+        let info = url
+            .into_connection_info()
+            .map_err(|error| error.to_string())?
+            .set_tcp_settings(TcpSettings::default().set_nodelay(true));
+        let with = |login: RedisConnectionInfo| open(info.clone().set_redis_settings(login.set_skip_set_lib_name()));
+        let login = info.redis_settings();
+        let sentinel = service.map(|service| {
+            Ok::<_, String>(Sentinel {
+                clients: [with(login.clone().set_db(0))?, with(RedisConnectionInfo::default())?],
+                service,
+            })
+        });
+        Ok(Self { client: with(login.clone())?, sentinel: sentinel.transpose()?, tls })
+    }
+}
+
+impl Dial for Dialer {
+    type Connection = MultiplexedConnection;
+
+    async fn dial(&self) -> Result<MultiplexedConnection, Failure> {
+        let Some(sentinel) = &self.sentinel else { return connect(&self.client).await };
+        let info = self.client.get_connection_info();
+        let mut primary = info.addr().clone();
+        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut primary {
+            (*host, *port) = sentinel.primary().await?;
+        }
+        connect(&Client::open(info.clone().set_addr(primary)).map_err(classify)?).await
+    }
+}
+
+pub async fn connect(client: &Client) -> Result<MultiplexedConnection, Failure> {
+    // The link applies the time-outs; the driver's own are half a second and one second.
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(None)
+        .set_response_timeout(None)
+        .set_pipeline_buffer_size(REQUESTS_BUFFERED);
+    client.get_multiplexed_async_connection_with_config(&config).await.map_err(classify)
+}

@@ -1,0 +1,209 @@
+//! Taking, renewing and freeing Redis locks.
+
+use std::rc::Rc;
+
+use redis::{Cmd, Pipeline, Value};
+
+use super::channel::{Channel, Name, exchange};
+use super::dialer::Dialer;
+use super::scripts::{ACQUIRE, RELEASE, RELEASE_AND_WAKE, RELEASE_ONE, RENEW, Script};
+use crate::backend::connections::Pool;
+use crate::backend::{Setup, random_token};
+use crate::model::{Claim, Failure, Fence, Lock, MILLISECOND, Nanos, Reason};
+use crate::workload::Span;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Release {
+    Script,
+    ScriptThatWakes,
+    /// Redis 8.4 and later.
+    Delex,
+    /// Valkey 9 and later.
+    Delifeq,
+    /// A mistake: it frees whoever holds the lock.
+    Del,
+}
+
+/// One client's lock on one server.
+pub struct Holder {
+    channel: Channel,
+    waiting: Option<Rc<Pool<Dialer>>>,
+    release: Release,
+    gets_then_sets: bool,
+    lease_millis: u64,
+    lock: Name,
+    wake_list: Name,
+    fence_counter: Option<String>,
+    token: Name,
+    tokens_used: u64,
+    command: Cmd,
+    /// The names that are held or, after a request with no answer, may be.
+    held: Vec<u64>,
+}
+
+impl Holder {
+    pub fn new(setup: &Setup, channel: Channel, release: Release, waiting: Option<Rc<Pool<Dialer>>>) -> Self {
+        let prefix = setup.names.prefix();
+        Self {
+            channel,
+            waiting,
+            release,
+            gets_then_sets: setup.spec.chose("acquire", "get-then-set"),
+            lease_millis: setup.spec.lease().whole_millis(),
+            lock: Name::new(format!("{prefix}lock:")),
+            wake_list: Name::new(format!("{prefix}wake:")),
+            fence_counter: setup.spec.is_fenced().then(|| format!("{prefix}fence")),
+            token: Name::new(random_token()),
+            tokens_used: 0,
+            command: Cmd::new(),
+            held: Vec::new(),
+        }
+    }
+
+    /// Starts a call of `script` with the held locks' keys, and then the token.
+    fn call(&mut self, script: &Script, with_lists: bool, with_counter: bool) -> &mut Cmd {
+        let (lists, counter) =
+            (if with_lists { &self.held[..] } else { &[] }, self.fence_counter.as_ref().filter(|_| with_counter));
+        let command = script.call(&mut self.command, self.held.len() + lists.len() + usize::from(counter.is_some()));
+        self.held.iter().for_each(|&name| _ = command.arg(self.lock.of(name)));
+        lists.iter().for_each(|&name| _ = command.arg(self.wake_list.of(name)));
+        command.arg(counter).arg(self.token.current())
+    }
+
+    fn call_acquire(&mut self, woken_for: usize) {
+        let (lease, count, wakes) = (self.lease_millis, self.held.len(), self.waiting.is_some());
+        self.call(&ACQUIRE, wakes, true).arg(lease).arg(count).arg(u8::from(wakes)).arg(woken_for);
+    }
+
+    async fn take(&mut self, deadline: Option<Nanos>) -> Result<Fence, Failure> {
+        if self.gets_then_sets {
+            return Box::pin(self.get_then_set()).await;
+        }
+        if let (&[name], None, None) = (&self.held[..], &self.waiting, &self.fence_counter) {
+            self.command.clear();
+            self.command
+                .arg("SET")
+                .arg(self.lock.of(name))
+                .arg(self.token.current())
+                .arg("NX")
+                .arg("PX")
+                .arg(self.lease_millis);
+            return if self.channel.ask(&self.command).await? { Ok(0) } else { Err(Failure::Retry(Reason::Busy)) };
+        }
+        self.call_acquire(0);
+        let mut reply: (usize, i64) = self.channel.ask(&self.command).await?;
+        loop {
+            reply = match (reply, self.waiting.clone().zip(deadline)) {
+                ((0, fence), _) => return Ok(fence),
+                (_, None) => return Err(Failure::Retry(Reason::Busy)),
+                ((blocker, ttl), Some((pool, deadline))) => {
+                    Box::pin(self.wait_and_take(&pool, blocker, ttl, deadline)).await?
+                }
+            };
+        }
+    }
+
+    /// A mistake: two clients can both find the lock free.
+    async fn get_then_set(&mut self) -> Result<Fence, Failure> {
+        let (mut gets, mut sets) = (Pipeline::new(), Pipeline::new());
+        for &name in &self.held {
+            gets.cmd("GET").arg(self.lock.of(name));
+            sets.cmd("SET").arg(self.lock.of(name)).arg(self.token.current()).arg("PX").arg(self.lease_millis);
+        }
+        if self.channel.ask::<Vec<Option<String>>>(&gets).await?.iter().any(Option::is_some) {
+            return Err(Failure::Retry(Reason::Busy));
+        }
+        self.channel.ask(&sets).await.map(|()| 0)
+    }
+
+    /// The server tries the lock the moment that it wakes us, before the releaser can ask again.
+    async fn wait_and_take(
+        &mut self,
+        pool: &Pool<Dialer>,
+        blocker: usize,
+        ttl: i64,
+        deadline: Nanos,
+    ) -> Result<(usize, i64), Failure> {
+        let link = self.channel.link.clone();
+        if link.clock.now() >= deadline {
+            return Err(Failure::TimedOut);
+        }
+        let connection = pool.take(&link, deadline).await?;
+        // No release follows a lease that runs out, so the wait ends with it.
+        let wait = Span(deadline.saturating_sub(link.clock.now()).min((ttl.max(0) as u64 + 1) * MILLISECOND));
+        self.call_acquire(blocker);
+        let mut both = Pipeline::new();
+        both.cmd("BLPOP").arg(self.wake_list.of(self.held[blocker - 1])).arg(wait.whole_millis().max(1) as f64 / 1e3);
+        both.add_command(self.command.clone());
+        let reply: Result<(Value, _), _> = link.call(exchange(&connection, &both)).await;
+        pool.put(reply.is_ok().then_some(connection));
+        Ok(reply?.1)
+    }
+
+    async fn free(&mut self) -> Result<usize, Failure> {
+        match self.release {
+            Release::Script => _ = self.call(if self.held.len() == 1 { &RELEASE_ONE } else { &RELEASE }, false, false),
+            Release::ScriptThatWakes => _ = self.call(&RELEASE_AND_WAKE, true, false),
+            _ if self.held.len() == 1 => self.delete(self.held[0]),
+            _ => return Box::pin(self.delete_each()).await,
+        }
+        self.channel.ask(&self.command).await
+    }
+
+    fn delete(&mut self, name: u64) {
+        let (command, lock, token) = (&mut self.command, self.lock.of(name), self.token.current());
+        command.clear();
+        match self.release {
+            Release::Del => command.arg("DEL").arg(lock),
+            Release::Delifeq => command.arg("DELIFEQ").arg(lock).arg(token),
+            _ => command.arg("DELEX").arg(lock).arg("IFEQ").arg(token),
+        };
+    }
+
+    async fn delete_each(&mut self) -> Result<usize, Failure> {
+        let mut all = Pipeline::new();
+        for place in 0..self.held.len() {
+            self.delete(self.held[place]);
+            all.add_command(self.command.clone());
+        }
+        Ok(self.channel.ask::<Vec<usize>>(&all).await?.iter().sum())
+    }
+}
+
+impl Lock for Holder {
+    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
+        self.tokens_used += 1;
+        self.token.of(self.tokens_used);
+        self.held.clear();
+        self.held.extend(claim.names);
+        let taken = self.take(claim.deadline).await;
+        if !matches!(taken, Ok(_) | Err(Failure::Lost(_))) {
+            self.held.clear();
+        }
+        taken
+    }
+
+    async fn renew(&mut self) -> Result<bool, Failure> {
+        let lease = self.lease_millis;
+        self.call(&RENEW, false, false).arg(lease);
+        Ok(self.channel.ask::<usize>(&self.command).await? == self.held.len())
+    }
+
+    async fn release(&mut self) -> Result<bool, Failure> {
+        if self.held.is_empty() {
+            return Ok(true);
+        }
+        let freed = self.free().await;
+        let held = self.held.drain(..).len();
+        Ok(freed? == held)
+    }
+
+    fn disconnect(&mut self) {
+        self.channel.sever(false);
+    }
+
+    fn abandon(&mut self, silent: bool) {
+        self.held.clear();
+        self.channel.sever(silent);
+    }
+}

@@ -1,0 +1,57 @@
+//! Tables of what only some runs have: faults, lease trouble and a job's ticks.
+
+use crate::results::figures::{grouped, time};
+use crate::results::{Cell, RunResult};
+
+/// A header and its rows, of which the first column is the cell's title.
+pub type Table = (Vec<&'static str>, Vec<Vec<String>>);
+
+type Column = (&'static str, fn(&Cell) -> Option<String>);
+
+fn count(count: u64) -> Option<String> {
+    (count > 0).then(|| grouped(count as f64))
+}
+
+fn seconds(seconds: f64) -> String {
+    time(seconds * 1e6)
+}
+
+/// Has only the columns in which some cell has a figure.
+fn table(result: &RunResult, columns: &[Column]) -> Option<Table> {
+    let columns: Vec<_> =
+        columns.iter().filter(|(_, figure)| result.cells.iter().any(|cell| figure(cell).is_some())).collect();
+    let row = |cell: &Cell| {
+        [cell.title()].into_iter().chain(columns.iter().map(|(_, figure)| figure(cell).unwrap_or("-".into()))).collect()
+    };
+    let header = ["strategy"].into_iter().chain(columns.iter().map(|(name, _)| *name)).collect();
+    (!columns.is_empty() && result.capacity.is_empty()).then(|| (header, result.cells.iter().map(row).collect()))
+}
+
+/// The worst of the trials.
+fn recovery(cell: &Cell) -> Option<String> {
+    let times: Vec<_> =
+        cell.trials.iter().flat_map(|trial| &trial.faults).map(|fault| fault.recovered_after_s).collect();
+    let slowest = times.iter().flatten().copied().reduce(f64::max);
+    if times.contains(&None) { Some("never".into()) } else { slowest.map(seconds) }
+}
+
+pub fn tables(result: &RunResult) -> Vec<Table> {
+    let troubled =
+        !result.workload.fault.is_empty() || result.cells.iter().any(|cell| cell.counts.leases != Default::default());
+    let trouble: [Column; 8] = [
+        ("leases\nran out", |cell| count(cell.counts.leases.expired)),
+        ("released\nnot owned", |cell| count(cell.counts.leases.not_owned)),
+        ("\noverlaps", |cell| count(cell.audit.overlaps?)),
+        ("writes\nfenced", |cell| count(cell.counts.leases.fenced_writes)),
+        ("lost\nupdates", |cell| count(cell.audit.lost_updates)),
+        ("takeover\np50", |cell| cell.profile.takeover_us.p50.map(time)),
+        ("longest\nstall", |cell| cell.trials.iter().map(|trial| trial.longest_stall_s).reduce(f64::max).map(seconds)),
+        ("recovered\nafter", recovery),
+    ];
+    let ticks: [Column; 3] = [
+        ("ticks", |cell| Some(grouped(cell.audit.ticks?.due as f64))),
+        ("missed", |cell| Some(grouped(cell.audit.ticks?.missed as f64))),
+        ("run twice", |cell| Some(grouped(cell.audit.ticks?.run_twice as f64))),
+    ];
+    [table(result, &ticks), table(result, &trouble).filter(|_| troubled)].into_iter().flatten().collect()
+}

@@ -1,0 +1,136 @@
+//! Faults, planned and not.
+
+use nix::sys::signal::Signal;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use crate::common::*;
+use crate::lab::Server;
+
+const ON_REDIS: &str = "
+store.kind = 'redis'
+keys.count = 20
+operation.move = { kind = 'transfer', work = '1ms' }
+load = { clients = 6, deadline = '300ms', warmup = '0s', duration = '2s', trials = 1 }
+[strategy.optimistic]
+";
+
+fn with_fault(fault: &str) -> Desk {
+    Desk::with(&format!("fault = [{fault}]\n{ON_REDIS}"))
+}
+
+#[test]
+fn a_freeze_is_reported_as_time_without_progress() {
+    let desk = with_fault("{ kind = 'freeze', server = 'redis', at = '300ms', length = '800ms' }");
+    desk.run("run w.toml --out r").exits(0).says("recovered");
+    assert!(figure(&desk.result("r"), "cells.0.trials.0.faults.0.without_progress_s") >= 0.4);
+}
+
+#[test]
+fn a_restart_loses_the_data_only_without_the_append_only_file() {
+    let desk = with_fault("{ kind = 'restart', server = 'redis', at = '1s' }");
+    desk.run("run w.toml").exits(4).says("acknowledged writes lost");
+    let result = desk.run("run w.toml --json --set store.append_only=true").exits(0).json();
+    assert!(figure(&result, "cells.0.retries.connection") > 0.0);
+}
+
+#[test]
+fn a_server_fault_needs_a_throw_away_server_that_can_take_it() {
+    let restart = with_fault("{ kind = 'restart', server = 'redis', at = '1s' }");
+    restart.run("run w.toml --redis redis://127.0.0.1:1").exits(2).says("only to a throw-away server");
+    restart.run("run w.toml --set fault.0.server=reddis").exits(2).says("did you mean `redis`?");
+    restart.run("run w.toml --set fault.0.at=2s").exits(2).says("within the measured window");
+    with_fault("{ kind = 'failover', server = 'mysql', at = '1s' }")
+        .run("run w.toml --set store.kind=mysql")
+        .exits(2)
+        .says("cannot fail over");
+}
+
+#[test]
+fn a_store_that_hangs_or_dies_for_good_ends_the_run_with_an_unknown_verdict() {
+    for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
+        let (mut server, desk) = (Server::start("redis"), Desk::with(ON_REDIS));
+        let running = desk
+            .start(&format!("run w.toml --out r --set load.trials=9 --set load.duration=4s --redis {}", server.url()));
+        wait_until("writes are made", || server.redis::<String>("INFO commandstats").contains("evalsha"));
+        server.nodes[0].signal(signal);
+        running.finish().exits(3).says("could not be audited");
+        let result = desk.result("r");
+        assert_eq!(result["cells"][0]["audit"]["verdict"], "unknown");
+        assert_accounted_for(&result["cells"][0]);
+    }
+}
+
+#[test]
+fn a_crashed_holders_lock_is_freed_by_its_connection_or_else_by_its_lease() {
+    let desk = Desk::with(
+        "seed = 1
+        keys.count = 1
+        operation.add = { kind = 'increment', work = '5ms' }
+        load = { clients = 3, deadline = '5s', warmup = '0s', duration = '1s', trials = 1 }
+        fault = [{ kind = 'crash', share = 0.2 }]
+        strategy = { redis-lock = { lease = '600ms' }, grpc-lock = { lease = '600ms' } }",
+    );
+    let quickest = |flags: &str| {
+        let result = desk.run(&format!("run w.toml --json {flags}")).exits(0).json();
+        ["redis-lock", "grpc-lock"].map(|label| figure(cell(&result, label), "takeover_us.min") > 250_000.0)
+    };
+    assert_eq!(quickest(""), [true, false]);
+    assert_eq!(quickest("--set fault.0.silent=true"), [true, true]);
+}
+
+/// Only strategies that are safe under any of these faults, on a store that survives a restart.
+fn mixed_faults(seed: u64) -> String {
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let store = ["mysql", "redis", "memory"][seed as usize % 3];
+    let lock = *["redis", "grpc"].choose(&mut random).unwrap();
+    let own = if store == "mysql" {
+        *["row-lock", "get-lock", "optimistic"].choose(&mut random).unwrap()
+    } else {
+        "optimistic"
+    };
+    let mut faults = vec![
+        format!(
+            "{{ kind = 'pause', share = 0.01, length = '150ms', before = '{}' }}",
+            ["commit", "release"].choose(&mut random).unwrap()
+        ),
+        format!("{{ kind = 'crash', share = 0.005, silent = {} }}", random.random_bool(0.3)),
+        "{ kind = 'disconnect', share = 0.01 }".into(),
+    ];
+    for (server, from) in [(lock, 100), (store, 600)].into_iter().filter(|(server, _)| *server != "memory") {
+        let kinds: &[_] = if server == "redis" && store != "redis" {
+            &["freeze", "restart", "failover"]
+        } else {
+            &["freeze", "restart"]
+        };
+        let (kind, at, length) =
+            (kinds.choose(&mut random).unwrap(), from + random.random_range(0..200), random.random_range(1..250));
+        faults.push(format!("{{ kind = '{kind}', server = '{server}', at = '{at}ms', length = '{length}ms' }}"));
+    }
+    format!(
+        "seed = {seed}
+        store = {{ kind = '{store}', durable = false, append_only = true }}
+        keys = {{ count = 30, initial = 50 }}
+        operation = {{ move = {{ kind = 'transfer', amount = 9, work = '2ms' }}, add = {{ kind = 'increment', keys = [1, 2] }} }}
+        load = {{ clients = 6, deadline = '300ms', warmup = '50ms', duration = '1300ms', trials = 1 {} }}
+        fault = [{}]
+        strategy = {{ {own} = {{}}, {lock}-lock = {{ lease = '60ms', renew = true, fencing = true }} }}",
+        if random.random_bool(0.5) { ", rate = 500" } else { "" },
+        faults.join(", "),
+    )
+}
+
+/// `FAULT_RUNS=50` makes it a soak test.
+#[test]
+fn seeded_runs_of_mixed_faults_end_account_for_everything_and_stay_valid() {
+    for seed in 0..std::env::var("FAULT_RUNS").map_or(6, |runs| runs.parse().unwrap()) {
+        let workload = mixed_faults(seed);
+        println!("{workload}");
+        let result = Desk::with(&workload).run("run w.toml --json").exits(0).json();
+        for cell in items(&result["cells"]) {
+            assert_accounted_for(cell);
+            assert!(cell["audit"]["verdict"] == "valid" && figure(cell, "outcomes.offered") > 0.0);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! In each pitfall the mistake shows and every cure holds. Their times lie hundreds of
+//! milliseconds from where either would change.
+
+use serde_json::Value;
+
+use crate::common::*;
+
+/// The mistake's figure at `path`, and the highest of the cures'.
+fn shown(name: &str, path: &str) -> (f64, f64, Value) {
+    let result = Desk::new().run(&format!("run pitfalls/{name} --json")).exits(0).json();
+    items(&result["cells"]).iter().for_each(assert_accounted_for);
+    let cures: Vec<_> = items(&result["cells"]).iter().filter(|cell| cell["strategy"] != "mistake").collect();
+    assert!(
+        !cures.is_empty()
+            && cures
+                .iter()
+                .all(|cure| cure["audit"]["verdict"] == "valid" && figure(cure, "audit.acknowledged_writes") > 0.0)
+    );
+    (figure(cell(&result, "mistake"), path), cures.iter().map(|cure| figure(cure, path)).fold(0.0, f64::max), result)
+}
+
+macro_rules! pitfalls {
+    ($($test:ident: $path:literal,)*) => {
+        $(#[test]
+        fn $test() {
+            let (mistake, cure, _) = shown(&stringify!($test).replace('_', "-"), $path);
+            assert!(mistake > 0.0 && cure == 0.0, "{mistake} against {cure}");
+        })*
+
+        #[test]
+        fn none_is_without_a_test() {
+            let tested = [$(stringify!($test),)* "double_spend", "retry_storm", "long_pause"];
+            for name in lockbench::unstable::bundled::all().filter_map(|(name, _)| name.strip_prefix("pitfalls/")) {
+                assert!(tested.contains(&name.replace('-', "_").as_str()), "{name}");
+            }
+        }
+    };
+}
+
+pitfalls! {
+    oversold: "audit.oversold",
+    get_then_set: "audit.lost_updates",
+    plain_del: "audit.lost_updates",
+    short_lease: "audit.lost_updates",
+    failover: "audit.lost_updates",
+    dropped_connection: "audit.lost_updates",
+    pooled_release: "audit.lost_updates",
+    replica: "audit.lost_updates",
+    lock_order: "retries.deadlock",
+}
+
+#[test]
+fn double_spend() {
+    let (mistake, _, result) = shown("double-spend", "audit.oversold");
+    assert_eq!(mistake, 10.0);
+    assert_eq!(
+        ["cure-version", "cure-row-lock"].map(|cure| figure(cell(&result, cure), "audit.acknowledged_writes")),
+        [1.0; 2]
+    );
+}
+
+#[test]
+fn long_pause() {
+    let (lost, _, result) = shown("long-pause", "audit.lost_updates");
+    let (mistake, cure) = (cell(&result, "mistake"), cell(&result, "cure"));
+    assert!(lost > 0.0 && !items(&mistake["audit"]["evidence"]).is_empty());
+    for counter in ["leases.expired", "leases.not_owned", "leases.fenced_writes", "audit.overlaps"] {
+        assert!(figure(cure, counter) > 0.0, "{counter}");
+    }
+}
+
+#[test]
+fn retry_storm() {
+    let (mistake, cure, _) = shown("retry-storm", "retries_per_commit");
+    assert!(mistake > 2.0 * cure, "{mistake} against {cure}");
+}
