@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Key, Nanos};
 
-const SLOTS: u32 = 1 << 12;
+/// Few enough to stay in the cache. The hottest keys are the first, and so each has its own.
+const SLOTS: u32 = 1 << 9;
 pub(super) const MOST_KEPT: usize = 3;
 
 /// One acknowledged write. Times are counted from the start of the warm-up.

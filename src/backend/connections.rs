@@ -117,7 +117,7 @@ impl<D: Dial> Line<D> {
         exchange: impl AsyncFnOnce(&D::Connection) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let connection = self.connection(link).await?;
-        link.call(exchange(&connection)).await.map_err(|failure| {
+        link.call(std::pin::pin!(exchange(&connection))).await.map_err(|failure| {
             if matches!(failure, Failure::Lost(_)) {
                 // Another client may have dialled anew already.
                 self.current.borrow_mut().take_if(|current| Rc::ptr_eq(current, &connection));

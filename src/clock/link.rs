@@ -1,8 +1,13 @@
 //! Every round trip to a server goes through a [`Link`], which counts it, adds the workload's
 //! network delay, and gives up on a silent server.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use tokio::time::{Sleep, sleep_until};
 
 use super::Clock;
 use crate::model::{Failure, Nanos, SECOND};
@@ -18,6 +23,7 @@ pub struct Meter {
     pub round_trips: Cell<u64>,
     /// Time spent waiting for a pooled connection.
     pub connection_wait: Cell<Nanos>,
+    watchdog: RefCell<Option<(Nanos, Pin<Box<Sleep>>)>>,
 }
 
 #[derive(Clone)]
@@ -37,7 +43,7 @@ impl Link {
             let sent = self.clock.now();
             delayed = self.clock.sleep_until(sent + self.rtt / 2).await - sent;
         }
-        let reply = self.bounded(exchange).await;
+        let reply = self.bounded(pin!(exchange)).await;
         if self.rtt > delayed {
             self.clock.sleep(self.rtt - delayed).await;
         }
@@ -46,9 +52,30 @@ impl Link {
 
     /// Applies the I/O time-out alone, as to connecting.
     pub async fn bounded<T>(&self, exchange: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        let limit = self.meter.deadline.get().max(self.clock.now()) + IO_GRACE;
-        let reply = tokio::time::timeout_at(self.clock.instant(limit), exchange).await;
-        reply.unwrap_or_else(|_| Err(Failure::lost("the server did not answer within 5 s after the deadline")))
+        let limit = self.meter.deadline.get().max(self.clock.recent()) + IO_GRACE;
+        let mut exchange = pin!(exchange);
+        poll_fn(|context| match exchange.as_mut().poll(context) {
+            Poll::Pending => self
+                .poll_limit(limit, context)
+                .map(|()| Err(Failure::lost("the server did not answer within 5 s after the deadline"))),
+            reply => reply,
+        })
+        .await
+    }
+
+    /// One timer serves all of a client's round trips, and is moved only when it rings too early.
+    fn poll_limit(&self, limit: Nanos, context: &mut Context<'_>) -> Poll<()> {
+        let mut watchdog = self.meter.watchdog.borrow_mut();
+        let (set_for, timer) =
+            watchdog.get_or_insert_with(|| (limit, Box::pin(sleep_until(self.clock.instant(limit)))));
+        while limit < *set_for || timer.as_mut().poll(context).is_ready() {
+            if limit == *set_for {
+                return Poll::Ready(());
+            }
+            *set_for = limit;
+            timer.as_mut().reset(self.clock.instant(limit));
+        }
+        Poll::Pending
     }
 }
 

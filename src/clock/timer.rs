@@ -22,6 +22,7 @@ struct Timer {
     origin: Instant,
     sleepers: RefCell<BTreeMap<(Nanos, u64), Waker>>,
     tickets: Cell<u64>,
+    last_reading: Cell<Nanos>,
     earliest: Cell<Nanos>,
     armed_for: Cell<Nanos>,
     bell: Bell,
@@ -51,6 +52,7 @@ impl Clock {
             origin,
             sleepers: RefCell::default(),
             tickets: Cell::new(0),
+            last_reading: Cell::new(0),
             earliest: never(),
             armed_for: never(),
             bell,
@@ -62,10 +64,16 @@ impl Clock {
     /// Also wakes the sleepers that are due, so that a thread too busy to poll for I/O keeps time.
     pub fn now(&self) -> Nanos {
         let now = self.0.origin.elapsed().as_nanos() as Nanos;
+        self.0.last_reading.set(now);
         if now >= self.0.earliest.get() {
             self.wake_due(now);
         }
         now
+    }
+
+    /// The thread's last reading, which costs nothing. The engine takes one before each step.
+    pub fn recent(&self) -> Nanos {
+        self.0.last_reading.get()
     }
 
     pub fn instant(&self, at: Nanos) -> Instant {

@@ -13,6 +13,7 @@ mod stream;
 pub mod table;
 #[cfg(test)]
 mod tests;
+mod vigil;
 
 pub use server::{Options, ServeError, serve};
 

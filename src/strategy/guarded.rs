@@ -168,7 +168,7 @@ impl Guard {
     }
 
     async fn release(&mut self) -> Left {
-        let overdue = self.term.take().is_some_and(|term| term.lost || self.clock.now() > term.ends);
+        let overdue = self.term.take().is_some_and(|term| term.lost || self.clock.recent() > term.ends);
         // A release that fails changes no outcome: the lease or the closed connection frees the lock.
         Left { lease_expired: overdue, not_owner: self.lock.release().await == Ok(false) }
     }

@@ -138,7 +138,7 @@ impl Lock for Client {
         let keys = claim.names.iter().map(|name| [&self.prefix, itoa::Buffer::new().format(*name)].concat()).collect();
         let wait_ms = claim
             .deadline
-            .map_or(0, |deadline| Span(deadline.saturating_sub(self.link.clock.now())).whole_millis() as u32);
+            .map_or(0, |deadline| Span(deadline.saturating_sub(self.link.clock.recent())).whole_millis() as u32);
         self.lease_id = None;
         match self
             .call(Request::Acquire(AcquireRequest { keys, shared: claim.shared, wait_ms, lease_ms: self.lease_ms }))

@@ -278,6 +278,11 @@ impl Table {
         }
     }
 
+    /// Whether a wait has ended since [`decisions`](Self::decisions) were last taken.
+    pub fn has_decisions(&self) -> bool {
+        !self.decisions.is_empty()
+    }
+
     /// Takes the waits that have ended since the last call, oldest first.
     pub fn decisions(&mut self) -> impl Iterator<Item = Decision> {
         self.decisions.drain(..)
