@@ -4,7 +4,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 /// Paths under `proto/`. Each also leaves `<file stem>_descriptor.bin` in `OUT_DIR`, for
 /// reflection.
-const PROTOS: &[&str] = &["lockbench/v1/lock.proto"];
+const PROTOS: &[&str] = &["lockbench/v1/lock.proto", "etcd/etcd.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
@@ -18,7 +18,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         let file_name = proto.rsplit('/').next().unwrap_or(proto);
         let descriptor = out_dir.join(file_name.replace(".proto", "_descriptor.bin"));
         fs::write(descriptor, compiler.encode_file_descriptor_set())?;
-        tonic_prost_build::configure().compile_fds(compiler.file_descriptor_set())?;
+        tonic_prost_build::configure()
+            .build_server(proto.starts_with("lockbench"))
+            .compile_fds(compiler.file_descriptor_set())?;
     }
     Ok(())
 }

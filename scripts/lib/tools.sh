@@ -22,6 +22,9 @@ luacheck       | luacheck                   |           |                       
 lua-types      | lua-language-server        |           |                           | lua-language-server|                                         | lua-language-server
 node           | npm                        |           | node                      | nodejs=22.*        | nodejs npm                              | node
 chromium       | chromium chromium-browser google-chrome | |                        |                    | chromium                                |
+postgres       | postgres                   |           |                           |                    | postgresql                              | postgresql@17
+etcd           | etcd                       |           |                           | etcd=3.4.*         | etcd-server                             | etcd
+zookeeper      | zkServer.sh zkServer       |           |                           |                    | zookeeper                               | zookeeper
 grpcurl        | grpcurl                    |           |                           | grpcurl            |                                         | grpcurl
 '
 
@@ -99,7 +102,7 @@ provide() {
 locate_tool() {
     local folders folder program
     IFS=: read -r -a folders <<<"$PATH"
-    folders+=("$ROOT/.tools/$1/bin")
+    folders+=("$ROOT/.tools/$1/bin" /usr/lib/postgresql/*/bin /usr/share/zookeeper/bin)
     if [ -n "$4" ]; then
         # Homebrew leaves versioned formulae off PATH.
         for folder in "${HOMEBREW_PREFIX:-/opt/homebrew}" /usr/local /home/linuxbrew/.linuxbrew; do

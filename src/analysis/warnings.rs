@@ -16,6 +16,7 @@ pub fn of(cell: &Cell, environment: &Environment, workload: &Workload) -> Vec<Wa
         ("drifting", drifting(cell).filter(|_| workload.fault.is_empty())),
         ("starved-clients", starved(cell).filter(|_| workload.job_period().is_none())),
         ("sold-out", sold_out(cell)),
+        ("lease-changed", other_lease(cell, workload)),
         ("few-samples", few_samples(cell)),
         ("connections-lost", losses(cell).filter(|_| workload.fault.is_empty())),
         ("shared-cores", shared_cores(cell, environment)),
@@ -115,6 +116,14 @@ fn few_samples(cell: &Cell) -> Option<String> {
         }
         _ => None,
     }
+}
+
+fn other_lease(cell: &Cell, workload: &Workload) -> Option<String> {
+    let varied = cell.settings.iter().find(|(field, _)| field.ends_with(".lease") && field.contains(&cell.strategy));
+    let asked =
+        varied.and_then(|(_, lease)| lease.clone().try_into().ok()).or(workload.strategy.get(&cell.strategy)?.lease)?;
+    let granted = cell.granted_lease.filter(|granted| *granted != asked)?;
+    Some(format!("The server granted a lease of {granted}, not the {asked} that was asked."))
 }
 
 fn losses(cell: &Cell) -> Option<String> {

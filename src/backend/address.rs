@@ -13,6 +13,15 @@ use crate::workload::suggestion;
 pub struct Address(pub Vec<String>);
 
 impl Address {
+    /// One URL, or `HOST:PORT` pairs with commas between them.
+    pub fn of(text: &str) -> Self {
+        Self(if text.contains(['/', '@']) {
+            vec![text.into()]
+        } else {
+            text.split(',').map(|node| node.trim().into()).collect()
+        })
+    }
+
     pub fn first(&self) -> &str {
         self.0.first().map_or("", String::as_str)
     }

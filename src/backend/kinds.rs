@@ -37,6 +37,9 @@ pub struct Facts {
     pub read_only: Option<&'static str>,
 }
 
+/// A server's own counts since it started, by name.
+pub type Counters = IndexMap<String, u64>;
+
 #[async_trait(?Send)]
 pub trait System: Sync {
     /// As in its flag and in `[network]`.
@@ -59,6 +62,11 @@ pub trait System: Sync {
 
     /// Logs in to one node. It also tells whether the server is ready, or still there.
     async fn inspect(&self, url: &str) -> Result<Facts, Error>;
+
+    /// Those that tell of waiting and of work, as far as the user may read them.
+    async fn counters(&self, _url: &str) -> Result<Counters, Error> {
+        Ok(Counters::new())
+    }
 
     /// Whether a throw-away node has come up, with all that a fault needs.
     async fn ready(&self, url: &str) -> Result<Facts, Error> {
@@ -142,12 +150,15 @@ pub struct LockTraits {
     pub fences: bool,
     /// The values that `nodes` may have, the default first.
     pub nodes: &'static [u32],
+    /// Whether it needs the URL of each node, as they do not act for each other.
+    pub asks_every_node: bool,
     /// What someone who chooses it must know, beyond what a lease implies.
     pub caveat: Option<&'static str>,
 }
 
 impl LockTraits {
-    pub const PLAIN: Self = Self { choices: &[], expires: false, fences: false, nodes: &[], caveat: None };
+    pub const PLAIN: Self =
+        Self { choices: &[], expires: false, fences: false, nodes: &[], asks_every_node: false, caveat: None };
 }
 
 #[async_trait(?Send)]

@@ -1,11 +1,15 @@
 //! The systems under test, one folder each. A back end sends what it is asked to, through the
 //! [`Link`](crate::clock::Link) that it is handed; it never measures or retries.
 
+pub mod etcd;
+pub mod file;
 pub mod grpc;
 pub mod memory;
 pub mod mysql;
+pub mod postgres;
 pub mod redis;
 pub mod sql;
+pub mod zookeeper;
 
 mod address;
 mod connections;
@@ -13,7 +17,7 @@ mod kinds;
 mod setup;
 
 pub use address::Address;
-pub use kinds::{Choice, Facts, Launch, LockKind, LockTraits, Scheme, StoreKind, System};
+pub use kinds::{Choice, Counters, Facts, Launch, LockKind, LockTraits, Scheme, StoreKind, System};
 pub use setup::{Crew, Namespace, Setup, Site};
 
 use std::time::Duration;
@@ -33,4 +37,9 @@ async fn within<T>(limit: Duration, exchange: impl Future<Output = Result<T, Fai
 /// Unguessable letters and digits, for a throw-away server's password or an owner token.
 fn random_token() -> String {
     format!("{:016x}", rand::random::<u64>())
+}
+
+/// For a cluster that elects its leader.
+fn check_majority(nodes: u32) -> Result<(), &'static str> {
+    if nodes >= 3 { Ok(()) } else { Err("one node leaves no majority; give the strategy nodes = 3") }
 }

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::future::{LocalBoxFuture, join_all};
 
@@ -53,6 +53,8 @@ pub struct Setup {
     pub lock: Site,
     /// Whether the lock opens connections of its own to the store's server.
     pub lock_beside_store: bool,
+    /// Set by a lock whose server does not simply give the lease that is asked.
+    pub granted_lease: OnceLock<Nanos>,
     pub in_process: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 

@@ -203,7 +203,7 @@ impl FromArgMatches for ServerFlags {
         for name in SYSTEMS.iter().map(|system| system.name()) {
             // An empty variable is how a CI job says that it has none.
             if let Some(url) = matches.get_one::<String>(name).map(|url| url.trim()).filter(|url| !url.is_empty()) {
-                given.insert(name.into(), Address(vec![url.into()]));
+                given.insert(name.into(), Address::of(url));
             }
         }
         for further in matches.get_many::<String>("server").into_iter().flatten() {

@@ -50,9 +50,19 @@ impl Link {
         reply
     }
 
+    /// Delays news that a server sent unasked.
+    pub async fn travel_back(&self) {
+        self.clock.sleep(self.rtt / 2).await;
+    }
+
     /// Applies the I/O time-out alone, as to connecting.
     pub async fn bounded<T>(&self, exchange: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        let limit = self.meter.deadline.get().max(self.clock.recent()) + IO_GRACE;
+        let limit = IO_GRACE
+            + match self.meter.deadline.get() {
+                // Before the first operation, nothing keeps the recent reading recent.
+                0 => self.clock.now(),
+                deadline => deadline.max(self.clock.recent()),
+            };
         let mut exchange = pin!(exchange);
         poll_fn(|context| match exchange.as_mut().poll(context) {
             Poll::Pending => self

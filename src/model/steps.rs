@@ -88,10 +88,8 @@ pub trait Lock {
     /// Forgets what is held, without a word to the server. The connection closes, unless `silent`.
     fn abandon(&mut self, silent: bool);
 
-    /// The lease that the server gave, if it does not simply give what is asked.
-    fn granted_lease(&self) -> Option<Nanos> {
-        None
-    }
+    /// Stops whatever keeps the lease alive by itself, until the next call.
+    fn stall(&mut self) {}
 }
 
 pub trait Store {
@@ -129,7 +127,7 @@ pub trait AnyLock {
     fn release(&mut self) -> Step<'_, Result<bool, Failure>>;
     fn disconnect(&mut self);
     fn abandon(&mut self, silent: bool);
-    fn granted_lease(&self) -> Option<Nanos>;
+    fn stall(&mut self);
 }
 
 impl<L: Lock> AnyLock for L {
@@ -153,8 +151,8 @@ impl<L: Lock> AnyLock for L {
         Lock::abandon(self, silent);
     }
 
-    fn granted_lease(&self) -> Option<Nanos> {
-        Lock::granted_lease(self)
+    fn stall(&mut self) {
+        Lock::stall(self);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Tables of what only some runs have: faults, lease trouble and a job's ticks.
+//! Tables of what only some runs have: faults, lease trouble, a stacked lock's effect, and a job's ticks.
 
 use crate::results::figures::{grouped, time};
 use crate::results::{Cell, RunResult};
@@ -27,6 +27,13 @@ fn table(result: &RunResult, columns: &[Column]) -> Option<Table> {
     (!columns.is_empty() && result.capacity.is_empty()).then(|| (header, result.cells.iter().map(row).collect()))
 }
 
+fn counted(cell: &Cell, name: &str) -> Option<f64> {
+    cell.server_counters
+        .values()
+        .filter_map(|counters| Some(*counters.get(name)? as f64))
+        .reduce(|sum, count| sum + count)
+}
+
 /// The worst of the trials.
 fn recovery(cell: &Cell) -> Option<String> {
     let times: Vec<_> =
@@ -53,5 +60,19 @@ pub fn tables(result: &RunResult) -> Vec<Table> {
         ("missed", |cell| Some(grouped(cell.audit.ticks?.missed as f64))),
         ("run twice", |cell| Some(grouped(cell.audit.ticks?.run_twice as f64))),
     ];
-    [table(result, &ticks), table(result, &trouble).filter(|_| troubled)].into_iter().flatten().collect()
+    let own_counts: [Column; 4] = [
+        ("the server's\nrow-lock waits", |cell| counted(cell, "row_lock_waits").map(grouped)),
+        ("their\ntime", |cell| counted(cell, "row_lock_wait_ms").map(|millis| time(millis * 1e3))),
+        ("\ndeadlocks", |cell| counted(cell, "deadlocks").map(grouped)),
+        ("commands, on\nall servers", |cell| counted(cell, "commands").map(grouped)),
+    ];
+    let stacked = result.workload.strategy.values().any(|strategy| strategy.then.is_some());
+    [
+        table(result, &own_counts).filter(|_| stacked),
+        table(result, &ticks),
+        table(result, &trouble).filter(|_| troubled),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }

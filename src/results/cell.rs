@@ -43,6 +43,9 @@ pub struct Terms {
     pub slo: Option<Slo>,
 }
 
+/// By server and name: how far its own counters rose, warm-up and other users included.
+pub type ServerCounters = IndexMap<String, IndexMap<String, u64>>;
+
 /// CPU use during a trial's window, in cores.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
@@ -74,6 +77,11 @@ pub struct Trial {
     pub longest_stall_s: f64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<Strike>,
+    /// Where the server gave another lease than was asked, or might have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub granted_lease: Option<Span>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub server_counters: ServerCounters,
     /// The first lost connection's cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_loss: Option<String>,
@@ -124,6 +132,10 @@ pub struct Cell {
     /// Trials that were thrown away and run again, as other processes took the CPU.
     #[serde(default)]
     pub retaken: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub granted_lease: Option<Span>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub server_counters: ServerCounters,
     pub trials: Vec<Trial>,
 }
 
@@ -135,10 +147,15 @@ impl Cell {
     }
 
     pub fn derive_figures(&mut self) {
-        (self.counts, self.audit) = Default::default();
+        (self.counts, self.audit, self.server_counters) = Default::default();
         for trial in &self.trials {
             self.counts += trial.course.counts;
             self.audit.add(&trial.audit);
+            self.granted_lease = trial.granted_lease;
+            for (server, counters) in &trial.server_counters {
+                let sums = self.server_counters.entry(server.clone()).or_default();
+                counters.iter().for_each(|(name, count)| *sums.entry(name.clone()).or_default() += count);
+            }
         }
         let counts = &self.counts;
         self.throughput = Range::of(self.samples().map(|trial| trial.throughput));

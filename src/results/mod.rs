@@ -8,7 +8,7 @@ mod findings;
 mod range;
 mod saved;
 
-pub use cell::{Cell, Entry, Settings, Strike, Terms, Trial, Usage, describe};
+pub use cell::{Cell, Entry, ServerCounters, Settings, Strike, Terms, Trial, Usage, describe};
 pub use findings::{Capacity, Recommendation, Scalability, Warning};
 pub use range::{Range, Sample};
 pub use saved::{Environment, RunResult, ServerRecord};

@@ -138,6 +138,18 @@ impl Study {
                 }
             }
         }
+        for contender in
+            self.contenders().filter(|contender| contender.lock.is_some_and(|lock| lock.traits().asks_every_node))
+        {
+            let Some(role) = contender.lock_server().filter(|role| role.nodes > 1) else { continue };
+            if given.get(&role.name).is_some_and(|urls| {
+                urls.0.len() != role.nodes as usize || IndexSet::<_>::from_iter(&urls.0).len() != urls.0.len()
+            }) {
+                let cure =
+                    format!("give --server {}=URL for {} different servers, or change this", role.name, role.nodes);
+                return refuse(&["strategy", &contender.label, "nodes"], cure);
+            }
+        }
         for Need { role, .. } in self.needs() {
             for url in self.options.given.get(&role.name).iter().flat_map(|address| &address.0) {
                 role.system

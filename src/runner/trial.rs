@@ -9,16 +9,16 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::bench::{Bench, Halt};
 use super::crews::Crews;
 use super::strikes::Strikes;
-use super::usage::{Reading, usage};
+use super::usage::{Reading, counters, rise, usage};
 use crate::analysis::recovery::Pulse;
 use crate::audit::{Audit, Auditor, Verdict};
 use crate::backend::{Scheme, Setup};
 use crate::engine::{Part, Shift, Stage};
 use crate::metrics::{Profile, Recorder, Tally};
 use crate::model::{Error, MILLISECOND, Nanos, redact, seconds};
-use crate::results::{Strike, Trial};
+use crate::results::{ServerCounters, Strike, Trial};
 use crate::strategy::Contender;
-use crate::workload::{Fault, Outage};
+use crate::workload::{Fault, Outage, Span};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(250);
 /// How long a server that refuses connections after a trial is given to come back.
@@ -46,7 +46,7 @@ impl Bench<'_> {
         if let Err(error) = strikes.relent(&mut self.servers).await {
             self.halt_for(contender, error.into());
         }
-        let (shifts, readings) = match driven {
+        let (shifts, readings, counted) = match driven {
             Ok(driven) => driven,
             Err(halt) => {
                 self.halt_for(contender, halt);
@@ -56,6 +56,12 @@ impl Bench<'_> {
         };
         let mut tally = Tally::default();
         shifts.iter().for_each(|shift| tally.add(&shift.tally));
+        // A server that went away may have started counting anew, and may not answer.
+        let server_counters = if stage.first_loss().is_some() {
+            ServerCounters::new()
+        } else {
+            rise(&counted, counters(&self.servers, contender).await)
+        };
         let audit = audit(contender, &setup, &stage).await;
         match self.aftermath(contender, &stage, &audit).await {
             Ok(()) => self.clear(contender, &setup).await,
@@ -75,6 +81,8 @@ impl Bench<'_> {
             round,
             started_s: seconds(window.start),
             measured_s: seconds(window.length()),
+            server_counters,
+            granted_lease: setup.granted_lease.get().copied().map(Span),
             cut_short: window.length() < contender.workload.load.duration.0,
             audit,
             table: contender
@@ -99,7 +107,7 @@ impl Bench<'_> {
         setup: &Arc<Setup>,
         stage: &Arc<Stage>,
         strikes: &mut Strikes,
-    ) -> Result<(Vec<Shift>, Vec<Reading>), Halt> {
+    ) -> Result<(Vec<Shift>, Vec<Reading>, ServerCounters), Halt> {
         let interrupt = self.interrupt.clone();
         interrupt.unless(prepare(contender, setup)).await.ok_or(Halt::Interrupted)??;
         let mut crews = Crews::assemble(contender, setup, stage, self.origin, Part::WHOLE.split(setup.threads));
@@ -110,6 +118,7 @@ impl Bench<'_> {
             return Err(halt);
         }
 
+        let counted = counters(&self.servers, contender).await;
         strikes.deal(0, &mut self.servers).await?;
         // The workers need a moment to make their clients, so that none starts late.
         stage.open(self.now() + 5 * MILLISECOND + 2_000 * Nanos::from(contender.workload.load.clients));
@@ -133,7 +142,7 @@ impl Bench<'_> {
                 () = sleep_until(self.origin + Duration::from_nanos(edge.unwrap_or(0))), if edge.is_some() => {}
                 shifts = &mut working => {
                     readings.extend((readings.len() == 1).then(|| Reading::take(&self.servers)));
-                    return Ok((shifts, readings));
+                    return Ok((shifts, readings, counted));
                 }
                 () = interrupt.raised(), if !stage.is_stopped() => stage.stop(self.now()),
                 () = sleep(PROGRESS_PERIOD) => {}

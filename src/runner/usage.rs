@@ -1,4 +1,4 @@
-//! Who used the CPU during a trial.
+//! Who used the CPU during a trial, and what the servers counted.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use super::servers::Servers;
 use crate::engine::Shift;
 use crate::platform::{machine_cpu, process_cpu};
-use crate::results::Usage;
+use crate::results::{ServerCounters, Usage};
+use crate::strategy::Contender;
 
 pub struct Reading {
     at: Instant,
@@ -51,4 +52,30 @@ pub fn usage(readings: &[Reading], shifts: &[Shift]) -> Usage {
     let others = between(|reading| reading.machine).zip(between(|reading| reading.own));
     usage.others = others.map(|(machine, own)| (machine - own - usage.servers.values().sum::<f64>()).max(0.0));
     usage
+}
+
+/// The counters of the contender's servers, summed over their nodes. One that cannot be read has none.
+pub async fn counters(servers: &Servers, contender: &Contender) -> ServerCounters {
+    let mut all = ServerCounters::new();
+    for role in contender.servers().filter(|role| !role.fails_over) {
+        for url in &servers.get(&role).address.0 {
+            for (name, count) in role.system.counters(url).await.unwrap_or_default() {
+                *all.entry(role.name.clone()).or_default().entry(name).or_default() += count;
+            }
+        }
+    }
+    all
+}
+
+pub fn rise(before: &ServerCounters, mut after: ServerCounters) -> ServerCounters {
+    for (server, counters) in &mut after {
+        counters.retain(|name, count| {
+            before
+                .get(server)
+                .and_then(|before| count.checked_sub(*before.get(name)?))
+                .map(|rise| *count = rise)
+                .is_some()
+        });
+    }
+    after
 }

@@ -1,6 +1,6 @@
 //! One strategy of one workload, checked and ready to run.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use indexmap::IndexMap;
 
@@ -127,6 +127,7 @@ impl Contender {
             lock_beside_store: store.is_some() && store == lock && !self.spec().chose("connection", "shared"),
             store: store.as_ref().map(site).unwrap_or_default(),
             lock: lock.as_ref().map(site).unwrap_or_default(),
+            granted_lease: OnceLock::new(),
             in_process: Mutex::default(),
         }
     }

@@ -7,10 +7,11 @@ use std::rc::Rc;
 use futures_util::future::{Either, select};
 
 use super::Contender;
-use crate::backend::{Crew, Scheme};
+use super::row_by_row::RowByRow;
+use crate::backend::{Crew, Scheme, Setup};
 use crate::clock::{Clock, Meter};
 use crate::model::*;
-use crate::workload::{Granularity, Order, StrategySpec};
+use crate::workload::{Granularity, Order};
 
 /// Connects the crew's clients.
 pub async fn open_clients(contender: &Contender, crew: &Crew) -> Result<Vec<(Guarded, Rc<Meter>)>, Error> {
@@ -19,25 +20,28 @@ pub async fn open_clients(contender: &Contender, crew: &Crew) -> Result<Vec<(Gua
         Some(lock) => lock.open(crew).await?.into_iter(),
         None => Vec::new().into_iter(),
     };
-    let spec = contender.spec();
+    let row_by_row = !contender.workload.store.transactions;
+    let stores = stores.into_iter().map(|store| if row_by_row { Box::new(RowByRow::new(store)) } else { store });
     let exclusion = match (contender.lock, contender.scheme) {
         (_, Scheme::RowLock) => Exclusion::UntilCommit,
         (Some(_), _) => Exclusion::UntilRelease,
         (None, _) => Exclusion::Never,
     };
     let client = |store| Guarded {
-        guard: locks.next().map(|lock| Guard::new(lock, spec, crew.clock.clone())),
+        guard: locks.next().map(|lock| Guard::new(lock, &crew.setup, crew.clock.clone())),
         store,
         exclusion,
+        row_by_row,
         fence: None,
     };
-    Ok(stores.into_iter().map(client).zip(crew.meters.iter().cloned()).collect())
+    Ok(stores.map(client).zip(crew.meters.iter().cloned()).collect())
 }
 
 pub struct Guarded {
     guard: Option<Guard>,
     store: Box<dyn AnyStore>,
     exclusion: Exclusion,
+    row_by_row: bool,
     fence: Option<Fence>,
 }
 
@@ -62,6 +66,11 @@ impl Strategy for Guarded {
         renewing(&mut self.guard, pin!(work)).await;
     }
 
+    async fn stall(&mut self, pause: impl Future<Output = ()>) {
+        self.guard.iter_mut().for_each(|guard| guard.lock.stall());
+        pause.await;
+    }
+
     async fn commit(&mut self, operation: &Operation, writes: &[Record]) -> Result<Decision, Failure> {
         renewing(&mut self.guard, pin!(self.store.write(operation, self.fence, writes))).await
     }
@@ -74,7 +83,13 @@ impl Strategy for Guarded {
         }
     }
 
-    async fn abandon(&mut self, _: &Operation, _: &[Record], silent: bool) -> bool {
+    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> bool {
+        // Without transactions the worst moment to die is between two rows.
+        let is_torn = self.row_by_row && writes.len() > 1;
+        if is_torn {
+            let first = Operation { keys: operation.keys[..1].into(), ..*operation };
+            _ = self.store.write(&first, self.fence, &writes[..1]).await;
+        }
         self.store.sever(silent);
         if let Some(guard) = &mut self.guard {
             guard.lock.abandon(silent);
@@ -82,7 +97,7 @@ impl Strategy for Guarded {
         }
         // With the connection gone this sends nothing; it only forgets the transaction.
         self.store.finish().await;
-        false
+        is_torn
     }
 
     fn disconnect(&mut self) {
@@ -127,9 +142,10 @@ struct Term {
 }
 
 impl Guard {
-    fn new(lock: Box<dyn AnyLock>, spec: &StrategySpec, clock: Clock) -> Self {
+    fn new(lock: Box<dyn AnyLock>, setup: &Setup, clock: Clock) -> Self {
+        let spec = &setup.spec;
         Self {
-            lease: lock.granted_lease().or(spec.lease.map(|lease| lease.0)),
+            lease: setup.granted_lease.get().copied().or(spec.lease.map(|lease| lease.0)),
             lock,
             clock,
             granularity: spec.granularity.unwrap_or_default(),

@@ -3,6 +3,7 @@
 mod contender;
 mod guarded;
 pub mod registry;
+mod row_by_row;
 mod settle;
 
 pub use contender::{Contender, ServerRole};

@@ -1,58 +1,36 @@
 //! One child server, which does not outlive this process.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
-use tempfile::TempDir;
 
 use crate::model::Error;
 use crate::platform::{process_cpu, process_tree, tie_to_this_thread};
 
-const FOLDER_PREFIX: &str = "lockbench-server-";
-/// A locked file of this name marks a folder as in use; an unlocked one, as left by a killed run.
-const OWNER_FILE: &str = "made-by-lockbench";
+const PORTS_REMEMBERED: usize = 256;
 const START_LIMIT: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 
+/// Never the same one twice, as a server may not have bound the last yet.
 pub fn free_port() -> io::Result<u16> {
-    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
-}
-
-/// A private temporary folder, removed when dropped.
-pub struct Folder {
-    folder: TempDir,
-    _owner: File,
-}
-
-impl Folder {
-    pub fn new() -> io::Result<Self> {
-        let folder =
-            tempfile::Builder::new().prefix(FOLDER_PREFIX).permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
-        // Locked before it gets its name, so that no other run sees it unlocked.
-        let owner = tempfile::NamedTempFile::new_in(&folder)?;
-        owner.as_file().lock()?;
-        Ok(Self { _owner: owner.persist(folder.path().join(OWNER_FILE))?, folder })
-    }
-
-    pub fn path(&self) -> &Path {
-        self.folder.path()
-    }
-
-    /// The folders of runs that were killed outright.
-    pub fn abandoned() -> Vec<PathBuf> {
-        let entries = fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten();
-        let named = entries
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(FOLDER_PREFIX))
-            .map(|entry| entry.path());
-        named.filter(|folder| File::open(folder.join(OWNER_FILE)).is_ok_and(|owner| owner.try_lock().is_ok())).collect()
+    static GIVEN: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
+    let mut given = GIVEN.lock().expect("no holder panics");
+    loop {
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        if !given.contains(&port) {
+            given.push_front(port);
+            given.truncate(PORTS_REMEMBERED);
+            return Ok(port);
+        }
     }
 }
 

@@ -113,7 +113,7 @@ pub struct Ran {
 impl Ran {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "{}\n{:.3000}", self.stderr, self.stdout);
+        assert_eq!(self.code, Some(code), "{}\n{:.600}", self.stderr, self.stdout);
         self
     }
 

@@ -57,11 +57,24 @@ fn contender(store: &str, line: &str) -> Option<Contender> {
 
 /// The variants that `store` can serve, and that promise to keep the data right.
 fn cases(store: &str) -> Vec<(String, Contender)> {
+    // A lock's options have nothing to do with the store, so they are tried on one, and on its own.
+    let repeats = |case: &Contender| {
+        let is_own_option = case.lock.is_some()
+            && case.label.contains('=')
+            && !["redis-lock fencing=true", "local-mutex then=row-lock"].contains(&case.label.as_str());
+        is_own_option && store != "memory" && case.lock_server().is_none_or(|server| server.name != store)
+    };
     let valid = variants().into_iter().filter_map(|(_, line)| Some((contender(store, &line)?, line)));
     // Locks taken one by one in any order deadlock until their deadline, as they should.
-    let can_hang =
-        |case: &Contender| case.lock.is_some() && case.spec().order == Order::Drawn && case.spec().name() != "get-lock";
-    valid.filter(|(case, _)| case.spec().name() != "none" && !can_hang(case)).map(|(case, line)| (line, case)).collect()
+    let can_hang = |case: &Contender| {
+        case.lock.is_some()
+            && case.spec().order == Order::Drawn
+            && !["get-lock", "advisory-lock"].contains(&case.spec().name())
+    };
+    valid
+        .filter(|(case, _)| case.spec().name() != "none" && !can_hang(case) && !repeats(case))
+        .map(|(case, line)| (line, case))
+        .collect()
 }
 
 fn servers_for(cases: &[(String, Contender)], store: &str, program: Option<&Path>) -> HashMap<String, Server> {
@@ -219,13 +232,25 @@ fn conform(store: &str, program: Option<&Path>) {
         block_on(step_by_step(case, number, &servers));
     }
     under_load(store, &cases, &servers, "--threads 2");
-    let plain: Vec<_> =
-        cases.into_iter().filter(|(_, case)| !case.label.contains('=') || case.label.contains("notify")).collect();
+    let can_pool = |case: &Contender| {
+        let mut workload = (*case.workload).clone();
+        workload.load.connections = Some(3);
+        Contender::all(workload).is_ok()
+    };
+    let plain: Vec<_> = cases
+        .into_iter()
+        .filter(|(_, case)| (!case.label.contains('=') || case.label.contains("notify")) && can_pool(case))
+        .collect();
     under_load(store, &plain, &servers, "--set load.connections=3");
 
     for server in servers.values() {
         match server.url().split(':').next().unwrap() {
             "redis" => assert_eq!(server.redis::<Vec<String>>("KEYS *"), [""; 0]),
+            "127.0.0.1" => assert_eq!(
+                block_on(async { zookeeper_client::Client::connect(server.url()).await?.list_children("/").await })
+                    .unwrap(),
+                ["zookeeper"]
+            ),
             "mysql" | "postgres" => assert_eq!(
                 server.sql("SELECT table_name FROM information_schema.tables WHERE table_name LIKE 'lockbench%'"),
                 [""; 0]

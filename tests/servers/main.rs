@@ -6,6 +6,7 @@ mod common;
 mod certificates;
 mod conformance;
 mod faults;
+mod field;
 mod lab;
 mod lock_server;
 mod mysql;

@@ -2,7 +2,7 @@
 
 mod lock;
 mod stream;
-mod transport;
+pub(super) mod transport;
 
 use std::io;
 use std::path::PathBuf;

@@ -13,6 +13,7 @@ use crate::model::{Error, Failure};
 pub struct Target {
     endpoint: Endpoint,
     pub tls: bool,
+    pub user: String,
     pub password: Option<String>,
 }
 
@@ -36,7 +37,7 @@ impl Target {
             endpoint = endpoint.tls_config(config).map_err(|error| with_causes(&error))?;
         }
         let password = url.password().map(address::decoded).or_else(|| address::parameter(&url, &["token"]));
-        Ok(Self { endpoint, tls, password })
+        Ok(Self { endpoint, tls, user: address::decoded(url.username()), password })
     }
 
     pub async fn connect(&self) -> Result<Channel, Failure> {

@@ -57,7 +57,7 @@ fn recipe(
          CREATE DATABASE IF NOT EXISTS lockbench;\n\
          CREATE USER IF NOT EXISTS lockbench@'127.0.0.1' IDENTIFIED BY '{password}';\n\
          GRANT ALL ON lockbench.* TO lockbench@'127.0.0.1';\n\
-         GRANT REPLICATION SLAVE ON *.* TO lockbench@'127.0.0.1';\n"
+         GRANT PROCESS, REPLICATION SLAVE ON *.* TO lockbench@'127.0.0.1';\n"
     );
     if let Some(source_port) = source_port {
         let (change, source, key) = if is_mariadb {

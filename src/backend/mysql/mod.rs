@@ -8,12 +8,11 @@ use std::io;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use indexmap::IndexMap;
 
-pub(super) use dialect::MYSQL;
+pub use dialect::MYSQL;
 
 use super::sql::{Admin, NamedLock, SqlStore, drop_trial_tables};
-use super::{Address, Facts, Launch, LockKind, Namespace, StoreKind, System};
+use super::{Address, Counters, Facts, Launch, LockKind, Namespace, StoreKind, System};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 
@@ -62,11 +61,9 @@ impl System for MySql {
         let variables = format!(
             "SHOW VARIABLES WHERE Variable_name IN ('{names}', 'version', 'read_only', 'max_connections', 'max_user_connections')"
         );
-        let rows = admin
-            .ask(&format!("{variables}; SHOW STATUS WHERE Variable_name IN ('Ssl_cipher', 'Threads_connected')"))
+        let all = admin
+            .pairs(&format!("{variables}; SHOW STATUS WHERE Variable_name IN ('Ssl_cipher', 'Threads_connected')"))
             .await?;
-        let all: IndexMap<String, String> =
-            rows.into_iter().filter_map(|row| <[String; 2]>::try_from(row).ok().map(Into::into)).collect();
         let text = |name: &str| all.get(name).cloned().unwrap_or_default();
         let number = |name| text(name).parse::<u64>().ok().filter(|number| *number > 0);
         let others = number("Threads_connected").unwrap_or(1) - 1;
@@ -85,6 +82,31 @@ impl System for MySql {
                 .map(|(name, value)| (name.clone(), value.clone()))
                 .collect(),
         })
+    }
+
+    async fn counters(&self, url: &str) -> Result<Counters, Error> {
+        let names = [
+            ("Innodb_row_lock_waits", "row_lock_waits"),
+            ("Innodb_row_lock_time", "row_lock_wait_ms"),
+            ("Innodb_deadlocks", "deadlocks"),
+            ("lock_deadlocks", "deadlocks"),
+            ("Questions", "commands"),
+        ];
+        let mut admin = Admin::connect(&MYSQL, url).await?;
+        let mut all = admin
+            .pairs(&format!(
+                "SHOW GLOBAL STATUS WHERE Variable_name IN ('{}')",
+                names.map(|(name, _)| name).join("', '")
+            ))
+            .await?;
+        // MySQL has its count of deadlocks only here, which takes the PROCESS privilege.
+        all.extend(
+            admin
+                .pairs("SELECT name, count FROM information_schema.innodb_metrics WHERE name = 'lock_deadlocks'")
+                .await
+                .unwrap_or_default(),
+        );
+        Ok(names.into_iter().filter_map(|(theirs, ours)| Some((ours.into(), all.get(theirs)?.parse().ok()?))).collect())
     }
 
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {

@@ -60,6 +60,10 @@ impl Holder {
         }
     }
 
+    pub fn may_hold(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     /// Starts a call of `script` with the held locks' keys, and then the token.
     fn call(&mut self, script: &Script, with_lists: bool, with_counter: bool) -> &mut Cmd {
         let (lists, counter) =

@@ -86,8 +86,11 @@ impl LockKind for RedisLock {
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
         let (spec, prefix, several) = (&setup.spec, setup.names.prefix(), setup.workload.widest() > 1);
-        let (lock, lease, plain) =
-            (format!("{prefix}lock:ID"), spec.lease().whole_millis(), !spec.chose("release", "script"));
+        let (lock, lease, plain) = (
+            format!("{prefix}lock:ID"),
+            spec.lease().whole_millis(),
+            spec.chose("release", "native") || spec.chose("release", "del"),
+        );
         let lists = if notifies(setup) { format!(" {prefix}wake:ID …") } else { String::new() };
         let counter = if spec.is_fenced() { format!(" {prefix}fence") } else { String::new() };
         let (scripted, racy) = (notifies(setup) || spec.is_fenced(), spec.chose("acquire", "get-then-set"));

@@ -1,4 +1,4 @@
-//! Redis and Valkey: the `redis` store and `redis-lock`.
+//! Redis and Valkey: the `redis` store, `redis-lock` and `redlock`.
 
 mod admin;
 mod channel;
@@ -6,6 +6,7 @@ mod dialer;
 mod holder;
 mod launch;
 mod lock;
+mod redlock;
 mod scripts;
 mod sentinel;
 mod store;
@@ -16,9 +17,10 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 
 pub use lock::RedisLock;
+pub use redlock::Redlock;
 pub use store::RedisStore;
 
-use super::{Address, Facts, Launch, Namespace, PROMPTLY, System, within};
+use super::{Address, Counters, Facts, Launch, Namespace, PROMPTLY, System, within};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 use crate::workload::{StrategySpec, Workload};
@@ -56,6 +58,11 @@ impl System for Redis {
 
     async fn inspect(&self, url: &str) -> Result<Facts, Error> {
         Admin::connect(url).await?.facts().await
+    }
+
+    async fn counters(&self, url: &str) -> Result<Counters, Error> {
+        let commands = Admin::connect(url).await?.info().await.and_then(|info| info.get("total_commands_processed"));
+        Ok(commands.map(|count| ("commands".into(), count)).into_iter().collect())
     }
 
     async fn ready(&self, url: &str) -> Result<Facts, Error> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 use super::dialect::Row;
@@ -41,6 +42,16 @@ impl Admin {
 
     pub async fn ask(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Error> {
         self.texts(PROMPTLY, sql).await
+    }
+
+    /// The rows of a query for names and their values.
+    pub async fn pairs(&mut self, sql: &str) -> Result<IndexMap<String, String>, Error> {
+        Ok(self
+            .ask(sql)
+            .await?
+            .into_iter()
+            .filter_map(|row| <[String; 2]>::try_from(row).ok().map(Into::into))
+            .collect())
     }
 
     pub async fn change(&mut self, sql: &str) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 
 mod admin;
 mod dialect;
+mod insert_lock;
 mod named_lock;
 mod queries;
 mod session;
@@ -10,6 +11,7 @@ mod store;
 
 pub(super) use admin::{Admin, drop_trial_tables};
 pub(super) use dialect::{Dialect, Wire, impl_wire};
+pub use insert_lock::InsertLock;
 pub(super) use named_lock::{NamedLock, NamedLockSql};
 pub(super) use statement::list;
 pub(super) use store::SqlStore;

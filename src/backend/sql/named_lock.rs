@@ -96,6 +96,7 @@ impl LockKind for NamedLock {
         LockTraits {
             choices: &[Choice { name: "connection", values: &["shared", "own", "per-statement"] }],
             nodes: self.nodes,
+            asks_every_node: true,
             caveat: Some("It lasts only as long as its connection, and only on the one server that granted it."),
             ..LockTraits::PLAIN
         }

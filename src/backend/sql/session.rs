@@ -12,7 +12,7 @@ use super::{Dialect, Wire};
 use crate::backend::connections::{Dial, Pool};
 use crate::backend::{Crew, Site};
 use crate::clock::Link;
-use crate::model::{Error, Failure, Nanos};
+use crate::model::{Error, Failure, Nanos, Reason};
 
 pub struct Dialer {
     dialect: &'static dyn Dialect,
@@ -158,9 +158,14 @@ impl Session {
         let bound =
             |parameters: &Vec<_>| parameters.iter().map(|&(parameter, place)| argument(parameter, place)).collect();
         let arguments: Option<SmallVec<[i64; 16]>> = statement.parameters.as_ref().map(bound);
+        let classify = |error: sqlx::Error| match error.as_database_error() {
+            Some(refusal) if statement.duplicate_is_busy && refusal.is_unique_violation() => {
+                Failure::Retry(Reason::Busy)
+            }
+            _ => self.pool.dialer.dialect.classify(&error),
+        };
         let exchange = wire.run(statement.sql.clone(), arguments.as_deref(), on_row);
-        let reply =
-            self.link.call(async { exchange.await.map_err(|error| self.pool.dialer.dialect.classify(&error)) }).await;
+        let reply = self.link.call(async { exchange.await.map_err(classify) }).await;
 
         let (lost, pinned) = (matches!(reply, Err(Failure::Lost(_))), self.pins.get() > 0);
         self.cut.set(lost && pinned);

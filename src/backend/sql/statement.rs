@@ -33,12 +33,14 @@ pub struct Statement {
     pub sql: SqlStr,
     /// Each with the place of its key, from 0. None for text that is not prepared.
     pub parameters: Option<Vec<(Parameter, usize)>>,
+    /// Whether a duplicate key means that a lock is taken.
+    pub duplicate_is_busy: bool,
 }
 
 impl Statement {
     /// For what cannot be prepared, such as `BEGIN`.
     pub fn text(sql: &str) -> Self {
-        Self { sql: AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str(), parameters: None }
+        Self { sql: AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str(), parameters: None, duplicate_is_busy: false }
     }
 
     pub fn prepared(template: &str, dialect: &dyn Dialect) -> Self {

@@ -1,0 +1,105 @@
+//! etcd: `etcd-lock`.
+
+mod api;
+mod lock;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Command;
+
+use async_trait::async_trait;
+
+pub use lock::EtcdLock;
+
+use super::grpc::transport::Target;
+use super::{Address, Facts, Launch, Namespace, PROMPTLY, System, check_majority, within};
+use crate::model::Error;
+use crate::testbed::{Program, Recipe, free_port};
+use crate::workload::{StrategySpec, Workload};
+use api::Api;
+
+pub struct Etcd;
+
+async fn connect(url: &str) -> Result<Api, Error> {
+    within(PROMPTLY, Api::connect(&Target::new(url)?)).await
+}
+
+#[async_trait(?Send)]
+impl System for Etcd {
+    fn name(&self) -> &'static str {
+        "etcd"
+    }
+
+    fn example_url(&self) -> &'static str {
+        "http://host:2379"
+    }
+
+    fn program(&self) -> Result<PathBuf, Error> {
+        Program {
+            names: &["etcd"],
+            install: "`apt install etcd-server`, `brew install etcd` or `conda install -c conda-forge etcd`",
+        }
+        .find([])
+    }
+
+    fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
+        let url = || Ok::<_, io::Error>(format!("http://127.0.0.1:{}", free_port()?));
+        let peers: Vec<_> = (0..launch.nodes).map(|_| url()).collect::<Result<_, _>>()?;
+        let cluster =
+            peers.iter().enumerate().map(|(node, peer)| format!("node{node}={peer}")).collect::<Vec<_>>().join(",");
+        let recipe = |(node, peer): (usize, &String)| {
+            let (clients, mut serve) = (url()?, Command::new(launch.program));
+            serve.current_dir(launch.folder).args(["--name", &format!("node{node}"), "--initial-cluster", &cluster]);
+            serve.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
+            serve.args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer]);
+            // The shortest lease is one and a half election time-outs, rounded up to a second.
+            serve.args([
+                "--heartbeat-interval=50",
+                "--election-timeout=500",
+                "--auto-compaction-mode=revision",
+                "--auto-compaction-retention=100000",
+            ]);
+            Ok(Recipe::new(clients, serve))
+        };
+        peers.iter().enumerate().map(recipe).collect()
+    }
+
+    fn is_durable(&self, _: &Workload, _: Option<&StrategySpec>) -> bool {
+        true
+    }
+
+    fn check_url(&self, url: &str) -> Result<(), String> {
+        Target::new(url).map(drop).map_err(|error| error.to_string())
+    }
+
+    async fn inspect(&self, url: &str) -> Result<Facts, Error> {
+        let api = connect(url).await?;
+        // A read needs a leader, and the right to our keys.
+        within(PROMPTLY, api.transact(vec![api::find("lockbench:probe".into())])).await?;
+        Ok(Facts {
+            version: within(PROMPTLY, api.status()).await?.version,
+            tls: Target::new(url)?.tls,
+            ..Facts::default()
+        })
+    }
+
+    fn check_failover(&self, nodes: u32) -> Result<(), &'static str> {
+        check_majority(nodes)
+    }
+
+    async fn leader(&self, urls: &[String]) -> Option<usize> {
+        for (place, url) in urls.iter().enumerate() {
+            let status = async { within(PROMPTLY, connect(url).await?.status()).await }.await;
+            if status.is_ok_and(|status| status.header.is_some_and(|header| header.member_id == status.leader)) {
+                return Some(place);
+            }
+        }
+        None
+    }
+
+    async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
+        within(PROMPTLY, connect(address.first()).await?.transact(vec![api::delete_under(&names.prefix())]))
+            .await
+            .map(drop)
+    }
+}

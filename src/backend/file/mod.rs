@@ -1,0 +1,115 @@
+//! `file-lock`: `flock` on a file for each name, which holds between the processes of one machine.
+
+use std::fs::{File, TryLockError};
+use std::io;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::task::spawn_blocking;
+
+use super::{Crew, LockKind, LockTraits, Setup, System};
+use crate::clock::Clock;
+use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Reason};
+use crate::platform::allow_open_files;
+use crate::testbed::Folder;
+use crate::workload::Workload;
+
+pub struct FileLock;
+
+#[async_trait(?Send)]
+impl LockKind for FileLock {
+    fn traits(&self) -> LockTraits {
+        LockTraits { caveat: Some("It holds within one machine only."), ..LockTraits::PLAIN }
+    }
+
+    fn system(&self, _: &Workload) -> Option<&'static dyn System> {
+        None
+    }
+
+    fn connections(&self, _: &Setup) -> u32 {
+        0
+    }
+
+    fn statements(&self, _: &Setup) -> Vec<String> {
+        [
+            "open(FOLDER/ID, O_CREAT)",
+            "flock(LOCK_EX | LOCK_NB) -- a read: LOCK_SH; if it is held, again without LOCK_NB",
+            "close()",
+        ]
+        .map(String::from)
+        .into()
+    }
+
+    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let (setup, workload) = (&crew.setup, &crew.setup.workload);
+        let wanted = u64::from(workload.load.clients) * u64::from(workload.widest()) + 64;
+        if allow_open_files(2 * wanted) < wanted {
+            return Err(Error::Server(format!(
+                "file-lock needs {wanted} open files; raise the open-file limit (ulimit -n), or lower load.clients"
+            )));
+        }
+        // Every worker of every process joins the folder, and the last one to leave removes it.
+        let folder = Arc::new(
+            Folder::shared(&setup.names.table())
+                .map_err(|error| Error::Server(format!("cannot make a folder for the lock files: {error}")))?,
+        );
+        let client = |_| {
+            Box::new(Client {
+                folder: folder.clone(),
+                clock: crew.clock.clone(),
+                held: Vec::new(),
+                abandoned: Vec::new(),
+            }) as _
+        };
+        Ok(crew.clients.iter().map(client).collect())
+    }
+}
+
+struct Client {
+    folder: Arc<Folder>,
+    clock: Clock,
+    held: Vec<File>,
+    abandoned: Vec<File>,
+}
+
+fn refused(error: io::Error) -> Failure {
+    Failure::fatal(format!("cannot lock a file: {error}"))
+}
+
+impl Lock for Client {
+    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
+        for name in claim.names {
+            let path = self.folder.path().join(itoa::Buffer::new().format(*name));
+            let (file, shared) = (File::options().create(true).append(true).open(path).map_err(refused)?, claim.shared);
+            self.held.push(match if shared { file.try_lock_shared() } else { file.try_lock() } {
+                Ok(()) => file,
+                Err(TryLockError::Error(error)) => return Err(refused(error)),
+                Err(TryLockError::WouldBlock) => {
+                    let deadline = claim.deadline.ok_or(Failure::Retry(Reason::Busy))?;
+                    // The wait cannot be cancelled. If it ends too late, the file is dropped at once.
+                    let waiting =
+                        spawn_blocking(move || if shared { file.lock_shared() } else { file.lock() }.map(|()| file));
+                    self.clock
+                        .before(deadline, waiting)
+                        .await
+                        .ok_or(Failure::TimedOut)?
+                        .map_err(Failure::fatal)?
+                        .map_err(refused)?
+                }
+            });
+        }
+        Ok(0)
+    }
+
+    async fn release(&mut self) -> Result<bool, Failure> {
+        self.held.clear();
+        Ok(true)
+    }
+
+    fn disconnect(&mut self) {}
+
+    /// A process that dies closes its files; one that hangs does not.
+    fn abandon(&mut self, silent: bool) {
+        self.abandoned.extend(self.held.drain(..).filter(|_| silent));
+    }
+}

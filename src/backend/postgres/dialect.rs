@@ -1,0 +1,114 @@
+//! Connecting to PostgreSQL, its errors, and where its SQL differs.
+
+use async_trait::async_trait;
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
+
+use crate::backend::sql::{Dialect, Wire, impl_wire};
+use crate::backend::{Site, System, address};
+use crate::model::{Failure, Reason};
+use crate::workload::{Isolation, Span};
+
+pub struct PostgresDialect;
+
+pub static POSTGRES: PostgresDialect = PostgresDialect;
+
+impl_wire!(sqlx::Postgres, PgConnection);
+
+pub fn options(text: &str) -> Result<PgConnectOptions, String> {
+    let url = address::parse_as(text, &["postgres", "postgresql"], super::Postgres.example_url())?;
+    address::allow_only(
+        &url,
+        &["sslmode", "sslrootcert", "sslcert", "sslkey", "host", "port", "user", "password", "dbname", "options"],
+    )?;
+    // The driver obeys these over the URL, and offers no way to turn that off.
+    if let Some(name) = ["PGHOSTADDR", "PGOPTIONS"].into_iter().find(|name| std::env::var_os(name).is_some()) {
+        return Err(format!("the variable {name} would change the run unnoticed; unset it"));
+    }
+    let mut options = PgConnectOptions::from_url(&url).map_err(|error| error.to_string())?;
+    if address::parameter(&url, &["sslmode"]).is_none() {
+        options = options.ssl_mode(match address::parameter(&url, &["sslrootcert"]) {
+            Some(_) => PgSslMode::VerifyFull,
+            None if address::is_loopback(&url) => PgSslMode::Disable,
+            None => PgSslMode::Prefer,
+        });
+    }
+    if options.get_host().starts_with('[') {
+        options = options.host(address::host(&url));
+    }
+    Ok(options.application_name("lockbench").disable_statement_logging())
+}
+
+#[async_trait(?Send)]
+impl Dialect for PostgresDialect {
+    async fn connect(&self, url: &str) -> Result<Box<dyn Wire>, Failure> {
+        let connection = options(url).map_err(Failure::fatal)?.connect().await;
+        Ok(Box::new(connection.map_err(|error| self.classify(&error))?))
+    }
+
+    fn at(&self, _: &Site) -> &'static dyn Dialect {
+        &POSTGRES
+    }
+
+    fn classify(&self, error: &sqlx::Error) -> Failure {
+        let Some(refusal) = error.as_database_error() else { return Failure::lost(error) };
+        let code = refusal.code().unwrap_or_default();
+        let described = || format!("{} (SQLSTATE {code})", refusal.message());
+        match &*code {
+            "40P01" => Failure::Retry(Reason::Deadlock),
+            "40001" => Failure::Retry(Reason::Conflict),
+            // lock_timeout, or NOWAIT.
+            "55P03" => Failure::Retry(Reason::Busy),
+            "57014" => Failure::TimedOut,
+            "42501" => Failure::fatal(described() + "; the user needs CREATE and USAGE on a schema in its search path"),
+            // Full, or turned read-only by a failover; starting or shutting down; a broken connection.
+            "53300" | "25006" => Failure::lost(described()),
+            _ if code.starts_with("57P") || code.starts_with("08") => Failure::lost(described()),
+            _ => Failure::fatal(described()),
+        }
+    }
+
+    fn placeholder(&self, number: usize) -> String {
+        format!("${number}")
+    }
+
+    fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, _: bool) -> String {
+        // On a small table the planner would scan, and then lock rows in no fixed order.
+        let level = isolation.map(|level| format!("; SET default_transaction_isolation = '{}'", level.sql()));
+        format!(
+            "SET enable_seqscan = off; SET enable_bitmapscan = off; SET lock_timeout = {}{}",
+            deadline.whole_millis(),
+            level.unwrap_or_default()
+        )
+    }
+
+    /// `lock_timeout` would start anew each time the row changes hands.
+    fn begin_within(&self, millis: u64) -> Option<String> {
+        Some(format!("BEGIN; SET LOCAL statement_timeout = {millis}"))
+    }
+
+    fn select_within(&self, select: &str, _: u64) -> String {
+        select.into()
+    }
+
+    fn share_clause(&self) -> &'static str {
+        "FOR SHARE"
+    }
+
+    fn index_hint(&self) -> &'static str {
+        ""
+    }
+
+    /// Room on each page lets an update leave the index alone.
+    fn create_table(&self, name: &str, columns: &str, comment: &str) -> String {
+        format!("CREATE TABLE {name} ({columns}) WITH (fillfactor = 70); COMMENT ON TABLE {name} IS '{comment}'")
+    }
+
+    fn list_tables(&self) -> &'static str {
+        "SELECT relname, obj_description(oid, 'pg_class') FROM pg_class WHERE relkind = 'r' AND relname LIKE 'lockbench%' AND pg_table_is_visible(oid)"
+    }
+
+    fn begin_snapshot(&self) -> &'static str {
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    }
+}

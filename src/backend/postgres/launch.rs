@@ -1,0 +1,63 @@
+//! A throw-away PostgreSQL.
+
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::{fs, io};
+
+use nix::sys::signal::Signal;
+use nix::unistd::{Uid, User};
+
+use crate::backend::{Launch, random_token};
+use crate::testbed::{Recipe, free_port};
+
+/// Room in the shared buffers for a row, its index entry and a dead version of it.
+const BYTES_PER_KEY: u64 = 160;
+
+pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
+    let (folder, port, password) = (launch.folder, free_port()?, random_token());
+    fs::write(folder.join("password"), &password)?;
+    // It refuses to run as root.
+    let user = match Uid::effective().is_root() {
+        true => Some(
+            User::from_name("postgres")?
+                .or(User::from_name("nobody")?)
+                .ok_or_else(|| io::Error::other("there is no user postgres or nobody to run it as"))?,
+        ),
+        false => None,
+    };
+    if let Some(user) = &user {
+        [folder, &folder.join("password")]
+            .into_iter()
+            .try_for_each(|path| chown(path, Some(user.uid.as_raw()), None))?;
+    }
+    let command = |program: &Path| {
+        let mut command = Command::new(program);
+        command.current_dir(folder).arg("-D").arg(folder.join("data"));
+        if let Some(user) = &user {
+            command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+        }
+        command
+    };
+
+    let program = launch.program.canonicalize()?;
+    let mut prepare = command(&program.with_file_name("initdb"));
+    prepare.args([
+        "--username=postgres",
+        "--auth=password",
+        "--pwfile=password",
+        "--no-sync",
+        "--no-locale",
+        "--encoding=UTF8",
+    ]);
+    let mut serve = command(&program);
+    serve.args(["-h", "127.0.0.1", "-k", "", "-p", &port.to_string(), "-N", &launch.connections.to_string()]);
+    serve.arg(format!("--shared_buffers={}MB", ((u64::from(launch.keys) * BYTES_PER_KEY) >> 20).max(128)));
+    // With the default of a second, most deadlocks would pass as time-outs.
+    serve.args(["--deadlock_timeout=100ms", "--log_min_messages=fatal", "--max_locks_per_transaction=1024"]);
+    serve.args((!launch.durable).then_some("--fsync=off"));
+    let url = format!("postgres://postgres:{password}@127.0.0.1:{port}/postgres");
+    // SIGKILL would leave its shared memory behind.
+    Ok(Recipe { prepare: Some(prepare), kill: Signal::SIGQUIT, ..Recipe::new(url, serve) })
+}

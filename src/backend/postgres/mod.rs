@@ -1,0 +1,94 @@
+//! PostgreSQL: the `postgres` store and `advisory-lock`.
+
+mod advisory_lock;
+mod dialect;
+mod launch;
+
+use std::io;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+
+pub use dialect::POSTGRES;
+
+use super::sql::{Admin, NamedLock, SqlStore, drop_trial_tables};
+use super::{Address, Counters, Facts, Launch, LockKind, Namespace, StoreKind, System};
+use crate::model::Error;
+use crate::testbed::{Program, Recipe};
+
+pub struct Postgres;
+
+pub static STORE: &dyn StoreKind = &SqlStore { system: &Postgres, dialect: &POSTGRES };
+pub static ADVISORY_LOCK: &dyn LockKind =
+    &NamedLock { system: &Postgres, dialect: &POSTGRES, sql: &advisory_lock::AdvisoryLock, nodes: &[] };
+
+const RECORDED_SETTINGS: &str = "SELECT name, current_setting(name) FROM pg_settings \
+    WHERE name IN ('fsync', 'synchronous_commit', 'default_transaction_isolation', 'deadlock_timeout')";
+
+const STATE: &str = "SELECT 'version', current_setting('server_version')
+    UNION ALL SELECT 'tls', ssl::text FROM pg_stat_ssl WHERE pid = pg_backend_pid()
+    UNION ALL SELECT 'standby', pg_is_in_recovery()::text
+    UNION ALL SELECT 'read_only', current_setting('default_transaction_read_only')
+    UNION ALL SELECT 'role_limit', rolconnlimit::text FROM pg_roles WHERE rolname = current_user
+    UNION ALL SELECT 'room', (current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
+        - (SELECT sum(numbackends) - 1 FROM pg_stat_database))::text";
+
+#[async_trait(?Send)]
+impl System for Postgres {
+    fn name(&self) -> &'static str {
+        "postgres"
+    }
+
+    fn example_url(&self) -> &'static str {
+        "postgres://user:password@host:5432/database"
+    }
+
+    fn program(&self) -> Result<PathBuf, Error> {
+        let versions = std::fs::read_dir("/usr/lib/postgresql")
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|version| version.path().join("bin"));
+        let install =
+            "`apt install postgresql`, `brew install postgresql` or `conda install -c conda-forge postgresql`";
+        Program { names: &["postgres"], install }.find(versions)
+    }
+
+    fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
+        Ok(vec![launch::recipe(launch)?])
+    }
+
+    fn check_url(&self, url: &str) -> Result<(), String> {
+        dialect::options(url).map(drop)
+    }
+
+    async fn inspect(&self, url: &str) -> Result<Facts, Error> {
+        let mut admin = Admin::connect(&POSTGRES, url).await?;
+        let state = admin.pairs(STATE).await?;
+        let is = |name: &str, value| state.get(name).is_some_and(|actual| actual == value);
+        let limit = |name: &str, setting| Some((state.get(name)?.parse().ok()?, setting));
+        Ok(Facts {
+            version: state.get("version").cloned().unwrap_or_default(),
+            settings: admin.pairs(RECORDED_SETTINGS).await?,
+            tls: is("tls", "true"),
+            room: [limit("room", "max_connections"), limit("role_limit", "the role's CONNECTION LIMIT")]
+                .into_iter()
+                .flatten()
+                .min(),
+            read_only: is("standby", "true")
+                .then_some("hot_standby")
+                .or(is("read_only", "on").then_some("default_transaction_read_only")),
+        })
+    }
+
+    async fn counters(&self, url: &str) -> Result<Counters, Error> {
+        let query = "SELECT name, count FROM pg_stat_database, LATERAL (VALUES ('deadlocks', deadlocks), ('transactions', xact_commit + xact_rollback)) \
+            AS counters (name, count) WHERE datname = current_database()";
+        let counters = Admin::connect(&POSTGRES, url).await?.pairs(query).await?;
+        Ok(counters.into_iter().filter_map(|(name, count)| Some((name, count.parse().ok()?))).collect())
+    }
+
+    async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
+        drop_trial_tables(&POSTGRES, address, names).await
+    }
+}

@@ -1,0 +1,171 @@
+//! `insert-lock`: a row in a unique index is the lock. Nothing but its owner's `DELETE` frees it.
+
+use std::rc::Rc;
+
+use async_trait::async_trait;
+
+use super::admin::create_table;
+use super::session::{Session, Sessions};
+use super::statement::{Built, Parameter, Statement, list};
+use super::{Admin, Dialect};
+use crate::backend::{Crew, LockKind, LockTraits, Setup, System};
+use crate::clock::IO_GRACE;
+use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock};
+use crate::workload::Workload;
+
+/// Wider statements are prepared when they are first needed.
+const WIDEST_PREPARED: u32 = 16;
+
+/// It lives on the store's server if that is one of these, and else on the first.
+pub struct InsertLock(pub &'static [(&'static dyn System, &'static dyn Dialect)]);
+
+impl InsertLock {
+    fn host(&self, workload: &Workload) -> (&'static dyn System, &'static dyn Dialect) {
+        *self.0.iter().find(|(system, _)| system.name() == workload.store.kind).unwrap_or(&self.0[0])
+    }
+
+    fn book(&self, setup: &Setup) -> Book {
+        Book {
+            dialect: self.host(&setup.workload).1.at(&setup.lock),
+            table: setup.names.table() + "_locks",
+            built: Built::new(),
+        }
+    }
+}
+
+struct Book {
+    dialect: &'static dyn Dialect,
+    table: String,
+    /// By whether it inserts, and its number of names.
+    built: Built<(bool, usize)>,
+}
+
+impl Book {
+    fn text(&self, inserts: bool, names: usize) -> String {
+        match inserts {
+            true => format!(
+                "INSERT INTO {} (name, owner) VALUES {}",
+                self.table,
+                list(names, ", ", |key| format!("(:key{key}, :id)"))
+            ),
+            false => format!(
+                "DELETE FROM {} WHERE name IN ({}) AND owner = :id",
+                self.table,
+                list(names, ", ", |key| format!(":key{key}"))
+            ),
+        }
+    }
+
+    fn get(&self, inserts: bool, names: usize) -> Rc<Statement> {
+        self.built.get((inserts, names), || Statement {
+            duplicate_is_busy: true,
+            ..Statement::prepared(&self.text(inserts, names), self.dialect)
+        })
+    }
+}
+
+fn usual(setup: &Setup) -> impl Iterator<Item = (bool, usize)> + use<> {
+    (1..=setup.workload.widest().min(WIDEST_PREPARED) as usize).flat_map(|names| [(true, names), (false, names)])
+}
+
+#[async_trait(?Send)]
+impl LockKind for InsertLock {
+    fn traits(&self) -> LockTraits {
+        LockTraits {
+            caveat: Some("It never expires: a holder that dies keeps its lock until someone deletes the row."),
+            ..LockTraits::PLAIN
+        }
+    }
+
+    fn system(&self, workload: &Workload) -> Option<&'static dyn System> {
+        Some(self.host(workload).0)
+    }
+
+    fn connections(&self, setup: &Setup) -> u32 {
+        setup.pooled(setup.lock_beside_store)
+    }
+
+    fn statements(&self, setup: &Setup) -> Vec<String> {
+        let book = self.book(setup);
+        let create = format!("CREATE TABLE {} ({COLUMNS}) -- before the trial, and dropped after it", book.table);
+        [create].into_iter().chain(usual(setup).map(|(inserts, names)| book.text(inserts, names))).collect()
+    }
+
+    async fn prepare(&self, setup: &Setup) -> Result<(), Error> {
+        let Book { dialect, table, .. } = self.book(setup);
+        Admin::connect(dialect, setup.lock.address.first())
+            .await?
+            .change(&create_table(dialect, &table, COLUMNS, &setup.names.run))
+            .await
+    }
+
+    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let (setup, book) = (&crew.setup, Rc::new(self.book(&crew.setup)));
+        let settings = book.dialect.session_settings(setup.workload.load.deadline, None, false);
+        let sessions = Sessions::open(book.dialect, crew, &setup.lock, self.connections(setup), settings).await?;
+        sessions.prepare(usual(setup).map(|(inserts, names)| book.get(inserts, names)).collect()).await?;
+        let client =
+            |session| Box::new(Client { session, book: book.clone(), owner: rand::random(), held: Vec::new() }) as _;
+        Ok(sessions.each.into_iter().map(client).collect())
+    }
+}
+
+const COLUMNS: &str = "name BIGINT PRIMARY KEY, owner BIGINT NOT NULL";
+
+struct Client {
+    session: Rc<Session>,
+    book: Rc<Book>,
+    owner: i64,
+    /// The names that are held or, after a statement with no answer, may be.
+    held: Vec<u64>,
+}
+
+impl Client {
+    async fn run(&self, inserts: bool) -> Result<u64, Failure> {
+        let argument =
+            |parameter, place: usize| if parameter == Parameter::Id { self.owner } else { self.held[place] as i64 };
+        self.session.run(&self.book.get(inserts, self.held.len()), argument, false, &mut |_| {}).await
+    }
+
+    async fn delete(&self) -> Result<u64, Failure> {
+        self.session.connect(IO_GRACE).await?;
+        loop {
+            match self.run(false).await {
+                Err(Failure::Retry(_))
+                    if self.session.link.clock.now() < self.session.link.meter.deadline.get() + IO_GRACE => {}
+                deleted => return deleted,
+            }
+        }
+    }
+}
+
+impl Lock for Client {
+    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
+        // Rows that an earlier release could not delete would block everyone for good.
+        Lock::release(self).await?;
+        self.held.extend(claim.names);
+        let inserted = self.run(true).await;
+        if !matches!(inserted, Ok(_) | Err(Failure::Lost(_))) {
+            self.held.clear();
+        }
+        inserted.map(|_| 0)
+    }
+
+    async fn release(&mut self) -> Result<bool, Failure> {
+        if self.held.is_empty() {
+            return Ok(true);
+        }
+        self.session.pin();
+        let deleted = self.delete().await;
+        self.session.unpin();
+        Ok(deleted? == self.held.drain(..).len() as u64)
+    }
+
+    /// The row does not depend on a connection.
+    fn disconnect(&mut self) {}
+
+    fn abandon(&mut self, _: bool) {
+        self.held.clear();
+        self.owner = rand::random();
+    }
+}

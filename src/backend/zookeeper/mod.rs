@@ -1,0 +1,119 @@
+//! ZooKeeper: `zookeeper-lock`.
+
+mod launch;
+mod lock;
+
+use std::io;
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use zookeeper_client::{self as zk, Client};
+
+pub use lock::ZooKeeperLock;
+
+use super::{Address, Facts, Launch, Namespace, PATIENTLY, PROMPTLY, System, address, check_majority, within};
+use crate::model::{Error, Failure};
+use crate::testbed::Recipe;
+use crate::workload::{StrategySpec, Workload};
+
+pub struct ZooKeeper;
+
+fn classify(error: zk::Error) -> Failure {
+    use zk::Error::*;
+    match error {
+        NoAuth | InvalidAcl | AuthFailed | QuotaExceeded | Unimplemented | BadArguments(_) => Failure::fatal(error),
+        NoHosts => Failure::lost(
+            "no server took the connection (a server takes maxClientCnxns from one machine, 60 by default)",
+        ),
+        _ => Failure::lost(error),
+    }
+}
+
+/// The node under which a trial's locks are.
+fn root(names: &Namespace) -> String {
+    format!("/{}locks", names.prefix())
+}
+
+async fn connect(cluster: &str) -> Result<Client, Failure> {
+    Client::connector().with_fail_eagerly().connect(cluster).await.map_err(classify)
+}
+
+/// A field of the answer to `srvr`, which a server need not give.
+async fn status(address: &str, field: &str) -> Option<String> {
+    let mut answer = String::new();
+    let ask = async {
+        let mut stream = TcpStream::connect(address).await?;
+        stream.write_all(b"srvr").await?;
+        stream.read_to_string(&mut answer).await
+    };
+    tokio::time::timeout(PROMPTLY / 4, ask).await.ok()?.ok()?;
+    answer.lines().find_map(|line| Some(line.strip_prefix(field)?.split([',', '-']).next()?.trim().to_owned()))
+}
+
+#[async_trait(?Send)]
+impl System for ZooKeeper {
+    fn name(&self) -> &'static str {
+        "zookeeper"
+    }
+
+    fn example_url(&self) -> &'static str {
+        "host:2181"
+    }
+
+    fn program(&self) -> Result<PathBuf, Error> {
+        launch::class_path()
+    }
+
+    fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
+        launch::recipes(launch)
+    }
+
+    fn is_durable(&self, _: &Workload, _: Option<&StrategySpec>) -> bool {
+        true
+    }
+
+    fn check_url(&self, text: &str) -> Result<(), String> {
+        let url = address::parse_as(text, &["tcp"], self.example_url())?;
+        let is_bare = url.port().is_some() && !text.contains(['/', '@', '?']);
+        if is_bare { Ok(()) } else { Err(format!("write it like {}", self.example_url())) }
+    }
+
+    async fn inspect(&self, url: &str) -> Result<Facts, Error> {
+        within(PROMPTLY, connect(url)).await?;
+        Ok(Facts { version: status(url, "Zookeeper version:").await.unwrap_or("unknown".into()), ..Facts::default() })
+    }
+
+    fn check_failover(&self, nodes: u32) -> Result<(), &'static str> {
+        check_majority(nodes)
+    }
+
+    async fn leader(&self, urls: &[String]) -> Option<usize> {
+        join_all(urls.iter().map(|url| status(url, "Mode:")))
+            .await
+            .iter()
+            .position(|mode| mode.as_deref() == Some("leader"))
+    }
+
+    async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
+        let client = within(PROMPTLY, connect(&address.0.join(","))).await?;
+        within(PATIENTLY, async { remove_tree(&client, root(names)).await.map_err(classify) }).await
+    }
+}
+
+async fn remove_tree(client: &Client, path: String) -> Result<(), zk::Error> {
+    let removal = async {
+        // Most nodes have no children, which saves listing them.
+        match client.delete(&path, None).await {
+            Err(zk::Error::NotEmpty) => {}
+            deleted => return deleted,
+        }
+        let children = client.list_children(&path).await?;
+        let removals = children.iter().map(|child| Box::pin(remove_tree(client, format!("{path}/{child}"))));
+        join_all(removals).await.into_iter().collect::<Result<(), _>>()?;
+        client.delete(&path, None).await
+    };
+    removal.await.or_else(|error| if error == zk::Error::NoNode { Ok(()) } else { Err(error) })
+}
