@@ -1,5 +1,10 @@
 # Servers for lockbench, on loopback only. The URLs are in docs/installing.md.
 # The host ports are not the usual ones, so as not to meet a server that is already there.
+x-checks: &checks
+  interval: 5s
+  timeout: 5s
+  retries: 12
+
 services:
   mysql:
     image: mysql:8.4
@@ -14,21 +19,17 @@ services:
     healthcheck:
       # Over TCP, because the image first runs a set-up server that answers on the socket only.
       test: ["CMD", "mysql", "-h127.0.0.1", "-ulockbench", "-plockbench", "-e", "SELECT 1", "lockbench"]
-      interval: 5s
-      timeout: 5s
-      retries: 12
+      <<: *checks
       start_period: 60s
 
-  redis:
+  redis: &redis
     image: redis:8
     command: ["redis-server", "--save", "", "--appendonly", "no"]
     ports:
       - "127.0.0.1:16379:6379"
     healthcheck:
       test: ["CMD-SHELL", "redis-cli ping | grep -q PONG"]
-      interval: 5s
-      timeout: 5s
-      retries: 12
+      <<: *checks
 
   lock-server:
     build: .
@@ -39,6 +40,57 @@ services:
     healthcheck:
       # The image has no gRPC client, so this checks only that the port accepts.
       test: ["CMD", "bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/50051"]
-      interval: 5s
-      timeout: 5s
-      retries: 12
+      <<: *checks
+
+  postgres:
+    profiles: [postgres]
+    image: postgres:17
+    command: ["postgres", "-N", "500"]
+    environment:
+      POSTGRES_USER: lockbench
+      POSTGRES_PASSWORD: lockbench
+    ports:
+      - "127.0.0.1:15432:5432"
+    healthcheck:
+      <<: *checks
+      test: ["CMD", "pg_isready", "-h127.0.0.1", "-Ulockbench"]
+
+  etcd:
+    profiles: [etcd]
+    image: quay.io/coreos/etcd:v3.5.21
+    command: ["etcd", "--listen-client-urls=http://0.0.0.0:2379", "--advertise-client-urls=http://127.0.0.1:12379"]
+    ports:
+      - "127.0.0.1:12379:2379"
+    healthcheck:
+      <<: *checks
+      test: ["CMD", "etcdctl", "endpoint", "health"]
+
+  zookeeper:
+    profiles: [zookeeper]
+    image: zookeeper:3.9
+    environment:
+      # Each client has a session of its own, and the default is 60.
+      ZOO_MAX_CLIENT_CNXNS: "0"
+    ports:
+      - "127.0.0.1:12181:2181"
+    healthcheck:
+      <<: *checks
+      test: ["CMD", "zkServer.sh", "status"]
+
+  redlock-1:
+    <<: *redis
+    profiles: [redlock]
+    ports:
+      - "127.0.0.1:16381:6379"
+
+  redlock-2:
+    <<: *redis
+    profiles: [redlock]
+    ports:
+      - "127.0.0.1:16382:6379"
+
+  redlock-3:
+    <<: *redis
+    profiles: [redlock]
+    ports:
+      - "127.0.0.1:16383:6379"

@@ -25,6 +25,9 @@ chromium       | chromium chromium-browser google-chrome | |                    
 postgres       | postgres                   |           |                           |                    | postgresql                              | postgresql@17
 etcd           | etcd                       |           |                           | etcd=3.4.*         | etcd-server                             | etcd
 zookeeper      | zkServer.sh zkServer       |           |                           |                    | zookeeper                               | zookeeper
+mpi            | mpirun                     |           |                           |                    | openmpi-bin                             | open-mpi
+kube-apiserver | kube-apiserver             |           |                           | kubernetes-server  |                                         |
+kubectl        | kubectl                    |           |                           | kubernetes-client  |                                         | kubernetes-cli
 grpcurl        | grpcurl                    |           |                           | grpcurl            |                                         | grpcurl
 '
 

@@ -14,7 +14,7 @@ pub fn of(cell: &Cell, environment: &Environment, workload: &Workload) -> Vec<Wa
         ("generator-lagging", lagging(cell)),
         ("other-processes", crowded(cell, environment)),
         ("drifting", drifting(cell).filter(|_| workload.fault.is_empty())),
-        ("starved-clients", starved(cell).filter(|_| workload.job_period().is_none())),
+        ("starved-clients", starved(cell).filter(|_| workload.job_period().is_none() && environment.shard.is_none())),
         ("sold-out", sold_out(cell)),
         ("lease-changed", other_lease(cell, workload)),
         ("few-samples", few_samples(cell)),

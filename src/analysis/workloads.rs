@@ -7,7 +7,8 @@ use crate::results::{RunResult, ServerRecord};
 use crate::workload::plain_text;
 
 /// These change how much was measured, not what.
-const HARMLESS: [&str; 5] = ["name", "seed", "load.trials", "load.retakes", "load.duration"];
+const HARMLESS: [&str; 8] =
+    ["name", "seed", "load.trials", "load.retakes", "load.duration", "keys.file", "keys.column", "keys.time_column"];
 
 fn flatten(value: &Value, path: &str, fields: &mut IndexMap<String, String>) {
     match value.as_object() {
@@ -38,7 +39,12 @@ pub fn differences(baseline: &RunResult, candidate: &RunResult) -> (Vec<String>,
     let workloads = sides.map(|result| {
         let mut workload = result.workload.clone();
         workload.strategy.retain(|label, _| sides.iter().all(|side| side.workload.strategy.contains_key(label)));
+        workload.stop = None;
+        // A replayed rate follows from the trace and the window.
+        workload.load.rate = workload.load.rate.filter(|_| workload.keys.time_column.is_none());
         let mut workload = serde_json::json!(workload);
+        workload["trace"] = result.trace.as_ref().map(|trace| trace.digest.clone()).into();
+        workload["shard"] = result.environment.shard.as_ref().map(|shard| shard.index).into();
         workload["varied fields"] = result.cells[0].settings.keys().cloned().collect();
         workload["capacity search"] = (!result.capacity.is_empty()).into();
         workload
@@ -50,7 +56,7 @@ pub fn differences(baseline: &RunResult, candidate: &RunResult) -> (Vec<String>,
         let environment = &result.environment;
         let on_both = |server: &&ServerRecord| sides.iter().all(|side| side.environment.servers.iter().any(|other| other.name == server.name));
         let servers: serde_json::Map<_, _> = environment.servers.iter().filter(on_both).map(|server| (server.name.clone(), serde_json::json!(server))).collect();
-        serde_json::json!({"lockbench": environment.lockbench, "debug_build": environment.debug_build, "cores": environment.cores, "threads": environment.threads, "server": servers})
+        serde_json::json!({"lockbench": environment.lockbench, "debug_build": environment.debug_build, "cores": environment.cores, "threads": environment.threads, "processes": environment.processes.unwrap_or(1), "server": servers})
     });
     let added = candidate.workload.strategy.keys().filter(|label| !baseline.workload.strategy.contains_key(*label));
     let notes = harmless

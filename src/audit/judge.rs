@@ -62,6 +62,10 @@ pub struct Audit {
 }
 
 impl Audit {
+    pub fn unknown(cause: String) -> Self {
+        Self { verdict: Verdict::Unknown, cause: Some(cause), ..Self::default() }
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.verdict = self.verdict.max(other.verdict);
         self.acknowledged_writes += other.acknowledged_writes;
@@ -96,7 +100,7 @@ impl<'a> Auditor<'a> {
     pub fn new(ledger: &'a Ledger, initial: i64, exclusive: bool, ticks_due: Option<u64>) -> Self {
         let rare = ledger.rare().clone();
         let audit = Audit {
-            acknowledged_writes: ledger.entries.iter().map(|entry| entry.writes.load(Relaxed)).sum(),
+            acknowledged_writes: ledger.acknowledged_writes(),
             overlaps: exclusive.then(|| ledger.overlaps.load(Relaxed)),
             ticks: ticks_due.map(|due| Ticks {
                 due,

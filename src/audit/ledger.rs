@@ -45,6 +45,14 @@ pub(super) struct Rare {
     pub runs: BTreeMap<i64, u32>,
 }
 
+/// One process's ledger, for the process that audits.
+#[derive(Serialize, Deserialize)]
+pub struct Extract {
+    /// Each key that was written, with its writes and their sum.
+    written: Vec<(Key, u64, i64)>,
+    rare: Rare,
+}
+
 pub struct Ledger {
     pub(super) entries: Vec<Entry>,
     pub(super) rare: Mutex<Rare>,
@@ -113,6 +121,29 @@ impl Ledger {
             *rare.doubts.entry(key).or_default() += Doubt::of(change);
         }
         rare.total_doubt += Doubt::of(changes(operation, records).map(|(_, change)| change).sum());
+    }
+
+    pub fn acknowledged_writes(&self) -> u64 {
+        self.entries.iter().map(|entry| entry.writes.load(Relaxed)).sum()
+    }
+
+    pub fn extract(&self) -> Extract {
+        let all =
+            (0..).zip(&self.entries).map(|(key, entry)| (key, entry.writes.load(Relaxed), entry.change.load(Relaxed)));
+        Extract { written: all.filter(|(_, writes, _)| *writes > 0).collect(), rare: self.rare().clone() }
+    }
+
+    /// `other` is of the same workload.
+    pub fn absorb(&self, other: Extract) {
+        for (key, writes, change) in other.written {
+            let entry = &self.entries[key as usize];
+            entry.writes.fetch_add(writes, Relaxed);
+            entry.change.fetch_add(change, Relaxed);
+        }
+        let mut rare = self.rare();
+        other.rare.doubts.into_iter().for_each(|(key, doubt)| *rare.doubts.entry(key).or_default() += doubt);
+        other.rare.runs.into_iter().for_each(|(tick, runs)| *rare.runs.entry(tick).or_default() += runs);
+        rare.total_doubt += other.rare.total_doubt;
     }
 
     pub(super) fn rare(&self) -> std::sync::MutexGuard<'_, Rare> {

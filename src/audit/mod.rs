@@ -7,4 +7,4 @@ mod ledger;
 
 pub use evidence::{Evidence, Holder};
 pub use judge::{Audit, Auditor, Verdict};
-pub use ledger::Ledger;
+pub use ledger::{Extract, Ledger};

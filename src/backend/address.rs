@@ -9,7 +9,7 @@ use crate::model::redact;
 use crate::workload::suggestion;
 
 /// The URL of each of a server's nodes.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Address(pub Vec<String>);
 
 impl Address {

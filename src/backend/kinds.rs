@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use indexmap::IndexMap;
 
-use super::{Address, Crew, Namespace, Setup};
+use super::{Address, Board, Crew, Guestbook, Namespace, Setup};
 use crate::model::{AnyLock, AnyStore, Error, Key, Record};
 use crate::testbed::Recipe;
-use crate::workload::{StrategySpec, Workload};
+use crate::workload::{Problem, StrategySpec, Workload};
 
 /// What a throw-away server must be able to do.
 pub struct Launch<'a> {
@@ -88,6 +88,11 @@ pub trait System: Sync {
         Ok(())
     }
 
+    /// None if all that a killed run leaves here expires by itself.
+    fn guestbook(&self) -> Option<&'static dyn Guestbook> {
+        None
+    }
+
     /// Removes what one trial made.
     async fn clear(&self, _address: &Address, _names: &Namespace) -> Result<(), Error> {
         Ok(())
@@ -116,6 +121,14 @@ pub trait StoreKind: Sync {
         false
     }
 
+    /// Refuses what the workload asks of the store and it cannot do.
+    fn check(&self, workload: &Workload) -> Result<(), Problem> {
+        let refuse = |(path, _): (Vec<&str>, _)| {
+            Err(Problem::at(&path, "SQL needs a SQL store; set store.kind = \"mysql\" or \"postgres\""))
+        };
+        workload.own_sql().next().map_or(Ok(()), refuse)
+    }
+
     /// How many connections all clients open together.
     fn connections(&self, setup: &Setup) -> u32;
 
@@ -129,6 +142,21 @@ pub trait StoreKind: Sync {
 
     /// Makes the trial's records.
     async fn load(&self, setup: &Setup) -> Result<(), Error>;
+
+    /// Runs the workload's own `setup` or `teardown`.
+    async fn run_script(&self, _setup: &Setup, _statements: &[String]) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Tries the operations' own statements, leaving no trace.
+    async fn rehearse(&self, _setup: &Setup) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Connects to where the shards of `run` meet.
+    async fn board(&self, _url: &str, _run: &str) -> Result<Box<dyn Board>, Error> {
+        Err(Error::Input("no other process can reach this store".into()))
+    }
 
     /// One for each of the crew's clients, connected and prepared.
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error>;

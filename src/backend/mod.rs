@@ -13,10 +13,12 @@ pub mod zookeeper;
 
 mod address;
 mod connections;
+mod guest;
 mod kinds;
 mod setup;
 
 pub use address::Address;
+pub use guest::{Board, Guestbook, Presence, is_run_id};
 pub use kinds::{Choice, Counters, Facts, Launch, LockKind, LockTraits, Scheme, StoreKind, System};
 pub use setup::{Crew, Namespace, Setup, Site};
 

@@ -16,7 +16,7 @@ use crate::workload::{StrategySpec, Workload};
 const MULTIPLEXED_PER_THREAD: u32 = 3;
 
 /// The names that one trial may use on a server.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Namespace {
     /// Only `a-z0-9`, so it is safe in any statement.
     pub run: String,
@@ -24,6 +24,11 @@ pub struct Namespace {
 }
 
 impl Namespace {
+    /// Where the shards of `run` meet. Trials are numbered from 1.
+    pub fn of_board(run: &str) -> Self {
+        Self { run: run.into(), number: 0 }
+    }
+
     pub fn table(&self) -> String {
         format!("lockbench_{}_{}", self.run, self.number)
     }
@@ -34,7 +39,7 @@ impl Namespace {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Site {
     pub address: Address,
     /// As the server states it; empty in a plan.

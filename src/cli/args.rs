@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches, Parser, Subcommand, ValueEnum, value_parser};
-use indexmap::IndexMap;
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
-use crate::backend::Address;
-use crate::strategy::registry::SYSTEMS;
+use super::server_flags::ServerFlags;
+use super::sharding::ShardFlags;
 use crate::workload::Override;
 
 const EXIT_CODES: &str = "\
@@ -94,6 +93,28 @@ pub enum Command {
     /// Make the table and files of a saved result again
     #[command(after_help = "Example:\n  lockbench report results/flash-sale")]
     Report(ReportArgs),
+    /// Make one result from those of a run's shards
+    #[command(after_help = "Example:\n  lockbench merge results/sale/shard-* --out results/sale")]
+    Merge {
+        /// Each shard's result, or a folder that holds them as shard-*
+        #[arg(required = true, value_name = "RESULT")]
+        results: Vec<PathBuf>,
+        /// The result folder [default: results/NAME-TIME]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// Print JSON in place of the table
+        #[arg(long)]
+        json: bool,
+    },
+    /// List, and with --yes remove, what killed runs left on a server
+    #[command(after_help = "Example:\n  lockbench cleanup --redis redis://127.0.0.1:6379 --yes")]
+    Cleanup {
+        /// Remove it
+        #[arg(long)]
+        yes: bool,
+        #[command(flatten)]
+        servers: ServerFlags,
+    },
     /// Run the gRPC lock server
     #[command(after_help = "Example:\n  lockbench serve --listen 127.0.0.1:7400")]
     Serve(ServeArgs),
@@ -109,6 +130,12 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
     },
+    /// Print the JSON Schema of a workload, for an editor's completion and checks
+    #[command(after_help = "Example:\n  lockbench schema > workload.schema.json")]
+    Schema,
+    /// One of the further processes of --processes
+    #[command(hide = true)]
+    Follow,
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(lockbench completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -128,12 +155,17 @@ pub struct RunFlags {
     /// Print JSON in place of the table
     #[arg(long)]
     pub json: bool,
-    /// Generator threads [default: half of the cores, at most 8]
+    /// Generator threads of each process [default: half of the cores, at most 8]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=256))]
     pub threads: Option<u32>,
     /// Leave each trial's table or keys on a server that was given by URL
     #[arg(long)]
     pub keep_data: bool,
+    /// Send load to a host that is not loopback, without asking
+    #[arg(long)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub shards: ShardFlags,
     #[command(flatten)]
     pub servers: ServerFlags,
 }
@@ -165,58 +197,6 @@ impl std::str::FromStr for Axis {
             count if distinct.len() < count => Err("a value is given twice".into()),
             _ => Ok(Self(changes)),
         }
-    }
-}
-
-/// A flag for each system in the registry, and `--server`.
-pub struct ServerFlags(pub IndexMap<String, Address>);
-
-impl Args for ServerFlags {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        const HEADING: &str = "Servers (without a URL, a throw-away one is started)";
-        let own = SYSTEMS.iter().map(|system| {
-            let (name, help) = (system.name(), format!("Use this server, as {}", system.example_url()));
-            Arg::new(name)
-                .long(name)
-                .value_name("URL")
-                .env(format!("LOCKBENCH_{}", name.to_uppercase()))
-                .hide_env_values(true)
-                .help(help)
-                .help_heading(HEADING)
-        });
-        let further =
-            Arg::new("server").long("server").value_name("NAME=URL").action(ArgAction::Append).help_heading(HEADING);
-        command.args(own).arg(
-            further
-                .help("A further server, for a strategy that says server = \"NAME\"; repeat it for a cluster's nodes"),
-        )
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for ServerFlags {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut given = IndexMap::<String, Address>::new();
-        for name in SYSTEMS.iter().map(|system| system.name()) {
-            // An empty variable is how a CI job says that it has none.
-            if let Some(url) = matches.get_one::<String>(name).map(|url| url.trim()).filter(|url| !url.is_empty()) {
-                given.insert(name.into(), Address::of(url));
-            }
-        }
-        for further in matches.get_many::<String>("server").into_iter().flatten() {
-            let malformed = || clap::Error::raw(clap::error::ErrorKind::InvalidValue, "write --server NAME=URL");
-            let (name, url) =
-                further.split_once('=').filter(|(name, _)| !name.contains([':', '@'])).ok_or_else(malformed)?;
-            given.entry(name.into()).or_default().0.push(url.into());
-        }
-        Ok(Self(given))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|flags| *self = flags)
     }
 }
 

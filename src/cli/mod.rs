@@ -2,12 +2,16 @@
 
 mod args;
 mod catalog;
+mod cleanup;
 mod measure;
 mod output;
 mod progress;
 mod saved;
 mod serve;
+mod server_flags;
+mod sharding;
 mod signals;
+mod study;
 
 use std::process::ExitCode;
 
@@ -15,8 +19,9 @@ use clap::{CommandFactory, Parser};
 
 use crate::model::Error;
 use args::{Cli, Command};
-use measure::{Question, measure};
-use output::{note, say};
+use measure::measure;
+use output::{note, say, say_json};
+use study::Question;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Exit {
@@ -60,6 +65,10 @@ fn dispatch(command: Command) -> Result<Exit, Error> {
         Command::Sweep { workload, vary, flags } => return measure(Question::Sweep, &workload, &flags, &vary),
         Command::Capacity { workload, flags } => return measure(Question::Capacity, &workload, &flags, &[]),
         Command::Compare(args) => return saved::compare(&args),
+        Command::Merge { results, out, json } => return saved::merge(&results, out.as_deref(), json),
+        Command::Follow => return measure::follow(),
+        Command::Cleanup { yes, servers } => cleanup::cleanup(&servers, yes)?,
+        Command::Schema => say_json(&crate::strategy::workload_schema()),
         Command::Plan { workload, vary, flags } => measure::plan(&workload, &flags, &vary)?,
         Command::Fit { file, json } => saved::fit(&file, json)?,
         Command::Report(args) => saved::report(&args)?,

@@ -8,10 +8,12 @@ use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use crate::model::{Nanos, seconds};
 use crate::results::Cell;
 use crate::results::figures::grouped;
-use crate::runner::Observer;
+use crate::runner::{Observer, Study};
 
 pub struct Progress {
     bar: ProgressBar,
+    /// The rate is this process's, times their number.
+    processes: u64,
     title: RefCell<String>,
     /// The planned time of the trials before the current one, and of that one.
     before: Slot<Nanos>,
@@ -21,11 +23,21 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(time_under_load: Nanos) -> Self {
+    /// The study's trials are run `repeats` times. Of several shards, only the first shows the line.
+    pub fn new(study: &Study, repeats: u64) -> Self {
         let style = ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is fixed");
-        let bar = ProgressBar::new(time_under_load).with_style(style).with_finish(ProgressFinish::AndClear);
+        let length = study.time_under_load().saturating_mul(repeats);
+        let bar = if study.options.leads() { ProgressBar::new(length) } else { ProgressBar::hidden() };
+        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
         bar.set_message("starting the servers");
-        Self { bar, title: RefCell::default(), before: Slot::new(0), length: Slot::new(0), last: Slot::default() }
+        Self {
+            bar,
+            processes: study.options.part().of.into(),
+            title: RefCell::default(),
+            before: Slot::new(0),
+            length: Slot::new(0),
+            last: Slot::default(),
+        }
     }
 
     fn show(&self, elapsed: Nanos, state: &str) {
@@ -53,7 +65,13 @@ impl Observer for Progress {
         let (then, earlier) = self.last.get();
         if seconds(elapsed.saturating_sub(then)) >= 0.45 {
             self.last.set((elapsed, commits));
-            self.show(elapsed, &format!("{} commits/s", grouped((commits - earlier) as f64 / seconds(elapsed - then))));
+            self.show(
+                elapsed,
+                &format!(
+                    "{} commits/s",
+                    grouped(((commits - earlier) * self.processes) as f64 / seconds(elapsed - then))
+                ),
+            );
         }
     }
 }

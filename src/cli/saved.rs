@@ -1,15 +1,17 @@
 //! The commands that work on saved files.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Exit;
 use super::args::{CompareArgs, ReportArgs, ReportFormat};
+use super::measure::{deliver, exit_for};
 use super::output::{say, say_json};
 use crate::analysis::compare::{self, Rules, Status};
-use crate::analysis::scalability;
+use crate::analysis::{self, scalability};
+use crate::audit::Verdict;
 use crate::model::Error;
-use crate::report::{self, comparison, trackers};
-use crate::results::RunResult;
+use crate::report::{self, ResultFolder, comparison, trackers};
+use crate::results::{self, RunResult};
 
 pub fn report(args: &ReportArgs) -> Result<(), Error> {
     let (result, path) = (RunResult::open(&args.result)?, RunResult::path(&args.result));
@@ -53,4 +55,13 @@ pub fn fit(file: &Path, json: bool) -> Result<(), Error> {
         say(report::fit(&law))
     }
     Ok(())
+}
+
+/// It ends as the run would have in one process.
+pub fn merge(shards: &[PathBuf], out: Option<&Path>, json: bool) -> Result<Exit, Error> {
+    let mut result = results::merge(shards)?;
+    analysis::conclude(&mut result);
+    deliver(&result, &ResultFolder::new(out, &result.workload.name)?, json)?;
+    let is_unknown = result.cells.iter().any(|cell| cell.audit.verdict == Verdict::Unknown);
+    Ok(exit_for(&result.cells, is_unknown.then_some(Exit::ServerTrouble), result.cells[0].settings.is_empty()))
 }

@@ -275,7 +275,6 @@ impl<S: Strategy> Client<S> {
         worker.record(&self.operation, outcome, &self.trip);
         if outcome == Outcome::Committed {
             self.commits += u64::from(worker.stage.window().contains(self.now));
-            worker.commits.update(|count| count + 1);
         }
         worker.under_way.update(|count| count - 1);
         self.place.free_since = self.now;

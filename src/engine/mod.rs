@@ -9,7 +9,9 @@ mod feed;
 mod stage;
 #[cfg(test)]
 mod tests;
+mod vitals;
 mod worker;
 
 pub use stage::{Part, Stage};
+pub use vitals::{Brake, Vitals};
 pub use worker::{Shift, work};

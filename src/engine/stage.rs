@@ -4,13 +4,16 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use serde::{Deserialize, Serialize};
+
+use super::Vitals;
 use crate::audit::Ledger;
 use crate::metrics::Window;
 use crate::model::{Key, Nanos};
 use crate::workload::{Order, Retry, StrategySpec, Workload};
 
 /// Of the clients and of the operations, those whose number leaves `index` when divided by `of`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Part {
     pub index: u32,
     pub of: u32,
@@ -38,7 +41,7 @@ pub struct Stage {
     start: AtomicU64,
     end: AtomicU64,
     stopped: AtomicBool,
-    pub(super) commits: AtomicU64,
+    pub(super) vitals: Mutex<Vitals>,
     pub(super) fatal: OnceLock<Box<str>>,
     pub(super) first_loss: OnceLock<Box<str>>,
     /// Keys whose holder crashed, and when.
@@ -55,7 +58,7 @@ impl Stage {
             start: AtomicU64::new(0),
             end: AtomicU64::new(Nanos::MAX),
             stopped: AtomicBool::new(false),
-            commits: AtomicU64::new(0),
+            vitals: Mutex::default(),
             fatal: OnceLock::new(),
             first_loss: OnceLock::new(),
             orphans: Mutex::default(),
@@ -87,9 +90,9 @@ impl Stage {
         Window { start: self.start() + self.workload.load.warmup.0, end: self.end.load(Relaxed) }
     }
 
-    /// So far, warm-up included, and a moment behind.
-    pub fn commits(&self) -> u64 {
-        self.commits.load(Relaxed)
+    /// A moment behind.
+    pub fn vitals(&self) -> Vitals {
+        *self.vitals.lock().expect("no holder panics")
     }
 
     /// The refusal that stopped the trial, if one did.

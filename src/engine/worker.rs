@@ -3,13 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::task::{JoinSet, spawn_local};
 
 use super::client::Client;
 use super::feed::Feed;
-use super::{Part, Stage};
+use super::{Part, Stage, Vitals};
 use crate::clock::{Clock, IO_GRACE, Meter};
 use crate::metrics::{Recorder, Tally, Trip};
 use crate::model::{MILLISECOND, Nanos, Operation, Outcome, SECOND, Strategy, seconds};
@@ -25,7 +24,8 @@ pub struct Worker {
     pub feed: Feed,
     pub recorder: RefCell<Recorder>,
     pub under_way: Cell<u32>,
-    pub commits: Cell<u64>,
+    /// Since they were last added to the stage's.
+    vitals: RefCell<Vitals>,
 }
 
 /// What one worker did.
@@ -44,7 +44,7 @@ pub async fn work<S: Strategy + 'static>(
     clients: Vec<(S, Rc<Meter>)>,
 ) -> Shift {
     let (feed, recorder) = (Feed::new(&stage, part), RefCell::new(Recorder::new(&stage.workload)));
-    let worker = Rc::new(Worker { stage, clock, feed, recorder, under_way: Cell::new(0), commits: Cell::new(0) });
+    let worker = Rc::new(Worker { stage, clock, feed, recorder, under_way: Cell::new(0), vitals: RefCell::default() });
     let (stage, count) = (&worker.stage, clients.len());
     let numbered = part.among(stage.workload.load.clients).zip(clients);
     let clients: Vec<_> =
@@ -92,6 +92,13 @@ impl Worker {
 
     pub fn record(&self, operation: &Operation, outcome: Outcome, trip: &Trip) {
         self.recorder.borrow_mut().record(self.stage.window(), operation, outcome, trip);
+        let limit = self.stage.workload.stop.and_then(|stop| stop.p99);
+        *self.vitals.borrow_mut() += Vitals {
+            ended: 1,
+            committed: (outcome == Outcome::Committed).into(),
+            unsuccessful: (!outcome.is_success()).into(),
+            slow: limit.is_some_and(|limit| trip.ended - trip.scheduled > limit.0).into(),
+        };
     }
 
     /// Returns when the clients are done or out of time, with the thread's use of a core.
@@ -101,7 +108,7 @@ impl Worker {
         let (mut first, mut last) = (None, None);
         loop {
             let (now, window) = (self.clock.now(), self.stage.window());
-            self.stage.commits.fetch_add(self.commits.take(), Relaxed);
+            *self.stage.vitals.lock().expect("no holder panics") += self.vitals.take();
             if now >= window.start {
                 first.get_or_insert_with(|| (now, thread_cpu()));
             }

@@ -2,6 +2,7 @@
 //! header, empty rows, and headers in any letter case.
 
 mod numbers;
+mod times;
 
 use std::fs::File;
 use std::io::{Chain, Cursor, Read};
@@ -10,6 +11,7 @@ use std::path::Path;
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
 pub use numbers::Notation;
+pub use times::Times;
 
 use crate::model::Error;
 

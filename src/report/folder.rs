@@ -13,6 +13,7 @@ use crate::analysis::compare::Comparison;
 use crate::model::Error;
 use crate::results::RunResult;
 
+const USUAL_PARENT: &str = "results";
 const PAGE: &str = "report.html";
 
 type Render = fn(&RunResult) -> io::Result<Vec<u8>>;
@@ -50,18 +51,26 @@ impl ResultFolder {
         Ok(folder)
     }
 
-    /// `results/<name>-<UTC time>`, with a number after it if that is taken.
-    pub fn named_after(name: &str) -> Result<Self, Error> {
+    /// `out`, or else a new one that is named after the workload.
+    pub fn new(out: Option<&Path>, name: &str) -> Result<Self, Error> {
+        out.map_or_else(|| Self::named_after(name), Self::at)
+    }
+
+    /// `results/<name>-<ending>`
+    pub fn usual_path(name: &str, ending: &str) -> PathBuf {
         let name: String = name
             .chars()
             .map(|character| if character.is_alphanumeric() || character == '_' { character } else { '-' })
             .collect();
+        Path::new(USUAL_PARENT).join(format!("{name}-{ending}"))
+    }
+
+    /// It ends in the UTC time, with a number after it if that is taken.
+    fn named_after(name: &str) -> Result<Self, Error> {
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
-        let parent = Path::new("results");
-        let parent_is_new = fs::create_dir(parent).is_ok();
-        let mut candidates = (1..).map(|number| {
-            parent.join(if number == 1 { format!("{name}-{time}") } else { format!("{name}-{time}-{number}") })
-        });
+        let parent_is_new = fs::create_dir(USUAL_PARENT).is_ok();
+        let mut candidates = (1..)
+            .map(|number| Self::usual_path(name, &if number == 1 { time.clone() } else { format!("{time}-{number}") }));
         let taken =
             |path: &PathBuf| fs::create_dir(path).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists);
         let path = candidates.find(|path| !taken(path)).expect("there is always a next number");

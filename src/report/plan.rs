@@ -14,7 +14,7 @@ pub fn plan(plan: &Plan) -> String {
         load.warmup,
         load.duration,
         counted(load.clients.into(), "client"),
-        counted(plan.threads.into(), "thread"),
+        counted(plan.threads.into(), "thread") + &super::words::processes(plan.processes),
         roughly(plan.estimated_seconds),
         roughly(plan.seconds_under_load),
     );

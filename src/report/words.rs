@@ -39,7 +39,7 @@ pub fn conditions(result: &RunResult) -> String {
     };
     let varied = if varied.is_empty() { String::new() } else { format!("; varying {}", listed(&varied)) };
     let (clients, keys, trials) = (
-        counted(load.clients.into(), "client"),
+        counted(load.clients.into(), "client") + &processes(result.environment.processes.unwrap_or(1)),
         counted(workload.keys.count.into(), "key"),
         counted(load.trials.into(), "trial"),
     );
@@ -47,6 +47,10 @@ pub fn conditions(result: &RunResult) -> String {
         "{} store, {keys}, {clients}, {pace}, {trials} of {}, seed {}{varied}",
         workload.store.kind, load.duration, workload.seed
     )
+}
+
+pub fn processes(count: u32) -> String {
+    if count > 1 { format!(" in {count} processes") } else { String::new() }
 }
 
 pub fn server(server: &ServerRecord) -> String {
@@ -66,6 +70,9 @@ pub fn audit_finding(cell: &Cell) -> Option<String> {
             cell.title(),
             audit.cause.as_deref().unwrap_or("no cause is known")
         )),
+        Verdict::Violated if flaws(audit).is_empty() => {
+            Some(format!("{} {expected}; shard 0 has the details.", cell.title()))
+        }
         Verdict::Violated => Some(format!("{} {expected}: {}.", cell.title(), listed(&flaws(audit)))),
     }
 }
@@ -216,9 +223,15 @@ pub fn flawed_cells(result: &RunResult) -> Vec<&Cell> {
 }
 
 pub fn partial(result: &RunResult) -> Option<String> {
-    result.partial.then(|| {
-        format!("PARTIAL: the run was cut short ({}).", result.stopped_by.as_deref().unwrap_or("cause unknown"))
-    })
+    let cause = result.stopped_by.as_deref().unwrap_or("cause unknown");
+    let cut = result.partial.then(|| format!("PARTIAL: the run was cut short ({cause})."));
+    let share = result.environment.shard.as_ref().map(|shard| {
+        format!(
+            "SHARD {}: these figures are only its share of the run. `lockbench merge` gives the whole.",
+            shard.index
+        )
+    });
+    cut.into_iter().chain(share).reduce(|first, second| format!("{first} {second}"))
 }
 
 /// The answer in a few words.

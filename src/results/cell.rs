@@ -68,6 +68,9 @@ pub struct Trial {
     pub measured_s: f64,
     /// It stays out of the cell's ranges, unless there is no whole trial.
     pub cut_short: bool,
+    /// For a trial of several processes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start: Option<Start>,
     pub audit: Audit,
     /// Its table in a SQL store, or the start of its keys in Redis.
     pub table: Option<String>,
@@ -89,6 +92,16 @@ pub struct Trial {
     pub course: Course,
 }
 
+/// How closely a trial's processes started.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    /// By the machines' own clocks, which need not agree.
+    pub earliest_unix_us: u64,
+    pub latest_unix_us: u64,
+    /// The most by which one of them can have missed the agreed moment.
+    pub doubt_us: f64,
+}
+
 /// A fault in a server, and what it did to the commits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Strike {
@@ -102,6 +115,24 @@ pub struct Strike {
 }
 
 impl Trial {
+    /// Adds what another process measured in the same trial. What concerns the whole run is shard 0's alone.
+    pub fn add_shard(&mut self, other: &Self) {
+        self.course.add(&other.course);
+        self.audit.add(&other.audit);
+        self.measured_s = self.measured_s.max(other.measured_s);
+        self.cut_short |= other.cut_short;
+        self.first_loss = self.first_loss.take().or_else(|| other.first_loss.clone());
+        self.cpu.generator += other.cpu.generator;
+        self.cpu.busiest_thread = self.cpu.busiest_thread.max(other.cpu.busiest_thread);
+        self.cpu.others = self.cpu.others.into_iter().chain(other.cpu.others).reduce(f64::max);
+        self.start = self.start.zip(other.start).map(|(mine, theirs)| Start {
+            earliest_unix_us: mine.earliest_unix_us.min(theirs.earliest_unix_us),
+            latest_unix_us: mine.latest_unix_us.max(theirs.latest_unix_us),
+            doubt_us: mine.doubt_us.max(theirs.doubt_us),
+        });
+        self.derive_figures();
+    }
+
     pub fn derive_figures(&mut self) {
         self.throughput =
             if self.measured_s > 0.0 { self.course.counts.completed as f64 / self.measured_s } else { 0.0 };
@@ -170,7 +201,7 @@ impl Cell {
     /// The trials that count as evidence.
     pub fn samples(&self) -> impl Iterator<Item = &Trial> {
         let any_whole = self.trials.iter().any(|trial| !trial.cut_short);
-        self.trials.iter().filter(move |trial| !(any_whole && trial.cut_short))
+        self.trials.iter().filter(move |trial| !(trial.cut_short && (any_whole || trial.measured_s == 0.0)))
     }
 
     /// Over the trials that have the figure.

@@ -5,10 +5,12 @@
 mod cell;
 pub mod figures;
 mod findings;
+mod merge;
 mod range;
 mod saved;
 
-pub use cell::{Cell, Entry, ServerCounters, Settings, Strike, Terms, Trial, Usage, describe};
+pub use cell::{Cell, Entry, ServerCounters, Settings, Start, Strike, Terms, Trial, Usage, describe};
 pub use findings::{Capacity, Recommendation, Scalability, Warning};
+pub use merge::merge;
 pub use range::{Range, Sample};
-pub use saved::{Environment, RunResult, ServerRecord};
+pub use saved::{Environment, RunResult, ServerRecord, Shard};

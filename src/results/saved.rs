@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Capacity, Cell, Recommendation, Scalability, Settings};
 use crate::model::Error;
-use crate::workload::Workload;
+use crate::workload::{TraceRecord, Workload};
 
 const FORMAT: u64 = 1;
 
@@ -20,6 +20,8 @@ pub struct RunResult {
     pub stopped_by: Option<String>,
     /// Without the cells' own settings.
     pub workload: Workload,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trace: Option<TraceRecord>,
     pub environment: Environment,
     pub verdicts: Vec<Recommendation>,
     #[serde(default)]
@@ -36,12 +38,25 @@ pub struct Environment {
     pub os: String,
     pub cores: u32,
     pub threads: u32,
+    /// How many shards or processes the run had, if it was spread.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub processes: Option<u32>,
+    /// Set if the figures are only one shard's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
     pub run_id: String,
     /// In UTC, as RFC 3339.
     pub started_at: String,
     /// The command line that repeats the run, without passwords.
     pub command: String,
     pub servers: Vec<ServerRecord>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: u32,
+    /// The same for all that met, and for no other run. None if it met nobody.
+    pub token: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -68,6 +83,7 @@ impl RunResult {
             format: FORMAT,
             partial: false,
             stopped_by: None,
+            trace: None,
             workload,
             environment,
             verdicts,

@@ -1,16 +1,24 @@
 //! A run in progress: its servers, and the interleaving of its trials.
 
+use std::rc::Rc;
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::guest::Visits;
+use super::meeting::Meeting;
+use super::processes::Processes;
 use super::servers::Servers;
+use super::shards::Order;
+use super::trial::Measured;
 use super::{Interrupt, Point, Study};
-use crate::audit::Verdict;
-use crate::backend::{Namespace, Scheme, Setup};
+use crate::audit::{Audit, Verdict};
+use crate::backend::{Namespace, Scheme, Setup, Site};
+use crate::metrics::Profile;
 use crate::model::{Error, Nanos, redact};
 use crate::platform::cores;
-use crate::results::{Cell, Entry, Environment, RunResult, Terms};
+use crate::results::{Cell, Entry, Environment, RunResult, Shard, Terms, Trial};
 use crate::strategy::Contender;
 
 /// Other processes that take this much make a trial worth running again.
@@ -24,43 +32,82 @@ pub trait Observer {
 }
 
 /// Why a run ended early.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error, Serialize, Deserialize)]
 pub enum Halt {
     #[error("interrupted")]
     Interrupted,
+    /// A shard never came, or fell silent.
+    #[error("{0}")]
+    Missing(String),
     #[error(transparent)]
     Failed(#[from] Error),
 }
 
 pub struct Bench<'a> {
     pub(super) study: &'a Study,
+    pub(super) processes: Processes,
     pub(super) servers: Servers,
+    pub(super) visits: Visits,
+    pub(super) meeting: Option<Rc<Meeting>>,
+    /// Shard 0 draws it for the meeting.
+    token: Option<String>,
     pub(super) observer: &'a dyn Observer,
     pub(super) interrupt: Interrupt,
     /// All times of the run are counted from it.
     pub(super) origin: Instant,
     started_at: SystemTime,
     pub(super) trials_begun: u64,
-    halt: Option<Halt>,
+    /// The workload's own setup, from when it has run until its teardown does.
+    pub(super) standing_setup: Option<Vec<String>>,
+    pub(super) halt: Option<Halt>,
 }
 
 impl<'a> Bench<'a> {
     /// Starts or reaches the servers. Call it on a thread that lasts as long as they should.
     pub async fn open(study: &'a Study, observer: &'a dyn Observer, interrupt: Interrupt) -> Result<Self, Halt> {
-        let servers = interrupt
-            .unless(Servers::provide(study.needs(), &study.options.given))
-            .await
-            .ok_or(Halt::Interrupted)??;
-        Ok(Self {
+        let servers = interrupt.unless(Servers::provide(study)).await.ok_or(Halt::Interrupted)??;
+        let (mut processes, mut visits) = Default::default();
+        if study.options.leads() {
+            let failed = |error| Error::Server(format!("cannot start a further process: {error}"));
+            processes = Processes::start(study, &servers).map_err(failed)?;
+            visits = Visits::begin(&servers, &study.options).await?;
+        }
+        Ok(Self { processes, visits, ..Self::on(servers, study, observer, interrupt).await })
+    }
+
+    /// For a process that was started by `--processes`.
+    pub async fn open_at(sites: Vec<Site>, study: &'a Study, observer: &'a dyn Observer, interrupt: Interrupt) -> Self {
+        Self::on(Servers::lent(study, sites), study, observer, interrupt).await
+    }
+
+    /// Waits for the other shards, and is halted from the start if they do not come.
+    async fn on(servers: Servers, study: &'a Study, observer: &'a dyn Observer, interrupt: Interrupt) -> Self {
+        let (options, first) = (&study.options, &study.points[0].contenders[0]);
+        let meeting = options.sharding.zip(first.store_server()).map(|(sharding, store)| {
+            Meeting::new(sharding, first.store, servers.get(&store).address.first(), &options.run_id)
+        });
+        let (mut token, mut halt) = (None, None);
+        if let Some(meeting) = &meeting {
+            halt =
+                interrupt.unless(meeting.convene(study, &mut token)).await.map_or(Some(Halt::Interrupted), Result::err);
+        }
+        let (processes, visits, trials_begun, standing_setup) = Default::default();
+        let (origin, started_at) = (Instant::now(), SystemTime::now());
+        Self {
             study,
+            processes,
             servers,
+            visits,
+            meeting,
+            token,
             observer,
             interrupt,
-            origin: Instant::now(),
-            started_at: SystemTime::now(),
-            trials_begun: 0,
-            halt: None,
-        })
+            origin,
+            started_at,
+            trials_begun,
+            standing_setup,
+            halt,
+        }
     }
 
     pub(super) fn now(&self) -> Nanos {
@@ -68,15 +115,14 @@ impl<'a> Bench<'a> {
     }
 
     pub(super) fn setup(&self, contender: &Contender, number: u64) -> Setup {
-        let names = Namespace { run: self.study.options.run_id.clone(), number };
-        contender.setup(names, self.study.threads(&contender.workload), |role| self.servers.site(role))
+        self.study.setup(contender, number, |role| self.servers.site(role))
     }
 
     /// The first cause is the one to report.
     pub(super) fn halt_for(&mut self, contender: &Contender, halt: Halt) {
         self.halt.get_or_insert(match halt {
             Halt::Failed(error) => error.context(&contender.label).into(),
-            Halt::Interrupted => halt,
+            other => other,
         });
     }
 
@@ -93,7 +139,7 @@ impl<'a> Bench<'a> {
         for point in &self.study.points {
             cells.extend(self.measure(point).await);
         }
-        self.conclude(cells)
+        self.conclude(cells).await
     }
 
     /// Runs the strategies in turn, in an order that rotates, so that drift hits all alike.
@@ -101,18 +147,20 @@ impl<'a> Bench<'a> {
         let mut cells: Vec<_> = point.contenders.iter().map(|contender| self.empty_cell(point, contender)).collect();
         for round in 0..point.workload().load.trials {
             for place in (0..cells.len()).map(|turn| (turn + round as usize) % point.contenders.len()) {
-                self.add_trial(&mut cells[place], &point.contenders[place], round).await;
+                self.add_trial(&mut cells[place], point, place, round).await;
             }
         }
         cells
     }
 
     /// Does nothing once the run is halted.
-    pub(super) async fn add_trial(&mut self, cell: &mut Cell, contender: &Contender, round: u32) {
+    pub(super) async fn add_trial(&mut self, cell: &mut Cell, point: &Point, place: usize, round: u32) {
+        let contender = &point.contenders[place];
+        let order = Order { changes: point.changes.clone(), label: contender.label.clone(), round };
         let load = &contender.workload.load;
         while !self.is_halted() {
             self.observer.trial_begins(cell, round, load.warmup.0 + load.duration.0);
-            let Some((trial, profile)) = self.trial(contender, round).await else { return };
+            let Some(Measured { trial, profile, .. }) = self.trial(contender, &order).await else { return };
             // Only the machine's state decides this, never the trial's own figures.
             let disturbed = trial.cpu.others >= Some(DISTURBING_CORES) && trial.audit.verdict == Verdict::Valid;
             if !disturbed || cell.retaken == load.retakes || self.is_halted() {
@@ -139,29 +187,73 @@ impl<'a> Bench<'a> {
             deadline: workload.load.deadline,
             slo: workload.slo,
         };
-        Cell { strategy: contender.label.clone(), settings: point.settings.clone(), entry, terms, ..Cell::default() }
+        Cell { strategy: contender.label.clone(), settings: point.settings(), entry, terms, ..Cell::default() }
     }
 
-    /// Stops the servers. There is no result if nothing was measured.
-    pub(super) fn conclude(mut self, mut cells: Vec<Cell>) -> (Option<RunResult>, Option<Halt>) {
-        cells.retain(|cell| !cell.trials.is_empty());
+    /// Leaves the other shards and the servers. There is no result if nothing was measured.
+    pub(super) async fn conclude(mut self, mut cells: Vec<Cell>) -> (Option<RunResult>, Option<Halt>) {
         let (study, partial) = (self.study, self.is_halted());
+        let stopped_by = self.halt.as_ref().map(|halt| redact(&halt.to_string()));
+        if let (Some(Halt::Missing(_)), Some(cause)) = (&self.halt, &stopped_by) {
+            note_the_gap(&mut cells, cause);
+        }
+        cells.retain(|cell| !cell.trials.is_empty());
+        self.leave_meeting().await;
+        std::mem::take(&mut self.visits).end().await;
+
         // A sweep's base may be no valid workload by itself.
         let base = Point::new(&study.source, &[]).ok();
         let workload = base.as_ref().unwrap_or(&study.points[0]).workload();
-        let environment = Environment {
+        let result = RunResult {
+            partial,
+            stopped_by,
+            trace: workload.keys.trace.as_ref().map(|trace| trace.record.clone()),
+            ..RunResult::new((**workload).clone(), self.environment(), cells)
+        };
+        (Some(result).filter(|result| !result.cells.is_empty()), self.halt)
+    }
+
+    async fn leave_meeting(&mut self) {
+        let (Some(meeting), options) = (&self.meeting, &self.study.options) else { return };
+        meeting.leave(self.halt.as_ref()).await;
+        // Without a token it never put the board up, and one that stands is another run's.
+        let put_it_up = options.leads() && self.token.is_some();
+        if let Some(store) = self.study.points[0].contenders[0].store_server().filter(|_| put_it_up) {
+            let cleared =
+                store.system.clear(&self.servers.get(&store).address, &Namespace::of_board(&options.run_id)).await;
+            self.halt = self.halt.take().or(cleared.err().map(Halt::from));
+        }
+    }
+
+    fn environment(&self) -> Environment {
+        let (study, options, part) = (self.study, &self.study.options, self.study.options.part());
+        let threads = study.points.iter().map(|point| study.threads(point.workload())).max().unwrap_or(1);
+        let is_whole = options.leads() && options.gathers();
+        Environment {
             lockbench: env!("CARGO_PKG_VERSION").into(),
             debug_build: cfg!(debug_assertions),
             os: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
             cores: cores() as u32,
-            threads: study.points.iter().map(|point| study.threads(point.workload())).max().unwrap_or(1),
-            run_id: study.options.run_id.clone(),
+            threads: if is_whole { threads * part.of } else { threads },
+            processes: options.sharding.map(|_| part.of),
+            shard: (!is_whole).then(|| Shard { index: part.index, token: self.token.clone() }),
+            run_id: options.run_id.clone(),
             started_at: humantime::format_rfc3339_seconds(self.started_at).to_string(),
-            command: study.options.command.clone(),
+            command: options.command.clone(),
             servers: self.servers.0.iter().map(|server| server.record()).collect(),
-        };
-        let stopped_by = self.halt.as_ref().map(|halt| redact(&halt.to_string()));
-        let result = RunResult { partial, stopped_by, ..RunResult::new((**workload).clone(), environment, cells) };
-        (Some(result).filter(|result| !result.cells.is_empty()), self.halt)
+        }
+    }
+}
+
+/// If a shard went missing between trials, the trial that was due stands as one that is unknown.
+fn note_the_gap(cells: &mut [Cell], cause: &str) {
+    if cells.iter().all(|cell| cell.audit.cause.is_none())
+        && let Some(cell) = cells.iter_mut().min_by_key(|cell| cell.trials.len())
+    {
+        let round = cell.trials.len() as u32;
+        cell.add_trial(
+            Trial { round, cut_short: true, audit: Audit::unknown(cause.into()), ..Trial::default() },
+            &Profile::default(),
+        );
     }
 }

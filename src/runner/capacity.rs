@@ -55,7 +55,7 @@ impl Bench<'_> {
             findings.extend(self.confirm(this, &ladder).await);
         }
         let (mut result, halt) =
-            self.conclude(searches.into_iter().flat_map(|this| this.probes.into_values()).collect());
+            self.conclude(searches.into_iter().flat_map(|this| this.probes.into_values()).collect()).await;
         if let Some(result) = &mut result {
             result.capacity = findings;
         }
@@ -79,13 +79,12 @@ impl Bench<'_> {
 
     /// Runs that round at that rung, unless it has been run; none once the run is halted.
     async fn probe<'a>(&mut self, this: &'a mut Search, rung: i32, round: u32) -> Option<&'a Cell> {
-        let changes = [Override::new("load.rate", &rate_of(rung).to_string())];
-        let open_loop = self.study.source.with(&[Override::new("load.think", "")]);
-        let point = Point::new(&open_loop, &changes).expect("only the rate differs from the checked workload");
+        let changes = [Override::new("load.think", ""), Override::new("load.rate", &rate_of(rung).to_string())];
+        let point = Point::new(&self.study.source, &changes).expect("only the rate differs from the checked workload");
         let contender = &point.contenders[this.place];
         let cell = this.probes.entry(rung).or_insert_with(|| self.empty_cell(&point, contender));
         if !cell.trials.iter().any(|trial| trial.round == round) {
-            self.add_trial(cell, contender, round).await;
+            self.add_trial(cell, &point, this.place, round).await;
         }
         (!self.is_halted()).then_some(cell)
     }

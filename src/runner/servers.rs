@@ -3,9 +3,8 @@
 use std::fs;
 
 use futures_util::future::try_join_all;
-use indexmap::IndexMap;
 
-use super::study::Need;
+use super::study::{Need, Study};
 use crate::backend::{Address, Facts, Launch, Site};
 use crate::model::Error;
 use crate::platform::allow_open_files;
@@ -13,8 +12,8 @@ use crate::results::ServerRecord;
 use crate::strategy::ServerRole;
 use crate::testbed::{Folder, Node};
 
-/// For making, auditing and removing data, beside the clients' own.
-const SPARE_CONNECTIONS: u32 = 2;
+/// For showing that the run is going, and for making, auditing and removing data.
+const SPARE_CONNECTIONS: u32 = 3;
 /// For the standard streams, timers, logs and so on.
 const SPARE_FILES: u64 = 64;
 /// Another process may take a free port before the server binds it.
@@ -32,9 +31,10 @@ pub struct Server {
 pub struct Servers(pub Vec<Server>);
 
 impl Servers {
-    pub async fn provide(needs: Vec<Need>, given: &IndexMap<String, Address>) -> Result<Self, Error> {
+    pub async fn provide(study: &Study) -> Result<Self, Error> {
+        let (needs, given) = (study.needs(), &study.options.given);
         let (theirs, ours): (Vec<_>, Vec<_>) = needs.iter().partition(|need| given.contains_key(&need.role.name));
-        check_open_files(&needs)?;
+        check_open_files(&needs, study.options.part().of)?;
         // What can fail at once comes before the slow starts.
         for need in &ours {
             need.role.system.program()?;
@@ -44,6 +44,15 @@ impl Servers {
         Folder::abandoned().into_iter().for_each(|folder| _ = fs::remove_dir_all(folder));
         servers.extend(try_join_all(ours.into_iter().map(Server::launch)).await?);
         Ok(Self(servers))
+    }
+
+    /// Those that the parent process has provided, in the order of the study's needs.
+    pub fn lent(study: &Study, sites: Vec<Site>) -> Self {
+        let server = |(need, site): (Need, Site)| Server {
+            facts: Facts { version: site.version, ..Facts::default() },
+            ..Server::at(&need, site.address)
+        };
+        Self(study.needs().into_iter().zip(sites).map(server).collect())
     }
 
     pub fn get(&self, role: &ServerRole) -> &Server {
@@ -67,13 +76,13 @@ impl Servers {
     }
 }
 
-fn check_open_files(needs: &[Need]) -> Result<(), Error> {
-    let sockets = |need: &Need| u64::from(need.connections) * u64::from(need.role.nodes);
+fn check_open_files(needs: &[Need], processes: u32) -> Result<(), Error> {
+    let sockets = |need: &Need| u64::from(need.connections.div_ceil(processes)) * u64::from(need.role.nodes);
     // A trial uses two servers at most: its store's and its lock's.
     let most = |holds_data| needs.iter().filter(|need| need.holds_data == holds_data).map(sockets).max().unwrap_or(0);
     let wanted = most(true) + most(false) + SPARE_FILES;
     // A server wants several files for each of its connections.
-    let limit = allow_open_files(wanted * 10 + 10_000);
+    let limit = allow_open_files(wanted * u64::from(processes) * 10 + 10_000);
     if limit < wanted {
         let cure = format!("raise it (ulimit -n {wanted}), or lower load.connections or load.clients");
         return Err(Error::Server(format!(
@@ -84,14 +93,12 @@ fn check_open_files(needs: &[Need]) -> Result<(), Error> {
 }
 
 impl Server {
+    fn at(need: &Need, address: Address) -> Self {
+        Self { role: need.role.clone(), address, facts: Facts::default(), nodes: Vec::new(), _folder: None }
+    }
+
     async fn visit(need: &Need, address: &Address) -> Result<Self, Error> {
-        let mut server = Self {
-            role: need.role.clone(),
-            address: address.clone(),
-            facts: Facts::default(),
-            nodes: Vec::new(),
-            _folder: None,
-        };
+        let mut server = Self::at(need, address.clone());
         // The first node is the one that counts, and so comes last.
         for url in address.0.iter().rev() {
             server.facts =
@@ -133,7 +140,7 @@ impl Server {
         }
         let address =
             Address(nodes.iter().filter(|node| node.is_for_clients()).map(|node| node.url().to_owned()).collect());
-        let mut server = Self { role: role.clone(), address, facts: Facts::default(), nodes, _folder: Some(folder) };
+        let mut server = Self { nodes, _folder: Some(folder), ..Self::at(need, address) };
         server.await_ready().await?;
         Ok(server)
     }

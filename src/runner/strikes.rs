@@ -18,6 +18,7 @@ enum Blow {
     Rejoin,
 }
 
+#[derive(Default)]
 pub struct Strikes {
     /// Latest first, from the start of the warm-up. Each has the place of its fault.
     due: Vec<(Nanos, Blow, usize)>,
@@ -28,7 +29,7 @@ pub struct Strikes {
 impl Strikes {
     /// Those that aim at a server which `contender` uses.
     pub fn against(contender: &Contender) -> Self {
-        let (workload, mut strikes) = (&contender.workload, Self { due: Vec::new(), targets: Vec::new() });
+        let (workload, mut strikes) = (&contender.workload, Self::default());
         for (fault, outage, role) in contender.outages() {
             let at = workload.load.warmup.0 + outage.at.0;
             let end = at + outage.length.unwrap_or_default().0;

@@ -1,192 +1,159 @@
 //! One trial: fresh data, the load, the audit, and tidying up.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until};
-
-use super::bench::{Bench, Halt};
-use super::crews::Crews;
+use super::data::audit;
+use super::load::Driven;
+use super::shards::Order;
 use super::strikes::Strikes;
-use super::usage::{Reading, counters, rise, usage};
+use super::{Bench, Halt};
 use crate::analysis::recovery::Pulse;
-use crate::audit::{Audit, Auditor, Verdict};
-use crate::backend::{Scheme, Setup};
-use crate::engine::{Part, Shift, Stage};
+use crate::audit::{Audit, Verdict};
+use crate::backend::Setup;
+use crate::engine::Stage;
 use crate::metrics::{Profile, Recorder, Tally};
 use crate::model::{Error, MILLISECOND, Nanos, redact, seconds};
-use crate::results::{ServerCounters, Strike, Trial};
+use crate::results::{Strike, Trial};
 use crate::strategy::Contender;
 use crate::workload::{Fault, Outage, Span};
 
-const PROGRESS_PERIOD: Duration = Duration::from_millis(250);
-/// How long a server that refuses connections after a trial is given to come back.
-const RETURN_LIMIT: Duration = Duration::from_secs(3);
-
-/// Tries `exchange` until it succeeds or the server has had its time.
-async fn persistently<T>(exchange: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
-    let began = Instant::now();
-    loop {
-        match exchange().await {
-            Err(_) if began.elapsed() < RETURN_LIMIT => sleep(Duration::from_millis(100)).await,
-            result => return result,
-        }
-    }
+pub struct Measured {
+    pub trial: Trial,
+    pub profile: Profile,
+    /// Commits in each short step of the window.
+    pub pulse: Vec<u32>,
 }
 
 impl Bench<'_> {
     /// Returns what was measured, if anything, and sets `halt` if the run cannot go on.
-    pub(super) async fn trial(&mut self, contender: &Contender, round: u32) -> Option<(Trial, Profile)> {
+    pub(super) async fn trial(&mut self, contender: &Contender, order: &Order) -> Option<Measured> {
         self.trials_begun += 1;
-        let setup = Arc::new(self.setup(contender, self.trials_begun));
-        let stage = Arc::new(Stage::new(contender.workload.clone(), contender.spec(), round));
-        let mut strikes = Strikes::against(contender);
-        let driven = self.drive(contender, &setup, &stage, &mut strikes).await;
+        let (setup, leads) = (Arc::new(self.setup(contender, self.trials_begun)), self.study.options.leads());
+        let stage = Arc::new(Stage::new(contender.workload.clone(), contender.spec(), order.round));
+        let mut strikes = if leads { Strikes::against(contender) } else { Strikes::default() };
+        let driven = async {
+            if leads {
+                self.prepare(contender, &setup).await?;
+            }
+            if let Some(meeting) = self.meeting.as_ref().filter(|_| leads) {
+                meeting.post("order", self.trials_begun, order).await?;
+            }
+            self.drive(contender, &setup, &stage, &mut strikes).await
+        }
+        .await;
         if let Err(error) = strikes.relent(&mut self.servers).await {
             self.halt_for(contender, error.into());
         }
-        let (shifts, readings, counted) = match driven {
+        let driven = match driven {
             Ok(driven) => driven,
             Err(halt) => {
                 self.halt_for(contender, halt);
-                self.clear(contender, &setup).await;
+                if leads {
+                    self.clear(contender, &setup).await;
+                }
                 return None;
             }
         };
-        let mut tally = Tally::default();
-        shifts.iter().for_each(|shift| tally.add(&shift.tally));
-        // A server that went away may have started counting anew, and may not answer.
-        let server_counters = if stage.first_loss().is_some() {
-            ServerCounters::new()
-        } else {
-            rise(&counted, counters(&self.servers, contender).await)
-        };
-        let audit = audit(contender, &setup, &stage).await;
-        match self.aftermath(contender, &stage, &audit).await {
-            Ok(()) => self.clear(contender, &setup).await,
-            Err((error, reachable)) => {
-                self.halt_for(contender, error.into());
-                if reachable {
-                    self.clear(contender, &setup).await;
-                }
-            }
+        if let Some(refusal) = stage.fatal() {
+            self.halt_for(contender, Error::Server(format!("the server refused: {refusal}")).into());
         }
 
-        let (window, names) = (stage.window(), &setup.names);
-        let pulse = Pulse { commits: &tally.pulse, step: Recorder::pulse_step(contender.workload.load.duration.0) };
-        let mut trial = Trial {
-            longest_stall_s: pulse.longest_stall(0, window.length()),
-            faults: aftershocks(contender, &pulse, window.length()),
-            round,
-            started_s: seconds(window.start),
-            measured_s: seconds(window.length()),
-            server_counters,
-            granted_lease: setup.granted_lease.get().copied().map(Span),
-            cut_short: window.length() < contender.workload.load.duration.0,
-            audit,
-            table: contender
-                .store
-                .system()
-                .map(|_| if contender.store.is_sql() { names.table() } else { names.prefix() }),
-            cpu: usage(&readings, &shifts),
-            first_loss: stage.first_loss().map(redact),
-            course: tally.course,
-            ..Trial::default()
-        };
+        let (mut measured, own_writes) =
+            (own_figures(contender, &setup, &stage, &driven), stage.ledger.acknowledged_writes());
+        match leads {
+            true => self.judge(contender, &setup, &stage, &driven, &mut measured).await,
+            false => self.submit(contender, &stage, &mut measured).await,
+        }
+        let (trial, length) = (&mut measured.trial, stage.window().length());
+        if !(leads && self.study.options.gathers()) {
+            trial.audit.acknowledged_writes = own_writes;
+        }
+        let pulse = Pulse { commits: &measured.pulse, step: Recorder::pulse_step(contender.workload.load.duration.0) };
+        (trial.longest_stall_s, trial.faults) =
+            (pulse.longest_stall(0, length), aftershocks(contender, &pulse, length));
         trial.derive_figures();
         // A sliver of a window shows nothing, but broken data always counts.
-        let is_sliver = trial.cut_short && (window.length() < 100 * MILLISECOND || trial.course.counts.completed == 0);
-        let worth_keeping = !is_sliver || trial.audit.verdict == Verdict::Violated;
-        worth_keeping.then_some((trial, tally.profile))
+        let is_sliver = length < contender.workload.load.duration.0
+            && (length < 100 * MILLISECOND || trial.course.counts.completed == 0);
+        (!is_sliver || trial.audit.verdict == Verdict::Violated).then_some(measured)
     }
 
-    async fn drive(
+    /// Audits the writes of all shards, and removes the data.
+    async fn judge(
         &mut self,
         contender: &Contender,
-        setup: &Arc<Setup>,
-        stage: &Arc<Stage>,
-        strikes: &mut Strikes,
-    ) -> Result<(Vec<Shift>, Vec<Reading>, ServerCounters), Halt> {
-        let interrupt = self.interrupt.clone();
-        interrupt.unless(prepare(contender, setup)).await.ok_or(Halt::Interrupted)??;
-        let mut crews = Crews::assemble(contender, setup, stage, self.origin, Part::WHOLE.split(setup.threads));
-        let connected =
-            interrupt.unless(crews.connected()).await.ok_or(Halt::Interrupted).and_then(|connected| Ok(connected?));
-        if let Err(halt) = connected {
-            crews.dismiss().await;
-            return Err(halt);
-        }
-
-        let counted = counters(&self.servers, contender).await;
-        strikes.deal(0, &mut self.servers).await?;
-        // The workers need a moment to make their clients, so that none starts late.
-        stage.open(self.now() + 5 * MILLISECOND + 2_000 * Nanos::from(contender.workload.load.clients));
-        let (mut working, mut readings) = (pin!(crews.go()), Vec::new());
-        loop {
-            let (now, window) = (self.now(), stage.window());
-            let edge = [window.start, window.end].get(readings.len()).copied();
-            if edge.is_some_and(|edge| now >= edge) {
-                readings.push(Reading::take(&self.servers));
-                continue;
-            }
-            let elapsed = now.saturating_sub(stage.start());
-            if let Err(error) = strikes.deal(elapsed, &mut self.servers).await {
-                self.halt_for(contender, error.into());
-                stage.stop(now);
-            }
-            self.observer.progressed(elapsed, stage.commits());
-            let edge = edge.into_iter().chain(strikes.next().map(|at| stage.start() + at)).min();
-            tokio::select! {
-                biased;
-                () = sleep_until(self.origin + Duration::from_nanos(edge.unwrap_or(0))), if edge.is_some() => {}
-                shifts = &mut working => {
-                    readings.extend((readings.len() == 1).then(|| Reading::take(&self.servers)));
-                    return Ok((shifts, readings, counted));
+        setup: &Setup,
+        stage: &Stage,
+        driven: &Driven,
+        measured: &mut Measured,
+    ) {
+        let (meeting, mut generators) = (self.meeting.clone(), Default::default());
+        if let Some(meeting) = &meeting {
+            match meeting.collect(self.trials_begun, measured, &stage.ledger).await {
+                Ok((all, halt)) => {
+                    generators = all;
+                    if !self.is_halted() {
+                        self.halt = halt;
+                    }
                 }
-                () = interrupt.raised(), if !stage.is_stopped() => stage.stop(self.now()),
-                () = sleep(PROGRESS_PERIOD) => {}
+                Err(halt) => {
+                    self.leave_unjudged(contender, &mut measured.trial, halt);
+                    measured.trial.audit.acknowledged_writes = stage.ledger.acknowledged_writes();
+                    return self.clear(contender, setup).await;
+                }
             }
         }
-    }
-
-    /// Why the run cannot go on after this trial, and whether its servers still answer.
-    async fn aftermath(&self, contender: &Contender, stage: &Stage, audit: &Audit) -> Result<(), (Error, bool)> {
-        if let Some(refusal) = stage.fatal() {
-            return Err((Error::Server(format!("the server refused: {refusal}")), audit.verdict != Verdict::Unknown));
-        }
-        if let Some(cause) = &audit.cause {
-            return Err((Error::Server(format!("the audit is unknown: {cause}")), false));
-        }
-        for role in contender.lock_server().filter(|role| stage.first_loss().is_some() && !role.fails_over).iter() {
-            let server = self.servers.get(role);
-            let answered = persistently(async || role.system.inspect(server.address.first()).await).await;
-            answered.map_err(|error| (error.context(format!("{server} was lost")), true))?;
-        }
-        Ok(())
-    }
-
-    async fn clear(&mut self, contender: &Contender, setup: &Setup) {
-        let kept = contender.store_server().filter(|_| self.study.options.keep_data);
-        for role in contender.servers().filter(|role| kept.as_ref() != Some(role)) {
-            let server = self.servers.get(&role);
-            let cleared = match role
-                .fails_over
-                .then(|| self.study.needs().into_iter().find(|need| need.role == role))
-                .flatten()
-            {
-                Some(need) => self.servers.replace(&need).await,
-                None => role
-                    .system
-                    .clear(&server.address, &setup.names)
-                    .await
-                    .map_err(|error| error.context(format!("cannot remove the trial's data from {server}"))),
-            };
-            if let Err(error) = cleared {
+        let trial = &mut measured.trial;
+        trial.server_counters = self.counters_since(driven, contender, stage).await;
+        trial.audit = audit(contender, setup, stage).await;
+        if let Some(meeting) = meeting {
+            // No process sees who is inside in another.
+            trial.audit.overlaps = trial.audit.overlaps.filter(|_| meeting.followers().is_empty());
+            if let Err(error) = meeting.rule(self.trials_begun, &trial.audit, generators).await {
                 self.halt_for(contender, error.into());
             }
         }
+        if let Err(error) = self.aftermath(contender, stage, &trial.audit).await {
+            self.halt_for(contender, error.into());
+        }
+        if trial.audit.verdict != Verdict::Unknown {
+            self.clear(contender, setup).await;
+        }
     }
+
+    /// Leaves the audit to shard 0.
+    async fn submit(&mut self, contender: &Contender, stage: &Stage, measured: &mut Measured) {
+        let meeting = self.meeting.clone().expect("a follower has a meeting");
+        let halt = self.is_halted().then(|| self.halt.clone()).flatten();
+        if let Err(halt) = meeting.report(self.trials_begun, measured, &stage.ledger, halt).await {
+            self.leave_unjudged(contender, &mut measured.trial, halt);
+        }
+    }
+
+    /// Without some shard's writes, the data would look broken when it is not.
+    fn leave_unjudged(&mut self, contender: &Contender, trial: &mut Trial, halt: Halt) {
+        (trial.audit, trial.cut_short) = (Audit::unknown(redact(&halt.to_string())), true);
+        self.halt_for(contender, halt);
+    }
+}
+
+fn own_figures(contender: &Contender, setup: &Setup, stage: &Stage, driven: &Driven) -> Measured {
+    let (mut tally, window, names) = (Tally::default(), stage.window(), &setup.names);
+    driven.shifts.iter().for_each(|shift| tally.add(&shift.tally));
+    let trial = Trial {
+        round: stage.trial,
+        started_s: seconds(window.start),
+        measured_s: seconds(window.length()),
+        cut_short: window.length() < contender.workload.load.duration.0,
+        start: driven.start,
+        granted_lease: setup.granted_lease.get().copied().map(Span),
+        table: contender.store.system().map(|_| if contender.store.is_sql() { names.table() } else { names.prefix() }),
+        cpu: driven.cpu.clone(),
+        first_loss: stage.first_loss().map(redact),
+        course: tally.course,
+        ..Trial::default()
+    };
+    Measured { trial, profile: tally.profile, pulse: tally.pulse }
 }
 
 /// Each server fault is followed until the next one strikes.
@@ -204,25 +171,4 @@ fn aftershocks(contender: &Contender, pulse: &Pulse<'_>, end: Nanos) -> Vec<Stri
         })
     };
     contender.outages().filter(|(_, outage, _)| outage.at.0 < end).filter_map(strike).collect()
-}
-
-async fn prepare(contender: &Contender, setup: &Setup) -> Result<(), Error> {
-    contender.store.load(setup).await.map_err(|error| error.context("cannot make the trial's data"))?;
-    match contender.lock {
-        Some(lock) => lock.prepare(setup).await,
-        None => Ok(()),
-    }
-}
-
-async fn audit(contender: &Contender, setup: &Setup, stage: &Stage) -> Audit {
-    let exclusive = contender.lock.is_some() || contender.scheme == Scheme::RowLock;
-    let auditor = || Auditor::new(&stage.ledger, contender.workload.initial(), exclusive, stage.ticks_due());
-    let judged = persistently(async || {
-        let mut auditor = auditor();
-        contender.store.read_back(setup, &mut |key, record| auditor.see(key, record)).await?;
-        Ok(auditor.finish())
-    });
-    judged
-        .await
-        .unwrap_or_else(|error| auditor().give_up(redact(&format!("the store could not be read back: {error}"))))
 }

@@ -39,6 +39,7 @@ impl Contender {
     /// One for each of the workload's strategies; there is at least one.
     pub fn all(mut workload: Workload) -> Result<Vec<Self>, Problem> {
         let store = settle::store(&workload)?;
+        store.check(&workload)?;
         let mut specs = workload.strategy.clone();
         let parts: Vec<_> =
             specs.iter_mut().map(|(label, spec)| settle::strategy(label, spec, &workload)).collect::<Result<_, _>>()?;

@@ -4,7 +4,9 @@ mod contender;
 mod guarded;
 pub mod registry;
 mod row_by_row;
+mod schema;
 mod settle;
 
 pub use contender::{Contender, ServerRole};
 pub use guarded::open_clients;
+pub use schema::workload_schema;

@@ -3,11 +3,13 @@
 //! All workers walk one schedule and each keeps every *W*th arrival, so the load is the same
 //! however it is spread. Skipping an arrival costs a few nanoseconds.
 
+use std::sync::Arc;
+
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand_distr::Exp1;
 
-use super::{Spacing, Stream, Workload, stream};
+use super::{Spacing, Stream, Trace, Workload, stream};
 use crate::model::{Nanos, SECOND};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,17 +24,27 @@ pub struct Arrival {
 pub struct Arrivals {
     number: u64,
     mean_gap: f64,
-    /// In mean gaps.
-    elapsed: f64,
-    poisson: Option<Xoshiro256PlusPlus>,
+    law: Law,
+}
+
+#[derive(Clone)]
+enum Law {
+    Even,
+    Poisson { random: Xoshiro256PlusPlus, mean_gaps_elapsed: f64 },
+    Replayed { trace: Arc<Trace>, speed: f64 },
 }
 
 impl Arrivals {
     /// None for a closed loop.
     pub fn new(workload: &Workload, trial: u32) -> Option<Self> {
-        let poisson =
-            (workload.load.arrivals == Spacing::Poisson).then(|| stream(workload.seed, trial, Stream::Arrivals, 0));
-        Some(Self { number: 0, mean_gap: SECOND as f64 / workload.load.rate?, elapsed: 0.0, poisson })
+        let law = match (workload.keys.trace.clone().zip(workload.keys.speed), workload.load.arrivals) {
+            (Some((trace, speed)), _) => Law::Replayed { trace, speed },
+            (None, Spacing::Even) => Law::Even,
+            (None, Spacing::Poisson) => {
+                Law::Poisson { random: stream(workload.seed, trial, Stream::Arrivals, 0), mean_gaps_elapsed: 0.0 }
+            }
+        };
+        Some(Self { number: 0, mean_gap: SECOND as f64 / workload.load.rate?, law })
     }
 }
 
@@ -40,11 +52,16 @@ impl Iterator for Arrivals {
     type Item = Arrival;
 
     fn next(&mut self) -> Option<Arrival> {
-        self.elapsed = match &mut self.poisson {
-            Some(random) => self.elapsed + random.sample::<f64, _>(Exp1),
-            None => self.number as f64,
+        let (number, after) = (self.number, |mean_gaps: f64| (mean_gaps * self.mean_gap).round() as Nanos);
+        let at = match &mut self.law {
+            Law::Even => after(number as f64),
+            Law::Poisson { random, mean_gaps_elapsed } => {
+                *mean_gaps_elapsed += random.sample::<f64, _>(Exp1);
+                after(*mean_gaps_elapsed)
+            }
+            Law::Replayed { trace, speed } => trace.time(number, *speed),
         };
         self.number += 1;
-        Some(Arrival { number: self.number - 1, at: (self.elapsed * self.mean_gap).round() as Nanos })
+        Some(Arrival { number, at })
     }
 }

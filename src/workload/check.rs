@@ -7,7 +7,7 @@ use super::{
 use crate::model::{Kind, MILLISECOND};
 
 const MAX_CLIENTS: u32 = 100_000;
-const MAX_KEYS: u32 = 50_000_000;
+pub(super) const MAX_KEYS: u32 = 50_000_000;
 const MAX_KEYS_PER_OPERATION: u32 = 1_000;
 /// Even an arrival that times out in the queue has its keys drawn, and that must keep up.
 const MAX_KEYS_A_SECOND: f64 = 10_000_000.0;
@@ -50,8 +50,10 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
         let stripes = ["strategy", label, "granularity"];
         ensure(strategy.granularity != Some(Granularity::Stripes(0)), &stripes, "must be at least 1 stripe")?;
     }
-    if let Some(p99) = workload.slo.and_then(|slo| slo.p99) {
-        ensure(p99.0 > 0, &["slo", "p99"], "must be more than zero, like \"50ms\"")?;
+    for (section, p99) in
+        [("slo", workload.slo.and_then(|slo| slo.p99)), ("stop", workload.stop.and_then(|stop| stop.p99))]
+    {
+        ensure(p99 != Some(Span(0)), &[section, "p99"], "must be more than zero, like \"50ms\"")?;
     }
     check_faults(workload)
 }

@@ -1,12 +1,14 @@
 //! Operation number *i* is a pure function of the seed, the trial and *i*, so that every strategy,
 //! on any number of threads and processes, is offered the same operations.
 
+use std::sync::Arc;
+
 use rand::distr::weighted::WeightedIndex;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal, Zipf};
 
-use super::{Distribution, DrawnWork, OperationSpec, Order, Work, Workload};
+use super::{Distribution, DrawnWork, OperationSpec, Order, Trace, Work, Workload};
 use crate::model::{HolderFault, Key, Nanos, Operation, SECOND};
 
 /// The 99th percentile of the standard normal distribution.
@@ -39,8 +41,12 @@ fn generator(base: u64, index: u64) -> Xoshiro256PlusPlus {
 
 enum KeyLaw {
     Uniform,
-    Hotspot { share: f64 },
+    Hotspot {
+        share: f64,
+    },
     Zipf(Zipf<f64>),
+    /// The first key is that of the operation's own row; any further one is of a random row.
+    Trace(Arc<Trace>),
 }
 
 pub struct Drawer {
@@ -67,6 +73,7 @@ impl Drawer {
             law: match keys.distribution {
                 Distribution::Hotspot if keys.hot() < keys.count => KeyLaw::Hotspot { share: keys.hot_share.0 },
                 Distribution::Uniform | Distribution::Hotspot => KeyLaw::Uniform,
+                Distribution::Trace => KeyLaw::Trace(keys.trace.clone().expect("it was read with the workload")),
                 Distribution::Zipf => {
                     KeyLaw::Zipf(Zipf::new(keys.count.into(), keys.exponent).expect("keys were checked"))
                 }
@@ -88,7 +95,11 @@ impl Drawer {
 
         operation.keys.clear();
         self.taken.clear();
-        for _ in 0..random.random_range(fewest..=most) {
+        if let KeyLaw::Trace(trace) = &self.law {
+            self.taken.push(trace.key(number));
+            operation.keys.extend(&self.taken);
+        }
+        for _ in operation.keys.len() as u32..random.random_range(fewest..=most) {
             operation.keys.push(self.take_key(&mut random));
         }
         operation.source = operation.keys[0];
@@ -122,6 +133,7 @@ impl Drawer {
                 let range = if random.random_bool(*share) { 0..self.hot } else { self.hot..self.count };
                 random.random_range(range)
             }
+            KeyLaw::Trace(trace) => trace.key(random.random()),
             KeyLaw::Zipf(ranks) => (random.sample(ranks) as Key).clamp(1, self.count) - 1,
         }
     }

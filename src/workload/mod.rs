@@ -11,6 +11,7 @@ mod spec;
 mod strategy;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod values;
 
 pub use arrivals::Arrivals;
@@ -20,4 +21,5 @@ pub use problem::{Problem, ensure, suggestion};
 pub use source::{Override, Source};
 pub use spec::*;
 pub use strategy::*;
+pub use trace::{Trace, TraceRecord};
 pub use values::*;

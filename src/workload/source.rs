@@ -2,19 +2,21 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use serde_path_to_error::Segment;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
+use super::trace::Traces;
 use super::{Problem, Workload, bundled, check::check, ensure, suggestion};
 use crate::model::Error;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// `FIELD=VALUE` from the command line. An empty value removes the field.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Override {
     pub field: String,
     /// As it was typed.
@@ -77,7 +79,7 @@ impl std::str::FromStr for Override {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Source {
     /// The path or bundled name, as the user gave it.
     pub origin: String,
@@ -87,6 +89,10 @@ pub struct Source {
     pub overrides: Vec<Override>,
     /// The strategy labels to keep; all if empty.
     pub only: Vec<String>,
+    /// What paths are relative to.
+    folder: PathBuf,
+    #[serde(skip)]
+    traces: Traces,
 }
 
 impl Source {
@@ -108,13 +114,13 @@ impl Source {
         }
         let text = String::from_utf8(bytes)
             .map_err(|_| Error::Input(format!("{given} is not UTF-8 text; save it as UTF-8")))?;
-        Ok(Self::new(given, &text))
+        Ok(Self { folder: path.with_file_name(""), ..Self::new(given, &text) })
     }
 
     pub fn new(origin: &str, text: &str) -> Self {
         // 32 bits stay exact in every JSON reader, and are easy to type again.
         let seed = rand::random::<u32>().into();
-        Self { origin: origin.into(), text: text.into(), seed, overrides: Vec::new(), only: Vec::new() }
+        Self { origin: origin.into(), text: text.into(), seed, ..Self::default() }
     }
 
     pub fn with(&self, more: &[Override]) -> Self {
@@ -142,7 +148,13 @@ impl Source {
 
     fn interpret(&self, root: Value) -> Result<Workload, Problem> {
         let keys = root.get("keys").filter(|keys| keys.get("distribution").is_none());
-        for (field, distribution) in [("hot_share", "hotspot"), ("exponent", "zipf")] {
+        for (field, distribution) in [
+            ("hot_share", "hotspot"),
+            ("exponent", "zipf"),
+            ("file", "trace"),
+            ("column", "trace"),
+            ("time_column", "trace"),
+        ] {
             let idle = keys.is_some_and(|keys| keys.get(field).is_some());
             ensure(
                 !idle,
@@ -156,6 +168,7 @@ impl Source {
             ensure(false, &[], format!("--only names `{label}`, which is not a strategy of this workload; {hint}"))?;
         }
         workload.strategy.retain(|label, _| self.only.is_empty() || self.only.contains(label));
+        self.traces.attach(&mut workload, &self.folder)?;
         check(&workload)?;
         workload.resolve();
         Ok(workload)

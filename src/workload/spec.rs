@@ -2,11 +2,13 @@
 //!
 //! An `Option` that has a default depends on other fields; [`Workload::resolve`] fills it.
 
+use std::sync::Arc;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DrawnWork, Fault, KeyCount, Retry, Share, Span, StrategySpec, Work};
+use super::{DrawnWork, Fault, KeyCount, Retry, Share, Span, Statements, StrategySpec, Trace, Work};
 use crate::model::{Kind, Nanos};
 
 /// A lockbench workload.
@@ -35,6 +37,8 @@ pub struct Workload {
     pub network: IndexMap<String, Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slo: Option<Slo>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop: Option<Stop>,
     /// The strategies to compare, by label.
     #[serde(default)]
     pub strategy: IndexMap<String, StrategySpec>,
@@ -56,11 +60,25 @@ pub struct StoreSpec {
     pub transactions: bool,
     /// Whether a throw-away Redis store writes each change to disk.
     pub append_only: bool,
+    /// SQL that makes the tables of your own statements, before a trial. `{table}` is the trial's table.
+    #[serde(skip_serializing_if = "Statements::is_empty")]
+    pub setup: Statements,
+    /// SQL that drops them again, after the trial.
+    #[serde(skip_serializing_if = "Statements::is_empty")]
+    pub teardown: Statements,
 }
 
 impl Default for StoreSpec {
     fn default() -> Self {
-        Self { kind: "memory".into(), durable: true, isolation: None, transactions: true, append_only: false }
+        Self {
+            kind: "memory".into(),
+            durable: true,
+            isolation: None,
+            transactions: true,
+            append_only: false,
+            setup: Statements::default(),
+            teardown: Statements::default(),
+        }
     }
 }
 
@@ -98,6 +116,20 @@ pub struct Keys {
     /// Each key's starting value. The default is 0, or 10^12 if an operation takes any away.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub initial: Option<i64>,
+    /// For `trace`: a CSV export, relative to the workload file. It sets `count`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// For `trace`: the header of the column of keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub column: Option<String>,
+    /// For `trace`: the header of a column of ISO or epoch times, at which the rows then arrive.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_column: Option<String>,
+    /// With `time_column`: 2 replays the trace twice as fast. The default is 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub speed: Option<f64>,
+    #[serde(skip)]
+    pub trace: Option<Arc<Trace>>,
 }
 
 impl Default for Keys {
@@ -109,6 +141,11 @@ impl Default for Keys {
             hot_share: Share(0.8),
             exponent: 0.99,
             initial: None,
+            file: None,
+            column: None,
+            time_column: None,
+            speed: None,
+            trace: None,
         }
     }
 }
@@ -125,6 +162,7 @@ pub enum Distribution {
     Uniform,
     Hotspot,
     Zipf,
+    Trace,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -144,6 +182,9 @@ pub struct OperationSpec {
     /// For a job: the time between ticks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub every: Option<Span>,
+    /// Further statements, in the transaction of the write. `:key`, `:amount` and `:id` are bound.
+    #[serde(default, skip_serializing_if = "Statements::is_empty")]
+    pub sql: Statements,
 }
 
 fn one<T: From<u8>>() -> T {
@@ -221,6 +262,18 @@ impl Default for Slo {
     }
 }
 
+/// Ends a run that is hurting its servers. Each rule is held against about a second of operations.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Stop {
+    /// The highest share of operations that time out, give up, fail or get no answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_share: Option<Share>,
+    /// The highest p99.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p99: Option<Span>,
+}
+
 impl Workload {
     /// Writes out every default, so that a saved result does not depend on a later release's.
     pub(super) fn resolve(&mut self) {
@@ -245,6 +298,14 @@ impl Workload {
 
     pub fn job_period(&self) -> Option<Span> {
         self.operation.values().find(|operation| operation.kind == Kind::Job)?.every
+    }
+
+    /// Each field that holds SQL, by its path.
+    pub fn own_sql(&self) -> impl Iterator<Item = (Vec<&str>, &Statements)> {
+        let scripts = [(vec!["store", "setup"], &self.store.setup), (vec!["store", "teardown"], &self.store.teardown)];
+        let operations =
+            self.operation.iter().map(|(name, operation)| (vec!["operation", name, "sql"], &operation.sql));
+        operations.chain(scripts).filter(|(_, statements)| !statements.is_empty())
     }
 
     /// The most keys that one operation takes.

@@ -146,3 +146,39 @@ impl TryFrom<Value> for Work {
         }
     }
 }
+
+/// One SQL statement, or a list of them.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, derive_more::Deref)]
+#[serde(from = "OneOrMore")]
+pub struct Statements(Vec<String>);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "write a statement in quotes, or a list of them")]
+enum OneOrMore {
+    One(String),
+    More(Vec<String>),
+}
+
+impl From<OneOrMore> for Statements {
+    fn from(given: OneOrMore) -> Self {
+        let all = match given {
+            OneOrMore::One(statement) => vec![statement],
+            OneOrMore::More(statements) => statements,
+        };
+        let bare = all.iter().map(|statement| statement.trim().trim_end_matches(';'));
+        Self(bare.filter(|statement| !statement.is_empty()).map(str::to_owned).collect())
+    }
+}
+
+impl Statements {
+    pub const TABLE: &str = "{table}";
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// With the name of the trial's table filled in.
+    pub fn on(&self, table: &str) -> Vec<String> {
+        self.iter().map(|statement| statement.replace(Self::TABLE, table)).collect()
+    }
+}

@@ -4,11 +4,14 @@
 mod common;
 
 mod compare;
+mod editor;
+mod guards;
 mod input;
 mod processes;
 mod questions;
 mod run;
 mod saved;
+mod trace;
 
 /// Eight clients on one key, in memory.
 const COUNTER: &str = "

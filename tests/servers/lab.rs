@@ -69,6 +69,29 @@ impl Server {
         })
     }
 
+    /// Each build of MySQL, and PostgreSQL.
+    pub fn each_sql() -> impl Iterator<Item = Self> {
+        Self::each_mysql("").chain(std::iter::once_with(|| Self::start("postgres")))
+    }
+
+    pub fn system(&self) -> &str {
+        self.url().split(':').next().unwrap()
+    }
+
+    /// Makes it the store.
+    pub fn flags(&self) -> String {
+        format!("--set store.kind={0} --{0} {1}", self.system(), self.url())
+    }
+
+    /// Its tables or keys, sorted.
+    pub fn contents(&self) -> Vec<String> {
+        let tables =
+            "SELECT table_name FROM information_schema.tables WHERE table_schema IN ('lockbench', 'public', 'bench')";
+        let mut names = if self.system() == "redis" { self.redis("KEYS *") } else { self.sql(tables) };
+        names.sort();
+        names
+    }
+
     pub fn url(&self) -> &str {
         self.site.address.first()
     }

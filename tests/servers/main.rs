@@ -5,11 +5,15 @@ mod common;
 
 mod certificates;
 mod conformance;
+mod connecting;
 mod faults;
 mod field;
+mod guest;
 mod lab;
 mod lock_server;
 mod mysql;
+mod own_sql;
 mod page;
 mod pitfalls;
 mod redis;
+mod shards;

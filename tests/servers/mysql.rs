@@ -50,7 +50,7 @@ fn a_wrong_password_a_missing_privilege_or_too_many_clients_is_exit_3() {
             .hides("hunter2");
         desk.run(&format!("run w.toml --mysql {}", server.url_as("reader:hunter2")))
             .exits(3)
-            .says("CREATE command denied")
+            .says("the user needs CREATE")
             .hides("hunter2");
         desk.run(&format!("run w.toml --set load.clients=500 --mysql {}", server.url()))
             .exits(3)

@@ -29,7 +29,7 @@ macro_rules! pitfalls {
 
         #[test]
         fn none_is_without_a_test() {
-            let tested = [$(stringify!($test),)* "double_spend", "retry_storm", "long_pause"];
+            let tested = [$(stringify!($test),)* "double_spend", "retry_storm", "long_pause", "two_instances"];
             for name in lockbench::unstable::bundled::all().filter_map(|(name, _)| name.strip_prefix("pitfalls/")) {
                 assert!(tested.contains(&name.replace('-', "_").as_str()), "{name}");
             }
@@ -68,6 +68,11 @@ fn long_pause() {
     for counter in ["leases.expired", "leases.not_owned", "leases.fenced_writes", "audit.overlaps"] {
         assert!(figure(cure, counter) > 0.0, "{counter}");
     }
+}
+
+#[test]
+fn two_instances() {
+    assert!(shown("two-instances --processes 2", "audit.lost_updates").0 > 0.0);
 }
 
 #[test]

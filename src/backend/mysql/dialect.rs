@@ -44,7 +44,17 @@ pub fn options(text: &str) -> Result<MySqlConnectOptions, String> {
 #[async_trait(?Send)]
 impl Dialect for Flavour {
     async fn connect(&self, url: &str) -> Result<Box<dyn Wire>, Failure> {
-        let connection = options(url).map_err(Failure::fatal)?.connect().await;
+        let options = options(url).map_err(Failure::fatal)?;
+        let mut connection = options.connect().await;
+        // The driver cannot do caching_sha2_password's first login on a bare socket. One over TLS
+        // fills the server's cache, and then it can.
+        if options.get_socket().is_some()
+            && matches!(connection, Err(sqlx::Error::Database(_)))
+            && let Ok(primer) = options.clone().ssl_mode(MySqlSslMode::Required).connect().await
+        {
+            _ = sqlx::Connection::close(primer).await;
+            connection = options.connect().await;
+        }
         Ok(Box::new(connection.map_err(|error| self.classify(&error))?))
     }
 
@@ -124,5 +134,21 @@ impl Dialect for Flavour {
 
     fn begin_snapshot(&self) -> &'static str {
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY"
+    }
+
+    fn never_idle_out(&self) -> &'static str {
+        "SET SESSION wait_timeout = 2000000"
+    }
+
+    fn take_name(&self, name: &str) -> String {
+        format!("SELECT GET_LOCK('{name}', 0)")
+    }
+
+    fn is_name_taken(&self, name: &str) -> String {
+        format!("SELECT IS_USED_LOCK('{name}') IS NOT NULL")
+    }
+
+    fn clock_micros(&self) -> &'static str {
+        "SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
     }
 }

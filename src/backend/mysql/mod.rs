@@ -11,13 +11,14 @@ use async_trait::async_trait;
 
 pub use dialect::MYSQL;
 
-use super::sql::{Admin, NamedLock, SqlStore, drop_trial_tables};
-use super::{Address, Counters, Facts, Launch, LockKind, Namespace, StoreKind, System};
+use super::sql::{Admin, NamedLock, SqlStore, Tables};
+use super::{Address, Counters, Facts, Guestbook, Launch, LockKind, Namespace, StoreKind, System};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 
 pub struct MySql;
 
+static TABLES: Tables = Tables(&MYSQL);
 pub static STORE: &dyn StoreKind = &SqlStore { system: &MySql, dialect: &MYSQL };
 pub static GET_LOCK: &dyn LockKind =
     &NamedLock { system: &MySql, dialect: &MYSQL, sql: &get_lock::GetLock, nodes: &[1, 2] };
@@ -109,7 +110,11 @@ impl System for MySql {
         Ok(names.into_iter().filter_map(|(theirs, ours)| Some((ours.into(), all.get(theirs)?.parse().ok()?))).collect())
     }
 
+    fn guestbook(&self) -> Option<&'static dyn Guestbook> {
+        Some(&TABLES)
+    }
+
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
-        drop_trial_tables(&MYSQL, address, names).await
+        TABLES.drop_those(address.first(), |owner| owner == names).await
     }
 }

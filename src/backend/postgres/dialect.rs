@@ -111,4 +111,20 @@ impl Dialect for PostgresDialect {
     fn begin_snapshot(&self) -> &'static str {
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
     }
+
+    fn never_idle_out(&self) -> &'static str {
+        "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
+    }
+
+    fn take_name(&self, name: &str) -> String {
+        format!("SELECT pg_try_advisory_lock(hashtextextended('{name}', 0))")
+    }
+
+    fn is_name_taken(&self, name: &str) -> String {
+        format!("SELECT (NOT pg_try_advisory_xact_lock_shared(hashtextextended('{name}', 0)))::int")
+    }
+
+    fn clock_micros(&self) -> &'static str {
+        "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+    }
 }

@@ -11,13 +11,14 @@ use async_trait::async_trait;
 
 pub use dialect::POSTGRES;
 
-use super::sql::{Admin, NamedLock, SqlStore, drop_trial_tables};
-use super::{Address, Counters, Facts, Launch, LockKind, Namespace, StoreKind, System};
+use super::sql::{Admin, NamedLock, SqlStore, Tables};
+use super::{Address, Counters, Facts, Guestbook, Launch, LockKind, Namespace, StoreKind, System};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 
 pub struct Postgres;
 
+static TABLES: Tables = Tables(&POSTGRES);
 pub static STORE: &dyn StoreKind = &SqlStore { system: &Postgres, dialect: &POSTGRES };
 pub static ADVISORY_LOCK: &dyn LockKind =
     &NamedLock { system: &Postgres, dialect: &POSTGRES, sql: &advisory_lock::AdvisoryLock, nodes: &[] };
@@ -88,7 +89,11 @@ impl System for Postgres {
         Ok(counters.into_iter().filter_map(|(name, count)| Some((name, count.parse().ok()?))).collect())
     }
 
+    fn guestbook(&self) -> Option<&'static dyn Guestbook> {
+        Some(&TABLES)
+    }
+
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
-        drop_trial_tables(&POSTGRES, address, names).await
+        TABLES.drop_those(address.first(), |owner| owner == names).await
     }
 }

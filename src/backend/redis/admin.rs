@@ -24,6 +24,11 @@ impl Admin {
         within(PROMPTLY, exchange(&self.connection, request)).await
     }
 
+    /// With no time limit.
+    pub async fn await_reply(&self, request: &impl Request) -> Result<(), Error> {
+        Ok(exchange(&self.connection, request).await?)
+    }
+
     /// None if the user may not ask.
     pub async fn info(&self) -> Option<InfoDict> {
         self.ask(&cmd("INFO")).await.ok()
@@ -82,8 +87,8 @@ impl Admin {
         }
     }
 
-    pub async fn remove_keys(&self, prefix: &str) -> Result<(), Error> {
-        for keys in self.keys(&format!("{prefix}*")).await?.chunks(1000) {
+    pub async fn remove_keys(&self, pattern: &str) -> Result<(), Error> {
+        for keys in self.keys(pattern).await?.chunks(1000) {
             self.ask::<()>(cmd("UNLINK").arg(keys)).await?;
         }
         Ok(())

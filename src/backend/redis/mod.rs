@@ -1,8 +1,10 @@
 //! Redis and Valkey: the `redis` store, `redis-lock` and `redlock`.
 
 mod admin;
+mod board;
 mod channel;
 mod dialer;
+mod guestbook;
 mod holder;
 mod launch;
 mod lock;
@@ -20,7 +22,7 @@ pub use lock::RedisLock;
 pub use redlock::Redlock;
 pub use store::RedisStore;
 
-use super::{Address, Counters, Facts, Launch, Namespace, PROMPTLY, System, within};
+use super::{Address, Counters, Facts, Guestbook, Launch, Namespace, PROMPTLY, System, within};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 use crate::workload::{StrategySpec, Workload};
@@ -88,9 +90,13 @@ impl System for Redis {
         Admin::connect(url).await?.ask(redis::cmd("ACL").arg("DELUSER").arg(sentinel::REPLICA_USER)).await
     }
 
+    fn guestbook(&self) -> Option<&'static dyn Guestbook> {
+        Some(&guestbook::Keys)
+    }
+
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
         for url in &address.0 {
-            Admin::connect(url).await?.remove_keys(&names.prefix()).await?;
+            Admin::connect(url).await?.remove_keys(&(names.prefix() + "*")).await?;
         }
         Ok(())
     }

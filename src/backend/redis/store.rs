@@ -3,10 +3,11 @@
 use async_trait::async_trait;
 use redis::{Cmd, cmd};
 
+use super::board::RedisBoard;
 use super::channel::{Channel, Name};
 use super::scripts::{ADD, FENCED_READ, GUARDED_WRITE};
 use super::{Admin, Redis};
-use crate::backend::{Crew, Scheme, Setup, StoreKind, System};
+use crate::backend::{Board, Crew, Namespace, Scheme, Setup, StoreKind, System};
 use crate::model::{AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Store};
 
 /// Small enough not to hold up a server's other clients.
@@ -117,6 +118,13 @@ impl StoreKind for RedisStore {
             admin.ask::<()>(&command).await?;
         }
         Ok(())
+    }
+
+    async fn board(&self, url: &str, run: &str) -> Result<Box<dyn Board>, Error> {
+        Ok(Box::new(RedisBoard {
+            admin: Admin::connect(url).await?,
+            hash: Namespace::of_board(run).prefix() + "board",
+        }))
     }
 
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error> {

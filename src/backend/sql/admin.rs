@@ -1,4 +1,4 @@
-//! Work outside the measured window: making, reading back and dropping tables.
+//! Work outside the measured window: filling tables, and reading them back.
 
 use std::time::Duration;
 
@@ -6,20 +6,13 @@ use indexmap::IndexMap;
 use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 use super::dialect::Row;
+use super::statement::Statement;
+use super::tables::create_records;
 use super::{Dialect, Wire};
-use crate::backend::{Address, Namespace, PATIENTLY, PROMPTLY, Setup, within};
+use crate::backend::{PATIENTLY, PROMPTLY, Setup, random_token, within};
 use crate::model::{Error, Key, Record};
 
-const MARK: &str = "made by lockbench run ";
 const ROWS_PER_STATEMENT: u32 = 20_000;
-
-pub const RECORD_COLUMNS: &str =
-    "id BIGINT PRIMARY KEY, value BIGINT NOT NULL, version BIGINT NOT NULL DEFAULT 0, fence BIGINT NOT NULL DEFAULT 0";
-
-/// The comment on a table is the proof that a run made it; a name alone is none.
-pub fn create_table(dialect: &dyn Dialect, name: &str, columns: &str, run: &str) -> String {
-    dialect.create_table(name, columns, &format!("{MARK}{run}"))
-}
 
 pub struct Admin {
     dialect: &'static dyn Dialect,
@@ -58,24 +51,33 @@ impl Admin {
         self.texts(PATIENTLY, sql).await.map(drop)
     }
 
-    /// Each table that a run made, with that run's id.
-    pub async fn own_tables(&mut self) -> Result<Vec<(String, String)>, Error> {
-        let own = |row: Vec<String>| {
-            let [name, comment] = <[String; 2]>::try_from(row).ok()?;
-            let run = comment.strip_prefix(MARK)?;
-            // A copy made with CREATE TABLE … LIKE has the comment too, under another name.
-            let suffix = name.strip_prefix(&format!("lockbench_{run}_"))?;
-            let suffix = suffix.strip_suffix("_locks").unwrap_or(suffix);
-            let plain = |text: &str, allowed: fn(&u8) -> bool| text.bytes().all(|byte| allowed(&byte));
-            (plain(run, u8::is_ascii_alphanumeric) && plain(suffix, u8::is_ascii_digit))
-                .then(|| (name.clone(), run.to_owned()))
-        };
-        Ok(self.ask(self.dialect.list_tables()).await?.into_iter().filter_map(own).collect())
+    /// Whether the query selects 1.
+    pub async fn confirms(&mut self, sql: &str) -> Result<bool, Error> {
+        Ok(self.ask(sql).await?.concat() == ["1"])
+    }
+
+    /// Runs a prepared statement for its effect.
+    pub async fn execute(&mut self, statement: &Statement, arguments: &[i64]) -> Result<(), Error> {
+        let (dialect, mut ignore) = (self.dialect, |_| {});
+        let exchange = self.wire().run(statement.sql.clone(), Some(arguments), &mut ignore);
+        within(PATIENTLY, async { exchange.await.map(drop).map_err(|error| dialect.classify(&error)) }).await
+    }
+
+    /// For a connection that may lie idle through a long trial.
+    pub async fn connect_to_stay(dialect: &'static dyn Dialect, url: &str) -> Result<Self, Error> {
+        let mut admin = Self::connect(dialect, url).await?;
+        admin.ask(dialect.never_idle_out()).await.map(|_| admin)
+    }
+
+    /// Runs a `CREATE TABLE`, unless the user could not drop the table again.
+    pub async fn create(&mut self, statement: &str) -> Result<(), Error> {
+        self.change(&format!("DROP TABLE IF EXISTS lockbench_{}_probe", random_token())).await?;
+        self.change(statement).await
     }
 
     pub async fn load(&mut self, setup: &Setup) -> Result<(), Error> {
         let (table, initial, count) = (setup.names.table(), setup.workload.initial(), setup.workload.keys.count);
-        self.change(&create_table(self.dialect, &table, RECORD_COLUMNS, &setup.names.run)).await?;
+        self.create(&create_records(self.dialect, setup)).await?;
         let first = count.min(ROWS_PER_STATEMENT);
         let rows: Vec<_> = (0..first).map(|id| format!("({id},{initial})")).collect();
         self.change(&format!("INSERT INTO {table} (id, value) VALUES {}", rows.join(","))).await?;
@@ -118,18 +120,4 @@ impl Drop for Admin {
             futures_util::FutureExt::now_or_never(wire.close());
         }
     }
-}
-
-pub async fn drop_trial_tables(
-    dialect: &'static dyn Dialect,
-    address: &Address,
-    names: &Namespace,
-) -> Result<(), Error> {
-    let mut admin = Admin::connect(dialect, address.first()).await?;
-    for (table, _) in admin.own_tables().await? {
-        if table.strip_suffix("_locks").unwrap_or(&table) == names.table() {
-            admin.change(&format!("DROP TABLE {table}")).await?;
-        }
-    }
-    Ok(())
 }

@@ -49,6 +49,18 @@ pub trait Dialect: Sync {
 
     /// Starts a transaction whose reads all see one moment.
     fn begin_snapshot(&self) -> &'static str;
+
+    /// Keeps the server from closing this session for being idle.
+    fn never_idle_out(&self) -> &'static str;
+
+    /// Takes a named lock for the session, unless it is taken.
+    fn take_name(&self, name: &str) -> String;
+
+    /// Selects 1 if a session holds that lock.
+    fn is_name_taken(&self, name: &str) -> String;
+
+    /// Selects the server's time in microseconds.
+    fn clock_micros(&self) -> &'static str;
 }
 
 /// One open connection.

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 
-use super::admin::create_table;
 use super::session::{Session, Sessions};
 use super::statement::{Built, Parameter, Statement, list};
+use super::tables::create_table;
 use super::{Admin, Dialect};
 use crate::backend::{Crew, LockKind, LockTraits, Setup, System};
 use crate::clock::IO_GRACE;
@@ -95,7 +95,7 @@ impl LockKind for InsertLock {
         let Book { dialect, table, .. } = self.book(setup);
         Admin::connect(dialect, setup.lock.address.first())
             .await?
-            .change(&create_table(dialect, &table, COLUMNS, &setup.names.run))
+            .create(&create_table(dialect, &table, COLUMNS, &setup.names.run))
             .await
     }
 

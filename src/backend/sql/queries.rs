@@ -26,6 +26,11 @@ pub enum Query {
     Update {
         width: usize,
     },
+    /// One of an operation table's own statements.
+    Own {
+        class: usize,
+        place: usize,
+    },
     Commit,
     Rollback,
 }
@@ -37,6 +42,8 @@ pub struct Queries {
     pub nowait: bool,
     fenced: bool,
     drawn: bool,
+    /// For each operation table.
+    own: Vec<Vec<String>>,
 }
 
 impl Queries {
@@ -49,6 +56,7 @@ impl Queries {
             nowait: spec.chose("wait", "nowait"),
             fenced: spec.is_fenced(),
             drawn: spec.order == Order::Drawn,
+            own: setup.workload.operation.values().map(|operation| operation.sql.on(&setup.names.table())).collect(),
         }
     }
 
@@ -75,10 +83,14 @@ impl Queries {
     }
 
     /// Whether the write could be left half done without a transaction.
-    pub fn write_needs_transaction(&self, kind: Kind, keys: usize) -> bool {
+    pub fn write_needs_transaction(&self, class: usize, kind: Kind, keys: usize) -> bool {
         let conditional =
             self.fenced || self.scheme == Scheme::Optimistic || (self.scheme == Scheme::Atomic && kind.takes_away());
-        keys > 1 && (conditional || self.keys_per_update(keys) < keys)
+        !self.own[class].is_empty() || (keys > 1 && (conditional || self.keys_per_update(keys) < keys))
+    }
+
+    pub fn own_queries(&self, class: usize) -> impl Iterator<Item = Query> + use<> {
+        (0..self.own[class].len()).map(move |place| Query::Own { class, place })
     }
 
     /// A job tries its lock once.
@@ -95,7 +107,7 @@ impl Queries {
     pub fn usual(&self, setup: &Setup) -> Vec<Query> {
         let (workload, mut all) = (&setup.workload, indexmap::IndexSet::new());
         let millis = bound(workload.load.deadline.0, workload.load.deadline);
-        for operation in workload.operation.values() {
+        for (class, operation) in workload.operation.values().enumerate() {
             let [fewest, most] = if workload.store.transactions { operation.keys().bounds() } else { [1, 1] };
             for width in widths(fewest, most) {
                 let writes = operation.kind != Kind::Read;
@@ -105,10 +117,12 @@ impl Queries {
                     (self.scheme != Scheme::Atomic || !writes)
                         .then(|| self.select(self.keys_per_select(width), operation.kind, millis)),
                 );
-                let begins =
-                    writes && !self.reads_in_transaction() && self.write_needs_transaction(operation.kind, width);
+                let begins = writes
+                    && !self.reads_in_transaction()
+                    && self.write_needs_transaction(class, operation.kind, width);
                 all.extend(begins.then_some(Query::Begin));
                 all.extend(writes.then(|| Query::Update { width: self.keys_per_update(width) }));
+                all.extend(self.own_queries(class));
                 if begins || self.reads_in_transaction() {
                     all.extend([Query::Commit, Query::Rollback]);
                 }
@@ -131,6 +145,7 @@ impl Queries {
         match query {
             Query::BeginWithin { millis } => self.dialect.begin_within(millis).unwrap_or_default(),
             Query::Begin => "BEGIN".into(),
+            Query::Own { class, place } => self.own[class][place].clone(),
             Query::Commit => "COMMIT".into(),
             Query::Rollback => "ROLLBACK".into(),
             Query::RaiseFence { width } => update(width, "fence = :fence".into()) + " AND fence < :fence",

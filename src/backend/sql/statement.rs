@@ -17,6 +17,17 @@ use crate::workload::Span;
 /// that it goes in halves, or a late arrival would get far more than it has left.
 const BOUND_STEPS: u64 = 10;
 
+// Quotes, comments and casts are matched only so that a colon within them is passed over.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?s)'(?:[^'\\]|\\.)*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|::|:([A-Za-z_]+)(\d*)\b"#)
+        .expect("the pattern is fixed")
+});
+
+/// Each as it is written, with its colon.
+pub fn parameter_names(template: &str) -> impl Iterator<Item = &str> {
+    TOKEN.find_iter(template).map(|token| token.as_str()).filter(|token| token.starts_with(':') && *token != "::")
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Parameter {
     Key,
@@ -44,11 +55,6 @@ impl Statement {
     }
 
     pub fn prepared(template: &str, dialect: &dyn Dialect) -> Self {
-        // Quotes, comments and casts are matched only so that a colon within them is passed over.
-        static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(?s)'(?:[^'\\]|\\.)*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|::|:([A-Za-z_]+)(\d*)\b"#)
-                .expect("the pattern is fixed")
-        });
         let mut parameters = Vec::new();
         let sql = TOKEN.replace_all(template, |token: &Captures<'_>| {
             let parameter = match token.get(1).map(|name| name.as_str().to_lowercase()).as_deref() {

@@ -5,16 +5,17 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 
-use super::admin::{RECORD_COLUMNS, create_table};
+use super::board::SqlBoard;
 use super::dialect::Row;
 use super::queries::{Queries, Query};
 use super::session::{Session, Sessions};
 use super::statement::{Built, Parameter, Statement, bound, width};
-use super::{Admin, Dialect};
-use crate::backend::{Crew, Scheme, Setup, StoreKind, System};
+use super::tables::create_records;
+use super::{Admin, Dialect, own_sql};
+use crate::backend::{Board, Crew, Namespace, Scheme, Setup, StoreKind, System};
 use crate::clock::IO_GRACE;
 use crate::model::{AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Store};
-use crate::workload::Span;
+use crate::workload::{Problem, Span, Workload};
 
 pub struct SqlStore {
     pub system: &'static dyn System,
@@ -35,6 +36,10 @@ impl StoreKind for SqlStore {
         true
     }
 
+    fn check(&self, workload: &Workload) -> Result<(), Problem> {
+        own_sql::check(workload)
+    }
+
     fn connections(&self, setup: &Setup) -> u32 {
         setup.pooled(setup.lock_beside_store)
     }
@@ -52,15 +57,38 @@ impl StoreKind for SqlStore {
             workload.keys.count,
             workload.initial()
         );
-        vec![
-            create_table(self.dialect, &table, RECORD_COLUMNS, &setup.names.run),
-            insert,
-            format!("DROP TABLE {table}"),
+        let (own, dropped) = (&workload.store, format!("DROP TABLE {table}"));
+        [
+            vec![create_records(self.dialect, setup), insert],
+            own.setup.on(&table),
+            own.teardown.on(&table),
+            vec![dropped],
         ]
+        .concat()
     }
 
     async fn load(&self, setup: &Setup) -> Result<(), Error> {
         Admin::connect(self.dialect, setup.store.address.first()).await?.load(setup).await
+    }
+
+    async fn run_script(&self, setup: &Setup, statements: &[String]) -> Result<(), Error> {
+        if statements.is_empty() {
+            return Ok(());
+        }
+        let mut admin = Admin::connect(self.dialect, setup.store.address.first()).await?;
+        for statement in statements {
+            admin.change(statement).await.map_err(|cause| Error::Input(format!("{cause}, in: {statement}")))?;
+        }
+        Ok(())
+    }
+
+    async fn rehearse(&self, setup: &Setup) -> Result<(), Error> {
+        own_sql::rehearse(self.dialect, setup).await
+    }
+
+    async fn board(&self, url: &str, run: &str) -> Result<Box<dyn Board>, Error> {
+        let admin = Admin::connect_to_stay(self.dialect, url).await?;
+        Ok(Box::new(SqlBoard { admin, dialect: self.dialect, names: Namespace::of_board(run) }))
     }
 
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error> {
@@ -69,6 +97,7 @@ impl StoreKind for SqlStore {
             queries: Queries::new(dialect, setup),
             built: Built::new(),
             deadline: setup.workload.load.deadline,
+            trial: setup.names.number,
         });
         let sessions =
             Sessions::open(dialect, crew, &setup.store, self.connections(setup), book.queries.session_settings(setup))
@@ -91,6 +120,7 @@ struct Book {
     queries: Queries,
     built: Built<Query>,
     deadline: Span,
+    trial: u64,
 }
 
 impl Book {
@@ -117,8 +147,7 @@ impl Arguments<'_> {
             Parameter::VersionRead => write.version - 1,
             Parameter::Change => operation.change(operation.keys[place], 0),
             Parameter::Fence => self.fence.unwrap_or(0),
-            Parameter::Amount => operation.amount,
-            Parameter::Id => operation.number as i64,
+            Parameter::Amount | Parameter::Id => unreachable!("only a workload's own statements have these"),
         }
     }
 }
@@ -154,6 +183,14 @@ impl Client {
         }
     }
 
+    async fn run_own(&self, operation: &Operation) -> Result<(), Failure> {
+        let argument = |parameter, place| own_sql::argument(operation, self.book.trial, parameter, place);
+        for query in self.book.queries.own_queries(operation.class) {
+            self.session.run(&self.book.get(query), argument, false, &mut |_| {}).await?;
+        }
+        Ok(())
+    }
+
     async fn begin(&mut self, query: impl Fn() -> Query) -> Result<(), Failure> {
         self.session.pin();
         self.in_transaction = true;
@@ -165,7 +202,7 @@ impl Client {
     async fn update(&mut self, arguments: Arguments<'_>) -> Result<Decision, Failure> {
         let Arguments { operation, fence, .. } = arguments;
         let (book, keys) = (self.book.clone(), operation.keys.len());
-        if !self.in_transaction && book.queries.write_needs_transaction(operation.kind, keys) {
+        if !self.in_transaction && book.queries.write_needs_transaction(operation.class, operation.kind, keys) {
             self.begin(|| Query::Begin).await?;
         }
         for places in pieces(keys, book.queries.keys_per_update(keys)) {
@@ -181,6 +218,7 @@ impl Client {
                 };
             }
         }
+        self.run_own(operation).await?;
         self.end(Query::Commit).await.map(|()| Decision::Committed)
     }
 
@@ -251,6 +289,9 @@ impl Store for Client {
                 &mut on_row,
             )
             .await?;
+        }
+        if operation.kind == Kind::Read {
+            self.run_own(operation).await?;
         }
         if found == keys.len() { Ok(()) } else { Err(Failure::fatal("a row of the trial's table is gone")) }
     }

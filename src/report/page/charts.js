@@ -7,7 +7,7 @@
  * @typedef {{at: number, throughput: number, p99: number | null, struck: number}} Moment
  * @typedef {{
  *   strategy: string, percentiles: Record<string, [number, number][]>, phases: Parts, outcomes: Parts, attempts: Parts,
- *   timeline: Moment[], keys: {key: number, traffic: number | null, waiting: number | null}[],
+ *   timeline: Moment[], keys: {key: string, traffic: number | null, waiting: number | null}[],
  *   service: {fewest: number | null, most: number | null, fairness: number | null},
  * }} Detail
  * @typedef {{slo: number | null, deadline: number, marks: {name: string, from: number, to: number}[], cells: Detail[]}} View
@@ -57,11 +57,11 @@ function lines(points, x, y) {
   ];
 }
 
-/** @param {string} name @param {number | null | undefined} millis @returns {Mark[]} */
-function limit(name, millis) {
+/** @param {string} name @param {number | null | undefined} millis @param {"left" | "right"} side @returns {Mark[]} */
+function limit(name, millis, side = "left") {
   if (!millis) return [];
   const text = () => `${name} ${figure(millis)} ms`;
-  return [Plot.ruleY([millis], { strokeDasharray: "2 3" }), Plot.text([millis], { y: Plot.identity, text, frameAnchor: "left", dx: 4, dy: -7 })];
+  return [Plot.ruleY([millis], { strokeDasharray: "2 3" }), Plot.text([millis], { y: Plot.identity, text, frameAnchor: side, dx: side === "left" ? 4 : -4, dy: 9 })];
 }
 
 /** @param {string} label @returns {import("@observablehq/plot").ScaleOptions} */
@@ -108,7 +108,7 @@ function overTime({ view }, y) {
     y: y === "p99" ? logarithmic("p99 (ms)") : { label: "commits/s", grid: true, zero: true },
     marks: [
       Plot.rectX(view.marks, { x1: "from", x2: "to", fill: "var(--bad)", fillOpacity: 0.15, stroke: "var(--bad)" }),
-      Plot.text(view.marks, { x: "from", text: "name", frameAnchor: "top", textAnchor: "start", dx: 3, fill: "var(--bad)" }),
+      Plot.text(view.marks, { x: "from", text: "name", frameAnchor: "top", textAnchor: "start", dx: 3, dy: 3, fill: "var(--bad)" }),
       Plot.dot(points.filter((point) => point.struck > 0), { x: "at", frameAnchor: "bottom", symbol: "triangle", fill: "var(--bad)", r: 3, ariaLabel: () => "holder fault" }),
       points.some((point) => point.struck > 0) ? Plot.text(["▲ holders struck by a fault"], { frameAnchor: "top-right", dy: -14, fill: "var(--bad)" }) : null,
       lines(points, "at", y),
@@ -136,7 +136,7 @@ function curves(measure) {
     fy: isFaceted ? { domain: valuesOf(1), label: data.fields[1], padding: 0.15 } : undefined,
     y: measure === "p99" ? logarithmic("p99 (ms)") : { label: "commits/s", grid: true, zero: true },
     marks: [
-      Plot.areaY(points, { ...place, y1, y2: "high", fill: "strategy", fillOpacity: 0.18 }),
+      Plot.areaY(points, { ...place, y1, y2: "high", z: "strategy", fill: "strategy", fillOpacity: 0.18 }),
       Plot.line(points, { ...place, y: "estimate", stroke: "strategy", strokeWidth: 2 }),
       Plot.dot(points, { ...place, y: "estimate", fill: "strategy", tip: true, channels: { low: "low", high: "high" } }),
       Plot.dot(points.filter((point) => point.broken), { ...place, y: "estimate", symbol: "times", stroke: "var(--bad)", r: 7 }),
@@ -189,7 +189,7 @@ const charts = {
       x: { type: "log", label: "percentile", ticks, tickFormat, grid: true },
       y: logarithmic("latency (ms)"),
       marks: [
-        limit("deadline", view.deadline),
+        limit("deadline", view.deadline, "right"),
         limit("SLO for p99", view.slo),
         lines(points, "tail", "ms"),
         Plot.tip(points, Plot.pointer({ x: "tail", y: "ms", stroke: "strategy", format: { x: tickFormat } })),
@@ -197,10 +197,10 @@ const charts = {
     };
   },
 
-  keys({ view }) {
+  keys({ view, width }) {
     const points = view.cells.flatMap((cell) => cell.keys.map((key) => ({ ...key, strategy: cell.strategy })));
     return {
-      x: { type: "band", label: "key" },
+      x: { type: "band", label: "key", domain: [...new Set(points.map((point) => point.key))], tickFormat: (name) => shortened(name, Math.floor(width / 75)) },
       y: { label: "share (%)", percent: true, grid: true, zero: true },
       marks: [
         Plot.barY(points, Plot.groupX({ y: "mean" }, { x: "key", y: "traffic", fill: "var(--rule)" })),
@@ -271,7 +271,7 @@ function draw() {
   for (const place of document.querySelectorAll("[data-chart]")) {
     const width = place.clientWidth;
     const chart = charts[place.getAttribute("data-chart") ?? ""]({ view: data.views?.[chosen], heat, width });
-    const usual = { width, height: 280, marginLeft: 52, marginBottom: 40, color, style: "font-size: 12px" };
+    const usual = { width, height: 280, marginTop: 28, marginLeft: 52, marginBottom: 40, color, style: "font-size: 12px" };
     place.replaceChildren(typeof chart === "string" ? chart : Plot.plot({ ...usual, ...chart }));
   }
 }

@@ -85,12 +85,12 @@ fn marks(cells: &[&Cell]) -> Vec<Value> {
     marks.collect::<IndexSet<_>>().into_iter().collect()
 }
 
-fn detail(cell: &Cell) -> Value {
+fn detail(cell: &Cell, names: &[String]) -> Value {
     let (profile, counts) = (&cell.profile, &cell.counts);
     let waiting_ns = 1e3 * (profile.phases_us.acquire.total() + profile.phases_us.backoff.total());
     let mut hottest = profile.hottest_keys.clone();
     hottest.truncate(KEYS_SHOWN);
-    let keys = hottest.iter().map(|key| json!({"key": key.key, "traffic": ratio(key.operations, counts.outcomes.offered), "waiting": (key.waiting_ns as f64 / waiting_ns).min(1.0)}));
+    let keys = hottest.iter().map(|key| json!({"key": names.get(key.key as usize).cloned().unwrap_or_else(|| key.key.to_string()), "traffic": ratio(key.operations, counts.outcomes.offered), "waiting": (key.waiting_ns as f64 / waiting_ns).min(1.0)}));
     let retries = counts.retries.named();
     let attempts: Vec<_> =
         [("decisive", counts.attempts.saturating_sub(counts.retries.total()))].into_iter().chain(retries).collect();
@@ -127,7 +127,7 @@ pub fn of(result: &RunResult) -> Value {
     let views = views(result).into_iter().filter(|(_, cells)| !cells.is_empty()).map(|(title, cells)| {
         let terms = &cells[0].terms;
         let slo = millis(terms.slo.and_then(|slo| slo.p99).map(|p99| p99.micros()));
-        json!({"title": title, "slo": slo, "deadline": terms.deadline.micros() / 1e3, "marks": marks(&cells), "cells": cells.into_iter().map(detail).collect::<Vec<_>>()})
+        json!({"title": title, "slo": slo, "deadline": terms.deadline.micros() / 1e3, "marks": marks(&cells), "cells": cells.into_iter().map(|cell| detail(cell, result.trace.as_ref().map_or(&[], |trace| &trace.hottest_keys))).collect::<Vec<_>>()})
     });
     let values = |settings: &crate::results::Settings| settings.values().map(plain_text).collect::<Vec<_>>();
     let cells = result.cells.iter().map(|cell| {

@@ -1,0 +1,55 @@
+//! Keeping track of runs on a server that is not ours, and letting shards meet there.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+
+use crate::model::Error;
+
+/// It precedes the run's id wherever a run signs what it made. A name alone is no proof.
+pub(super) const SIGNATURE: &str = "made by lockbench run ";
+
+pub fn is_run_id(text: &str) -> bool {
+    (1..=16).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+}
+
+/// For a system on which a killed run can leave something for good. Each `url` is of one node.
+#[async_trait(?Send)]
+pub trait Guestbook: Sync {
+    /// Shows that `run` is going, for as long as the returned connection lasts.
+    async fn attend(&self, url: &str, run: &str) -> Result<Box<dyn Presence>, Error>;
+
+    async fn is_going(&self, url: &str, run: &str) -> Result<bool, Error>;
+
+    /// By run id, in words, what runs have provably made.
+    async fn belongings(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error>;
+
+    async fn remove_belongings(&self, url: &str, run: &str) -> Result<(), Error>;
+}
+
+#[async_trait(?Send)]
+pub trait Presence {
+    async fn is_intact(&mut self) -> bool;
+
+    async fn depart(self: Box<Self>) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// Named notes in the store. It is kept, and cleared, as the data of a run's trial 0.
+/// Names are of letters, digits and colons, and notes of base 64.
+#[async_trait(?Send)]
+pub trait Board {
+    async fn put_up(&mut self) -> Result<(), Error>;
+
+    /// Fails if the name is taken, or the board is not up.
+    async fn add(&mut self, name: &str, note: &str) -> Result<(), Error>;
+
+    /// For a short note, or to blank a long one.
+    async fn replace(&mut self, name: &str, note: &str) -> Result<(), Error>;
+
+    async fn get(&mut self, name: &str) -> Result<Option<String>, Error>;
+
+    /// The server's time, in microseconds.
+    async fn clock(&mut self) -> Result<u64, Error>;
+}

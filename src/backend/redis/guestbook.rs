@@ -1,0 +1,121 @@
+//! Which keys are a run's own, and whether that run is still going.
+//!
+//! A confined user can neither list clients nor subscribe. So a run keeps a connection blocked on a
+//! list of its own, and is going if an item that is pushed there vanishes.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use redis::cmd;
+use tokio::task::{JoinHandle, spawn_local, yield_now};
+
+use super::{Admin, scripts};
+use crate::backend::guest::SIGNATURE;
+use crate::backend::{Guestbook, Presence, is_run_id};
+use crate::model::Error;
+
+/// The server holds these ready, so it answers knocks even while the run's process is stopped.
+const KNOCKS_AWAITED: usize = 100;
+
+pub struct Keys;
+
+fn door(run: &str) -> String {
+    format!("lockbench:{run}:door")
+}
+
+fn signature(run: &str) -> String {
+    format!("lockbench:{run}:signature")
+}
+
+async fn knock(admin: &Admin, run: &str) -> Result<bool, Error> {
+    admin.ask::<()>(cmd("RPUSH").arg(door(run)).arg(1)).await?;
+    Ok(admin.ask::<Option<u8>>(cmd("LPOP").arg(door(run))).await?.is_none())
+}
+
+/// The pattern of the keys of all the run's trials.
+fn of_trials(run: &str) -> String {
+    format!("lockbench:{run}:[0-9]*")
+}
+
+#[async_trait(?Send)]
+impl Guestbook for Keys {
+    async fn attend(&self, url: &str, run: &str) -> Result<Box<dyn Presence>, Error> {
+        let (admin, keeper) = (Admin::connect(url).await?, Admin::connect(url).await?);
+        // A user who may not do these would fail under load, or could not tidy up.
+        admin.ask::<()>(&scripts::load_all()).await?;
+        admin.ask::<()>(cmd("SCAN").arg(0).arg("MATCH").arg(door(run))).await?;
+        admin.ask::<()>(cmd("UNLINK").arg(door(run))).await?;
+        let mut answers = redis::pipe();
+        (0..KNOCKS_AWAITED).for_each(|_| _ = answers.cmd("BLPOP").arg(door(run)).arg(0));
+        let keeper = spawn_local(async move {
+            loop {
+                if let Err(error) = keeper.await_reply(&answers).await {
+                    return error;
+                }
+            }
+        });
+        let mut visit = Visit { url: url.into(), run: run.into(), keeper };
+        while !knock(&admin, run).await? {
+            if visit.keeper.is_finished() {
+                return Err((&mut visit.keeper).await.expect("it neither panics nor was aborted"));
+            }
+            yield_now().await;
+        }
+        admin.ask::<()>(cmd("SETNX").arg(signature(run)).arg(format!("{SIGNATURE}{run}"))).await?;
+        Ok(Box::new(visit))
+    }
+
+    async fn is_going(&self, url: &str, run: &str) -> Result<bool, Error> {
+        knock(&Admin::connect(url).await?, run).await
+    }
+
+    async fn belongings(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error> {
+        let (admin, mut runs) = (Admin::connect(url).await?, BTreeMap::new());
+        for key in admin.keys(&signature("*")).await? {
+            let Some(run) = key.split(':').nth(1).filter(|run| is_run_id(run) && key == signature(run)) else {
+                continue;
+            };
+            // Somebody else's key may be of any type.
+            let text = admin.ask::<String>(cmd("GET").arg(&key)).await;
+            if text.is_ok_and(|text| text.strip_prefix(SIGNATURE) == Some(run)) {
+                let count = 1 + admin.keys(&of_trials(run)).await?.len();
+                runs.insert(run.into(), vec![format!("keys under lockbench:{run}: ({count})")]);
+            }
+        }
+        Ok(runs)
+    }
+
+    async fn remove_belongings(&self, url: &str, run: &str) -> Result<(), Error> {
+        let admin = Admin::connect(url).await?;
+        admin.remove_keys(&of_trials(run)).await?;
+        admin.ask(cmd("UNLINK").arg(door(run)).arg(signature(run))).await
+    }
+}
+
+struct Visit {
+    url: String,
+    run: String,
+    keeper: JoinHandle<Error>,
+}
+
+#[async_trait(?Send)]
+impl Presence for Visit {
+    async fn is_intact(&mut self) -> bool {
+        !self.keeper.is_finished()
+    }
+
+    /// The signature stays for as long as there is something that it proves.
+    async fn depart(self: Box<Self>) -> Result<(), Error> {
+        let admin = Admin::connect(&self.url).await?;
+        if admin.keys(&of_trials(&self.run)).await?.is_empty() {
+            admin.ask::<()>(cmd("UNLINK").arg(signature(&self.run))).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        self.keeper.abort();
+    }
+}

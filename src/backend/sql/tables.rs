@@ -1,0 +1,97 @@
+//! Which tables are a run's own, and whether that run is still going.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use async_trait::async_trait;
+use indexmap::IndexSet;
+use regex_lite::Regex;
+
+use super::{Admin, Dialect};
+use crate::backend::guest::SIGNATURE;
+use crate::backend::{Guestbook, Namespace, Presence, Setup, is_run_id};
+use crate::model::Error;
+
+const RECORD_COLUMNS: &str =
+    "id BIGINT PRIMARY KEY, value BIGINT NOT NULL, version BIGINT NOT NULL DEFAULT 0, fence BIGINT NOT NULL DEFAULT 0";
+
+/// The table's comment is its run's signature.
+pub fn create_table(dialect: &dyn Dialect, name: &str, columns: &str, run: &str) -> String {
+    dialect.create_table(name, columns, &format!("{SIGNATURE}{run}"))
+}
+
+/// Its comment goes on with the endings of the names that `store.setup` builds on its own.
+pub fn create_records(dialect: &dyn Dialect, setup: &Setup) -> String {
+    static COMPANION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{table\}(_\w+)").expect("the pattern is fixed"));
+    let found = setup.workload.store.setup.iter().flat_map(|statement| COMPANION.captures_iter(statement));
+    let endings: IndexSet<_> = found.map(|name| format!(" {}", &name[1])).collect();
+    let signed = format!("{}{}", setup.names.run, String::from_iter(endings));
+    create_table(dialect, &setup.names.table(), RECORD_COLUMNS, &signed)
+}
+
+pub struct Tables(pub &'static dyn Dialect);
+
+impl Tables {
+    /// Each table that a trial made, in an order in which they can be dropped.
+    async fn own(&self, admin: &mut Admin) -> Result<Vec<(Namespace, String)>, Error> {
+        let all = admin.pairs(self.0.list_tables()).await?;
+        let family = |(name, comment): (&String, &String)| {
+            let mut words = comment.strip_prefix(SIGNATURE)?.split(' ');
+            let (run, stem) = (words.next().filter(|run| is_run_id(run))?, name.strip_suffix("_locks").unwrap_or(name));
+            let names = Namespace { run: run.into(), number: stem.rsplit('_').next()?.parse().ok()? };
+            let plain = |ending: &&str| ending.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            let exists = |table: &String| all.keys().any(|other| other.eq_ignore_ascii_case(table));
+            let companions = words.rev().filter(plain).map(|ending| format!("{name}{ending}")).filter(exists);
+            // A copy made with CREATE TABLE … LIKE has the comment too, under another name.
+            (stem == names.table())
+                .then(|| companions.chain([name.clone()]).map(|table| (names.clone(), table)).collect::<Vec<_>>())
+        };
+        Ok(all.iter().filter_map(family).flatten().collect())
+    }
+
+    pub async fn drop_those(&self, url: &str, of: impl Fn(&Namespace) -> bool) -> Result<(), Error> {
+        let mut admin = Admin::connect(self.0, url).await?;
+        for (_, table) in self.own(&mut admin).await?.iter().filter(|(names, _)| of(names)) {
+            admin.change(&format!("DROP TABLE IF EXISTS {table}")).await?;
+        }
+        Ok(())
+    }
+}
+
+/// A run holds this named lock while it goes.
+fn sign_of_life(run: &str) -> String {
+    Namespace::of_board(run).prefix() + "going"
+}
+
+#[async_trait(?Send)]
+impl Guestbook for Tables {
+    async fn attend(&self, url: &str, run: &str) -> Result<Box<dyn Presence>, Error> {
+        let mut admin = Admin::connect_to_stay(self.0, url).await?;
+        // If it is held, this run has reached the same server by another URL.
+        admin.ask(&self.0.take_name(&sign_of_life(run))).await?;
+        Ok(Box::new(admin))
+    }
+
+    async fn is_going(&self, url: &str, run: &str) -> Result<bool, Error> {
+        Admin::connect(self.0, url).await?.confirms(&self.0.is_name_taken(&sign_of_life(run))).await
+    }
+
+    async fn belongings(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error> {
+        let mut runs = BTreeMap::<_, Vec<_>>::new();
+        for (names, table) in self.own(&mut Admin::connect(self.0, url).await?).await? {
+            runs.entry(names.run).or_default().push(format!("table {table}"));
+        }
+        Ok(runs)
+    }
+
+    async fn remove_belongings(&self, url: &str, run: &str) -> Result<(), Error> {
+        self.drop_those(url, |names| names.run == run).await
+    }
+}
+
+#[async_trait(?Send)]
+impl Presence for Admin {
+    async fn is_intact(&mut self) -> bool {
+        self.ask("SELECT 1").await.is_ok()
+    }
+}

@@ -1,0 +1,146 @@
+//! Points in time, as dates or as numbers.
+
+use jiff::civil::DateTime;
+use jiff::fmt::strtime;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::Offset;
+
+use super::Notation;
+
+/// A smaller number is a distance from some start, and not a time since 1970.
+const EARLIEST_EPOCH: f64 = 1e8;
+/// The days from 2000 to 2050 as a spreadsheet numbers them.
+const SPREADSHEET_DAYS: std::ops::Range<f64> = 36_526.0..54_789.0;
+const CLOCKS: [&str; 6] = ["%H:%M:%S%.f", "%I:%M:%S%.f %p", "%H:%M:%S%.f %z", "%H:%M:%S%.f %:z", "%H:%M", "%I:%M %p"];
+
+/// Reads the times of one column.
+pub struct Times {
+    /// The patterns to try on what is not ISO 8601; the one that fitted last is first.
+    patterns: Vec<String>,
+    /// Microseconds in the unit of a small number.
+    unit: f64,
+    is_first: bool,
+    /// Whether a date was met that the other order of day and month would read differently.
+    pub met_slashes: bool,
+}
+
+impl Times {
+    /// `day_first` says how to read 03/04/2026.
+    pub fn new(column: &str, day_first: bool) -> Self {
+        let slashed = if day_first { "%d/%m/%Y" } else { "%m/%d/%Y" };
+        let dates = [slashed, "%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"];
+        let name = column.to_lowercase();
+        let unit = match name.rsplit(|character: char| !character.is_alphanumeric()).find(|word| !word.is_empty()) {
+            Some("ms" | "millis" | "milliseconds") => 1e3,
+            Some("us" | "micros" | "microseconds") => 1.0,
+            Some("ns" | "nanos" | "nanoseconds") => 1e-3,
+            _ => 1e6,
+        };
+        let patterns = dates.iter().flat_map(|date| CLOCKS.map(|clock| format!("{date} {clock}"))).collect();
+        Self { patterns, unit, is_first: true, met_slashes: false }
+    }
+
+    /// In microseconds. A date with no zone is taken as UTC, as only the gaps matter.
+    pub fn read(&mut self, text: &str) -> Result<i64, String> {
+        let is_first = std::mem::take(&mut self.is_first);
+        let refuse = |why: &str| {
+            format!("`{text:.40}` {why}; write times like 2026-03-31 14:05:09.250, or as seconds since 1970")
+        };
+        if text.contains(':') {
+            return self.date(text.trim_end_matches(" UTC")).ok_or_else(|| refuse("is not a date and time"));
+        }
+        let number = text.parse().ok().or_else(|| Notation::of([text], false).read(text).ok());
+        let number = number.filter(|number: &f64| number.abs() < 1e19).ok_or_else(|| refuse("is not a time"))?;
+        let unit = match number.abs() {
+            EARLIEST_EPOCH.. if text.contains(['e', 'E']) => return Err(refuse("has lost its last digits")),
+            _ if is_first && self.unit == 1e6 && SPREADSHEET_DAYS.contains(&number) => {
+                return Err(refuse("could be seconds, or a spreadsheet's count of days"));
+            }
+            ..EARLIEST_EPOCH => self.unit,
+            ..1e11 if self.unit == 1e6 => 1e6,
+            ..1e11 => self.unit,
+            ..1e14 => 1e3,
+            ..1e17 => 1.0,
+            _ => 1e-3,
+        };
+        Ok((number * unit).round() as i64)
+    }
+
+    fn date(&mut self, text: &str) -> Option<i64> {
+        let (civil, offset) = match Pieces::parse(text) {
+            Ok(iso) => (DateTime::from_parts(iso.date(), iso.time()?), iso.to_numeric_offset()),
+            Err(_) => {
+                self.met_slashes |= text.find('/').is_some_and(|place| place <= 2);
+                let text = &match text.rsplit_once(',') {
+                    Some((whole, fraction)) if whole.contains(':') => format!("{whole}.{fraction}"),
+                    _ => text.to_owned(),
+                };
+                let attempt = |pattern: &String| {
+                    let parsed = strtime::parse(pattern, text).ok()?;
+                    // A year of two digits would let 03/04/26 pass as year, month and day.
+                    Some((parsed.to_datetime().ok().filter(|civil| civil.year() > 1900)?, parsed.offset()))
+                };
+                let (place, read) =
+                    self.patterns.iter().enumerate().find_map(|(place, pattern)| Some((place, attempt(pattern)?)))?;
+                self.patterns.swap(0, place);
+                read
+            }
+        };
+        let nanos = offset.unwrap_or(Offset::UTC).to_timestamp(civil).ok()?.as_nanosecond();
+        Some(((nanos + 500) / 1_000) as i64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::Times;
+
+    #[test]
+    fn every_spelling_of_a_moment_is_the_same_moment() {
+        for text in [
+            "2026-03-31T14:05:09.25Z",
+            "2026-03-31 14:05:09,250",
+            "2026-03-31 16:05:09.25+02",
+            "2026-03-31 16:05:09.25 +0200",
+            "2026-03-31 14:05:09.25 UTC",
+            "2026/03/31 14:05:09.25",
+            "31.03.2026 14:05:09.25",
+            "31/03/2026 2:05:09.25 PM",
+            "1774965909.25",
+            "1774965909,25",
+            "1774965909250",
+            "1,774,965,909,250",
+            "1774965909250000",
+            "1774965909250000000",
+        ] {
+            assert_eq!(Times::new("at", true).read(text), Ok(1_774_965_909_250_000), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_small_number_is_in_the_unit_of_its_column() {
+        assert_eq!(["t", "Offset (ms)"].map(|column| Times::new(column, true).read("2")), [Ok(2_000_000), Ok(2_000)]);
+    }
+
+    #[test]
+    fn what_may_mean_two_things_is_refused() {
+        for text in ["46112.58", "1.77497E+12", "03/04/26 10:00:00", "2026-03-31", "soon", ""] {
+            assert!(Times::new("at", true).read(text).is_err(), "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn dates_and_epoch_numbers_agree(micros in 200_000_000_000_000_i64..4_000_000_000_000_000) {
+            let date = jiff::Timestamp::from_microsecond(micros).unwrap().to_string();
+            for text in [date, micros.to_string(), format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000)] {
+                prop_assert_eq!(Times::new("at", true).read(&text), Ok(micros));
+            }
+        }
+    }
+}

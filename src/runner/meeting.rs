@@ -1,0 +1,245 @@
+//! How the shards of a run talk: through notes on a board in the store, by the store's clock.
+//!
+//! Each shard keeps a note that says until when it counts as alive, and leaves with a farewell.
+//! So a wait for a note ends with the note, with its writer's farewell, or with its writer's silence.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::Mutex;
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Halt, Sharding};
+use crate::backend::{Board, StoreKind};
+use crate::model::Error;
+
+const CLOCK_READINGS: usize = 5;
+/// How often a waiter asks after the shard that it waits for.
+const INQUIRY_PERIOD: Duration = Duration::from_millis(100);
+const ALIVE: &str = "alive";
+const FAREWELL: &str = "farewell";
+
+/// Why a note did not come.
+pub enum NoNote {
+    /// The shard has said farewell, with the reason if it left early.
+    Left(u32, Option<Halt>),
+    Silent(String),
+}
+
+impl From<NoNote> for Halt {
+    fn from(lack: NoNote) -> Self {
+        match lack {
+            NoNote::Silent(what) | NoNote::Left(_, Some(Self::Missing(what))) => Self::Missing(what),
+            NoNote::Left(shard, why) => {
+                let why = why.map_or("it has finished".into(), |why| why.to_string());
+                Error::Server(format!("shard {shard} ended the run: {why}")).into()
+            }
+        }
+    }
+}
+
+pub struct Meeting {
+    pub sharding: Sharding,
+    store: &'static dyn StoreKind,
+    url: String,
+    run: String,
+    board: Mutex<Option<Box<dyn Board>>>,
+    /// By topic, the name of this shard's last note.
+    posted: RefCell<HashMap<&'static str, String>>,
+    /// It sends nothing before this, as the load is on.
+    hushed_until: Cell<Instant>,
+    has_joined: Cell<bool>,
+}
+
+/// The store's clock against ours.
+pub struct Reading {
+    pub micros: u64,
+    pub at: Instant,
+    /// The most by which it can be off.
+    pub doubt: Duration,
+}
+
+fn encode(note: &impl Serialize) -> String {
+    BASE64_STANDARD.encode(serde_json::to_vec(note).expect("every key is a string or a number"))
+}
+
+fn decode<T: DeserializeOwned>(text: String) -> Result<T, Error> {
+    let note = BASE64_STANDARD.decode(text).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    note.ok_or_else(|| Error::Server("its note cannot be read; do all shards run the same lockbench?".into()))
+}
+
+impl Meeting {
+    pub fn new(sharding: Sharding, store: &'static dyn StoreKind, url: &str, run: &str) -> Rc<Self> {
+        let (board, posted, has_joined) = Default::default();
+        let hushed_until = Cell::new(Instant::now());
+        Rc::new(Self { sharding, store, url: url.into(), run: run.into(), board, posted, hushed_until, has_joined })
+    }
+
+    pub fn followers(&self) -> std::ops::Range<u32> {
+        1..self.sharding.part.of
+    }
+
+    /// A connection that fails, or is left in mid-exchange, is not used again.
+    async fn at_board<T>(&self, exchange: impl AsyncFnOnce(&mut dyn Board) -> Result<T, Error>) -> Result<T, Error> {
+        let mut slot = self.board.lock().await;
+        let mut board = match slot.take() {
+            Some(board) => board,
+            None => self.store.board(&self.url, &self.run).await?,
+        };
+        exchange(&mut *board).await.inspect(|_| *slot = Some(board))
+    }
+
+    async fn look<T: DeserializeOwned>(&self, topic: &str, step: u64, shard: u32) -> Result<Option<T>, Error> {
+        let name = format!("{topic}:{step}:{shard}");
+        self.at_board(async |board| board.get(&name).await).await?.map(decode).transpose()
+    }
+
+    pub async fn put_up_board(&self) -> Result<(), Error> {
+        self.at_board(async |board| board.put_up().await).await
+    }
+
+    /// Takes this shard's place, and shows from now on that it is alive.
+    pub async fn join(self: &Rc<Self>) -> Result<(), Error> {
+        let (shard, run) = (self.sharding.part.index, &self.run);
+        if self.look::<u64>(ALIVE, 0, shard).await?.is_some() {
+            let cure = "give each process its own --shard, and each run its own --run-id";
+            return Err(Error::Input(format!("shard {shard} has joined the run {run} already; {cure}")));
+        }
+        self.post(ALIVE, 0, &self.read_clock().await?.micros).await?;
+        self.has_joined.set(true);
+        let (meeting, period) = (Rc::downgrade(self), self.sharding.patience.duration() / 5);
+        spawn_local(async move {
+            let mut next = Instant::now() + period;
+            loop {
+                sleep_until(next).await;
+                let Some(meeting) = meeting.upgrade().filter(|meeting| meeting.has_joined.get()) else { return };
+                if meeting.hushed_until.get() + period <= Instant::now() {
+                    // One that fails is made up for by the next.
+                    _ = meeting.vouch_for(Duration::ZERO).await;
+                }
+                next = Instant::now().max(meeting.hushed_until.get()) + period;
+            }
+        });
+        Ok(())
+    }
+
+    async fn vouch_for(&self, length: Duration) -> Result<(), Error> {
+        let name = format!("{ALIVE}:0:{}", self.sharding.part.index);
+        self.at_board(async |board| {
+            let until = board.clock().await? + length.as_micros() as u64;
+            board.replace(&name, &encode(&until)).await
+        })
+        .await
+    }
+
+    /// Sends nothing for that long, and counts as alive all the same.
+    pub async fn hush(&self, length: Duration) -> Result<(), Error> {
+        self.hushed_until.set(Instant::now() + length);
+        self.vouch_for(length).await
+    }
+
+    /// The quickest of a few readings is the surest.
+    pub async fn read_clock(&self) -> Result<Reading, Error> {
+        self.at_board(async |board| {
+            let mut readings = Vec::new();
+            for _ in 0..CLOCK_READINGS {
+                let (asked, micros) = (Instant::now(), board.clock().await?);
+                let doubt = asked.elapsed() / 2;
+                readings.push(Reading { micros, at: asked + doubt, doubt });
+            }
+            Ok(readings.into_iter().min_by_key(|reading| reading.doubt).expect("there are some"))
+        })
+        .await
+    }
+
+    /// The shards go in step, so the last note on the same topic has been read, and is blanked.
+    pub async fn post(&self, topic: &'static str, step: u64, note: &impl Serialize) -> Result<(), Error> {
+        let name = format!("{topic}:{step}:{}", self.sharding.part.index);
+        // A connection that was cut during the load fails here, and is made anew below.
+        _ = self.at_board(async |board| board.clock().await).await;
+        let last = self.posted.borrow_mut().insert(topic, name.clone());
+        let posted = self.at_board(async |board| {
+            if let Some(last) = last {
+                board.replace(&last, "").await?;
+            }
+            board.add(&name, &encode(note)).await
+        });
+        posted.await.map_err(|error| error.context("cannot write to the other shards"))
+    }
+
+    /// Waits for `shard`'s note. Its silence counts from `since` at the earliest.
+    pub async fn hear<T: DeserializeOwned>(
+        &self,
+        topic: &str,
+        step: u64,
+        shard: u32,
+        since: Instant,
+    ) -> Result<T, NoNote> {
+        let patience = self.sharding.patience;
+        // Many shards ask less often, so that together they are no load.
+        let period = Duration::from_micros(200 * u64::from(self.sharding.part.of)).max(Duration::from_millis(5));
+        let (mut alive_until, mut next_inquiry) = (None, since + INQUIRY_PERIOD);
+        loop {
+            let turn = async {
+                let mut farewell = None;
+                if Instant::now() >= next_inquiry {
+                    next_inquiry = Instant::now() + INQUIRY_PERIOD.max(10 * period);
+                    farewell = self.look(FAREWELL, 0, shard).await?;
+                    alive_until = self.alive_until(shard).await?.or(alive_until);
+                }
+                // It is looked for last, as it may have been posted just before the farewell.
+                let note = self.look(topic, step, shard).await?;
+                Ok::<_, Error>(note.map(Ok).or(farewell.map(|why| Err(NoNote::Left(shard, why)))))
+            };
+            let trouble = match turn.await {
+                Ok(Some(ending)) => return ending,
+                other => other.err(),
+            };
+            if Instant::now() > alive_until.unwrap_or(since) + patience.duration() {
+                return Err(NoNote::Silent(match (alive_until, trouble) {
+                    (None, _) if step == 0 => {
+                        format!("shard {shard} did not arrive within {patience}; --patience allows longer")
+                    }
+                    (_, None) => format!("shard {shard} has been silent for {patience}"),
+                    (_, Some(error)) => format!("shard {shard} has not been heard for {patience}: {error}"),
+                }));
+            }
+            sleep(if trouble.is_some() { INQUIRY_PERIOD } else { period }).await;
+        }
+    }
+
+    /// By our own clock.
+    async fn alive_until(&self, shard: u32) -> Result<Option<Instant>, Error> {
+        let Some(until) = self.look(ALIVE, 0, shard).await? else { return Ok(None) };
+        let micros = self.at_board(async |board| board.clock().await).await?;
+        Ok(Some(Reading { micros, at: Instant::now(), doubt: Duration::ZERO }.instant(until)))
+    }
+
+    /// Shard 0 stays until the others have left or fallen silent, as the board goes with it.
+    pub async fn leave(&self, why: Option<&Halt>) {
+        if !self.has_joined.get() || self.post(FAREWELL, 0, &why).await.is_err() {
+            return;
+        }
+        let since = Instant::now();
+        for shard in self.followers().filter(|_| self.sharding.part.index == 0) {
+            if matches!(self.alive_until(shard).await, Ok(Some(_))) {
+                _ = self.hear::<Option<Halt>>(FAREWELL, 0, shard, since - INQUIRY_PERIOD).await;
+            }
+        }
+        self.has_joined.set(false);
+    }
+}
+
+impl Reading {
+    /// When, by our own clock, the store's says `micros`.
+    pub fn instant(&self, micros: u64) -> Instant {
+        let gap = Duration::from_micros(micros.abs_diff(self.micros));
+        if micros >= self.micros { self.at + gap } else { self.at.checked_sub(gap).unwrap_or(self.at) }
+    }
+}

@@ -1,0 +1,76 @@
+//! The further processes of `--processes`: shards that this one starts on its own machine.
+
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+use super::servers::Servers;
+use super::{Options, Study};
+use crate::backend::Site;
+use crate::model::Error;
+use crate::platform::tie_to_this_thread;
+use crate::workload::{Override, Source};
+
+/// All that a child needs. It goes by standard input, as any user can read a command's arguments.
+#[derive(Serialize, Deserialize)]
+pub struct Handover {
+    source: Source,
+    axes: Vec<Vec<Override>>,
+    options: Options,
+    sites: Vec<Site>,
+}
+
+impl Handover {
+    pub fn receive() -> Result<(Study, Vec<Site>), Error> {
+        let refused = |error| Error::Input(format!("this command is only for --processes: {error}"));
+        let Self { source, axes, options, sites } = serde_json::from_reader(io::stdin().lock()).map_err(refused)?;
+        Ok((Study::new(source, &axes, options)?, sites))
+    }
+}
+
+/// They end when it is dropped.
+#[derive(Default)]
+pub struct Processes(Vec<Child>);
+
+impl Processes {
+    pub fn start(study: &Study, servers: &Servers) -> io::Result<Self> {
+        let mut children = Self::default();
+        let Some(mut sharding) = study.options.sharding.filter(|sharding| sharding.local) else { return Ok(children) };
+        for index in 1..sharding.part.of {
+            sharding.part.index = index;
+            let handover = Handover {
+                source: study.source.clone(),
+                axes: study.axes.clone(),
+                options: Options { sharding: Some(sharding), ..study.options.clone() },
+                sites: study.needs().iter().map(|need| servers.site(&need.role)).collect(),
+            };
+            let mut command = Command::new(std::env::current_exe()?);
+            command.arg("follow").stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
+            tie_to_this_thread(&mut command, Signal::SIGKILL);
+            let mut child = command.spawn()?;
+            let mut input = child.stdin.take().expect("it is piped");
+            children.0.push(child);
+            input.write_all(&serde_json::to_vec(&handover)?)?;
+        }
+        Ok(children)
+    }
+
+    /// Has them stop the load, and report what they have.
+    pub fn interrupt(&self) {
+        // None has been waited for, so each id is still its own.
+        self.0.iter().for_each(|child| _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM));
+    }
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        for child in &mut self.0 {
+            _ = child.kill();
+            _ = child.wait();
+        }
+    }
+}

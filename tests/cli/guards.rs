@@ -1,0 +1,69 @@
+//! What keeps a run from doing harm.
+
+use crate::COUNTER;
+use crate::common::*;
+
+#[test]
+fn a_host_that_is_not_known_as_loopback_needs_a_yes() {
+    // It resolves to 127.0.0.1, but lockbench does not resolve names to decide.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let run = format!(
+        "run w.toml --set store.kind=redis --redis redis://:hunter2@127.1:{}",
+        listener.local_addr().unwrap().port()
+    );
+    let desk = Desk::with(COUNTER);
+    listener.set_nonblocking(true).unwrap();
+    desk.run(&run).exits(2).says("HMGET").says("--yes").hides("hunter2");
+    assert!(listener.accept().is_err());
+    desk.run(&format!("{run} --yes")).exits(3).says("HMGET").hides("hunter2");
+    assert!(listener.accept().is_ok());
+}
+
+#[test]
+fn a_stop_rule_ends_the_run_with_what_was_measured() {
+    let desk = Desk::with(COUNTER);
+    for (flags, rule) in [
+        ("--set stop.p99=500us --set load.duration=1h", "stop.p99"),
+        ("--set stop.error_share=10% --set load.deadline=2ms", "stop.error_share"),
+    ] {
+        let result = desk.run(&format!("run w.toml --json {flags}")).exits(3).says(rule).json();
+        assert_eq!((&result["partial"], items(&result["cells"]).len()), (&true.into(), 1));
+    }
+    desk.run("run w.toml --set stop.p99=1m --set stop.error_share=0").exits(0);
+}
+
+#[test]
+fn sql_that_could_not_work_is_refused_before_any_server_starts() {
+    let desk = Desk::with(COUNTER);
+    for (flags, words) in [
+        ("--set 'operation.add.sql=SELECT 1'", "needs a SQL store"),
+        ("--set store.kind=mysql --set operation.add.sql=commit", "`COMMIT` cannot be part"),
+        ("--set store.kind=mysql --set 'operation.add.sql=SELECT :amuont'", "did you mean `:amount`"),
+        ("--set store.kind=mysql --set 'operation.add.sql=SELECT :key2'", "unknown parameter `:key2`"),
+        ("--set store.kind=mysql --set 'operation.add.sql=SELECT 1' --set store.transactions=false", "transaction"),
+    ] {
+        desk.run(&format!("plan w.toml {flags}")).exits(2).says(words);
+    }
+    desk.run("plan order-rows")
+        .exits(0)
+        .says("_orders (id BIGINT")
+        .says("VALUES (:id, :key, :amount)")
+        .says("_0_orders DROP TABLE");
+}
+
+#[test]
+fn shards_need_servers_that_they_can_share() {
+    let desk = Desk::with(COUNTER);
+    for (flags, words) in [
+        ("--processes 2", "the memory store lies within one process"),
+        ("--set store.kind=redis --processes 9", "each of the 9 processes"),
+        ("--set store.kind=redis --shard 0/2 --run-id a", "give --redis"),
+        ("--shard 0/2", "--run-id"),
+        ("--shard 0/2 --run-id Sale-1", "small letters and digits"),
+    ] {
+        desk.run(&format!("run w.toml {flags}")).exits(2).says(words);
+    }
+    let seed = |id| desk.run(&format!("plan w.toml --json --run-id {id}")).exits(0).json()["workload"]["seed"].clone();
+    assert!(seed("a") == seed("a") && seed("a") != seed("b"));
+    desk.run("cleanup").exits(2).says("which server");
+}

@@ -1,0 +1,72 @@
+use serde_json::{Value, json};
+
+use crate::common::*;
+
+const REPLAY: &str = "
+keys = { distribution = 'trace', file = 'orders.csv', column = 'sku', time_column = 'created_at' }
+operation.buy.kind = 'increment'
+load = { clients = 2, deadline = '30s', warmup = '0s', duration = '400ms', trials = 1 }
+[strategy.local-mutex]
+";
+
+const CLEAN: &str = "sku,created_at
+tea,2026-03-04T10:00:00.000Z
+\"jam, red\",2026-03-04T10:00:00.010Z
+\"jam, red\",2026-03-04T10:00:00.020Z
+茶,2026-03-04T10:00:00.030Z
+";
+
+fn replay(file: &str, flags: &str) -> Ran {
+    let desk = Desk::new();
+    std::fs::create_dir(desk.path("shop")).unwrap();
+    desk.write("shop/w.toml", REPLAY);
+    desk.write("shop/orders.csv", file);
+    desk.run(&format!("run shop/w.toml --json {flags}"))
+}
+
+fn operations_by_key(result: &Value) -> Vec<f64> {
+    items(&result["cells"][0]["hottest_keys"]).iter().map(|key| figure(key, "operations")).collect()
+}
+
+#[test]
+fn a_trace_loops_at_its_own_times_or_at_the_loads() {
+    let result = replay(CLEAN, "").exits(0).json();
+    assert_eq!(result["trace"]["hottest_keys"], json!(["jam, red", "tea", "茶"]));
+    assert_eq!((operations_by_key(&result), figure(&result, "workload.load.rate")), (vec![20.0, 10.0, 10.0], 100.0));
+    assert_eq!(operations_by_key(&replay(CLEAN, "--set keys.speed=2 --threads 2").exits(0).json()), [40.0, 20.0, 20.0]);
+    let paced = "--set keys.time_column= --set load.rate=20 --set load.arrivals=even";
+    assert_eq!(operations_by_key(&replay(CLEAN, paced).exits(0).json()), [4.0, 2.0, 2.0]);
+    let both = replay(CLEAN, "--set operation.buy.keys=3").exits(0).json();
+    assert_eq!(operations_by_key(&both), [40.0; 3]);
+}
+
+#[test]
+fn an_export_as_people_save_it_replays_as_the_clean_one() {
+    let clean = replay(CLEAN, "").exits(0).json();
+    for file in [
+        "\u{feff}Orders of March\r\n\r\n Created At ;SKU\r\n04.03.2026 10:00:00,000;tea\r\n;\r\n04.03.2026 10:00:00,010;jam, red\r\n04.03.2026 10:00:00,020; jam, red \r\n04.03.2026 10:00:00,030;茶\r\n",
+        "id\tSku\tcreated_at\n4\t茶\t1772618400030\n3\tjam, red\t1772618400020\n2\tjam, red\t1772618400010\n1\ttea\t1772618400000",
+        " sku | created_at\n-----+---\n tea | 03/04/2026 10:00:00\n jam, red | 03/04/2026 10:00:00.01\n jam, red | 03/04/2026 10:00:00.02\n 茶 | 03/04/2026 10:00:00.03\n(4 rows)\n",
+    ] {
+        assert_eq!(replay(file, "").exits(0).json()["trace"], clean["trace"], "{file}");
+    }
+}
+
+#[test]
+fn a_flawed_export_is_refused_with_its_line_and_cause() {
+    for (file, flags, words) in [
+        ("sku,created_at\na,1\n\nb,soon\n", "", "line 4: `soon` is not a time"),
+        ("sku,created_at\na,1\n,2\n", "", "line 3: the row has no `sku`"),
+        ("created_at,sku\n1,\"a\n2,b\n", "", "is a quote left open"),
+        ("item,created_at\na,1\n", "", "no header line with `sku`"),
+        ("sku,created_at\n", "", "no row below its header"),
+        ("sku,created_at\na,1\nb,1\n", "", "the same time"),
+        ("sku,created_at\na,03/04/2026 10:00:00\nb,04/04/2026 10:00:00\n", "", "day/month or month/day"),
+        (CLEAN, "--set keys.file=none.csv", "cannot read shop/none.csv"),
+        (CLEAN, "--set load.rate=5", "scale them with keys.speed"),
+        (CLEAN, "--set keys.speed=0", "more than zero"),
+        (CLEAN, "--set operation.buy.keys=4", "only 3 can be drawn"),
+    ] {
+        replay(file, flags).exits(2).says(words);
+    }
+}

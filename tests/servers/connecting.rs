@@ -1,0 +1,143 @@
+//! The ways of reaching a server: TLS, odd passwords, IPv6, Unix sockets and Sentinel.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use lockbench::unstable::{Recipe, free_port};
+
+use crate::certificates;
+use crate::common::*;
+use crate::lab::{Server, append, programs};
+
+const PASSWORD: &str = "p@ss:w/r#d?%& x";
+const ENCODED: &str = "p%40ss%3Aw%2Fr%23d%3F%25%26%20x";
+
+/// `url` is of the server of `lock`.
+fn run(lock: &str, system: &str, url: &str) -> Ran {
+    let desk = Desk::with(&format!("operation.add.kind = 'increment'\nload.clients = 2\n[strategy.{lock}]"));
+    desk.run(&format!("run w.toml --json {BRIEFLY} --{system} '{url}'")).hides(PASSWORD).hides(ENCODED)
+}
+
+#[track_caller]
+fn works(lock: &str, system: &str, url: &str, tls: bool) {
+    let result = run(lock, system, url).exits(0).json();
+    assert!(figure(&result, "cells.0.audit.acknowledged_writes") > 0.0, "{url}");
+    assert_eq!(result["environment"]["servers"][0]["tls"], tls, "{url}");
+}
+
+/// A server with certificates in its folder, and that folder.
+fn secured(system: &str, program: &Path, adjust: impl FnOnce(&Path, &mut Recipe)) -> (Server, PathBuf) {
+    let mut home = PathBuf::new();
+    let server = Server::start_with(system, program, 1, |folder, recipes| {
+        certificates::write_to(folder);
+        home = folder.into();
+        adjust(folder, &mut recipes[0]);
+    });
+    (server, home)
+}
+
+/// With the right authority it works, and with another it is refused. `url` ends where the file goes.
+#[track_caller]
+fn checks_the_certificate(lock: &str, system: &str, url: &str, folder: &Path) {
+    works(lock, system, &format!("{url}{}", folder.join("ca.pem").display()), true);
+    let stranger = Desk::new();
+    certificates::write_to(&stranger.path(""));
+    run(lock, system, &format!("{url}{}", stranger.path("ca.pem").display())).exits(3).says("ertificate");
+}
+
+#[test]
+fn mysql() {
+    for program in programs("mysql") {
+        let (server, folder) = secured("mysql", &program, |folder, recipe| {
+            // Each user logs in for the first time, when caching_sha2_password needs its long exchange.
+            for user in ["plain@'%'", "secured@'%'", "socket@localhost"] {
+                let account =
+                    format!("CREATE USER {user} IDENTIFIED BY '{PASSWORD}';\nGRANT ALL ON lockbench.* TO {user};");
+                append(&folder.join("accounts.sql"), &account);
+            }
+            let file = |flag: &str, name: &str| format!("--{flag}={}", folder.join(name).display());
+            recipe.serve.args([
+                file("ssl-cert", "server.pem"),
+                file("ssl-key", "server.key"),
+                file("socket", "socket"),
+            ]);
+            recipe.serve.arg("--bind-address=127.0.0.1,::1");
+        });
+        let url = |user: &str| server.url_as(&format!("{user}:{ENCODED}"));
+        works("get-lock", "mysql", &url("plain"), false);
+        works("get-lock", "mysql", &url("plain").replace("127.0.0.1", "[::1]"), false);
+        works("get-lock", "mysql", &format!("{}?socket={}/socket", url("socket"), folder.display()), false);
+        checks_the_certificate("get-lock", "mysql", &(url("secured") + "?ssl-ca="), &folder);
+    }
+}
+
+#[test]
+fn postgres() {
+    let (server, folder) = secured("postgres", &programs("postgres")[0], |folder, recipe| {
+        use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+        let key = folder.join("server.key");
+        fs::set_permissions(&key, PermissionsExt::from_mode(0o600)).unwrap();
+        chown(&key, Some(folder.metadata().unwrap().uid()), None).unwrap();
+        recipe.serve.args([
+            "-h",
+            "127.0.0.1,::1",
+            "--ssl=on",
+            "--ssl_cert_file=../server.pem",
+            "--ssl_key_file=../server.key",
+        ]);
+        recipe.serve.arg("-k").arg(folder);
+    });
+    server.sql(&format!("CREATE USER odd PASSWORD '{PASSWORD}'"));
+    let url = server.url_as(&format!("odd:{ENCODED}"));
+    works("advisory-lock", "postgres", &url.replace("127.0.0.1", "[::1]"), false);
+    works("advisory-lock", "postgres", &format!("{url}?host={}", folder.display()), false);
+    checks_the_certificate("advisory-lock", "postgres", &(url + "?sslrootcert="), &folder);
+}
+
+#[test]
+fn redis() {
+    let tls_port = free_port().unwrap();
+    let (server, folder) = secured("redis", &programs("redis")[0], |_, recipe| {
+        let tls = format!(
+            "--tls-port {tls_port} --tls-cert-file ../server.pem --tls-key-file ../server.key --tls-auth-clients no"
+        );
+        recipe.serve.args(tls.split(' ')).args(["--bind", "127.0.0.1", "::1", "--unixsocket", "../socket"]);
+    });
+    server.redis::<()>(&format!("ACL SETUSER odd on '>{PASSWORD}' ~* +@all"));
+    works("redis-lock", "redis", &server.url_as(&format!("odd:{ENCODED}")).replace("127.0.0.1", "[::1]"), false);
+    works("redis-lock", "redis", &format!("redis+unix://{}/socket?user=odd&pass={ENCODED}", folder.display()), false);
+    checks_the_certificate("redis-lock", "redis", &format!("rediss://odd:{ENCODED}@127.0.0.1:{tls_port}?ca="), &folder);
+}
+
+#[test]
+fn redis_by_sentinel_but_not_as_a_cluster() {
+    let primary = Server::start("redis");
+    let (password, port) = primary.url().strip_prefix("redis://:").unwrap().split_once("@127.0.0.1:").unwrap();
+    let sentinel = Server::start_with("redis", &programs("redis")[0], 1, |_, recipes| {
+        let (recipe, own_port) = (&mut recipes[0], free_port().unwrap());
+        let settings = format!(
+            "port {own_port}\nbind 127.0.0.1\nsentinel monitor shop 127.0.0.1 {port} 1\nsentinel auth-pass shop {password}\n"
+        );
+        fs::write(recipe.serve.get_args().next().unwrap(), settings).unwrap();
+        recipe.serve.arg("--sentinel");
+        recipe.url = format!("redis+sentinel://:{password}@127.0.0.1:{own_port}/shop");
+    });
+    works("redis-lock", "redis", sentinel.url(), false);
+    run("redis-lock", "redis", &sentinel.url().replace("shop", "other")).exits(3).says("no service `other`");
+
+    let (desk, [port, bus]) = (Desk::new(), [(); 2].map(|()| free_port().unwrap()));
+    let flags = format!("--port {port} --bind 127.0.0.1 --cluster-enabled yes --cluster-port {bus}");
+    let _cluster = Running::start(&mut desk.command_of(programs("redis")[0].to_str().unwrap(), &flags));
+    wait_until("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    run("redis-lock", "redis", &format!("redis://127.0.0.1:{port}")).exits(3).says("Redis Cluster");
+}
+
+#[test]
+fn etcd() {
+    let port = free_port().unwrap();
+    let (_server, folder) = secured("etcd", &programs("etcd")[0], |_, recipe| {
+        let urls = format!("--listen-client-urls={},https://[::1]:{port}", recipe.url);
+        recipe.serve.args([&urls, "--cert-file=server.pem", "--key-file=server.key"]);
+    });
+    checks_the_certificate("etcd-lock", "etcd", &format!("https://[::1]:{port}?ca="), &folder);
+}

@@ -1,0 +1,72 @@
+//! A workload's own statements.
+
+use crate::common::*;
+use crate::lab::Server;
+
+const SHOP: &str = "
+keys = { count = 2, initial = 40 }
+load = { clients = 6, deadline = '10s', warmup = '0s', duration = '400ms', trials = 2 }
+store.setup = 'CREATE TABLE {table}_orders (id BIGINT PRIMARY KEY, product BIGINT, quantity INT, note TEXT)'
+store.teardown = 'DROP TABLE {table}_orders'
+[operation.buy]
+kind = 'debit'
+amount = 2
+work = '1ms'
+sql = [\"INSERT INTO {table}_orders VALUES (:id, :key, :amount, 'at 10:30, :key')\"]
+[operation.browse]
+kind = 'read'
+sql = 'SELECT note FROM {table}_orders WHERE product = :key'
+[strategy]
+row-lock = {}
+optimistic = {}
+serializable = {}
+atomic = {}
+local-mutex = {}
+";
+
+#[test]
+fn there_is_one_order_row_for_each_commit_however_many_retries_and_rejections() {
+    for server in Server::each_sql() {
+        let desk = Desk::with(SHOP);
+        let result = desk.run(&format!("run w.toml --json --keep-data {}", server.flags())).exits(0).json();
+        assert!(figure(cell(&result, "optimistic"), "retries.conflict") > 0.0);
+        for trial in items(&result["cells"]).iter().flat_map(|cell| items(&cell["trials"])) {
+            let table = trial["table"].as_str().unwrap();
+            let ordered = server.sql(&format!("SELECT SUM(quantity) FROM {table}_orders WHERE note = 'at 10:30, :key' GROUP BY product ORDER BY product"));
+            assert_eq!(ordered, server.sql(&format!("SELECT 40 - value FROM {table} WHERE value < 40 ORDER BY id")));
+            assert!(!ordered.is_empty());
+        }
+        desk.run(&format!("cleanup --yes --{} {}", server.system(), server.url())).exits(0);
+        desk.run(&format!("run order-rows {BRIEFLY} {}", server.flags())).exits(0);
+        assert_eq!(server.contents(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_wrong_statement_fails_before_any_load_and_harms_nothing() {
+    for server in Server::each_sql() {
+        let run = |flags: &str| Desk::with(SHOP).run(&format!("run w.toml {} {flags}", server.flags()));
+        run("--set 'operation.buy.sql=INSERT INTO {table}_orders (nosuch) VALUES (1)'")
+            .exits(2)
+            .says("nosuch")
+            .hides("Saved");
+        run("--set 'operation.buy.sql=INSERT INTO {table}_orders (id) VALUES (NULL)'")
+            .exits(2)
+            .says("null")
+            .hides("Saved");
+        assert_eq!(server.contents(), [""; 0]);
+
+        server.sql("CREATE TABLE orders (id BIGINT PRIMARY KEY)");
+        let theirs = "--set 'store.setup=CREATE TABLE orders (id BIGINT PRIMARY KEY)' --set 'store.teardown=DROP TABLE orders' \
+            --set 'operation.buy.sql=INSERT INTO orders VALUES (:id)' --set operation.browse= --only row-lock";
+        run(theirs).exits(2).says("already exists");
+        assert_eq!(server.contents(), ["orders"]);
+
+        server.sql("DROP TABLE orders");
+        let result = run(&format!("{theirs} --keep-data --json")).exits(0).json();
+        assert_eq!(
+            server.sql("SELECT COUNT(*) FROM orders"),
+            [result["cells"][0]["outcomes"]["committed"].to_string()]
+        );
+    }
+}
