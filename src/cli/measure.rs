@@ -124,10 +124,16 @@ fn confirm(study: &Study, plan: &Plan, yes: bool) -> Result<(), Error> {
 pub fn deliver(result: &RunResult, folder: &ResultFolder, json: bool) -> Result<(), Error> {
     let saved = folder.save(result);
     if json {
-        say(result.to_json());
         note(report::findings(result));
     } else {
         say(report::summary(result));
     }
-    saved.inspect(|()| note(format!("Saved in {}", folder.path.display())))
+    if saved.is_ok() {
+        note(format!("Saved in {}", folder.path.display()));
+    }
+    // Last, or a container's log, which joins both streams, could put a note inside its one long line.
+    if json {
+        say(result.to_json());
+    }
+    saved
 }
