@@ -177,7 +177,9 @@ pub fn verdict(result: &RunResult) -> Recommendation {
         others.iter().partition(|other| !other.is_floor && lead(other).is_some());
     let tied_with: Vec<_> = tied.iter().map(|other| other.strategy.clone()).collect();
 
-    let (name, proven) = (&leader.strategy, leader.limits.len() > 1);
+    let is_searched = |label: &&String| result.capacity.iter().any(|capacity| capacity.strategy == **label);
+    let unfinished: Vec<_> = result.workload.strategy.keys().filter(|label| !is_searched(label)).cloned().collect();
+    let (name, proven) = (&leader.strategy, leader.limits.len() > 1 && unfinished.is_empty());
     let margin = beaten.first().and_then(|other| {
         Some(format!(", {}", explain::gap(lead(other)?, |ratio| ratio - 1.0, &format!("more than {}", other.strategy))))
     });
@@ -196,7 +198,8 @@ pub fn verdict(result: &RunResult) -> Recommendation {
         }),
         (!tied_with.is_empty() && rate(leader) > 0.0)
             .then(|| format!("It ties with {}: the trials do not establish a gap.", listed(&tied_with))),
-        (!proven).then(|| "One trial leaves this unproven.".into()),
+        (leader.limits.len() < 2).then(|| "One trial leaves this unproven.".into()),
+        (!unfinished.is_empty()).then(|| format!("The search was cut short, and leaves out {}.", listed(&unfinished))),
         cells_of(leader).first().and_then(|cell| explain::caveats(cell)),
     ];
     let reason = sentences.into_iter().flatten().collect::<Vec<_>>().join(" ");

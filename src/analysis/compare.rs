@@ -238,6 +238,12 @@ fn judge(changes: &mut [&mut Change], tolerance: f64) {
     }
 }
 
+/// A capacity that is only a floor may hide any higher one: the candidate's proves no loss, and the
+/// baseline's proves nothing else.
+fn hidden_by_floor(status: Status, [baseline, candidate]: [bool; 2]) -> bool {
+    if status == Status::Regression { candidate } else { baseline }
+}
+
 pub fn compare(baseline: &RunResult, candidate: &RunResult, rules: &Rules) -> Result<Comparison, Error> {
     let relative_to = rules.relative_to.as_deref();
     if let Some(label) = relative_to.filter(|label| !baseline.cells.iter().any(|cell| cell.strategy == *label)) {
@@ -279,6 +285,13 @@ pub fn compare(baseline: &RunResult, candidate: &RunResult, rules: &Rules) -> Re
     }
     judge(&mut comparison.cells.iter_mut().flat_map(|cell| &mut cell.metrics).collect::<Vec<_>>(), rules.tolerance);
     for cell in &mut comparison.cells {
+        let is_floor =
+            |result: &RunResult| result.capacity.iter().any(|found| found.strategy == cell.strategy && found.is_floor);
+        let floors = [baseline, candidate].map(is_floor);
+        for change in cell.metrics.iter_mut().filter(|change| hidden_by_floor(change.status, floors)) {
+            (change.status, change.trials_needed) = (Status::Inconclusive, None);
+            comparison.notes.push(format!("the capacity of {} is only a floor", cell.strategy));
+        }
         cell.status = cell.metrics.iter().map(|change| change.status).fold(cell.status, Status::max);
     }
     comparison.status = comparison.cells.iter().map(|cell| cell.status).max().unwrap_or(Status::Same);
@@ -358,6 +371,14 @@ mod tests {
         assert_eq!(status(&candidate, false), Status::Same);
         candidate.workload.load.clients = 9;
         assert_eq!([status(&candidate, false), status(&candidate, true)], [Status::NotComparable, Status::Same]);
+    }
+
+    #[test]
+    fn sweeps_over_other_values_are_other_workloads() {
+        let at =
+            |clients: u32| Cell { settings: [("load.clients".into(), clients.into())].into(), ..closed("a", &STEADY) };
+        let comparison = compared(vec![at(8), at(16)], vec![at(8), at(32)], None);
+        assert_eq!(comparison.differences, ["varied.load.clients: 16,8 → 32,8"]);
     }
 
     #[test]

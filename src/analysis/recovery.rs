@@ -41,7 +41,9 @@ impl Pulse<'_> {
         // Long enough for ten commits, so that chance does not decide.
         let width =
             if rate > 0.0 { ((10.0 / rate) as usize).max((100 * MILLISECOND).div_ceil(self.step) as usize) } else { 1 };
-        let resumed = self.stall(from, to).1;
+        // A shorter gap may be chance, and may lie anywhere.
+        let resumed = Some(self.stall(from, to)).filter(|(start, end)| end - start >= width);
+        let resumed = resumed.map_or(self.place(from), |(_, end)| end);
         let is_back =
             |steps: &[u32]| steps[0] > 0 && f64::from(steps.iter().sum::<u32>()) >= RECOVERED * rate * width as f64;
         let place = resumed + self.commits[resumed..self.place(to).max(resumed)].windows(width).position(is_back)?;
@@ -64,5 +66,11 @@ mod tests {
             (pulse.longest_stall(3 * SECOND, 9 * SECOND), pulse.recovery(3 * SECOND, 9 * SECOND)),
             (0.0, Some(0.0))
         );
+    }
+
+    #[test]
+    fn a_chance_gap_long_after_a_harmless_fault_is_no_outage() {
+        let commits = [&[2; 300][..], &[0; 2], &[2; 98]].concat();
+        assert_eq!(Pulse { commits: &commits, step: 10 * MILLISECOND }.recovery(SECOND, 4 * SECOND), Some(0.0));
     }
 }

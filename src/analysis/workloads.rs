@@ -1,5 +1,7 @@
 //! How two results' workloads and surroundings differ.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 use serde_json::Value;
 
@@ -45,7 +47,11 @@ pub fn differences(baseline: &RunResult, candidate: &RunResult) -> (Vec<String>,
         let mut workload = serde_json::json!(workload);
         workload["trace"] = result.trace.as_ref().map(|trace| trace.digest.clone()).into();
         workload["shard"] = result.environment.shard.as_ref().map(|shard| shard.index).into();
-        workload["varied fields"] = result.cells[0].settings.keys().cloned().collect();
+        for field in result.cells[0].settings.keys().filter(|_| result.capacity.is_empty()) {
+            let values: BTreeSet<_> =
+                result.cells.iter().filter_map(|cell| cell.settings.get(field)).map(plain_text).collect();
+            workload["varied"][field] = Vec::from_iter(values).join(",").into();
+        }
         workload["capacity search"] = (!result.capacity.is_empty()).into();
         workload
     });

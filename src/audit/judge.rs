@@ -52,6 +52,9 @@ pub struct Audit {
     /// How far the sum of all keys lies from any that the operations explain.
     #[serde(default)]
     pub total_drift: u64,
+    /// Operations of which only some rows were written.
+    #[serde(default)]
+    pub torn: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticks: Option<Ticks>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -72,6 +75,7 @@ impl Audit {
         self.lost_updates += other.lost_updates;
         self.oversold += other.oversold;
         self.wrong_keys += other.wrong_keys;
+        self.torn += other.torn;
         self.total_drift = self.total_drift.saturating_add(other.total_drift);
         if let Some(overlaps) = other.overlaps {
             *self.overlaps.get_or_insert_default() += overlaps;
@@ -144,7 +148,9 @@ impl<'a> Auditor<'a> {
         let doubt = self.rare.total_doubt;
         let mut audit = self.audit;
         audit.total_drift = distance(self.surplus, -doubt.taken..=doubt.added);
+        audit.torn = self.rare.torn;
         let flaws = [
+            audit.torn,
             audit.lost_updates,
             audit.oversold,
             audit.wrong_keys,
@@ -231,6 +237,17 @@ mod tests {
         assert_eq!(judged(10, &[], &transfer, &[(7, 1), (13, 1)]).verdict, Verdict::Valid);
         let torn = judged(10, &[], &transfer, &[(7, 1), (10, 0)]);
         assert_eq!((torn.verdict, torn.total_drift), (Verdict::Violated, 3));
+    }
+
+    #[test]
+    fn two_torn_transfers_do_not_excuse_each_other() {
+        let ledger = Ledger::new(2);
+        [[0, 1], [1, 0]].iter().for_each(|keys| ledger.tear(&operation(Kind::Transfer, 3, keys), &[]));
+        let mut auditor = Auditor::new(&ledger, 10, false, None);
+        auditor.see(0, Record { value: 10, version: 2 });
+        auditor.see(1, Record { value: 10, version: 0 });
+        let audit = auditor.finish();
+        assert_eq!((audit.verdict, audit.torn, audit.total_drift), (Verdict::Violated, 2, 0));
     }
 
     #[test]

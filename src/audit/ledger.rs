@@ -41,6 +41,8 @@ pub(super) struct Rare {
     pub doubts: BTreeMap<Key, Doubt>,
     /// About the sum of all keys, which a transfer leaves alone whether it happened or not.
     pub total_doubt: Doubt,
+    /// Operations of which the store confirmed a part, and never got the rest.
+    pub torn: u64,
     /// How often each tick of a job was run.
     pub runs: BTreeMap<i64, u32>,
 }
@@ -123,6 +125,12 @@ impl Ledger {
         rare.total_doubt += Doubt::of(changes(operation, records).map(|(_, change)| change).sum());
     }
 
+    /// Only part of the write happened. The sum cannot prove that, as two such parts may cancel.
+    pub fn tear(&self, operation: &Operation, records: &[Record]) {
+        self.doubt(operation, records);
+        self.rare().torn += 1;
+    }
+
     pub fn acknowledged_writes(&self) -> u64 {
         self.entries.iter().map(|entry| entry.writes.load(Relaxed)).sum()
     }
@@ -144,6 +152,7 @@ impl Ledger {
         other.rare.doubts.into_iter().for_each(|(key, doubt)| *rare.doubts.entry(key).or_default() += doubt);
         other.rare.runs.into_iter().for_each(|(tick, runs)| *rare.runs.entry(tick).or_default() += runs);
         rare.total_doubt += other.rare.total_doubt;
+        rare.torn += other.rare.torn;
     }
 
     pub(super) fn rare(&self) -> std::sync::MutexGuard<'_, Rare> {

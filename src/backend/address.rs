@@ -30,7 +30,8 @@ impl Address {
     pub fn shown(&self) -> impl Iterator<Item = String> {
         // Parsing escapes any space in a password, which would otherwise hide its end.
         self.0.iter().map(|text| {
-            parse(text).map_or("(a malformed URL)".into(), |url| redact(url.as_str().trim_start_matches("tcp://")))
+            parse(text)
+                .map_or("(a malformed URL)".into(), |url| redact(url.as_str()).trim_start_matches("tcp://").into())
         })
     }
 
@@ -96,8 +97,11 @@ fn socket(url: &Url) -> Option<String> {
 pub(super) fn is_loopback(url: &Url) -> bool {
     let host = parameter(url, &["hostaddr", "host"]).unwrap_or_else(|| host(url).into());
     let by_socket = url.scheme().ends_with("unix") || socket(url).is_some() || host.to_lowercase().starts_with("%2f");
-    by_socket
-        || host.eq_ignore_ascii_case("localhost")
+    by_socket || is_loopback_host(&host)
+}
+
+pub(super) fn is_loopback_host(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
         || host.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
 }
 

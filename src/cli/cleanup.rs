@@ -18,10 +18,15 @@ pub fn cleanup(servers: &ServerFlags, remove: bool) -> Result<(), Error> {
     for (name, url) in servers.0.iter().flat_map(|(name, address)| address.0.iter().map(move |url| (name, url))) {
         // A further server's system shows only in its URL.
         let named = SYSTEMS.iter().find(|system| system.name() == name);
-        let system = named
-            .or_else(|| SYSTEMS.iter().find(|system| system.guestbook().is_some() && system.check_url(url).is_ok()));
-        let found =
-            system.map(|system| runtime.block_on(leftovers(*system, url, remove))).transpose()?.unwrap_or_default();
+        let mut fitting = SYSTEMS.iter().filter(|system| system.check_url(url).is_ok());
+        let found = match named.or_else(|| fitting.clone().find(|system| system.guestbook().is_some())) {
+            Some(system) => runtime.block_on(leftovers(*system, url, remove))?,
+            None if fitting.next().is_some() => Vec::new(),
+            None => {
+                let cure = "give it with its system's own flag, such as --mysql, to learn what is wrong with it";
+                return Err(Error::Input(format!("no system takes the URL of {name}; {cure}")));
+            }
+        };
         say(format!("{name} at {}:{}", Address::of(url), if found.is_empty() { " nothing was left" } else { "" }));
         for Leftover { run, things, is_going } in found {
             is_clean &= remove || is_going;

@@ -62,6 +62,6 @@ pub fn merge(shards: &[PathBuf], out: Option<&Path>, json: bool) -> Result<Exit,
     let mut result = results::merge(shards)?;
     analysis::conclude(&mut result);
     deliver(&result, &ResultFolder::new(out, &result.workload.name)?, json)?;
-    let is_unknown = result.cells.iter().any(|cell| cell.audit.verdict == Verdict::Unknown);
-    Ok(exit_for(&result.cells, is_unknown.then_some(Exit::ServerTrouble), result.cells[0].settings.is_empty()))
+    let is_short = result.partial || result.cells.iter().any(|cell| cell.audit.verdict == Verdict::Unknown);
+    Ok(exit_for(&result.cells, is_short.then_some(Exit::ServerTrouble), result.cells[0].settings.is_empty()))
 }

@@ -9,7 +9,7 @@ use crate::audit::Holder;
 use crate::clock::{Meter, yield_now};
 use crate::metrics::Trip;
 use crate::model::{
-    Decision, Exclusion, Failure, HolderFault, Kind, Nanos, Operation, Outcome, Reason, Record, Strategy,
+    Decision, Exclusion, Failure, HolderFault, Kind, Nanos, Operation, Outcome, Reason, Record, Remains, Strategy,
 };
 use crate::workload::{Stream, stream};
 
@@ -229,8 +229,10 @@ impl<S: Strategy> Client<S> {
         stage.orphans.lock().expect("no holder panics").extend(self.operation.keys.iter().map(|&key| (key, self.now)));
         let writes = if granted && self.operation.kind != Kind::Read { &self.writes[..] } else { &[] };
         self.if_cut_off = Some(Outcome::Unknown);
-        if self.strategy.abandon(&self.operation, writes, silent).await {
-            stage.ledger.doubt(&self.operation, &self.records);
+        match self.strategy.abandon(&self.operation, writes, silent).await {
+            Remains::Nothing => {}
+            Remains::PerhapsPart => stage.ledger.doubt(&self.operation, &self.records),
+            Remains::Part => stage.ledger.tear(&self.operation, &self.records),
         }
         self.trip.phases.commit += self.lap();
     }

@@ -75,9 +75,9 @@ impl Strategy for Scripted {
         Left::default()
     }
 
-    async fn abandon(&mut self, _: &Operation, _: &[Record], _: bool) -> bool {
+    async fn abandon(&mut self, _: &Operation, _: &[Record], _: bool) -> Remains {
         self.guard = None;
-        false
+        Remains::Nothing
     }
 
     fn disconnect(&mut self) {}

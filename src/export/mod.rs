@@ -4,6 +4,7 @@
 mod numbers;
 mod times;
 
+use std::cmp::Reverse;
 use std::fs::File;
 use std::io::{Chain, Cursor, Read};
 use std::path::Path;
@@ -33,9 +34,11 @@ struct Header {
     line: u64,
     ends_with_line_feed: bool,
     separator: u8,
-    width: usize,
     /// Where each wanted column is.
     places: Vec<usize>,
+    names: Vec<String>,
+    /// Why it cannot be used.
+    flaw: Option<String>,
 }
 
 fn reader<R: Read>(source: R, separator: u8) -> Reader<R> {
@@ -49,7 +52,7 @@ fn normal(name: &str) -> String {
 }
 
 impl Header {
-    fn parse(text: &[u8], line: u64, wanted: &[&[&str]]) -> Option<Result<Self, String>> {
+    fn parse(text: &[u8], line: u64, wanted: &[&[&str]]) -> Option<Self> {
         let attempt = |separator| {
             let cells = reader(text, separator).into_byte_records().next()?.ok()?;
             let cells: Vec<_> = cells.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect();
@@ -68,13 +71,10 @@ impl Header {
             };
             let places = wanted.iter().map(|names| names.iter().find_map(&mut find)).collect::<Option<_>>()?;
             let separator = if cells.len() == 1 { NO_SEPARATOR } else { separator };
-            Some((
-                Self { line, ends_with_line_feed: text.ends_with(b"\n"), separator, width: cells.len(), places },
-                doubled,
-            ))
+            let ends_with_line_feed = text.ends_with(b"\n");
+            Some(Self { line, ends_with_line_feed, separator, places, names: cells, flaw: doubled })
         };
-        let (header, doubled) = SEPARATORS.into_iter().filter_map(attempt).max_by_key(|(header, _)| header.width)?;
-        Some(doubled.map_or(Ok(header), Err))
+        SEPARATORS.into_iter().filter_map(attempt).max_by_key(|header| header.names.len())
     }
 }
 
@@ -87,15 +87,21 @@ impl Export {
         file.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
 
         let (mut offset, mut line) = (0, 1);
-        for text in head.split_inclusive(|byte| b"\r\n".contains(byte)).take(2 * HEAD_LINES) {
-            offset += text.len();
-            if let Some(header) = Header::parse(text, line, wanted) {
-                let header = header.map_err(|message| Error::Input(format!("{name}, {message}")))?;
-                // The header's own line end is read again, so that the reader counts lines from there.
-                let rest = Cursor::new(head[offset - usize::from(text.ends_with(b"\n"))..].to_vec()).chain(file);
-                return Ok(Self { reader: reader(rest, header.separator), name, header, row: ByteRecord::new() });
+        let headers = head.split_inclusive(|byte| b"\r\n".contains(byte)).take(2 * HEAD_LINES).filter_map(|text| {
+            let header = Header::parse(text, line, wanted);
+            (offset, line) = (offset + text.len(), line + u64::from(text.ends_with(b"\n")));
+            Some((header?, offset))
+        });
+        // A title may name a column too, but fills fewer cells.
+        let fullest =
+            headers.min_by_key(|(header, _)| Reverse(header.names.iter().filter(|name| !name.is_empty()).count()));
+        if let Some((header, offset)) = fullest {
+            if let Some(flaw) = &header.flaw {
+                return Err(Error::Input(format!("{name}, {flaw}")));
             }
-            line += u64::from(text.ends_with(b"\n"));
+            // The header's own line end is read again, so that the reader counts lines from there.
+            let rest = Cursor::new(head[offset - usize::from(header.ends_with_line_feed)..].to_vec()).chain(file);
+            return Ok(Self { reader: reader(rest, header.separator), name, header, row: ByteRecord::new() });
         }
         let names = wanted.iter().map(|names| format!("`{}`", names[0])).collect::<Vec<_>>().join(" and ");
         let first: String = String::from_utf8_lossy(&head)
@@ -122,13 +128,38 @@ impl Export {
             if self.is_decoration() {
                 continue;
             }
-            if self.row.iter().skip(self.header.width).any(|cell| !cell.trim_ascii().is_empty()) {
+            if self.row.iter().skip(self.header.names.len()).any(|cell| !cell.trim_ascii().is_empty()) {
                 return Err(self
                     .complain("it has more columns than the header; put a value that holds the separator in quotes"));
+            }
+            if let Some(rows) = self.swallowed_rows() {
+                let cause =
+                    "a quote is left open, and takes in the rows below; close it, or write it as \"\" inside quotes";
+                return Err(self.complain_of(self.line().saturating_sub(rows), cause));
             }
             return Ok(true);
         }
         Ok(false)
+    }
+
+    /// The further lines of the current row, if they look like rows themselves.
+    fn swallowed_rows(&self) -> Option<u64> {
+        let Header { separator, names, .. } = &self.header;
+        let cell =
+            self.row.as_slice().contains(&b'\n').then(|| self.row.iter().find(|cell| cell.contains(&b'\n')))??;
+        let lines: Vec<_> = cell.split(|byte| *byte == b'\n').collect();
+        let is_row = |line: &&[u8]| {
+            line.split(|byte| byte == separator).count() == names.len() && !line.trim_ascii().ends_with(&[*separator])
+        };
+        // The first began after the quote, and the last may end at another.
+        let whole = &lines[1..lines.len() - 1];
+        let further = lines.len() - 1 - usize::from(cell.ends_with(b"\n"));
+        (whole.len() > 1 && whole.iter().all(is_row)).then_some(further as u64)
+    }
+
+    /// Wanted column number `column`, as the file calls it.
+    pub fn heading(&self, column: usize) -> &str {
+        &self.header.names[self.header.places[column]]
     }
 
     /// An empty row, or a database client's rule or closing "(3 rows)".

@@ -4,6 +4,7 @@ use jiff::civil::DateTime;
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
+use regex_lite::Regex;
 
 use super::Notation;
 
@@ -17,8 +18,8 @@ const CLOCKS: [&str; 6] = ["%H:%M:%S%.f", "%I:%M:%S%.f %p", "%H:%M:%S%.f %z", "%
 pub struct Times {
     /// The patterns to try on what is not ISO 8601; the one that fitted last is first.
     patterns: Vec<String>,
-    /// Microseconds in the unit of a small number.
-    unit: f64,
+    /// Microseconds in the unit that the column's name states.
+    unit: Option<f64>,
     is_first: bool,
     /// Whether a date was met that the other order of day and month would read differently.
     pub met_slashes: bool,
@@ -29,12 +30,13 @@ impl Times {
     pub fn new(column: &str, day_first: bool) -> Self {
         let slashed = if day_first { "%d/%m/%Y" } else { "%m/%d/%Y" };
         let dates = [slashed, "%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"];
-        let name = column.to_lowercase();
+        let camel_case = Regex::new("([a-z])([A-Z])").expect("the pattern is fixed");
+        let name = camel_case.replace_all(column, "$1 $2").to_lowercase();
         let unit = match name.rsplit(|character: char| !character.is_alphanumeric()).find(|word| !word.is_empty()) {
-            Some("ms" | "millis" | "milliseconds") => 1e3,
-            Some("us" | "micros" | "microseconds") => 1.0,
-            Some("ns" | "nanos" | "nanoseconds") => 1e-3,
-            _ => 1e6,
+            Some("ms" | "millis" | "milliseconds") => Some(1e3),
+            Some("us" | "µs" | "micros" | "microseconds") => Some(1.0),
+            Some("ns" | "nanos" | "nanoseconds") => Some(1e-3),
+            _ => None,
         };
         let patterns = dates.iter().flat_map(|date| CLOCKS.map(|clock| format!("{date} {clock}"))).collect();
         Self { patterns, unit, is_first: true, met_slashes: false }
@@ -51,19 +53,17 @@ impl Times {
         }
         let number = text.parse().ok().or_else(|| Notation::of([text], false).read(text).ok());
         let number = number.filter(|number: &f64| number.abs() < 1e19).ok_or_else(|| refuse("is not a time"))?;
-        let unit = match number.abs() {
+        let by_size = match number.abs() {
             EARLIEST_EPOCH.. if text.contains(['e', 'E']) => return Err(refuse("has lost its last digits")),
-            _ if is_first && self.unit == 1e6 && SPREADSHEET_DAYS.contains(&number) => {
+            _ if is_first && self.unit.is_none() && SPREADSHEET_DAYS.contains(&number) => {
                 return Err(refuse("could be seconds, or a spreadsheet's count of days"));
             }
-            ..EARLIEST_EPOCH => self.unit,
-            ..1e11 if self.unit == 1e6 => 1e6,
-            ..1e11 => self.unit,
+            ..1e11 => 1e6,
             ..1e14 => 1e3,
             ..1e17 => 1.0,
             _ => 1e-3,
         };
-        Ok((number * unit).round() as i64)
+        Ok((number * self.unit.unwrap_or(by_size)).round() as i64)
     }
 
     fn date(&mut self, text: &str) -> Option<i64> {
@@ -121,7 +121,8 @@ mod tests {
     }
 
     #[test]
-    fn a_small_number_is_in_the_unit_of_its_column() {
+    fn a_number_is_in_the_unit_of_its_column() {
+        assert_eq!(Times::new("offsetNs", true).read("200000000000"), Ok(200_000_000));
         assert_eq!(["t", "Offset (ms)"].map(|column| Times::new(column, true).read("2")), [Ok(2_000_000), Ok(2_000)]);
     }
 

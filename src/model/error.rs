@@ -26,8 +26,11 @@ impl Error {
 /// Masks the password of every URL in `text`, even of one too malformed to parse.
 pub fn redact(text: &str) -> String {
     static SECRETS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        [r#"((?:://|^|[\s='`"])[\w.%-]*:)(?:[^\s/]|/[^\s/])\S*(@)"#, r"(?i)([?&](?:password|pass|token)=)[^&\s]*()"]
-            .map(|pattern| Regex::new(pattern).expect("the pattern is fixed"))
+        [
+            r#"((?:://[^\s/:]*|(?:^|[\s='`"])[\w.%+-]*):)(?:[^\s/]|/[^\s/])\S*(@)"#,
+            r"(?i)([?&](?:password|pass|token)=)[^&\s]*()",
+        ]
+        .map(|pattern| Regex::new(pattern).expect("the pattern is fixed"))
     });
     SECRETS.iter().fold(text.to_owned(), |text, secret| secret.replace_all(&text, "${1}***${2}").into_owned())
 }
@@ -42,6 +45,7 @@ mod tests {
             ("mysql://app:s3cret@db:3306/shop", "mysql://app:***@db:3306/shop"),
             ("at redis://:p@ss/w#rd@cache failed", "at redis://:***@cache failed"),
             ("app:s3cret@db", "app:***@db"),
+            ("mysql://a+b$@c:s3cret@db/shop", "mysql://a+b$@c:***@db/shop"),
             ("postgres://db/x?password=abc&sslmode=require", "postgres://db/x?password=***&sslmode=require"),
             ("mysql://root@127.0.0.1:3306/x", "mysql://root@127.0.0.1:3306/x"),
         ] {

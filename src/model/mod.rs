@@ -8,7 +8,7 @@ mod steps;
 pub use error::{Error, redact};
 pub use operation::{HolderFault, Key, Kind, Operation, Record};
 pub use outcome::{Failure, Outcome, Reason};
-pub use steps::{AnyLock, AnyStore, Claim, Decision, Exclusion, Fence, Left, Lock, Store, Strategy};
+pub use steps::{AnyLock, AnyStore, Claim, Decision, Exclusion, Fence, Left, Lock, Remains, Store, Strategy};
 
 /// A length of time, or an instant counted from a trial's origin.
 pub type Nanos = u64;

@@ -31,6 +31,14 @@ pub struct Left {
     pub not_owner: bool,
 }
 
+/// What a holder that died has stored of its writes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Remains {
+    Nothing,
+    PerhapsPart,
+    Part,
+}
+
 pub trait Strategy {
     fn exclusion(&self) -> Exclusion;
 
@@ -53,8 +61,8 @@ pub trait Strategy {
     /// Frees whatever is held. It follows every `enter`, failed or not.
     async fn leave(&mut self) -> Left;
 
-    /// Dies in place of `commit` and `leave`; true if part of `writes` may have been stored first.
-    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> bool;
+    /// Dies in place of `commit` and `leave`.
+    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> Remains;
 
     /// Loses the connection that the lock was taken on.
     fn disconnect(&mut self);

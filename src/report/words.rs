@@ -85,6 +85,7 @@ fn flaws(audit: &Audit) -> Vec<String> {
         (audit.lost_updates, format!("{} of {writes} acknowledged writes lost", grouped(audit.lost_updates as f64))),
         (audit.oversold, format!("{} oversold", counted(audit.oversold, "unit"))),
         (audit.wrong_keys, format!("{} wrong", counted(audit.wrong_keys, "key"))),
+        (audit.torn, format!("{} half written", counted(audit.torn, "operation"))),
         (audit.total_drift, format!("the total off by {}", grouped(audit.total_drift as f64))),
     ]
     .into_iter()

@@ -49,7 +49,7 @@ pub struct Bench<'a> {
     pub(super) servers: Servers,
     pub(super) visits: Visits,
     pub(super) meeting: Option<Rc<Meeting>>,
-    /// Shard 0 draws it for the meeting.
+    /// Shard 0 draws it as it puts up the board.
     token: Option<String>,
     pub(super) observer: &'a dyn Observer,
     pub(super) interrupt: Interrupt,
@@ -88,8 +88,19 @@ impl<'a> Bench<'a> {
         });
         let (mut token, mut halt) = (None, None);
         if let Some(meeting) = &meeting {
-            halt =
-                interrupt.unless(meeting.convene(study, &mut token)).await.map_or(Some(Halt::Interrupted), Result::err);
+            halt = interrupt
+                .unless(meeting.convene(study, &servers, &mut token))
+                .await
+                .map_or(Some(Halt::Interrupted), Result::err);
+        } else if let Some(store) = first.store_server().filter(|_| options.id_is_chosen) {
+            // Of two runs that start together with one id, only one can put up the board.
+            let url = servers.get(&store).address.first();
+            match async { first.store.board(url, &options.run_id).await?.put_up().await }.await {
+                Ok(()) => token = Some(String::new()),
+                Err(error) => {
+                    halt = Some(error.context("cannot claim the run id; choose another, or add --shard").into())
+                }
+            }
         }
         let (processes, visits, trials_begun, standing_setup) = Default::default();
         let (origin, started_at) = (Instant::now(), SystemTime::now());
@@ -214,8 +225,10 @@ impl<'a> Bench<'a> {
     }
 
     async fn leave_meeting(&mut self) {
-        let (Some(meeting), options) = (&self.meeting, &self.study.options) else { return };
-        meeting.leave(self.halt.as_ref()).await;
+        let options = &self.study.options;
+        if let Some(meeting) = &self.meeting {
+            meeting.leave(self.halt.as_ref()).await;
+        }
         // Without a token it never put the board up, and one that stands is another run's.
         let put_it_up = options.leads() && self.token.is_some();
         if let Some(store) = self.study.points[0].contenders[0].store_server().filter(|_| put_it_up) {

@@ -15,7 +15,7 @@ use crate::strategy::Contender;
 const RETURN_LIMIT: Duration = Duration::from_secs(3);
 
 /// Tries `exchange` until it succeeds or the server has had its time.
-async fn persistently<T>(exchange: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+pub async fn persistently<T>(exchange: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
     let began = Instant::now();
     loop {
         match exchange().await {
@@ -57,7 +57,9 @@ impl Bench<'_> {
     /// Why the run cannot go on after this trial.
     pub(super) async fn aftermath(&self, contender: &Contender, stage: &Stage, audit: &Audit) -> Result<(), Error> {
         if let Some(cause) = &audit.cause {
-            return Err(Error::Server(format!("the audit is unknown: {cause}")));
+            let stays = contender.store_server().is_some_and(|role| self.servers.get(&role).nodes.is_empty());
+            let cure = if stays { "; the trial's data stays, and `lockbench cleanup` removes it" } else { "" };
+            return Err(Error::Server(format!("the audit is unknown: {cause}{cure}")));
         }
         for role in contender.lock_server().filter(|role| stage.first_loss().is_some() && !role.fails_over).iter() {
             let server = self.servers.get(role);

@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use super::Options;
+use super::data::persistently;
 use super::servers::Servers;
 use crate::backend::{Address, Guestbook, Presence, System};
 use crate::model::Error;
@@ -63,6 +64,24 @@ impl Visits {
         // What stays on a server that is away is found by `leftovers`.
         futures_util::future::join_all(self.0.into_values().map(|visit| visit.presence.depart())).await;
     }
+}
+
+/// A follower with a server of its own would get a lock blamed for updates that it lost.
+pub async fn check_shared(servers: &Servers, run: &str) -> Result<(), Error> {
+    for server in &servers.0 {
+        let Some(book) = server.role.system.guestbook() else { continue };
+        for url in &server.address.0 {
+            // Many shards that ask at once can outrun the answers.
+            let is_there = async || match book.is_going(url, run).await? {
+                true => Ok(()),
+                false => Err(Error::Input(format!(
+                    "shard 0 does not use this shard's {server}; give all shards the same servers"
+                ))),
+            };
+            persistently(is_there).await?;
+        }
+    }
+    Ok(())
 }
 
 /// What one run has on one node.

@@ -12,7 +12,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::guest::check_shared;
 use super::meeting::{Meeting, NoNote};
+use super::servers::Servers;
 use super::trial::Measured;
 use super::{Bench, Halt, Point, Study};
 use crate::audit::{Audit, Extract, Ledger, Verdict};
@@ -89,7 +91,12 @@ impl Study {
 
 impl Meeting {
     /// Returns once all shards are there, or for a follower, once shard 0 is. `token` is set early.
-    pub async fn convene(self: &std::rc::Rc<Self>, study: &Study, token: &mut Option<String>) -> Result<(), Halt> {
+    pub async fn convene(
+        self: &std::rc::Rc<Self>,
+        study: &Study,
+        servers: &Servers,
+        token: &mut Option<String>,
+    ) -> Result<(), Halt> {
         let (fingerprint, since) = (study.fingerprint(), Instant::now());
         let foreign = |shard| {
             let cure = "give all shards the same workload, flags, count of shards and version of lockbench";
@@ -98,9 +105,15 @@ impl Meeting {
         if !study.options.leads() {
             let charter: Charter = self.hear("charter", 0, 0, since).await?;
             self.join().await?;
+            // Shard 0 stays signed in at least until this shard's hello.
+            let shared = if self.sharding.local { Ok(()) } else { check_shared(servers, &study.options.run_id).await };
             self.post("hello", 0, &fingerprint).await?;
             *token = Some(charter.token);
-            return if charter.fingerprint == fingerprint { Ok(()) } else { Err(foreign(study.options.part().index)) };
+            return if charter.fingerprint == fingerprint {
+                Ok(shared?)
+            } else {
+                Err(foreign(study.options.part().index))
+            };
         }
         self.put_up_board().await.map_err(|error| error.context("cannot make the place where the shards meet"))?;
         let token = token.insert(format!("{:016x}", rand::random::<u64>())).clone();

@@ -83,12 +83,16 @@ impl Strategy for Guarded {
         }
     }
 
-    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> bool {
+    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> Remains {
         // Without transactions the worst moment to die is between two rows.
-        let is_torn = self.row_by_row && writes.len() > 1;
-        if is_torn {
+        let mut remains = Remains::Nothing;
+        if self.row_by_row && writes.len() > 1 {
             let first = Operation { keys: operation.keys[..1].into(), ..*operation };
-            _ = self.store.write(&first, self.fence, &writes[..1]).await;
+            remains = match self.store.write(&first, self.fence, &writes[..1]).await {
+                Ok(Decision::Committed) => Remains::Part,
+                Err(Failure::Unknown(_)) => Remains::PerhapsPart,
+                Ok(Decision::Rejected) | Err(_) => Remains::Nothing,
+            };
         }
         self.store.sever(silent);
         if let Some(guard) = &mut self.guard {
@@ -97,7 +101,7 @@ impl Strategy for Guarded {
         }
         // With the connection gone this sends nothing; it only forgets the transaction.
         self.store.finish().await;
-        is_torn
+        remains
     }
 
     fn disconnect(&mut self) {

@@ -70,14 +70,17 @@ impl Names {
 
 impl Trace {
     fn load(Wanted { path, column, time_column }: &Wanted) -> Result<Self, Error> {
-        let Some(time_column) = time_column else { return Self::read(path, &[&[column]], None) };
-        let read = |times: &mut Times| Self::read(path, &[&[column], &[time_column]], Some(times));
-        let mut times = Times::new(time_column, true);
-        let day_first = read(&mut times);
-        if !times.met_slashes {
+        let Some(time_column) = time_column else { return Self::read(path, Export::open(path, &[&[column]])?, None) };
+        let read = |day_first| {
+            let export = Export::open(path, &[&[column], &[time_column]])?;
+            let mut times = Times::new(export.heading(1), day_first);
+            Ok::<_, Error>((Self::read(path, export, Some(&mut times)), times.met_slashes))
+        };
+        let (day_first, met_slashes) = read(true)?;
+        if !met_slashes {
             return day_first;
         }
-        match (day_first, read(&mut Times::new(time_column, false))) {
+        match (day_first, read(false)?.0) {
             (Ok(one), Ok(other)) if one != other => Err(Error::Input(format!(
                 "the dates in {} could be day/month or month/day; export them like 2026-03-31 14:05:09",
                 path.display()
@@ -86,14 +89,14 @@ impl Trace {
         }
     }
 
-    fn read(path: &Path, columns: &[&[&str]], mut times: Option<&mut Times>) -> Result<Self, Error> {
-        let (mut export, mut names) = (Export::open(path, columns)?, Names::default());
+    fn read(path: &Path, mut export: Export, mut times: Option<&mut Times>) -> Result<Self, Error> {
+        let mut names = Names::default();
         let (mut keys, mut micros) = (Vec::new(), Vec::new());
         while export.advance()? {
             let key = export.cell(0);
             if key.is_empty() {
                 return Err(
-                    export.complain(&format!("the row has no `{}`; fill it in, or remove the row", columns[0][0]))
+                    export.complain(&format!("the row has no `{}`; fill it in, or remove the row", export.heading(0)))
                 );
             }
             if key.len() > MAX_KEY_BYTES || key.contains(&b'\n') {

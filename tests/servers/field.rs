@@ -129,6 +129,6 @@ fn without_transactions_a_crash_between_two_rows_breaks_the_total() {
     let desk = Desk::new();
     let run = format!("run no-transactions {BRIEFLY} --set load.duration=1s");
     desk.run(&format!("{run} --set fault=")).exits(0).hides("violated");
-    desk.run(&format!("{run} --set fault.0.share=0.3")).exits(0).says("the total off by");
+    desk.run(&format!("{run} --set fault.0.share=0.3")).exits(0).says("operations half written");
     desk.run(&format!("{run} --set strategy.optimistic={{}}")).exits(2).says("needs a transaction");
 }

@@ -52,10 +52,12 @@ fn four_shards_under_mpirun_offer_what_one_process_would() {
         }
         assert!(whole["audit"]["overlaps"].is_null());
     }
-    assert_eq!(
-        desk.run("merge all/shard-3 all/shard-1 all/shard-0 all/shard-2 --json").exits(0).json()["cells"][0]["latency_us"],
-        merged["cells"][0]["latency_us"]
-    );
+    let reordered = desk.run("merge all/shard-3 all/shard-1 all/shard-0 all/shard-2 --json").exits(0).json();
+    // The encoding also tells how far a histogram had grown, which depends on the order.
+    for name in ["count", "min", "mean", "p50", "p90", "p99", "max"] {
+        let path = format!("cells.0.latency_us.all.{name}");
+        assert_eq!(figure(&reordered, &path), figure(&merged, &path), "{name}");
+    }
     desk.run("compare alone all").exits(0);
     desk.run("compare alone all/shard-1").exits(5);
     desk.run("report all").exits(0).says("in 4 processes");
@@ -138,6 +140,18 @@ fn shards_that_disagree_or_are_doubled_put_no_load_on() {
         running.finish().says("shard 2 and shard 0").hides("Saved");
     }
     assert_eq!(redis.contents(), [""; 0]);
+}
+
+#[test]
+fn a_shard_with_a_lock_server_of_its_own_is_refused_before_a_lock_is_blamed() {
+    let ([store, one, other], desk) = (["postgres", "redis", "redis"].map(Server::start), Desk::with(SALE));
+    let shard = |index, lock: &Server| {
+        let flags = format!("{} --redis {} --only redis-lock", store.flags(), lock.url());
+        desk.start(&format!("run w.toml {flags} --shard {index}/2 --run-id sale"))
+    };
+    for running in [shard(0, &one), shard(1, &other)] {
+        running.finish().says("give all shards the same servers").hides("Saved");
+    }
 }
 
 #[test]

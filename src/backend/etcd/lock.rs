@@ -26,7 +26,8 @@ pub struct EtcdLock;
 #[async_trait(?Send)]
 impl LockKind for EtcdLock {
     fn traits(&self) -> LockTraits {
-        LockTraits { expires: true, fences: true, nodes: &[1, 3], ..LockTraits::PLAIN }
+        let caveat = Some("Its lease is the client's, so a holder that does not renew is sure of two thirds of it.");
+        LockTraits { expires: true, fences: true, nodes: &[1, 3], caveat, ..LockTraits::PLAIN }
     }
 
     fn system(&self, _: &Workload) -> Option<&'static dyn System> {

@@ -1,11 +1,13 @@
 //! `file-lock`: `flock` on a file for each name, which holds between the processes of one machine.
 
+mod waits;
+
 use std::fs::{File, TryLockError};
 use std::io;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tokio::task::spawn_blocking;
 
 use super::{Crew, LockKind, LockTraits, Setup, System};
 use crate::clock::Clock;
@@ -13,6 +15,7 @@ use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Reason};
 use crate::platform::allow_open_files;
 use crate::testbed::Folder;
 use crate::workload::Workload;
+use waits::Waits;
 
 pub struct FileLock;
 
@@ -53,9 +56,11 @@ impl LockKind for FileLock {
             Folder::shared(&setup.names.table())
                 .map_err(|error| Error::Server(format!("cannot make a folder for the lock files: {error}")))?,
         );
+        let waits = Rc::<Waits>::default();
         let client = |_| {
             Box::new(Client {
                 folder: folder.clone(),
+                waits: waits.clone(),
                 clock: crew.clock.clone(),
                 held: Vec::new(),
                 abandoned: Vec::new(),
@@ -67,6 +72,7 @@ impl LockKind for FileLock {
 
 struct Client {
     folder: Arc<Folder>,
+    waits: Rc<Waits>,
     clock: Clock,
     held: Vec<File>,
     abandoned: Vec<File>,
@@ -86,15 +92,8 @@ impl Lock for Client {
                 Err(TryLockError::Error(error)) => return Err(refused(error)),
                 Err(TryLockError::WouldBlock) => {
                     let deadline = claim.deadline.ok_or(Failure::Retry(Reason::Busy))?;
-                    // The wait cannot be cancelled. If it ends too late, the file is dropped at once.
-                    let waiting =
-                        spawn_blocking(move || if shared { file.lock_shared() } else { file.lock() }.map(|()| file));
-                    self.clock
-                        .before(deadline, waiting)
-                        .await
-                        .ok_or(Failure::TimedOut)?
-                        .map_err(Failure::fatal)?
-                        .map_err(refused)?
+                    let locked = self.waits.lock(file, *name, shared, &self.clock, deadline).await;
+                    locked.ok_or(Failure::TimedOut)?.map_err(refused)?
                 }
             });
         }

@@ -30,14 +30,16 @@ pub fn options(text: &str) -> Result<MySqlConnectOptions, String> {
     if options.get_database().is_none_or(str::is_empty) {
         return Err("end it with the database in which lockbench may make its tables, like …:3306/lockbench".into());
     }
-    if address::parameter(&url, &["ssl-mode", "sslmode"]).is_none() {
-        // The driver would take TLS wherever it is offered, and check no certificate.
-        options = options.ssl_mode(match address::parameter(&url, &["ssl-ca", "sslca"]) {
-            Some(_) => MySqlSslMode::VerifyIdentity,
-            None if address::is_loopback(&url) => MySqlSslMode::Disabled,
-            None => MySqlSslMode::Preferred,
-        });
-    }
+    let asked = address::parameter(&url, &["ssl-mode", "sslmode"]).map(|_| options.get_ssl_mode());
+    options = options.ssl_mode(match asked {
+        Some(mode @ (MySqlSslMode::Disabled | MySqlSslMode::VerifyCa)) => mode,
+        // In the weaker modes the driver would ignore the CA.
+        _ if address::parameter(&url, &["ssl-ca", "sslca"]).is_some() => MySqlSslMode::VerifyIdentity,
+        Some(mode) => mode,
+        // The driver would take TLS wherever it is offered.
+        None if address::is_loopback(&url) => MySqlSslMode::Disabled,
+        None => MySqlSslMode::Preferred,
+    });
     Ok(options.host(address::host(&url)).disable_statement_logging())
 }
 

@@ -26,13 +26,15 @@ pub fn options(text: &str) -> Result<PgConnectOptions, String> {
         return Err(format!("the variable {name} would change the run unnoticed; unset it"));
     }
     let mut options = PgConnectOptions::from_url(&url).map_err(|error| error.to_string())?;
-    if address::parameter(&url, &["sslmode"]).is_none() {
-        options = options.ssl_mode(match address::parameter(&url, &["sslrootcert"]) {
-            Some(_) => PgSslMode::VerifyFull,
-            None if address::is_loopback(&url) => PgSslMode::Disable,
-            None => PgSslMode::Prefer,
-        });
-    }
+    let asked = address::parameter(&url, &["sslmode"]).map(|_| options.get_ssl_mode());
+    options = options.ssl_mode(match asked {
+        Some(mode @ (PgSslMode::Disable | PgSslMode::VerifyCa)) => mode,
+        // In the weaker modes the driver would ignore the CA.
+        _ if address::parameter(&url, &["sslrootcert"]).is_some() => PgSslMode::VerifyFull,
+        Some(mode) => mode,
+        None if address::is_loopback(&url) => PgSslMode::Disable,
+        None => PgSslMode::Prefer,
+    });
     if options.get_host().starts_with('[') {
         options = options.host(address::host(&url));
     }
@@ -73,10 +75,11 @@ impl Dialect for PostgresDialect {
     }
 
     fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, _: bool) -> String {
-        // On a small table the planner would scan, and then lock rows in no fixed order.
+        // On a small table the planner would scan, and then lock rows in no fixed order. A scan that
+        // cannot be avoided then looks so dear that it would be compiled each time.
         let level = isolation.map(|level| format!("; SET default_transaction_isolation = '{}'", level.sql()));
         format!(
-            "SET enable_seqscan = off; SET enable_bitmapscan = off; SET lock_timeout = {}{}",
+            "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; SET lock_timeout = {}{}",
             deadline.whole_millis(),
             level.unwrap_or_default()
         )

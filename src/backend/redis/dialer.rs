@@ -69,7 +69,12 @@ impl Dial for Dialer {
         let info = self.client.get_connection_info();
         let mut primary = info.addr().clone();
         if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } = &mut primary {
+            let needed_no_confirmation = address::is_loopback_host(host);
             (*host, *port) = sentinel.primary().await?;
+            if needed_no_confirmation && !address::is_loopback_host(host) {
+                let cure = "give the primary's URL, or Sentinel's address on the network, and confirm the load";
+                return Err(Failure::fatal(format!("Sentinel is on loopback, but its primary is on {host}; {cure}")));
+            }
         }
         connect(&Client::open(info.clone().set_addr(primary)).map_err(classify)?).await
     }

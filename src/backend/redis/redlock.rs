@@ -52,7 +52,7 @@ impl LockKind for Redlock {
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
         let (setup, lease) = (&crew.setup, crew.setup.spec.lease());
         // Small against the lease, so that a server that is down does not use it up.
-        let patience = (lease.0 / 200).max(50 * MILLISECOND) + setup.lock.rtt;
+        let patience = (lease.0 / 200).max(50 * MILLISECOND).min(validity(lease) / 2) + setup.lock.rtt;
         let mut clients: Vec<_> = crew
             .clients
             .iter()

@@ -177,6 +177,8 @@ impl Holder {
 
 impl Lock for Holder {
     async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
+        // A release that could not reconnect has left its nodes, which the session would keep alive.
+        Lock::release(self).await?;
         let (session, mut fence) = (self.session().await?, 0);
         self.token = random_token();
         for (place, name) in claim.names.iter().enumerate() {
@@ -215,11 +217,11 @@ impl Lock for Holder {
     }
 
     async fn release(&mut self) -> Result<bool, Failure> {
-        let tickets = std::mem::take(&mut self.tickets);
-        if tickets.is_empty() {
+        if self.tickets.is_empty() {
             return Ok(true);
         }
         let session = self.session().await?;
+        let tickets = std::mem::take(&mut self.tickets);
         let leave = async |(queue, node): &(String, Option<String>)| loop {
             // The session, and with it the node, outlives a change of leader.
             match self.leave_queue(&session, queue, node.clone()).await {
