@@ -142,3 +142,37 @@ impl RunResult {
         points.into_values().collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    /// Every value of `saved` is in `opened`, which may have more.
+    fn assert_kept(saved: &Value, opened: &Value, path: &str) {
+        match saved {
+            Value::Object(fields) => {
+                for (name, field) in fields {
+                    assert_kept(field, &opened[name], &format!("{path}.{name}"));
+                }
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    assert_kept(item, &opened[index], &format!("{path}[{index}]"));
+                }
+            }
+            _ => assert_eq!(saved, opened, "{path}"),
+        }
+    }
+
+    #[test]
+    fn a_result_of_every_format_version_opens_whole() {
+        for format in 1..=FORMAT {
+            let path = format!("{}/tests/fixtures/format-{format}.json", env!("CARGO_MANIFEST_DIR"));
+            let text = std::fs::read_to_string(path).unwrap();
+            let opened = RunResult::parse(&text).unwrap().to_json();
+            assert_kept(&serde_json::from_str(&text).unwrap(), &serde_json::from_str(&opened).unwrap(), "");
+        }
+    }
+}

@@ -1,5 +1,3 @@
-use serde_json::Value;
-
 use crate::COUNTER;
 use crate::common::*;
 
@@ -43,33 +41,10 @@ fn a_label_stays_text_in_a_spreadsheet() {
     }
 }
 
-/// Every number and text of `saved` is in `opened`, which may have more.
-fn assert_kept(saved: &Value, opened: &Value, path: &str) {
-    match saved {
-        Value::Object(fields) => {
-            fields.iter().for_each(|(name, field)| assert_kept(field, &opened[name], &format!("{path}.{name}")))
-        }
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .for_each(|(index, item)| assert_kept(item, &opened[index], &format!("{path}[{index}]"))),
-        _ => assert_eq!(saved, opened, "{path}"),
-    }
-}
-
 #[test]
-fn a_result_of_every_format_version_opens_whole() {
-    let current = Desk::with(COUNTER).run("run w.toml --json").exits(0).stdout;
-    for format in 1..=serde_json::from_str::<Value>(&current).unwrap()["format"].as_u64().unwrap() {
-        let saved =
-            std::fs::read_to_string(format!("{}/tests/fixtures/format-{format}.json", env!("CARGO_MANIFEST_DIR")))
-                .unwrap();
-        let desk = Desk::new();
-        desk.write("saved.json", &saved);
-        desk.run("report saved.json --out again").exits(0);
-        desk.run("compare saved.json again").exits(0);
-        let mut saved: Value = serde_json::from_str(&saved).unwrap();
-        saved["format"] = desk.result("again")["format"].clone();
-        assert_kept(&saved, &desk.result("again"), "");
-    }
+fn a_result_of_the_first_format_can_be_reported_and_compared() {
+    let desk = Desk::new();
+    desk.write("old.json", include_str!("../fixtures/format-1.json"));
+    assert!(desk.run("report old.json").exits(0).stdout.contains("1,478"));
+    desk.run("compare old.json old.json").exits(0);
 }
