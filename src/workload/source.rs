@@ -14,6 +14,7 @@ use super::{Problem, Workload, bundled, check::check, ensure, suggestion};
 use crate::model::Error;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const FREE_TEXT: &[&str] = &["name", "file", "column", "time_column", "server", "sql", "setup", "teardown"];
 
 /// `FIELD=VALUE` from the command line. An empty value removes the field.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -143,6 +144,7 @@ impl Source {
         for change in &self.overrides {
             change.apply(&mut root)?;
         }
+        lower_choices(&mut root);
         self.interpret(root).map_err(|problem| self.explain(&problem))
     }
 
@@ -212,6 +214,28 @@ impl Source {
         let line: String = line.chars().filter(|character| !character.is_control()).take(120).collect();
         Error::Input(format!("{}, line {number}: {message}\n  {number} | {line}", self.origin))
     }
+}
+
+/// Reads `"MySQL"` as `"mysql"`, in every field but those that hold the user's own text or a unit.
+fn lower_choices(value: &mut Value) {
+    match value {
+        Value::Table(table) => {
+            for (field, value) in table {
+                match value {
+                    Value::String(word) if !FREE_TEXT.contains(&field.as_str()) && is_word(word) => {
+                        word.make_ascii_lowercase();
+                    }
+                    _ => lower_choices(value),
+                }
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(lower_choices),
+        _ => {}
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
 }
 
 /// Rewords serde's complaint for someone who does not know Rust.

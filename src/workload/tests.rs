@@ -42,6 +42,15 @@ fn a_file_from_windows_reads_the_same() {
 }
 
 #[test]
+fn a_choice_may_have_any_letter_case_and_a_name_keeps_its_own() {
+    let text = format!("name = 'Shop'\n{SMALLEST}[strategy.Mine]\nuse = 'redis-lock'\nwait = 'notify'");
+    let typed = source(&text.replace("increment", "Increment"), &["store.kind=MySQL", "strategy.Mine.wait=NOTIFY"]);
+    let typed = typed.load().unwrap();
+    assert_eq!(typed, source(&text, &["store.kind=mysql"]).load().unwrap());
+    assert!(typed.name == "Shop" && typed.strategy.contains_key("Mine"));
+}
+
+#[test]
 fn a_mistake_is_shown_with_its_line_and_cure() {
     for (addition, expected) in [
         ("[load]\nclinets = 4", "line 6: load.clinets: unknown field `clinets`; did you mean `clients`?"),
@@ -51,7 +60,7 @@ fn a_mistake_is_shown_with_its_line_and_cure() {
         ("[load]\nduration = 5s", "line 6"),
         ("[load]\nrate = nan", "line 6: load.rate"),
         ("[load]\nrate = 5\nthink = \"1ms\"", "line 7: load.think"),
-        ("[keys]\ndistribution = \"Zipf\"", "did you mean `zipf`?"),
+        ("[keys]\ndistribution = \"Zipff\"", "did you mean `zipf`?"),
         ("[keys]\nhot_share = 0.5", "add distribution = \"hotspot\""),
         ("[keys]\ncount = 2\n[operation.b]\nkind = \"read\"\nkeys = [1, 3]", "line 9: operation.b.keys: it takes 3"),
         (
