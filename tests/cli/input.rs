@@ -24,11 +24,11 @@ fn a_strategy_that_cannot_be_run_is_exit_2_before_anything_starts() {
             "[strategy.redis-lock]\nleese = '1s'",
             "line 8: strategy.redis-lock.leese: unknown field `leese` for redis-lock; did you mean `lease`?",
         ),
-        ("[strategy.redis-lock]\nwait = 'Notify'", "did you mean `notify`?"),
+        ("[strategy.redis-lock]\nwait = 'notfy'", "did you mean `notify`?"),
         ("[strategy.redis-lock]\nlease = 10", "line 8: strategy.redis-lock.lease: 10 has no unit"),
         ("[strategy.get-lock]\nlease = '1s'", "get-lock does not expire"),
         ("[strategy.get-lock]\nconnection = 'shared'", "write \"own\""),
-        ("[store]\nkind = 'MySQL'", "did you mean `mysql`?"),
+        ("[store]\nkind = 'myslq'", "did you mean `mysql`?"),
         ("[network]\nreddis = '1ms'", "did you mean `redis`?"),
     ] {
         let desk = Desk::with(&format!("{COUNTER}{addition}"));
