@@ -1,13 +1,13 @@
 //! The verdict in words.
 
 use super::statistics::Paired;
-use super::verdict::{Lead, Measure, is_eligible, meets_slo};
+use super::verdict::{Lead, Measure, is_eligible, meets_slo, worst_success};
 use crate::audit::Verdict;
+use crate::model::SloStatus;
 use crate::results::Cell;
 use crate::results::figures::{listed, number, percent, time};
 
-pub const NONE_IS_SAFE: &str =
-    "No strategy can be recommended: each is unsafe, is a ceiling, or did not pass the audit.";
+pub const NONE_IS_SAFE: &str = "No strategy can be recommended: each is unsafe, is a ceiling, or has no valid audit.";
 
 /// `others` are the safe strategies behind the leader, best first.
 pub fn reason(leader: &Cell, others: &[(&Cell, Lead)], all: &[&Cell], proven: bool) -> String {
@@ -49,11 +49,8 @@ fn headline(cell: &Cell) -> String {
         None => format!("{} commits a second", number(cell.throughput.estimate)),
         Some(_) => {
             let at_least = if cell.p99_is_floor() { "at least " } else { "" };
-            format!(
-                "a p99 of {at_least}{} and {} success",
-                time(cell.p99_us.estimate),
-                percent(cell.counts.outcomes.success())
-            )
+            format!("a p99 of {at_least}{} and {} success", time(cell.p99_us.estimate), percent(worst_success(cell)))
+                + if cell.profile.operations.len() > 1 { " in its worst operation" } else { "" }
         }
     }
 }
@@ -121,7 +118,11 @@ fn slo(leader: &Cell, all: &[&Cell]) -> Option<String> {
         .map(|cell| cell.strategy.as_str())
         .collect();
     Some(match meets_slo(leader)? {
-        true => format!("{} meets the SLO.", leader.strategy),
+        true if leader.worst_slo() == Some(SloStatus::Met) => format!("{} meets the SLO.", leader.strategy),
+        true => format!(
+            "The SLO is unproven for {}: its estimate is within it, but more trials must show that it holds.",
+            leader.strategy
+        ),
         false if meeting.is_empty() => "No safe strategy meets the SLO.".into(),
         false => format!("{} misses the SLO, unlike {}.", leader.strategy, listed(&meeting)),
     })

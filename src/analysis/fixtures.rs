@@ -1,41 +1,92 @@
 //! Made-up results for tests.
 
-use crate::metrics::Profile;
+use crate::metrics::{OperationSummary, OperationTally, Outcomes, Profile, Spread};
 use crate::results::{Cell, Environment, RunResult, Terms, Trial};
 use crate::workload::{Slo, Source, Span};
 
-fn cell(label: &str, terms: Terms, trials: impl Iterator<Item = (f64, f64, u64)>) -> Cell {
-    let mut cell =
-        Cell { strategy: label.into(), terms: Terms { deadline: Span::millis(1000), ..terms }, ..Cell::default() };
-    for (round, (throughput, p99_millis, timed_out)) in (0..).zip(trials) {
-        let mut trial =
-            Trial { round, throughput, p99_us: Some(p99_millis * 1e3), measured_s: 1.0, ..Trial::default() };
-        let outcomes = &mut trial.course.counts.outcomes;
-        (outcomes.committed, outcomes.timed_out, outcomes.offered) =
-            (throughput as u64, timed_out, throughput as u64 + timed_out);
-        cell.add_trial(trial, &Profile::default());
+const DEADLINE: Span = Span::millis(1000);
+
+/// One kind of operation in one trial of a second.
+#[derive(Clone)]
+pub struct Kind {
+    name: &'static str,
+    /// Each a latency in microseconds, and how many commits had it.
+    commits: Vec<(f64, u64)>,
+    timed_out: u64,
+}
+
+impl Kind {
+    pub fn new(name: &'static str, commits: u64, millis: f64) -> Self {
+        Self { name, commits: Vec::new(), timed_out: 0 }.with(commits, millis)
     }
+
+    pub fn with(mut self, commits: u64, millis: f64) -> Self {
+        self.commits.push((millis * 1e3, commits));
+        self
+    }
+
+    pub fn timing_out(self, timed_out: u64) -> Self {
+        Self { timed_out, ..self }
+    }
+
+    fn tally(&self) -> OperationTally {
+        let (committed, timed_out) = (self.commits.iter().map(|(_, count)| count).sum(), self.timed_out);
+        OperationTally {
+            outcomes: Outcomes { offered: committed + timed_out, committed, timed_out, ..Outcomes::default() },
+            latency_us: Spread::of_counts(self.commits.iter().copied().chain([(DEADLINE.micros(), timed_out)])),
+        }
+    }
+}
+
+/// A closed loop with these trials.
+pub fn mixed(label: &str, trials: impl IntoIterator<Item = Vec<Kind>>) -> Cell {
+    let mut cell =
+        Cell { strategy: label.into(), terms: Terms { deadline: DEADLINE, ..Terms::default() }, ..Cell::default() };
+    for (round, kinds) in (0..).zip(trials) {
+        let (mut trial, mut profile) = (Trial { round, measured_s: 1.0, ..Trial::default() }, Profile::default());
+        for kind in kinds {
+            let tally = kind.tally();
+            trial.course.counts.outcomes += tally.outcomes;
+            trial.course.counts.completed += tally.outcomes.committed;
+            trial.course.latency_us.add(&tally.latency_us);
+            trial.course.operations.insert(kind.name.into(), tally.clone());
+            profile.operations.insert(kind.name.into(), OperationSummary::of(tally));
+        }
+        profile.latency_us.all = trial.course.latency_us.clone();
+        trial.derive_figures();
+        cell.add_trial(trial, &profile);
+    }
+    cell.derive_figures();
     cell
 }
 
 /// A closed loop with a trial for each throughput, and a p99 of 10 ms.
 pub fn closed(label: &str, throughputs: &[f64]) -> Cell {
-    cell(label, Terms::default(), throughputs.iter().map(|throughput| (*throughput, 10.0, 0)))
+    mixed(label, throughputs.iter().map(|throughput| vec![Kind::new("add", throughput.round() as u64, 10.0)]))
 }
 
 /// Three equal trials of 1,000 arrivals, with an SLO of 50 ms.
 pub fn open(label: &str, p99_millis: f64, timed_out: u64) -> Cell {
-    let terms = Terms {
-        rate: Some(1000.0),
-        slo: Some(Slo { p99: Some(Span::millis(50)), ..Slo::default() }),
-        ..Terms::default()
-    };
-    cell(label, terms, std::iter::repeat_n(((1000 - timed_out) as f64, p99_millis, timed_out), 3))
+    open_loop(label, vec![Kind::new("add", 1000 - timed_out, p99_millis).timing_out(timed_out)])
+}
+
+/// Three trials like `trial`, with an SLO of 50 ms.
+pub fn open_loop(label: &str, trial: Vec<Kind>) -> Cell {
+    let mut cell = mixed(label, vec![trial; 3]);
+    cell.terms.rate = Some(1000.0);
+    cell.terms.slo = Some(Slo { p99: Some(Span::millis(50)), ..Slo::default() });
+    super::slo::judge(&mut cell);
+    cell
+}
+
+/// With no findings yet.
+pub fn unconcluded(cells: Vec<Cell>) -> RunResult {
+    let workload = Source::new("made-up", "seed = 1\noperation.add.kind = 'increment'\n[strategy.a]").load().unwrap();
+    RunResult::new(workload, Environment { cores: 2, ..Environment::default() }, cells)
 }
 
 pub fn result(cells: Vec<Cell>) -> RunResult {
-    let workload = Source::new("made-up", "seed = 1\noperation.add.kind = 'increment'\n[strategy.a]").load().unwrap();
-    let mut result = RunResult::new(workload, Environment { cores: 2, ..Environment::default() }, cells);
+    let mut result = unconcluded(cells);
     super::conclude(&mut result);
     result
 }

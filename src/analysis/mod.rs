@@ -7,18 +7,32 @@ mod explain;
 mod fixtures;
 pub mod recovery;
 pub mod scalability;
+mod slo;
 mod statistics;
 mod verdict;
 mod warnings;
-mod workloads;
 
 pub use verdict::{all_miss_slo, crossovers};
 
 use crate::results::RunResult;
 
-/// Fills in the warnings, the verdicts and the scalability fits.
+/// Raise it with each change to what is concluded from the same figures.
+const RULES: u32 = 1;
+
+/// Draws the findings of a saved result again, if older rules drew them.
+pub fn bring_up_to_date(result: &mut RunResult) {
+    if result.analysis < RULES {
+        capacity::recheck(result);
+        conclude(result);
+    }
+}
+
+/// Fills in the SLO statuses, the warnings, the verdicts and the scalability fits.
 pub fn conclude(result: &mut RunResult) {
+    result.analysis = RULES;
     for cell in &mut result.cells {
+        cell.p99_us = cell.all_operations().p99_us();
+        slo::judge(cell);
         cell.warnings = warnings::of(cell, &result.environment, &result.workload);
     }
     result.verdicts = if result.capacity.is_empty() {

@@ -4,7 +4,8 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::results::Sample;
 
-pub const SIGNIFICANCE: f64 = 0.05;
+/// The chance of even one false regression in a comparison.
+pub const SIGNIFICANCE: f64 = 0.02;
 /// A smaller gap between two strategies is a tie, however well it is established.
 pub const LEAST_GAP: f64 = 0.02;
 const POWER: f64 = 0.8;
@@ -35,30 +36,30 @@ fn student(freedom: f64) -> StudentsT {
     StudentsT::new(0.0, 1.0, freedom).expect("there is at least one degree of freedom")
 }
 
-/// Welch's test of how far the mean of one set of trials lies above that of another.
+/// Student's test of how far the mean of one set of trials lies above that of another. It takes
+/// both to be equally noisy, as they are if nothing has changed.
 #[derive(Debug, Clone, Copy)]
-pub struct Welch {
+pub struct TwoSamples {
     pub difference: f64,
     error: f64,
     freedom: f64,
-    /// The sum of the two sides' variances.
+    /// Of one trial.
     variance: f64,
 }
 
-impl Welch {
+impl TwoSamples {
     /// None with fewer than two trials on a side.
     pub fn of(from: Sample, to: Sample) -> Option<Self> {
-        let sides = [from, to];
-        let sum = |term: fn(&Sample) -> f64| sides.iter().map(term).sum::<f64>();
-        let squared_error = sum(|side| side.error.powi(2));
-        let freedom = (squared_error.powi(2) / sum(|side| side.error.powi(4) / (side.count as f64 - 1.0))).max(1.0);
-        let variance = sum(|side| side.error.powi(2) * side.count as f64);
-        squared_error.is_finite().then_some(Self {
-            difference: to.mean - from.mean,
-            error: squared_error.sqrt(),
-            freedom,
-            variance,
-        })
+        let squares = |side: Sample| side.error.powi(2) * (side.count * (side.count - 1)) as f64;
+        let freedom = (from.count + to.count - 2) as f64;
+        let variance = (squares(from) + squares(to)) / freedom;
+        let error = (variance / from.count as f64 + variance / to.count as f64).sqrt();
+        error.is_finite().then_some(Self { difference: to.mean - from.mean, error, freedom, variance })
+    }
+
+    /// Whether no trial differs from any other, so that there is nothing to test.
+    pub fn is_constant(&self) -> bool {
+        self.error == 0.0 && self.difference == 0.0
     }
 
     /// The chance of a rise at least this large, had nothing changed.
@@ -67,9 +68,9 @@ impl Welch {
         if t.is_nan() { 0.5 } else { student(self.freedom).sf(t) }
     }
 
-    pub fn interval(&self) -> (f64, f64) {
-        let margin = student(self.freedom).inverse_cdf(1.0 - SIGNIFICANCE / 2.0) * self.error;
-        (self.difference - margin, self.difference + margin)
+    /// Half the width of the difference's 95% interval.
+    pub fn margin(&self) -> f64 {
+        student(self.freedom).inverse_cdf(0.975) * self.error
     }
 
     /// The trials a side that would show a rise of `size` four times in five, among that many
@@ -79,7 +80,7 @@ impl Welch {
         let too_few = |&count: &usize| {
             let t = student(2.0 * (count as f64 - 1.0));
             (t.inverse_cdf(1.0 - SIGNIFICANCE / tests as f64) + t.inverse_cdf(POWER))
-                * (self.variance / count as f64).sqrt()
+                * (2.0 * self.variance / count as f64).sqrt()
                 > size
         };
         counts.get(counts.partition_point(too_few)).copied()
@@ -102,33 +103,33 @@ pub fn holm(p_values: &[f64]) -> Vec<f64> {
 mod tests {
     use super::*;
 
-    fn welch(from: &[f64], to: &[f64]) -> Option<Welch> {
-        Welch::of(Sample::of(from.iter().copied())?, Sample::of(to.iter().copied())?)
+    fn compared(from: &[f64], to: &[f64]) -> Option<TwoSamples> {
+        TwoSamples::of(Sample::of(from.iter().copied())?, Sample::of(to.iter().copied())?)
     }
 
-    /// Student's sleep data, for which R's `t.test` gives p = 0.07939 and -0.2055 to 3.3655.
+    /// Student's sleep data, for which R's `t.test` with `var.equal` gives p = 0.07919 and -0.2039 to 3.3639.
     #[test]
-    fn welch_agrees_with_r() {
-        let test = welch(
+    fn the_test_agrees_with_r() {
+        let test = compared(
             &[0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0],
             &[1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4],
         )
         .unwrap();
-        assert!((2.0 * test.p_of_rise() - 0.07939).abs() < 1e-5);
-        assert!((test.interval().0 + 0.2055).abs() < 1e-4 && (test.interval().1 - 3.3655).abs() < 1e-4);
+        assert!((2.0 * test.p_of_rise() - 0.07919).abs() < 1e-5);
+        assert!((test.difference + test.margin() - 3.3639).abs() < 1e-4);
     }
 
     #[test]
     fn constant_figures_differ_for_certain_and_one_trial_proves_nothing() {
-        assert_eq!(welch(&[3.0; 2], &[4.0; 2]).unwrap().p_of_rise(), 0.0);
-        assert_eq!(welch(&[3.0; 2], &[3.0; 2]).unwrap().p_of_rise(), 0.5);
-        assert!(welch(&[3.0], &[4.0, 4.1]).is_none());
+        assert_eq!(compared(&[3.0; 2], &[4.0; 2]).unwrap().p_of_rise(), 0.0);
+        assert_eq!(compared(&[3.0; 2], &[3.0; 2]).unwrap().p_of_rise(), 0.5);
+        assert!(compared(&[3.0], &[4.0, 4.1]).is_none());
     }
 
-    /// The textbook size for one standard deviation, one-sided at 5% with a power of 80%.
+    /// The textbook size for one standard deviation, one-sided at 1% with a power of 80%.
     #[test]
-    fn a_rise_of_one_deviation_takes_14_trials() {
-        assert_eq!(welch(&[-1.0, 0.0, 1.0], &[-1.0, 0.0, 1.0]).unwrap().trials_to_show(1.0, 1), Some(14));
+    fn a_rise_of_one_deviation_takes_22_trials() {
+        assert_eq!(compared(&[-1.0, 0.0, 1.0], &[-1.0, 0.0, 1.0]).unwrap().trials_to_show(1.0, 2), Some(22));
     }
 
     #[test]

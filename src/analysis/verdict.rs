@@ -1,12 +1,12 @@
 //! Which strategy to take.
 
-use super::explain;
 use super::statistics::{LEAST_GAP, Paired};
+use super::{explain, slo};
 use crate::audit::Verdict;
-use crate::metrics::Outcomes;
+use crate::model::SloStatus;
 use crate::results::figures::listed;
 use crate::results::{Cell, Recommendation, RunResult, Settings, Trial, describe};
-use crate::workload::{Slo, plain_text};
+use crate::workload::plain_text;
 
 /// The figures that strategies are ranked by.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,7 +22,11 @@ impl Measure {
         let outcomes = &trial.course.counts.outcomes;
         match self {
             Self::Throughput => Some(trial.throughput.max(0.5 / trial.measured_s.max(0.001))),
-            Self::Success => Some(outcomes.success()?.max(0.5 / outcomes.offered as f64)),
+            Self::Success => {
+                let each = trial.course.operations.values().map(|operation| &operation.outcomes).chain([outcomes]);
+                each.filter_map(|outcomes| Some(outcomes.success()?.max(0.5 / outcomes.offered as f64)))
+                    .reduce(f64::min)
+            }
             Self::P99 => Some(trial.p99_us?.max(0.001)),
         }
     }
@@ -37,21 +41,15 @@ impl Measure {
     }
 }
 
-fn meets(slo: Slo, outcomes: &Outcomes, p99_us: Option<f64>) -> bool {
-    // With over 1% unanswered the true p99 is unbounded, even if the deadline is below the SLO.
-    let p99_is_floor = outcomes.unsuccessful() * 100 > outcomes.offered;
-    let in_time = slo.p99.is_none_or(|limit| !p99_is_floor && p99_us.is_some_and(|p99| p99 <= limit.micros()));
-    in_time && outcomes.success().is_some_and(|success| success >= slo.success.0)
-}
-
 /// None if there is no SLO.
 pub fn meets_slo(cell: &Cell) -> Option<bool> {
-    Some(meets(cell.terms.slo?, &cell.counts.outcomes, cell.p99_us.estimate))
+    Some(cell.worst_slo()? != SloStatus::Missed)
 }
 
-pub fn trial_meets_slo(cell: &Cell, trial: &Trial) -> bool {
-    let outcomes = &trial.course.counts.outcomes;
-    cell.terms.slo.is_none_or(|slo| meets(slo, outcomes, trial.p99_us))
+/// The success of the kind of operation that fared worst.
+pub fn worst_success(cell: &Cell) -> Option<f64> {
+    let each = cell.each_operation().filter_map(|scope| scope.pooled().outcomes.success());
+    each.chain(cell.counts.outcomes.success()).reduce(f64::min)
 }
 
 /// Whether there is an SLO that no safe strategy meets.
@@ -59,7 +57,7 @@ pub fn all_miss_slo(cells: &[Cell]) -> bool {
     let is_safe = |cell: &&Cell| !cell.entry.is_unsafe && cell.audit.verdict == Verdict::Valid;
     // A ceiling counts only where nothing else was run.
     let judged = |cell: &&Cell| is_safe(cell) && (!cell.entry.ceiling || !cells.iter().any(is_eligible));
-    cells.iter().any(|cell| cell.terms.slo.is_some())
+    cells.iter().any(|cell| cell.worst_slo().is_some())
         && !cells.iter().filter(judged).any(|cell| meets_slo(cell) == Some(true))
 }
 
@@ -82,8 +80,8 @@ fn lead(leader: &Cell, other: &Cell) -> Lead {
         return by(Measure::Throughput).unwrap_or(Lead::Tie);
     }
     // A miss that some trials do not share is no finding by itself.
-    let always = |cell: &Cell, met| cell.trials.iter().all(|trial| trial_meets_slo(cell, trial) == met);
-    let by_slo = || (leader.terms.slo.is_some() && always(leader, true) && always(other, false)).then_some(Lead::Slo);
+    let always = |cell: &Cell, met| cell.trials.iter().all(|trial| slo::holds_in(cell, trial) == met);
+    let by_slo = || (leader.worst_slo().is_some() && always(leader, true) && always(other, false)).then_some(Lead::Slo);
     let by_p99 = || by(Measure::P99).filter(|_| !leader.p99_is_floor());
     by(Measure::Success).or_else(by_p99).or_else(by_slo).unwrap_or(Lead::Tie)
 }
@@ -91,7 +89,7 @@ fn lead(leader: &Cell, other: &Cell) -> Lead {
 /// Best first.
 fn ranked<'a>(cells: &[&'a Cell]) -> Vec<&'a Cell> {
     let mut safe: Vec<_> = cells.iter().copied().filter(|cell| is_eligible(cell)).collect();
-    let success = |cell: &Cell| cell.counts.outcomes.success().unwrap_or(0.0);
+    let success = |cell: &Cell| worst_success(cell).unwrap_or(0.0);
     let best_success =
         |met| safe.iter().filter(|cell| meets_slo(cell) == met).map(|cell| success(cell)).fold(0.0, f64::max);
     let best = [None, Some(false), Some(true)].map(|met| (met, best_success(met)));
@@ -111,7 +109,7 @@ fn ranked<'a>(cells: &[&'a Cell]) -> Vec<&'a Cell> {
 pub fn of(settings: &Settings, cells: &[&Cell]) -> Recommendation {
     let ranked = ranked(cells);
     let Some((leader, others)) = ranked.split_first() else {
-        let meets_slo = cells.iter().any(|cell| cell.terms.slo.is_some()).then_some(false);
+        let meets_slo = cells.iter().any(|cell| cell.worst_slo().is_some()).then_some(false);
         return Recommendation {
             settings: settings.clone(),
             reason: explain::NONE_IS_SAFE.into(),
@@ -174,7 +172,7 @@ pub fn crossovers(result: &RunResult) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::fixtures::{closed, open, result};
+    use crate::analysis::fixtures::{Kind, closed, open, open_loop, result};
 
     fn verdict(cells: &[Cell]) -> Recommendation {
         of(&Settings::new(), &cells.iter().collect::<Vec<_>>())
@@ -226,6 +224,15 @@ mod tests {
         assert_eq!(winners(&[open("worse", 1000.0, 300), open("better", 1000.0, 100)]), ["better"]);
         assert_eq!(winners(&[open("slower", 30.0, 0), open("quicker", 20.0, 1)]), ["quicker"]);
         assert_eq!(verdict(&[open("late", 60.0, 0)]).meets_slo, Some(false));
+    }
+
+    #[test]
+    fn an_open_loop_ranks_by_its_worst_operation() {
+        let cell = |label, reads, orders| {
+            let kind = |name, done, of: u64| Kind::new(name, done, 5.0).timing_out(of - done);
+            open_loop(label, vec![kind("browse", reads, 10_000), kind("order", orders, 1_000)])
+        };
+        assert_eq!(winners(&[cell("starves orders", 10_000, 6), cell("even", 7_000, 700)]), ["even"]);
     }
 
     #[test]

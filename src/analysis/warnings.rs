@@ -1,7 +1,9 @@
 //! Reasons to doubt a cell's figures. The generator watches itself here.
 
-use super::statistics::Welch;
+use super::slo;
+use super::statistics::TwoSamples;
 use crate::metrics::ratio;
+use crate::model::SloStatus;
 use crate::results::figures::{counted, listed, number, percent, time};
 use crate::results::{Cell, Environment, Sample, Warning};
 use crate::workload::Workload;
@@ -15,6 +17,7 @@ pub fn of(cell: &Cell, environment: &Environment, workload: &Workload) -> Vec<Wa
         ("other-processes", crowded(cell, environment)),
         ("drifting", drifting(cell).filter(|_| workload.fault.is_empty())),
         ("starved-clients", starved(cell).filter(|_| workload.job_period().is_none() && environment.shard.is_none())),
+        ("operation-misses-slo", hidden_miss(cell)),
         ("sold-out", sold_out(cell)),
         ("lease-changed", other_lease(cell, workload)),
         ("few-samples", few_samples(cell)),
@@ -55,10 +58,8 @@ fn crowded(cell: &Cell, environment: &Environment) -> Option<String> {
         .then_some(others)
     });
     let others = busy.reduce(f64::max)?;
-    let given = environment.servers.iter().any(|server| server.address.is_some() && server.on_this_machine);
-    let whose = if given { " That includes the servers that were given by URL." } else { "" };
     Some(format!(
-        "Other processes took up to {} of {} during a trial.{whose} Stop what else is running.",
+        "Other processes took up to {} of {} during a trial. Stop what else is running.",
         number(others),
         counted(environment.cores.into(), "core")
     ))
@@ -73,7 +74,7 @@ fn drifting(cell: &Cell) -> Option<String> {
         early.extend(&rates[..rates.len() / 3]);
         late.extend(&rates[rates.len() - rates.len() / 3..]);
     }
-    let test = Welch::of(Sample::of(early)?, Sample::of(late)?)?;
+    let test = TwoSamples::of(Sample::of(early)?, Sample::of(late)?)?;
     let way = if test.difference > 0.0 { "rose" } else { "fell" };
     (test.difference.abs() >= 0.15 && !(0.005..0.995).contains(&test.p_of_rise())).then(|| {
         format!(
@@ -92,6 +93,21 @@ fn starved(cell: &Cell) -> Option<String> {
     (cell.terms.rate.is_none() && share < 0.8).then(|| {
         format!("The latencies cover only {} of the clients' time, as some waited from before the window far into it. Lengthen load.duration, or set load.rate.", percent(share))
     })
+}
+
+/// `[slo]` holds for all operations together, but not for one that has no SLO of its own.
+fn hidden_miss(cell: &Cell) -> Option<String> {
+    let target = cell.terms.slo.filter(|_| cell.slo != Some(SloStatus::Missed))?;
+    let mut unjudged = cell
+        .each_operation()
+        .filter(|scope| scope.operation.is_some_and(|name| !cell.terms.operation_slos.contains_key(name)));
+    let scope = unjudged.find(|scope| slo::is_missed(target, scope.pooled()))?;
+    let (name, figures) = (scope.operation?, scope.pooled());
+    Some(format!(
+        "`{name}` alone misses [slo], with a p99 of {} and {} success; the other operations hide that. To have it judged, give [operation.{name}] an slo of its own.",
+        time(figures.latency_us.p99),
+        percent(figures.outcomes.success())
+    ))
 }
 
 pub fn sold_out(cell: &Cell) -> Option<String> {
@@ -166,7 +182,7 @@ mod tests {
         );
         assert_eq!(codes(|cell| cell.profile.schedule_lag_us.p99 = Some(5_000.0)), ["generator-lagging"]);
         assert_eq!(codes(|cell| cell.trials[1].cpu.others = Some(1.0)), ["other-processes"]);
-        assert_eq!(codes(|cell| cell.terms.clients = 8), ["starved-clients"]);
+        assert_eq!(codes(|cell| cell.terms.clients = 800), ["starved-clients"]);
         assert_eq!(codes(|cell| cell.counts.outcomes.rejected = 500), ["sold-out"]);
         assert_eq!(codes(|cell| cell.trials[0].course.counts.outcomes.offered = 50), ["few-samples"]);
         assert_eq!(codes(timeline([7_000, 8_000, 10_000, 11_000, 12_000, 12_000])), ["drifting"]);

@@ -27,6 +27,14 @@ pub struct Evidence {
     pub holders: [Holder; 2],
 }
 
+impl Evidence {
+    /// Whether both were between their read and their write at once, which a lock must prevent.
+    pub(super) fn is_concurrent(&self) -> bool {
+        let [first, second] = self.holders;
+        second.read_at_ns <= first.acknowledged_at_ns
+    }
+}
+
 pub struct Witness {
     /// The highest write of a recent key; keys share the slots.
     latest: Vec<Mutex<Option<(Key, Holder)>>>,

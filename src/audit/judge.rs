@@ -1,5 +1,6 @@
 //! The verdict. Only the data decides it: overlaps and evidence merely explain.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,7 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::evidence::{Evidence, MOST_KEPT};
 use super::ledger::{Ledger, Rare};
-use crate::model::{Key, Record};
+use crate::model::{Key, Record, Retention};
+
+const BLAME_STRATEGY: &str = "strategy";
+const BLAME_STORE: &str = "store";
 
 /// In order of gravity.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -55,12 +59,15 @@ pub struct Audit {
     /// Operations of which only some rows were written.
     #[serde(default)]
     pub torn: u64,
+    /// Reads that missed an acknowledged write, or saw only part of one.
+    #[serde(default)]
+    pub impossible_reads: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticks: Option<Ticks>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evidence: Vec<Evidence>,
-    /// Why the verdict is unknown.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// For a violation, "strategy" or "store". For an unknown verdict, why it is so.
+    #[serde(default)]
     pub cause: Option<String>,
 }
 
@@ -69,13 +76,39 @@ impl Audit {
         Self { verdict: Verdict::Unknown, cause: Some(cause), ..Self::default() }
     }
 
+    /// Whether the store itself lost data, so that the violation says nothing of the strategy.
+    pub fn blames_store(&self) -> bool {
+        self.verdict == Verdict::Violated && self.cause.as_deref() == Some(BLAME_STORE)
+    }
+
+    /// For a store that restarted or failed over in the trial. The violation is the store's, unless
+    /// two holders were caught inside one key.
+    pub fn allow_for_store_restart(&mut self) {
+        if self.verdict == Verdict::Violated && self.torn == 0 && !self.evidence.iter().any(Evidence::is_concurrent) {
+            self.blame_store();
+        }
+    }
+
+    /// The evidence goes, as it would show innocent clients.
+    fn blame_store(&mut self) {
+        self.verdict = Verdict::Violated;
+        self.cause = Some(BLAME_STORE.into());
+        self.evidence.clear();
+    }
+
     pub fn add(&mut self, other: &Self) {
+        // A strategy that broke the data in one trial is not excused by its store in another.
+        let gravity = |audit: &Self| (audit.verdict, !audit.blames_store());
+        if gravity(other) > gravity(self) {
+            self.cause.clone_from(&other.cause);
+        }
         self.verdict = self.verdict.max(other.verdict);
         self.acknowledged_writes += other.acknowledged_writes;
         self.lost_updates += other.lost_updates;
         self.oversold += other.oversold;
         self.wrong_keys += other.wrong_keys;
         self.torn += other.torn;
+        self.impossible_reads += other.impossible_reads;
         self.total_drift = self.total_drift.saturating_add(other.total_drift);
         if let Some(overlaps) = other.overlaps {
             *self.overlaps.get_or_insert_default() += overlaps;
@@ -84,7 +117,6 @@ impl Audit {
             *self.ticks.get_or_insert_default() += ticks;
         }
         self.evidence.extend(other.evidence.iter().take(MOST_KEPT.saturating_sub(self.evidence.len())));
-        self.cause = self.cause.take().or_else(|| other.cause.clone());
     }
 }
 
@@ -96,6 +128,8 @@ pub struct Auditor<'a> {
     seen: Vec<bool>,
     /// The values seen, less what the acknowledged writes make them.
     surplus: i128,
+    /// For the keys that show it: whether all of their unknown writes happened, or none.
+    unknowns_happened: HashMap<Key, bool>,
     audit: Audit,
 }
 
@@ -113,7 +147,15 @@ impl<'a> Auditor<'a> {
             }),
             ..Audit::default()
         };
-        Self { ledger, rare, initial, seen: vec![false; ledger.entries.len()], surplus: 0, audit }
+        Self {
+            ledger,
+            rare,
+            initial,
+            seen: vec![false; ledger.entries.len()],
+            surplus: 0,
+            unknowns_happened: HashMap::new(),
+            audit,
+        }
     }
 
     pub fn see(&mut self, key: Key, record: Record) {
@@ -128,6 +170,9 @@ impl<'a> Auditor<'a> {
         let extra_writes = i128::from(record.version) - i128::from(entry.writes.load(Relaxed));
 
         self.surplus += surplus;
+        if doubt.writes > 0 && [0, doubt.writes.into()].contains(&extra_writes) {
+            self.unknowns_happened.insert(key, extra_writes > 0);
+        }
         self.audit.lost_updates += shortfall(extra_writes);
         self.audit.oversold += shortfall(expected + i128::from(doubt.added));
         let explained = match extra_writes {
@@ -140,7 +185,12 @@ impl<'a> Auditor<'a> {
     }
 
     /// The verdict, once every record has been seen.
-    pub fn finish(mut self) -> Audit {
+    pub fn finish(mut self, retention: Retention) -> Audit {
+        let is_torn = |keys: &&Vec<Key>| {
+            let shows = |happened| keys.iter().any(|key| self.unknowns_happened.get(key) == Some(&happened));
+            shows(true) && shows(false)
+        };
+        let torn_unknowns = self.rare.unknown_key_sets.iter().filter(is_torn).count() as u64;
         for (entry, _) in self.ledger.entries.iter().zip(&self.seen).filter(|(_, seen)| !**seen) {
             self.audit.wrong_keys += 1;
             self.audit.lost_updates += entry.writes.load(Relaxed);
@@ -148,8 +198,10 @@ impl<'a> Auditor<'a> {
         let doubt = self.rare.total_doubt;
         let mut audit = self.audit;
         audit.total_drift = distance(self.surplus, -doubt.taken..=doubt.added);
-        audit.torn = self.rare.torn;
+        audit.torn = self.rare.torn + torn_unknowns;
+        audit.impossible_reads = self.rare.impossible_reads.len() as u64;
         let flaws = [
+            audit.impossible_reads,
             audit.torn,
             audit.lost_updates,
             audit.oversold,
@@ -157,8 +209,12 @@ impl<'a> Auditor<'a> {
             audit.total_drift,
             audit.ticks.unwrap_or_default().run_twice,
         ];
-        if flaws.iter().any(|count| *count > 0) {
+        // No strategy deletes a record.
+        if retention == Retention::Dropped || self.seen.contains(&false) {
+            audit.blame_store();
+        } else if flaws.iter().any(|count| *count > 0) {
             audit.verdict = Verdict::Violated;
+            audit.cause = Some(BLAME_STRATEGY.into());
             audit.evidence = self.ledger.witness.found();
         }
         audit
@@ -201,7 +257,7 @@ mod tests {
         unknown.iter().for_each(|operation| ledger.doubt(operation, &[]));
         let mut auditor = Auditor::new(&ledger, initial, false, None);
         (0..).zip(data).for_each(|(key, &(value, version))| auditor.see(key, Record { value, version }));
-        auditor.finish()
+        auditor.finish(Retention::Kept)
     }
 
     #[test]
@@ -246,8 +302,39 @@ mod tests {
         let mut auditor = Auditor::new(&ledger, 10, false, None);
         auditor.see(0, Record { value: 10, version: 2 });
         auditor.see(1, Record { value: 10, version: 0 });
-        let audit = auditor.finish();
+        let audit = auditor.finish(Retention::Kept);
         assert_eq!((audit.verdict, audit.torn, audit.total_drift), (Verdict::Violated, 2, 0));
+    }
+
+    #[test]
+    fn half_an_unknown_debit_is_torn() {
+        let debit = [operation(Kind::Debit, 3, &[0, 1])];
+        assert_eq!(judged(10, &[], &debit, &[(7, 1), (7, 1)]).cause, None);
+        let torn = judged(10, &[], &debit, &[(7, 1), (10, 0)]);
+        assert_eq!((torn.verdict, torn.torn, torn.cause.as_deref()), (Verdict::Violated, 1, Some("strategy")));
+    }
+
+    #[test]
+    fn a_read_that_misses_an_acknowledged_write_is_a_violation() {
+        for (version, verdict) in [(1, Verdict::Valid), (0, Verdict::Violated)] {
+            let (ledger, read, mut least) = (Ledger::new(1), operation(Kind::Read, 0, &[0]), Vec::new());
+            ledger.acknowledge(&operation(Kind::Increment, 1, &[0]), &[]);
+            ledger.note_least_versions(&read, &mut least);
+            ledger.check_read(&read, &[Record { value: version, version }], &least);
+            let mut auditor = Auditor::new(&ledger, 0, false, None);
+            auditor.see(0, Record { value: 1, version: 1 });
+            assert_eq!(auditor.finish(Retention::Kept).verdict, verdict);
+        }
+    }
+
+    #[test]
+    fn the_store_is_blamed_only_while_no_trial_blames_the_strategy() {
+        let add = [operation(Kind::Increment, 1, &[0])];
+        let mut audit = judged(0, &add, &[], &[(1, 1)]);
+        audit.add(&judged(0, &add, &[], &[]));
+        assert!(audit.blames_store());
+        audit.add(&judged(0, &add, &[], &[(0, 0)]));
+        assert_eq!(audit.cause.as_deref(), Some("strategy"));
     }
 
     #[test]

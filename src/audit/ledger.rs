@@ -1,12 +1,13 @@
 //! What the clients of one trial were told, per key. All of a process's threads share it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
 use super::evidence::Witness;
+use super::reads::{Access, RecentAccesses};
 use crate::model::{Key, Kind, Operation, Record};
 
 /// Readers count in the low bits of `Entry::inside`, and writers above them.
@@ -43,6 +44,10 @@ pub(super) struct Rare {
     pub total_doubt: Doubt,
     /// Operations of which the store confirmed a part, and never got the rest.
     pub torn: u64,
+    /// The keys of each operation on several whose outcome is unknown.
+    pub unknown_key_sets: Vec<Vec<Key>>,
+    /// The numbers of the reads that saw a state which could not have been current.
+    pub impossible_reads: BTreeSet<u64>,
     /// How often each tick of a job was run.
     pub runs: BTreeMap<i64, u32>,
 }
@@ -60,6 +65,8 @@ pub struct Ledger {
     pub(super) rare: Mutex<Rare>,
     pub(super) overlaps: AtomicU64,
     pub witness: Witness,
+    /// Only if some read takes several keys.
+    recent: Option<RecentAccesses>,
 }
 
 impl Ledger {
@@ -69,6 +76,35 @@ impl Ledger {
             rare: Mutex::default(),
             overlaps: AtomicU64::new(0),
             witness: Witness::new(keys),
+            recent: None,
+        }
+    }
+
+    /// Has it also look for reads that saw part of a write.
+    pub fn with_torn_read_check(self) -> Self {
+        Self { recent: Some(RecentAccesses::new(self.entries.len() as u32)), ..self }
+    }
+
+    /// Fills `versions` with the least that a read which begins now may see.
+    pub fn note_least_versions(&self, operation: &Operation, versions: &mut Vec<u64>) {
+        versions.clear();
+        versions.extend(self.entries_of(operation).map(|entry| entry.writes.load(Relaxed)));
+    }
+
+    /// A read must have every write that was acknowledged before it began, and no part of another.
+    pub fn check_read(&self, operation: &Operation, records: &[Record], least_versions: &[u64]) {
+        if records.iter().zip(least_versions).any(|(record, least)| record.version < *least as i64 || record.value < 0)
+        {
+            self.rare().impossible_reads.insert(operation.number);
+        }
+        self.note_access(Access::Read, operation, records);
+    }
+
+    fn note_access(&self, access: Access, operation: &Operation, records: &[Record]) {
+        if let Some(recent) = self.recent.as_ref().filter(|_| records.len() > 1) {
+            for read in recent.note(access, operation, records) {
+                self.rare().impossible_reads.insert(read);
+            }
         }
     }
 
@@ -111,6 +147,7 @@ impl Ledger {
             entry.writes.fetch_add(1, Relaxed);
             entry.change.fetch_add(change, Relaxed);
         }
+        self.note_access(Access::Write, operation, records);
         if operation.kind == Kind::Job {
             *self.rare().runs.entry(operation.amount).or_default() += 1;
         }
@@ -118,6 +155,13 @@ impl Ledger {
 
     /// The write may or may not have happened.
     pub fn doubt(&self, operation: &Operation, records: &[Record]) {
+        self.allow_for(operation, records);
+        if operation.keys.len() > 1 {
+            self.rare().unknown_key_sets.push(operation.keys.clone());
+        }
+    }
+
+    fn allow_for(&self, operation: &Operation, records: &[Record]) {
         let mut rare = self.rare();
         for (key, change) in changes(operation, records) {
             *rare.doubts.entry(key).or_default() += Doubt::of(change);
@@ -127,7 +171,7 @@ impl Ledger {
 
     /// Only part of the write happened. The sum cannot prove that, as two such parts may cancel.
     pub fn tear(&self, operation: &Operation, records: &[Record]) {
-        self.doubt(operation, records);
+        self.allow_for(operation, records);
         self.rare().torn += 1;
     }
 
@@ -153,6 +197,8 @@ impl Ledger {
         other.rare.runs.into_iter().for_each(|(tick, runs)| *rare.runs.entry(tick).or_default() += runs);
         rare.total_doubt += other.rare.total_doubt;
         rare.torn += other.rare.torn;
+        rare.unknown_key_sets.extend(other.rare.unknown_key_sets);
+        rare.impossible_reads.extend(other.rare.impossible_reads);
     }
 
     pub(super) fn rare(&self) -> std::sync::MutexGuard<'_, Rare> {

@@ -4,6 +4,7 @@
 mod evidence;
 mod judge;
 mod ledger;
+mod reads;
 
 pub use evidence::{Evidence, Holder};
 pub use judge::{Audit, Auditor, Verdict};

@@ -74,13 +74,6 @@ pub(super) fn allow_only(url: &Url, known: &[&str]) -> Result<(), String> {
     unknown.map_or(Ok(()), |(name, _)| Err(format!("it has an unknown parameter; {}", suggestion(&name, known))))
 }
 
-/// The certificates in the file that the `ca` parameter names.
-pub(super) fn authority_file(url: &Url) -> Result<Option<Vec<u8>>, String> {
-    parameter(url, &["ca"])
-        .map(|path| std::fs::read(&path).map_err(|error| format!("cannot read {path}: {error}")))
-        .transpose()
-}
-
 pub(super) fn decoded(part: &str) -> String {
     percent_encoding::percent_decode_str(part).decode_utf8_lossy().into()
 }

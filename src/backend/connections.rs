@@ -126,10 +126,13 @@ impl<D: Dial> Line<D> {
         })
     }
 
+    pub fn current(&self) -> Option<Rc<D::Connection>> {
+        self.current.borrow().clone()
+    }
+
     /// The current connection, or else a new one.
     pub async fn connection(&self, link: &Link) -> Result<Rc<D::Connection>, Failure> {
-        let current = self.current.borrow().clone();
-        match current {
+        match self.current() {
             Some(connection) => Ok(connection),
             None => Box::pin(link.bounded(self.redial())).await,
         }

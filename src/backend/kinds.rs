@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 
 use super::{Address, Board, Crew, Guestbook, Namespace, Setup};
-use crate::model::{AnyLock, AnyStore, Error, Key, Record};
+use crate::model::{AnyLock, AnyStore, Error, Key, Record, Retention};
 use crate::testbed::Recipe;
 use crate::workload::{Problem, StrategySpec, Workload};
 
@@ -35,6 +35,20 @@ pub struct Facts {
     pub room: Option<(u64, &'static str)>,
     /// The setting that makes it refuse writes.
     pub read_only: Option<&'static str>,
+    /// How many more statements all its connections together may prepare, and the setting that says so.
+    pub statement_room: Option<(u64, &'static str)>,
+    /// Changes when the server restarts or another takes its place, as far as it tells.
+    pub instance: Option<String>,
+    pub eviction: Option<Eviction>,
+}
+
+/// A policy by which a server may delete locks to free memory.
+#[derive(Debug, Clone)]
+pub struct Eviction {
+    /// Whether it may delete the store's data too.
+    pub includes_data: bool,
+    /// The setting, when it acts, and the cure.
+    pub description: String,
 }
 
 /// A server's own counts since it started, by name.
@@ -48,6 +62,9 @@ pub trait System: Sync {
     fn example_url(&self) -> &'static str;
 
     fn program(&self) -> Result<PathBuf, Error>;
+
+    /// What its processes are called, so that a local server given by URL is not taken for a neighbour.
+    fn process_names(&self) -> &'static [&'static str];
 
     /// One for each process to start.
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>>;
@@ -66,6 +83,16 @@ pub trait System: Sync {
     /// Those that tell of waiting and of work, as far as the user may read them.
     async fn counters(&self, _url: &str) -> Result<Counters, Error> {
         Ok(Counters::new())
+    }
+
+    /// For a server whose storage our load fills for good. Refuses if there is too little room left.
+    async fn check_storage(&self, _address: &Address) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Returns only when the load must stop, so as not to fill that storage.
+    async fn watch_storage(&self, _address: &Address) -> Error {
+        std::future::pending().await
     }
 
     /// Whether a throw-away node has come up, with all that a fault needs.
@@ -135,6 +162,11 @@ pub trait StoreKind: Sync {
     /// What the clients send.
     fn statements(&self, setup: &Setup) -> Vec<String>;
 
+    /// The most statements that all clients together keep prepared on the server.
+    fn prepared_statements(&self, _setup: &Setup) -> u64 {
+        0
+    }
+
     /// What a trial makes on the server, and how it is removed.
     fn creates(&self, _setup: &Setup) -> Vec<String> {
         Vec::new()
@@ -161,7 +193,7 @@ pub trait StoreKind: Sync {
     /// One for each of the crew's clients, connected and prepared.
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error>;
 
-    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<(), Error>;
+    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error>;
 }
 
 /// An option that only one strategy has. The first value is the default.
@@ -206,6 +238,16 @@ pub trait LockKind: Sync {
 
     /// What the clients send.
     fn statements(&self, setup: &Setup) -> Vec<String>;
+
+    /// The most statements that all clients together keep prepared on the server.
+    fn prepared_statements(&self, _setup: &Setup) -> u64 {
+        0
+    }
+
+    /// About how many bytes of history each lock and release leaves on the server.
+    fn history_bytes(&self) -> u64 {
+        0
+    }
 
     /// Makes what the trial's locks are kept in.
     async fn prepare(&self, _setup: &Setup) -> Result<(), Error> {

@@ -9,17 +9,19 @@ pub mod mysql;
 pub mod postgres;
 pub mod redis;
 pub mod sql;
+pub mod trust;
 pub mod zookeeper;
 
 mod address;
 mod connections;
 mod guest;
+mod http;
 mod kinds;
 mod setup;
 
 pub use address::Address;
 pub use guest::{Board, Guestbook, Presence, is_run_id};
-pub use kinds::{Choice, Counters, Facts, Launch, LockKind, LockTraits, Scheme, StoreKind, System};
+pub use kinds::{Choice, Counters, Eviction, Facts, Launch, LockKind, LockTraits, Scheme, StoreKind, System};
 pub use setup::{Crew, Namespace, Setup, Site};
 
 use std::time::Duration;

@@ -238,6 +238,12 @@ pub struct CompareArgs {
     /// Exit with 5 if the trials are too few or too noisy to tell
     #[arg(long)]
     pub strict: bool,
+    /// Let this workload field differ, such as network.rtt; repeat it for more
+    #[arg(long, value_name = "FIELD", value_delimiter = ',')]
+    pub allow: Vec<String>,
+    /// Also write JUnit XML, with a test case for each finding
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
     /// Compare even if the workloads differ, or a result is partial
     #[arg(long)]
     pub force: bool,

@@ -4,6 +4,7 @@ use super::output::say;
 use super::runtime;
 use super::server_flags::ServerFlags;
 use crate::backend::Address;
+use crate::backend::trust::isolate_named_authorities;
 use crate::model::Error;
 use crate::runner::{Leftover, leftovers};
 use crate::strategy::registry::SYSTEMS;
@@ -14,6 +15,7 @@ pub fn cleanup(servers: &ServerFlags, remove: bool) -> Result<(), Error> {
             "say which server to look at, with --mysql, --postgres or --redis and its URL".into(),
         ));
     }
+    isolate_named_authorities(servers.0.values());
     let (runtime, mut is_clean) = (runtime()?, true);
     for (name, url) in servers.0.iter().flat_map(|(name, address)| address.0.iter().map(move |url| (name, url))) {
         // A further server's system shows only in its URL.

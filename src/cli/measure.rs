@@ -4,11 +4,13 @@ use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
 use super::args::{Axis, RunFlags};
+use super::checkpoints::Checkpoints;
 use super::output::{note, say, say_json};
 use super::progress::Progress;
 use super::study::{Question, study};
 use super::{Exit, runtime, signals};
 use crate::analysis;
+use crate::backend::trust::isolate_named_authorities;
 use crate::model::Error;
 use crate::report::{self, ResultFolder};
 use crate::results::figures::{counted, listed, roughly};
@@ -16,7 +18,7 @@ use crate::results::{Cell, RunResult};
 use crate::runner::{Bench, Halt, Handover, Plan, Study};
 
 /// About how many trials a capacity search takes for each round of each strategy.
-const PROBES_PER_ROUND: u64 = 7;
+const PROBES_PER_ROUND: u64 = 8;
 
 pub fn plan(workload: &str, flags: &RunFlags, axes: &[Axis]) -> Result<(), Error> {
     let plan = study(Question::Run, workload, flags, axes)?.plan();
@@ -30,6 +32,7 @@ pub fn plan(workload: &str, flags: &RunFlags, axes: &[Axis]) -> Result<(), Error
 
 pub fn measure(question: Question, workload: &str, flags: &RunFlags, axes: &[Axis]) -> Result<Exit, Error> {
     let study = study(question, workload, flags, axes)?;
+    isolate_named_authorities(study.options.given.values());
     let (leads, folder) = (study.options.leads(), result_folder(&study, flags)?);
     let (plan, repeats) = (study.plan(), if question == Question::Capacity { PROBES_PER_ROUND } else { 1 });
     confirm(&study, &plan, flags.yes)?;
@@ -39,7 +42,7 @@ pub fn measure(question: Question, workload: &str, flags: &RunFlags, axes: &[Axi
     }
 
     let (mut result, halt) = runtime()?.block_on(async {
-        let progress = Progress::new(&study, repeats);
+        let progress = Progress::new(&study, repeats, folder.as_ref().map(Checkpoints::new));
         Ok::<_, Error>(match Bench::open(&study, &progress, signals::watch()?).await {
             Ok(bench) if !leads => bench.follow().await,
             Ok(bench) if question == Question::Capacity => bench.find_capacity().await,
@@ -76,8 +79,9 @@ pub fn exit_for(cells: &[Cell], halted: Option<Exit>, is_gate: bool) -> Exit {
 /// One of the further processes of `--processes`. Its parent tells how the run went.
 pub fn follow() -> Result<Exit, Error> {
     let (study, sites) = Handover::receive()?;
+    isolate_named_authorities(study.options.given.values());
     runtime()?.block_on(async {
-        Bench::open_at(sites, &study, &Progress::new(&study, 1), signals::watch()?).await.follow().await;
+        Bench::open_at(sites, &study, &Progress::new(&study, 1, None), signals::watch()?).await.follow().await;
         Ok(Exit::Done)
     })
 }

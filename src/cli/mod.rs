@@ -2,6 +2,7 @@
 
 mod args;
 mod catalog;
+mod checkpoints;
 mod cleanup;
 mod measure;
 mod output;
@@ -49,14 +50,18 @@ impl Exit {
 pub fn main() -> ExitCode {
     let exit = match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command).unwrap_or_else(|error| Exit::reporting(&error)),
-        Err(help) if !help.use_stderr() => help.exit(),
+        Err(help) if !help.use_stderr() => {
+            output::remember_failure(help.print());
+            Exit::Done
+        }
         // It may quote a URL, so it goes the way of every other message.
         Err(mistake) => {
             note(mistake.to_string().trim_end());
             Exit::BadInput
         }
     };
-    ExitCode::from(exit as u8)
+    let unwritten = output::write_failure().map(|error| Exit::reporting(&error));
+    ExitCode::from(unwritten.filter(|_| exit == Exit::Done).unwrap_or(exit) as u8)
 }
 
 fn dispatch(command: Command) -> Result<Exit, Error> {

@@ -5,12 +5,17 @@ use std::time::Duration;
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::checkpoints::Checkpoints;
+use super::output::note;
 use crate::model::{Nanos, seconds};
-use crate::results::Cell;
+use crate::report::layout::hanging;
 use crate::results::figures::grouped;
+use crate::results::{Cell, RunResult, Warning};
 use crate::runner::{Observer, Study};
 
-pub struct Progress {
+pub struct Progress<'a> {
+    checkpoints: Option<Checkpoints<'a>>,
+    leads: bool,
     bar: ProgressBar,
     /// The rate is this process's, times their number.
     processes: u64,
@@ -22,15 +27,17 @@ pub struct Progress {
     last: Slot<(Nanos, u64)>,
 }
 
-impl Progress {
+impl<'a> Progress<'a> {
     /// The study's trials are run `repeats` times. Of several shards, only the first shows the line.
-    pub fn new(study: &Study, repeats: u64) -> Self {
+    pub fn new(study: &Study, repeats: u64, checkpoints: Option<Checkpoints<'a>>) -> Self {
         let style = ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is fixed");
         let length = study.time_under_load().saturating_mul(repeats);
         let bar = if study.options.leads() { ProgressBar::new(length) } else { ProgressBar::hidden() };
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
         bar.set_message("starting the servers");
         Self {
+            checkpoints,
+            leads: study.options.leads(),
             bar,
             processes: study.options.part().of.into(),
             title: RefCell::default(),
@@ -50,7 +57,19 @@ impl Progress {
     }
 }
 
-impl Observer for Progress {
+impl Observer for Progress<'_> {
+    fn warn(&self, warning: &Warning) {
+        if self.leads {
+            self.bar.suspend(|| note(hanging("Warning: ", &warning.message)));
+        }
+    }
+
+    fn trial_ended(&self, so_far: &dyn Fn() -> Option<RunResult>) {
+        if let Some(checkpoints) = &self.checkpoints {
+            checkpoints.save_if_due(so_far);
+        }
+    }
+
     fn trial_begins(&self, cell: &Cell, round: u32, length: Nanos) {
         if self.length.get() == 0 {
             self.bar.reset_elapsed();

@@ -13,8 +13,14 @@ use crate::model::Error;
 use crate::report::{self, ResultFolder, comparison, trackers};
 use crate::results::{self, RunResult};
 
+fn open(given: &Path) -> Result<RunResult, Error> {
+    let mut result = RunResult::open(given)?;
+    analysis::bring_up_to_date(&mut result);
+    Ok(result)
+}
+
 pub fn report(args: &ReportArgs) -> Result<(), Error> {
-    let (result, path) = (RunResult::open(&args.result)?, RunResult::path(&args.result));
+    let (result, path) = (open(&args.result)?, RunResult::path(&args.result));
     match args.format {
         ReportFormat::Table => {
             say(report::summary(&result));
@@ -28,13 +34,21 @@ pub fn report(args: &ReportArgs) -> Result<(), Error> {
 }
 
 pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
-    let (baseline, candidate) = (RunResult::open(&args.baseline)?, RunResult::open(&args.candidate)?);
-    let rules = Rules { tolerance: args.tolerance, relative_to: args.relative_to.clone(), force: args.force };
+    let (baseline, candidate) = (open(&args.baseline)?, open(&args.candidate)?);
+    let rules = Rules {
+        tolerance: args.tolerance,
+        relative_to: args.relative_to.clone(),
+        allowed: args.allow.clone(),
+        force: args.force,
+    };
     let compared = compare::compare(&baseline, &candidate, &rules)?;
     match (args.json, args.markdown) {
         (true, _) => say_json(&compared),
         (_, true) => say(comparison::markdown(&compared)),
         _ => say(comparison::text(&compared)),
+    }
+    if let Some(path) = &args.junit {
+        report::write_file(path, &report::junit(&compared, &candidate.workload.name, args.strict))?;
     }
     if let Some(folder) = &args.out {
         report::write_comparison(&compared, &candidate.workload.name, folder)?;
@@ -60,6 +74,7 @@ pub fn fit(file: &Path, json: bool) -> Result<(), Error> {
 /// It ends as the run would have in one process.
 pub fn merge(shards: &[PathBuf], out: Option<&Path>, json: bool) -> Result<Exit, Error> {
     let mut result = results::merge(shards)?;
+    result.cells.iter_mut().for_each(results::Cell::derive_figures);
     analysis::conclude(&mut result);
     deliver(&result, &ResultFolder::new(out, &result.workload.name)?, json)?;
     let is_short = result.partial || result.cells.iter().any(|cell| cell.audit.verdict == Verdict::Unknown);

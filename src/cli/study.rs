@@ -44,7 +44,7 @@ pub fn study(question: Question, workload: &str, flags: &RunFlags, axes: &[Axis]
     let workload = study.points[0].workload();
     let refuse = |path: &[&str], message| Err(study.source.explain(&Problem::at(path, message)));
     let verb = match question {
-        Question::Capacity if workload.slo.is_none() => {
+        Question::Capacity if !workload.has_slo() => {
             return refuse(
                 &["slo"],
                 "capacity needs a target; add [slo] with p99 = \"50ms\", or pass --set slo.p99=50ms",

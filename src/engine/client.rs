@@ -26,6 +26,8 @@ pub struct Client<S: Strategy> {
     operation: Operation,
     records: Vec<Record>,
     writes: Vec<Record>,
+    /// For a read: the version that each key had reached when it began.
+    least_versions: Vec<u64>,
     trip: Trip,
     /// The last reading of the clock, at which the current phase began.
     now: Nanos,
@@ -40,7 +42,7 @@ impl<S: Strategy> Client<S> {
         Self {
             strategy,
             meter,
-            place: Place { client: number, taken: 0, free_since: stage.start() },
+            place: Place { client: number, taken: 0, began_in_warmup: false, free_since: stage.start() },
             delays: Delays::new(&stage.retry, stream(stage.workload.seed, stage.trial, Stream::Backoff, number.into())),
             commits: 0,
             losses_in_a_row: 0,
@@ -51,6 +53,7 @@ impl<S: Strategy> Client<S> {
             operation: Operation::default(),
             records: Vec::new(),
             writes: Vec::new(),
+            least_versions: Vec::new(),
             trip: Trip::default(),
             now: 0,
             inside: false,
@@ -84,6 +87,9 @@ impl<S: Strategy> Client<S> {
     async fn perform(&mut self, deadline: Nanos) -> Outcome {
         self.meter.deadline.set(deadline);
         self.trip.contended = self.worker.stage.ledger.begin(&self.operation);
+        if self.operation.kind == Kind::Read {
+            self.worker.stage.ledger.note_least_versions(&self.operation, &mut self.least_versions);
+        }
         loop {
             self.trip.attempts += 1;
             self.if_cut_off = Some(Outcome::Failed);
@@ -95,6 +101,7 @@ impl<S: Strategy> Client<S> {
             let (delay, if_last) = match result {
                 Ok(outcome) => return outcome,
                 Err(Failure::TimedOut) => return Outcome::TimedOut,
+                Err(Failure::Torn) => return Outcome::Failed,
                 Err(Failure::Unknown(cause)) => {
                     stage.first_loss.get_or_init(|| cause);
                     return Outcome::Unknown;
@@ -153,6 +160,9 @@ impl<S: Strategy> Client<S> {
         if self.strategy.exclusion() != Exclusion::Never {
             ledger.step_in(&self.operation);
             self.inside = true;
+        }
+        if self.operation.kind == Kind::Read {
+            ledger.check_read(&self.operation, &self.records, &self.least_versions);
         }
         if self.watches_orphans {
             self.adopt_orphans();
@@ -217,6 +227,7 @@ impl<S: Strategy> Client<S> {
                 }
             }
             Err(Failure::Unknown(_)) => ledger.doubt(&self.operation, &self.records),
+            Err(Failure::Torn) => ledger.tear(&self.operation, &self.records),
             Err(Failure::Retry(Reason::Fenced)) => self.trip.leases.fenced_writes += 1,
             Ok(Decision::Rejected) | Err(_) => {}
         }

@@ -19,8 +19,11 @@ const ARRIVALS_PER_TURN: usize = 256;
 pub struct Feed {
     drawer: RefCell<Drawer>,
     pace: Pace,
+    /// The operations that belong to the window, counted apart from their outcomes. So one that never gets an outcome shows as a gap.
+    handed_out: Cell<u64>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a worker has only one")]
 enum Pace {
     Closed {
         next: Cell<u64>,
@@ -32,6 +35,8 @@ enum Pace {
     Open {
         waiting: RefCell<Schedule>,
         arrived: Semaphore,
+        /// The arrivals that the pacer has not counted yet.
+        coming: RefCell<Schedule>,
     },
     Ticks {
         every: Nanos,
@@ -43,6 +48,7 @@ pub struct Place {
     pub client: u32,
     pub taken: u64,
     pub free_since: Nanos,
+    pub began_in_warmup: bool,
 }
 
 pub struct Turn {
@@ -59,7 +65,11 @@ impl Feed {
             (Some(every), _) => Pace::Ticks { every: every.0 },
             (None, Some(all)) => {
                 let mine = all.skip(part.index as usize).step_by(part.of as usize).peekable();
-                Pace::Open { waiting: RefCell::new(mine), arrived: Semaphore::new(0) }
+                Pace::Open {
+                    coming: RefCell::new(mine.clone()),
+                    waiting: RefCell::new(mine),
+                    arrived: Semaphore::new(0),
+                }
             }
             (None, None) => Pace::Closed {
                 next: Cell::new(part.index.into()),
@@ -67,15 +77,15 @@ impl Feed {
                 think: workload.load.think.unwrap_or_default().0,
             },
         };
-        Self { drawer: RefCell::new(Drawer::new(workload, stage.trial, stage.order)), pace }
+        Self { drawer: RefCell::new(Drawer::new(workload, stage.trial, stage.order)), pace, handed_out: Cell::new(0) }
     }
 
     /// Announces an open loop's arrivals as they fall due, whatever the clients are doing.
     pub async fn pace(&self, worker: &Worker, clients: usize) {
-        let Pace::Open { waiting, arrived } = &self.pace else { return };
-        let schedule = waiting.borrow().clone();
-        for (count, arrival) in schedule.enumerate() {
-            if worker.await_due(worker.stage.start() + arrival.at).await.is_none() {
+        let Pace::Open { arrived, .. } = &self.pace else { return };
+        for count in 0.. {
+            let Some(due) = self.count_arrival(&worker.stage) else { break };
+            if worker.await_due(due).await.is_none() {
                 break;
             }
             arrived.add_permits(1);
@@ -87,12 +97,35 @@ impl Feed {
         arrived.add_permits(clients);
     }
 
+    /// Counts an open loop's next arrival, and returns when it is due; none after the window.
+    fn count_arrival(&self, stage: &Stage) -> Option<Nanos> {
+        let Pace::Open { coming, .. } = &self.pace else { return None };
+        let window = stage.window();
+        let due = stage.start() + coming.borrow_mut().next_if(|arrival| stage.start() + arrival.at < window.end)?.at;
+        self.count_if(due >= window.start);
+        Some(due)
+    }
+
+    fn count_if(&self, belongs_to_window: bool) {
+        self.handed_out.update(|count| count + u64::from(belongs_to_window));
+    }
+
+    /// How many operations the window was offered, once a trial has run its whole length.
+    pub fn offered(&self, stage: &Stage) -> u64 {
+        while self.count_arrival(stage).is_some() {}
+        self.handed_out.get()
+    }
+
     /// Waits for the client's next operation and draws it; none once the window has closed.
     pub async fn next(&self, worker: &Worker, place: &mut Place, operation: &mut Operation) -> Option<Turn> {
         let stage = &worker.stage;
         place.taken += 1;
         match &self.pace {
             Pace::Closed { next, step, think } => {
+                // An operation of the warm-up belongs to the window only if it lasts through all of it.
+                if std::mem::take(&mut place.began_in_warmup) && place.free_since < stage.window().end {
+                    self.handed_out.update(|count| count - 1);
+                }
                 let scheduled =
                     place.free_since + if place.taken == 1 { self.stagger(stage, place, *think) } else { *think };
                 let now = if *think == 0 {
@@ -100,6 +133,8 @@ impl Feed {
                 } else {
                     worker.await_due(scheduled).await?
                 };
+                place.began_in_warmup = scheduled < stage.window().start;
+                self.count_if(true);
                 self.drawer.borrow_mut().draw(next.replace(next.get() + step), operation);
                 Some(Turn { scheduled, now, superseded: false })
             }
@@ -112,6 +147,7 @@ impl Feed {
                 let tick = place.taken - 1;
                 let scheduled = stage.start() + tick * every;
                 let now = worker.await_due(scheduled).await?;
+                self.count_if(scheduled >= stage.window().start);
                 let number = tick * u64::from(stage.workload.load.clients) + u64::from(place.client);
                 self.drawer.borrow_mut().draw(number, operation);
                 operation.amount = place.taken as i64;

@@ -50,9 +50,10 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(workload: Arc<Workload>, strategy: &StrategySpec, trial: u32) -> Self {
+        let ledger = Ledger::new(workload.keys.count);
         Self {
             trial,
-            ledger: Ledger::new(workload.keys.count),
+            ledger: if workload.has_wide_reads() { ledger.with_torn_read_check() } else { ledger },
             order: strategy.order,
             retry: strategy.retry.unwrap_or_default().over(&workload.retry),
             start: AtomicU64::new(0),

@@ -110,7 +110,8 @@ async fn run_on(workers: u32, script: Script, settings: &str) -> Run {
     auditor.see(0, script.record.get());
     let counts = tally.course.counts;
     assert_eq!(tally.profile.latency_us.all.count, counts.outcomes.offered);
-    Run { tally, counts, audit: auditor.finish(), script, took: clock.now() }
+    assert_eq!(counts.outcomes.ended(), counts.outcomes.offered);
+    Run { tally, counts, audit: auditor.finish(Retention::Kept), script, took: clock.now() }
 }
 
 async fn run(script: Script, settings: &str) -> Run {

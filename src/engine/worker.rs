@@ -69,7 +69,10 @@ pub async fn work<S: Strategy + 'static>(
     {
         worker.record(&operation, Outcome::Dropped, &Trip { scheduled, ended: scheduled, ..Trip::default() });
     }
-    let tally = worker.recorder.borrow().tally(stage.window());
+    let mut tally = worker.recorder.borrow().tally(stage.window());
+    // What a stop cuts off has no outcome, and so does not count as offered.
+    let outcomes = &mut tally.course.counts.outcomes;
+    outcomes.offered = if stage.is_stopped() { outcomes.ended() } else { worker.feed.offered(stage) };
     Shift { tally, cpu }
 }
 

@@ -51,7 +51,30 @@ fn normal(name: &str) -> String {
     bare.chars().filter(|character| character.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
+/// A number, a date or a time.
+fn is_figure(cell: &str) -> bool {
+    let is_word = |character: char| character.is_alphabetic() && !"TZ".contains(character);
+    cell.starts_with(|first: char| first.is_ascii_digit()) && !cell.contains(is_word)
+}
+
 impl Header {
+    /// Marks it as flawed if it is a row of data in which a wanted name merely occurs.
+    fn unless_data(mut self, previous_line: &[u8]) -> Self {
+        let previous = reader(previous_line, self.separator).into_byte_records().next().and_then(Result::ok);
+        let has_figure = |row: &ByteRecord| row.iter().any(|cell| is_figure(String::from_utf8_lossy(cell).trim()));
+        let follows_data = previous.is_some_and(|row| row.len() == self.names.len() && has_figure(&row));
+        let wanted_figure = self.places.iter().map(|place| &self.names[*place]).find(|name| is_figure(name));
+        if wanted_figure.is_some() || (follows_data && self.names.iter().any(|name| is_figure(name))) {
+            let name = wanted_figure.unwrap_or(&self.names[self.places[0]]);
+            self.flaw = Some(format!(
+                "line {}: it has `{name}`, but looks like data and not like a header; \
+                 put a line above the data that names each column with a word",
+                self.line
+            ));
+        }
+        self
+    }
+
     fn parse(text: &[u8], line: u64, wanted: &[&[&str]]) -> Option<Self> {
         let attempt = |separator| {
             let cells = reader(text, separator).into_byte_records().next()?.ok()?;
@@ -87,9 +110,13 @@ impl Export {
         file.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
 
         let (mut offset, mut line) = (0, 1);
+        let mut previous: &[u8] = b"";
         let headers = head.split_inclusive(|byte| b"\r\n".contains(byte)).take(2 * HEAD_LINES).filter_map(|text| {
-            let header = Header::parse(text, line, wanted);
+            let header = Header::parse(text, line, wanted).map(|header| header.unless_data(previous));
             (offset, line) = (offset + text.len(), line + u64::from(text.ends_with(b"\n")));
+            if !text.trim_ascii().is_empty() {
+                previous = text;
+            }
             Some((header?, offset))
         });
         // A title may name a column too, but fills fewer cells.

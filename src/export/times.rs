@@ -12,6 +12,9 @@ use super::Notation;
 const EARLIEST_EPOCH: f64 = 1e8;
 /// The days from 2000 to 2050 as a spreadsheet numbers them.
 const SPREADSHEET_DAYS: std::ops::Range<f64> = 36_526.0..54_789.0;
+/// Two neighbouring rows further apart than this are not times of the same traffic.
+const WIDEST_GAP_YEARS: i64 = 10;
+const MICROS_A_YEAR: i64 = 365 * 24 * 3600 * 1_000_000;
 const CLOCKS: [&str; 6] = ["%H:%M:%S%.f", "%I:%M:%S%.f %p", "%H:%M:%S%.f %z", "%H:%M:%S%.f %:z", "%H:%M", "%I:%M %p"];
 
 /// Reads the times of one column.
@@ -20,7 +23,10 @@ pub struct Times {
     patterns: Vec<String>,
     /// Microseconds in the unit that the column's name states.
     unit: Option<f64>,
-    is_first: bool,
+    /// The time of the row before.
+    previous: Option<i64>,
+    /// Whether the first row was a date and time with no separators, like 20260304100059.
+    is_compact: bool,
     /// Whether a date was met that the other order of day and month would read differently.
     pub met_slashes: bool,
 }
@@ -39,17 +45,39 @@ impl Times {
             _ => None,
         };
         let patterns = dates.iter().flat_map(|date| CLOCKS.map(|clock| format!("{date} {clock}"))).collect();
-        Self { patterns, unit, is_first: true, met_slashes: false }
+        Self { patterns, unit, previous: None, is_compact: false, met_slashes: false }
     }
 
     /// In microseconds. A date with no zone is taken as UTC, as only the gaps matter.
     pub fn read(&mut self, text: &str) -> Result<i64, String> {
-        let is_first = std::mem::take(&mut self.is_first);
+        let time = self.parse(text)?;
+        let years = self.previous.replace(time).map_or(0, |previous| time.saturating_sub(previous) / MICROS_A_YEAR);
+        if years.abs() >= WIDEST_GAP_YEARS {
+            return Err(format!(
+                "`{text:.40}` lies {} years from the row before, so one of the two stands for a missing time; \
+                 mend or remove that row",
+                years.abs()
+            ));
+        }
+        Ok(time)
+    }
+
+    fn parse(&mut self, text: &str) -> Result<i64, String> {
+        let is_first = self.previous.is_none();
         let refuse = |why: &str| {
             format!("`{text:.40}` {why}; write times like 2026-03-31 14:05:09.250, or as seconds since 1970")
         };
         if text.contains(':') {
             return self.date(text.trim_end_matches(" UTC")).ok_or_else(|| refuse("is not a date and time"));
+        }
+        if is_first && self.unit.is_none() {
+            self.is_compact = compact_date(text).is_some();
+            if text.len() == "20260304".len() && compact_date(&format!("{text}0000")).is_some() {
+                return Err(refuse("looks like a date with no time of day"));
+            }
+        }
+        if self.is_compact {
+            return compact_date(text).ok_or_else(|| refuse("is not a date and time like those above it"));
         }
         let number = text.parse().ok().or_else(|| Notation::of([text], false).read(text).ok());
         let number = number.filter(|number: &f64| number.abs() < 1e19).ok_or_else(|| refuse("is not a time"))?;
@@ -91,6 +119,23 @@ impl Times {
     }
 }
 
+/// Reads 202603041000, 20260304100059, 20260304100059.25 and 20260304100059250. As times since
+/// 1970 they would lie in 1976 or in 2612.
+fn compact_date(text: &str) -> Option<i64> {
+    let (digits, fraction) = match text.split_once(['.', ',']) {
+        None if text.len() == "20260304100059250".len() => text.split_at_checked(14)?,
+        parts => parts.unwrap_or((text, "0")),
+    };
+    let seconds = match digits.len() {
+        12 => "00",
+        14 => "",
+        _ => return None,
+    };
+    let civil = DateTime::strptime("%Y%m%d%H%M%S%.f", format!("{digits}{seconds}.{fraction}")).ok()?;
+    let time = Offset::UTC.to_timestamp(civil).ok()?;
+    (1990..2100).contains(&civil.year()).then(|| time.as_microsecond())
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -109,6 +154,8 @@ mod tests {
             "2026/03/31 14:05:09.25",
             "31.03.2026 14:05:09.25",
             "31/03/2026 2:05:09.25 PM",
+            "20260331140509.25",
+            "20260331140509250",
             "1774965909.25",
             "1774965909,25",
             "1774965909250",
@@ -127,8 +174,25 @@ mod tests {
     }
 
     #[test]
+    fn a_compact_date_counts_sixty_seconds_to_the_minute() {
+        let mut times = Times::new("at", true);
+        let [before, after] = ["20260304100059", "20260304100100"].map(|text| times.read(text).unwrap());
+        assert_eq!(after - before, 1_000_000);
+        assert!(times.read("20260304100075").is_err());
+    }
+
+    #[test]
+    fn a_stand_in_for_a_missing_time_is_refused() {
+        for pair in [["0", "1774965909"], ["1774965909250", "0"], ["2026-03-31 14:05:09", "1970-01-01 00:00:00"]] {
+            let mut times = Times::new("at", true);
+            times.read(pair[0]).unwrap();
+            assert!(times.read(pair[1]).unwrap_err().contains("56 years"), "{pair:?}");
+        }
+    }
+
+    #[test]
     fn what_may_mean_two_things_is_refused() {
-        for text in ["46112.58", "1.77497E+12", "03/04/26 10:00:00", "2026-03-31", "soon", ""] {
+        for text in ["46112.58", "1.77497E+12", "03/04/26 10:00:00", "2026-03-31", "20260331", "soon", ""] {
             assert!(Times::new("at", true).read(text).is_err(), "{text}");
         }
     }

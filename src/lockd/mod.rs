@@ -5,6 +5,7 @@
 
 mod auth;
 mod calls;
+mod connection;
 mod hub;
 pub mod limits;
 mod server;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tonic::service::Routes;
@@ -17,6 +17,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 
 use super::auth::TokenCheck;
+use super::connection::Connection;
 use super::hub::Hub;
 use super::limits::{MAX_MESSAGE_BYTES, MAX_WAITERS};
 use super::proto::DESCRIPTOR;
@@ -148,12 +149,14 @@ fn transport(tls: Option<Identity>) -> Result<Server, ServeError> {
     server.tls_config(tls).map_err(ServeError::Tls)
 }
 
-fn connections(listener: TcpListener) -> impl Stream<Item = Result<TcpStream, Infallible>> {
+fn connections(listener: TcpListener) -> impl Stream<Item = Result<Connection, Infallible>> {
     stream::unfold(listener, |listener| async {
         loop {
             match listener.accept().await {
                 Ok((socket, _)) if socket.set_nodelay(true).is_ok() => {
-                    return Some((Ok(socket), listener));
+                    // A live client answers a ping within this.
+                    let silence_limit = PING_INTERVAL + PING_TIMEOUT;
+                    return Some((Ok(Connection::new(socket, silence_limit)), listener));
                 }
                 // The peer has gone already.
                 Ok(_) => {}

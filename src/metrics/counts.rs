@@ -24,8 +24,8 @@ pub struct Outcomes {
 }
 
 impl Outcomes {
+    /// Leaves `offered` alone, which is counted as operations arrive.
     pub fn count(&mut self, outcome: Outcome) {
-        self.offered += 1;
         *match outcome {
             Outcome::Committed => &mut self.committed,
             Outcome::Rejected => &mut self.rejected,
@@ -50,6 +50,11 @@ impl Outcomes {
             ("failed", failed),
             ("unknown", unknown),
         ]
+    }
+
+    /// The operations that have an outcome.
+    pub fn ended(&self) -> u64 {
+        self.named().iter().map(|(_, count)| count).sum()
     }
 
     pub fn unsuccessful(&self) -> u64 {

@@ -10,3 +10,5 @@ pub use counts::{Counts, Leases, Outcomes, Retries, Service, ratio};
 pub use recorder::{Recorder, Trip, Window};
 pub use spread::Spread;
 pub use tally::{Course, Interval, KeyShare, Latencies, Phases, Profile, Tally};
+#[cfg(test)]
+pub use tally::{OperationSummary, OperationTally};

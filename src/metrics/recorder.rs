@@ -1,9 +1,10 @@
 //! One worker's live histograms and counters.
 
 use hdrhistogram::Histogram;
+use indexmap::IndexMap;
 
 use super::spread::histogram;
-use super::tally::OperationTally;
+use super::tally::{OperationSummary, OperationTally};
 use super::{
     Counts, Course, Interval, KeyShare, Latencies, Leases, Outcomes, Phases, Profile, Retries, Service, Spread, Tally,
 };
@@ -185,19 +186,24 @@ impl Recorder {
             latency_us: Spread::new(&live.latency),
         });
         let operations = self.operations.iter().map(|(name, outcomes, latencies)| {
-            (name.clone(), OperationTally { outcomes: *outcomes, latency_us: Spread::new(latencies) })
+            let outcomes = Outcomes { offered: latencies.len(), ..*outcomes };
+            (name.clone(), OperationTally { outcomes, latency_us: Spread::new(latencies) })
         });
+        let operations: IndexMap<_, _> = operations.collect();
+        let summary = |(name, tally): (&String, &OperationTally)| (name.clone(), OperationSummary::of(tally.clone()));
+        let summaries = operations.iter().map(summary).collect();
         Tally {
             course: Course {
                 counts: self.counts,
                 latency_us: all.clone(),
                 service: self.service,
                 timeline: timeline.collect(),
+                operations: if operations.len() > 1 { operations } else { IndexMap::new() },
             },
             profile: Profile {
                 latency_us: Latencies { all, committed: Spread::new(&self.committed), hot, cold },
                 phases_us: self.phases.map(Spread::new),
-                operations: operations.collect(),
+                operations: summaries,
                 schedule_lag_us: Spread::new(&self.lag),
                 takeover_us: Spread::new(&self.takeover),
                 hottest_keys: self.hottest.clone(),

@@ -97,6 +97,29 @@ impl Spread {
         }
     }
 
+    /// The p99 of all the `parts` together, with each left out in turn.
+    pub fn p99s_leaving_one_out(parts: &[&Self]) -> Vec<f64> {
+        let histograms = || parts.iter().filter_map(|part| Some(part.histogram.as_ref()?.unpack()));
+        let mut all = histogram(3);
+        histograms().for_each(|part| all.add(part).expect("it grows as needed"));
+        let without = |part: Histogram<u64>| {
+            let mut rest = all.clone();
+            rest.subtract(part).expect("the part is in the sum");
+            rest.value_at_quantile(0.99) as f64 / 1e3
+        };
+        histograms().map(without).collect()
+    }
+
+    /// Each pair is a time in microseconds, and how often it occurred.
+    #[cfg(test)]
+    pub fn of_counts(counts: impl IntoIterator<Item = (f64, u64)>) -> Self {
+        let mut histogram = histogram(3);
+        for (micros, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
+            histogram.record_n((micros * 1e3) as u64, count).unwrap();
+        }
+        Self::new(&histogram)
+    }
+
     /// The sum of all its times, in microseconds.
     pub fn total(&self) -> f64 {
         self.mean.unwrap_or(0.0) * self.count as f64

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Counts, Outcomes, Service, Spread};
-use crate::model::{Key, Nanos};
+use crate::model::{Key, Nanos, SloStatus};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Tally {
@@ -32,7 +32,7 @@ fn add_each<T: Clone>(mine: &mut Vec<T>, theirs: &[T], add: impl Fn(&mut T, &T))
 pub struct Profile {
     pub latency_us: Latencies,
     pub phases_us: Phases<Spread>,
-    pub operations: IndexMap<String, OperationTally>,
+    pub operations: IndexMap<String, OperationSummary>,
     pub schedule_lag_us: Spread,
     /// From a holder's crash until another held one of its keys.
     pub takeover_us: Spread,
@@ -50,9 +50,7 @@ impl Profile {
             mine.add(theirs);
         }
         for (name, theirs) in &other.operations {
-            let mine = self.operations.entry(name.clone()).or_default();
-            mine.outcomes += theirs.outcomes;
-            mine.latency_us.add(&theirs.latency_us);
+            self.operations.entry(name.clone()).or_default().tally.add(&theirs.tally);
         }
         self.schedule_lag_us.add(&other.schedule_lag_us);
         self.takeover_us.add(&other.takeover_us);
@@ -114,6 +112,29 @@ pub struct OperationTally {
     pub latency_us: Spread,
 }
 
+impl OperationTally {
+    fn add(&mut self, other: &Self) {
+        self.outcomes += other.outcomes;
+        self.latency_us.add(&other.latency_us);
+    }
+}
+
+/// One kind of operation over all of a cell's trials.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct OperationSummary {
+    #[serde(flatten)]
+    pub tally: OperationTally,
+    /// Against the operation's own SLO, if it has one.
+    #[serde(default)]
+    pub slo: Option<SloStatus>,
+}
+
+impl OperationSummary {
+    pub fn of(tally: OperationTally) -> Self {
+        Self { tally, slo: None }
+    }
+}
+
 /// One of the first keys, which are the most drawn.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyShare {
@@ -134,6 +155,9 @@ pub struct Course {
     pub latency_us: Spread,
     pub service: Service,
     pub timeline: Vec<Interval>,
+    /// Empty if the workload has only one kind of operation.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub operations: IndexMap<String, OperationTally>,
 }
 
 impl Course {
@@ -141,6 +165,9 @@ impl Course {
         self.counts += other.counts;
         self.latency_us.add(&other.latency_us);
         self.service.add(&other.service);
+        for (name, theirs) in &other.operations {
+            self.operations.entry(name.clone()).or_default().add(theirs);
+        }
         add_each(&mut self.timeline, &other.timeline, |mine, theirs| {
             mine.completed += theirs.completed;
             mine.unsuccessful += theirs.unsuccessful;

@@ -6,8 +6,8 @@ mod outcome;
 mod steps;
 
 pub use error::{Error, redact};
-pub use operation::{HolderFault, Key, Kind, Operation, Record};
-pub use outcome::{Failure, Outcome, Reason};
+pub use operation::{HolderFault, Key, Kind, Operation, Record, Retention};
+pub use outcome::{Failure, Outcome, Reason, SloStatus};
 pub use steps::{AnyLock, AnyStore, Claim, Decision, Exclusion, Fence, Left, Lock, Remains, Store, Strategy};
 
 /// A length of time, or an instant counted from a trial's origin.

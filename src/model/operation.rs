@@ -36,6 +36,14 @@ pub struct Record {
     pub version: i64,
 }
 
+/// Whether a store still has what was loaded into it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Retention {
+    Kept,
+    /// It dropped the records, though later writes may have made some anew.
+    Dropped,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HolderFault {
     PauseBeforeCommit(Nanos),

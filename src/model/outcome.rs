@@ -20,6 +20,27 @@ impl Outcome {
     }
 }
 
+/// How measured figures stand against an SLO, from best to worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SloStatus {
+    /// The whole 95% interval meets it.
+    Met,
+    /// The estimate meets it, but the interval does not, or there is none.
+    Unproven,
+    Missed,
+}
+
+impl SloStatus {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Met => "met",
+            Self::Unproven => "unproven",
+            Self::Missed => "missed",
+        }
+    }
+}
+
 /// Why a server that answered turned an attempt down.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -39,6 +60,8 @@ pub enum Failure {
     Lost(Box<str>),
     /// A write was sent and not answered.
     Unknown(Box<str>),
+    /// Some of the operation's rows were written, and the rest never will be.
+    Torn,
     /// The server refused in a way that no retry cures.
     Fatal(Box<str>),
 }
@@ -65,6 +88,7 @@ impl From<Failure> for super::Error {
     fn from(failure: Failure) -> Self {
         Self::Server(match failure {
             Failure::Lost(cause) | Failure::Unknown(cause) | Failure::Fatal(cause) => cause.into(),
+            Failure::Torn => "only some of the rows were written".into(),
             Failure::TimedOut => "the server's wait timed out".into(),
             Failure::Retry(reason) => format!("the server turned the request down ({reason:?})"),
         })

@@ -70,12 +70,24 @@ pub fn process_cpu(pid: u32) -> Option<Duration> {
     sum_of_ticks(stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2))
 }
 
-/// CPU time that all processes have used, and that a hypervisor has withheld.
-pub fn machine_cpu() -> Option<Duration> {
+/// The ids of the processes that have one of these names, with the name of each.
+pub fn processes_named<'a>(names: &[&'a str]) -> Vec<(u32, &'a str)> {
+    let named = |entry: fs::DirEntry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        let name = fs::read_to_string(entry.path().join("comm")).ok()?;
+        Some((pid, *names.iter().find(|wanted| **wanted == name.trim_end())?))
+    };
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(named).collect()
+}
+
+pub fn machine_cpu() -> Option<super::MachineCpu> {
     let stat = fs::read_to_string("/proc/stat").ok()?;
     let fields: Vec<_> = stat.split_whitespace().skip(1).take(8).collect();
     let [user, nice, system, _idle, _waiting, _irq, _soft_irq, stolen] = fields[..] else { return None };
-    sum_of_ticks([user, nice, system, stolen].into_iter())
+    Some(super::MachineCpu {
+        used: sum_of_ticks([user, nice, system].into_iter())?,
+        stolen: sum_of_ticks([stolen].into_iter())?,
+    })
 }
 
 fn sum_of_ticks<'a>(fields: impl Iterator<Item = &'a str>) -> Option<Duration> {

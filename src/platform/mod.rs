@@ -16,9 +16,29 @@ use std::time::Duration;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 
+/// CPU time of the whole machine, since it started.
+#[derive(Clone, Copy)]
+pub struct MachineCpu {
+    /// By all its processes.
+    pub used: Duration,
+    /// Withheld by a hypervisor.
+    pub stolen: Duration,
+}
+
 /// CPU time that the calling thread has used.
 pub fn thread_cpu() -> Duration {
     clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
+}
+
+/// Whether this process was started with SIGHUP ignored, as by nohup.
+#[expect(unsafe_code, reason = "no safe call reads a signal's action without changing it")]
+pub fn ignores_hang_up() -> bool {
+    use nix::libc;
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
 }
 
 pub fn cores() -> usize {

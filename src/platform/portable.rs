@@ -52,6 +52,10 @@ pub fn process_cpu(_pid: u32) -> Option<Duration> {
     None
 }
 
-pub fn machine_cpu() -> Option<Duration> {
+pub fn processes_named<'a>(_names: &[&'a str]) -> Vec<(u32, &'a str)> {
+    Vec::new()
+}
+
+pub fn machine_cpu() -> Option<super::MachineCpu> {
     None
 }

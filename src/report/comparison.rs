@@ -16,15 +16,38 @@ pub fn status_name(status: Status) -> &'static str {
     }
 }
 
-pub fn metric_name(metric: Metric) -> &'static str {
-    match metric {
+/// "p99", or for one operation, "p99 of order".
+pub fn figure_name(change: &Change) -> String {
+    let metric = match change.metric {
         Metric::Capacity => "capacity",
         Metric::Throughput => "throughput",
         Metric::P99 => "p99",
         Metric::Success => "success",
-        Metric::RetriesPerCommit => "retries",
+        Metric::Failures => "failures",
+        Metric::RetriesPerCommit => "attempts",
         Metric::RoundTripsPerCommit => "round trips",
-    }
+    };
+    change.operation.as_ref().map_or(metric.into(), |operation| format!("{metric} of {operation}"))
+}
+
+/// A change of failures is in percentage points.
+fn amount(metric: Metric, change: f64) -> String {
+    if metric == Metric::Failures { signed(change).replace('%', "pt") } else { signed(change) }
+}
+
+fn described(cell: &CellChange, change: &Change) -> String {
+    let is_collapse = change.status == Status::Regression
+        && change.has_collapsed()
+        && change.collapsed_trials < change.candidate_trials;
+    let collapse =
+        is_collapse.then(|| format!(" ({} of {} trials collapsed)", change.collapsed_trials, change.candidate_trials));
+    format!(
+        "{}'s {} {}{}",
+        cell.title,
+        figure_name(change),
+        amount(change.metric, change.change),
+        collapse.unwrap_or_default()
+    )
 }
 
 fn signed(share: f64) -> String {
@@ -39,33 +62,32 @@ fn row(comparison: &Comparison, cell: &CellChange, change: &Change) -> Vec<Strin
     let shown = |figure: f64| match change.metric {
         metric if metric.is_speed() && comparison.relative_to.is_some() => format!("{}x", number(figure)),
         Metric::P99 => time(figure),
-        Metric::Success => percent(figure),
+        Metric::Success | Metric::Failures => percent(figure),
+        Metric::RetriesPerCommit => number(1.0 + figure),
         _ => number(figure),
     };
-    let interval = change.interval.map_or("-".into(), |(low, high)| format!("{} to {}", signed(low), signed(high)));
+    let interval = change
+        .interval
+        .map_or("-".into(), |(low, high)| format!("{} to {}", amount(change.metric, low), amount(change.metric, high)));
     vec![
         cell.title.clone(),
-        metric_name(change.metric).into(),
+        figure_name(change),
         shown(change.baseline),
         shown(change.candidate),
-        signed(change.change),
+        amount(change.metric, change.change),
         interval,
         status_name(change.status).into(),
     ]
-}
-
-fn audit_status(cell: &CellChange) -> Status {
-    CellChange::audit_status(cell.baseline_audit, cell.candidate_audit)
 }
 
 /// Each with its finding.
 pub fn rows(comparison: &Comparison) -> Vec<(Status, Vec<String>)> {
     let of_cell = |cell: &CellChange| {
         let after = cell.candidate_audit.map_or("missing", |verdict| verdict.name());
-        let audit = [&cell.title, "audit", cell.baseline_audit.name(), after, "", "", status_name(audit_status(cell))]
+        let audit = [&cell.title, "audit", cell.baseline_audit.name(), after, "", "", status_name(cell.audit_status())]
             .map(String::from);
         let figures = cell.metrics.iter().map(|change| (change.status, row(comparison, cell, change)));
-        figures.chain([(audit_status(cell), audit.into())]).collect::<Vec<_>>()
+        figures.chain([(cell.audit_status(), audit.into())]).collect::<Vec<_>>()
     };
     comparison.cells.iter().flat_map(of_cell).collect()
 }
@@ -74,22 +96,19 @@ pub fn conclusion(comparison: &Comparison) -> String {
     let tolerance = percent(comparison.tolerance);
     let with_status = |status| {
         let named = comparison.cells.iter().flat_map(|cell| {
-            let audit = (audit_status(cell) == status).then(|| {
+            let audit = (cell.audit_status() == status).then(|| {
                 cell.candidate_audit.map_or(format!("{} is missing", cell.title), |verdict| {
                     format!("{}'s audit is {}", cell.title, verdict.name())
                 })
             });
             let figures = cell.metrics.iter().filter(move |change| change.status == status);
-            audit.into_iter().chain(
-                figures
-                    .map(|change| format!("{}'s {} {}", cell.title, metric_name(change.metric), signed(change.change))),
-            )
+            audit.into_iter().chain(figures.map(|change| described(cell, change)))
         });
         some_of(named.collect())
     };
     match comparison.status {
         Status::NotComparable => {
-            "The results are not comparable. Run the same workload on both sides, or pass --force.".into()
+            "The results are not comparable. Run the same workload on both sides, or name each field that may differ with --allow.".into()
         }
         Status::Regression => format!("Regression: {}.", with_status(Status::Regression)),
         Status::Improved => format!("No regression beyond {tolerance}. Improved: {}.", with_status(Status::Improved)),

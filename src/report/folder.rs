@@ -1,5 +1,6 @@
 //! The result folder.
 
+use std::cell::Cell;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -30,6 +31,8 @@ pub struct ResultFolder {
     pub path: PathBuf,
     /// The folders that were made for it, innermost first; they go again if nothing is saved.
     made: Vec<PathBuf>,
+    /// Whether the `result.json` there is this run's own, and so may be replaced.
+    has_saved: Cell<bool>,
 }
 
 fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
@@ -46,7 +49,7 @@ impl ResultFolder {
             )));
         }
         let made = path.ancestors().take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
-        let folder = Self { path: path.into(), made };
+        let folder = Self { path: path.into(), made, has_saved: Cell::new(false) };
         fs::create_dir_all(path).and_then(|()| NamedTempFile::new_in(path)).map_err(unwritable(path))?;
         Ok(folder)
     }
@@ -80,15 +83,24 @@ impl ResultFolder {
     }
 
     pub fn save(&self, result: &RunResult) -> Result<(), Error> {
+        self.save_json(result)?;
+        write_derived(result, &self.path)
+    }
+
+    /// Writes `result.json` alone. It is whole at every moment, even if the process is killed.
+    pub fn save_json(&self, result: &RunResult) -> Result<(), Error> {
+        let json = result.to_json() + "\n";
         let save = || -> io::Result<()> {
             fs::create_dir_all(&self.path)?;
             let mut file =
                 tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(&self.path)?;
-            writeln!(file, "{}", result.to_json())?;
-            Ok(file.persist_noclobber(self.path.join(RunResult::FILE)).map(drop)?)
+            file.write_all(json.as_bytes())?;
+            let path = self.path.join(RunResult::FILE);
+            if self.has_saved.get() { file.persist(path) } else { file.persist_noclobber(path) }?;
+            self.has_saved.set(true);
+            Ok(())
         };
-        save().map_err(unwritable(&self.path))?;
-        write_derived(result, &self.path)
+        save().map_err(unwritable(&self.path))
     }
 }
 
@@ -103,6 +115,12 @@ impl Drop for ResultFolder {
 pub fn write_derived(result: &RunResult, folder: &Path) -> Result<(), Error> {
     let write = |(name, render): &(&str, Render)| fs::write(folder.join(name), render(result)?);
     fs::create_dir_all(folder).and_then(|()| DERIVED.iter().try_for_each(write)).map_err(unwritable(folder))
+}
+
+/// Makes the file's folder too.
+pub fn write_file(path: &Path, text: &str) -> Result<(), Error> {
+    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text));
+    written.map_err(|error| Error::Input(format!("cannot write {}: {error}; name another file", path.display())))
 }
 
 /// Writes a comparison's page, but never over that of a result.

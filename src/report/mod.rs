@@ -5,6 +5,7 @@ mod csv;
 mod folder;
 mod hlog;
 mod incidents;
+mod junit;
 pub mod layout;
 mod page;
 mod plan;
@@ -13,7 +14,8 @@ mod text;
 pub mod trackers;
 mod words;
 
-pub use folder::{ResultFolder, write_comparison, write_derived};
+pub use folder::{ResultFolder, write_comparison, write_derived, write_file};
+pub use junit::junit;
 pub use plan::plan;
 pub use studies::fit;
 pub use text::{findings, summary};

@@ -1,7 +1,7 @@
 //! A plan for the terminal.
 
 use super::layout::{hanging, lines, paragraph, sections, table};
-use crate::results::figures::{counted, roughly};
+use crate::results::figures::{counted, number, roughly};
 use crate::runner::Plan;
 
 pub fn plan(plan: &Plan) -> String {
@@ -44,7 +44,18 @@ pub fn plan(plan: &Plan) -> String {
             .connections
             .iter()
             .map(|(server, count)| format!(", {} to {server}", counted((*count).into(), "connection")));
-        block(format!("{}{}, sends:", strategy.strategy, String::from_iter(connections)), &strategy.statements)
+        let sends = block(format!("{}{}, sends:", strategy.strategy, String::from_iter(connections)), &strategy.statements);
+        let history = strategy.history.as_ref().map(|history| {
+            let in_all = history.most_bytes.map(|bytes| format!(", and about {} MB in all", number(bytes / 1e6)));
+            hanging("  ", &format!(
+                "It adds about {} MB of history to {} for each 10,000 locks{}. That stays until the server is compacted, \
+                 which lockbench never does to yours; it stops at half of the server's quota.",
+                number(history.bytes_per_lock as f64 / 100.0),
+                history.server,
+                in_all.unwrap_or_default()
+            ))
+        });
+        lines([sends].into_iter().chain(history))
     });
     let creates = block("Each trial makes, under its own run id and number, and removes again:".into(), &plan.creates);
     sections([paragraph(&heading), servers, creates].into_iter().chain(strategies))

@@ -31,8 +31,7 @@ pub fn sweep(result: &RunResult) -> String {
 
 pub fn capacity(result: &RunResult) -> String {
     let rows = result.capacity.iter().map(|capacity| words::capacity_row(result, capacity).into());
-    let evidence =
-        result.capacity.iter().map(|capacity| paragraph(&format!("{}: {}", capacity.strategy, capacity.evidence)));
+    let evidence = result.capacity.iter().map(|capacity| paragraph(&words::capacity_evidence(capacity)));
     sections([table(&words::CAPACITY_HEADER, &[0, 5, 6], rows), lines(evidence)])
 }
 

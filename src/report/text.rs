@@ -3,6 +3,7 @@
 use super::layout::{hanging, lines, paragraph, sections, table};
 use super::{incidents, studies, words};
 use crate::metrics::ratio;
+use crate::model::SloStatus;
 use crate::results::figures::{grouped, number, percent};
 use crate::results::{Cell, RunResult};
 
@@ -119,18 +120,21 @@ fn operations(cells: &[&Cell]) -> String {
     if cells.iter().all(|cell| cell.profile.operations.len() < 2) {
         return String::new();
     }
+    let has_slo = cells.iter().any(|cell| !cell.terms.operation_slos.is_empty());
     let rows = cells.iter().flat_map(|cell| {
-        cell.profile.operations.iter().map(|(name, tally)| {
-            let (outcomes, spread) = (&tally.outcomes, &tally.latency_us);
+        cell.profile.operations.iter().map(|(name, operation)| {
+            let (outcomes, spread) = (&operation.tally.outcomes, &operation.tally.latency_us);
             let counts =
                 [cell.strategy.clone(), name.clone(), grouped(outcomes.offered as f64), percent(outcomes.success())];
             counts
                 .into_iter()
                 .chain([spread.p50, spread.p99].map(|micros| words::latency(cell, outcomes, micros)))
+                .chain(has_slo.then(|| operation.slo.map_or("-", SloStatus::name).into()))
                 .collect()
         })
     });
-    table(&["strategy", "operation", "offered", "success", "p50", "p99"], &[0, 1], rows)
+    let header = ["strategy", "operation", "offered", "success", "p50", "p99", "own SLO"];
+    table(&header[..header.len() - usize::from(!has_slo)], &[0, 1], rows)
 }
 
 fn audits(cells: &[&Cell]) -> String {

@@ -38,13 +38,17 @@ pub fn conditions(result: &RunResult) -> String {
         (None, None) => "closed loop".into(),
     };
     let varied = if varied.is_empty() { String::new() } else { format!("; varying {}", listed(&varied)) };
+    let retaken = match result.retaken_rounds() {
+        0 => String::new(),
+        rounds => format!(" ({} run again, as other processes took the CPU)", counted(rounds, "round")),
+    };
     let (clients, keys, trials) = (
         counted(load.clients.into(), "client") + &processes(result.environment.processes.unwrap_or(1)),
         counted(workload.keys.count.into(), "key"),
         counted(load.trials.into(), "trial"),
     );
     format!(
-        "{} store, {keys}, {clients}, {pace}, {trials} of {}, seed {}{varied}",
+        "{} store, {keys}, {clients}, {pace}, {trials} of {}{retaken}, seed {}{varied}",
         workload.store.kind, load.duration, workload.seed
     )
 }
@@ -70,6 +74,15 @@ pub fn audit_finding(cell: &Cell) -> Option<String> {
             cell.title(),
             audit.cause.as_deref().unwrap_or("no cause is known")
         )),
+        Verdict::Violated if audit.blames_store() => {
+            let flaws =
+                Some(flaws(audit)).filter(|flaws| !flaws.is_empty()).map(|flaws| format!(" ({})", listed(&flaws)));
+            Some(format!(
+                "THE STORE LOST DATA while {} ran{}. It restarted, failed over or evicted the records, so this says nothing of the strategy.",
+                cell.title(),
+                flaws.unwrap_or_default()
+            ))
+        }
         Verdict::Violated if flaws(audit).is_empty() => {
             Some(format!("{} {expected}; shard 0 has the details.", cell.title()))
         }
@@ -86,6 +99,7 @@ fn flaws(audit: &Audit) -> Vec<String> {
         (audit.oversold, format!("{} oversold", counted(audit.oversold, "unit"))),
         (audit.wrong_keys, format!("{} wrong", counted(audit.wrong_keys, "key"))),
         (audit.torn, format!("{} half written", counted(audit.torn, "operation"))),
+        (audit.impossible_reads, format!("{} stale or torn", counted(audit.impossible_reads, "read"))),
         (audit.total_drift, format!("the total off by {}", grouped(audit.total_drift as f64))),
     ]
     .into_iter()
@@ -137,6 +151,15 @@ pub fn verdict(result: &RunResult) -> Vec<String> {
         sentences.extend(cell.map(|cell| format!("Caveat of {winner}: {}", cell.entry.caveats.join(" "))));
     }
     sentences
+}
+
+/// What limits the strategy, and whether the search had to run probes again.
+pub fn capacity_evidence(capacity: &Capacity) -> String {
+    let overturned = match capacity.overturned_probes {
+        0 => String::new(),
+        count => format!(" {} missed the SLO, but met it when run again.", counted(count.into(), "probe")),
+    };
+    format!("{}: {}{overturned}", capacity.strategy, capacity.evidence)
 }
 
 pub const CAPACITY_HEADER: [&str; 7] =
@@ -210,7 +233,11 @@ pub fn warnings(result: &RunResult) -> Vec<String> {
         let scope = if titles.len() == cells.len() && titles.len() > 1 { "all".into() } else { some_of(titles) };
         format!("{code}, for {scope}: {message}")
     };
-    kinds.into_iter().map(line).collect()
+    let of_servers = result.environment.servers.iter().flat_map(|server| &server.warnings);
+    of_servers
+        .map(|warning| format!("{}: {}", warning.code, warning.message))
+        .chain(kinds.into_iter().map(line))
+        .collect()
 }
 
 /// For each strategy whose audit is not valid, its first such cell.
@@ -243,7 +270,9 @@ pub fn headline(result: &RunResult) -> String {
         |verdict: &Recommendation| verdict.recommended.iter().chain(&verdict.tied_with).cloned().collect::<Vec<_>>();
     let all_lead = |label: &String| result.verdicts.iter().all(|verdict| leading(verdict).contains(label));
     match (&result.verdicts[..], Vec::from_iter(clear).as_slice()) {
-        (verdicts, _) if verdicts.iter().all(|verdict| verdict.recommended.is_none()) => "No strategy is safe".into(),
+        (verdicts, _) if verdicts.iter().all(|verdict| verdict.recommended.is_none()) => {
+            "No strategy can be recommended".into()
+        }
         ([only], _) if only.meets_slo == Some(false) => format!("{} leads, but misses the SLO", leading(only)[0]),
         ([only], []) => format!("A tie: {}", some_of(leading(only))),
         (verdicts, [winner]) if all_lead(winner) && verdicts.iter().all(|verdict| verdict.proven) => {

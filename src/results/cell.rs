@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{Range, Sample, Warning};
 use crate::audit::{Audit, Verdict};
 use crate::metrics::{Counts, Course, Outcomes, Profile, ratio};
+use crate::model::SloStatus;
 use crate::workload::{Slo, Span, plain_text};
 
 /// The workload fields that a sweep or a search has set, by dotted path.
@@ -41,6 +42,8 @@ pub struct Terms {
     pub think: Span,
     pub deadline: Span,
     pub slo: Option<Slo>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub operation_slos: IndexMap<String, Slo>,
 }
 
 /// By server and name: how far its own counters rose, warm-up and other users included.
@@ -51,7 +54,7 @@ pub type ServerCounters = IndexMap<String, IndexMap<String, u64>>;
 pub struct Usage {
     pub generator: f64,
     pub busiest_thread: f64,
-    /// Of the throw-away servers, by name.
+    /// Of the servers on this machine, by name.
     pub servers: IndexMap<String, f64>,
     /// Everything else on the machine, where the system tells.
     pub others: Option<f64>,
@@ -145,7 +148,11 @@ pub struct Cell {
     pub strategy: String,
     pub settings: Settings,
     pub throughput: Range,
+    /// Of all its trials' operations together.
     pub p99_us: Range,
+    /// Against `[slo]`, if there is one.
+    #[serde(default)]
+    pub slo: Option<SloStatus>,
     #[serde(flatten)]
     pub counts: Counts,
     pub conflict_rate: Option<f64>,
@@ -160,7 +167,7 @@ pub struct Cell {
     pub terms: Terms,
     #[serde(flatten)]
     pub profile: Profile,
-    /// Trials that were thrown away and run again, as other processes took the CPU.
+    /// Rounds that were thrown away and run again, as other processes took the CPU.
     #[serde(default)]
     pub retaken: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -170,11 +177,28 @@ pub struct Cell {
     pub trials: Vec<Trial>,
 }
 
+/// A cell's state between two rounds, to go back to.
+pub struct Savepoint {
+    trials: usize,
+    profile: Profile,
+}
+
 impl Cell {
+    /// Call `derive_figures` before reading any of the cell's own.
     pub fn add_trial(&mut self, trial: Trial, profile: &Profile) {
         self.trials.push(trial);
         self.profile.add(profile);
-        self.derive_figures();
+    }
+
+    pub fn savepoint(&self) -> Savepoint {
+        Savepoint { trials: self.trials.len(), profile: self.profile.clone() }
+    }
+
+    /// Throws away the trials since `savepoint`, as their round is to be run again.
+    pub fn retake_from(&mut self, savepoint: &Savepoint) {
+        self.trials.truncate(savepoint.trials);
+        self.profile.clone_from(&savepoint.profile);
+        self.retaken += 1;
     }
 
     pub fn derive_figures(&mut self) {
@@ -190,7 +214,7 @@ impl Cell {
         }
         let counts = &self.counts;
         self.throughput = Range::of(self.samples().map(|trial| trial.throughput));
-        self.p99_us = Range::of(self.samples().filter_map(|trial| trial.p99_us));
+        self.p99_us = self.all_operations().p99_us();
         self.conflict_rate = ratio(counts.retries.collisions(), counts.attempts);
         self.contention_rate = ratio(counts.contended, counts.begun);
         self.retries_per_commit = ratio(counts.retries.total(), counts.outcomes.committed);
@@ -227,10 +251,12 @@ impl Cell {
         outcomes.unsuccessful() > 0 && micros >= self.terms.deadline.micros()
     }
 
-    /// Whether any trial's p99 is a floor, and with it their mean.
     pub fn p99_is_floor(&self) -> bool {
-        self.trials
-            .iter()
-            .any(|trial| trial.p99_us.is_some_and(|p99| self.is_floor(&trial.course.counts.outcomes, p99)))
+        self.p99_us.estimate.is_some_and(|p99| self.is_floor(&self.counts.outcomes, p99))
+    }
+
+    /// The worst of `[slo]` and the operations' own; none if it has no SLO at all.
+    pub fn worst_slo(&self) -> Option<SloStatus> {
+        self.profile.operations.values().filter_map(|operation| operation.slo).chain(self.slo).max()
     }
 }

@@ -21,7 +21,7 @@ pub struct Recommendation {
     pub reason: String,
     /// False if there were too few trials to test the lead.
     pub proven: bool,
-    /// Whether the leader meets the SLO, if there is one.
+    /// Whether the leader's estimates meet the SLO, if there is one.
     pub meets_slo: Option<bool>,
 }
 
@@ -39,6 +39,9 @@ pub struct Capacity {
     pub headroom: Option<f64>,
     /// Each round's own limit; the interval comes from these.
     pub limits: Vec<f64>,
+    /// Probes that failed, and passed when they were run again. Only the later run is kept.
+    #[serde(default)]
+    pub overturned_probes: u32,
 }
 
 /// The Universal Scalability Law, fitted: throughput = γN / (1 + α(N − 1) + βN(N − 1)).

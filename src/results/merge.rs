@@ -47,7 +47,6 @@ pub fn merge(given: &[PathBuf]) -> Result<RunResult, Error> {
         )));
     }
     environment.shard = None;
-    whole.cells.iter_mut().for_each(Cell::derive_figures);
     Ok(whole)
 }
 

@@ -8,9 +8,11 @@ mod findings;
 mod merge;
 mod range;
 mod saved;
+mod scope;
 
-pub use cell::{Cell, Entry, ServerCounters, Settings, Start, Strike, Terms, Trial, Usage, describe};
+pub use cell::{Cell, Entry, Savepoint, ServerCounters, Settings, Start, Strike, Terms, Trial, Usage, describe};
 pub use findings::{Capacity, Recommendation, Scalability, Warning};
 pub use merge::merge;
 pub use range::{Range, Sample};
 pub use saved::{Environment, RunResult, ServerRecord, Shard};
+pub use scope::{Figures, Scope};

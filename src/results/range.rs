@@ -20,6 +20,11 @@ impl Sample {
         (count > 0).then(|| Self { count, mean: (&values).mean(), error: (values.variance() / count as f64).sqrt() })
     }
 
+    /// The standard deviation of one trial's figure.
+    pub fn deviation(&self) -> f64 {
+        self.error * (self.count as f64).sqrt()
+    }
+
     /// Student's 95% interval; none for a single trial.
     pub fn interval(&self) -> Option<(f64, f64)> {
         let margin = StudentsT::new(0.0, 1.0, self.count as f64 - 1.0).ok()?.inverse_cdf(0.975) * self.error;
@@ -43,6 +48,15 @@ impl Range {
         Self { estimate: sample.map(|sample| sample.mean), low: low.map(|low| low.max(0.0)), high }
     }
 
+    /// For a figure of all trials pooled, from its value with each trial left out (the jackknife).
+    pub fn pooled(estimate: Option<f64>, leaving_one_out: Vec<f64>) -> Self {
+        let sample = Sample::of(leaving_one_out).zip(estimate);
+        let sample =
+            sample.map(|(sample, mean)| Sample { mean, error: sample.error * (sample.count - 1) as f64, ..sample });
+        let (low, high) = sample.and_then(|sample| sample.interval()).unzip();
+        Self { estimate, low: low.map(|low| low.max(0.0)), high }
+    }
+
     /// Half the interval's width, as a share of the estimate.
     pub fn relative_margin(&self) -> Option<f64> {
         Some(self.high? / self.estimate.filter(|estimate| *estimate > 0.0)? - 1.0)
@@ -58,6 +72,12 @@ mod tests {
         let range = Range::of([8.0, 9.0, 10.0, 11.0, 12.0]);
         assert_eq!(range.estimate, Some(10.0));
         assert!((range.high.unwrap() - 10.0 - 2.776_445 * 0.5_f64.sqrt()).abs() < 1e-5);
+    }
+
+    #[test]
+    fn the_jackknife_of_a_mean_is_students_interval() {
+        let (pooled, plain) = (Range::pooled(Some(10.0), vec![10.5, 10.0, 9.5]), Range::of([9.0, 10.0, 11.0]));
+        assert!((pooled.high.unwrap() - plain.high.unwrap()).abs() < 1e-9);
     }
 
     #[test]

@@ -1,19 +1,27 @@
 //! `result.json` as a whole, and opening it again.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Capacity, Cell, Recommendation, Scalability, Settings};
+use super::{Capacity, Cell, Recommendation, Scalability, Settings, Warning};
 use crate::model::Error;
 use crate::workload::{TraceRecord, Workload};
 
 const FORMAT: u64 = 1;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunResult {
+    #[serde(deserialize_with = "known_format")]
     pub format: u64,
+    /// Which rules drew the findings from the figures; 0 for the first release's.
+    #[serde(default)]
+    pub analysis: u32,
     pub partial: bool,
     /// Why it is partial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -71,6 +79,21 @@ pub struct ServerRecord {
     pub tls: bool,
     /// The server's own settings that decide its durability or its locking.
     pub durability: IndexMap<String, String>,
+    /// About settings of the server that can spoil the run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
+}
+
+const UPGRADE: &str = "upgrade lockbench to open a newer result";
+
+/// The format is a result's first field, so a newer one is refused before anything is misread.
+fn known_format<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    match u64::deserialize(deserializer)? {
+        FORMAT => Ok(FORMAT),
+        other => {
+            Err(D::Error::custom(format!("has format {other}, but this lockbench reads format {FORMAT}; {UPGRADE}")))
+        }
+    }
 }
 
 impl RunResult {
@@ -81,6 +104,7 @@ impl RunResult {
         let (verdicts, capacity, scalability) = Default::default();
         Self {
             format: FORMAT,
+            analysis: 0,
             partial: false,
             stopped_by: None,
             trace: None,
@@ -100,29 +124,25 @@ impl RunResult {
 
     pub fn open(given: &Path) -> Result<Self, Error> {
         let path = Self::path(given);
-        let text = std::fs::read_to_string(&path).map_err(|error| {
+        let unreadable = |error| {
             Error::Input(format!("cannot read {}: {error}; give a result folder or its result.json", path.display()))
-        })?;
-        Self::parse(text.trim_start_matches('\u{feff}'))
-            .map_err(|cause| Error::Input(format!("{} {cause}", path.display())))
+        };
+        let mut file = BufReader::new(File::open(&path).map_err(unreadable)?);
+        if file.fill_buf().map_err(unreadable)?.starts_with(BYTE_ORDER_MARK) {
+            file.consume(BYTE_ORDER_MARK.len());
+        }
+        Self::parse(file).map_err(|cause| Error::Input(format!("{} {cause}", path.display())))
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u64,
-        }
-        let damaged = |cause: String| {
-            format!("is not a whole lockbench result ({cause}); run the workload again, or restore the file")
+    /// It reads no further than the first byte that is wrong.
+    fn parse(source: impl Read) -> Result<Self, String> {
+        let damaged = |cause: String| match cause.split_once(UPGRADE) {
+            Some((finding, _)) => format!("{}{UPGRADE}", finding.trim_start_matches("format: ")),
+            None => format!("is not a whole lockbench result ({cause}); run the workload again, or restore the file"),
         };
-        let Header { format } = serde_json::from_str(text).map_err(|error| damaged(error.to_string()))?;
-        if format != FORMAT {
-            return Err(format!(
-                "has format {format}, but this lockbench reads format {FORMAT}; upgrade lockbench to open a newer result"
-            ));
-        }
-        let result: Self = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))
-            .map_err(|error| damaged(error.to_string()))?;
+        let mut json = serde_json::Deserializer::from_reader(source);
+        let result: Self = serde_path_to_error::deserialize(&mut json).map_err(|error| damaged(error.to_string()))?;
+        json.end().map_err(|error| damaged(error.to_string()))?;
         if result.cells.is_empty() || result.cells.iter().any(|cell| cell.trials.is_empty()) {
             return Err(damaged("it lacks measurements".into()));
         }
@@ -131,6 +151,12 @@ impl RunResult {
 
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("every key is a string")
+    }
+
+    /// How many rounds were thrown away and run again, over all points.
+    pub fn retaken_rounds(&self) -> u64 {
+        let of_point = |(_, cells): (_, Vec<&Cell>)| cells.iter().map(|cell| u64::from(cell.retaken)).max();
+        self.points().into_iter().filter_map(of_point).sum()
     }
 
     /// The cells that share their settings, in the order in which they were run.
@@ -167,11 +193,16 @@ mod tests {
     }
 
     #[test]
+    fn endless_junk_is_refused_at_its_first_byte() {
+        assert!(RunResult::parse(std::io::repeat(b'x')).unwrap_err().contains("not a whole lockbench result"));
+    }
+
+    #[test]
     fn a_result_of_every_format_version_opens_whole() {
         for format in 1..=FORMAT {
             let path = format!("{}/tests/fixtures/format-{format}.json", env!("CARGO_MANIFEST_DIR"));
             let text = std::fs::read_to_string(path).unwrap();
-            let opened = RunResult::parse(&text).unwrap().to_json();
+            let opened = RunResult::parse(text.as_bytes()).unwrap().to_json();
             assert_kept(&serde_json::from_str(&text).unwrap(), &serde_json::from_str(&opened).unwrap(), "");
         }
     }

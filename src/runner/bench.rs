@@ -18,10 +18,10 @@ use crate::backend::{Namespace, Scheme, Setup, Site};
 use crate::metrics::Profile;
 use crate::model::{Error, Nanos, redact};
 use crate::platform::cores;
-use crate::results::{Cell, Entry, Environment, RunResult, Shard, Terms, Trial};
+use crate::results::{Cell, Entry, Environment, RunResult, Shard, Terms, Trial, Warning};
 use crate::strategy::Contender;
 
-/// Other processes that take this much make a trial worth running again.
+/// Other processes that take this much make a round worth running again.
 const DISTURBING_CORES: f64 = 0.2;
 
 /// Is told how the run is going.
@@ -29,6 +29,10 @@ pub trait Observer {
     fn trial_begins(&self, cell: &Cell, round: u32, length: Nanos);
     /// `commits` are those of the current trial so far.
     fn progressed(&self, elapsed: Nanos, commits: u64);
+    /// Of something that is known before any load.
+    fn warn(&self, warning: &Warning);
+    /// `so_far` makes a partial result, which takes time in proportion to its size.
+    fn trial_ended(&self, so_far: &dyn Fn() -> Option<RunResult>);
 }
 
 /// Why a run ended early.
@@ -66,6 +70,7 @@ impl<'a> Bench<'a> {
     /// Starts or reaches the servers. Call it on a thread that lasts as long as they should.
     pub async fn open(study: &'a Study, observer: &'a dyn Observer, interrupt: Interrupt) -> Result<Self, Halt> {
         let servers = interrupt.unless(Servers::provide(study)).await.ok_or(Halt::Interrupted)??;
+        servers.0.iter().flat_map(|server| &server.warnings).for_each(|warning| observer.warn(warning));
         let (mut processes, mut visits) = Default::default();
         if study.options.leads() {
             let failed = |error| Error::Server(format!("cannot start a further process: {error}"));
@@ -148,37 +153,59 @@ impl<'a> Bench<'a> {
     pub async fn measure_all(mut self) -> (Option<RunResult>, Option<Halt>) {
         let mut cells = Vec::new();
         for point in &self.study.points {
-            cells.extend(self.measure(point).await);
+            self.measure(point, &mut cells).await;
         }
         self.conclude(cells).await
     }
 
-    /// Runs the strategies in turn, in an order that rotates, so that drift hits all alike.
-    async fn measure(&mut self, point: &Point) -> Vec<Cell> {
-        let mut cells: Vec<_> = point.contenders.iter().map(|contender| self.empty_cell(point, contender)).collect();
-        for round in 0..point.workload().load.trials {
-            for place in (0..cells.len()).map(|turn| (turn + round as usize) % point.contenders.len()) {
-                self.add_trial(&mut cells[place], point, place, round).await;
+    /// Adds the point's cells to `cells`.
+    async fn measure(&mut self, point: &Point, cells: &mut Vec<Cell>) {
+        let (first, load) = (cells.len(), &point.workload().load);
+        cells.extend(point.contenders.iter().map(|contender| self.empty_cell(point, contender)));
+        for round in 0..load.trials {
+            let savepoints: Vec<_> = cells[first..].iter().map(Cell::savepoint).collect();
+            while !self.run_round(point, round, cells).await {
+                cells[first..].iter_mut().zip(&savepoints).for_each(|(cell, savepoint)| cell.retake_from(savepoint));
             }
         }
-        cells
+    }
+
+    /// Runs the strategies in turn, in an order that rotates, so that drift hits all alike. Theirs
+    /// are the last of `cells`. False if the round was disturbed, and is to be run again.
+    async fn run_round(&mut self, point: &Point, round: u32, cells: &mut [Cell]) -> bool {
+        let count = point.contenders.len();
+        let first = cells.len() - count;
+        let mut may_retake = cells[first].retaken < point.workload().load.retakes;
+        for place in (0..count).map(|turn| (turn + round as usize) % count) {
+            let cell = &mut cells[first + place];
+            let Some(Measured { trial, profile, .. }) = self.run_trial(cell, point, place, round).await else { break };
+            may_retake &= may_discard(cell, &trial);
+            let is_disturbed = is_disturbed(&trial);
+            cell.add_trial(trial, &profile);
+            if may_retake && is_disturbed && !self.is_halted() {
+                return false;
+            }
+            self.checkpoint(|| cells.to_vec());
+        }
+        true
+    }
+
+    pub(super) fn checkpoint(&self, cells: impl Fn() -> Vec<Cell>) {
+        let cause = "it was killed, or is still going";
+        self.observer.trial_ended(&|| self.result(cells(), Some(cause.into())));
     }
 
     /// Does nothing once the run is halted.
-    pub(super) async fn add_trial(&mut self, cell: &mut Cell, point: &Point, place: usize, round: u32) {
-        let contender = &point.contenders[place];
-        let order = Order { changes: point.changes.clone(), label: contender.label.clone(), round };
-        let load = &contender.workload.load;
-        while !self.is_halted() {
-            self.observer.trial_begins(cell, round, load.warmup.0 + load.duration.0);
-            let Some(Measured { trial, profile, .. }) = self.trial(contender, &order).await else { return };
-            // Only the machine's state decides this, never the trial's own figures.
-            let disturbed = trial.cpu.others >= Some(DISTURBING_CORES) && trial.audit.verdict == Verdict::Valid;
-            if !disturbed || cell.retaken == load.retakes || self.is_halted() {
-                return cell.add_trial(trial, &profile);
-            }
-            cell.retaken += 1;
+    pub(super) async fn run_trial(&mut self, cell: &Cell, point: &Point, place: usize, round: u32) -> Option<Measured> {
+        if self.is_halted() {
+            return None;
         }
+        let contender = &point.contenders[place];
+        let order =
+            Order { changes: point.changes.clone(), label: contender.label.clone(), round, retaken: cell.retaken };
+        let load = &contender.workload.load;
+        self.observer.trial_begins(cell, round, load.warmup.0 + load.duration.0);
+        self.trial(contender, &order).await
     }
 
     pub(super) fn empty_cell(&self, point: &Point, contender: &Contender) -> Cell {
@@ -197,31 +224,38 @@ impl<'a> Bench<'a> {
             think: workload.load.think.unwrap_or_default(),
             deadline: workload.load.deadline,
             slo: workload.slo,
+            operation_slos: workload.operation_slos(),
         };
         Cell { strategy: contender.label.clone(), settings: point.settings(), entry, terms, ..Cell::default() }
     }
 
     /// Leaves the other shards and the servers. There is no result if nothing was measured.
     pub(super) async fn conclude(mut self, mut cells: Vec<Cell>) -> (Option<RunResult>, Option<Halt>) {
-        let (study, partial) = (self.study, self.is_halted());
+        self.is_halted();
         let stopped_by = self.halt.as_ref().map(|halt| redact(&halt.to_string()));
         if let (Some(Halt::Missing(_)), Some(cause)) = (&self.halt, &stopped_by) {
             note_the_gap(&mut cells, cause);
         }
-        cells.retain(|cell| !cell.trials.is_empty());
         self.leave_meeting().await;
         std::mem::take(&mut self.visits).end().await;
 
+        (self.result(cells, stopped_by), self.halt)
+    }
+
+    fn result(&self, mut cells: Vec<Cell>, stopped_by: Option<String>) -> Option<RunResult> {
+        let study = self.study;
+        cells.retain(|cell| !cell.trials.is_empty());
+        cells.iter_mut().for_each(Cell::derive_figures);
         // A sweep's base may be no valid workload by itself.
         let base = Point::new(&study.source, &[]).ok();
         let workload = base.as_ref().unwrap_or(&study.points[0]).workload();
         let result = RunResult {
-            partial,
+            partial: stopped_by.is_some(),
             stopped_by,
             trace: workload.keys.trace.as_ref().map(|trace| trace.record.clone()),
             ..RunResult::new((**workload).clone(), self.environment(), cells)
         };
-        (Some(result).filter(|result| !result.cells.is_empty()), self.halt)
+        Some(result).filter(|result| !result.cells.is_empty())
     }
 
     async fn leave_meeting(&mut self) {
@@ -258,9 +292,19 @@ impl<'a> Bench<'a> {
     }
 }
 
+/// Only the machine's state decides this, never the trial's own figures.
+pub(super) fn is_disturbed(trial: &Trial) -> bool {
+    trial.cpu.others >= Some(DISTURBING_CORES)
+}
+
+/// A trial that shows broken data is kept, unless that was expected.
+pub(super) fn may_discard(cell: &Cell, trial: &Trial) -> bool {
+    trial.audit.verdict == Verdict::Valid || cell.entry.is_unsafe
+}
+
 /// If a shard went missing between trials, the trial that was due stands as one that is unknown.
 fn note_the_gap(cells: &mut [Cell], cause: &str) {
-    if cells.iter().all(|cell| cell.audit.cause.is_none())
+    if cells.iter().flat_map(|cell| &cell.trials).all(|trial| trial.audit.verdict != Verdict::Unknown)
         && let Some(cell) = cells.iter_mut().min_by_key(|cell| cell.trials.len())
     {
         let round = cell.trials.len() as u32;

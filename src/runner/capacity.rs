@@ -1,33 +1,70 @@
 //! Probing arrival rates, for [`analysis::capacity`](crate::analysis::capacity).
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
+use super::bench::{is_disturbed, may_discard};
+use super::trial::Measured;
 use super::{Bench, Halt, Point};
-use crate::analysis::capacity::{cell_passes, finding, rate_of, round_passes, rung_of, search};
+use crate::analysis::capacity::{Prober, Search, finding, passes, rate_of, rung_of, strain};
 use crate::model::seconds;
-use crate::results::{Capacity, Cell, RunResult, Sample};
+use crate::results::{Cell, RunResult};
 use crate::workload::Override;
 
 const FIRST_RATE: f64 = 200.0;
 /// With fewer arrivals a trial says nothing.
 const FEWEST_ARRIVALS: f64 = 20.0;
-/// In rungs. The first round knows nothing; the later ones start near the limit.
-const FIRST_STRIDE: i32 = 16;
 
-/// One strategy's search.
-struct Search {
-    /// The strategy's place in the workload.
-    place: usize,
-    probes: BTreeMap<i32, Cell>,
-    /// Each round's highest passing rate, or 0.
-    limits: Vec<f64>,
+/// One strategy's trials at one rate.
+struct Probe {
+    /// With no trial in it.
+    empty: Cell,
+    rounds: BTreeMap<u32, Measured>,
 }
 
-impl Search {
-    fn best_guess(&self) -> Option<i32> {
-        // Rates are rounded, so a limit may lie a hair below its own rung.
-        Sample::of(self.limits.iter().copied()).map(|limits| rung_of(limits.mean.max(0.001) * 1.01))
+impl Probe {
+    fn cell_of<'a>(&self, trials: impl IntoIterator<Item = &'a Measured>) -> Cell {
+        let mut cell = self.empty.clone();
+        trials.into_iter().for_each(|measured| cell.add_trial(measured.trial.clone(), &measured.profile));
+        cell.derive_figures();
+        cell
+    }
+
+    fn cell(&self) -> Cell {
+        self.cell_of(self.rounds.values())
+    }
+}
+
+/// Runs the probes of the strategy at `place` in the workload.
+struct Probes<'a, 'run> {
+    bench: &'a mut Bench<'run>,
+    place: usize,
+    /// Of all strategies, by place and rung.
+    all: &'a mut BTreeMap<(usize, i32), Probe>,
+}
+
+impl Prober for Probes<'_, '_> {
+    async fn probe(&mut self, rung: i32, round: u32) -> Option<f64> {
+        let (bench, place) = (&mut *self.bench, self.place);
+        let changes = [Override::new("load.think", ""), Override::new("load.rate", &rate_of(rung).to_string())];
+        let point = Point::new(&bench.study.source, &changes).expect("only the rate differs from the checked workload");
+        let new = || Probe { empty: bench.empty_cell(&point, &point.contenders[place]), rounds: BTreeMap::new() };
+        let probe = self.all.entry((place, rung)).or_insert_with(new);
+        while probe.rounds.get(&round).is_none_or(|earlier| may_discard(&probe.empty, &earlier.trial)) {
+            let measured = bench.run_trial(&probe.empty, &point, place, round).await?;
+            let is_retaken = is_disturbed(&measured.trial) && probe.empty.retaken < point.workload().load.retakes;
+            probe.rounds.insert(round, measured);
+            if !is_retaken {
+                break;
+            }
+            probe.empty.retaken += 1;
+        }
+        let strain = strain(&probe.cell_of(probe.rounds.get(&round)));
+        bench.checkpoint(|| self.all.values().map(Probe::cell).collect());
+        (!bench.is_halted()).then_some(strain)
+    }
+
+    fn passes_pooled(&self, rung: i32) -> bool {
+        passes(&self.all[&(self.place, rung)].cell())
     }
 }
 
@@ -36,56 +73,30 @@ impl Bench<'_> {
         let base = &self.study.points[0];
         let (load, count) = (&base.workload().load, base.contenders.len());
         let top = rung_of(base.workload().highest_rate() / 1.01);
-        let ladder = rung_of((FEWEST_ARRIVALS / seconds(load.duration.0)).max(1.0)).min(top)..=top;
-        let mut searches: Vec<_> =
-            (0..count).map(|place| Search { place, probes: BTreeMap::new(), limits: Vec::new() }).collect();
-        for round in 0..load.trials {
-            for turn in 0..count {
-                let this = &mut searches[(turn + round as usize) % count];
-                let (start, stride) = this
-                    .best_guess()
-                    .map_or((rung_of(load.rate.unwrap_or(FIRST_RATE)), FIRST_STRIDE), |guess| (guess, 2));
-                let passes = async |rung| round_passes(self.probe(this, rung, round).await?, round);
-                let limit = search(ladder.clone(), start, stride, passes).await;
-                this.limits.extend(limit.map(|rung| if ladder.contains(&rung) { rate_of(rung) } else { 0.0 }));
+        let bottom = rung_of((FEWEST_ARRIVALS / seconds(load.duration.0)).max(1.0)).min(top);
+        let start = rung_of(load.rate.unwrap_or(FIRST_RATE));
+        let mut searches: Vec<_> = (0..count).map(|_| Search::new(bottom..=top, start)).collect();
+        let mut all = BTreeMap::new();
+        for round in 0..load.trials as usize {
+            for place in (0..count).map(|turn| (turn + round) % count) {
+                searches[place].add_round(&mut Probes { bench: &mut self, place, all: &mut all }).await;
             }
         }
+        let mut confirmed = Vec::new();
+        for (place, search) in searches.iter_mut().enumerate() {
+            confirmed.push(search.confirm(&mut Probes { bench: &mut self, place, all: &mut all }).await);
+        }
+
+        let cells: Vec<_> = all.values().map(Probe::cell).collect();
         let mut findings = Vec::new();
-        for this in &mut searches {
-            findings.extend(self.confirm(this, &ladder).await);
+        for ((contender, search), rate) in base.contenders.iter().zip(&searches).zip(confirmed) {
+            let Some(rate) = rate else { continue };
+            let probes: Vec<_> = cells.iter().filter(|cell| cell.strategy == contender.label).collect();
+            let mut found = finding(&contender.label, search.limits(), rate, &probes, load.rate);
+            found.overturned_probes = search.overturned();
+            findings.push(found);
         }
-        let (mut result, halt) =
-            self.conclude(searches.into_iter().flat_map(|this| this.probes.into_values()).collect()).await;
-        if let Some(result) = &mut result {
-            result.capacity = findings;
-        }
-        (result, halt)
-    }
-
-    /// Steps down from the rounds' mean limit until a rate passes over all rounds together.
-    async fn confirm(&mut self, this: &mut Search, ladder: &RangeInclusive<i32>) -> Option<Capacity> {
-        let base = &self.study.points[0];
-        let (load, guess) = (&base.workload().load, this.best_guess()?);
-        let passes = async |rung| {
-            for round in 0..load.trials {
-                self.probe(this, rung, round).await?;
-            }
-            Some(cell_passes(&this.probes[&rung]))
-        };
-        let rung = search(*ladder.start()..=guess, guess, 1, passes).await?;
-        let (confirmed, probes) = (ladder.contains(&rung).then(|| rate_of(rung)), Vec::from_iter(this.probes.values()));
-        Some(finding(&base.contenders[this.place].label, this.limits.clone(), confirmed, &probes, load.rate))
-    }
-
-    /// Runs that round at that rung, unless it has been run; none once the run is halted.
-    async fn probe<'a>(&mut self, this: &'a mut Search, rung: i32, round: u32) -> Option<&'a Cell> {
-        let changes = [Override::new("load.think", ""), Override::new("load.rate", &rate_of(rung).to_string())];
-        let point = Point::new(&self.study.source, &changes).expect("only the rate differs from the checked workload");
-        let contender = &point.contenders[this.place];
-        let cell = this.probes.entry(rung).or_insert_with(|| self.empty_cell(&point, contender));
-        if !cell.trials.iter().any(|trial| trial.round == round) {
-            self.add_trial(cell, &point, this.place, round).await;
-        }
-        (!self.is_halted()).then_some(cell)
+        let (result, halt) = self.conclude(cells).await;
+        (result.map(|result| RunResult { capacity: findings, ..result }), halt)
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{Bench, Halt};
-use crate::audit::{Audit, Auditor};
+use crate::audit::{Audit, Auditor, Verdict};
 use crate::backend::{Scheme, Setup};
 use crate::engine::Stage;
 use crate::model::{Error, redact};
@@ -54,9 +54,16 @@ impl Bench<'_> {
         }
     }
 
+    /// Whether a store that was given by URL is no longer the one that the run began with.
+    pub(super) async fn store_was_replaced(&self, contender: &Contender) -> bool {
+        let Some(server) = contender.store_server().map(|role| self.servers.get(&role)) else { return false };
+        let facts = server.role.system.inspect(server.address.first()).await;
+        facts.is_ok_and(|facts| facts.instance != server.facts.instance)
+    }
+
     /// Why the run cannot go on after this trial.
     pub(super) async fn aftermath(&self, contender: &Contender, stage: &Stage, audit: &Audit) -> Result<(), Error> {
-        if let Some(cause) = &audit.cause {
+        if let Some(cause) = audit.cause.as_ref().filter(|_| audit.verdict == Verdict::Unknown) {
             let stays = contender.store_server().is_some_and(|role| self.servers.get(&role).nodes.is_empty());
             let cure = if stays { "; the trial's data stays, and `lockbench cleanup` removes it" } else { "" };
             return Err(Error::Server(format!("the audit is unknown: {cause}{cure}")));
@@ -100,8 +107,8 @@ pub async fn audit(contender: &Contender, setup: &Setup, stage: &Stage) -> Audit
     let auditor = || Auditor::new(&stage.ledger, contender.workload.initial(), exclusive, stage.ticks_due());
     let judged = persistently(async || {
         let mut auditor = auditor();
-        contender.store.read_back(setup, &mut |key, record| auditor.see(key, record)).await?;
-        Ok(auditor.finish())
+        let retention = contender.store.read_back(setup, &mut |key, record| auditor.see(key, record)).await?;
+        Ok(auditor.finish(retention))
     });
     judged
         .await

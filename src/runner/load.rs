@@ -88,6 +88,7 @@ impl Bench<'_> {
     ) -> (Vec<Shift>, Vec<Reading>) {
         let (mut working, mut readings) = (pin!(crews.go()), Vec::new());
         let (interrupt, mut brake) = (self.interrupt.clone(), Brake::new(stage.workload.stop));
+        let mut storage_is_full = pin!(self.servers.watch_storage(contender, self.study.options.leads()));
         loop {
             let (now, window) = (self.now(), stage.window());
             let edge = [window.start, window.end].get(readings.len()).copied();
@@ -120,6 +121,10 @@ impl Bench<'_> {
                     return (shifts, readings);
                 }
                 () = interrupt.raised(), if !stage.is_stopped() => stage.stop(self.now()),
+                error = &mut storage_is_full, if !stage.is_stopped() => {
+                    self.halt_for(contender, error.into());
+                    stage.stop(self.now());
+                }
                 () = sleep(PROGRESS_PERIOD) => {}
             }
         }

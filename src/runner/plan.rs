@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::Study;
 use crate::model::seconds;
+use crate::strategy::Contender;
 use crate::workload::Workload;
 
 /// Rough costs outside the load, as seen on a small machine.
@@ -45,9 +46,36 @@ pub struct PlannedStrategy {
     pub strategy: String,
     pub connections: IndexMap<String, u32>,
     pub statements: Vec<String>,
+    /// What stays on its lock's server after the run, if anything.
+    pub history: Option<History>,
+}
+
+/// Versions of keys that a server keeps until its owner compacts them.
+#[derive(Serialize)]
+pub struct History {
+    pub server: String,
+    pub bytes_per_lock: u64,
+    /// For the whole run; none in a closed loop, whose rate is not known beforehand.
+    pub most_bytes: Option<f64>,
 }
 
 impl Study {
+    fn history(&self, contender: &Contender) -> Option<History> {
+        let bytes_per_lock = Some(contender.lock?.history_bytes()).filter(|bytes| *bytes > 0)?;
+        let locks = |each: &Contender| {
+            let (workload, load) = (&each.workload, &each.workload.load);
+            Some(
+                load.rate?
+                    * seconds(load.warmup.0 + load.duration.0)
+                    * f64::from(load.trials)
+                    * f64::from(workload.widest()),
+            )
+        };
+        let locks: Option<f64> = self.contenders().filter(|each| each.label == contender.label).map(locks).sum();
+        let most_bytes = locks.map(|locks| locks * bytes_per_lock as f64);
+        Some(History { server: contender.lock_server()?.name, bytes_per_lock, most_bytes })
+    }
+
     /// A sweep's statements are those of its first point.
     pub fn plan(&self) -> Plan {
         let server = |need: super::study::Need| {
@@ -81,6 +109,7 @@ impl Study {
                 strategy: contender.label.clone(),
                 connections: contender.all_connections(&setup),
                 statements: contender.statements(&setup),
+                history: self.history(contender),
             }
         });
         Plan {

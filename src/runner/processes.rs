@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::servers::Servers;
 use super::{Options, Study};
 use crate::backend::Site;
+use crate::backend::trust::restore_system_roots;
 use crate::model::Error;
 use crate::platform::tie_to_this_thread;
 use crate::workload::{Override, Source};
@@ -50,6 +51,7 @@ impl Processes {
             };
             let mut command = Command::new(std::env::current_exe()?);
             command.arg("follow").stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
+            restore_system_roots(&mut command);
             tie_to_this_thread(&mut command, Signal::SIGKILL);
             let mut child = command.spawn()?;
             let mut input = child.stdin.take().expect("it is piped");

@@ -2,14 +2,15 @@
 
 use std::fs;
 
-use futures_util::future::try_join_all;
+use futures_util::FutureExt;
+use futures_util::future::{pending, select_all, try_join_all};
 
 use super::study::{Need, Study};
 use crate::backend::{Address, Facts, Launch, Site};
 use crate::model::Error;
 use crate::platform::allow_open_files;
-use crate::results::ServerRecord;
-use crate::strategy::ServerRole;
+use crate::results::{ServerRecord, Warning};
+use crate::strategy::{Contender, ServerRole};
 use crate::testbed::{Folder, Node};
 
 /// For showing that the run is going, and for making, auditing and removing data.
@@ -23,6 +24,7 @@ pub struct Server {
     pub role: ServerRole,
     pub address: Address,
     pub facts: Facts,
+    pub warnings: Vec<Warning>,
     /// Empty for the user's own. They end before their folder is removed.
     pub nodes: Vec<Node>,
     _folder: Option<Folder>,
@@ -70,6 +72,18 @@ impl Servers {
         Ok(())
     }
 
+    /// Resolves when the load has filled one of the user's own servers as far as it may.
+    pub fn watch_storage(&self, contender: &Contender, is_watcher: bool) -> impl Future<Output = Error> + use<> {
+        let given =
+            contender.servers().map(|role| self.get(&role)).filter(|server| is_watcher && server.nodes.is_empty());
+        let watch = |server: &Server| {
+            let (system, address, name) = (server.role.system, server.address.clone(), server.to_string());
+            async move { system.watch_storage(&address).await.context(format!("the load on {name} was stopped")) }
+                .boxed_local()
+        };
+        select_all(given.map(watch).chain([pending().boxed_local()])).map(|(error, ..)| error)
+    }
+
     pub fn site(&self, role: &ServerRole) -> Site {
         let server = self.get(role);
         Site { address: server.address.clone(), version: server.facts.version.clone(), rtt: 0 }
@@ -94,7 +108,14 @@ fn check_open_files(needs: &[Need], processes: u32) -> Result<(), Error> {
 
 impl Server {
     fn at(need: &Need, address: Address) -> Self {
-        Self { role: need.role.clone(), address, facts: Facts::default(), nodes: Vec::new(), _folder: None }
+        Self {
+            role: need.role.clone(),
+            address,
+            facts: Facts::default(),
+            warnings: Vec::new(),
+            nodes: Vec::new(),
+            _folder: None,
+        }
     }
 
     async fn visit(need: &Need, address: &Address) -> Result<Self, Error> {
@@ -103,7 +124,13 @@ impl Server {
         for url in address.0.iter().rev() {
             server.facts =
                 need.role.system.inspect(url).await.map_err(|error| error.context(format!("cannot use {server}")))?;
+            if let Some(eviction) = server.facts.eviction.as_ref().filter(|_| server.warnings.is_empty()) {
+                let victims = if eviction.includes_data && need.holds_data { "locks and data" } else { "locks" };
+                let message = format!("{server} may evict {victims} {}.", eviction.description);
+                server.warnings.push(Warning { code: "eviction".into(), message });
+            }
         }
+        need.role.system.check_storage(address).await.map_err(|error| error.context(format!("cannot use {server}")))?;
         server.admit(need).map(|()| server)
     }
 
@@ -165,6 +192,13 @@ impl Server {
                 "{self} has room for {room} more connections, but the run needs {wanted}; {cure}"
             )));
         }
+        if let Some((room, setting)) = self.facts.statement_room.filter(|(room, _)| *room < need.prepared_statements) {
+            return Err(Error::Server(format!(
+                "{self} has room for {room} more prepared statements, for all its users together, but the run may need {}; \
+                 raise {setting}, or lower load.connections or load.clients",
+                need.prepared_statements
+            )));
+        }
         if let Some(setting) = self.facts.read_only {
             return Err(Error::Server(format!(
                 "{self} is a read-only replica ({setting} is set); give the primary's URL"
@@ -183,6 +217,7 @@ impl Server {
             nodes: self.address.0.len() as u32,
             tls: self.facts.tls,
             durability: self.facts.settings.clone(),
+            warnings: self.warnings.clone(),
         }
     }
 }

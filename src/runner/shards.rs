@@ -20,7 +20,7 @@ use super::{Bench, Halt, Point, Study};
 use crate::audit::{Audit, Extract, Ledger, Verdict};
 use crate::metrics::Profile;
 use crate::model::{Error, Nanos};
-use crate::results::{RunResult, Start, Trial};
+use crate::results::{RunResult, Savepoint, Start, Trial};
 use crate::strategy::Contender;
 use crate::workload::Override;
 
@@ -40,6 +40,8 @@ pub struct Order {
     pub changes: Vec<Override>,
     pub label: String,
     pub round: u32,
+    /// How many rounds of this point were thrown away so far. When it rises, so was the current one.
+    pub retaken: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -224,24 +226,32 @@ impl Bench<'_> {
         let all =
             study.points.iter().flat_map(|point| point.contenders.iter().map(move |contender| (point, contender)));
         let mut cells: Vec<_> = all.map(|(point, contender)| self.empty_cell(point, contender)).collect();
-        // A trial is held back until the next order, which is the same one if it is to be run again.
-        let mut last: Option<(Order, Option<usize>, Measured)> = None;
-        loop {
-            let order = self.next_order(&meeting).await;
-            match last.take() {
-                Some((done, Some(place), _)) if order.as_ref() == Some(&done) => cells[place].retaken += 1,
-                Some((_, Some(place), measured)) => cells[place].add_trial(measured.trial, &measured.profile),
-                _ => {}
-            }
-            let Some(order) = order else { return self.conclude(cells).await };
+        let mut last: Option<Order> = None;
+        // The place of each cell of the current point, and its state before the current round.
+        let mut savepoints: Vec<(usize, Savepoint)> = Vec::new();
+        while let Some(order) = self.next_order(&meeting).await {
             let point = Point::new(&study.source, &order.changes).expect("shard 0 has the same workload");
             let is_ordered = |contender: &&Contender| contender.label == order.label;
             let contender = point.contenders.iter().find(is_ordered).expect("shard 0 has the same strategies");
-            // The probes of a search have no cell here: shard 0 gathers them.
             let settings = point.settings();
-            let place = cells.iter().position(|cell| cell.strategy == order.label && cell.settings == settings);
-            last = self.trial(contender, &order).await.map(|measured| (order, place, measured));
+            match last.filter(|last| (&last.changes, last.round) == (&order.changes, order.round)) {
+                Some(last) if last.retaken == order.retaken => {}
+                Some(_) => savepoints.iter().for_each(|(place, savepoint)| cells[*place].retake_from(savepoint)),
+                None => {
+                    let of_point = cells.iter().enumerate().filter(|(_, cell)| cell.settings == settings);
+                    savepoints = of_point.map(|(place, cell)| (place, cell.savepoint())).collect();
+                }
+            }
+            let measured = self.trial(contender, &order).await;
+            // The probes of a search have no cell here: shard 0 gathers them.
+            let cell = cells.iter_mut().find(|cell| cell.strategy == order.label && cell.settings == settings);
+            if let Some((cell, measured)) = cell.zip(measured) {
+                cell.add_trial(measured.trial, &measured.profile);
+                self.checkpoint(|| cells.clone());
+            }
+            last = Some(order);
         }
+        self.conclude(cells).await
     }
 
     async fn next_order(&mut self, meeting: &Meeting) -> Option<Order> {

@@ -1,7 +1,5 @@
 //! Faults in throw-away servers, on a trial's schedule.
 
-use nix::sys::signal::Signal;
-
 use super::servers::{Server, Servers};
 use crate::model::{Error, MILLISECOND, Nanos};
 use crate::strategy::{Contender, ServerRole};
@@ -24,6 +22,7 @@ pub struct Strikes {
     due: Vec<(Nanos, Blow, usize)>,
     /// For each fault: its server, and the node that it hit.
     targets: Vec<(ServerRole, Option<usize>)>,
+    killed: Vec<ServerRole>,
 }
 
 impl Strikes {
@@ -70,22 +69,30 @@ impl Strikes {
             }
             let node = &mut server.nodes[place];
             match blow {
-                Blow::Freeze => node.signal(Signal::SIGSTOP),
-                Blow::Thaw => node.signal(Signal::SIGCONT),
+                Blow::Freeze => node.freeze()?,
+                Blow::Thaw => node.thaw(),
                 // A server that is down at this moment replicates nothing either.
                 Blow::StopReplication => _ = role.system.stop_replication(node.url()).await,
-                Blow::Kill => node.kill(),
+                Blow::Kill => {
+                    node.kill();
+                    self.killed.push(role.clone());
+                }
                 Blow::Revive | Blow::Rejoin => node.revive()?,
             }
         }
         Ok(())
     }
 
+    /// Whether `server` was killed during the trial.
+    pub fn has_killed(&self, server: &ServerRole) -> bool {
+        self.killed.contains(server)
+    }
+
     /// Ends the faults that outlasted the load, so that the data can be audited.
     pub async fn relent(&self, servers: &mut Servers) -> Result<(), Error> {
         for (role, _) in self.targets.iter().filter(|(_, hit)| hit.is_some()) {
             let server = servers.get_mut(role);
-            server.nodes.iter_mut().for_each(|node| node.signal(Signal::SIGCONT));
+            server.nodes.iter_mut().for_each(|node| node.thaw());
             if !role.fails_over {
                 server.nodes.iter_mut().try_for_each(|node| node.revive())?;
                 server.await_ready().await?;

@@ -85,6 +85,7 @@ impl Point {
 pub struct Need {
     pub role: ServerRole,
     pub connections: u32,
+    pub prepared_statements: u64,
     pub keys: u32,
     pub holds_data: bool,
 }
@@ -161,15 +162,14 @@ impl Study {
                 let meeting = self.options.sharding.filter(|_| holds_data).map_or(0, |sharding| sharding.part.of);
                 let connections = connections + meeting;
                 let keys = if holds_data { contender.workload.keys.count } else { 0 };
+                let prepared_statements = contender.prepared_statements(&setup, &role);
                 match needs.iter_mut().find(|need| need.role == role) {
-                    None => needs.push(Need { role, connections, keys, holds_data }),
+                    None => needs.push(Need { role, connections, prepared_statements, keys, holds_data }),
                     Some(need) => {
-                        *need = Need {
-                            role,
-                            connections: need.connections.max(connections),
-                            keys: need.keys.max(keys),
-                            holds_data: need.holds_data || holds_data,
-                        }
+                        need.connections = need.connections.max(connections);
+                        need.prepared_statements = need.prepared_statements.max(prepared_statements);
+                        need.keys = need.keys.max(keys);
+                        need.holds_data |= holds_data;
                     }
                 }
             }

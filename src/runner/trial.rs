@@ -61,7 +61,10 @@ impl Bench<'_> {
         let (mut measured, own_writes) =
             (own_figures(contender, &setup, &stage, &driven), stage.ledger.acknowledged_writes());
         match leads {
-            true => self.judge(contender, &setup, &stage, &driven, &mut measured).await,
+            true => {
+                let killed_store = contender.store_server().is_some_and(|store| strikes.has_killed(&store));
+                self.judge(contender, &setup, &stage, &driven, &mut measured, killed_store).await;
+            }
             false => self.submit(contender, &stage, &mut measured).await,
         }
         let (trial, length) = (&mut measured.trial, stage.window().length());
@@ -86,6 +89,7 @@ impl Bench<'_> {
         stage: &Stage,
         driven: &Driven,
         measured: &mut Measured,
+        killed_store: bool,
     ) {
         let (meeting, mut generators) = (self.meeting.clone(), Default::default());
         if let Some(meeting) = &meeting {
@@ -106,6 +110,9 @@ impl Bench<'_> {
         let trial = &mut measured.trial;
         trial.server_counters = self.counters_since(driven, contender, stage).await;
         trial.audit = audit(contender, setup, stage).await;
+        if killed_store || (stage.first_loss().is_some() && self.store_was_replaced(contender).await) {
+            trial.audit.allow_for_store_restart();
+        }
         if let Some(meeting) = meeting {
             // No process sees who is inside in another.
             trial.audit.overlaps = trial.audit.overlaps.filter(|_| meeting.followers().is_empty());

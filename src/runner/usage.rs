@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 
 use super::servers::Servers;
 use crate::engine::Shift;
-use crate::platform::{machine_cpu, process_cpu};
+use crate::platform::{MachineCpu, machine_cpu, process_cpu, processes_named};
 use crate::results::{ServerCounters, Usage};
 use crate::strategy::Contender;
 
 pub struct Reading {
     at: Instant,
-    machine: Option<Duration>,
+    machine: Option<MachineCpu>,
+    /// A local server's processes are out of sight, as in another container.
+    has_hidden_server: bool,
     own: Option<Duration>,
     /// By process id, with the server's name.
     servers: HashMap<u32, (String, Duration)>,
@@ -19,16 +21,34 @@ pub struct Reading {
 
 impl Reading {
     pub fn take(servers: &Servers) -> Self {
-        let each = servers.0.iter().flat_map(|server| {
-            server.nodes.iter().flat_map(|node| node.cpu()).map(|(pid, used)| (pid, (server.role.name.clone(), used)))
-        });
+        let (mut by_process, mut has_hidden_server) = (HashMap::new(), false);
+        for server in servers.0.iter().filter(|server| server.address.is_loopback()) {
+            let mut processes: Vec<_> = server.nodes.iter().flat_map(|node| node.cpu()).collect();
+            if server.nodes.is_empty() {
+                processes = given_server_cpu(server.role.system.process_names());
+                has_hidden_server |= processes.is_empty();
+            }
+            by_process.extend(processes.into_iter().map(|(pid, used)| (pid, (server.role.name.clone(), used))));
+        }
         Self {
             at: Instant::now(),
             machine: machine_cpu(),
             own: process_cpu(std::process::id()),
-            servers: each.collect(),
+            servers: by_process,
+            has_hidden_server,
         }
     }
+}
+
+/// Only their names tell which processes serve a URL. Docker's forwarder works for them too.
+fn given_server_cpu(names: &[&'static str]) -> Vec<(u32, Duration)> {
+    const FORWARDER: &str = "docker-proxy";
+    let mut processes = processes_named(&[names, &[FORWARDER]].concat());
+    processes.retain(|(pid, _)| *pid != std::process::id());
+    if processes.iter().all(|(_, name)| *name == FORWARDER) {
+        return Vec::new();
+    }
+    processes.into_iter().filter_map(|(pid, _)| Some((pid, process_cpu(pid)?))).collect()
 }
 
 /// The system counts in hundredths of a second, which says nothing about a shorter window than this.
@@ -49,8 +69,11 @@ pub fn usage(readings: &[Reading], shifts: &[Shift]) -> Usage {
     }
     usage.servers.sort_keys();
     let between = |reading: fn(&Reading) -> Option<Duration>| Some(cores(reading(first)?, reading(last)?));
-    let others = between(|reading| reading.machine).zip(between(|reading| reading.own));
-    usage.others = others.map(|(machine, own)| (machine - own - usage.servers.values().sum::<f64>()).max(0.0));
+    let used = between(|reading| Some(reading.machine?.used)).zip(between(|reading| reading.own));
+    let neighbours = used.map(|(machine, own)| (machine - own - usage.servers.values().sum::<f64>()).max(0.0));
+    // A server's own work must never be taken for a neighbour's.
+    let neighbours = neighbours.filter(|_| !last.has_hidden_server).unwrap_or(0.0);
+    usage.others = between(|reading| Some(reading.machine?.stolen)).map(|stolen| neighbours + stolen);
     usage
 }
 

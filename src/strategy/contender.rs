@@ -141,6 +141,13 @@ impl Contender {
         store.unwrap_or(0) + lock.unwrap_or(0)
     }
 
+    /// The most statements that its clients keep prepared on each node of `server`.
+    pub fn prepared_statements(&self, setup: &Setup, server: &ServerRole) -> u64 {
+        let store = (self.store_server().as_ref() == Some(server)).then(|| self.store.prepared_statements(setup));
+        let lock = self.lock.filter(|_| self.lock_server().as_ref() == Some(server));
+        store.unwrap_or(0) + lock.map_or(0, |lock| lock.prepared_statements(setup))
+    }
+
     pub fn all_connections(&self, setup: &Setup) -> IndexMap<String, u32> {
         self.servers().map(|role| (role.name.clone(), self.connections(setup, &role))).collect()
     }

@@ -50,7 +50,9 @@ impl Store for RowByRow {
             match self.store.write(&self.part, fence, writes.get(place..=place).unwrap_or_default()).await {
                 Ok(Decision::Committed) => {}
                 refused if place == 0 => return refused,
-                _ => return Err(Failure::Unknown("only some of the rows were written".into())),
+                // If the last row was written after all, the operation is whole. The audit tells.
+                Err(unknown @ Failure::Unknown(_)) if place + 1 == operation.keys.len() => return Err(unknown),
+                _ => return Err(Failure::Torn),
             }
         }
         Ok(Decision::Committed)

@@ -57,6 +57,28 @@ pub struct Node {
     recipe: Recipe,
     log: PathBuf,
     child: Option<Child>,
+    /// While it is frozen.
+    thaw_guard: Option<ThawGuard>,
+}
+
+/// Lets stopped processes go on if this one dies, as they could not act on the signal to end. It is
+/// a shell that waits for the end of a pipe from us.
+struct ThawGuard(Child);
+
+impl ThawGuard {
+    fn start(processes: &[u32]) -> io::Result<Self> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", "read -r _; kill -CONT \"$@\"", "thaw"]).args(processes.iter().map(u32::to_string));
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        shell.spawn().map(Self)
+    }
+}
+
+impl Drop for ThawGuard {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
 }
 
 impl Node {
@@ -73,7 +95,7 @@ impl Node {
             command.stdin(Stdio::null()).stdout(output()?).stderr(output()?).process_group(0);
             tie_to_this_thread(command, recipe.kill);
         }
-        let mut node = Self { recipe, log, child: None };
+        let mut node = Self { recipe, log, child: None, thaw_guard: None };
         if let Some(mut prepare) = node.recipe.prepare.take() {
             node.child = Some(spawn(&mut prepare)?);
             let began = Instant::now();
@@ -139,6 +161,25 @@ impl Node {
         }
     }
 
+    /// Stops it, with its connections open.
+    pub fn freeze(&mut self) -> Result<(), Error> {
+        // The first process stops first, so that it starts no other that the guard does not know.
+        if self.is_running()
+            && let Some(child) = &self.child
+        {
+            _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGSTOP);
+        }
+        let guard = ThawGuard::start(&self.processes());
+        self.thaw_guard = Some(guard.map_err(|error| Error::Server(format!("cannot start /bin/sh: {error}")))?);
+        self.signal(Signal::SIGSTOP);
+        Ok(())
+    }
+
+    pub fn thaw(&mut self) {
+        self.signal(Signal::SIGCONT);
+        self.thaw_guard = None;
+    }
+
     /// Ends it as a crash would.
     pub fn kill(&mut self) {
         // Once it has been waited for, its id may belong to someone else.
@@ -146,7 +187,7 @@ impl Node {
             && let Some(child) = &self.child
         {
             _ = killpg(Pid::from_raw(child.id() as i32), self.recipe.kill);
-            self.signal(Signal::SIGCONT);
+            self.thaw();
         }
         if let Some(mut child) = self.child.take() {
             _ = child.wait();

@@ -119,6 +119,8 @@ fn check_operation(name: &str, operation: &OperationSpec, workload: &Workload) -
     within(operation.amount, 1, MAX_AMOUNT, &field("amount"))?;
     ensure(operation.weight > 0.0, &field("weight"), "must be more than zero; remove an operation that is not wanted")?;
 
+    let has_zero_target = operation.slo.is_some_and(|slo| slo.p99 == Some(Span(0)));
+    ensure(!has_zero_target, &["operation", name, "slo", "p99"], "must be more than zero, like \"50ms\"")?;
     let [fewest, most] = operation.keys().bounds();
     within(fewest, 1, MAX_KEYS_PER_OPERATION, &field("keys"))?;
     within(most, 1, MAX_KEYS_PER_OPERATION, &field("keys"))?;

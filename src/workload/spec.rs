@@ -185,6 +185,9 @@ pub struct OperationSpec {
     /// Further statements, in the transaction of the write. `:key`, `:amount` and `:id` are bound.
     #[serde(default, skip_serializing_if = "Statements::is_empty")]
     pub sql: Statements,
+    /// A target for this operation alone. `[slo]` still covers all operations together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slo: Option<Slo>,
 }
 
 fn one<T: From<u8>>() -> T {
@@ -218,7 +221,7 @@ pub struct Load {
     /// The measured part of each trial.
     pub duration: Span,
     pub trials: u32,
-    /// How many of a cell's trials may be run again because other processes took the CPU.
+    /// How many rounds may be run again because other processes took the CPU.
     pub retakes: u32,
 }
 
@@ -306,6 +309,20 @@ impl Workload {
         let operations =
             self.operation.iter().map(|(name, operation)| (vec!["operation", name, "sql"], &operation.sql));
         operations.chain(scripts).filter(|(_, statements)| !statements.is_empty())
+    }
+
+    /// The operations that have an SLO of their own.
+    pub fn operation_slos(&self) -> IndexMap<String, Slo> {
+        self.operation.iter().filter_map(|(name, operation)| Some((name.clone(), operation.slo?))).collect()
+    }
+
+    pub fn has_slo(&self) -> bool {
+        self.slo.is_some() || !self.operation_slos().is_empty()
+    }
+
+    /// Whether some read takes several keys.
+    pub fn has_wide_reads(&self) -> bool {
+        self.operation.values().any(|operation| operation.kind == Kind::Read && operation.keys().bounds()[1] > 1)
     }
 
     /// The most keys that one operation takes.

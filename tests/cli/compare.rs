@@ -58,6 +58,17 @@ fn another_workload_or_a_partial_result_is_exit_5_unless_forced() {
 }
 
 #[test]
+fn a_field_may_be_allowed_to_differ_and_junit_has_a_case_for_each_finding() {
+    let desk = results(0.75, |result| result["workload"]["load"]["clients"] = 9.into());
+    desk.run("compare base.json new.json --junit x/refused.xml").exits(5).says("--allow");
+    assert!(desk.read("x/refused.xml").contains(r#"tests="1" failures="0" errors="1""#));
+    desk.run("compare base.json new.json --allow load.clients --junit found.xml").exits(1).says("Note: load.clients");
+    let junit = desk.read("found.xml");
+    assert!(junit.contains(r#"classname="a|&lt;b&gt;" name="throughput"><failure message="#), "{junit}");
+    assert_eq!([junit.matches("<testcase ").count(), junit.matches("<failure ").count()], [21, 3]);
+}
+
+#[test]
 fn report_exports_what_the_trackers_read() {
     let desk = results(1.0, |_| {});
     let saved: Value = serde_json::from_str(&desk.read("base.json")).unwrap();

@@ -14,10 +14,6 @@ load = { clients = 4, warmup = '0s', duration = '200ms', trials = 1000 }
 [strategy.grpc-lock]
 ";
 
-fn is_alive(pid: &str) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
-}
-
 /// Starts a run, waits until a trial is over, and returns it with its lock server's process id.
 fn under_way(desk: &Desk) -> (Running, String) {
     fs::create_dir(desk.path("tmp")).unwrap();
@@ -44,6 +40,43 @@ fn ctrl_c_saves_what_was_measured_and_cleans_up() {
     assert_accounted_for(&result["cells"][0]);
     assert!(!is_alive(&server));
     assert_eq!(fs::read_dir(desk.path("tmp")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_hang_up_is_an_interrupt_except_under_nohup() {
+    let desk = Desk::with(ENDLESS);
+    let (running, _) = under_way(&desk);
+    running.signal(Signal::SIGHUP);
+    running.finish().exits(130);
+    assert_eq!(desk.result("r")["stopped_by"], "interrupted");
+
+    let running =
+        Running::start(&mut desk.command_of("nohup", &format!("{PROGRAM} run w.toml --out n --set load.trials=9")));
+    wait_until("a trial is saved", || desk.path("n/result.json").exists());
+    running.signal(Signal::SIGHUP);
+    running.finish().exits(0);
+}
+
+#[test]
+fn a_sweep_that_is_killed_leaves_its_trials_so_far() {
+    let desk = Desk::with(ENDLESS);
+    let running = desk.start("sweep w.toml --out r --vary load.clients=1,2");
+    wait_until("a trial is saved", || desk.path("r/result.json").exists());
+    running.signal(Signal::SIGKILL);
+    running.finish();
+    desk.run("report r").exits(0).says("PARTIAL");
+    assert_accounted_for(&desk.result("r")["cells"][0]);
+}
+
+#[test]
+fn an_answer_that_cannot_be_written_is_an_error() {
+    let desk = Desk::new();
+    desk.write("old.json", include_str!("../fixtures/format-1.json"));
+    for command in ["report old.json", "compare old.json old.json --json", "schema", "--help"] {
+        let full = fs::File::create("/dev/full").unwrap();
+        Running::start(desk.command(command).stdout(full)).finish().exits(2).says("cannot write to standard output");
+    }
+    desk.run("report /dev/zero").exits(2).says("not a whole lockbench result");
 }
 
 #[test]

@@ -22,6 +22,9 @@ fn a_missed_slo_is_exit_1() {
     let desk = Desk::with(COUNTER);
     desk.run("run w.toml --set slo.p99=500us").exits(1).says("No safe strategy meets the SLO");
     desk.run("run w.toml --set slo.p99=1h").exits(0).says("meets the SLO");
+    desk.run("run w.toml --set slo.p99=1h --set load.trials=1").exits(0).says("unproven");
+    let own = desk.run("run w.toml --json --set slo.p99=1h --set operation.add.slo.p99=500us").exits(1).json();
+    assert_eq!([&own["cells"][0]["slo"], &own["cells"][0]["operations"]["add"]["slo"]], ["met", "missed"]);
 }
 
 #[test]
@@ -68,7 +71,7 @@ fn a_plan_connects_to_nothing_and_writes_nothing() {
         .says("CREATE TABLE lockbench_")
         .says("64 connections to mysql")
         .hides("hunter2");
-    assert_eq!(figure(&desk.run(&format!("{plan} --json")).exits(0).json(), "seconds_under_load"), 6.0 * 3.0 * 2.5);
+    assert_eq!(figure(&desk.run(&format!("{plan} --json")).exits(0).json(), "seconds_under_load"), 7.0 * 3.0 * 2.5);
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err() && !desk.path("results").exists());
 }
@@ -82,6 +85,7 @@ fn capacity_keeps_every_probe_and_confirms_a_rate_that_met_the_slo() {
     desk.run(&format!("capacity w.toml --out r {flags}")).exits(0).says("bottleneck");
     let result = desk.result("r");
     let rate = figure(&result, "capacity.0.rate.estimate");
+    assert!(rate >= 90.0, "even 20 arrivals in a trial missed a target of 300 ms");
     assert!(rate < 2500.0, "at a millisecond each, 220 ms of arrivals would leave too long a queue");
     assert_eq!(figure(&result, "capacity.0.headroom"), rate / 500.0);
     let probes = items(&result["cells"]);
@@ -103,7 +107,7 @@ fn a_probe_that_sold_out_proves_nothing() {
         (&result["capacity"][0]["bottleneck"], &result["capacity"][0]["is_floor"]),
         (&"sold-out".into(), &true.into())
     );
-    assert!(figure(&result, "capacity.0.rate.estimate") < 400.0);
+    assert!((90.0..400.0).contains(&figure(&result, "capacity.0.rate.estimate")));
 }
 
 #[test]

@@ -47,4 +47,8 @@ fn a_result_of_the_first_format_can_be_reported_and_compared() {
     desk.write("old.json", include_str!("../fixtures/format-1.json"));
     assert!(desk.run("report old.json").exits(0).stdout.contains("1,478"));
     desk.run("compare old.json old.json").exits(0);
+    // It was saved with the mean of its trials' p99s.
+    let old: serde_json::Value = serde_json::from_str(&desk.read("old.json")).unwrap();
+    let latency = desk.run("report old.json --format github-latency").exits(0).json();
+    assert_eq!(latency[0]["value"], old["cells"][0]["latency_us"]["all"]["p99"]);
 }

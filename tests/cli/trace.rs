@@ -45,6 +45,7 @@ fn an_export_as_people_save_it_replays_as_the_clean_one() {
     let clean = replay(CLEAN, "").exits(0).json();
     for file in [
         "\u{feff}Orders of March\r\n\r\n Created At ;SKU\r\n04.03.2026 10:00:00,000;tea\r\n;\r\n04.03.2026 10:00:00,010;jam, red\r\n04.03.2026 10:00:00,020; jam, red \r\n04.03.2026 10:00:00,030;茶\r\n",
+        "sku,created_at\ntea,20260304100059990\n\"jam, red\",20260304100100000\n\"jam, red\",20260304100100010\n茶,20260304100100020\n",
         "sku,Created at (ms)\ntea,0\n\"jam, red\",10\n\"jam, red\",20\n茶,30\n",
         "id\tSku\tcreated_at\n4\t茶\t1772618400030\n3\tjam, red\t1772618400020\n2\tjam, red\t1772618400010\n1\ttea\t1772618400000",
         " sku | created_at\n-----+---\n tea | 03/04/2026 10:00:00\n jam, red | 03/04/2026 10:00:00.01\n jam, red | 03/04/2026 10:00:00.02\n 茶 | 03/04/2026 10:00:00.03\n(4 rows)\n",
@@ -66,6 +67,8 @@ fn a_flawed_export_is_refused_with_its_line_and_cause() {
         ("sku,created_at\na,1\n,2\n", "", "line 3: the row has no `sku`"),
         ("created_at,sku\n1,\"a\n2,b\n", "", "is a quote left open"),
         ("sku,created_at,note\na,1,\"5 inch\nb,2,x\nc,3,y\n", "", "line 2: a quote is left open"),
+        ("7,1\n2,5\n", "--set keys.column='\"2\"' --set keys.time_column=", "line 2: it has `2`, but looks like data"),
+        ("sku,created_at\na,1772618400\nb,0\n", "", "line 3: `0` lies 56 years from the row before"),
         ("item,created_at\na,1\n", "", "no header line with `sku`"),
         ("sku,created_at\n", "", "no row below its header"),
         ("sku,created_at\na,1\nb,1\n", "", "the same time"),

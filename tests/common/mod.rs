@@ -166,6 +166,7 @@ pub fn assert_accounted_for(cell: &Value) {
     let outcomes: f64 = cell["outcomes"].as_object().unwrap().values().filter_map(Value::as_f64).sum();
     assert_eq!(outcomes, 2.0 * offered);
     assert_eq!(figure(cell, "latency_us.all.count"), offered);
+    assert_eq!(cell["p99_us"]["estimate"], cell["latency_us"]["all"]["p99"]);
     assert_eq!(figure(cell, "latency_us.hot.count") + figure(cell, "latency_us.cold.count"), offered);
     assert_eq!(items(&cell["trials"]).iter().map(|trial| figure(trial, "outcomes.offered")).sum::<f64>(), offered);
 }
@@ -177,4 +178,13 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(began.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// The letter by which Linux tells whether a process runs, is stopped and so on.
+pub fn process_state(pid: &str) -> Option<char> {
+    fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+}
+
+pub fn is_alive(pid: &str) -> bool {
+    process_state(pid).is_some_and(|state| state != 'Z')
 }

@@ -14,8 +14,13 @@ const ENCODED: &str = "p%40ss%3Aw%2Fr%23d%3F%25%26%20x";
 
 /// `url` is of the server of `lock`.
 fn run(lock: &str, system: &str, url: &str) -> Ran {
+    run_with(&[], lock, system, url)
+}
+
+fn run_with(variables: &[(&str, &Path)], lock: &str, system: &str, url: &str) -> Ran {
     let desk = Desk::with(&format!("operation.add.kind = 'increment'\nload.clients = 2\n[strategy.{lock}]"));
-    desk.run(&format!("run w.toml --json {BRIEFLY} --{system} '{url}'")).hides(PASSWORD).hides(ENCODED)
+    let mut command = desk.command(&format!("run w.toml --json {BRIEFLY} --{system} '{url}'"));
+    Running::start(command.envs(variables.iter().copied())).finish().hides(PASSWORD).hides(ENCODED)
 }
 
 #[track_caller]
@@ -42,7 +47,11 @@ fn checks_the_certificate(lock: &str, system: &str, url: &str, folder: &Path) {
     works(lock, system, &format!("{url}{}", folder.join("ca.pem").display()), true);
     let stranger = Desk::new();
     certificates::write_to(&stranger.path(""));
-    run(lock, system, &format!("{url}{}", stranger.path("ca.pem").display())).exits(3).says("ertificate");
+    // The system trusts the right one, but the authority that is named takes its place.
+    let system_roots = [("SSL_CERT_FILE", &*folder.join("ca.pem"))];
+    run_with(&system_roots, lock, system, &format!("{url}{}", stranger.path("ca.pem").display()))
+        .exits(3)
+        .says("ertificate");
 }
 
 #[test]
@@ -68,6 +77,7 @@ fn mysql() {
         works("get-lock", "mysql", &url("plain").replace("127.0.0.1", "[::1]"), false);
         works("get-lock", "mysql", &format!("{}?socket={}/socket", url("socket"), folder.display()), false);
         checks_the_certificate("get-lock", "mysql", &(url("secured") + "?ssl-ca="), &folder);
+        checks_the_certificate("get-lock", "mysql", &(url("secured") + "?ssl-mode=verify-ca&ssl-ca="), &folder);
     }
 }
 
@@ -91,6 +101,13 @@ fn postgres() {
     let url = server.url_as(&format!("odd:{ENCODED}"));
     works("advisory-lock", "postgres", &url.replace("127.0.0.1", "[::1]"), false);
     works("advisory-lock", "postgres", &format!("{url}?host={}", folder.display()), false);
+    let (strict, authority) = (("PGSSLMODE", Path::new("verify-full")), folder.join("ca.pem"));
+    run_with(&[strict], "advisory-lock", "postgres", &url).exits(3).says("ertificate");
+    run_with(&[("PGSSLMODE", Path::new("verify"))], "advisory-lock", "postgres", &url).exits(2).says("PGSSLMODE");
+    for trusted_by in ["PGSSLROOTCERT", "SSL_CERT_FILE"] {
+        let result = run_with(&[strict, (trusted_by, &authority)], "advisory-lock", "postgres", &url).exits(0).json();
+        assert_eq!(result["environment"]["servers"][0]["tls"], true);
+    }
     checks_the_certificate("advisory-lock", "postgres", &(url + "?sslrootcert="), &folder);
 }
 

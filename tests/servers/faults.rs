@@ -30,7 +30,7 @@ fn a_freeze_is_reported_as_time_without_progress() {
 #[test]
 fn a_restart_loses_the_data_only_without_the_append_only_file() {
     let desk = with_fault("{ kind = 'restart', server = 'redis', at = '1s' }");
-    desk.run("run w.toml").exits(4).says("acknowledged writes lost");
+    desk.run("run w.toml").exits(4).says("THE STORE LOST DATA").says("acknowledged writes lost").hides("BROKE");
     let result = desk.run("run w.toml --json --set store.append_only=true").exits(0).json();
     assert!(figure(&result, "cells.0.retries.connection") > 0.0);
 }
@@ -133,4 +133,51 @@ fn seeded_runs_of_mixed_faults_end_account_for_everything_and_stay_valid() {
             assert!(cell["audit"]["verdict"] == "valid" && figure(cell, "outcomes.offered") > 0.0);
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn no_process_of_a_frozen_postgres_outlives_kill_9() {
+    let desk = with_fault("{ kind = 'freeze', server = 'postgres', at = '0s', length = '1h' }");
+    let running = desk.start("run w.toml --set store.kind=postgres --set load.duration=1h");
+    let children = |pid: &str| {
+        let listed = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+        listed.split_whitespace().map(String::from).collect::<Vec<_>>()
+    };
+    let mut backends = Vec::new();
+    wait_until("it is frozen", || {
+        backends = children(&running.id().to_string()).iter().flat_map(|server| children(server)).collect();
+        !backends.is_empty() && backends.iter().all(|pid| matches!(process_state(pid), Some('T' | 'Z')))
+    });
+    running.signal(Signal::SIGKILL);
+    wait_until("its processes have ended", || !backends.iter().any(|pid| is_alive(pid)));
+}
+
+const WITHOUT_TRANSACTIONS: &str = "
+seed = 1
+store = { kind = 'redis', transactions = false }
+keys.count = 2
+network.rtt = '2ms'
+load = { clients = 8, warmup = '0s', duration = '1s', trials = 1 }
+";
+
+#[test]
+fn an_operation_that_a_fence_stops_between_two_rows_is_torn() {
+    let parts =
+        "operation.take = { kind = 'debit', keys = 2 }\nstrategy.redis-lock = { lease = '4ms', fencing = true }";
+    let desk = Desk::with(&format!("{WITHOUT_TRANSACTIONS}{parts}"));
+    let result = desk.run("run w.toml --json --set keys.count=10").exits(4).json();
+    assert!(figure(&result, "cells.0.audit.torn") > 0.0 && figure(&result, "cells.0.outcomes.unknown") == 0.0);
+}
+
+/// Under `key-set` a read of all three keys does not meet a transfer, which takes two.
+#[test]
+fn a_reader_that_its_lock_does_not_keep_from_a_writer_is_caught() {
+    let parts =
+        "operation = { move = { kind = 'transfer' }, look = { kind = 'read', keys = 3 } }\n[strategy.grpc-lock]";
+    let (desk, run) = (Desk::with(&format!("{WITHOUT_TRANSACTIONS}{parts}")), "run w.toml --json --set keys.count=3");
+    assert_eq!(figure(&desk.run(run).exits(0).json(), "cells.0.audit.impossible_reads"), 0.0);
+    let broken =
+        desk.run(&format!("{run} --set strategy.grpc-lock.granularity=key-set")).exits(4).says("stale or torn");
+    assert!(figure(&broken.json(), "cells.0.audit.impossible_reads") > 0.0);
 }

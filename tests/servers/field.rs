@@ -101,8 +101,27 @@ fn redlock_goes_on_without_a_minority_and_wants_a_url_for_each_node() {
     );
     let result = desk.run("run w.toml --json").exits(0).json();
     assert_eq!(figure(&result, "cells.0.outcomes.committed"), figure(&result, "cells.0.outcomes.offered"));
+    // A wait for the frozen node would take the whole 18 s that a lease of an hour allows.
+    let patient = desk.run("run w.toml --json --set strategy.redlock.lease=1h --set keys.count=1").exits(0).json();
+    assert!(figure(&patient, "cells.0.latency_us.all.p50") < 9e6);
     desk.run("run w.toml --set fault= --server redlock=redis://127.0.0.1:1").exits(2).says("for 3 different servers");
     desk.run("run w.toml --set strategy.redlock.fencing=true").exits(2).says("no rising token");
+}
+
+#[test]
+fn a_busy_insert_lock_on_postgres_aborts_no_statement() {
+    let (server, run) =
+        (Server::start("postgres"), "run hot-counter --json --only lock --set strategy.lock.use=insert-lock");
+    let result = Desk::new().run(&format!("{run} {BRIEFLY} {}", server.flags())).exits(0).json();
+    assert!(figure(&result, "cells.0.retries.busy") > 0.0);
+    assert_eq!(server.sql("SELECT sum(xact_rollback) FROM pg_stat_database"), ["0"]);
+}
+
+#[test]
+fn a_cold_zookeeper_lock_finds_its_queue_made() {
+    let desk = Desk::with("keys.count = 2000\noperation.add.kind = 'increment'\n[strategy.zookeeper-lock]");
+    let result = desk.run(&format!("run w.toml --json {BRIEFLY} --set load.clients=1")).exits(0).json();
+    assert_eq!(figure(&result, "cells.0.round_trips_per_commit"), 2.0);
 }
 
 #[test]

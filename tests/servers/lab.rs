@@ -96,9 +96,10 @@ impl Server {
         self.site.address.first()
     }
 
-    /// Its URL with another `user:password`.
+    /// Its URL with another `user:password`, and no parameters.
     pub fn url_as(&self, login: &str) -> String {
-        format!("{}://{login}@{}", self.url().split_once("://").unwrap().0, self.url().rsplit_once('@').unwrap().1)
+        let place = self.url().rsplit_once('@').unwrap().1.split('?').next().unwrap();
+        format!("{}://{login}@{place}", self.system())
     }
 
     /// The first column of each row, as text.

@@ -16,4 +16,5 @@ mod own_sql;
 mod page;
 mod pitfalls;
 mod redis;
+mod server_settings;
 mod shards;

@@ -67,6 +67,11 @@ impl LockKind for EtcdLock {
         ]
     }
 
+    /// Measured on etcd 3.4: a put and a delete, with their share of half-empty pages.
+    fn history_bytes(&self) -> u64 {
+        250
+    }
+
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
         let (setup, leases) = (&crew.setup, Rc::<RefCell<HashSet<i64>>>::default());
         let targets = setup.lock.address.0.iter().map(|url| Target::new(url)).collect::<Result<_, _>>()?;

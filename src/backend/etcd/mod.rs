@@ -2,6 +2,7 @@
 
 mod api;
 mod lock;
+mod quota;
 
 use std::io;
 use std::path::PathBuf;
@@ -40,6 +41,10 @@ impl System for Etcd {
             install: "`apt install etcd-server`, `brew install etcd` or `conda install -c conda-forge etcd`",
         }
         .find([])
+    }
+
+    fn process_names(&self) -> &'static [&'static str] {
+        &["etcd"]
     }
 
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
@@ -81,6 +86,14 @@ impl System for Etcd {
             tls: Target::new(url)?.tls,
             ..Facts::default()
         })
+    }
+
+    async fn check_storage(&self, address: &Address) -> Result<(), Error> {
+        quota::check(address).await
+    }
+
+    async fn watch_storage(&self, address: &Address) -> Error {
+        quota::watch(address).await
     }
 
     fn check_failover(&self, nodes: u32) -> Result<(), &'static str> {

@@ -34,6 +34,10 @@ impl System for Grpc {
         std::env::current_exe().map_err(|error| Error::Server(format!("cannot find lockbench's own program: {error}")))
     }
 
+    fn process_names(&self) -> &'static [&'static str] {
+        &["lockbench"]
+    }
+
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
         let address = format!("127.0.0.1:{}", free_port()?);
         let mut serve = Command::new(launch.program);

@@ -7,7 +7,7 @@ use tonic::service::Interceptor;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Status};
 
-use crate::backend::address;
+use crate::backend::{address, trust};
 use crate::model::{Error, Failure};
 
 pub struct Target {
@@ -29,11 +29,8 @@ impl Target {
         let mut endpoint =
             Endpoint::from_shared(url.origin().ascii_serialization()).map_err(|error| error.to_string())?;
         if tls {
-            let config = ClientTlsConfig::new().domain_name(address::host(&url));
-            let config = match address::authority_file(&url)? {
-                Some(pem) => config.ca_certificate(Certificate::from_pem(pem)),
-                None => config.with_native_roots(),
-            };
+            let authorities = Certificate::from_pem(trust::authorities(&url)?);
+            let config = ClientTlsConfig::new().domain_name(address::host(&url)).ca_certificate(authorities);
             endpoint = endpoint.tls_config(config).map_err(|error| with_causes(&error))?;
         }
         let password = url.password().map(address::decoded).or_else(|| address::parameter(&url, &["token"]));

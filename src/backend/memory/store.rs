@@ -6,7 +6,9 @@ use async_trait::async_trait;
 use smallvec::SmallVec;
 
 use crate::backend::{Crew, Scheme, Setup, StoreKind, System};
-use crate::model::{AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Store};
+use crate::model::{
+    AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Retention, Store,
+};
 
 pub struct MemoryStore;
 
@@ -65,10 +67,10 @@ impl StoreKind for MemoryStore {
         Ok(crew.clients.iter().map(|_| Box::new(Client { rows: rows.clone(), scheme }) as _).collect())
     }
 
-    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<(), Error> {
+    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
         let rows = Rows::of(setup);
         (0..setup.workload.keys.count).for_each(|key| see(key, rows.lock(&[key])[0].record));
-        Ok(())
+        Ok(Retention::Kept)
     }
 }
 

@@ -5,7 +5,7 @@ use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlSslMode};
 
 use crate::backend::sql::{Dialect, Wire, impl_wire};
-use crate::backend::{Site, System, address};
+use crate::backend::{Site, System, address, trust};
 use crate::model::{Failure, Reason, SECOND};
 use crate::workload::{Isolation, Span};
 
@@ -20,12 +20,23 @@ static MARIADB: Flavour = Flavour::MariaDb;
 
 impl_wire!(sqlx::MySql, MySqlConnection);
 
+/// Overrides each default of a server that could leave a write uncommitted, cut an answer short,
+/// refuse one of our statements, or close a connection that waits in a pool. Each flavour skips
+/// the other's comment.
+const NEUTRAL_SESSION: &str = "SET autocommit = 1, completion_type = 0, sql_select_limit = 18446744073709551615, \
+    max_join_size = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, wait_timeout = 2000000 \
+    /*!50708 , max_execution_time = 0 */ /*M!100102 , max_statement_time = 0 */";
+
 pub fn options(text: &str) -> Result<MySqlConnectOptions, String> {
-    let url = address::parse_as(text, &["mysql", "mariadb"], super::MySql.example_url())?;
+    let mut url = address::parse_as(text, &["mysql", "mariadb"], super::MySql.example_url())?;
     address::allow_only(
         &url,
         &["ssl-mode", "sslmode", "ssl-ca", "sslca", "ssl-cert", "sslcert", "ssl-key", "sslkey", "socket"],
     )?;
+    // The driver knows only `verify_ca`, where PostgreSQL and our manual write `verify-ca`.
+    let query = url.query().map(|query| query.split('&').map(respell_mode).collect::<Vec<_>>().join("&"));
+    url.set_query(query.as_deref());
+    let authority = trust::sql_authority(&url);
     let mut options = MySqlConnectOptions::from_url(&url).map_err(|error| error.to_string())?;
     if options.get_database().is_none_or(str::is_empty) {
         return Err("end it with the database in which lockbench may make its tables, like …:3306/lockbench".into());
@@ -34,13 +45,23 @@ pub fn options(text: &str) -> Result<MySqlConnectOptions, String> {
     options = options.ssl_mode(match asked {
         Some(mode @ (MySqlSslMode::Disabled | MySqlSslMode::VerifyCa)) => mode,
         // In the weaker modes the driver would ignore the CA.
-        _ if address::parameter(&url, &["ssl-ca", "sslca"]).is_some() => MySqlSslMode::VerifyIdentity,
+        _ if authority.is_some() => MySqlSslMode::VerifyIdentity,
         Some(mode) => mode,
         // The driver would take TLS wherever it is offered.
         None if address::is_loopback(&url) => MySqlSslMode::Disabled,
         None => MySqlSslMode::Preferred,
     });
+    if let Some(roots) = trust::hidden_system_roots().filter(|_| authority.is_none()) {
+        options = options.ssl_ca_from_pem(roots);
+    }
     Ok(options.host(address::host(&url)).disable_statement_logging())
+}
+
+fn respell_mode(parameter: &str) -> String {
+    match parameter.split_once('=') {
+        Some((name @ ("ssl-mode" | "sslmode"), mode)) => format!("{name}={}", mode.replace('-', "_")),
+        _ => parameter.into(),
+    }
 }
 
 #[async_trait(?Send)]
@@ -57,7 +78,9 @@ impl Dialect for Flavour {
             _ = sqlx::Connection::close(primer).await;
             connection = options.connect().await;
         }
-        Ok(Box::new(connection.map_err(|error| self.classify(&error))?))
+        let mut connection = connection.map_err(|error| self.classify(&error))?;
+        connection.texts(NEUTRAL_SESSION).await.map_err(|error| self.classify(&error))?;
+        Ok(Box::new(connection))
     }
 
     fn at(&self, site: &Site) -> &'static dyn Dialect {
@@ -86,6 +109,7 @@ impl Dialect for Flavour {
             1044 | 1142 => Failure::fatal(
                 described() + "; the user needs CREATE, DROP, SELECT, INSERT, UPDATE and DELETE on the database",
             ),
+            1461 => Failure::fatal(described() + "; raise it, or lower load.connections"),
             3159 => Failure::fatal(described() + "; add ?ssl-mode=required to the URL"),
             _ => Failure::fatal(described()),
         }
@@ -138,8 +162,13 @@ impl Dialect for Flavour {
         "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY"
     }
 
-    fn never_idle_out(&self) -> &'static str {
-        "SET SESSION wait_timeout = 2000000"
+    fn admin_settings(&self) -> &'static str {
+        "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+    }
+
+    fn ignore_duplicates(&self) -> &'static str {
+        // INSERT IGNORE would hide other errors too, and the server logs no duplicate.
+        ""
     }
 
     fn take_name(&self, name: &str) -> String {

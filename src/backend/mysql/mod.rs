@@ -48,6 +48,10 @@ impl System for MySql {
         Program { names: &["mysqld", "mariadbd"], install }.find([])
     }
 
+    fn process_names(&self) -> &'static [&'static str] {
+        &["mysqld", "mariadbd", "proxysql"]
+    }
+
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
         launch::recipes(launch)
     }
@@ -60,10 +64,11 @@ impl System for MySql {
         let mut admin = Admin::connect(&MYSQL, url).await?;
         let names = RECORDED_SETTINGS.join("', '");
         let variables = format!(
-            "SHOW VARIABLES WHERE Variable_name IN ('{names}', 'version', 'read_only', 'max_connections', 'max_user_connections')"
+            "SHOW VARIABLES WHERE Variable_name IN ('{names}', 'version', 'server_id', 'hostname', 'read_only', \
+             'transaction_read_only', 'tx_read_only', 'max_connections', 'max_user_connections', 'max_prepared_stmt_count')"
         );
         let all = admin
-            .pairs(&format!("{variables}; SHOW STATUS WHERE Variable_name IN ('Ssl_cipher', 'Threads_connected')"))
+            .pairs(&format!("{variables}; SHOW STATUS WHERE Variable_name IN ('Ssl_cipher', 'Threads_connected', 'Prepared_stmt_count')"))
             .await?;
         let text = |name: &str| all.get(name).cloned().unwrap_or_default();
         let number = |name| text(name).parse::<u64>().ok().filter(|number| *number > 0);
@@ -76,7 +81,14 @@ impl System for MySql {
             version: text("version"),
             tls: !text("Ssl_cipher").is_empty(),
             room: limits.into_iter().flatten().min(),
-            read_only: (text("read_only") != "OFF").then_some("read_only"),
+            statement_room: text("max_prepared_stmt_count").parse().ok().map(|most: u64| {
+                (most.saturating_sub(number("Prepared_stmt_count").unwrap_or(0)), "max_prepared_stmt_count")
+            }),
+            read_only: ["read_only", "transaction_read_only", "tx_read_only"]
+                .into_iter()
+                .find(|name| all.get(*name).is_some_and(|value| value != "OFF")),
+            instance: Some(format!("{} {}", text("hostname"), text("server_id"))),
+            eviction: None,
             settings: all
                 .iter()
                 .filter(|(name, _)| RECORDED_SETTINGS.contains(&name.as_str()))

@@ -5,7 +5,7 @@ use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
 
 use crate::backend::sql::{Dialect, Wire, impl_wire};
-use crate::backend::{Site, System, address};
+use crate::backend::{Site, System, address, trust};
 use crate::model::{Failure, Reason};
 use crate::workload::{Isolation, Span};
 
@@ -14,6 +14,13 @@ pub struct PostgresDialect;
 pub static POSTGRES: PostgresDialect = PostgresDialect;
 
 impl_wire!(sqlx::Postgres, PgConnection);
+
+/// Turns off each time-out of a server that could end a load, a read-back or a waiting connection.
+/// Only newer releases have the last two.
+const NEUTRAL_SESSION: &str = "SET statement_timeout = 0; SET lock_timeout = 0; \
+    SET idle_in_transaction_session_timeout = 0; SET default_transaction_deferrable = off; \
+    SELECT set_config(name, '0', false) FROM unnest(ARRAY['idle_session_timeout', 'transaction_timeout']) AS name \
+    WHERE current_setting(name, true) IS NOT NULL";
 
 pub fn options(text: &str) -> Result<PgConnectOptions, String> {
     let url = address::parse_as(text, &["postgres", "postgresql"], super::Postgres.example_url())?;
@@ -26,15 +33,21 @@ pub fn options(text: &str) -> Result<PgConnectOptions, String> {
         return Err(format!("the variable {name} would change the run unnoticed; unset it"));
     }
     let mut options = PgConnectOptions::from_url(&url).map_err(|error| error.to_string())?;
-    let asked = address::parameter(&url, &["sslmode"]).map(|_| options.get_ssl_mode());
+    let authority = trust::sql_authority(&url);
+    let asked = address::parameter(&url, &["sslmode"]).or_else(|| std::env::var("PGSSLMODE").ok());
+    let asked = asked.filter(|mode| !mode.is_empty()).map(|mode| mode.parse::<PgSslMode>()).transpose();
+    let asked = asked.map_err(|_| "PGSSLMODE must be disable, allow, prefer, require, verify-ca or verify-full")?;
     options = options.ssl_mode(match asked {
         Some(mode @ (PgSslMode::Disable | PgSslMode::VerifyCa)) => mode,
         // In the weaker modes the driver would ignore the CA.
-        _ if address::parameter(&url, &["sslrootcert"]).is_some() => PgSslMode::VerifyFull,
+        _ if authority.is_some() => PgSslMode::VerifyFull,
         Some(mode) => mode,
         None if address::is_loopback(&url) => PgSslMode::Disable,
         None => PgSslMode::Prefer,
     });
+    if let Some(roots) = trust::hidden_system_roots().filter(|_| authority.is_none()) {
+        options = options.ssl_root_cert_from_pem(roots);
+    }
     if options.get_host().starts_with('[') {
         options = options.host(address::host(&url));
     }
@@ -45,7 +58,9 @@ pub fn options(text: &str) -> Result<PgConnectOptions, String> {
 impl Dialect for PostgresDialect {
     async fn connect(&self, url: &str) -> Result<Box<dyn Wire>, Failure> {
         let connection = options(url).map_err(Failure::fatal)?.connect().await;
-        Ok(Box::new(connection.map_err(|error| self.classify(&error))?))
+        let mut connection = connection.map_err(|error| self.classify(&error))?;
+        connection.texts(NEUTRAL_SESSION).await.map_err(|error| self.classify(&error))?;
+        Ok(Box::new(connection))
     }
 
     fn at(&self, _: &Site) -> &'static dyn Dialect {
@@ -115,8 +130,13 @@ impl Dialect for PostgresDialect {
         "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
     }
 
-    fn never_idle_out(&self) -> &'static str {
-        "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
+    fn admin_settings(&self) -> &'static str {
+        "SET default_transaction_isolation = 'read committed'"
+    }
+
+    /// A duplicate would otherwise abort the statement, leave a dead row and fill the server's log.
+    fn ignore_duplicates(&self) -> &'static str {
+        " ON CONFLICT DO NOTHING"
     }
 
     fn take_name(&self, name: &str) -> String {

@@ -57,7 +57,8 @@ pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
     // With the default of a second, most deadlocks would pass as time-outs.
     serve.args(["--deadlock_timeout=100ms", "--log_min_messages=fatal", "--max_locks_per_transaction=1024"]);
     serve.args((!launch.durable).then_some("--fsync=off"));
-    let url = format!("postgres://postgres:{password}@127.0.0.1:{port}/postgres");
+    // The mode is stated, as PGSSLMODE is meant for the user's own servers.
+    let url = format!("postgres://postgres:{password}@127.0.0.1:{port}/postgres?sslmode=disable");
     // SIGKILL would leave its shared memory behind.
     Ok(Recipe { prepare: Some(prepare), kill: Signal::SIGQUIT, ..Recipe::new(url, serve) })
 }

@@ -28,6 +28,7 @@ const RECORDED_SETTINGS: &str = "SELECT name, current_setting(name) FROM pg_sett
 
 const STATE: &str = "SELECT 'version', current_setting('server_version')
     UNION ALL SELECT 'tls', ssl::text FROM pg_stat_ssl WHERE pid = pg_backend_pid()
+    UNION ALL SELECT 'started', pg_postmaster_start_time()::text
     UNION ALL SELECT 'standby', pg_is_in_recovery()::text
     UNION ALL SELECT 'read_only', current_setting('default_transaction_read_only')
     UNION ALL SELECT 'role_limit', rolconnlimit::text FROM pg_roles WHERE rolname = current_user
@@ -55,6 +56,10 @@ impl System for Postgres {
         Program { names: &["postgres"], install }.find(versions)
     }
 
+    fn process_names(&self) -> &'static [&'static str] {
+        &["postgres", "postmaster", "pgbouncer"]
+    }
+
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
         Ok(vec![launch::recipe(launch)?])
     }
@@ -79,6 +84,8 @@ impl System for Postgres {
             read_only: is("standby", "true")
                 .then_some("hot_standby")
                 .or(is("read_only", "on").then_some("default_transaction_read_only")),
+            instance: state.get("started").cloned(),
+            ..Facts::default()
         })
     }
 

@@ -6,7 +6,7 @@ use redis::{FromRedisValue, InfoDict, cmd};
 use super::channel::{NO_CLUSTER, Request, exchange};
 use super::dialer::Dialer;
 use crate::backend::connections::Dial;
-use crate::backend::{Facts, PROMPTLY, within};
+use crate::backend::{Eviction, Facts, PROMPTLY, within};
 use crate::model::Error;
 
 pub struct Admin {
@@ -71,6 +71,9 @@ impl Admin {
             tls: self.tls,
             room: room.map(|(most, connected)| ((most + 1).saturating_sub(connected), "maxclients")),
             read_only: (text("role").as_deref() == Some("slave")).then_some("replicaof"),
+            statement_room: None,
+            instance: text("run_id"),
+            eviction: text("maxmemory_policy").and_then(|policy| eviction(&policy, info.get("maxmemory"))),
         })
     }
 
@@ -93,4 +96,16 @@ impl Admin {
         }
         Ok(())
     }
+}
+
+/// A lock expires, so the `volatile` policies may evict it; the others may evict any key.
+fn eviction(policy: &str, limit_bytes: Option<u64>) -> Option<Eviction> {
+    let when = match limit_bytes {
+        Some(bytes @ 1..) => format!("when it reaches its maxmemory of {} MiB", bytes.div_ceil(1 << 20)),
+        _ => "once a maxmemory is set and reached".into(),
+    };
+    (policy != "noeviction").then(|| Eviction {
+        includes_data: policy.starts_with("allkeys"),
+        description: format!("{when}, as its maxmemory-policy is {policy}. Only noeviction is safe"),
+    })
 }

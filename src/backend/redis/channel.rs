@@ -2,8 +2,10 @@
 
 use std::rc::Rc;
 
+use futures_util::FutureExt;
 use redis::aio::MultiplexedConnection;
 use redis::{Cmd, FromRedisValue, Pipeline, RedisError, Value};
+use tokio::task::unconstrained;
 
 use super::dialer::Dialer;
 use super::scripts;
@@ -83,6 +85,18 @@ impl Channel {
 
     pub async fn write<T: FromRedisValue>(&self, request: &impl Request) -> Result<T, Failure> {
         self.line.call(&self.link, true, async |connection| exchange(connection, request).await).await
+    }
+
+    /// Sends `command` if that can be done at once, and ignores its reply.
+    pub fn send_unconfirmed(&self, command: &mut Cmd) {
+        let Some(connection) = self.line.current() else { return };
+        self.link.meter.round_trips.update(|count| count + 1);
+        let mut connection = (*connection).clone();
+        unconstrained(connection.send_packed_command(command.set_no_response(true))).now_or_never();
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.line.current().is_some()
     }
 
     pub fn sever(&self, silent: bool) {

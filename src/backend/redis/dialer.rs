@@ -10,7 +10,7 @@ use redis::{
 use super::channel::classify;
 use super::sentinel::{self, Sentinel};
 use crate::backend::connections::Dial;
-use crate::backend::{System, address};
+use crate::backend::{System, address, trust};
 use crate::model::{Error, Failure};
 
 /// The driver's default of 50 would make clients queue for its channel.
@@ -35,7 +35,7 @@ impl Dialer {
         let (url, service) = sentinel::split(&url)?.map_or((url, None), |(plain, service)| (plain, Some(service)));
         let tls = ["rediss", "valkeys"].contains(&url.scheme());
         address::allow_only(&url, if tls { &["ca", "protocol"] } else { &["db", "user", "pass", "protocol"] })?;
-        let root_cert = address::authority_file(&url)?;
+        let root_cert = tls.then(|| trust::authorities(&url)).transpose()?;
         let open = |info: ConnectionInfo| {
             let opened = if root_cert.is_some() {
                 Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert: root_cert.clone() })

@@ -64,6 +64,19 @@ impl Holder {
         !self.held.is_empty()
     }
 
+    pub fn is_connected(&self) -> bool {
+        self.channel.is_connected()
+    }
+
+    /// Frees what it may hold without awaiting the answer, as the server may be frozen.
+    pub fn release_unconfirmed(&mut self) {
+        if self.may_hold() {
+            self.call(if self.held.len() == 1 { &RELEASE_ONE } else { &RELEASE }, false, false);
+            self.held.clear();
+            self.channel.send_unconfirmed(&mut self.command);
+        }
+    }
+
     /// Starts a call of `script` with the held locks' keys, and then the token.
     fn call(&mut self, script: &Script, with_lists: bool, with_counter: bool) -> &mut Cmd {
         let (lists, counter) =
@@ -137,7 +150,7 @@ impl Holder {
         let wait = Span(deadline.saturating_sub(link.clock.now()).min((ttl.max(0) as u64 + 1) * MILLISECOND));
         self.call_acquire(blocker);
         let mut both = Pipeline::new();
-        both.cmd("BLPOP").arg(self.wake_list.of(self.held[blocker - 1])).arg(wait.whole_millis().max(1) as f64 / 1e3);
+        both.cmd("BLPOP").arg(self.wake_list.of(self.held[blocker - 1])).arg(blocking_seconds(wait));
         both.add_command(self.command.clone());
         let reply: Result<(Value, _), _> = link.call(exchange(&connection, &both)).await;
         pool.put(reply.is_ok().then_some(connection));
@@ -209,5 +222,24 @@ impl Lock for Holder {
     fn abandon(&mut self, silent: bool) {
         self.held.clear();
         self.channel.sever(silent);
+    }
+}
+
+/// The time-out of a `BLPOP`. Redis before 7.0.8 truncates it to milliseconds, which turns 0.001
+/// into 0 and so into no limit; half a millisecond more is safe from that.
+fn blocking_seconds(wait: Span) -> f64 {
+    (wait.whole_millis().max(1) as f64 + 0.5) / 1e3
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_that_truncates_a_time_out_still_waits_as_long_as_asked() {
+        for millis in 0..2_000 {
+            let just_below = blocking_seconds(Span::millis(millis)).next_down().next_down();
+            assert_eq!((just_below * 1e3) as u64, millis.max(1));
+        }
     }
 }

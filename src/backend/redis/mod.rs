@@ -46,6 +46,10 @@ impl System for Redis {
         Program { names: &["redis-server", "valkey-server"], install }.find([])
     }
 
+    fn process_names(&self) -> &'static [&'static str] {
+        &["redis-server", "valkey-server", "redis-sentinel"]
+    }
+
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
         launch::recipes(launch)
     }

@@ -1,7 +1,8 @@
 //! `redlock`: the same lock on a majority of independent servers, taken within its validity time.
 
 use async_trait::async_trait;
-use futures_util::future::join_all;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 
 use super::channel::Channel;
 use super::holder::{Holder, Release};
@@ -68,15 +69,31 @@ impl LockKind for Redlock {
             for (client, channel) in
                 clients.iter_mut().zip(Channel::open(crew, &setup.lock, url, self.connections(setup)).await?)
             {
-                client.nodes.push(Holder::new(setup, channel, Release::Script, None));
+                client
+                    .nodes
+                    .push(Node { holder: Holder::new(setup, channel, Release::Script, None), is_silent: false });
             }
         }
         Ok(clients.into_iter().map(|client| Box::new(client) as _).collect())
     }
 }
 
+struct Node {
+    holder: Holder,
+    /// It had not answered the last request when the others decided it.
+    is_silent: bool,
+}
+
+/// The answers to one request so far.
+#[derive(Default)]
+struct Votes {
+    yes: usize,
+    no: usize,
+    failure: Option<Failure>,
+}
+
 struct Client {
-    nodes: Vec<Holder>,
+    nodes: Vec<Node>,
     clock: Clock,
     patience: Nanos,
     validity: Nanos,
@@ -84,23 +101,46 @@ struct Client {
 }
 
 impl Client {
-    /// Asks all nodes at once; true if a majority said yes in time.
+    fn majority(&self) -> usize {
+        self.nodes.len() / 2 + 1
+    }
+
+    /// Asks all nodes at once, and stops listening when `enough` have said yes, or as many no.
+    async fn ask_all(&mut self, enough: usize, ask: impl AsyncFn(&mut Holder) -> Result<bool, Failure>) -> Votes {
+        let give_up_at = self.clock.now() + self.patience;
+        // A node that must be dialled is heard out, or it would never be connected again.
+        let enough = if self.nodes.iter().all(|node| node.holder.is_connected()) { enough } else { usize::MAX };
+        let ask_node = async |node: &mut Node| {
+            node.is_silent = true;
+            let answer = ask(&mut node.holder).await;
+            node.is_silent = false;
+            answer
+        };
+        let mut answers: FuturesUnordered<_> = self.nodes.iter_mut().map(ask_node).collect();
+        let mut votes = Votes::default();
+        while votes.yes.max(votes.no) < enough
+            && let Some(Some(answer)) = self.clock.before(give_up_at, answers.next()).await
+        {
+            match answer {
+                Ok(true) => votes.yes += 1,
+                Ok(false) => votes.no += 1,
+                Err(_) if matches!(votes.failure, Some(Failure::Fatal(_))) => {}
+                Err(failure) => votes.failure = Some(failure),
+            }
+        }
+        votes
+    }
+
+    /// True if a majority said yes within the lease's validity.
     async fn poll(&mut self, ask: impl AsyncFn(&mut Holder) -> Result<bool, Failure>) -> Result<bool, Failure> {
-        let (began, majority) = (self.clock.now(), self.nodes.len() / 2 + 1);
-        let answers =
-            join_all(self.nodes.iter_mut().map(|node| self.clock.before(began + self.patience, ask(node)))).await;
-        let count = |wanted| answers.iter().filter(|answer| **answer == Some(Ok(wanted))).count();
-        let (yes, no) = (count(true), count(false));
-        let failure = answers
-            .into_iter()
-            .filter_map(|answer| answer?.err())
-            .max_by_key(|failure| matches!(failure, Failure::Fatal(_)));
-        match failure {
+        let (began, majority) = (self.clock.now(), self.majority());
+        let votes = self.ask_all(majority, ask).await;
+        match votes.failure {
             Some(refusal @ Failure::Fatal(_)) => Err(refusal),
-            failure if yes + no < majority => {
+            failure if votes.yes + votes.no < majority => {
                 Err(failure.unwrap_or_else(|| Failure::lost("no majority of the servers answered in time")))
             }
-            _ => Ok(yes >= majority && self.clock.now() - began < self.validity),
+            _ => Ok(votes.yes >= majority && self.clock.now() - began < self.validity),
         }
     }
 }
@@ -122,15 +162,22 @@ impl Lock for Client {
 
     async fn release(&mut self) -> Result<bool, Failure> {
         let held = std::mem::take(&mut self.holds);
-        Ok(self.poll(async |node| Ok(node.may_hold() && Lock::release(node).await?)).await? || !held)
+        let mut unconfirmed = 0;
+        for node in self.nodes.iter_mut().filter(|node| node.is_silent && node.holder.may_hold()) {
+            node.holder.release_unconfirmed();
+            unconfirmed += 1;
+        }
+        let votes = self.ask_all(usize::MAX, async |node| Ok(node.may_hold() && Lock::release(node).await?)).await;
+        // The lock was lost only if a majority is known to have been without it.
+        Ok(!held || votes.no.saturating_sub(unconfirmed) < self.majority())
     }
 
     fn disconnect(&mut self) {
-        self.nodes.iter_mut().for_each(Lock::disconnect);
+        self.nodes.iter_mut().for_each(|node| Lock::disconnect(&mut node.holder));
     }
 
     fn abandon(&mut self, silent: bool) {
         self.holds = false;
-        self.nodes.iter_mut().for_each(|node| Lock::abandon(node, silent));
+        self.nodes.iter_mut().for_each(|node| Lock::abandon(&mut node.holder, silent));
     }
 }

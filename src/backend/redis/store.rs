@@ -8,10 +8,15 @@ use super::channel::{Channel, Name};
 use super::scripts::{ADD, FENCED_READ, GUARDED_WRITE};
 use super::{Admin, Redis};
 use crate::backend::{Board, Crew, Namespace, Scheme, Setup, StoreKind, System};
-use crate::model::{AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Store};
+use crate::model::{
+    AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Retention, Store,
+};
 
 /// Small enough not to hold up a server's other clients.
 const KEYS_PER_COMMAND: u32 = 2_000;
+
+/// The first field to be set. No client writes it, so a hash without it was lost and made anew.
+const LOADED: &str = "loaded";
 
 pub struct RedisStore;
 
@@ -111,6 +116,7 @@ impl StoreKind for RedisStore {
     async fn load(&self, setup: &Setup) -> Result<(), Error> {
         let (admin, mut layout) = (Admin::connect(setup.store.address.first()).await?, Layout::new(setup));
         let record = Record { value: layout.initial, version: 0 };
+        admin.ask::<()>(cmd("HSET").arg(&layout.hash).arg(LOADED).arg(1)).await?;
         for page in pages(setup) {
             let mut command = cmd("HSET");
             command.arg(&layout.hash);
@@ -136,7 +142,7 @@ impl StoreKind for RedisStore {
         Ok(channels.into_iter().map(client).collect())
     }
 
-    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<(), Error> {
+    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
         let (admin, mut layout, mut command) =
             (Admin::connect(setup.store.address.first()).await?, Layout::new(setup), Cmd::new());
         for page in pages(setup) {
@@ -144,7 +150,8 @@ impl StoreKind for RedisStore {
             let fields: Vec<_> = admin.ask(&command).await?;
             page.zip(layout.records(&fields)).for_each(|(key, record)| see(key, record));
         }
-        Ok(())
+        let is_kept = admin.ask(cmd("HEXISTS").arg(&layout.hash).arg(LOADED)).await?;
+        Ok(if is_kept { Retention::Kept } else { Retention::Dropped })
     }
 }
 

@@ -21,7 +21,9 @@ pub struct Admin {
 
 impl Admin {
     pub async fn connect(dialect: &'static dyn Dialect, url: &str) -> Result<Self, Error> {
-        Ok(Self { dialect, wire: Some(within(PROMPTLY, dialect.connect(url)).await?) })
+        let mut admin = Self { dialect, wire: Some(within(PROMPTLY, dialect.connect(url)).await?) };
+        admin.ask(dialect.admin_settings()).await?;
+        Ok(admin)
     }
 
     fn wire(&mut self) -> &mut dyn Wire {
@@ -61,12 +63,6 @@ impl Admin {
         let (dialect, mut ignore) = (self.dialect, |_| {});
         let exchange = self.wire().run(statement.sql.clone(), Some(arguments), &mut ignore);
         within(PATIENTLY, async { exchange.await.map(drop).map_err(|error| dialect.classify(&error)) }).await
-    }
-
-    /// For a connection that may lie idle through a long trial.
-    pub async fn connect_to_stay(dialect: &'static dyn Dialect, url: &str) -> Result<Self, Error> {
-        let mut admin = Self::connect(dialect, url).await?;
-        admin.ask(dialect.never_idle_out()).await.map(|_| admin)
     }
 
     /// Runs a `CREATE TABLE`, unless the user could not drop the table again.

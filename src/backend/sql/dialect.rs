@@ -50,8 +50,11 @@ pub trait Dialect: Sync {
     /// Starts a transaction whose reads all see one moment.
     fn begin_snapshot(&self) -> &'static str;
 
-    /// Keeps the server from closing this session for being idle.
-    fn never_idle_out(&self) -> &'static str;
+    /// For a session that loads and reads back: an isolation level at which neither can be refused.
+    fn admin_settings(&self) -> &'static str;
+
+    /// Ends an `INSERT`, so that a duplicate adds no row and is no error. It may be empty.
+    fn ignore_duplicates(&self) -> &'static str;
 
     /// Takes a named lock for the session, unless it is taken.
     fn take_name(&self, name: &str) -> String;

@@ -5,12 +5,12 @@ use std::rc::Rc;
 use async_trait::async_trait;
 
 use super::session::{Session, Sessions};
-use super::statement::{Built, Parameter, Statement, list};
+use super::statement::{Built, Parameter, Statement, list, most_prepared};
 use super::tables::create_table;
 use super::{Admin, Dialect};
 use crate::backend::{Crew, LockKind, LockTraits, Setup, System};
 use crate::clock::IO_GRACE;
-use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock};
+use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Reason};
 use crate::workload::Workload;
 
 /// Wider statements are prepared when they are first needed.
@@ -44,9 +44,10 @@ impl Book {
     fn text(&self, inserts: bool, names: usize) -> String {
         match inserts {
             true => format!(
-                "INSERT INTO {} (name, owner) VALUES {}",
+                "INSERT INTO {} (name, owner) VALUES {}{}",
                 self.table,
-                list(names, ", ", |key| format!("(:key{key}, :id)"))
+                list(names, ", ", |key| format!("(:key{key}, :id)")),
+                self.dialect.ignore_duplicates()
             ),
             false => format!(
                 "DELETE FROM {} WHERE name IN ({}) AND owner = :id",
@@ -89,6 +90,11 @@ impl LockKind for InsertLock {
         let book = self.book(setup);
         let create = format!("CREATE TABLE {} ({COLUMNS}) -- before the trial, and dropped after it", book.table);
         [create].into_iter().chain(usual(setup).map(|(inserts, names)| book.text(inserts, names))).collect()
+    }
+
+    fn prepared_statements(&self, setup: &Setup) -> u64 {
+        let each = most_prepared(2 * setup.workload.widest() as usize, 0, setup.workload.load.deadline);
+        u64::from(self.connections(setup)) * each
     }
 
     async fn prepare(&self, setup: &Setup) -> Result<(), Error> {
@@ -144,11 +150,16 @@ impl Lock for Client {
         // Rows that an earlier release could not delete would block everyone for good.
         Lock::release(self).await?;
         self.held.extend(claim.names);
-        let inserted = self.run(true).await;
-        if !matches!(inserted, Ok(_) | Err(Failure::Lost(_))) {
-            self.held.clear();
-        }
-        inserted.map(|_| 0)
+        let failure = match self.run(true).await {
+            Ok(inserted) if inserted == self.held.len() as u64 => return Ok(0),
+            Ok(0) => Failure::Retry(Reason::Busy),
+            // Some names were free, and must be given back.
+            Ok(_) => return Lock::release(self).await.and(Err(Failure::Retry(Reason::Busy))),
+            Err(lost @ Failure::Lost(_)) => return Err(lost),
+            Err(failure) => failure,
+        };
+        self.held.clear();
+        Err(failure)
     }
 
     async fn release(&mut self) -> Result<bool, Failure> {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::Dialect;
 use super::session::{Session, Sessions};
-use super::statement::{Built, Statement, bound, width, widths};
+use super::statement::{Built, Statement, bound, most_prepared, width, widths};
 use crate::backend::{Address, Choice, Crew, LockKind, LockTraits, Namespace, Setup, Site, System};
 use crate::model::{AnyLock, Claim, Error, Failure, Fence, Kind, Lock, Reason};
 use crate::workload::{Granularity, Span, StrategySpec, Workload};
@@ -130,6 +130,13 @@ impl LockKind for NamedLock {
     fn statements(&self, setup: &Setup) -> Vec<String> {
         let book = self.book(setup);
         book.usual(setup).map(|query| book.text(query)).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    }
+
+    fn prepared_statements(&self, setup: &Setup) -> u64 {
+        let book = self.book(setup);
+        let bounded = book.usual(setup).filter(|query| matches!(query, Query::Acquire { millis: 1.., .. })).count();
+        let each = most_prepared(book.usual(setup).count(), bounded, book.deadline);
+        u64::from(setup.pooled(setup.lock_beside_store)) * each
     }
 
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {

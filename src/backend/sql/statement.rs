@@ -99,6 +99,15 @@ pub fn bound(left: Nanos, deadline: Span) -> u64 {
     Span(rounded >> halvings).whole_millis()
 }
 
+/// The most statements that one connection keeps prepared, if it starts with `usual` and `bounded`
+/// of those come in a version for each [`bound`].
+pub fn most_prepared(usual: usize, bounded: usize, deadline: Span) -> u64 {
+    // The driver closes the oldest of 100 only after it has prepared the next.
+    const CACHE_PEAK: u64 = 101;
+    let halvings = u64::from((2 * deadline.whole_millis() / BOUND_STEPS).max(1).ilog2());
+    (usual as u64 + bounded as u64 * (BOUND_STEPS - 1 + halvings)).min(CACHE_PEAK)
+}
+
 /// Statements that a worker has built, by their shape.
 pub struct Built<Shape>(RefCell<FxHashMap<Shape, Rc<Statement>>>);
 
@@ -129,6 +138,15 @@ mod tests {
     fn bounds_round_up_and_never_to_zero() {
         assert_eq!([0, 4, 11, 95, 100].map(|left| bound(left * MILLISECOND, Span::millis(100))), [1, 5, 20, 100, 100]);
         assert_eq!(bound(0, Span::millis(1)), 1);
+    }
+
+    #[test]
+    fn no_connection_prepares_more_than_was_reckoned() {
+        for deadline in [1, 7, 100, 1_000, 30_000].map(Span::millis) {
+            let lefts = (0..=deadline.0).step_by(100_000);
+            let bounds: std::collections::HashSet<_> = lefts.map(|left| bound(left, deadline)).collect();
+            assert!(bounds.len() as u64 <= most_prepared(1, 1, deadline), "{deadline}");
+        }
     }
 
     #[test]

@@ -9,12 +9,14 @@ use super::board::SqlBoard;
 use super::dialect::Row;
 use super::queries::{Queries, Query};
 use super::session::{Session, Sessions};
-use super::statement::{Built, Parameter, Statement, bound, width};
+use super::statement::{Built, Parameter, Statement, bound, most_prepared, width};
 use super::tables::create_records;
 use super::{Admin, Dialect, own_sql};
 use crate::backend::{Board, Crew, Namespace, Scheme, Setup, StoreKind, System};
 use crate::clock::IO_GRACE;
-use crate::model::{AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Store};
+use crate::model::{
+    AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Retention, Store,
+};
 use crate::workload::{Problem, Span, Workload};
 
 pub struct SqlStore {
@@ -48,6 +50,13 @@ impl StoreKind for SqlStore {
         let queries = Queries::new(self.dialect.at(&setup.store), setup);
         let texts = queries.usual(setup).into_iter().map(|query| queries.text(query)).filter(|text| !text.is_empty());
         std::iter::once(queries.session_settings(setup) + " -- once per connection").chain(texts).collect()
+    }
+
+    fn prepared_statements(&self, setup: &Setup) -> u64 {
+        let usual = Queries::new(self.dialect, setup).usual(setup);
+        let is_bounded = |query: &&Query| matches!(query, Query::Select { millis: 1.., .. });
+        let each = most_prepared(usual.len(), usual.iter().filter(is_bounded).count(), setup.workload.load.deadline);
+        u64::from(self.connections(setup)) * each
     }
 
     fn creates(&self, setup: &Setup) -> Vec<String> {
@@ -87,7 +96,7 @@ impl StoreKind for SqlStore {
     }
 
     async fn board(&self, url: &str, run: &str) -> Result<Box<dyn Board>, Error> {
-        let admin = Admin::connect_to_stay(self.dialect, url).await?;
+        let admin = Admin::connect(self.dialect, url).await?;
         Ok(Box::new(SqlBoard { admin, dialect: self.dialect, names: Namespace::of_board(run) }))
     }
 
@@ -111,8 +120,9 @@ impl StoreKind for SqlStore {
         Ok(clients)
     }
 
-    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<(), Error> {
-        Admin::connect(self.dialect, setup.store.address.first()).await?.read_back(setup, see).await
+    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
+        Admin::connect(self.dialect, setup.store.address.first()).await?.read_back(setup, see).await?;
+        Ok(Retention::Kept)
     }
 }
 

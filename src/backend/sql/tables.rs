@@ -66,7 +66,7 @@ fn sign_of_life(run: &str) -> String {
 #[async_trait(?Send)]
 impl Guestbook for Tables {
     async fn attend(&self, url: &str, run: &str) -> Result<Box<dyn Presence>, Error> {
-        let mut admin = Admin::connect_to_stay(self.0, url).await?;
+        let mut admin = Admin::connect(self.0, url).await?;
         // If it is held, this run has reached the same server by another URL.
         admin.ask(&self.0.take_name(&sign_of_life(run))).await?;
         Ok(Box::new(admin))

@@ -44,6 +44,8 @@ pub fn recipes(launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
         );
         fs::write(folder.join("zoo.cfg"), settings)?;
         let mut serve = Command::new(java().map_err(io::Error::other)?);
+        // Removing empty queues in mid-trial would have them made again under load.
+        serve.arg("-Dznode.container.checkIntervalMs=86400000");
         serve.args(["-XX:-UsePerfData", "-Dzookeeper.jmx.log4j.disable=true", "-cp"]).arg(launch.program);
         serve.arg("org.apache.zookeeper.server.quorum.QuorumPeerMain").arg(folder.join("zoo.cfg"));
         Ok(Recipe::new(format!("127.0.0.1:{port}"), serve))

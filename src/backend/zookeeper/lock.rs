@@ -11,16 +11,44 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions, SessionInfo};
 
 use super::{ZooKeeper, classify, connect, root};
-use crate::backend::{Crew, LockKind, LockTraits, PROMPTLY, Setup, System, random_token, within};
+use crate::backend::{Crew, LockKind, LockTraits, PATIENTLY, PROMPTLY, Setup, System, random_token, within};
 use crate::clock::Link;
 use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Nanos, Reason};
-use crate::workload::{Span, StrategySpec, Workload};
+use crate::workload::{Granularity, Span, StrategySpec, Workload};
 
 /// The server removes a container some time after its last child has gone.
 const QUEUE: CreateOptions<'static> = CreateMode::Container.with_acls(Acls::anyone_all());
 const TICKET: CreateOptions<'static> = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
 
+/// Past this, listing the queues to remove them would near the server's limit on a reply.
+const MOST_QUEUES_PREPARED: u32 = 50_000;
+const QUEUES_PER_REQUEST: usize = 500;
+
 pub struct ZooKeeperLock;
+
+/// The names whose queues are made before the trial: the most drawn, if they are known.
+fn prepared_names(setup: &Setup) -> u32 {
+    let names = match setup.spec.granularity.unwrap_or_default() {
+        Granularity::Key => setup.workload.keys.count,
+        Granularity::Stripes(stripes) => stripes.min(setup.workload.keys.count),
+        Granularity::Global => 1,
+        Granularity::KeySet => 0,
+    };
+    names.min(MOST_QUEUES_PREPARED)
+}
+
+/// Each queue gets a child for a moment. The server never removes a container that has had none,
+/// so a run that is killed would leave it for good.
+async fn make_queues(client: &Client, root: &str, names: &[u32]) -> Result<(), Failure> {
+    let mut request = client.new_multi_writer();
+    for name in names {
+        let child = format!("{root}/{name}/new");
+        request.add_create(&format!("{root}/{name}"), &[], &QUEUE).map_err(classify)?;
+        request.add_create(&child, &[], &QUEUE).map_err(classify)?;
+        request.add_delete(&child, None).map_err(classify)?;
+    }
+    request.commit().await.map(drop).map_err(|error| classify(error.into()))
+}
 
 #[async_trait(?Send)]
 impl LockKind for ZooKeeperLock {
@@ -49,6 +77,7 @@ impl LockKind for ZooKeeperLock {
     fn statements(&self, setup: &Setup) -> Vec<String> {
         let queue = root(&setup.names) + "/ID";
         vec![
+            format!("create -c {queue} -- before the trial, for the first {} names", prepared_names(setup)),
             format!("create -e -s {queue}/w-TOKEN-, and getChildren {queue}, sent together -- a read: r-TOKEN-"),
             format!("create -c {queue}, and those two again -- only if the queue does not exist yet"),
             "getData with a watch on the predecessor, and getChildren when it goes -- only if there is one".into(),
@@ -58,7 +87,12 @@ impl LockKind for ZooKeeperLock {
 
     async fn prepare(&self, setup: &Setup) -> Result<(), Error> {
         let client = within(PROMPTLY, connect(&setup.lock.address.0.join(","))).await?;
-        within(PROMPTLY, async { client.mkdir(&root(&setup.names), &QUEUE).await.map_err(classify) }).await
+        let root = root(&setup.names);
+        within(PROMPTLY, async { client.mkdir(&root, &QUEUE).await.map_err(classify) }).await?;
+        for names in Vec::from_iter(0..prepared_names(setup)).chunks(QUEUES_PER_REQUEST) {
+            within(PATIENTLY, make_queues(&client, &root, names)).await?;
+        }
+        Ok(())
     }
 
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {

@@ -67,6 +67,10 @@ impl System for ZooKeeper {
         launch::class_path()
     }
 
+    fn process_names(&self) -> &'static [&'static str] {
+        &["java"]
+    }
+
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
         launch::recipes(launch)
     }

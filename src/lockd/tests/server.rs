@@ -54,6 +54,14 @@ macro_rules! list_services {
 }
 
 #[tokio::test]
+async fn a_connection_that_never_speaks_is_closed() {
+    let server = TestServer::start().await;
+    let mut silent = tokio::net::TcpStream::connect(server.address).await.unwrap();
+    let received = soon(tokio::io::AsyncReadExt::read_to_end(&mut silent, &mut Vec::new())).await;
+    assert!(received.is_ok(), "{received:?}");
+}
+
+#[tokio::test]
 async fn both_versions_of_reflection_list_the_service() {
     let server = TestServer::start().await;
     for names in [list_services!(v1, server), list_services!(v1alpha, server)] {

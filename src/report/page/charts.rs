@@ -121,7 +121,9 @@ fn detail(cell: &Cell, names: &[String]) -> Value {
 
 pub fn of(result: &RunResult) -> Value {
     let strategies = labels(result).into_iter().map(|label| {
-        let broken = result.cells.iter().any(|cell| cell.strategy == *label && cell.audit.verdict == Verdict::Violated);
+        let broken = result.cells.iter().any(|cell| {
+            cell.strategy == *label && cell.audit.verdict == Verdict::Violated && !cell.audit.blames_store()
+        });
         json!({"label": label, "colour": colour(result, label), "broken": broken})
     });
     let views = views(result).into_iter().filter(|(_, cells)| !cells.is_empty()).map(|(title, cells)| {
@@ -131,7 +133,7 @@ pub fn of(result: &RunResult) -> Value {
     });
     let values = |settings: &crate::results::Settings| settings.values().map(plain_text).collect::<Vec<_>>();
     let cells = result.cells.iter().map(|cell| {
-        let broken = cell.audit.verdict == Verdict::Violated;
+        let broken = cell.audit.verdict == Verdict::Violated && !cell.audit.blames_store();
         json!({"strategy": cell.strategy, "at": values(&cell.settings), "broken": broken, "throughput": cell.throughput, "p99": in_millis(cell.p99_us)})
     });
     let winners = result.verdicts.iter().map(

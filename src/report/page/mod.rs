@@ -40,7 +40,7 @@ pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
         "verdict": words::verdict(result),
         "flaws": flaws.collect::<Vec<_>>(),
         "warnings": words::warnings(result),
-        "evidence": result.capacity.iter().map(|capacity| format!("{}: {}", capacity.strategy, capacity.evidence)).collect::<Vec<_>>(),
+        "evidence": result.capacity.iter().map(words::capacity_evidence).collect::<Vec<_>>(),
         "fits": result.scalability.iter().map(words::fit).collect::<Vec<_>>(),
         "tables": tables::of(result),
         "charts": charts::of(result),
@@ -57,7 +57,7 @@ pub fn comparison(comparison: &Comparison, name: &str) -> io::Result<Vec<u8>> {
     let changes = comparison.cells.iter().flat_map(|cell| {
         cell.metrics.iter().map(|change| {
             let (low, high) = change.interval.unzip();
-            let name = format!("{}: {}", cell.title, compared::metric_name(change.metric));
+            let name = format!("{}: {}", cell.title, compared::figure_name(change));
             json!({"name": name, "change": change.change, "low": low, "high": high, "status": change.status})
         })
     });

@@ -21,6 +21,7 @@ fn plain(cells: Vec<String>) -> Value {
 /// What sets a strategy apart, as a class of the style sheet and in words.
 fn standing(cell: &Cell, audit: Verdict, verdict: Option<&Recommendation>) -> (&'static str, &'static str) {
     match (audit, verdict.map_or("", |verdict| words::standing(verdict, &cell.strategy))) {
+        (Verdict::Violated, _) if cell.audit.blames_store() => ("broken", "✕ the store lost data"),
         (Verdict::Violated, _) => ("broken", "✕ broke the data"),
         (Verdict::Unknown, _) => ("broken", "? not audited"),
         _ if cell.entry.is_unsafe => ("aside", "unsafe"),

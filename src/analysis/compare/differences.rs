@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use crate::results::figures::counted;
 use crate::results::{RunResult, ServerRecord};
 use crate::workload::plain_text;
 
@@ -36,12 +37,20 @@ fn differing(sides: [Value; 2]) -> Vec<(String, String)> {
 }
 
 /// The differences that forbid a comparison, and those that are only worth a note.
-pub fn differences(baseline: &RunResult, candidate: &RunResult) -> (Vec<String>, Vec<String>) {
+pub fn differences(baseline: &RunResult, candidate: &RunResult, allowed: &[String]) -> (Vec<String>, Vec<String>) {
+    let is_allowed = |name: &str| {
+        let rests = allowed.iter().filter_map(|field| name.trim_start_matches("varied.").strip_prefix(field.trim()));
+        HARMLESS.contains(&name) || rests.into_iter().any(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
     let sides = [baseline, candidate];
     let workloads = sides.map(|result| {
         let mut workload = result.workload.clone();
         workload.strategy.retain(|label, _| sides.iter().all(|side| side.workload.strategy.contains_key(label)));
         workload.stop = None;
+        // A target changes what is concluded, and only in a search what is measured.
+        if result.capacity.is_empty() {
+            workload.operation.values_mut().for_each(|operation| operation.slo = None);
+        }
         // A replayed rate follows from the trace and the window.
         workload.load.rate = workload.load.rate.filter(|_| workload.keys.time_column.is_none());
         let mut workload = serde_json::json!(workload);
@@ -55,8 +64,7 @@ pub fn differences(baseline: &RunResult, candidate: &RunResult) -> (Vec<String>,
         workload["capacity search"] = (!result.capacity.is_empty()).into();
         workload
     });
-    let (harmless, grave): (Vec<_>, Vec<_>) =
-        differing(workloads).into_iter().partition(|(name, _)| HARMLESS.contains(&name.as_str()));
+    let (harmless, grave): (Vec<_>, Vec<_>) = differing(workloads).into_iter().partition(|(name, _)| is_allowed(name));
 
     let surroundings = sides.map(|result| {
         let environment = &result.environment;
@@ -75,6 +83,11 @@ pub fn differences(baseline: &RunResult, candidate: &RunResult) -> (Vec<String>,
     };
     let crowded = ["baseline", "candidate"].into_iter().zip(sides).filter(|(_, result)| crowded(result));
     let notes = notes.chain(crowded.map(|(side, _)| format!("other processes took the CPU during the {side}")));
+    let retaken = ["baseline", "candidate"].into_iter().zip(sides).filter_map(|(side, result)| {
+        let rounds = Some(result.retaken_rounds()).filter(|rounds| *rounds > 0)?;
+        Some(format!("the {side} ran {} again, as other processes took the CPU", counted(rounds, "round")))
+    });
+    let notes = notes.chain(retaken);
     let partial = ["baseline", "candidate"]
         .into_iter()
         .zip(sides)

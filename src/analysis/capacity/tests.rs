@@ -1,0 +1,183 @@
+use std::collections::BTreeMap;
+
+use futures_util::FutureExt;
+
+use rand::RngExt;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand_distr::{Exp1, StandardNormal};
+
+use super::search::bisect;
+use super::*;
+use crate::analysis::fixtures::open;
+use crate::metrics::{KeyShare, Spread};
+use crate::workload::{Arrivals, Source, Stream, stream};
+
+#[test]
+fn the_search_finds_any_limit_from_any_start_in_few_probes() {
+    for limit in 9..=100 {
+        for (start, stride) in [(0, 16), (50, 1), (500, 16)] {
+            let mut probed = Vec::new();
+            let passes = async |rung| {
+                assert!((10..=100).contains(&rung) && !probed.contains(&rung));
+                probed.push(rung);
+                Some(rung <= limit)
+            };
+            assert_eq!(bisect(10..=100, start, stride, passes).now_or_never(), Some(Some(limit)));
+            assert!(probed.len() <= 12);
+        }
+    }
+}
+
+/// One first-come, first-served lock that is held for 1 ms, by Lindley's recursion.
+#[test]
+fn a_lock_held_for_a_millisecond_keeps_p99_under_ten_up_to_about_775_a_second() {
+    let passes = async |rung| {
+        let text = format!("seed = 1\nload.rate = {}\noperation.a.kind = 'read'\n[strategy.a]", rate_of(rung));
+        let (mut free_at, mut late) = (0, 0);
+        for arrival in Arrivals::new(&Source::new("md1", &text).load().unwrap(), 0)?.take(400_000) {
+            free_at = arrival.at.max(free_at) + 1_000_000;
+            late += u32::from(free_at - arrival.at > 10_000_000);
+        }
+        Some(late <= 4_000)
+    };
+    let limit = rate_of(bisect(0..=400, rung_of(100.0), 16, passes).now_or_never().flatten().unwrap());
+    assert!((775.0 / STEP / 1.01..=775.0 * 1.01).contains(&limit), "{limit}");
+}
+
+#[test]
+fn the_bottleneck_is_read_from_the_measurements() {
+    let named = |change: fn(&mut Cell)| {
+        let mut cell = open("a", 90.0, 0);
+        let lasting = |micros| Spread { count: 3000, mean: Some(micros), p99: Some(micros), ..Spread::default() };
+        (cell.profile.phases_us.work, cell.profile.phases_us.acquire) = (lasting(1000.0), lasting(4000.0));
+        cell.entry.connections.insert("mysql".into(), 64);
+        change(&mut cell);
+        let finding = finding("a", vec![900.0, 950.0], 920.0, &[&cell], Some(460.0));
+        assert_eq!(finding.headroom, Some(2.0));
+        (finding.bottleneck, finding.is_floor)
+    };
+    assert_eq!(named(|_| {}), ("server".into(), false));
+    assert_eq!(named(|cell| cell.counts.outcomes.rejected = 900), ("sold-out".into(), true));
+    assert_eq!(named(|cell| cell.profile.schedule_lag_us.p99 = Some(40_000.0)), ("generator".into(), true));
+    assert_eq!(named(|cell| cell.counts.connection_wait_ns = 9_000_000_000).0, "connections");
+    assert_eq!(named(|cell| cell.profile.phases_us.backoff = cell.profile.phases_us.acquire.clone()).0, "retries");
+    let hot = |cell: &mut Cell| {
+        (cell.contention_rate, cell.profile.hottest_keys) =
+            (Some(0.8), vec![KeyShare { held_ns: 2_400_000_000, ..KeyShare::default() }])
+    };
+    assert_eq!(named(hot).0, "hot-key");
+}
+
+/// One first-come, first-served lock that is held for 4 ms, with an SLO of 50 ms and trials of 2 s,
+/// on a machine whose speed varies from trial to trial and that sometimes stalls for 200 ms.
+struct NoisyLock {
+    seed: u64,
+    noise: f64,
+    stall_chance: f64,
+    machine: Xoshiro256PlusPlus,
+    /// Their latencies as shares of the SLO, by rung and round.
+    trials: BTreeMap<(i32, u32), Vec<f64>>,
+}
+
+impl NoisyLock {
+    fn new(seed: u64, noise: f64, stall_chance: f64) -> Self {
+        Self { seed, noise, stall_chance, machine: stream(seed, 0, Stream::Backoff, 0), trials: BTreeMap::new() }
+    }
+
+    fn search(mut self, rounds: u32) -> Range {
+        let mut search = Search::new(rung_of(10.0)..=rung_of(1e6), rung_of(100.0));
+        (0..rounds).for_each(|_| search.add_round(&mut self).now_or_never().flatten().unwrap());
+        let confirmed = search.confirm(&mut self).now_or_never().flatten().unwrap();
+        interval(&search.limits(), confirmed)
+    }
+
+    fn trial(&mut self, rate: f64, round: u32) -> Vec<f64> {
+        let hold = 0.004 * (self.noise * self.machine.sample::<f64, _>(StandardNormal)).exp();
+        let mut stalls = self.machine.random_bool(self.stall_chance);
+        let mut arrivals = stream(self.seed, round, Stream::Arrivals, 0);
+        let (mut at, mut free_at, mut latencies) = (-0.3, f64::MIN, Vec::new());
+        while at < 2.0 {
+            at += arrivals.sample::<f64, _>(Exp1) / rate;
+            let stall = if at > 1.0 && std::mem::take(&mut stalls) { 0.2 } else { 0.0 };
+            free_at = free_at.max(at) + hold + stall;
+            latencies.extend((at >= 0.0).then_some((free_at - at) / 0.05));
+        }
+        latencies
+    }
+}
+
+fn p99(mut latencies: Vec<f64>) -> f64 {
+    let slower = latencies.len() / 100;
+    *latencies.select_nth_unstable_by(slower, |a, b| b.total_cmp(a)).1
+}
+
+impl Prober for NoisyLock {
+    async fn probe(&mut self, rung: i32, round: u32) -> Option<f64> {
+        let trial = self.trial(rate_of(rung), round);
+        self.trials.insert((rung, round), trial.clone());
+        Some(p99(trial))
+    }
+
+    fn passes_pooled(&self, rung: i32) -> bool {
+        p99(self.trials.range((rung, 0)..(rung + 1, 0)).flat_map(|(_, trial)| trial.clone()).collect()) <= 1.0
+    }
+}
+
+/// The rate at which 1% of the operations of very many trials, with no stall, are late.
+fn true_capacity(noise: f64) -> f64 {
+    let passes = async |rate: i32| {
+        let mut lock = NoisyLock::new(0, noise, 0.0);
+        Some(p99((0..1_000).flat_map(|round| lock.trial(rate.into(), round)).collect()) <= 1.0)
+    };
+    bisect(150..=250, 200, 16, passes).now_or_never().flatten().unwrap().into()
+}
+
+#[test]
+fn the_interval_covers_the_true_capacity_nine_times_in_ten_despite_noise_and_stalls() {
+    const SEARCHES: u64 = 200;
+    for (rounds, noise, stall_chance) in
+        [(5, 0.02, 0.0), (5, 0.02, 0.1), (5, 0.08, 0.1), (3, 0.05, 0.2), (10, 0.05, 0.1)]
+    {
+        let truth = true_capacity(noise);
+        let found: Vec<_> =
+            (0..SEARCHES).map(|seed| NoisyLock::new(seed, noise, stall_chance).search(rounds)).collect();
+        let share =
+            |holds: &dyn Fn(&Range) -> bool| found.iter().filter(|range| holds(range)).count() as f64 / SEARCHES as f64;
+        let covered = share(&|range| range.low <= Some(truth) && Some(truth) <= range.high);
+        let close = share(&|range| (range.estimate.unwrap() / truth - 1.0).abs() <= 0.15);
+        println!(
+            "{rounds} rounds, noise {noise}, stalls {stall_chance}: covered {covered}, within 15% {close}, truth {truth}"
+        );
+        assert!(covered >= 0.9 && close >= 0.75, "{covered} and {close}");
+    }
+}
+
+/// Passes up to rung 100, but for one stall in the probe at rung 66.
+struct OneHiccup(bool);
+
+impl Prober for OneHiccup {
+    async fn probe(&mut self, rung: i32, _: u32) -> Option<f64> {
+        let stalls = rung == 66 && std::mem::take(&mut self.0);
+        Some(if stalls || rung > 100 { 1.2 } else { 0.3 })
+    }
+
+    fn passes_pooled(&self, rung: i32) -> bool {
+        rung <= 100
+    }
+}
+
+#[test]
+fn a_hiccup_in_an_early_probe_does_not_lower_the_answer() {
+    let (mut search, mut prober) = (Search::new(0..=300, 50), OneHiccup(true));
+    search.add_round(&mut prober).now_or_never();
+    assert_eq!(search.confirm(&mut prober).now_or_never(), Some(Some(rate_of(100))));
+    assert_eq!(search.overturned(), 1);
+}
+
+#[test]
+fn a_rate_on_which_the_rounds_disagree_is_not_stated_plainly() {
+    let mut result = crate::analysis::fixtures::unconcluded(vec![open("a", 10.0, 0)]);
+    result.capacity = vec![finding("a", vec![0.0, 400.0, 420.0], 284.0, &[], None)];
+    let verdict = verdict(&result);
+    assert!(!verdict.proven && verdict.reason.contains("(95%: 0 to") && verdict.reason.contains("disagree"));
+}

@@ -1,0 +1,147 @@
+//! Did it get worse? A regression is both beyond the tolerance, and more than noise across the
+//! trials, allowing for the number of comparisons.
+
+mod change;
+mod differences;
+mod metric;
+#[cfg(test)]
+mod simulation;
+mod subject;
+#[cfg(test)]
+mod tests;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+pub use change::Change;
+pub use metric::Metric;
+
+use crate::audit::Verdict;
+use crate::model::Error;
+use crate::results::{RunResult, Settings};
+use crate::workload::suggestion;
+use differences::differences;
+use subject::Subject;
+
+#[derive(Default)]
+pub struct Rules {
+    pub tolerance: f64,
+    pub relative_to: Option<String>,
+    /// Workload fields that may differ, each with all that lies under it.
+    pub allowed: Vec<String>,
+    pub force: bool,
+}
+
+/// In order of gravity.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Same,
+    Improved,
+    Inconclusive,
+    Regression,
+    NotComparable,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct CellChange {
+    pub strategy: String,
+    pub settings: Settings,
+    #[serde(skip)]
+    pub title: String,
+    pub status: Status,
+    pub baseline_audit: Verdict,
+    /// None if the cell has gone missing.
+    pub candidate_audit: Option<Verdict>,
+    pub metrics: Vec<Change>,
+}
+
+impl CellChange {
+    /// A cell that has gone missing, or is newly violated, needs no statistics to fail.
+    pub fn audit_status(&self) -> Status {
+        match self.candidate_audit {
+            None => Status::Regression,
+            Some(Verdict::Violated) if self.baseline_audit != Verdict::Violated => Status::Regression,
+            Some(Verdict::Unknown) => Status::Inconclusive,
+            Some(_) => Status::Same,
+        }
+    }
+
+    fn new(title: &str, before: &Subject, after: Option<&Subject>, tolerance: f64) -> Self {
+        let change = |(measure, series)| Change::new(measure, series, after?.series.get(measure)?, tolerance);
+        Self {
+            strategy: before.strategy.clone(),
+            settings: before.settings.clone(),
+            title: title.into(),
+            status: Status::Same,
+            baseline_audit: before.audit,
+            candidate_audit: after.map(|after| after.audit),
+            metrics: before.series.iter().filter_map(change).collect(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Comparison {
+    pub status: Status,
+    pub tolerance: f64,
+    pub relative_to: Option<String>,
+    /// Those that forbid a comparison, unless it is forced.
+    pub differences: Vec<String>,
+    pub notes: Vec<String>,
+    pub cells: Vec<CellChange>,
+}
+
+fn subjects(result: &RunResult, relative_to: Option<&str>) -> IndexMap<String, Subject> {
+    let mut all = subject::subjects(result);
+    let Some(label) = relative_to else { return all };
+    let references: Vec<_> = all.values().filter(|subject| subject.strategy == label).cloned().collect();
+    for subject in all.values_mut() {
+        let reference = references.iter().find(|reference| reference.settings == subject.settings);
+        subject.divide_by(reference.filter(|_| subject.strategy != label));
+    }
+    all
+}
+
+pub fn compare(baseline: &RunResult, candidate: &RunResult, rules: &Rules) -> Result<Comparison, Error> {
+    let relative_to = rules.relative_to.as_deref();
+    if let Some(label) = relative_to.filter(|label| !baseline.cells.iter().any(|cell| cell.strategy == *label)) {
+        let hint = suggestion(label, baseline.workload.strategy.keys());
+        return Err(Error::Input(format!("the baseline has no strategy `{label}`; {hint}")));
+    }
+    let (differences, notes) = differences(baseline, candidate, &rules.allowed);
+    let mut comparison = Comparison {
+        status: Status::NotComparable,
+        tolerance: rules.tolerance,
+        relative_to: rules.relative_to.clone(),
+        differences,
+        notes,
+        cells: Vec::new(),
+    };
+    if comparison.differences.is_empty() || rules.force {
+        comparison.judge(&subjects(baseline, relative_to), &subjects(candidate, relative_to));
+    }
+    Ok(comparison)
+}
+
+impl Comparison {
+    fn judge(&mut self, before: &IndexMap<String, Subject>, after: &IndexMap<String, Subject>) {
+        let cells =
+            before.iter().map(|(title, subject)| CellChange::new(title, subject, after.get(title), self.tolerance));
+        self.cells = cells.collect();
+        change::judge_together(self.cells.iter_mut().flat_map(|cell| &mut cell.metrics));
+        for cell in &mut self.cells {
+            for change in &mut cell.metrics {
+                // A capacity that is only a floor may hide any higher one: the candidate's proves no
+                // loss, and the baseline's proves nothing else.
+                let side = if change.status == Status::Regression { after } else { before };
+                if side[&cell.title].is_floor {
+                    (change.status, change.trials_needed) = (Status::Inconclusive, None);
+                    self.notes.push(format!("the capacity of {} is only a floor", cell.strategy));
+                }
+            }
+            cell.status = cell.metrics.iter().map(|change| change.status).fold(cell.audit_status(), Status::max);
+        }
+        self.status = self.cells.iter().map(|cell| cell.status).max().unwrap_or(Status::Same);
+    }
+}

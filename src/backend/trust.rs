@@ -1,0 +1,95 @@
+//! Which certificate authorities a TLS connection trusts: the one that its URL names, or else the
+//! system's.
+//!
+//! The SQL driver adds a named authority to the system's, and has no option against that. So while
+//! a SQL server names one, the system's are hidden from every driver, and handed explicitly to the
+//! connections that name none.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::process::Command;
+use std::sync::OnceLock;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use url::Url;
+
+use super::{Address, address};
+
+/// The variables by which every driver finds the system's authorities.
+const VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+struct Hidden {
+    system_roots: Vec<u8>,
+    original_values: [Option<OsString>; 2],
+}
+
+static HIDDEN: OnceLock<Hidden> = OnceLock::new();
+
+/// Makes each named authority replace the system's. Call it before any other thread starts.
+#[expect(unsafe_code, reason = "the environment is the only way to tell the SQL driver")]
+pub fn isolate_named_authorities<'a>(servers: impl IntoIterator<Item = &'a Address>) {
+    let mut urls = servers.into_iter().flat_map(|server| &server.0).filter_map(|url| address::parse(url).ok());
+    if !urls.any(|url| sql_authority(&url).is_some()) {
+        return;
+    }
+    HIDDEN.get_or_init(|| {
+        let hidden = Hidden { system_roots: system_roots(), original_values: VARIABLES.map(std::env::var_os) };
+        // SAFETY: no other thread runs yet, so none reads the environment.
+        unsafe {
+            std::env::set_var(VARIABLES[0], "/dev/null");
+            std::env::remove_var(VARIABLES[1]);
+        }
+        hidden
+    });
+}
+
+/// Gives a child process the system's authorities back.
+pub fn restore_system_roots(command: &mut Command) {
+    let Some(hidden) = HIDDEN.get() else { return };
+    for (name, value) in VARIABLES.iter().zip(&hidden.original_values) {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+}
+
+/// The file of the authority that is named for a SQL server.
+pub(super) fn sql_authority(url: &Url) -> Option<String> {
+    let from_environment = || std::env::var("PGSSLROOTCERT").ok().filter(|_| url.scheme().starts_with("postgres"));
+    address::parameter(url, &["ssl-ca", "sslca", "sslrootcert"])
+        .or_else(from_environment)
+        .filter(|path| !path.is_empty())
+}
+
+/// The system's authorities in PEM, if the drivers cannot find them by themselves.
+pub(super) fn hidden_system_roots() -> Option<Vec<u8>> {
+    HIDDEN.get().map(|hidden| hidden.system_roots.clone())
+}
+
+/// In PEM, the authorities of the `ca` parameter's file, or else the system's.
+pub(super) fn authorities(url: &Url) -> Result<Vec<u8>, String> {
+    let Some(path) = address::parameter(url, &["ca"]) else {
+        return Ok(hidden_system_roots().unwrap_or_else(system_roots));
+    };
+    let mut pem = Vec::new();
+    let read = File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut pem));
+    if read.map_err(|error| format!("cannot read {path}: {error}"))? as u64 > MAX_FILE_BYTES {
+        return Err(format!("{path} is past the limit of 4 MiB; give a file of certificates in PEM"));
+    }
+    Ok(pem)
+}
+
+fn system_roots() -> Vec<u8> {
+    let mut pem = String::new();
+    for certificate in rustls_native_certs::load_native_certs().certs {
+        // A driver refuses a whole file for one certificate that it cannot use.
+        if rustls::RootCertStore::empty().add(certificate.clone()).is_ok() {
+            let encoded = BASE64_STANDARD.encode(certificate);
+            pem += &format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n");
+        }
+    }
+    pem.into()
+}
