@@ -17,7 +17,10 @@ mod platform;
 mod report;
 mod results;
 mod runner;
+mod servers;
+mod shards;
 mod strategy;
+mod study;
 mod testbed;
 mod workload;
 
@@ -26,14 +29,14 @@ pub use cli::main;
 /// For this repository's benchmarks and tests. Anything in it may change in any release.
 #[doc(hidden)]
 pub mod unstable {
-    pub use crate::backend::{Address, Crew, Launch, Namespace, Site, StoreKind, System};
+    pub use crate::backend::{Access, Address, Crew, ExtraRow, Launch, Layout, Namespace, Site, StoreKind, System};
     pub use crate::clock::{Clock, Meter, tuned_runtime};
     pub use crate::engine::{Part, Stage, work};
     pub use crate::metrics::{Recorder, Trip, Window};
     pub use crate::model::{Exclusion, Failure, Kind, Operation, Outcome, Record, Strategy};
-    pub use crate::strategy::{Contender, open_clients, registry};
+    pub use crate::strategy::{Contender, Role, Scheme, open_clients, registry};
     pub use crate::testbed::{Folder, Node, Recipe, find_program, free_port};
-    pub use crate::workload::{Drawer, Order, Source, bundled};
+    pub use crate::workload::{Drawer, Order, Source, bundled, choices};
 
     pub mod lockd {
         pub use crate::lockd::*;

@@ -1,7 +1,7 @@
 //! The verdict in words.
 
+use super::ranking::{Lead, Measure, is_eligible, meets_slo, worst_success};
 use super::statistics::Paired;
-use super::verdict::{Lead, Measure, is_eligible, meets_slo, worst_success};
 use crate::audit::Verdict;
 use crate::model::SloStatus;
 use crate::results::Cell;

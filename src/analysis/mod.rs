@@ -5,6 +5,7 @@ pub mod compare;
 mod explain;
 #[cfg(test)]
 mod fixtures;
+mod ranking;
 pub mod recovery;
 pub mod scalability;
 mod slo;
@@ -12,7 +13,8 @@ mod statistics;
 mod verdict;
 mod warnings;
 
-pub use verdict::{all_miss_slo, crossovers};
+pub use ranking::all_miss_slo;
+pub use verdict::crossovers;
 
 use crate::results::RunResult;
 

@@ -1,18 +1,13 @@
 //! The Universal Scalability Law, fitted by least squares with α and β not negative.
 
-use std::path::Path;
-
 use indexmap::IndexMap;
 use rmpfit::{MPFitter, MPPar, MPResult};
 
-use crate::export::{Export, Notation};
-use crate::model::Error;
 use crate::results::{RunResult, Scalability, Settings, describe};
 
 const CLIENTS: &str = "load.clients";
 /// Three parameters pass through any three points, so it takes a fourth to judge the fit.
 const FEWEST_LOADS: usize = 4;
-const MOST_POINTS: usize = 100_000;
 /// A peak this many times past the highest load that was measured is guesswork.
 const FURTHEST_PEAK: f64 = 10.0;
 
@@ -116,36 +111,13 @@ pub fn of_sweep(result: &RunResult) -> Vec<Scalability> {
         .collect()
 }
 
-/// Fits a user's own table of load and throughput.
-pub fn of_file(path: &Path) -> Result<Scalability, Error> {
-    let mut export = Export::open(
-        path,
-        &[&["load", "clients", "users", "threads", "concurrency"], &["throughput", "tps", "qps", "rps"]],
-    )?;
-    let mut rows = Vec::new();
-    while export.advance()? {
-        if rows.len() == MOST_POINTS {
-            return Err(export.complain(&format!("the limit is {MOST_POINTS} rows")));
-        }
-        rows.push((export.line(), [0, 1].map(|column| String::from_utf8_lossy(export.cell(column)).into_owned())));
+/// Fits a user's own points, or says why they cannot be fitted.
+pub fn of_points(points: &[[f64; 2]]) -> Result<Scalability, String> {
+    let loads = distinct_loads(points);
+    if loads < FEWEST_LOADS {
+        return Err(format!("it has {loads} different loads; measure at least {FEWEST_LOADS}"));
     }
-    let notation =
-        Notation::of(rows.iter().flat_map(|(_, cells)| cells).map(String::as_str), export.hints_at_decimal_comma());
-    let point = |(line, [load, throughput]): &(u64, [String; 2])| {
-        let read = |text| notation.read(text).map_err(|message| export.complain_of(*line, &message));
-        Some([read(load)?, read(throughput)?])
-            .filter(|[load, throughput]| *load > 0.0 && *throughput >= 0.0)
-            .ok_or_else(|| export.complain_of(*line, "a load must be more than zero, and a throughput not negative"))
-    };
-    let points: Vec<_> = rows.iter().map(point).collect::<Result<_, _>>()?;
-    let unfit = |why: String| Error::Input(format!("{} cannot be fitted: {why}", path.display()));
-    if distinct_loads(&points) < FEWEST_LOADS {
-        return Err(unfit(format!(
-            "it has {} different loads; measure at least {FEWEST_LOADS}",
-            distinct_loads(&points)
-        )));
-    }
-    fit(&points).ok_or_else(|| unfit("its throughputs are all zero, or too extreme".into()))
+    fit(points).ok_or_else(|| "its throughputs are all zero, or too extreme".into())
 }
 
 #[cfg(test)]

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use indexmap::IndexMap;
 
-use super::{Address, Board, Crew, Guestbook, Namespace, Setup};
+use super::{Access, Address, Board, Crew, Guestbook, Namespace, Setup};
 use crate::model::{AnyLock, AnyStore, Error, Key, Record, Retention};
 use crate::testbed::Recipe;
-use crate::workload::{Problem, StrategySpec, Workload};
+use crate::workload::{OptionSet, Problem, StrategySpec, Workload};
 
 /// What a throw-away server must be able to do.
 pub struct Launch<'a> {
@@ -126,17 +126,6 @@ pub trait System: Sync {
     }
 }
 
-/// How a store itself guards a read and the write that follows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Scheme {
-    /// Not at all. The write is unconditional, so that it cannot cover for a broken lock.
-    Plain,
-    Optimistic,
-    RowLock,
-    Atomic,
-    Serializable,
-}
-
 #[async_trait(?Send)]
 pub trait StoreKind: Sync {
     fn name(&self) -> &'static str;
@@ -144,9 +133,15 @@ pub trait StoreKind: Sync {
     /// None if it lives in this process.
     fn system(&self) -> Option<&'static dyn System>;
 
-    fn is_sql(&self) -> bool {
-        false
+    fn options(&self) -> OptionSet {
+        OptionSet::NONE
     }
+
+    /// Whether it can read and write in that way.
+    fn supports(&self, access: Access) -> bool;
+
+    /// Where a trial's rows are on the server: a table, or the start of its keys.
+    fn data_name(&self, names: &Namespace) -> Option<String>;
 
     /// Refuses what the workload asks of the store and it cannot do.
     fn check(&self, workload: &Workload) -> Result<(), Problem> {
@@ -172,7 +167,7 @@ pub trait StoreKind: Sync {
         Vec::new()
     }
 
-    /// Makes the trial's records.
+    /// Makes the rows of the trial's layout.
     async fn load(&self, setup: &Setup) -> Result<(), Error>;
 
     /// Runs the workload's own `setup` or `teardown`.
@@ -193,17 +188,19 @@ pub trait StoreKind: Sync {
     /// One for each of the crew's clients, connected and prepared.
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error>;
 
+    /// Shows `see` each row that is there, with its number.
     async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error>;
 }
 
-/// An option that only one strategy has. The first value is the default.
-pub struct Choice {
-    pub name: &'static str,
-    pub values: &'static [&'static str],
+/// A store and a lock for each of a worker's clients.
+pub struct Clients {
+    pub stores: Vec<Box<dyn AnyStore>>,
+    pub locks: Vec<Box<dyn AnyLock>>,
 }
 
 pub struct LockTraits {
-    pub choices: &'static [Choice],
+    /// The struct of its own options, which `setup.spec.own.get()` then gives.
+    pub options: OptionSet,
     /// Whether it takes `lease` and `renew`.
     pub expires: bool,
     /// Whether each grant comes with a rising token.
@@ -217,8 +214,14 @@ pub struct LockTraits {
 }
 
 impl LockTraits {
-    pub const PLAIN: Self =
-        Self { choices: &[], expires: false, fences: false, nodes: &[], asks_every_node: false, caveat: None };
+    pub const PLAIN: Self = Self {
+        options: OptionSet::NONE,
+        expires: false,
+        fences: false,
+        nodes: &[],
+        asks_every_node: false,
+        caveat: None,
+    };
 }
 
 #[async_trait(?Send)]
@@ -231,6 +234,11 @@ pub trait LockKind: Sync {
     /// Fills in options that depend on others, or names the one that cannot be honoured and why.
     fn settle(&self, _spec: &mut StrategySpec, _workload: &Workload) -> Result<(), (&'static str, String)> {
         Ok(())
+    }
+
+    /// Whether it uses the store's connections, and opens none of its own.
+    fn shares_connections(&self, _spec: &StrategySpec) -> bool {
+        false
     }
 
     /// How many connections all clients open together, to each node.
@@ -254,6 +262,11 @@ pub trait LockKind: Sync {
         Ok(())
     }
 
-    /// One for each of the crew's clients, connected and prepared. The stores are opened first.
+    /// One for each of the crew's clients, connected and prepared.
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error>;
+
+    /// Opens the store's clients too. A lock that shares their connections overrides it.
+    async fn open_with_store(&self, store: &dyn StoreKind, crew: &Crew) -> Result<Clients, Error> {
+        Ok(Clients { stores: store.open(crew).await?, locks: self.open(crew).await? })
+    }
 }

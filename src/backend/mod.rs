@@ -12,16 +12,19 @@ pub mod sql;
 pub mod trust;
 pub mod zookeeper;
 
+mod access;
 mod address;
 mod connections;
+mod grpc_channel;
 mod guest;
 mod http;
 mod kinds;
 mod setup;
 
+pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};
 pub use address::Address;
 pub use guest::{Board, Guestbook, Presence, is_run_id};
-pub use kinds::{Choice, Counters, Eviction, Facts, Launch, LockKind, LockTraits, Scheme, StoreKind, System};
+pub use kinds::{Clients, Counters, Eviction, Facts, Launch, LockKind, LockTraits, StoreKind, System};
 pub use setup::{Crew, Namespace, Setup, Site};
 
 use std::time::Duration;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::future::{LocalBoxFuture, join_all};
 
-use super::{Address, Scheme};
+use super::{Access, Address, Layout};
 use crate::clock::{Clock, Link, Meter};
 use crate::model::Nanos;
 use crate::workload::{StrategySpec, Workload};
@@ -50,7 +50,8 @@ pub struct Site {
 pub struct Setup {
     pub workload: Arc<Workload>,
     pub spec: StrategySpec,
-    pub scheme: Scheme,
+    pub access: Access,
+    pub layout: Arc<Layout>,
     pub names: Namespace,
     /// Of all processes together.
     pub threads: u32,
@@ -103,15 +104,13 @@ pub struct Crew {
     /// The number of each client.
     pub clients: Vec<u32>,
     pub meters: Vec<Rc<Meter>>,
-    /// What the stores leave for locks that share their connections.
-    pub handed_over: RefCell<Option<Box<dyn Any>>>,
     farewells: RefCell<Vec<LocalBoxFuture<'static, ()>>>,
 }
 
 impl Crew {
     pub fn new(setup: Arc<Setup>, clock: Clock, clients: Vec<u32>) -> Self {
         let meters = clients.iter().map(|_| Rc::default()).collect();
-        Self { setup, clock, clients, meters, handed_over: RefCell::default(), farewells: RefCell::default() }
+        Self { setup, clock, clients, meters, farewells: RefCell::default() }
     }
 
     /// Each client's link to `site`.

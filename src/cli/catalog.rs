@@ -8,17 +8,29 @@ use super::output::{note, say};
 use crate::model::Error;
 use crate::report::layout::{sections, table};
 use crate::strategy::registry::{STORES, STRATEGIES, SYSTEMS};
-use crate::workload::{bundled, suggestion};
+use crate::workload::{bundled, choices, plain_text, suggestion};
+
+/// An option with its choices, or else with its default.
+fn shown_option(name: &str, field: &serde_json::Value) -> Option<String> {
+    let values = match &choices(field)[..] {
+        [] => plain_text(field.get("default")?),
+        choices => choices.join("|"),
+    };
+    Some(format!("{name} = {values}"))
+}
 
 pub fn list() {
     let strategies = STRATEGIES.iter().map(|row| {
         let choices: Vec<_> =
-            row.choices().iter().map(|choice| format!("{} = {}", choice.name, choice.values.join("|"))).collect();
+            row.options().fields().iter().filter_map(|(name, field)| shown_option(name, field)).collect();
         vec![row.name.into(), row.summary.into(), choices.join("\n")]
     });
     let stores = STORES.iter().map(|store| {
-        let unserved: Vec<_> =
-            STRATEGIES.iter().filter(|row| row.needs_sql() && !store.is_sql()).map(|row| row.name).collect();
+        let unserved: Vec<_> = STRATEGIES
+            .iter()
+            .filter(|row| !store.supports(row.default_scheme().access()))
+            .map(|row| row.name)
+            .collect();
         vec![
             store.name().into(),
             if unserved.is_empty() { "all".into() } else { format!("all but {}", unserved.join(", ")) },

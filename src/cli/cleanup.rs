@@ -6,7 +6,7 @@ use super::server_flags::ServerFlags;
 use crate::backend::Address;
 use crate::backend::trust::isolate_named_authorities;
 use crate::model::Error;
-use crate::runner::{Leftover, leftovers};
+use crate::servers::{Leftover, leftovers};
 use crate::strategy::registry::SYSTEMS;
 
 pub fn cleanup(servers: &ServerFlags, remove: bool) -> Result<(), Error> {

@@ -12,16 +12,20 @@ use super::{Exit, runtime, signals};
 use crate::analysis;
 use crate::backend::trust::isolate_named_authorities;
 use crate::model::Error;
+use crate::model::Halt;
 use crate::report::{self, ResultFolder};
+use crate::results::Plan;
 use crate::results::figures::{counted, listed, roughly};
 use crate::results::{Cell, RunResult};
-use crate::runner::{Bench, Halt, Handover, Plan, Study};
+use crate::runner::{self, Ending, Runner};
+use crate::shards::Handover;
+use crate::study::{self, Study};
 
 /// About how many trials a capacity search takes for each round of each strategy.
 const PROBES_PER_ROUND: u64 = 8;
 
 pub fn plan(workload: &str, flags: &RunFlags, axes: &[Axis]) -> Result<(), Error> {
-    let plan = study(Question::Run, workload, flags, axes)?.plan();
+    let plan = study::plan(&study(Question::Run, workload, flags, axes)?);
     if flags.json {
         say_json(&plan)
     } else {
@@ -34,20 +38,20 @@ pub fn measure(question: Question, workload: &str, flags: &RunFlags, axes: &[Axi
     let study = study(question, workload, flags, axes)?;
     isolate_named_authorities(study.options.given.values());
     let (leads, folder) = (study.options.leads(), result_folder(&study, flags)?);
-    let (plan, repeats) = (study.plan(), if question == Question::Capacity { PROBES_PER_ROUND } else { 1 });
+    let (plan, repeats) = (study::plan(&study), if question == Question::Capacity { PROBES_PER_ROUND } else { 1 });
     confirm(&study, &plan, flags.yes)?;
     if question != Question::Run && leads {
         let trials = counted(plan.trials * repeats, "trial");
         note(format!("About {trials}, which take about {}.", roughly(plan.estimated_seconds * repeats as f64)));
     }
 
-    let (mut result, halt) = runtime()?.block_on(async {
+    let Ending { mut result, halt } = runtime()?.block_on(async {
         let progress = Progress::new(&study, repeats, folder.as_ref().map(Checkpoints::new));
-        Ok::<_, Error>(match Bench::open(&study, &progress, signals::watch()?).await {
-            Ok(bench) if !leads => bench.follow().await,
-            Ok(bench) if question == Question::Capacity => bench.find_capacity().await,
-            Ok(bench) => bench.measure_all().await,
-            Err(halt) => (None, Some(halt)),
+        Ok::<_, Error>(match Runner::open(&study, &progress, signals::watch()?).await {
+            Ok(runner) if !leads => runner::follow(runner).await,
+            Ok(runner) if question == Question::Capacity => runner::find_capacity(runner).await,
+            Ok(runner) => runner::measure_all(runner).await,
+            Err(halt) => Ending { result: None, halt: Some(halt) },
         })
     })?;
     result.iter_mut().for_each(analysis::conclude);
@@ -81,7 +85,8 @@ pub fn follow() -> Result<Exit, Error> {
     let (study, sites) = Handover::receive()?;
     isolate_named_authorities(study.options.given.values());
     runtime()?.block_on(async {
-        Bench::open_at(sites, &study, &Progress::new(&study, 1, None), signals::watch()?).await.follow().await;
+        let progress = Progress::new(&study, 1, None);
+        runner::follow(Runner::open_at(sites, &study, &progress, signals::watch()?).await).await;
         Ok(Exit::Done)
     })
 }

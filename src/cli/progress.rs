@@ -11,7 +11,8 @@ use crate::model::{Nanos, seconds};
 use crate::report::layout::hanging;
 use crate::results::figures::grouped;
 use crate::results::{Cell, RunResult, Warning};
-use crate::runner::{Observer, Study};
+use crate::runner::Observer;
+use crate::study::Study;
 
 pub struct Progress<'a> {
     checkpoints: Option<Checkpoints<'a>>,

@@ -9,6 +9,7 @@ use super::output::{say, say_json};
 use crate::analysis::compare::{self, Rules, Status};
 use crate::analysis::{self, scalability};
 use crate::audit::Verdict;
+use crate::export::read_load_table;
 use crate::model::Error;
 use crate::report::{self, ResultFolder, comparison, trackers};
 use crate::results::{self, RunResult};
@@ -62,7 +63,8 @@ pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
 }
 
 pub fn fit(file: &Path, json: bool) -> Result<(), Error> {
-    let law = scalability::of_file(file)?;
+    let law = scalability::of_points(&read_load_table(file)?)
+        .map_err(|why| Error::Input(format!("{} cannot be fitted: {why}", file.display())))?;
     if json {
         say_json(&law)
     } else {

@@ -6,7 +6,7 @@ use rand::distr::{Alphanumeric, SampleString};
 
 use super::args::{Axis, RunFlags};
 use crate::model::Error;
-use crate::runner::{Options, Study};
+use crate::study::{Options, Study};
 use crate::workload::{Problem, Source};
 
 #[derive(Clone, Copy, PartialEq)]

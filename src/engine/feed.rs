@@ -2,10 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::iter::{Peekable, Skip, StepBy};
+use std::rc::Rc;
 
 use tokio::sync::Semaphore;
 
-use super::worker::Worker;
+use super::context::WorkerContext;
 use super::{Part, Stage};
 use crate::clock::yield_now;
 use crate::model::{Nanos, Operation};
@@ -81,11 +82,11 @@ impl Feed {
     }
 
     /// Announces an open loop's arrivals as they fall due, whatever the clients are doing.
-    pub async fn pace(&self, worker: &Worker, clients: usize) {
+    pub async fn pace(self: Rc<Self>, context: Rc<WorkerContext>, clients: usize) {
         let Pace::Open { arrived, .. } = &self.pace else { return };
         for count in 0.. {
-            let Some(due) = self.count_arrival(&worker.stage) else { break };
-            if worker.await_due(due).await.is_none() {
+            let Some(due) = self.count_arrival(&context.stage) else { break };
+            if context.await_due(due).await.is_none() {
                 break;
             }
             arrived.add_permits(1);
@@ -117,8 +118,8 @@ impl Feed {
     }
 
     /// Waits for the client's next operation and draws it; none once the window has closed.
-    pub async fn next(&self, worker: &Worker, place: &mut Place, operation: &mut Operation) -> Option<Turn> {
-        let stage = &worker.stage;
+    pub async fn next(&self, context: &WorkerContext, place: &mut Place, operation: &mut Operation) -> Option<Turn> {
+        let stage = &context.stage;
         place.taken += 1;
         match &self.pace {
             Pace::Closed { next, step, think } => {
@@ -131,7 +132,7 @@ impl Feed {
                 let now = if *think == 0 {
                     (scheduled < stage.window().end).then_some(scheduled)?
                 } else {
-                    worker.await_due(scheduled).await?
+                    context.await_due(scheduled).await?
                 };
                 place.began_in_warmup = scheduled < stage.window().start;
                 self.count_if(true);
@@ -141,12 +142,12 @@ impl Feed {
             Pace::Open { arrived, .. } => {
                 arrived.acquire().await.ok()?.forget();
                 let scheduled = self.take_queued(stage, operation)?;
-                Some(Turn { scheduled, now: worker.clock.now(), superseded: false })
+                Some(Turn { scheduled, now: context.clock.now(), superseded: false })
             }
             Pace::Ticks { every } => {
                 let tick = place.taken - 1;
                 let scheduled = stage.start() + tick * every;
-                let now = worker.await_due(scheduled).await?;
+                let now = context.await_due(scheduled).await?;
                 self.count_if(scheduled >= stage.window().start);
                 let number = tick * u64::from(stage.workload.load.clients) + u64::from(place.client);
                 self.drawer.borrow_mut().draw(number, operation);

@@ -5,7 +5,9 @@
 
 mod backoff;
 mod client;
+mod context;
 mod feed;
+mod reporter;
 mod stage;
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,7 @@
 //! Tables as spreadsheets and database clients save them: any usual separator, a title above the
 //! header, empty rows, and headers in any letter case.
 
+mod load_table;
 mod numbers;
 mod times;
 
@@ -11,7 +12,8 @@ use std::path::Path;
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
-pub use numbers::Notation;
+pub use load_table::read_load_table;
+use numbers::Notation;
 pub use times::Times;
 
 use crate::model::Error;

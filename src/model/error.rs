@@ -23,6 +23,18 @@ impl Error {
     }
 }
 
+/// Why a run ended early.
+#[derive(Debug, Clone, thiserror::Error, serde::Serialize, serde::Deserialize)]
+pub enum Halt {
+    #[error("interrupted")]
+    Interrupted,
+    /// A shard never came, or fell silent.
+    #[error("{0}")]
+    Missing(String),
+    #[error(transparent)]
+    Failed(#[from] Error),
+}
+
 /// Masks the password of every URL in `text`, even of one too malformed to parse.
 pub fn redact(text: &str) -> String {
     static SECRETS: LazyLock<[Regex; 2]> = LazyLock::new(|| {

@@ -5,7 +5,7 @@ mod operation;
 mod outcome;
 mod steps;
 
-pub use error::{Error, redact};
+pub use error::{Error, Halt, redact};
 pub use operation::{HolderFault, Key, Kind, Operation, Record, Retention};
 pub use outcome::{Failure, Outcome, Reason, SloStatus};
 pub use steps::{AnyLock, AnyStore, Claim, Decision, Exclusion, Fence, Left, Lock, Remains, Store, Strategy};

@@ -1,8 +1,8 @@
 //! A plan for the terminal.
 
 use super::layout::{hanging, lines, paragraph, sections, table};
+use crate::results::Plan;
 use crate::results::figures::{counted, number, roughly};
-use crate::runner::Plan;
 
 pub fn plan(plan: &Plan) -> String {
     let load = &plan.workload.load;

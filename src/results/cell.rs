@@ -95,6 +95,14 @@ pub struct Trial {
     pub course: Course,
 }
 
+/// A trial, with the parts that its cell keeps only as a sum.
+pub struct Measured {
+    pub trial: Trial,
+    pub profile: Profile,
+    /// Commits in each short step of the window.
+    pub pulse: Vec<u32>,
+}
+
 /// How closely a trial's processes started.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Start {

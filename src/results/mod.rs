@@ -6,13 +6,17 @@ mod cell;
 pub mod figures;
 mod findings;
 mod merge;
+mod plan;
 mod range;
 mod saved;
 mod scope;
 
-pub use cell::{Cell, Entry, Savepoint, ServerCounters, Settings, Start, Strike, Terms, Trial, Usage, describe};
+pub use cell::{
+    Cell, Entry, Measured, Savepoint, ServerCounters, Settings, Start, Strike, Terms, Trial, Usage, describe,
+};
 pub use findings::{Capacity, Recommendation, Scalability, Warning};
 pub use merge::merge;
+pub use plan::{History, Plan, PlannedServer, PlannedStrategy};
 pub use range::{Range, Sample};
 pub use saved::{Environment, RunResult, ServerRecord, Shard};
 pub use scope::{Figures, Scope};

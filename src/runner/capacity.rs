@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::bench::{is_disturbed, may_discard};
-use super::trial::Measured;
-use super::{Bench, Halt, Point};
+use super::retakes::{is_disturbed, may_discard};
+use super::run::{Ending, Runner};
 use crate::analysis::capacity::{Prober, Search, finding, passes, rate_of, rung_of, strain};
 use crate::model::seconds;
-use crate::results::{Cell, RunResult};
+use crate::results::{Cell, Measured};
+use crate::study::Point;
 use crate::workload::Override;
 
 const FIRST_RATE: f64 = 200.0;
@@ -36,7 +36,7 @@ impl Probe {
 
 /// Runs the probes of the strategy at `place` in the workload.
 struct Probes<'a, 'run> {
-    bench: &'a mut Bench<'run>,
+    runner: &'a mut Runner<'run>,
     place: usize,
     /// Of all strategies, by place and rung.
     all: &'a mut BTreeMap<(usize, i32), Probe>,
@@ -44,13 +44,14 @@ struct Probes<'a, 'run> {
 
 impl Prober for Probes<'_, '_> {
     async fn probe(&mut self, rung: i32, round: u32) -> Option<f64> {
-        let (bench, place) = (&mut *self.bench, self.place);
+        let (runner, place) = (&mut *self.runner, self.place);
         let changes = [Override::new("load.think", ""), Override::new("load.rate", &rate_of(rung).to_string())];
-        let point = Point::new(&bench.study.source, &changes).expect("only the rate differs from the checked workload");
-        let new = || Probe { empty: bench.empty_cell(&point, &point.contenders[place]), rounds: BTreeMap::new() };
+        let point =
+            Point::new(&runner.study.source, &changes).expect("only the rate differs from the checked workload");
+        let new = || Probe { empty: runner.empty_cell(&point, &point.contenders[place]), rounds: BTreeMap::new() };
         let probe = self.all.entry((place, rung)).or_insert_with(new);
         while probe.rounds.get(&round).is_none_or(|earlier| may_discard(&probe.empty, &earlier.trial)) {
-            let measured = bench.run_trial(&probe.empty, &point, place, round).await?;
+            let measured = runner.run_trial(&probe.empty, &point, place, round).await?;
             let is_retaken = is_disturbed(&measured.trial) && probe.empty.retaken < point.workload().load.retakes;
             probe.rounds.insert(round, measured);
             if !is_retaken {
@@ -59,8 +60,8 @@ impl Prober for Probes<'_, '_> {
             probe.empty.retaken += 1;
         }
         let strain = strain(&probe.cell_of(probe.rounds.get(&round)));
-        bench.checkpoint(|| self.all.values().map(Probe::cell).collect());
-        (!bench.is_halted()).then_some(strain)
+        runner.checkpoint(|| self.all.values().map(Probe::cell).collect());
+        (!runner.control.is_halted()).then_some(strain)
     }
 
     fn passes_pooled(&self, rung: i32) -> bool {
@@ -68,35 +69,36 @@ impl Prober for Probes<'_, '_> {
     }
 }
 
-impl Bench<'_> {
-    pub async fn find_capacity(mut self) -> (Option<RunResult>, Option<Halt>) {
-        let base = &self.study.points[0];
-        let (load, count) = (&base.workload().load, base.contenders.len());
-        let top = rung_of(base.workload().highest_rate() / 1.01);
-        let bottom = rung_of((FEWEST_ARRIVALS / seconds(load.duration.0)).max(1.0)).min(top);
-        let start = rung_of(load.rate.unwrap_or(FIRST_RATE));
-        let mut searches: Vec<_> = (0..count).map(|_| Search::new(bottom..=top, start)).collect();
-        let mut all = BTreeMap::new();
-        for round in 0..load.trials as usize {
-            for place in (0..count).map(|turn| (turn + round) % count) {
-                searches[place].add_round(&mut Probes { bench: &mut self, place, all: &mut all }).await;
-            }
+pub async fn find_capacity(mut runner: Runner<'_>) -> Ending {
+    let base = &runner.study.points[0];
+    let (load, count) = (&base.workload().load, base.contenders.len());
+    let top = rung_of(base.workload().highest_rate() / 1.01);
+    let bottom = rung_of((FEWEST_ARRIVALS / seconds(load.duration.0)).max(1.0)).min(top);
+    let start = rung_of(load.rate.unwrap_or(FIRST_RATE));
+    let mut searches: Vec<_> = (0..count).map(|_| Search::new(bottom..=top, start)).collect();
+    let mut all = BTreeMap::new();
+    for round in 0..load.trials as usize {
+        for place in (0..count).map(|turn| (turn + round) % count) {
+            searches[place].add_round(&mut Probes { runner: &mut runner, place, all: &mut all }).await;
         }
-        let mut confirmed = Vec::new();
-        for (place, search) in searches.iter_mut().enumerate() {
-            confirmed.push(search.confirm(&mut Probes { bench: &mut self, place, all: &mut all }).await);
-        }
-
-        let cells: Vec<_> = all.values().map(Probe::cell).collect();
-        let mut findings = Vec::new();
-        for ((contender, search), rate) in base.contenders.iter().zip(&searches).zip(confirmed) {
-            let Some(rate) = rate else { continue };
-            let probes: Vec<_> = cells.iter().filter(|cell| cell.strategy == contender.label).collect();
-            let mut found = finding(&contender.label, search.limits(), rate, &probes, load.rate);
-            found.overturned_probes = search.overturned();
-            findings.push(found);
-        }
-        let (result, halt) = self.conclude(cells).await;
-        (result.map(|result| RunResult { capacity: findings, ..result }), halt)
     }
+    let mut confirmed = Vec::new();
+    for (place, search) in searches.iter_mut().enumerate() {
+        confirmed.push(search.confirm(&mut Probes { runner: &mut runner, place, all: &mut all }).await);
+    }
+
+    let cells: Vec<_> = all.values().map(Probe::cell).collect();
+    let mut findings = Vec::new();
+    for ((contender, search), rate) in base.contenders.iter().zip(&searches).zip(confirmed) {
+        let Some(rate) = rate else { continue };
+        let probes: Vec<_> = cells.iter().filter(|cell| cell.strategy == contender.label).collect();
+        let mut found = finding(&contender.label, search.limits(), rate, &probes, load.rate);
+        found.overturned_probes = search.overturned();
+        findings.push(found);
+    }
+    let mut ending = runner.finish(cells).await;
+    if let Some(result) = &mut ending.result {
+        result.capacity = findings;
+    }
+    ending
 }

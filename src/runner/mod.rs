@@ -1,26 +1,23 @@
-//! Trials, sweeps and searches: set up, run, audit, tear down. It prints nothing.
+//! Runs a study's trials: set up, load, audit, tear down. It prints nothing.
+//!
+//! `rounds`, `capacity` and `follower` choose the next trial, each in its own way, and have the
+//! [`Runner`] carry it out.
 
-mod bench;
 mod capacity;
+mod control;
 mod crews;
 mod data;
-mod guest;
-mod interrupt;
+mod follower;
 mod load;
-mod meeting;
-mod placement;
-mod plan;
-mod processes;
-mod servers;
-mod shards;
-mod strikes;
-mod study;
+mod observer;
+mod retakes;
+mod rounds;
+mod run;
 mod trial;
-mod usage;
 
-pub use bench::{Bench, Halt, Observer};
-pub use guest::{Leftover, leftovers};
-pub use interrupt::Interrupt;
-pub use plan::Plan;
-pub use processes::Handover;
-pub use study::{Options, Point, Sharding, Study};
+pub use capacity::find_capacity;
+pub use control::Interrupt;
+pub use follower::follow;
+pub use observer::Observer;
+pub use rounds::measure_all;
+pub use run::{Ending, Runner};

@@ -2,165 +2,228 @@
 
 use std::sync::Arc;
 
-use super::data::audit;
-use super::load::Driven;
-use super::shards::Order;
-use super::strikes::Strikes;
-use super::{Bench, Halt};
+use super::data::{self, OwnTables};
+use super::load::{Load, LoadReport, Surroundings};
 use crate::analysis::recovery::Pulse;
 use crate::audit::{Audit, Verdict};
 use crate::backend::Setup;
 use crate::engine::Stage;
-use crate::metrics::{Profile, Recorder, Tally};
-use crate::model::{Error, MILLISECOND, Nanos, redact, seconds};
-use crate::results::{Strike, Trial};
-use crate::strategy::Contender;
+use crate::metrics::{Recorder, Tally};
+use crate::model::{Error, Halt, MILLISECOND, Nanos, redact, seconds};
+use crate::results::{Measured, Strike, Trial};
+use crate::servers::usage::rise;
+use crate::servers::{Strikes, persistently};
+use crate::shards::TrialRequest;
+use crate::strategy::{Contender, ServerRole};
 use crate::workload::{Fault, Outage, Span};
 
-pub struct Measured {
-    pub trial: Trial,
-    pub profile: Profile,
-    /// Commits in each short step of the window.
-    pub pulse: Vec<u32>,
+pub struct TrialRun<'a> {
+    run: Surroundings<'a>,
+    contender: &'a Contender,
+    setup: Arc<Setup>,
+    stage: Arc<Stage>,
+    strikes: Strikes,
 }
 
-impl Bench<'_> {
-    /// Returns what was measured, if anything, and sets `halt` if the run cannot go on.
-    pub(super) async fn trial(&mut self, contender: &Contender, order: &Order) -> Option<Measured> {
-        self.trials_begun += 1;
-        let (setup, leads) = (Arc::new(self.setup(contender, self.trials_begun)), self.study.options.leads());
-        let stage = Arc::new(Stage::new(contender.workload.clone(), contender.spec(), order.round));
-        let mut strikes = if leads { Strikes::against(contender) } else { Strikes::default() };
-        let driven = async {
-            if leads {
-                self.prepare(contender, &setup).await?;
-            }
-            if let Some(meeting) = self.meeting.as_ref().filter(|_| leads) {
-                meeting.post("order", self.trials_begun, order).await?;
-            }
-            self.drive(contender, &setup, &stage, &mut strikes).await
+impl<'a> TrialRun<'a> {
+    /// `number` counts all trials of the run, from 1.
+    pub fn new(run: Surroundings<'a>, contender: &'a Contender, number: u64, round: u32) -> Self {
+        Self {
+            setup: Arc::new(run.study.setup(contender, number, |role| run.servers.site(role))),
+            stage: Arc::new(Stage::new(contender.workload.clone(), contender.spec(), round)),
+            strikes: if run.study.options.leads() { Strikes::against(contender) } else { Strikes::default() },
+            contender,
+            run,
         }
-        .await;
-        if let Err(error) = strikes.relent(&mut self.servers).await {
-            self.halt_for(contender, error.into());
+    }
+
+    fn halt(&mut self, cause: impl Into<Halt>) {
+        self.run.control.halt_for(&self.contender.label, cause);
+    }
+
+    /// Returns what was measured, if anything, and halts the run if it cannot go on.
+    pub async fn run(mut self, request: &TrialRequest, own_tables: &mut OwnTables) -> Option<Measured> {
+        let leads = self.run.study.options.leads();
+        let loaded = self.prepare_and_load(request, own_tables).await;
+        if let Err(error) = self.strikes.relent(self.run.servers).await {
+            self.halt(error);
         }
-        let driven = match driven {
-            Ok(driven) => driven,
+        let report = match loaded {
+            Ok(report) => report,
             Err(halt) => {
-                self.halt_for(contender, halt);
+                self.halt(halt);
                 if leads {
-                    self.clear(contender, &setup).await;
+                    self.clear(own_tables).await;
                 }
                 return None;
             }
         };
-        if let Some(refusal) = stage.fatal() {
-            self.halt_for(contender, Error::Server(format!("the server refused: {refusal}")).into());
+        if let Some(refusal) = self.stage.fatal() {
+            self.halt(Error::Server(format!("the server refused: {refusal}")));
         }
+        let mut measured = self.own_figures(&report);
+        let own_writes = self.stage.ledger.acknowledged_writes();
+        if leads {
+            self.judge(&report, &mut measured, own_tables).await;
+        } else {
+            self.submit(&mut measured).await;
+        }
+        if !(leads && self.run.study.options.gathers()) {
+            measured.trial.audit.acknowledged_writes = own_writes;
+        }
+        self.complete(measured)
+    }
 
-        let (mut measured, own_writes) =
-            (own_figures(contender, &setup, &stage, &driven), stage.ledger.acknowledged_writes());
-        match leads {
-            true => {
-                let killed_store = contender.store_server().is_some_and(|store| strikes.has_killed(&store));
-                self.judge(contender, &setup, &stage, &driven, &mut measured, killed_store).await;
+    async fn prepare_and_load(
+        &mut self,
+        request: &TrialRequest,
+        own_tables: &mut OwnTables,
+    ) -> Result<LoadReport, Halt> {
+        if self.run.study.options.leads() {
+            let loading = data::load(self.contender, &self.setup);
+            self.run.control.interrupt.unless(loading).await.ok_or(Halt::Interrupted)??;
+            data::prepare(self.contender, &self.setup, own_tables).await?;
+            if let Some(coordinator) = &self.run.shards.coordinator {
+                coordinator.request(self.setup.names.number, request).await?;
             }
-            false => self.submit(contender, &stage, &mut measured).await,
         }
-        let (trial, length) = (&mut measured.trial, stage.window().length());
-        if !(leads && self.study.options.gathers()) {
-            trial.audit.acknowledged_writes = own_writes;
-        }
-        let pulse = Pulse { commits: &measured.pulse, step: Recorder::pulse_step(contender.workload.load.duration.0) };
-        (trial.longest_stall_s, trial.faults) =
-            (pulse.longest_stall(0, length), aftershocks(contender, &pulse, length));
+        let load =
+            Load { run: &mut self.run, contender: self.contender, stage: &self.stage, strikes: &mut self.strikes };
+        load.drive(&self.setup).await
+    }
+
+    fn own_figures(&self, report: &LoadReport) -> Measured {
+        let mut tally = Tally::default();
+        report.shifts.iter().for_each(|shift| tally.add(&shift.tally));
+        let window = self.stage.window();
+        let trial = Trial {
+            round: self.stage.trial,
+            started_s: seconds(window.start),
+            measured_s: seconds(window.length()),
+            cut_short: window.length() < self.contender.workload.load.duration.0,
+            start: report.start,
+            granted_lease: self.setup.granted_lease.get().copied().map(Span),
+            table: self.contender.store.data_name(&self.setup.names),
+            cpu: report.cpu.clone(),
+            first_loss: self.stage.first_loss().map(redact),
+            course: tally.course,
+            ..Trial::default()
+        };
+        Measured { trial, profile: tally.profile, pulse: tally.pulse }
+    }
+
+    /// Adds the figures that need every shard's commits. None if the trial is too short to keep.
+    fn complete(&self, mut measured: Measured) -> Option<Measured> {
+        let length = self.stage.window().length();
+        let duration = self.contender.workload.load.duration.0;
+        let pulse = Pulse { commits: &measured.pulse, step: Recorder::pulse_step(duration) };
+        let trial = &mut measured.trial;
+        trial.longest_stall_s = pulse.longest_stall(0, length);
+        trial.faults = aftershocks(self.contender, &pulse, length);
         trial.derive_figures();
         // A sliver of a window shows nothing, but broken data always counts.
-        let is_sliver = length < contender.workload.load.duration.0
-            && (length < 100 * MILLISECOND || trial.course.counts.completed == 0);
+        let is_sliver = length < duration && (length < 100 * MILLISECOND || trial.course.counts.completed == 0);
         (!is_sliver || trial.audit.verdict == Verdict::Violated).then_some(measured)
     }
 
-    /// Audits the writes of all shards, and removes the data.
-    async fn judge(
-        &mut self,
-        contender: &Contender,
-        setup: &Setup,
-        stage: &Stage,
-        driven: &Driven,
-        measured: &mut Measured,
-        killed_store: bool,
-    ) {
-        let (meeting, mut generators) = (self.meeting.clone(), Default::default());
-        if let Some(meeting) = &meeting {
-            match meeting.collect(self.trials_begun, measured, &stage.ledger).await {
-                Ok((all, halt)) => {
-                    generators = all;
-                    if !self.is_halted() {
-                        self.halt = halt;
-                    }
-                }
-                Err(halt) => {
-                    self.leave_unjudged(contender, &mut measured.trial, halt);
-                    measured.trial.audit.acknowledged_writes = stage.ledger.acknowledged_writes();
-                    return self.clear(contender, setup).await;
-                }
+    /// For shard 0: audits the writes of all shards, and removes the data.
+    async fn judge(&mut self, report: &LoadReport, measured: &mut Measured, own_tables: &mut OwnTables) {
+        let coordinator = self.run.shards.coordinator.as_ref();
+        let number = self.setup.names.number;
+        let collected = match coordinator {
+            Some(coordinator) => coordinator.collect(number, measured, &self.stage.ledger).await,
+            None => Ok(Default::default()),
+        };
+        let (generators, their_halt) = match collected {
+            Ok(collected) => collected,
+            Err(halt) => {
+                self.leave_unjudged(&mut measured.trial, halt);
+                measured.trial.audit.acknowledged_writes = self.stage.ledger.acknowledged_writes();
+                return self.clear(own_tables).await;
             }
+        };
+        if let Some(halt) = their_halt.filter(|_| !self.run.control.is_halted()) {
+            self.run.control.halt(halt);
         }
         let trial = &mut measured.trial;
-        trial.server_counters = self.counters_since(driven, contender, stage).await;
-        trial.audit = audit(contender, setup, stage).await;
-        if killed_store || (stage.first_loss().is_some() && self.store_was_replaced(contender).await) {
+        // A server that went away may have started counting anew, and may not answer.
+        if self.stage.first_loss().is_none() {
+            trial.server_counters = rise(&report.counters_before, self.run.counters(self.contender).await);
+        }
+        trial.audit = data::audit(self.contender, &self.setup, &self.stage).await;
+        if self.store_restarted().await {
             trial.audit.allow_for_store_restart();
         }
-        if let Some(meeting) = meeting {
+        if let Some(coordinator) = coordinator {
             // No process sees who is inside in another.
-            trial.audit.overlaps = trial.audit.overlaps.filter(|_| meeting.followers().is_empty());
-            if let Err(error) = meeting.rule(self.trials_begun, &trial.audit, generators).await {
-                self.halt_for(contender, error.into());
+            trial.audit.overlaps = trial.audit.overlaps.filter(|_| !coordinator.has_followers());
+            if let Err(error) = coordinator.rule(number, &trial.audit, generators).await {
+                self.halt(error);
             }
         }
-        if let Err(error) = self.aftermath(contender, stage, &trial.audit).await {
-            self.halt_for(contender, error.into());
+        if let Err(error) = self.check_servers_remain(&trial.audit).await {
+            self.halt(error);
         }
         if trial.audit.verdict != Verdict::Unknown {
-            self.clear(contender, setup).await;
+            self.clear(own_tables).await;
         }
     }
 
-    /// Leaves the audit to shard 0.
-    async fn submit(&mut self, contender: &Contender, stage: &Stage, measured: &mut Measured) {
-        let meeting = self.meeting.clone().expect("a follower has a meeting");
-        let halt = self.is_halted().then(|| self.halt.clone()).flatten();
-        if let Err(halt) = meeting.report(self.trials_begun, measured, &stage.ledger, halt).await {
-            self.leave_unjudged(contender, &mut measured.trial, halt);
+    /// For a follower: leaves the audit to shard 0.
+    async fn submit(&mut self, measured: &mut Measured) {
+        let coordinator = self.run.shards.coordinator.as_ref().expect("a follower has a coordinator");
+        let halt = self.run.control.cause().cloned();
+        if let Err(halt) = coordinator.report(self.setup.names.number, measured, &self.stage.ledger, halt).await {
+            self.leave_unjudged(&mut measured.trial, halt);
         }
     }
 
     /// Without some shard's writes, the data would look broken when it is not.
-    fn leave_unjudged(&mut self, contender: &Contender, trial: &mut Trial, halt: Halt) {
-        (trial.audit, trial.cut_short) = (Audit::unknown(redact(&halt.to_string())), true);
-        self.halt_for(contender, halt);
+    fn leave_unjudged(&mut self, trial: &mut Trial, halt: Halt) {
+        trial.audit = Audit::unknown(redact(&halt.to_string()));
+        trial.cut_short = true;
+        self.halt(halt);
     }
-}
 
-fn own_figures(contender: &Contender, setup: &Setup, stage: &Stage, driven: &Driven) -> Measured {
-    let (mut tally, window, names) = (Tally::default(), stage.window(), &setup.names);
-    driven.shifts.iter().for_each(|shift| tally.add(&shift.tally));
-    let trial = Trial {
-        round: stage.trial,
-        started_s: seconds(window.start),
-        measured_s: seconds(window.length()),
-        cut_short: window.length() < contender.workload.load.duration.0,
-        start: driven.start,
-        granted_lease: setup.granted_lease.get().copied().map(Span),
-        table: contender.store.system().map(|_| if contender.store.is_sql() { names.table() } else { names.prefix() }),
-        cpu: driven.cpu.clone(),
-        first_loss: stage.first_loss().map(redact),
-        course: tally.course,
-        ..Trial::default()
-    };
-    Measured { trial, profile: tally.profile, pulse: tally.pulse }
+    /// Whether a fault killed the store, or it is no longer the instance that the run began with.
+    async fn store_restarted(&self) -> bool {
+        let Some(role) = self.contender.store_server() else { return false };
+        let server = self.run.servers.get(&role);
+        let is_another = async || {
+            let facts = role.system.inspect(server.address.first()).await;
+            facts.is_ok_and(|facts| facts.instance != server.facts.instance)
+        };
+        self.strikes.has_killed(&role) || (self.stage.first_loss().is_some() && is_another().await)
+    }
+
+    /// Fails if the store or the lock's server is gone, so that the run cannot go on.
+    async fn check_servers_remain(&self, audit: &Audit) -> Result<(), Error> {
+        if let Some(cause) = audit.cause.as_ref().filter(|_| audit.verdict == Verdict::Unknown) {
+            let stays = self.contender.store_server().is_some_and(|role| self.run.servers.get(&role).nodes.is_empty());
+            let cure = if stays { "; the trial's data stays, and `lockbench cleanup` removes it" } else { "" };
+            return Err(Error::Server(format!("the audit is unknown: {cause}{cure}")));
+        }
+        let may_be_gone = |role: &ServerRole| self.stage.first_loss().is_some() && !role.fails_over;
+        let Some(role) = self.contender.lock_server().filter(may_be_gone) else { return Ok(()) };
+        let server = self.run.servers.get(&role);
+        let answered = persistently(async || role.system.inspect(server.address.first()).await).await;
+        answered.map(drop).map_err(|error| error.context(format!("{server} was lost")))
+    }
+
+    /// Removes what the trial made, but for what `--keep-data` keeps.
+    async fn clear(&mut self, own_tables: &mut OwnTables) {
+        let kept = self.contender.store_server().filter(|_| self.run.study.options.keep_data);
+        if kept.is_none()
+            && let Err(error) = own_tables.tear_down(self.contender, &self.setup).await
+        {
+            self.halt(error);
+        }
+        for role in self.contender.servers().filter(|role| kept.as_ref() != Some(role)) {
+            if let Err(error) = self.run.servers.clear(self.run.study, &role, &self.setup.names).await {
+                self.halt(error);
+            }
+        }
+    }
 }
 
 /// Each server fault is followed until the next one strikes.

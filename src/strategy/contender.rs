@@ -1,18 +1,21 @@
 //! One strategy of one workload, checked and ready to run.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use indexmap::IndexMap;
 
-use super::settle;
-use crate::backend::{LockKind, Namespace, Scheme, Setup, Site, StoreKind, System};
+use super::schemes::{Role, Scheme};
+use super::settle::{self, Parts};
+use crate::backend::{LockKind, Namespace, Setup, Site, StoreKind, System};
+use crate::model::{Error, Exclusion, Key, Record, Retention};
 use crate::workload::{Fault, Granularity, Outage, Problem, StrategySpec, Workload, ensure};
 
 #[derive(Clone)]
 pub struct Contender {
     pub label: String,
     pub workload: Arc<Workload>,
-    pub scheme: Scheme,
+    pub scheme: Arc<dyn Scheme>,
     pub store: &'static dyn StoreKind,
     pub lock: Option<&'static dyn LockKind>,
 }
@@ -38,18 +41,20 @@ impl PartialEq for ServerRole {
 impl Contender {
     /// One for each of the workload's strategies; there is at least one.
     pub fn all(mut workload: Workload) -> Result<Vec<Self>, Problem> {
-        let store = settle::store(&workload)?;
+        let store = settle::store(&mut workload)?;
         store.check(&workload)?;
         let mut specs = workload.strategy.clone();
-        let parts: Vec<_> =
-            specs.iter_mut().map(|(label, spec)| settle::strategy(label, spec, &workload)).collect::<Result<_, _>>()?;
+        let parts: Vec<_> = specs
+            .iter_mut()
+            .map(|(label, spec)| settle::strategy(label, spec, &workload, store))
+            .collect::<Result<_, _>>()?;
         workload.strategy = specs;
         let workload = Arc::new(workload);
-        let contender = |(label, (lock, scheme)): (&String, _)| Self {
+        let contender = |(label, Parts { lock, scheme }): (&String, _)| Self {
             label: label.clone(),
             workload: workload.clone(),
+            store: scheme.store(store),
             scheme,
-            store,
             lock,
         };
         let all: Vec<_> = workload.strategy.keys().zip(parts).map(contender).collect();
@@ -72,11 +77,41 @@ impl Contender {
         &self.workload.strategy[&self.label]
     }
 
+    pub fn role(&self) -> Role {
+        if self.lock.is_some() { Role::Choice } else { self.scheme.role(&self.workload) }
+    }
+
+    /// Until when it claims to keep other operations out of its keys.
+    pub fn exclusion(&self) -> Exclusion {
+        match self.scheme.exclusion() {
+            Exclusion::Never if self.lock.is_some() => Exclusion::UntilRelease,
+            of_scheme => of_scheme,
+        }
+    }
+
+    /// Shows `see` each key of which the store still has every row.
+    pub async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
+        let layout = &setup.layout;
+        let mut incomplete: HashMap<Key, Vec<Record>> = HashMap::new();
+        let mut see_row = |number, record| {
+            let key = layout.row(number).key;
+            let row_count = 1 + layout.extra_rows_of(key).len();
+            if row_count == 1 {
+                return see(key, self.scheme.fold(&[record]));
+            }
+            let rows = incomplete.entry(key).or_default();
+            rows.push(record);
+            if rows.len() == row_count {
+                see(key, self.scheme.fold(&std::mem::take(rows)));
+            }
+        };
+        self.store.read_back(setup, &mut see_row).await
+    }
+
     pub fn store_server(&self) -> Option<ServerRole> {
         let system = self.store.system()?;
         // One strategy's wish for a server that it shares with the store holds for all alike.
-        let sharers =
-            self.workload.strategy.values().filter(|spec| spec.append_only.is_some() && spec.server.is_none());
+        let sharers = self.workload.strategy.values().filter(|spec| spec.server.is_none());
         let durable = sharers.map(Some).chain([None]).any(|spec| system.is_durable(&self.workload, spec));
         Some(ServerRole {
             system,
@@ -122,10 +157,13 @@ impl Contender {
         Setup {
             workload: self.workload.clone(),
             spec: self.spec().clone(),
-            scheme: self.scheme,
+            access: self.scheme.access(),
+            layout: Arc::new(self.scheme.layout(&self.workload)),
             names,
             threads,
-            lock_beside_store: store.is_some() && store == lock && !self.spec().chose("connection", "shared"),
+            lock_beside_store: store.is_some()
+                && store == lock
+                && !self.lock.is_some_and(|lock| lock.shares_connections(self.spec())),
             store: store.as_ref().map(site).unwrap_or_default(),
             lock: lock.as_ref().map(site).unwrap_or_default(),
             granted_lease: OnceLock::new(),
@@ -159,13 +197,7 @@ impl Contender {
     /// What someone who chooses it must know.
     pub fn caveats(&self) -> Vec<String> {
         let spec = self.spec();
-        let Some(lock) = self.lock.filter(|_| self.scheme == Scheme::Plain) else {
-            let repeats = matches!(self.scheme, Scheme::Optimistic | Scheme::Serializable);
-            return repeats
-                .then(|| "A retry repeats the work, so the work must have no effect outside the store.".into())
-                .into_iter()
-                .collect();
-        };
+        let Some(lock) = self.lock.filter(|_| spec.then.is_none()) else { return Vec::from_iter(self.scheme.caveat()) };
         let lease = spec.lease.filter(|_| !spec.is_fenced());
         [
             lease.map(|lease| {

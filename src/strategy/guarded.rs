@@ -1,35 +1,32 @@
 //! The one strategy: any lock, or none, in front of any store's scheme.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::pin::pin;
 use std::rc::Rc;
 
 use futures_util::future::{Either, select};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{Rng, SeedableRng};
 
 use super::Contender;
 use super::row_by_row::RowByRow;
-use crate::backend::{Crew, Scheme, Setup};
+use crate::backend::{Clients, Crew, Setup};
 use crate::clock::{Clock, Meter};
 use crate::model::*;
 use crate::workload::{Granularity, Order};
 
 /// Connects the crew's clients.
 pub async fn open_clients(contender: &Contender, crew: &Crew) -> Result<Vec<(Guarded, Rc<Meter>)>, Error> {
-    let stores = contender.store.open(crew).await?;
-    let mut locks = match contender.lock {
-        Some(lock) => lock.open(crew).await?.into_iter(),
-        None => Vec::new().into_iter(),
+    let Clients { stores, locks } = match contender.lock {
+        Some(lock) => lock.open_with_store(contender.store, crew).await?,
+        None => Clients { stores: contender.store.open(crew).await?, locks: Vec::new() },
     };
+    let mut locks = locks.into_iter();
     let row_by_row = !contender.workload.store.transactions;
     let stores = stores.into_iter().map(|store| if row_by_row { Box::new(RowByRow::new(store)) } else { store });
-    let exclusion = match (contender.lock, contender.scheme) {
-        (_, Scheme::RowLock) => Exclusion::UntilCommit,
-        (Some(_), _) => Exclusion::UntilRelease,
-        (None, _) => Exclusion::Never,
-    };
+    let exclusion = contender.exclusion();
     let client = |store| Guarded {
         guard: locks.next().map(|lock| Guard::new(lock, &crew.setup, crew.clock.clone())),
-        store,
+        store: contender.scheme.wrap(store, crew),
         exclusion,
         row_by_row,
         fence: None,
@@ -201,7 +198,8 @@ fn name_locks(keys: &[Key], granularity: Granularity, order: Order, names: &mut 
         Granularity::Global => names.push(0),
         // A sum does not depend on the order; 63 bits fit a SQL integer.
         Granularity::KeySet => {
-            let hash = |key| BuildHasherDefault::<DefaultHasher>::default().hash_one(key);
+            // Every shard must get the same name, whatever built it.
+            let hash = |key: &Key| Xoshiro256PlusPlus::seed_from_u64((*key).into()).next_u64();
             names.push(keys.iter().map(hash).fold(0, u64::wrapping_add) >> 1);
         }
         Granularity::Stripes(stripes) => {

@@ -5,8 +5,10 @@ mod guarded;
 pub mod registry;
 mod row_by_row;
 mod schema;
+mod schemes;
 mod settle;
 
 pub use contender::{Contender, ServerRole};
 pub use guarded::open_clients;
 pub use schema::workload_schema;
+pub use schemes::{Role, Scheme};

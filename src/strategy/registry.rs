@@ -1,8 +1,14 @@
 //! Every system, store and strategy. A new back end needs its rows here and nothing else.
 
-use crate::backend::{
-    Choice, LockKind, Scheme, StoreKind, System, etcd, file, grpc, memory, mysql, postgres, redis, sql, zookeeper,
-};
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::schemes::{self, Scheme};
+use crate::backend::{LockKind, StoreKind, System, etcd, file, grpc, memory, mysql, postgres, redis, sql, zookeeper};
+use crate::workload::{OptionSet, OwnOptions};
 
 pub static SYSTEMS: &[&dyn System] =
     &[&mysql::MySql, &redis::Redis, &grpc::Grpc, &postgres::Postgres, &etcd::Etcd, &zookeeper::ZooKeeper];
@@ -10,11 +16,11 @@ pub static SYSTEMS: &[&dyn System] =
 pub static STORES: &[&dyn StoreKind] = &[&memory::MemoryStore, mysql::STORE, postgres::STORE, &redis::RedisStore];
 
 pub static STRATEGIES: &[Row] = &[
-    scheme("none", Scheme::Plain, "Read, then write. The control: always unsafe"),
-    scheme("optimistic", Scheme::Optimistic, "Write only if the version is unchanged; else retry"),
-    scheme("row-lock", Scheme::RowLock, "SELECT … FOR UPDATE in a transaction"),
-    scheme("atomic", Scheme::Atomic, "One conditional statement. A ceiling, for work that needs no read"),
-    scheme("serializable", Scheme::Serializable, "A serializable transaction, retried"),
+    scheme::<schemes::Unguarded>("none", "Read, then write. The control: always unsafe"),
+    scheme::<schemes::Optimistic>("optimistic", "Write only if the version is unchanged; else retry"),
+    scheme::<schemes::RowLock>("row-lock", "SELECT … FOR UPDATE in a transaction"),
+    scheme::<schemes::Atomic>("atomic", "One conditional statement. A ceiling, for work that needs no read"),
+    scheme::<schemes::Serializable>("serializable", "A serializable transaction, retried"),
     lock("get-lock", mysql::GET_LOCK, "MySQL's GET_LOCK"),
     lock(
         "insert-lock",
@@ -34,28 +40,40 @@ pub static STRATEGIES: &[Row] = &[
 pub struct Row {
     pub name: &'static str,
     pub summary: &'static str,
-    pub scheme: Scheme,
     pub lock: Option<&'static dyn LockKind>,
+    scheme_options: OptionSet,
+    build_scheme: fn(&OwnOptions) -> Arc<dyn Scheme>,
 }
 
-const fn scheme(name: &'static str, scheme: Scheme, summary: &'static str) -> Row {
-    Row { name, summary, scheme, lock: None }
+const fn scheme<S>(name: &'static str, summary: &'static str) -> Row
+where
+    S: Scheme + Serialize + DeserializeOwned + JsonSchema + 'static,
+{
+    Row {
+        name,
+        summary,
+        lock: None,
+        scheme_options: OptionSet::of::<S>(),
+        build_scheme: |options| Arc::new(options.get::<S>()),
+    }
 }
 
 const fn lock(name: &'static str, lock: &'static dyn LockKind, summary: &'static str) -> Row {
-    Row { name, summary, scheme: Scheme::Plain, lock: Some(lock) }
+    Row { lock: Some(lock), ..scheme::<schemes::Unguarded>(name, summary) }
 }
 
 impl Row {
-    pub fn choices(&self) -> &'static [Choice] {
-        match (self.lock, self.scheme) {
-            (Some(lock), _) => lock.traits().choices,
-            (None, Scheme::RowLock) => &[Choice { name: "wait", values: &["block", "nowait"] }],
-            (None, _) => &[],
-        }
+    /// The options that only this strategy has.
+    pub fn options(&self) -> OptionSet {
+        self.lock.map_or(self.scheme_options, |lock| lock.traits().options)
     }
 
-    pub fn needs_sql(&self) -> bool {
-        matches!(self.scheme, Scheme::RowLock | Scheme::Serializable)
+    /// `options` must have been resolved by [`Self::options`].
+    pub fn scheme(&self, options: &OwnOptions) -> Arc<dyn Scheme> {
+        (self.build_scheme)(options)
+    }
+
+    pub fn default_scheme(&self) -> Arc<dyn Scheme> {
+        self.scheme(&OwnOptions::default())
     }
 }

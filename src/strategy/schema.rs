@@ -5,7 +5,28 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::registry::{STORES, STRATEGIES};
-use crate::workload::Workload;
+use crate::workload::{Workload, choices};
+
+/// The schema of each strategy's own options. Where several have one name, it takes the choices of all.
+fn own_options() -> IndexMap<String, Value> {
+    let mut owners = IndexMap::<_, Vec<_>>::new();
+    for row in STRATEGIES {
+        for (name, field) in row.options().fields() {
+            owners.entry(name).or_default().push((row.name, field));
+        }
+    }
+    owners.into_iter().map(|(name, fields)| (name, merged(&fields))).collect()
+}
+
+fn merged(fields: &[(&str, Value)]) -> Value {
+    let words: IndexSet<_> = fields.iter().flat_map(|(_, field)| choices(field)).collect();
+    if words.is_empty() {
+        return fields[0].1.clone();
+    }
+    let describe = |(strategy, field): &(&str, Value)| format!("For {strategy}: {}.", choices(field).join(" or "));
+    let uses: Vec<_> = fields.iter().map(describe).collect();
+    json!({"description": uses.join(" "), "enum": Vec::from_iter(words)})
+}
 
 pub fn workload_schema() -> Value {
     // Draft 7 is the one that TOML editors know.
@@ -14,17 +35,15 @@ pub fn workload_schema() -> Value {
     let types = &mut schema["definitions"];
     types["StoreSpec"]["properties"]["kind"]["enum"] = STORES.iter().map(|store| store.name()).collect();
 
-    let mut options = IndexMap::<_, (Vec<_>, IndexSet<_>)>::new();
-    for (row, choice) in STRATEGIES.iter().flat_map(|row| row.choices().iter().map(move |choice| (row, choice))) {
-        let (uses, values) = options.entry(choice.name).or_default();
-        uses.push(format!("For {}: {}.", row.name, choice.values.join(" or ")));
-        values.extend(choice.values);
+    types["StoreSpec"]["additionalProperties"] = false.into();
+    for (name, field) in STORES.iter().flat_map(|store| store.options().fields()) {
+        types["StoreSpec"]["properties"][name] = field;
     }
     let strategy = &mut types["StrategySpec"];
     strategy["additionalProperties"] = false.into();
     strategy["properties"]["use"]["enum"] = STRATEGIES.iter().map(|row| row.name).collect();
-    for (name, (uses, values)) in options {
-        strategy["properties"][name] = json!({"description": uses.join(" "), "enum": Vec::<&&str>::from_iter(values)});
+    for (name, field) in own_options() {
+        strategy["properties"][name] = field;
     }
     let table = schema["properties"]["strategy"]["additionalProperties"].clone();
     let labels =

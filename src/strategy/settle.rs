@@ -1,117 +1,109 @@
 //! Checks a workload's strategy tables against the registry, and fills in their defaults.
 
+use std::sync::Arc;
+
 use super::registry::{Row, STORES, STRATEGIES, SYSTEMS};
-use crate::backend::{LockKind, LockTraits, Scheme, StoreKind};
-use crate::workload::{Problem, Span, StrategySpec, Workload, ensure, plain_text, suggestion};
+use super::schemes::{Role, Scheme};
+use crate::backend::{Access, LockKind, LockTraits, StoreKind};
+use crate::model::Exclusion;
+use crate::workload::{Problem, Span, StrategySpec, Workload, ensure, suggestion};
 
-const COMMON_FIELDS: [&str; 12] = [
-    "use",
-    "unsafe",
-    "order",
-    "retry",
-    "server",
-    "then",
-    "granularity",
-    "lease",
-    "renew",
-    "fencing",
-    "nodes",
-    "append_only",
-];
+const STORE_FIELDS: [&str; 6] = ["kind", "durable", "isolation", "transactions", "setup", "teardown"];
+const STRATEGY_FIELDS: [&str; 11] =
+    ["use", "unsafe", "order", "retry", "server", "then", "granularity", "lease", "renew", "fencing", "nodes"];
 
-pub fn store(workload: &Workload) -> Result<&'static dyn StoreKind, Problem> {
-    let kind = &workload.store.kind;
-    let unknown = || {
-        Problem::at(
-            &["store", "kind"],
-            format!("unknown store `{kind}`; {}", suggestion(kind, STORES.iter().map(|store| store.name()))),
-        )
-    };
-    STORES.iter().copied().find(|store| store.name() == kind).ok_or_else(unknown)
+/// What a strategy table stands for.
+pub struct Parts {
+    pub lock: Option<&'static dyn LockKind>,
+    pub scheme: Arc<dyn Scheme>,
 }
 
-/// The lock and the store's scheme that `spec` stands for.
+/// The store that the workload names. Every store's options are allowed, so that one workload can
+/// be run on each.
+pub fn store(workload: &mut Workload) -> Result<&'static dyn StoreKind, Problem> {
+    let spec = &mut workload.store;
+    let own = STORES.iter().flat_map(|store| store.options().fields()).map(|(name, _)| name);
+    let known: Vec<_> = own.chain(STORE_FIELDS.map(String::from)).collect();
+    if let Some(name) = spec.own.names().find(|name| !known.iter().any(|known| known == name)) {
+        return Err(Problem::at(&["store", name], format!("unknown field `{name}`; {}", suggestion(name, known))));
+    }
+    for store in STORES {
+        store.options().resolve(&mut spec.own, &["store"])?;
+    }
+    STORES.iter().copied().find(|store| store.name() == spec.kind).ok_or_else(|| {
+        let hint = suggestion(&spec.kind, STORES.iter().map(|store| store.name()));
+        Problem::at(&["store", "kind"], format!("unknown store `{}`; {hint}", spec.kind))
+    })
+}
+
 pub fn strategy(
     label: &str,
     spec: &mut StrategySpec,
     workload: &Workload,
-) -> Result<(Option<&'static dyn LockKind>, Scheme), Problem> {
+    store: &'static dyn StoreKind,
+) -> Result<Parts, Problem> {
     let field = |name| ["strategy", label, name];
-    let Some(row) = STRATEGIES.iter().find(|row| row.name == spec.name()) else {
-        let (name, hint) = (spec.name(), suggestion(spec.name(), STRATEGIES.iter().map(|row| row.name)));
-        return Err(if name == label {
-            Problem::at(
-                &["strategy", label],
-                format!("unknown strategy `{name}`; {hint} (a label of your own needs use = \"NAME\")"),
-            )
-        } else {
-            Problem::at(&field("use"), format!("unknown strategy `{name}`; {hint}"))
-        });
-    };
-    check_choices(label, spec, row)?;
+    let row = find_row(label, spec.name())?;
+    resolve_own_options(label, spec, row)?;
     check_common_fields(label, spec, row, workload)?;
-
-    let guard = match &spec.then {
-        None => row,
-        Some(then) => {
-            let schemes = || {
-                STRATEGIES
-                    .iter()
-                    .filter(|row| matches!(row.scheme, Scheme::RowLock | Scheme::Optimistic | Scheme::Serializable))
-            };
-            let unknown = || {
-                Problem::at(
-                    &field("then"),
-                    format!(
-                        "a lock cannot stand in front of `{then}`; {}",
-                        suggestion(then, schemes().map(|row| row.name))
-                    ),
-                )
-            };
-            schemes().find(|row| row.name == then).ok_or_else(unknown)?
-        }
+    let (scheme_name, scheme) = match &spec.then {
+        Some(then) => (then.as_str(), scheme_behind_lock(then).map_err(|why| Problem::at(&field("then"), why))?),
+        None => (row.name, row.scheme(&spec.own)),
     };
-    check_store_serves(label, guard, row.lock.is_some(), workload)?;
+    let parts = Parts { lock: row.lock, scheme };
+    check_store_serves(scheme_name, &parts, workload, store).map_err(|why| Problem::at(&["strategy", label], why))?;
+    parts.scheme.validate(workload).map_err(|(name, message)| Problem::at(&field(name), message))?;
     ensure(
         !spec.is_fenced() || spec.then.is_none(),
         &field("fencing"),
         "the store's own scheme already guards the write; remove `fencing` or `then`",
     )?;
-
     if let Some(lock) = row.lock {
         lock.settle(spec, workload).map_err(|(name, message)| Problem::at(&field(name), message))?;
-        let traits = lock.traits();
-        spec.granularity.get_or_insert_default();
-        spec.lease = traits.expires.then(|| spec.lease());
-        spec.renew = traits.expires.then(|| spec.renew.unwrap_or(false));
-        spec.fencing = traits.fences.then(|| spec.is_fenced());
-        spec.nodes = spec.nodes.or(traits.nodes.first().copied());
+        fill_lock_defaults(spec, &lock.traits());
     }
-    for choice in row.choices() {
-        spec.own.entry(choice.name.into()).or_insert(choice.values[0].into());
-    }
-    spec.is_unsafe |= row.lock.is_none() && row.scheme == Scheme::Plain;
-    Ok((row.lock, guard.scheme))
+    spec.is_unsafe |= row.lock.is_none() && parts.scheme.role(workload) == Role::Control;
+    Ok(parts)
 }
 
-fn check_choices(label: &str, spec: &StrategySpec, row: &Row) -> Result<(), Problem> {
-    for (name, value) in &spec.own {
-        let path = ["strategy", label, name];
-        let Some(choice) = row.choices().iter().find(|choice| choice.name == name) else {
-            let known = row.choices().iter().map(|choice| choice.name).chain(COMMON_FIELDS);
-            return Err(Problem::at(
-                &path,
-                format!("unknown field `{name}` for {}; {}", row.name, suggestion(name, known)),
-            ));
-        };
-        let value = plain_text(value);
-        ensure(
-            choice.values.contains(&value.as_str()),
-            &path,
-            format!("unknown value `{value}`; {}", suggestion(&value, choice.values)),
-        )?;
+fn find_row(label: &str, name: &str) -> Result<&'static Row, Problem> {
+    STRATEGIES.iter().find(|row| row.name == name).ok_or_else(|| {
+        let message = format!("unknown strategy `{name}`; {}", suggestion(name, STRATEGIES.iter().map(|row| row.name)));
+        if name == label {
+            Problem::at(&["strategy", label], message + " (a label of your own needs use = \"NAME\")")
+        } else {
+            Problem::at(&["strategy", label, "use"], message)
+        }
+    })
+}
+
+fn scheme_behind_lock(name: &str) -> Result<Arc<dyn Scheme>, String> {
+    let fits = |row: &&Row| row.lock.is_none() && row.default_scheme().takes_lock_in_front();
+    let row = STRATEGIES.iter().filter(fits).find(|row| row.name == name).ok_or_else(|| {
+        let hint = suggestion(name, STRATEGIES.iter().filter(fits).map(|row| row.name));
+        format!("a lock cannot stand in front of `{name}`; {hint}")
+    })?;
+    Ok(row.default_scheme())
+}
+
+fn fill_lock_defaults(spec: &mut StrategySpec, traits: &LockTraits) {
+    spec.granularity.get_or_insert_default();
+    spec.lease = traits.expires.then(|| spec.lease());
+    spec.renew = traits.expires.then(|| spec.renew.unwrap_or(false));
+    spec.fencing = traits.fences.then(|| spec.is_fenced());
+    spec.nodes = spec.nodes.or(traits.nodes.first().copied());
+}
+
+fn resolve_own_options(label: &str, spec: &mut StrategySpec, row: &Row) -> Result<(), Problem> {
+    let fields = row.options().fields();
+    if let Some(name) = spec.own.names().find(|name| !fields.contains_key(*name)) {
+        let hint = suggestion(name, fields.keys().map(String::as_str).chain(STRATEGY_FIELDS));
+        return Err(Problem::at(
+            &["strategy", label, name],
+            format!("unknown field `{name}` for {}; {hint}", row.name),
+        ));
     }
-    Ok(())
+    row.options().resolve(&mut spec.own, &["strategy", label])
 }
 
 fn check_common_fields(label: &str, spec: &StrategySpec, row: &Row, workload: &Workload) -> Result<(), Problem> {
@@ -125,12 +117,6 @@ fn check_common_fields(label: &str, spec: &StrategySpec, row: &Row, workload: &W
         ("renew", spec.renew == Some(true), traits.expires, "does not expire"),
         ("fencing", spec.is_fenced(), traits.fences, "has no rising token"),
         ("nodes", spec.nodes.is_some(), !traits.nodes.is_empty(), "is not a cluster"),
-        (
-            "append_only",
-            spec.append_only.is_some(),
-            system.is_some_and(|system| system.name() == "redis"),
-            "has no Redis server of its own",
-        ),
     ] {
         ensure(!given || honoured, &["strategy", label, name], format!("{} {because}; remove this", row.name))?;
     }
@@ -154,23 +140,29 @@ fn check_common_fields(label: &str, spec: &StrategySpec, row: &Row, workload: &W
     Ok(())
 }
 
-fn check_store_serves(label: &str, guard: &Row, behind_lock: bool, workload: &Workload) -> Result<(), Problem> {
-    let (path, name, kind) = (["strategy", label], guard.name, &workload.store.kind);
-    ensure(
-        !guard.needs_sql() || store(workload)?.is_sql(),
-        &path,
-        format!("{name} needs a SQL store, not `{kind}`; set store.kind = \"mysql\", or leave it out with --only"),
-    )?;
-    let keeps_out = behind_lock || matches!(guard.scheme, Scheme::Plain | Scheme::RowLock);
-    ensure(
-        workload.job_period().is_none() || keeps_out,
-        &path,
-        format!("{name} lets every client do the work before one wins, so it cannot guard a job; use a lock"),
-    )?;
-    let needs_transaction = guard.scheme != Scheme::Plain && workload.widest() > 1;
-    ensure(
-        workload.store.transactions || !needs_transaction,
-        &path,
-        format!("{name} needs a transaction for several keys, but store.transactions is false; use a lock"),
-    )
+fn check_store_serves(
+    name: &str,
+    parts: &Parts,
+    workload: &Workload,
+    store: &'static dyn StoreKind,
+) -> Result<(), String> {
+    let scheme = &parts.scheme;
+    let kind = &workload.store.kind;
+    if !scheme.store(store).supports(scheme.access()) {
+        return Err(format!(
+            "{name} needs a SQL store, not `{kind}`; set store.kind = \"mysql\", or leave it out with --only"
+        ));
+    }
+    let keeps_out = parts.lock.is_some() || scheme.exclusion() != Exclusion::Never;
+    if workload.job_period().is_some() && !keeps_out && scheme.role(workload) != Role::Control {
+        return Err(format!(
+            "{name} lets every client do the work before one wins, so it cannot guard a job; use a lock"
+        ));
+    }
+    if !workload.store.transactions && scheme.access() != Access::UNGUARDED && workload.widest() > 1 {
+        return Err(format!(
+            "{name} needs a transaction for several keys, but store.transactions is false; use a lock"
+        ));
+    }
+    Ok(())
 }

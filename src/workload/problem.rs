@@ -1,5 +1,7 @@
 //! A mistake in a workload, tied to its field.
 
+use serde_path_to_error::{Path, Segment};
+
 /// [`Source::explain`](super::Source::explain) turns it into an error that points at the line.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
@@ -9,6 +11,49 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// Rewords serde's complaint for someone who does not know Rust.
+    pub(super) fn of_type(at: &Path, complaint: &str) -> Self {
+        let mut path: Vec<String> = at
+            .iter()
+            .map(|segment| match segment {
+                Segment::Seq { index } => index.to_string(),
+                other => other.to_string(),
+            })
+            .collect();
+        let mut quoted = complaint.split('`').skip(1).step_by(2);
+        let message = match quoted.next() {
+            Some(given) if complaint.starts_with("unknown field") => {
+                if path.last().is_none_or(|last| last != given) {
+                    path.push(given.into());
+                }
+                format!("unknown field `{given}`; {}", suggestion(given, quoted))
+            }
+            Some(given) if complaint.starts_with("unknown variant") => {
+                format!("unknown value `{given}`; {}", suggestion(given, quoted))
+            }
+            _ => [
+                ("expected u32", "expected a whole number that is not negative and within the limits"),
+                ("expected u64", "expected a whole number that is not negative"),
+                ("expected i64", "expected a whole number"),
+                ("expected f64", "expected a number"),
+                ("expected a sequence", "expected a list"),
+                ("expected a map", "expected a table"),
+                ("expected struct OperationSpec", "expected a table with a name, like [operation.checkout]"),
+                ("expected struct StrategySpec", "expected a table with a name, like [strategy.optimistic]"),
+                ("expected struct ", "expected a table of "),
+            ]
+            .iter()
+            .fold(complaint.to_owned(), |text, (rust, plain)| text.replace(rust, plain)),
+        };
+        Self { path, message }
+    }
+
+    /// The same problem, for a field of the table at `table`.
+    pub(super) fn within(mut self, table: &[&str]) -> Self {
+        self.path.splice(..0, table.iter().map(ToString::to_string));
+        self
+    }
+
     pub fn at(path: &[&str], message: impl Into<String>) -> Self {
         Self { path: path.iter().map(ToString::to_string).collect(), message: message.into() }
     }

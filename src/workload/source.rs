@@ -5,7 +5,6 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_path_to_error::Segment;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
@@ -164,7 +163,8 @@ impl Source {
                 format!("it does nothing to uniform keys; add distribution = \"{distribution}\""),
             )?;
         }
-        let mut workload: Workload = serde_path_to_error::deserialize(root).map_err(type_problem)?;
+        let mut workload: Workload = serde_path_to_error::deserialize(root)
+            .map_err(|error| Problem::of_type(error.path(), error.inner().message()))?;
         for label in self.only.iter().filter(|label| !workload.strategy.contains_key(*label)) {
             let hint = suggestion(label, workload.strategy.keys());
             ensure(false, &[], format!("--only names `{label}`, which is not a strategy of this workload; {hint}"))?;
@@ -236,43 +236,4 @@ fn lower_choices(value: &mut Value) {
 
 fn is_word(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
-}
-
-/// Rewords serde's complaint for someone who does not know Rust.
-fn type_problem(error: serde_path_to_error::Error<toml::de::Error>) -> Problem {
-    let mut path: Vec<String> = error
-        .path()
-        .iter()
-        .map(|segment| match segment {
-            Segment::Seq { index } => index.to_string(),
-            other => other.to_string(),
-        })
-        .collect();
-    let complaint = error.inner().message();
-    let mut quoted = complaint.split('`').skip(1).step_by(2);
-    let message = match quoted.next() {
-        Some(given) if complaint.starts_with("unknown field") => {
-            if path.last().is_none_or(|last| last != given) {
-                path.push(given.into());
-            }
-            format!("unknown field `{given}`; {}", suggestion(given, quoted))
-        }
-        Some(given) if complaint.starts_with("unknown variant") => {
-            format!("unknown value `{given}`; {}", suggestion(given, quoted))
-        }
-        _ => [
-            ("expected u32", "expected a whole number that is not negative and within the limits"),
-            ("expected u64", "expected a whole number that is not negative"),
-            ("expected i64", "expected a whole number"),
-            ("expected f64", "expected a number"),
-            ("expected a sequence", "expected a list"),
-            ("expected a map", "expected a table"),
-            ("expected struct OperationSpec", "expected a table with a name, like [operation.checkout]"),
-            ("expected struct StrategySpec", "expected a table with a name, like [strategy.optimistic]"),
-            ("expected struct ", "expected a table of "),
-        ]
-        .iter()
-        .fold(complaint.to_owned(), |text, (rust, plain)| text.replace(rust, plain)),
-    };
-    Problem { path, message }
 }

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DrawnWork, Fault, KeyCount, Retry, Share, Span, Statements, StrategySpec, Trace, Work};
+use super::{DrawnWork, Fault, KeyCount, OwnOptions, Retry, Share, Span, Statements, StrategySpec, Trace, Work};
 use crate::model::{Kind, Nanos};
 
 /// A lockbench workload.
@@ -48,7 +48,7 @@ pub struct Workload {
 
 /// Where the guarded data lives; the same for every strategy.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, default)]
+#[serde(default)]
 pub struct StoreSpec {
     pub kind: String,
     /// Whether a throw-away SQL store flushes its logs at each commit.
@@ -58,14 +58,16 @@ pub struct StoreSpec {
     pub isolation: Option<Isolation>,
     /// If false, each row is read and written by itself.
     pub transactions: bool,
-    /// Whether a throw-away Redis store writes each change to disk.
-    pub append_only: bool,
     /// SQL that makes the tables of your own statements, before a trial. `{table}` is the trial's table.
     #[serde(skip_serializing_if = "Statements::is_empty")]
     pub setup: Statements,
     /// SQL that drops them again, after the trial.
     #[serde(skip_serializing_if = "Statements::is_empty")]
     pub teardown: Statements,
+    /// The options that only one kind of store has.
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub own: OwnOptions,
 }
 
 impl Default for StoreSpec {
@@ -75,7 +77,7 @@ impl Default for StoreSpec {
             durable: true,
             isolation: None,
             transactions: true,
-            append_only: false,
+            own: OwnOptions::default(),
             setup: Statements::default(),
             teardown: Statements::default(),
         }

@@ -1,11 +1,9 @@
 //! The `[strategy.*]` and `[retry]` tables. The registry checks what a strategy can honour.
 
-use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::Span;
+use super::{OwnOptions, Span};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -40,13 +38,10 @@ pub struct StrategySpec {
     /// How many servers make up the lock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<u32>,
-    /// Whether the lock's throw-away Redis writes each change to disk.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub append_only: Option<bool>,
     /// The options that only this strategy has.
     #[serde(flatten)]
     #[schemars(skip)]
-    pub own: IndexMap<String, Value>,
+    pub own: OwnOptions,
 }
 
 impl StrategySpec {
@@ -62,11 +57,6 @@ impl StrategySpec {
 
     pub fn is_fenced(&self) -> bool {
         self.fencing == Some(true)
-    }
-
-    /// Whether one of its own options has this value.
-    pub fn chose(&self, option: &str, value: &str) -> bool {
-        self.own.get(option).is_some_and(|chosen| chosen == value)
     }
 }
 

@@ -35,12 +35,11 @@ look = { kind = 'read', keys = [1, 3] }
 fn variants() -> Vec<(String, String)> {
     let mut all = Vec::new();
     for row in STRATEGIES {
-        let own = row.choices().iter().flat_map(|choice| {
-            choice.values[1..]
-                .iter()
-                .filter(|value| !MISTAKES.contains(value))
-                .map(|value| format!("{}='{value}'", choice.name))
-        });
+        let mut own = Vec::new();
+        for (name, field) in row.options().fields() {
+            let others = choices(&field).into_iter().skip(1).filter(|value| !MISTAKES.contains(value));
+            own.extend(others.map(|value| format!("{name}='{value}'")));
+        }
         let common = ["order='drawn'", "fencing=true", "then='row-lock'", "granularity=3"].map(String::from);
         for option in [String::new()].into_iter().chain(own).chain(common) {
             let label = format!("{} {option}", row.name).trim().replace('\'', "");
@@ -191,7 +190,7 @@ async fn step_by_step(case: &Contender, number: u64, servers: &HashMap<String, S
         locks_exclude_and_let_go(&mut probes).await;
     }
     let mut records = Vec::new();
-    case.store.read_back(&setup, &mut |key, record| records.extend((key == 1).then_some(record))).await.unwrap();
+    case.read_back(&setup, &mut |key, record| records.extend((key == 1).then_some(record))).await.unwrap();
     assert_eq!(records, [Record { value: 28, version: 2 }]);
     crew.leave().await;
     for role in case.servers() {
@@ -271,10 +270,14 @@ fn conform_on(wanted: fn(&dyn StoreKind) -> bool) {
 
 #[test]
 fn every_strategy_conforms_on_the_sql_stores() {
-    conform_on(|store| store.is_sql());
+    conform_on(has_transactions);
 }
 
 #[test]
 fn every_strategy_conforms_on_the_other_stores() {
-    conform_on(|store| !store.is_sql());
+    conform_on(|store| !has_transactions(store));
+}
+
+fn has_transactions(store: &dyn StoreKind) -> bool {
+    STRATEGIES.iter().all(|row| store.supports(row.default_scheme().access()))
 }

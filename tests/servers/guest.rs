@@ -25,7 +25,9 @@ fn each_store() -> impl Iterator<Item = Server> {
 
 /// Runs the store's own schemes and the `locks`, in two processes, and then looks for leftovers.
 fn run_everything_as(url: &str, server: &Server, locks: &str) {
-    let served = STRATEGIES.iter().filter(|row| row.lock.is_none() && (server.system() != "redis" || !row.needs_sql()));
+    let served = STRATEGIES.iter().filter(|row| {
+        row.lock.is_none() && (server.system() != "redis" || !row.default_scheme().access().reads_in_transaction())
+    });
     let schemes: String = served.map(|row| format!("{} = {{}}\n", row.name)).collect();
     let (desk, system) = (
         Desk::with(&COUNTER.replace("[strategy.optimistic]", &format!("[strategy]\n{schemes}{locks}"))),

@@ -1,8 +1,8 @@
 //! Which strategy carries the most, in words.
 
 use crate::analysis::explain;
+use crate::analysis::ranking::is_eligible;
 use crate::analysis::statistics::Paired;
-use crate::analysis::verdict::is_eligible;
 use crate::results::figures::{listed, number};
 use crate::results::{Capacity, Recommendation, RunResult};
 

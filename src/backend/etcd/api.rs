@@ -5,7 +5,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
 use tonic::{Code, Status, Streaming};
 
-use crate::backend::grpc::transport::{self, Credential, Target};
+use crate::backend::grpc_channel::{self, Credential, Target};
 use crate::model::Failure;
 use proto::step::Action;
 use proto::*;
@@ -18,7 +18,7 @@ pub struct Api(InterceptedService<Channel, Credential>);
 
 fn classify(status: Status) -> Failure {
     // The lease ran out; a new attempt gets another.
-    if status.code() == Code::NotFound { Failure::lost(status.message()) } else { transport::classify(status) }
+    if status.code() == Code::NotFound { Failure::lost(status.message()) } else { grpc_channel::classify(status) }
 }
 
 impl Api {

@@ -12,7 +12,7 @@ use super::Etcd;
 use super::api::proto::Transacted;
 use super::api::{self, Api};
 use crate::backend::connections::{Dial, Line};
-use crate::backend::grpc::transport::Target;
+use crate::backend::grpc_channel::Target;
 use crate::backend::{Crew, LockKind, LockTraits, Setup, System, random_token};
 use crate::clock::Link;
 use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Nanos, Reason, SECOND};

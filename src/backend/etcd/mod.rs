@@ -12,7 +12,7 @@ use async_trait::async_trait;
 
 pub use lock::EtcdLock;
 
-use super::grpc::transport::Target;
+use super::grpc_channel::Target;
 use super::{Address, Facts, Launch, Namespace, PROMPTLY, System, check_majority, within};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe, free_port};

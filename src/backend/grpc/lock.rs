@@ -3,36 +3,47 @@
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::Channel;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tonic::{Response, Status};
 
 use super::Grpc;
+use super::service::{self, Service};
 use super::stream::CallStream;
-use super::transport::{Credential, Target, classify};
 use crate::backend::connections::{Dial, Line};
-use crate::backend::{Choice, Crew, LockKind, LockTraits, Setup, System};
+use crate::backend::grpc_channel::{Target, classify};
+use crate::backend::{Crew, LockKind, LockTraits, Setup, System};
 use crate::clock::Link;
 use crate::lockd::limits::MAX_LEASE_MS;
-use crate::lockd::proto::lock_service_client::LockServiceClient;
 use crate::lockd::proto::{AcquireRequest, ReleaseRequest, RenewRequest, call::Request, reply::Answer};
 use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Reason};
-use crate::workload::{Span, StrategySpec, Workload};
+use crate::workload::{OptionSet, Span, StrategySpec, Workload};
 
 pub struct GrpcLock;
 
-pub type Service = LockServiceClient<InterceptedService<Channel, Credential>>;
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+struct Options {
+    transport: CallStyle,
+}
 
-pub async fn service(target: &Target) -> Result<Service, Failure> {
-    let credential = Credential::new("authorization", target.password.as_ref().map(|token| format!("Bearer {token}")))?;
-    Ok(LockServiceClient::with_interceptor(target.connect().await?, credential))
+#[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum CallStyle {
+    #[default]
+    Stream,
+    Unary,
+}
+
+fn is_unary(setup: &Setup) -> bool {
+    setup.spec.own.get::<Options>().transport == CallStyle::Unary
 }
 
 #[async_trait(?Send)]
 impl LockKind for GrpcLock {
     fn traits(&self) -> LockTraits {
         LockTraits {
-            choices: &[Choice { name: "transport", values: &["stream", "unary"] }],
+            options: OptionSet::of::<Options>(),
             expires: true,
             fences: true,
             caveat: Some("Its server is one node that keeps its locks in memory."),
@@ -59,7 +70,7 @@ impl LockKind for GrpcLock {
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
         let (prefix, lease) = (setup.names.prefix(), setup.spec.lease().whole_millis());
-        let way = if setup.spec.chose("transport", "unary") { "" } else { " -- batched on Stream" };
+        let way = if is_unary(setup) { "" } else { " -- batched on Stream" };
         let mut calls = vec![format!("Acquire {{keys: [\"{prefix}ID\", …], shared, wait_ms, lease_ms: {lease}}}{way}")];
         calls.extend((setup.spec.renew == Some(true)).then(|| format!("Renew {{lease_id, lease_ms: {lease}}}{way}")));
         calls.push(format!("Release {{lease_id}}{way}"));
@@ -68,8 +79,7 @@ impl LockKind for GrpcLock {
 
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
         let setup = &crew.setup;
-        let dialer =
-            Dialer { target: Target::new(setup.lock.address.first())?, unary: setup.spec.chose("transport", "unary") };
+        let dialer = Dialer { target: Target::new(setup.lock.address.first())?, unary: is_unary(setup) };
         let lines = Line::open(dialer, crew.share_of(self.connections(setup))).await?;
         let (prefix, lease_ms) = (Rc::<str>::from(setup.names.prefix()), setup.spec.lease().whole_millis() as u32);
         let client =
@@ -92,7 +102,7 @@ impl Dial for Dialer {
     type Connection = Transport;
 
     async fn dial(&self) -> Result<Transport, Failure> {
-        let service = service(&self.target).await?;
+        let service = service::connect(&self.target).await?;
         Ok(if self.unary {
             Transport::Unary(Box::new(service))
         } else {

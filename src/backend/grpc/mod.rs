@@ -1,8 +1,8 @@
 //! lockbench's own lock server, as a system under test: `grpc-lock`.
 
 mod lock;
+mod service;
 mod stream;
-pub(super) mod transport;
 
 use std::io;
 use std::path::PathBuf;
@@ -12,11 +12,11 @@ use async_trait::async_trait;
 
 pub use lock::GrpcLock;
 
+use super::grpc_channel::{Target, classify};
 use super::{Facts, Launch, PROMPTLY, System, within};
 use crate::lockd::{VERSION_HEADER, proto::CallBatch};
 use crate::model::Error;
 use crate::testbed::{Recipe, free_port};
-use transport::{Target, classify};
 
 pub struct Grpc;
 
@@ -53,7 +53,7 @@ impl System for Grpc {
         let target = Target::new(url)?;
         let empty = futures_util::stream::empty::<CallBatch>();
         let reply =
-            within(PROMPTLY, async { lock::service(&target).await?.stream(empty).await.map_err(classify) }).await?;
+            within(PROMPTLY, async { service::connect(&target).await?.stream(empty).await.map_err(classify) }).await?;
         let version =
             reply.metadata().get(VERSION_HEADER).and_then(|version| version.to_str().ok()).unwrap_or("unknown");
         Ok(Facts { version: version.into(), tls: target.tls, ..Facts::default() })

@@ -11,8 +11,8 @@ use slab::Slab;
 use tokio::task::{AbortHandle, spawn_local};
 use tonic::Streaming;
 
-use super::lock::Service;
-use super::transport::classify;
+use super::service::Service;
+use crate::backend::grpc_channel::classify;
 use crate::lockd::proto::{Call, CallBatch, ReplyBatch, call::Request, reply::Answer};
 use crate::model::Failure;
 

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use async_trait::async_trait;
 use smallvec::SmallVec;
 
-use crate::backend::{Crew, Scheme, Setup, StoreKind, System};
+use crate::backend::{Access, Crew, Namespace, Setup, StoreKind, System, WriteMode};
 use crate::model::{
-    AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Retention, Store,
+    AnyStore, Decision, Error, Failure, Fence, Key, Nanos, Operation, Reason, Record, Retention, Store,
 };
 
 pub struct MemoryStore;
@@ -21,8 +21,8 @@ struct Rows(Vec<Mutex<Row>>);
 
 impl Rows {
     fn of(setup: &Setup) -> Arc<Self> {
-        let record = Record { value: setup.workload.initial(), version: 0 };
-        setup.shared(|| Self((0..setup.workload.keys.count).map(|_| Mutex::new(Row { record, fence: 0 })).collect()))
+        let row = |number| Row { record: Record { value: setup.layout.row(number).value, version: 0 }, fence: 0 };
+        setup.shared(|| Self((0..setup.layout.row_count()).map(row).map(Mutex::new).collect()))
     }
 
     /// The rows in the order of `keys`, locked in ascending order so that threads cannot deadlock.
@@ -49,6 +49,14 @@ impl StoreKind for MemoryStore {
         None
     }
 
+    fn supports(&self, access: Access) -> bool {
+        !access.reads_in_transaction()
+    }
+
+    fn data_name(&self, _: &Namespace) -> Option<String> {
+        None
+    }
+
     fn connections(&self, _: &Setup) -> u32 {
         0
     }
@@ -63,20 +71,20 @@ impl StoreKind for MemoryStore {
     }
 
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error> {
-        let (rows, scheme) = (Rows::of(&crew.setup), crew.setup.scheme);
-        Ok(crew.clients.iter().map(|_| Box::new(Client { rows: rows.clone(), scheme }) as _).collect())
+        let (rows, access) = (Rows::of(&crew.setup), crew.setup.access);
+        Ok(crew.clients.iter().map(|_| Box::new(Client { rows: rows.clone(), access }) as _).collect())
     }
 
     async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
         let rows = Rows::of(setup);
-        (0..setup.workload.keys.count).for_each(|key| see(key, rows.lock(&[key])[0].record));
+        (0..setup.layout.row_count()).for_each(|key| see(key, rows.lock(&[key])[0].record));
         Ok(Retention::Kept)
     }
 }
 
 struct Client {
     rows: Arc<Rows>,
-    scheme: Scheme,
+    access: Access,
 }
 
 impl Store for Client {
@@ -87,7 +95,7 @@ impl Store for Client {
         _: Nanos,
         records: &mut Vec<Record>,
     ) -> Result<(), Failure> {
-        if self.scheme == Scheme::Atomic && operation.kind != Kind::Read {
+        if !self.access.reads_for(operation.kind) {
             return Ok(());
         }
         let mut rows = self.rows.lock(&operation.keys);
@@ -111,24 +119,28 @@ impl Store for Client {
         if fence.is_some_and(|fence| rows.iter().any(|row| row.fence != fence)) {
             return Err(Failure::Retry(Reason::Fenced));
         }
-        if self.scheme == Scheme::Atomic {
-            let changed =
-                |(row, &key): (&MutexGuard<'_, Row>, &Key)| row.record.value + operation.change(key, row.record.value);
-            let values: SmallVec<[i64; 4]> = rows.iter().zip(&operation.keys).map(changed).collect();
-            if values.iter().any(|value| *value < 0) {
-                return Ok(Decision::Rejected);
+        match self.access.write {
+            WriteMode::Unconditional => {}
+            WriteMode::IfVersionUnchanged => {
+                if rows.iter().zip(writes).any(|(row, write)| row.record.version + 1 != write.version) {
+                    return Err(Failure::Retry(Reason::Conflict));
+                }
             }
-            rows.iter_mut()
-                .zip(values)
-                .for_each(|(row, value)| row.record = Record { value, version: row.record.version + 1 });
-            return Ok(Decision::Committed);
-        }
-        if self.scheme == Scheme::Optimistic
-            && rows.iter().zip(writes).any(|(row, write)| row.record.version + 1 != write.version)
-        {
-            return Err(Failure::Retry(Reason::Conflict));
+            WriteMode::Relative => return Ok(add_to(&mut rows, operation)),
         }
         rows.iter_mut().zip(writes).for_each(|(row, write)| row.record = *write);
         Ok(Decision::Committed)
     }
+}
+
+/// Applies the operation to all its `rows`, or to none if one has too little.
+fn add_to(rows: &mut [MutexGuard<'_, Row>], operation: &Operation) -> Decision {
+    let changed = |row: &Row, key: Key| row.record.value + operation.change(key, row.record.value);
+    if rows.iter().zip(&operation.keys).any(|(row, &key)| changed(row, key) < 0) {
+        return Decision::Rejected;
+    }
+    for (row, &key) in rows.iter_mut().zip(&operation.keys) {
+        row.record = Record { value: changed(row, key), version: row.record.version + 1 };
+    }
+    Decision::Committed
 }

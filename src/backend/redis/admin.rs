@@ -3,8 +3,8 @@
 use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, InfoDict, cmd};
 
-use super::channel::{NO_CLUSTER, Request, exchange};
 use super::dialer::Dialer;
+use super::request::{NO_CLUSTER, Request, exchange};
 use crate::backend::connections::Dial;
 use crate::backend::{Eviction, Facts, PROMPTLY, within};
 use crate::model::Error;

@@ -2,19 +2,14 @@
 
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
-use redis::{
-    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo,
-    TlsCertificates,
-};
+use redis::{Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo, TlsCertificates};
 
-use super::channel::classify;
+use super::request::{classify, connect};
 use super::sentinel::{self, Sentinel};
 use crate::backend::connections::Dial;
 use crate::backend::{System, address, trust};
 use crate::model::{Error, Failure};
 
-/// The driver's default of 50 would make clients queue for its channel.
-const REQUESTS_BUFFERED: usize = 4096;
 const SCHEMES: [&str; 8] =
     ["redis", "rediss", "valkey", "valkeys", "redis+unix", "unix", "redis+sentinel", "rediss+sentinel"];
 
@@ -78,13 +73,4 @@ impl Dial for Dialer {
         }
         connect(&Client::open(info.clone().set_addr(primary)).map_err(classify)?).await
     }
-}
-
-pub async fn connect(client: &Client) -> Result<MultiplexedConnection, Failure> {
-    // The link applies the time-outs; the driver's own are half a second and one second.
-    let config = AsyncConnectionConfig::new()
-        .set_connection_timeout(None)
-        .set_response_timeout(None)
-        .set_pipeline_buffer_size(REQUESTS_BUFFERED);
-    client.get_multiplexed_async_connection_with_config(&config).await.map_err(classify)
 }

@@ -4,8 +4,10 @@ use std::rc::Rc;
 
 use redis::{Cmd, Pipeline, Value};
 
-use super::channel::{Channel, Name, exchange};
+use super::channel::{Channel, Name};
 use super::dialer::Dialer;
+use super::options::{Acquire, LockOptions};
+use super::request::exchange;
 use super::scripts::{ACQUIRE, RELEASE, RELEASE_AND_WAKE, RELEASE_ONE, RENEW, Script};
 use crate::backend::connections::Pool;
 use crate::backend::{Setup, random_token};
@@ -48,7 +50,7 @@ impl Holder {
             channel,
             waiting,
             release,
-            gets_then_sets: setup.spec.chose("acquire", "get-then-set"),
+            gets_then_sets: setup.spec.own.get::<LockOptions>().acquire == Acquire::GetThenSet,
             lease_millis: setup.spec.lease().whole_millis(),
             lock: Name::new(format!("{prefix}lock:")),
             wake_list: Name::new(format!("{prefix}wake:")),

@@ -6,23 +6,28 @@ use redis::cmd;
 use super::channel::Channel;
 use super::dialer::Dialer;
 use super::holder::{Holder, Release};
+use super::options::{Acquire, LockOptions, ReleaseBy, Wait};
 use super::scripts::{ACQUIRE, RELEASE, RELEASE_AND_WAKE, RELEASE_ONE, RENEW};
 use super::{Admin, Redis};
 use crate::backend::connections::Pool;
-use crate::backend::{Choice, Crew, LockKind, LockTraits, Setup, System};
+use crate::backend::{Crew, LockKind, LockTraits, Setup, System};
 use crate::model::{AnyLock, Error};
-use crate::workload::{StrategySpec, Workload};
+use crate::workload::{OptionSet, StrategySpec, Workload};
 
 pub struct RedisLock;
 
 impl Release {
     async fn choose(setup: &Setup) -> Result<Self, Error> {
-        if setup.spec.chose("release", "del") {
-            return Ok(Self::Del);
+        match setup.spec.own.get::<LockOptions>().release {
+            ReleaseBy::Del => Ok(Self::Del),
+            ReleaseBy::Script if notifies(setup) => Ok(Self::ScriptThatWakes),
+            ReleaseBy::Script => Ok(Self::Script),
+            ReleaseBy::Native => Self::native(setup).await,
         }
-        if !setup.spec.chose("release", "native") {
-            return Ok(if notifies(setup) { Self::ScriptThatWakes } else { Self::Script });
-        }
+    }
+
+    /// Asks the server which of the two commands it has.
+    async fn native(setup: &Setup) -> Result<Self, Error> {
         let (admin, probe) = (Admin::connect(setup.lock.address.first()).await?, setup.names.prefix() + "probe");
         let Err(refusal) = admin.ask::<()>(cmd("DELEX").arg(&probe).arg("IFEQ").arg(0)).await else {
             return Ok(Self::Delex);
@@ -37,7 +42,7 @@ impl Release {
 }
 
 fn notifies(setup: &Setup) -> bool {
-    setup.spec.chose("wait", "notify")
+    setup.spec.own.get::<LockOptions>().wait == Wait::Notify
 }
 
 /// The connections that carry everything but waits, and those that `BLPOP` blocks.
@@ -53,16 +58,7 @@ fn connection_counts(setup: &Setup) -> (u32, u32) {
 #[async_trait(?Send)]
 impl LockKind for RedisLock {
     fn traits(&self) -> LockTraits {
-        LockTraits {
-            choices: &[
-                Choice { name: "wait", values: &["poll", "notify"] },
-                Choice { name: "release", values: &["script", "native", "del"] },
-                Choice { name: "acquire", values: &["set-nx", "get-then-set"] },
-            ],
-            expires: true,
-            fences: true,
-            ..LockTraits::PLAIN
-        }
+        LockTraits { options: OptionSet::of::<LockOptions>(), expires: true, fences: true, ..LockTraits::PLAIN }
     }
 
     fn system(&self, _: &Workload) -> Option<&'static dyn System> {
@@ -70,10 +66,11 @@ impl LockKind for RedisLock {
     }
 
     fn settle(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), (&'static str, String)> {
-        if spec.chose("wait", "notify") && spec.own.contains_key("release") && !spec.chose("release", "script") {
+        let options: LockOptions = spec.own.get();
+        if options.wait == Wait::Notify && options.release != ReleaseBy::Script {
             return Err(("release", "only the script can wake a waiter; remove this, or write wait = \"poll\"".into()));
         }
-        if spec.chose("acquire", "get-then-set") && (spec.chose("wait", "notify") || spec.is_fenced()) {
+        if options.acquire == Acquire::GetThenSet && (options.wait == Wait::Notify || spec.is_fenced()) {
             return Err(("acquire", "waking and fencing need the acquiring script; remove this".into()));
         }
         Ok(())
@@ -85,32 +82,42 @@ impl LockKind for RedisLock {
     }
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
-        let (spec, prefix, several) = (&setup.spec, setup.names.prefix(), setup.workload.widest() > 1);
-        let (lock, lease, plain) = (
-            format!("{prefix}lock:ID"),
-            spec.lease().whole_millis(),
-            spec.chose("release", "native") || spec.chose("release", "del"),
-        );
-        let lists = if notifies(setup) { format!(" {prefix}wake:ID …") } else { String::new() };
+        let spec = &setup.spec;
+        let options: LockOptions = spec.own.get();
+        let prefix = setup.names.prefix();
+        let lock = format!("{prefix}lock:ID");
+        let lease = spec.lease().whole_millis();
+        let takes_several = setup.workload.widest() > 1;
+        let notifies = options.wait == Wait::Notify;
+        let lists = if notifies { format!(" {prefix}wake:ID …") } else { String::new() };
         let counter = if spec.is_fenced() { format!(" {prefix}fence") } else { String::new() };
-        let (scripted, racy) = (notifies(setup) || spec.is_fenced(), spec.chose("acquire", "get-then-set"));
-        [
-            racy.then(|| format!("GET {lock}\nSET {lock} TOKEN PX {lease}")),
-            (!scripted && !racy).then(|| format!("SET {lock} TOKEN NX PX {lease}")),
-            (scripted || (several && !racy))
-                .then(|| ACQUIRE.shown(&format!("KEYS {lock} …{lists}{counter} TOKEN {lease} N WAKES WOKEN_FOR"))),
-            notifies(setup).then(|| format!("BLPOP {prefix}wake:ID SECONDS -- sent together with the next <acquire>")),
-            (spec.renew == Some(true)).then(|| RENEW.shown(&format!("N {lock} … TOKEN {lease}"))),
-            spec.chose("release", "del").then(|| format!("DEL {lock}")),
-            spec.chose("release", "native")
-                .then(|| format!("DELEX {lock} IFEQ TOKEN -- on Valkey: DELIFEQ {lock} TOKEN")),
-            notifies(setup).then(|| RELEASE_AND_WAKE.shown(&format!("KEYS {lock} …{lists} TOKEN"))),
-            (!plain && !notifies(setup)).then(|| RELEASE_ONE.shown(&format!("1 {lock} TOKEN"))),
-            (!plain && !notifies(setup) && several).then(|| RELEASE.shown(&format!("N {lock} … TOKEN"))),
-        ]
-        .into_iter()
-        .flatten()
-        .collect()
+        let script = ACQUIRE.shown(&format!("KEYS {lock} …{lists}{counter} TOKEN {lease} N WAKES WOKEN_FOR"));
+
+        let mut all = Vec::new();
+        match options.acquire {
+            Acquire::GetThenSet => all.push(format!("GET {lock}\nSET {lock} TOKEN PX {lease}")),
+            Acquire::SetNx if notifies || spec.is_fenced() => all.push(script),
+            Acquire::SetNx => {
+                all.push(format!("SET {lock} TOKEN NX PX {lease}"));
+                all.extend(takes_several.then_some(script));
+            }
+        }
+        if notifies {
+            all.push(format!("BLPOP {prefix}wake:ID SECONDS -- sent together with the next <acquire>"));
+        }
+        if spec.renew == Some(true) {
+            all.push(RENEW.shown(&format!("N {lock} … TOKEN {lease}")));
+        }
+        match options.release {
+            ReleaseBy::Del => all.push(format!("DEL {lock}")),
+            ReleaseBy::Native => all.push(format!("DELEX {lock} IFEQ TOKEN -- on Valkey: DELIFEQ {lock} TOKEN")),
+            ReleaseBy::Script if notifies => all.push(RELEASE_AND_WAKE.shown(&format!("KEYS {lock} …{lists} TOKEN"))),
+            ReleaseBy::Script => {
+                all.push(RELEASE_ONE.shown(&format!("1 {lock} TOKEN")));
+                all.extend(takes_several.then(|| RELEASE.shown(&format!("N {lock} … TOKEN"))));
+            }
+        }
+        all
     }
 
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {

@@ -8,7 +8,9 @@ mod guestbook;
 mod holder;
 mod launch;
 mod lock;
+mod options;
 mod redlock;
+mod request;
 mod scripts;
 mod sentinel;
 mod store;
@@ -28,6 +30,7 @@ use crate::testbed::{Program, Recipe};
 use crate::workload::{StrategySpec, Workload};
 use admin::Admin;
 use dialer::Dialer;
+use options::{LockServerOptions, StoreOptions};
 
 pub struct Redis;
 
@@ -55,7 +58,10 @@ impl System for Redis {
     }
 
     fn is_durable(&self, workload: &Workload, strategy: Option<&StrategySpec>) -> bool {
-        strategy.map_or(workload.store.append_only, |strategy| strategy.append_only == Some(true))
+        match strategy {
+            Some(strategy) => strategy.own.get::<LockServerOptions>().append_only == Some(true),
+            None => workload.store.own.get::<StoreOptions>().append_only,
+        }
     }
 
     fn check_url(&self, url: &str) -> Result<(), String> {

@@ -6,11 +6,12 @@ use futures_util::stream::FuturesUnordered;
 
 use super::channel::Channel;
 use super::holder::{Holder, Release};
+use super::options::LockServerOptions;
 use super::{Redis, RedisLock};
 use crate::backend::{Crew, LockKind, LockTraits, Setup, System};
 use crate::clock::Clock;
 use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, MILLISECOND, Nanos, Reason};
-use crate::workload::{Span, StrategySpec, Workload};
+use crate::workload::{OptionSet, Span, StrategySpec, Workload};
 
 pub struct Redlock;
 
@@ -24,7 +25,14 @@ impl LockKind for Redlock {
     fn traits(&self) -> LockTraits {
         let caveat =
             Some("It relies on the servers' clocks, and on a restarted server staying down for a whole lease.");
-        LockTraits { expires: true, nodes: &[3, 5], asks_every_node: true, caveat, ..LockTraits::PLAIN }
+        LockTraits {
+            options: OptionSet::of::<LockServerOptions>(),
+            expires: true,
+            nodes: &[3, 5],
+            asks_every_node: true,
+            caveat,
+            ..LockTraits::PLAIN
+        }
     }
 
     fn system(&self, _: &Workload) -> Option<&'static dyn System> {

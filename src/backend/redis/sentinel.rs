@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use redis::{Client, cmd};
 use url::Url;
 
-use super::channel::exchange;
-use super::dialer::connect;
+use super::request::{connect, exchange};
 use crate::model::Failure;
 
 /// The throw-away replica logs in as this user, so that removing it stops replication.

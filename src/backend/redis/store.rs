@@ -5,12 +5,14 @@ use redis::{Cmd, cmd};
 
 use super::board::RedisBoard;
 use super::channel::{Channel, Name};
+use super::options::StoreOptions;
 use super::scripts::{ADD, FENCED_READ, GUARDED_WRITE};
 use super::{Admin, Redis};
-use crate::backend::{Board, Crew, Namespace, Scheme, Setup, StoreKind, System};
+use crate::backend::{Access, Board, Crew, Namespace, Setup, StoreKind, System, WriteMode};
 use crate::model::{
-    AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Retention, Store,
+    AnyStore, Decision, Error, Failure, Fence, Key, Nanos, Operation, Reason, Record, Retention, Store,
 };
+use crate::workload::OptionSet;
 
 /// Small enough not to hold up a server's other clients.
 const KEYS_PER_COMMAND: u32 = 2_000;
@@ -21,7 +23,7 @@ const LOADED: &str = "loaded";
 pub struct RedisStore;
 
 /// The names in a trial's hash.
-struct Layout {
+struct Fields {
     hash: String,
     value: Name,
     version: Name,
@@ -29,7 +31,7 @@ struct Layout {
     initial: i64,
 }
 
-impl Layout {
+impl Fields {
     fn new(setup: &Setup) -> Self {
         let field = |name: &str| Name::new(format!("{name}:"));
         Self {
@@ -68,7 +70,7 @@ impl Layout {
 }
 
 fn pages(setup: &Setup) -> impl Iterator<Item = std::ops::Range<Key>> {
-    let count = setup.workload.keys.count;
+    let count = setup.layout.row_count();
     (0..count).step_by(KEYS_PER_COMMAND as usize).map(move |start| start..count.min(start + KEYS_PER_COMMAND))
 }
 
@@ -82,45 +84,57 @@ impl StoreKind for RedisStore {
         Some(&Redis)
     }
 
+    fn options(&self) -> OptionSet {
+        OptionSet::of::<StoreOptions>()
+    }
+
+    fn supports(&self, access: Access) -> bool {
+        !access.reads_in_transaction()
+    }
+
+    fn data_name(&self, names: &Namespace) -> Option<String> {
+        Some(names.prefix())
+    }
+
     fn connections(&self, setup: &Setup) -> u32 {
         setup.multiplexed(setup.lock_beside_store)
     }
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
-        let (hash, fields) = (Layout::new(setup).hash, "value:ID VALUE version:ID VERSION …");
+        let (hash, fields) = (Fields::new(setup).hash, "value:ID VALUE version:ID VERSION …");
         let read = format!("HMGET {hash} value:ID version:ID …");
-        match setup.scheme {
-            Scheme::Atomic => vec![ADD.shown(&format!("1 {hash} ID CHANGE …")), read + " -- for a read operation"],
+        match setup.access.write {
+            WriteMode::Relative => vec![ADD.shown(&format!("1 {hash} ID CHANGE …")), read + " -- for a read operation"],
             _ if setup.spec.is_fenced() => {
                 vec![
                     FENCED_READ.shown(&format!("1 {hash} FENCE ID …")),
                     GUARDED_WRITE.shown(&format!("1 {hash} N fence:ID FENCE … {fields}")),
                 ]
             }
-            Scheme::Optimistic => {
+            WriteMode::IfVersionUnchanged => {
                 vec![read, GUARDED_WRITE.shown(&format!("1 {hash} N version:ID VERSION_READ … {fields}"))]
             }
-            _ => vec![read, format!("HSET {hash} {fields}")],
+            WriteMode::Unconditional => vec![read, format!("HSET {hash} {fields}")],
         }
     }
 
     fn creates(&self, setup: &Setup) -> Vec<String> {
-        let (layout, prefix) = (Layout::new(setup), setup.names.prefix());
+        let (names, prefix) = (Fields::new(setup), setup.names.prefix());
         let fill = format!(
             "HSET {} value:ID {} version:ID 0 … -- for {} keys",
-            layout.hash, layout.initial, setup.workload.keys.count
+            names.hash, names.initial, setup.workload.keys.count
         );
         vec![fill, format!("SCAN … MATCH {prefix}*, and UNLINK what it finds")]
     }
 
     async fn load(&self, setup: &Setup) -> Result<(), Error> {
-        let (admin, mut layout) = (Admin::connect(setup.store.address.first()).await?, Layout::new(setup));
-        let record = Record { value: layout.initial, version: 0 };
-        admin.ask::<()>(cmd("HSET").arg(&layout.hash).arg(LOADED).arg(1)).await?;
+        let (admin, mut names) = (Admin::connect(setup.store.address.first()).await?, Fields::new(setup));
+        let record = |row| Record { value: setup.layout.row(row).value, version: 0 };
+        admin.ask::<()>(cmd("HSET").arg(&names.hash).arg(LOADED).arg(1)).await?;
         for page in pages(setup) {
             let mut command = cmd("HSET");
-            command.arg(&layout.hash);
-            layout.add_fields(&mut command, page.map(|key| (key, record)));
+            command.arg(&names.hash);
+            names.add_fields(&mut command, page.map(|row| (row, record(row))));
             admin.ask::<()>(&command).await?;
         }
         Ok(())
@@ -137,28 +151,28 @@ impl StoreKind for RedisStore {
         let setup = &crew.setup;
         let channels = Channel::open(crew, &setup.store, setup.store.address.first(), self.connections(setup)).await?;
         let client = |channel| {
-            Box::new(Client { channel, layout: Layout::new(setup), scheme: setup.scheme, command: Cmd::new() }) as _
+            Box::new(Client { channel, names: Fields::new(setup), access: setup.access, command: Cmd::new() }) as _
         };
         Ok(channels.into_iter().map(client).collect())
     }
 
     async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
-        let (admin, mut layout, mut command) =
-            (Admin::connect(setup.store.address.first()).await?, Layout::new(setup), Cmd::new());
+        let (admin, mut names, mut command) =
+            (Admin::connect(setup.store.address.first()).await?, Fields::new(setup), Cmd::new());
         for page in pages(setup) {
-            layout.get(&mut command, page.clone());
+            names.get(&mut command, page.clone());
             let fields: Vec<_> = admin.ask(&command).await?;
-            page.zip(layout.records(&fields)).for_each(|(key, record)| see(key, record));
+            page.zip(names.records(&fields)).for_each(|(key, record)| see(key, record));
         }
-        let is_kept = admin.ask(cmd("HEXISTS").arg(&layout.hash).arg(LOADED)).await?;
+        let is_kept = admin.ask(cmd("HEXISTS").arg(&names.hash).arg(LOADED)).await?;
         Ok(if is_kept { Retention::Kept } else { Retention::Dropped })
     }
 }
 
 struct Client {
     channel: Channel,
-    layout: Layout,
-    scheme: Scheme,
+    names: Fields,
+    access: Access,
     command: Cmd,
 }
 
@@ -171,14 +185,14 @@ impl Store for Client {
         records: &mut Vec<Record>,
     ) -> Result<(), Failure> {
         match fence {
-            _ if self.scheme == Scheme::Atomic && operation.kind != Kind::Read => return Ok(()),
+            _ if !self.access.reads_for(operation.kind) => return Ok(()),
             Some(fence) => {
-                _ = FENCED_READ.call(&mut self.command, 1).arg(&self.layout.hash).arg(fence).arg(&operation.keys)
+                _ = FENCED_READ.call(&mut self.command, 1).arg(&self.names.hash).arg(fence).arg(&operation.keys)
             }
-            None => self.layout.get(&mut self.command, operation.keys.iter().copied()),
+            None => self.names.get(&mut self.command, operation.keys.iter().copied()),
         }
         let fields: Vec<_> = self.channel.ask(&self.command).await?;
-        records.extend(self.layout.records(&fields));
+        records.extend(self.names.records(&fields));
         if records.is_empty() { Err(Failure::Retry(Reason::Fenced)) } else { Ok(()) }
     }
 
@@ -188,27 +202,30 @@ impl Store for Client {
         fence: Option<Fence>,
         writes: &[Record],
     ) -> Result<Decision, Failure> {
-        let (command, layout, keys) = (&mut self.command, &mut self.layout, &operation.keys);
-        if self.scheme == Scheme::Atomic {
-            ADD.call(command, 1).arg(&layout.hash);
-            for &key in keys {
-                command.arg(key).arg(operation.change(key, 0));
+        let (command, names, keys) = (&mut self.command, &mut self.names, &operation.keys);
+        let optimistic = match self.access.write {
+            WriteMode::Unconditional => false,
+            WriteMode::IfVersionUnchanged => true,
+            WriteMode::Relative => {
+                ADD.call(command, 1).arg(&names.hash);
+                for &key in keys {
+                    command.arg(key).arg(operation.change(key, 0));
+                }
+                return Ok(if self.channel.write(command).await? { Decision::Committed } else { Decision::Rejected });
             }
-            return Ok(if self.channel.write(command).await? { Decision::Committed } else { Decision::Rejected });
-        }
-        let optimistic = self.scheme == Scheme::Optimistic;
+        };
         let checks = keys.len() * (usize::from(optimistic) + usize::from(fence.is_some()));
         if checks == 0 {
             command.clear();
-            command.arg("HSET").arg(&layout.hash);
+            command.arg("HSET").arg(&names.hash);
         } else {
-            GUARDED_WRITE.call(command, 1).arg(&layout.hash).arg(checks);
+            GUARDED_WRITE.call(command, 1).arg(&names.hash).arg(checks);
             for (&key, write) in keys.iter().zip(writes) {
-                command.arg(optimistic.then(|| (layout.version.of(key.into()), write.version - 1)));
-                command.arg(fence.map(|fence| (layout.fence.of(key.into()), fence)));
+                command.arg(optimistic.then(|| (names.version.of(key.into()), write.version - 1)));
+                command.arg(fence.map(|fence| (names.fence.of(key.into()), fence)));
             }
         }
-        layout.add_fields(command, keys.iter().copied().zip(writes.iter().copied()));
+        names.add_fields(command, keys.iter().copied().zip(writes.iter().copied()));
         match self.channel.write::<u64>(command).await? {
             0 if checks > 0 => Err(Failure::Retry(if optimistic { Reason::Conflict } else { Reason::Fenced })),
             _ => Ok(Decision::Committed),

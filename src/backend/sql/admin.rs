@@ -7,7 +7,7 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 use super::dialect::Row;
 use super::statement::Statement;
-use super::tables::create_records;
+use super::tables::{create_records, row_column};
 use super::{Dialect, Wire};
 use crate::backend::{PATIENTLY, PROMPTLY, Setup, random_token, within};
 use crate::model::{Error, Key, Record};
@@ -72,8 +72,20 @@ impl Admin {
     }
 
     pub async fn load(&mut self, setup: &Setup) -> Result<(), Error> {
-        let (table, initial, count) = (setup.names.table(), setup.workload.initial(), setup.workload.keys.count);
         self.create(&create_records(self.dialect, setup)).await?;
+        let (table, layout) = (setup.names.table(), &setup.layout);
+        if layout.extra_rows.is_empty() {
+            return self.insert_equal_rows(&table, layout.keys, layout.initial).await;
+        }
+        for start in (0..layout.row_count()).step_by(ROWS_PER_STATEMENT as usize) {
+            let rows = (start..layout.row_count().min(start + ROWS_PER_STATEMENT)).map(|number| layout.row(number));
+            let rows: Vec<_> = rows.map(|row| format!("({},{},{})", row.number, row.key, row.value)).collect();
+            self.change(&format!("INSERT INTO {table} (slot, id, value) VALUES {}", rows.join(","))).await?;
+        }
+        Ok(())
+    }
+
+    async fn insert_equal_rows(&mut self, table: &str, count: u32, initial: i64) -> Result<(), Error> {
         let first = count.min(ROWS_PER_STATEMENT);
         let rows: Vec<_> = (0..first).map(|id| format!("({id},{initial})")).collect();
         self.change(&format!("INSERT INTO {table} (id, value) VALUES {}", rows.join(","))).await?;
@@ -91,10 +103,11 @@ impl Admin {
     pub async fn read_back(&mut self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<(), Error> {
         let (dialect, table) = (self.dialect, setup.names.table());
         self.ask(dialect.begin_snapshot()).await?;
-        for start in (0..setup.workload.keys.count).step_by(ROWS_PER_STATEMENT as usize) {
+        let row = row_column(&setup.layout);
+        for start in (0..setup.layout.row_count()).step_by(ROWS_PER_STATEMENT as usize) {
             let page = format!(
-                "SELECT id, value, version FROM {table} WHERE id >= {start} AND id < {}",
-                start + ROWS_PER_STATEMENT
+                "SELECT {row}, value, version FROM {table} WHERE {row} >= {start} AND {row} < {}",
+                setup.layout.row_count().min(start + ROWS_PER_STATEMENT)
             );
             let mut on_row = |row: Row| {
                 if let [Some(id), Some(value), Some(version)] = row {

@@ -3,13 +3,15 @@
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::Dialect;
 use super::session::{Session, Sessions};
 use super::statement::{Built, Statement, bound, most_prepared, width, widths};
-use crate::backend::{Address, Choice, Crew, LockKind, LockTraits, Namespace, Setup, Site, System};
+use super::{Dialect, SqlStore};
+use crate::backend::{Address, Clients, Crew, LockKind, LockTraits, Namespace, Setup, Site, StoreKind, System};
 use crate::model::{AnyLock, Claim, Error, Failure, Fence, Kind, Lock, Reason};
-use crate::workload::{Granularity, Span, StrategySpec, Workload};
+use crate::workload::{Granularity, OptionSet, Span, StrategySpec, Workload};
 
 /// Each statement selects 1 if it succeeded. The names are `:key1`, `:key2` and so on.
 pub trait NamedLockSql: Sync {
@@ -17,6 +19,25 @@ pub trait NamedLockSql: Sync {
     fn acquire(&self, dialect: &dyn Dialect, names: &Namespace, width: usize, shared: bool, millis: u64) -> String;
     fn release_one(&self, names: &Namespace, shared: bool) -> String;
     fn release_all(&self) -> String;
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Options {
+    // The default depends on the store, so `validate` fills it in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    connection: Option<ConnectionUse>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum ConnectionUse {
+    Shared,
+    Own,
+    PerStatement,
+}
+
+fn connection_use(spec: &StrategySpec) -> Option<ConnectionUse> {
+    spec.own.get::<Options>().connection
 }
 
 pub struct NamedLock {
@@ -78,6 +99,20 @@ impl Book {
 }
 
 impl NamedLock {
+    /// Deals the clients out over the sessions of these `nodes`.
+    async fn clients_on(&self, nodes: &[Sessions], crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let book = Rc::new(self.book(&crew.setup));
+        for sessions in nodes {
+            sessions.prepare(book.usual(&crew.setup).map(|query| book.get(query)).collect()).await?;
+        }
+        let per_statement = connection_use(&crew.setup.spec) == Some(ConnectionUse::PerStatement);
+        let client = |(place, number): (usize, &u32)| {
+            let session = nodes[*number as usize % nodes.len()].each[place].clone();
+            Box::new(Client { session, book: book.clone(), per_statement, release: None }) as _
+        };
+        Ok(crew.clients.iter().enumerate().map(client).collect())
+    }
+
     fn book(&self, setup: &Setup) -> Book {
         let deadline = setup.workload.load.deadline;
         Book {
@@ -94,7 +129,7 @@ impl NamedLock {
 impl LockKind for NamedLock {
     fn traits(&self) -> LockTraits {
         LockTraits {
-            choices: &[Choice { name: "connection", values: &["shared", "own", "per-statement"] }],
+            options: OptionSet::of::<Options>(),
             nodes: self.nodes,
             asks_every_node: true,
             caveat: Some("It lasts only as long as its connection, and only on the one server that granted it."),
@@ -111,20 +146,26 @@ impl LockKind for NamedLock {
         if spec.nodes > Some(1) {
             spec.server.get_or_insert_with(|| format!("{system}-replicated"));
         }
-        if workload.store.kind != system || spec.server.as_ref().is_some_and(|server| server != system) {
-            if spec.chose("connection", "shared") {
-                return Err((
-                    "connection",
-                    format!("only a {system} store on the same server has a connection to share; write \"own\""),
-                ));
+        let can_share = workload.store.kind == system && spec.server.as_ref().is_none_or(|server| server == system);
+        let connection = match connection_use(spec) {
+            Some(ConnectionUse::Shared) if !can_share => {
+                let cure = format!("only a {system} store on the same server has a connection to share; write \"own\"");
+                return Err(("connection", cure));
             }
-            spec.own.entry("connection".into()).or_insert("own".into());
-        }
+            Some(chosen) => chosen,
+            None if can_share => ConnectionUse::Shared,
+            None => ConnectionUse::Own,
+        };
+        spec.own.set(&Options { connection: Some(connection) });
         Ok(())
     }
 
+    fn shares_connections(&self, spec: &StrategySpec) -> bool {
+        connection_use(spec) == Some(ConnectionUse::Shared)
+    }
+
     fn connections(&self, setup: &Setup) -> u32 {
-        if setup.spec.chose("connection", "shared") { 0 } else { setup.pooled(setup.lock_beside_store) }
+        if self.shares_connections(&setup.spec) { 0 } else { setup.pooled(setup.lock_beside_store) }
     }
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
@@ -140,28 +181,24 @@ impl LockKind for NamedLock {
     }
 
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let (setup, book) = (&crew.setup, Rc::new(self.book(&crew.setup)));
-        let stores = crew.handed_over.take().and_then(|sessions| sessions.downcast::<Sessions>().ok());
-        let mut nodes =
-            Vec::from_iter(stores.filter(|_| setup.spec.chose("connection", "shared")).map(|shared| *shared));
-        for url in
-            setup.lock.address.0.iter().skip(nodes.len()).take(setup.spec.nodes.unwrap_or(1) as usize - nodes.len())
-        {
-            let (settings, site) = (
-                book.dialect.session_settings(book.deadline, None, false),
-                Site { address: Address(vec![url.clone()]), ..setup.lock.clone() },
-            );
-            nodes.push(Sessions::open(book.dialect, crew, &site, self.connections(setup), settings).await?);
+        let setup = &crew.setup;
+        let dialect = self.dialect.at(&setup.lock);
+        let mut nodes = Vec::new();
+        for url in setup.lock.address.0.iter().take(setup.spec.nodes.unwrap_or(1) as usize) {
+            let settings = dialect.session_settings(setup.workload.load.deadline, None, false);
+            let site = Site { address: Address(vec![url.clone()]), ..setup.lock.clone() };
+            nodes.push(Sessions::open(dialect, crew, &site, self.connections(setup), settings).await?);
         }
-        for sessions in &nodes {
-            sessions.prepare(book.usual(setup).map(|query| book.get(query)).collect()).await?;
+        self.clients_on(&nodes, crew).await
+    }
+
+    async fn open_with_store(&self, store: &dyn StoreKind, crew: &Crew) -> Result<Clients, Error> {
+        if !self.shares_connections(&crew.setup.spec) {
+            return Ok(Clients { stores: store.open(crew).await?, locks: self.open(crew).await? });
         }
-        let per_statement = setup.spec.chose("connection", "per-statement");
-        let client = |(place, number): (usize, &u32)| {
-            let session = nodes[*number as usize % nodes.len()].each[place].clone();
-            Box::new(Client { session, book: book.clone(), per_statement, release: None }) as _
-        };
-        Ok(crew.clients.iter().enumerate().map(client).collect())
+        // Only a store of this same system is allowed to share.
+        let (stores, sessions) = SqlStore { system: self.system, dialect: self.dialect }.open_sessions(crew).await?;
+        Ok(Clients { stores, locks: self.clients_on(&[sessions], crew).await? })
     }
 }
 

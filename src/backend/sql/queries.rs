@@ -2,7 +2,8 @@
 
 use super::Dialect;
 use super::statement::{Statement, bound, list, widths};
-use crate::backend::{Scheme, Setup};
+use super::tables::row_column;
+use crate::backend::{Access, ReadMode, Setup, WriteMode};
 use crate::model::Kind;
 use crate::workload::{Isolation, Order};
 
@@ -38,8 +39,9 @@ pub enum Query {
 pub struct Queries {
     dialect: &'static dyn Dialect,
     table: String,
-    pub scheme: Scheme,
-    pub nowait: bool,
+    /// The column that holds a row's number.
+    row_column: &'static str,
+    pub access: Access,
     fenced: bool,
     drawn: bool,
     /// For each operation table.
@@ -52,8 +54,8 @@ impl Queries {
         Self {
             dialect,
             table: setup.names.table(),
-            scheme: setup.scheme,
-            nowait: spec.chose("wait", "nowait"),
+            row_column: row_column(&setup.layout),
+            access: setup.access,
             fenced: spec.is_fenced(),
             drawn: spec.order == Order::Drawn,
             own: setup.workload.operation.values().map(|operation| operation.sql.on(&setup.names.table())).collect(),
@@ -61,31 +63,35 @@ impl Queries {
     }
 
     pub fn session_settings(&self, setup: &Setup) -> String {
-        let isolation = if self.scheme == Scheme::Serializable {
-            Some(Isolation::Serializable)
-        } else {
-            setup.workload.store.isolation
+        let isolation = match self.access.read {
+            ReadMode::Serializable => Some(Isolation::Serializable),
+            ReadMode::Plain | ReadMode::Locking { .. } => setup.workload.store.isolation,
         };
-        self.dialect.session_settings(setup.workload.load.deadline, isolation, self.reads_in_transaction())
-    }
-
-    pub fn reads_in_transaction(&self) -> bool {
-        matches!(self.scheme, Scheme::RowLock | Scheme::Serializable)
+        self.dialect.session_settings(setup.workload.load.deadline, isolation, self.access.reads_in_transaction())
     }
 
     /// One statement locks rows in ascending order, so the drawn order takes one for each key.
     pub fn keys_per_select(&self, keys: usize) -> usize {
-        if self.drawn && self.reads_in_transaction() { 1 } else { keys }
+        if self.drawn && self.access.reads_in_transaction() { 1 } else { keys }
     }
 
     pub fn keys_per_update(&self, keys: usize) -> usize {
-        if self.drawn && !matches!(self.scheme, Scheme::Plain | Scheme::RowLock) { 1 } else { keys }
+        // Under a lock the write cannot wait, so its order does not matter.
+        let may_wait = match (self.access.read, self.access.write) {
+            (ReadMode::Plain | ReadMode::Locking { .. }, WriteMode::Unconditional) => false,
+            (ReadMode::Serializable, _) | (_, WriteMode::IfVersionUnchanged | WriteMode::Relative) => true,
+        };
+        if self.drawn && may_wait { 1 } else { keys }
     }
 
     /// Whether the write could be left half done without a transaction.
     pub fn write_needs_transaction(&self, class: usize, kind: Kind, keys: usize) -> bool {
-        let conditional =
-            self.fenced || self.scheme == Scheme::Optimistic || (self.scheme == Scheme::Atomic && kind.takes_away());
+        let conditional = self.fenced
+            || match self.access.write {
+                WriteMode::Unconditional => false,
+                WriteMode::IfVersionUnchanged => true,
+                WriteMode::Relative => kind.takes_away(),
+            };
         !self.own[class].is_empty() || (keys > 1 && (conditional || self.keys_per_update(keys) < keys))
     }
 
@@ -95,11 +101,15 @@ impl Queries {
 
     /// A job tries its lock once.
     pub fn select(&self, width: usize, kind: Kind, millis: u64) -> Query {
-        let waits = self.reads_in_transaction() && !self.nowait && kind != Kind::Job;
+        let (waits, can_share) = match self.access.read {
+            ReadMode::Plain => (false, false),
+            ReadMode::Locking { waits } => (waits, true),
+            ReadMode::Serializable => (true, false),
+        };
         Query::Select {
             width,
-            shared: kind == Kind::Read && self.scheme == Scheme::RowLock,
-            millis: if waits { millis } else { 0 },
+            shared: can_share && kind == Kind::Read,
+            millis: if waits && kind != Kind::Job { millis } else { 0 },
         }
     }
 
@@ -110,71 +120,101 @@ impl Queries {
         for (class, operation) in workload.operation.values().enumerate() {
             let [fewest, most] = if workload.store.transactions { operation.keys().bounds() } else { [1, 1] };
             for width in widths(fewest, most) {
-                let writes = operation.kind != Kind::Read;
-                all.extend(self.reads_in_transaction().then_some(Query::BeginWithin { millis }));
-                all.extend((self.fenced && writes).then_some(Query::RaiseFence { width }));
-                all.extend(
-                    (self.scheme != Scheme::Atomic || !writes)
-                        .then(|| self.select(self.keys_per_select(width), operation.kind, millis)),
-                );
-                let begins = writes
-                    && !self.reads_in_transaction()
-                    && self.write_needs_transaction(class, operation.kind, width);
-                all.extend(begins.then_some(Query::Begin));
-                all.extend(writes.then(|| Query::Update { width: self.keys_per_update(width) }));
-                all.extend(self.own_queries(class));
-                if begins || self.reads_in_transaction() {
-                    all.extend([Query::Commit, Query::Rollback]);
-                }
+                all.extend(self.sequence(class, operation.kind, width, millis));
             }
         }
         all.sort_by_key(|query| matches!(query, Query::Commit | Query::Rollback));
         all.into_iter().collect()
     }
 
+    /// What one operation on that many keys sends.
+    fn sequence(&self, class: usize, kind: Kind, width: usize, millis: u64) -> Vec<Query> {
+        let writes = kind != Kind::Read;
+        let reads_in_transaction = self.access.reads_in_transaction();
+        let begins_for_write = writes && !reads_in_transaction && self.write_needs_transaction(class, kind, width);
+        let mut queries = Vec::new();
+        queries.extend(reads_in_transaction.then_some(Query::BeginWithin { millis }));
+        queries.extend((self.fenced && writes).then_some(Query::RaiseFence { width }));
+        queries.extend(self.access.reads_for(kind).then(|| self.select(self.keys_per_select(width), kind, millis)));
+        queries.extend(begins_for_write.then_some(Query::Begin));
+        queries.extend(writes.then(|| Query::Update { width: self.keys_per_update(width) }));
+        queries.extend(self.own_queries(class));
+        if begins_for_write || reads_in_transaction {
+            queries.extend([Query::Commit, Query::Rollback]);
+        }
+        queries
+    }
+
     /// Empty if this server needs no such statement.
     pub fn text(&self, query: Query) -> String {
-        let (table, hint) = (&self.table, self.dialect.index_hint());
-        let rows = |width| match width {
-            1 => format!("{table} WHERE id = :key1"),
-            _ => format!("{table}{hint} WHERE id IN ({})", list(width, ", ", |key| format!(":key{key}"))),
-        };
-        let update = |width, assignments: String| {
-            format!("UPDATE {}", rows(width).replacen(" WHERE", &format!(" SET {assignments} WHERE"), 1))
-        };
         match query {
             Query::BeginWithin { millis } => self.dialect.begin_within(millis).unwrap_or_default(),
             Query::Begin => "BEGIN".into(),
             Query::Own { class, place } => self.own[class][place].clone(),
             Query::Commit => "COMMIT".into(),
             Query::Rollback => "ROLLBACK".into(),
-            Query::RaiseFence { width } => update(width, "fence = :fence".into()) + " AND fence < :fence",
-            Query::Select { width, shared, millis } => {
-                let mut select = format!("SELECT id, value, version FROM {}", rows(width));
-                if self.scheme == Scheme::RowLock {
-                    select += if width > 1 { " ORDER BY id " } else { " " };
-                    select += if shared { self.dialect.share_clause() } else { "FOR UPDATE" };
-                    select += if millis == 0 { " NOWAIT" } else { "" };
+            Query::RaiseFence { width } => self.update_of(width, "fence = :fence") + " AND fence < :fence",
+            Query::Select { width, shared, millis } => self.select_text(width, shared, millis),
+            Query::Update { width } => self.update_text(width),
+        }
+    }
+
+    fn table_for(&self, width: usize) -> String {
+        format!("{}{}", self.table, if width > 1 { self.dialect.index_hint() } else { "" })
+    }
+
+    /// Matches that many rows by number.
+    fn condition(&self, width: usize) -> String {
+        match width {
+            1 => format!("{} = :key1", self.row_column),
+            _ => format!("{} IN ({})", self.row_column, list(width, ", ", |key| format!(":key{key}"))),
+        }
+    }
+
+    /// The parameter `name` that belongs to the row in hand.
+    fn per_row(&self, width: usize, name: &str) -> String {
+        let case = |key| format!("WHEN :key{key} THEN :{name}{key}");
+        match width {
+            1 => format!(":{name}1"),
+            _ => format!("CASE {} {} END", self.row_column, list(width, " ", case)),
+        }
+    }
+
+    fn update_of(&self, width: usize, assignments: &str) -> String {
+        format!("UPDATE {} SET {assignments} WHERE {}", self.table_for(width), self.condition(width))
+    }
+
+    fn select_text(&self, width: usize, shared: bool, millis: u64) -> String {
+        let row = self.row_column;
+        let mut select =
+            format!("SELECT {row}, value, version FROM {} WHERE {}", self.table_for(width), self.condition(width));
+        match self.access.read {
+            ReadMode::Plain | ReadMode::Serializable => {}
+            ReadMode::Locking { .. } => {
+                if width > 1 {
+                    select += &format!(" ORDER BY {row}");
                 }
-                if millis == 0 { select } else { self.dialect.select_within(&select, millis) }
-            }
-            Query::Update { width } => {
-                let each = |name: &str| match width {
-                    1 => format!(":{name}1"),
-                    _ => format!("CASE id {} END", list(width, " ", |key| format!("WHEN :key{key} THEN :{name}{key}"))),
-                };
-                if self.scheme == Scheme::Atomic {
-                    let value = format!("value + {}", each("change"));
-                    return update(width, format!("value = {value}, version = version + 1"))
-                        + &format!(" AND {value} >= 0");
-                }
-                let mut update = update(width, format!("value = {}, version = {}", each("value"), each("version")));
-                if self.scheme == Scheme::Optimistic {
-                    update += &format!(" AND version = {}", each("version_read"));
-                }
-                update + if self.fenced { " AND fence = :fence" } else { "" }
+                select += " ";
+                select += if shared { self.dialect.share_clause() } else { "FOR UPDATE" };
+                select += if millis == 0 { " NOWAIT" } else { "" };
             }
         }
+        if millis == 0 { select } else { self.dialect.select_within(&select, millis) }
+    }
+
+    fn update_text(&self, width: usize) -> String {
+        let each = |name| self.per_row(width, name);
+        let set = || self.update_of(width, &format!("value = {}, version = {}", each("value"), each("version")));
+        let update = match self.access.write {
+            WriteMode::Unconditional => set(),
+            WriteMode::IfVersionUnchanged => format!("{} AND version = {}", set(), each("version_read")),
+            WriteMode::Relative => {
+                let value = format!("value + {}", each("change"));
+                let add = self.update_of(width, &format!("value = {value}, version = version + 1"));
+                format!("{add} AND {value} >= 0")
+            }
+        };
+        update + if self.fenced { " AND fence = :fence" } else { "" }
     }
 
     pub fn statement(&self, query: Query) -> Statement {

@@ -12,7 +12,7 @@ use super::session::{Session, Sessions};
 use super::statement::{Built, Parameter, Statement, bound, most_prepared, width};
 use super::tables::create_records;
 use super::{Admin, Dialect, own_sql};
-use crate::backend::{Board, Crew, Namespace, Scheme, Setup, StoreKind, System};
+use crate::backend::{Access, Board, Crew, Namespace, Setup, StoreKind, System, WriteMode};
 use crate::clock::IO_GRACE;
 use crate::model::{
     AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Retention, Store,
@@ -22,6 +22,27 @@ use crate::workload::{Problem, Span, Workload};
 pub struct SqlStore {
     pub system: &'static dyn System,
     pub dialect: &'static dyn Dialect,
+}
+
+impl SqlStore {
+    /// The clients, and their sessions for a lock to share.
+    pub(super) async fn open_sessions(&self, crew: &Crew) -> Result<(Vec<Box<dyn AnyStore>>, Sessions), Error> {
+        let setup = &crew.setup;
+        let dialect = self.dialect.at(&setup.store);
+        let book = Rc::new(Book {
+            queries: Queries::new(dialect, setup),
+            built: Built::new(),
+            deadline: setup.workload.load.deadline,
+            trial: setup.names.number,
+        });
+        let settings = book.queries.session_settings(setup);
+        let sessions = Sessions::open(dialect, crew, &setup.store, self.connections(setup), settings).await?;
+        sessions.prepare(book.queries.usual(setup).into_iter().map(|query| book.get(query)).collect()).await?;
+        let client = |session: &Rc<Session>| {
+            Box::new(Client { session: session.clone(), book: book.clone(), in_transaction: false }) as _
+        };
+        Ok((sessions.each.iter().map(client).collect(), sessions))
+    }
 }
 
 #[async_trait(?Send)]
@@ -34,8 +55,12 @@ impl StoreKind for SqlStore {
         Some(self.system)
     }
 
-    fn is_sql(&self) -> bool {
+    fn supports(&self, _: Access) -> bool {
         true
+    }
+
+    fn data_name(&self, names: &Namespace) -> Option<String> {
+        Some(names.table())
     }
 
     fn check(&self, workload: &Workload) -> Result<(), Problem> {
@@ -101,23 +126,7 @@ impl StoreKind for SqlStore {
     }
 
     async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error> {
-        let (setup, dialect) = (&crew.setup, self.dialect.at(&crew.setup.store));
-        let book = Rc::new(Book {
-            queries: Queries::new(dialect, setup),
-            built: Built::new(),
-            deadline: setup.workload.load.deadline,
-            trial: setup.names.number,
-        });
-        let sessions =
-            Sessions::open(dialect, crew, &setup.store, self.connections(setup), book.queries.session_settings(setup))
-                .await?;
-        sessions.prepare(book.queries.usual(setup).into_iter().map(|query| book.get(query)).collect()).await?;
-        let client = |session: &Rc<Session>| {
-            Box::new(Client { session: session.clone(), book: book.clone(), in_transaction: false }) as _
-        };
-        let clients = sessions.each.iter().map(client).collect();
-        crew.handed_over.replace(Some(Box::new(sessions)));
-        Ok(clients)
+        Ok(self.open_sessions(crew).await?.0)
     }
 
     async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
@@ -220,11 +229,11 @@ impl Client {
                 .run(Query::Update { width: width(places.len()) }, arguments, places, !self.in_transaction, &mut |_| {})
                 .await?
             {
-                return match book.queries.scheme {
-                    Scheme::Atomic => Ok(Decision::Rejected),
-                    Scheme::Optimistic => Err(Failure::Retry(Reason::Conflict)),
-                    _ if fence.is_some() => Err(Failure::Retry(Reason::Fenced)),
-                    _ => Err(Failure::fatal("a row of the trial's table is gone")),
+                return match book.queries.access.write {
+                    WriteMode::Relative => Ok(Decision::Rejected),
+                    WriteMode::IfVersionUnchanged => Err(Failure::Retry(Reason::Conflict)),
+                    WriteMode::Unconditional if fence.is_some() => Err(Failure::Retry(Reason::Fenced)),
+                    WriteMode::Unconditional => Err(Failure::fatal("a row of the trial's table is gone")),
                 };
             }
         }
@@ -261,11 +270,11 @@ impl Store for Client {
     ) -> Result<(), Failure> {
         let (book, keys) = (self.book.clone(), &operation.keys);
         let (queries, clock) = (&book.queries, self.session.link.clock.clone());
-        if queries.scheme == Scheme::Atomic && operation.kind != Kind::Read {
+        if !queries.access.reads_for(operation.kind) {
             return Ok(());
         }
         let millis = || bound(deadline.saturating_sub(clock.now()), book.deadline);
-        if queries.reads_in_transaction() {
+        if queries.access.reads_in_transaction() {
             self.begin(|| Query::BeginWithin { millis: millis() }).await?;
         }
         let arguments = Arguments { operation, fence, writes: &[] };

@@ -9,11 +9,17 @@ use regex_lite::Regex;
 
 use super::{Admin, Dialect};
 use crate::backend::guest::SIGNATURE;
-use crate::backend::{Guestbook, Namespace, Presence, Setup, is_run_id};
+use crate::backend::{Guestbook, Layout, Namespace, Presence, Setup, is_run_id};
 use crate::model::Error;
 
 const RECORD_COLUMNS: &str =
-    "id BIGINT PRIMARY KEY, value BIGINT NOT NULL, version BIGINT NOT NULL DEFAULT 0, fence BIGINT NOT NULL DEFAULT 0";
+    "value BIGINT NOT NULL, version BIGINT NOT NULL DEFAULT 0, fence BIGINT NOT NULL DEFAULT 0";
+
+/// The column that holds a row's number. `id` is always the key, so it serves only while each key
+/// has one row.
+pub fn row_column(layout: &Layout) -> &'static str {
+    if layout.extra_rows.is_empty() { "id" } else { "slot" }
+}
 
 /// The table's comment is its run's signature.
 pub fn create_table(dialect: &dyn Dialect, name: &str, columns: &str, run: &str) -> String {
@@ -26,7 +32,9 @@ pub fn create_records(dialect: &dyn Dialect, setup: &Setup) -> String {
     let found = setup.workload.store.setup.iter().flat_map(|statement| COMPANION.captures_iter(statement));
     let endings: IndexSet<_> = found.map(|name| format!(" {}", &name[1])).collect();
     let signed = format!("{}{}", setup.names.run, String::from_iter(endings));
-    create_table(dialect, &setup.names.table(), RECORD_COLUMNS, &signed)
+    let key_column = if setup.layout.extra_rows.is_empty() { "" } else { "id BIGINT NOT NULL, " };
+    let columns = format!("{} BIGINT PRIMARY KEY, {key_column}{RECORD_COLUMNS}", row_column(&setup.layout));
+    create_table(dialect, &setup.names.table(), &columns, &signed)
 }
 
 pub struct Tables(pub &'static dyn Dialect);

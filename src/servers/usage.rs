@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::servers::Servers;
+use super::server::Servers;
 use crate::engine::Shift;
 use crate::platform::{MachineCpu, machine_cpu, process_cpu, processes_named};
 use crate::results::{ServerCounters, Usage};

@@ -6,22 +6,20 @@
 //! ```
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::Hasher;
+use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::guest::check_shared;
-use super::meeting::{Meeting, NoNote};
-use super::servers::Servers;
-use super::trial::Measured;
-use super::{Bench, Halt, Point, Study};
+use super::mailbox::{Mailbox, NoNote};
 use crate::audit::{Audit, Extract, Ledger, Verdict};
 use crate::metrics::Profile;
-use crate::model::{Error, Nanos};
-use crate::results::{RunResult, Savepoint, Start, Trial};
-use crate::strategy::Contender;
+use crate::model::{Error, Halt, Nanos};
+use crate::results::{Measured, Start, Trial};
+use crate::servers::{Servers, check_shared};
+use crate::study::{Point, Study};
 use crate::workload::Override;
 
 /// For every shard to learn of the start before it comes.
@@ -36,7 +34,7 @@ struct Charter {
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
-pub struct Order {
+pub struct TrialRequest {
     pub changes: Vec<Override>,
     pub label: String,
     pub round: u32,
@@ -77,39 +75,61 @@ fn host() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into()
 }
 
-impl Study {
-    /// Equal for shards that would offer the same load.
-    fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        (env!("CARGO_PKG_VERSION"), self.options.part().of, self.options.gathers()).hash(&mut hasher);
-        for workload in self.points.iter().map(Point::workload) {
-            serde_json::json!([**workload, workload.keys.trace.as_ref().map(|trace| &trace.record)])
-                .to_string()
-                .hash(&mut hasher);
-        }
-        hasher.finish()
+/// Equal for shards that would offer the same load. Its hash is the same in every build.
+fn fingerprint(study: &Study) -> u64 {
+    let mut hasher = fnv::FnvHasher::default();
+    let run = serde_json::json!([env!("CARGO_PKG_VERSION"), study.options.part().of, study.options.gathers()]);
+    hasher.write(run.to_string().as_bytes());
+    for workload in study.points.iter().map(Point::workload) {
+        let trace = workload.keys.trace.as_ref().map(|trace| &trace.record);
+        hasher.write(serde_json::json!([**workload, trace]).to_string().as_bytes());
     }
+    hasher.finish()
 }
 
-impl Meeting {
+pub struct ShardCoordinator(Rc<Mailbox>);
+
+impl ShardCoordinator {
+    pub(super) fn new(mailbox: Rc<Mailbox>) -> Self {
+        Self(mailbox)
+    }
+
+    pub fn has_followers(&self) -> bool {
+        !self.0.followers().is_empty()
+    }
+
+    pub(super) async fn leave(&self, why: Option<&Halt>) {
+        self.0.leave(why).await;
+    }
+
+    /// Asks the followers to run trial number `trial`.
+    pub async fn request(&self, trial: u64, request: &TrialRequest) -> Result<(), Error> {
+        self.0.post("order", trial, request).await
+    }
+
+    /// Waits for shard 0's request for trial number `trial`; none if the run has ended.
+    pub async fn next_request(&self, trial: u64) -> Result<Option<TrialRequest>, Halt> {
+        match self.0.hear("order", trial, 0, Instant::now()).await {
+            Ok(request) => Ok(Some(request)),
+            Err(NoNote::Left(_, None)) => Ok(None),
+            Err(missing) => Err(missing.into()),
+        }
+    }
+
     /// Returns once all shards are there, or for a follower, once shard 0 is. `token` is set early.
-    pub async fn convene(
-        self: &std::rc::Rc<Self>,
-        study: &Study,
-        servers: &Servers,
-        token: &mut Option<String>,
-    ) -> Result<(), Halt> {
-        let (fingerprint, since) = (study.fingerprint(), Instant::now());
+    pub async fn convene(&self, study: &Study, servers: &Servers, token: &mut Option<String>) -> Result<(), Halt> {
+        let (fingerprint, since) = (fingerprint(study), Instant::now());
         let foreign = |shard| {
             let cure = "give all shards the same workload, flags, count of shards and version of lockbench";
             Error::Input(format!("shard {shard} and shard 0 are not set for the same run; {cure}")).into()
         };
         if !study.options.leads() {
-            let charter: Charter = self.hear("charter", 0, 0, since).await?;
-            self.join().await?;
+            let charter: Charter = self.0.hear("charter", 0, 0, since).await?;
+            self.0.join().await?;
             // Shard 0 stays signed in at least until this shard's hello.
-            let shared = if self.sharding.local { Ok(()) } else { check_shared(servers, &study.options.run_id).await };
-            self.post("hello", 0, &fingerprint).await?;
+            let shared =
+                if self.0.sharding.local { Ok(()) } else { check_shared(servers, &study.options.run_id).await };
+            self.0.post("hello", 0, &fingerprint).await?;
             *token = Some(charter.token);
             return if charter.fingerprint == fingerprint {
                 Ok(shared?)
@@ -117,38 +137,38 @@ impl Meeting {
                 Err(foreign(study.options.part().index))
             };
         }
-        self.put_up_board().await.map_err(|error| error.context("cannot make the place where the shards meet"))?;
+        self.0.put_up_board().await.map_err(|error| error.context("cannot make the place where the shards meet"))?;
         let token = token.insert(format!("{:016x}", rand::random::<u64>())).clone();
-        self.join().await?;
-        self.post("charter", 0, &Charter { fingerprint, token }).await?;
+        self.0.join().await?;
+        self.0.post("charter", 0, &Charter { fingerprint, token }).await?;
         let mut hellos = Vec::new();
         // All are heard before one is refused, or the later ones would wait for a board that is gone.
-        for shard in self.followers() {
-            hellos.push((shard, self.hear::<u64>("hello", 0, shard, since).await?));
+        for shard in self.0.followers() {
+            hellos.push((shard, self.0.hear::<u64>("hello", 0, shard, since).await?));
         }
         hellos.into_iter().find(|(_, theirs)| *theirs != fingerprint).map_or(Ok(()), |(shard, _)| Err(foreign(shard)))
     }
 
     /// Returns when this shard's clients are to start. They need `lead`, and then load for `length`.
     pub async fn agree_on_start(&self, trial: u64, lead: Nanos, length: Nanos) -> Result<(Instant, Start), Halt> {
-        let (since, part) = (Instant::now(), self.sharding.part);
+        let (since, part) = (Instant::now(), self.0.sharding.part);
         let notice = NOTICE + NOTICE_PER_SHARD * part.of + Duration::from_nanos(lead);
         let (clock, start) = if part.index == 0 {
-            for shard in self.followers() {
-                self.hear::<()>("ready", trial, shard, since).await?;
+            for shard in self.0.followers() {
+                self.0.hear::<()>("ready", trial, shard, since).await?;
             }
-            let clock = self.read_clock().await?;
+            let clock = self.0.read_clock().await?;
             // Telling the others takes a few round trips of each.
             let start = clock.micros + (notice + 40 * clock.doubt).as_micros() as u64;
-            self.post("start", trial, &start).await?;
+            self.0.post("start", trial, &start).await?;
             (clock, start)
         } else {
-            self.post("ready", trial, &()).await?;
-            let start = self.hear("start", trial, 0, since).await?;
-            (self.read_clock().await?, start)
+            self.0.post("ready", trial, &()).await?;
+            let start = self.0.hear("start", trial, 0, since).await?;
+            (self.0.read_clock().await?, start)
         };
         let start = clock.instant(start);
-        self.hush(start.duration_since(Instant::now()) + Duration::from_nanos(length)).await?;
+        self.0.hush(start.duration_since(Instant::now()) + Duration::from_nanos(length)).await?;
         let (now, wall) = (Instant::now(), SystemTime::now());
         let wall = (wall + start.duration_since(now)).duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
         let doubt_us = (clock.doubt + now.duration_since(start)).as_secs_f64() * 1e6;
@@ -165,14 +185,14 @@ impl Meeting {
     ) -> Result<(), Halt> {
         let report = Report {
             trial: own.trial.clone(),
-            profile: self.sharding.gather.then(|| own.profile.clone()),
+            profile: self.0.sharding.gather.then(|| own.profile.clone()),
             pulse: own.pulse.clone(),
             ledger: ledger.extract(),
             host: host(),
             halt,
         };
-        self.post("report", trial, &report).await?;
-        let Ruling { verdict, cause, generators } = self.hear("ruling", trial, 0, Instant::now()).await?;
+        self.0.post("report", trial, &report).await?;
+        let Ruling { verdict, cause, generators } = self.0.hear("ruling", trial, 0, Instant::now()).await?;
         generators.excuse(&report.host, &mut own.trial);
         own.trial.audit = Audit { verdict, cause, ..Audit::default() };
         Ok(())
@@ -189,8 +209,8 @@ impl Meeting {
         let (since, mut others, mut halt) = (Instant::now(), Vec::new(), None);
         let mut generators = Generators([(host(), own.trial.cpu.generator)].into());
         let heard = async {
-            for shard in self.followers() {
-                let report: Report = self.hear("report", trial, shard, since).await?;
+            for shard in self.0.followers() {
+                let report: Report = self.0.hear("report", trial, shard, since).await?;
                 ledger.absorb(report.ledger);
                 own.pulse.resize(own.pulse.len().max(report.pulse.len()), 0);
                 own.pulse.iter_mut().zip(report.pulse).for_each(|(mine, theirs)| *mine += theirs);
@@ -208,62 +228,13 @@ impl Meeting {
         for (host, mut other) in others {
             generators.excuse(&host, &mut other);
             // Only shard 0 can tell the throw-away servers from strangers.
-            other.cpu.others = other.cpu.others.filter(|_| !self.sharding.local);
+            other.cpu.others = other.cpu.others.filter(|_| !self.0.sharding.local);
             own.trial.add_shard(&other);
         }
         heard.map(|()| (generators, halt))
     }
 
     pub async fn rule(&self, trial: u64, audit: &Audit, generators: Generators) -> Result<(), Error> {
-        self.post("ruling", trial, &Ruling { verdict: audit.verdict, cause: audit.cause.clone(), generators }).await
-    }
-}
-
-impl Bench<'_> {
-    /// Runs this shard's part of each trial that shard 0 orders.
-    pub async fn follow(mut self) -> (Option<RunResult>, Option<Halt>) {
-        let (study, meeting) = (self.study, self.meeting.clone().expect("a follower has a meeting"));
-        let all =
-            study.points.iter().flat_map(|point| point.contenders.iter().map(move |contender| (point, contender)));
-        let mut cells: Vec<_> = all.map(|(point, contender)| self.empty_cell(point, contender)).collect();
-        let mut last: Option<Order> = None;
-        // The place of each cell of the current point, and its state before the current round.
-        let mut savepoints: Vec<(usize, Savepoint)> = Vec::new();
-        while let Some(order) = self.next_order(&meeting).await {
-            let point = Point::new(&study.source, &order.changes).expect("shard 0 has the same workload");
-            let is_ordered = |contender: &&Contender| contender.label == order.label;
-            let contender = point.contenders.iter().find(is_ordered).expect("shard 0 has the same strategies");
-            let settings = point.settings();
-            match last.filter(|last| (&last.changes, last.round) == (&order.changes, order.round)) {
-                Some(last) if last.retaken == order.retaken => {}
-                Some(_) => savepoints.iter().for_each(|(place, savepoint)| cells[*place].retake_from(savepoint)),
-                None => {
-                    let of_point = cells.iter().enumerate().filter(|(_, cell)| cell.settings == settings);
-                    savepoints = of_point.map(|(place, cell)| (place, cell.savepoint())).collect();
-                }
-            }
-            let measured = self.trial(contender, &order).await;
-            // The probes of a search have no cell here: shard 0 gathers them.
-            let cell = cells.iter_mut().find(|cell| cell.strategy == order.label && cell.settings == settings);
-            if let Some((cell, measured)) = cell.zip(measured) {
-                cell.add_trial(measured.trial, &measured.profile);
-                self.checkpoint(|| cells.clone());
-            }
-            last = Some(order);
-        }
-        self.conclude(cells).await
-    }
-
-    async fn next_order(&mut self, meeting: &Meeting) -> Option<Order> {
-        if self.is_halted() {
-            return None;
-        }
-        let heard = self.interrupt.unless(meeting.hear("order", self.trials_begun + 1, 0, Instant::now())).await?;
-        match heard {
-            Ok(order) => return Some(order),
-            Err(NoNote::Left(_, None)) => {}
-            Err(lack) => self.halt = Some(lack.into()),
-        }
-        None
+        self.0.post("ruling", trial, &Ruling { verdict: audit.verdict, cause: audit.cause.clone(), generators }).await
     }
 }

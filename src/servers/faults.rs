@@ -1,6 +1,6 @@
 //! Faults in throw-away servers, on a trial's schedule.
 
-use super::servers::{Server, Servers};
+use super::server::{Server, Servers};
 use crate::model::{Error, MILLISECOND, Nanos};
 use crate::strategy::{Contender, ServerRole};
 use crate::workload::Fault;

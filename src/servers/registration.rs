@@ -2,11 +2,11 @@
 
 use indexmap::IndexMap;
 
-use super::Options;
-use super::data::persistently;
-use super::servers::Servers;
+use super::retry::persistently;
+use super::server::Servers;
 use crate::backend::{Address, Guestbook, Presence, System};
 use crate::model::Error;
+use crate::study::Options;
 
 struct Visit {
     book: &'static dyn Guestbook,

@@ -1,9 +1,14 @@
 //! All that is to be measured, checked before any server starts.
 
+mod placement;
+mod plan;
+
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+
+pub use plan::plan;
 
 use crate::backend::{Address, Namespace, Setup, Site};
 use crate::engine::Part;
@@ -116,8 +121,8 @@ impl Study {
         });
         let points = combinations.iter().map(|changes| Point::new(&source, changes)).collect::<Result<_, _>>()?;
         let study = Self { source, axes: axes.into(), points, options };
-        study.check_servers(&first)?;
-        study.check_sharding()?;
+        placement::check_servers(&study, &first)?;
+        placement::check_sharding(&study)?;
         Ok(study)
     }
 

@@ -15,9 +15,9 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Halt, Sharding};
 use crate::backend::{Board, StoreKind};
-use crate::model::Error;
+use crate::model::{Error, Halt};
+use crate::study::Sharding;
 
 const CLOCK_READINGS: usize = 5;
 /// How often a waiter asks after the shard that it waits for.
@@ -44,7 +44,7 @@ impl From<NoNote> for Halt {
     }
 }
 
-pub struct Meeting {
+pub struct Mailbox {
     pub sharding: Sharding,
     store: &'static dyn StoreKind,
     url: String,
@@ -74,7 +74,7 @@ fn decode<T: DeserializeOwned>(text: String) -> Result<T, Error> {
     note.ok_or_else(|| Error::Server("its note cannot be read; do all shards run the same lockbench?".into()))
 }
 
-impl Meeting {
+impl Mailbox {
     pub fn new(sharding: Sharding, store: &'static dyn StoreKind, url: &str, run: &str) -> Rc<Self> {
         let (board, posted, has_joined) = Default::default();
         let hushed_until = Cell::new(Instant::now());
@@ -113,17 +113,17 @@ impl Meeting {
         }
         self.post(ALIVE, 0, &self.read_clock().await?.micros).await?;
         self.has_joined.set(true);
-        let (meeting, period) = (Rc::downgrade(self), self.sharding.patience.duration() / 5);
+        let (mailbox, period) = (Rc::downgrade(self), self.sharding.patience.duration() / 5);
         spawn_local(async move {
             let mut next = Instant::now() + period;
             loop {
                 sleep_until(next).await;
-                let Some(meeting) = meeting.upgrade().filter(|meeting| meeting.has_joined.get()) else { return };
-                if meeting.hushed_until.get() + period <= Instant::now() {
+                let Some(mailbox) = mailbox.upgrade().filter(|mailbox| mailbox.has_joined.get()) else { return };
+                if mailbox.hushed_until.get() + period <= Instant::now() {
                     // One that fails is made up for by the next.
-                    _ = meeting.vouch_for(Duration::ZERO).await;
+                    _ = mailbox.vouch_for(Duration::ZERO).await;
                 }
-                next = Instant::now().max(meeting.hushed_until.get()) + period;
+                next = Instant::now().max(mailbox.hushed_until.get()) + period;
             }
         });
         Ok(())

@@ -5,12 +5,12 @@ use std::fs;
 use futures_util::FutureExt;
 use futures_util::future::{pending, select_all, try_join_all};
 
-use super::study::{Need, Study};
-use crate::backend::{Address, Facts, Launch, Site};
+use crate::backend::{Address, Facts, Launch, Namespace, Site};
 use crate::model::Error;
 use crate::platform::allow_open_files;
 use crate::results::{ServerRecord, Warning};
 use crate::strategy::{Contender, ServerRole};
+use crate::study::{Need, Study};
 use crate::testbed::{Folder, Node};
 
 /// For showing that the run is going, and for making, auditing and removing data.
@@ -65,10 +65,16 @@ impl Servers {
         self.0.iter_mut().find(|server| server.role == *role).expect("every role was provided for")
     }
 
-    /// Puts a new throw-away server in the place of one that has failed over.
-    pub async fn replace(&mut self, need: &Need) -> Result<(), Error> {
-        self.get_mut(&need.role).nodes.iter_mut().for_each(Node::kill);
-        *self.get_mut(&need.role) = Server::launch(need).await?;
+    /// Removes what one trial made on a server. One that has failed over is replaced by a new one.
+    pub async fn clear(&mut self, study: &Study, role: &ServerRole, names: &Namespace) -> Result<(), Error> {
+        let server = self.get_mut(role);
+        if !role.fails_over {
+            let cleared = role.system.clear(&server.address, names).await;
+            return cleared.map_err(|error| error.context(format!("cannot remove the trial's data from {server}")));
+        }
+        server.nodes.iter_mut().for_each(Node::kill);
+        let need = study.needs().into_iter().find(|need| need.role == *role).expect("every role is needed");
+        *server = Server::launch(&need).await?;
         Ok(())
     }
 

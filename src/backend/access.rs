@@ -1,0 +1,104 @@
+//! What a strategy asks of a store: how rows are read and written, and which rows there are.
+
+use crate::model::{Key, Kind};
+use crate::workload::Workload;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Access {
+    pub read: ReadMode,
+    pub write: WriteMode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReadMode {
+    Plain,
+    /// The read locks its rows until the commit. Unless it `waits`, a locked row is a retry.
+    Locking {
+        waits: bool,
+    },
+    /// The read and the write are one serializable transaction.
+    Serializable,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum WriteMode {
+    /// Sets what was worked out from the read, so that it cannot cover for a broken lock.
+    Unconditional,
+    /// The same, but a version that has changed since the read is a conflict.
+    IfVersionUnchanged,
+    /// Adds to the stored value, unless that would go below zero. It needs no read.
+    Relative,
+}
+
+impl Access {
+    pub const UNGUARDED: Self = Self { read: ReadMode::Plain, write: WriteMode::Unconditional };
+
+    pub fn reads_in_transaction(self) -> bool {
+        match self.read {
+            ReadMode::Plain => false,
+            ReadMode::Locking { .. } | ReadMode::Serializable => true,
+        }
+    }
+
+    /// Whether an operation of that `kind` reads at all.
+    pub fn reads_for(self, kind: Kind) -> bool {
+        match self.write {
+            WriteMode::Unconditional | WriteMode::IfVersionUnchanged => true,
+            WriteMode::Relative => kind == Kind::Read,
+        }
+    }
+}
+
+/// The rows of a trial. Each key has the row of its own number, and any extra rows follow those.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    pub keys: u32,
+    /// Of each key, over all its rows.
+    pub initial: i64,
+    /// In order of key.
+    pub extra_rows: Vec<ExtraRow>,
+}
+
+/// A further row of a key. Its starting value is taken out of the key's own row.
+#[derive(Debug, Clone, Copy)]
+pub struct ExtraRow {
+    pub key: Key,
+    pub initial: i64,
+}
+
+/// A row as it is loaded.
+#[derive(Debug, Clone, Copy)]
+pub struct InitialRow {
+    pub number: u32,
+    pub key: Key,
+    pub value: i64,
+}
+
+impl Layout {
+    pub fn one_row_per_key(workload: &Workload) -> Self {
+        Self { keys: workload.keys.count, initial: workload.initial(), extra_rows: Vec::new() }
+    }
+
+    pub fn row_count(&self) -> u32 {
+        self.keys + self.extra_rows.len() as u32
+    }
+
+    pub fn extra_rows_of(&self, key: Key) -> &[ExtraRow] {
+        let from = &self.extra_rows[self.extra_rows.partition_point(|row| row.key < key)..];
+        &from[..from.partition_point(|row| row.key == key)]
+    }
+
+    /// `number` must be below [`Self::row_count`].
+    pub fn row(&self, number: u32) -> InitialRow {
+        match number.checked_sub(self.keys) {
+            Some(place) => {
+                let ExtraRow { key, initial } = self.extra_rows[place as usize];
+                InitialRow { number, key, value: initial }
+            }
+            None => {
+                let elsewhere: i64 = self.extra_rows_of(number).iter().map(|row| row.initial).sum();
+                InitialRow { number, key: number, value: self.initial - elsewhere }
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The one place where what happens to an operation reaches the audit's ledger and the histograms.
+
+use std::rc::Rc;
+
+use super::context::WorkerContext;
+use crate::audit::Holder;
+use crate::metrics::Trip;
+use crate::model::{Decision, Failure, HolderFault, Kind, Nanos, Operation, Outcome, Reason, Record, Remains};
+
+/// An operation under way.
+#[derive(Default)]
+pub struct Progress {
+    pub operation: Operation,
+    /// What its current attempt has read.
+    pub records: Vec<Record>,
+    pub trip: Trip,
+    /// The latest clock reading, at which the current phase began.
+    pub now: Nanos,
+}
+
+pub enum Event<'a> {
+    /// The client has taken the operation from the feed.
+    Taken,
+    /// Its first attempt begins.
+    Began,
+    /// It has its locks, and has read. If it is `exclusive`, it believes that it is alone.
+    Entered {
+        exclusive: bool,
+    },
+    /// It no longer claims its keys.
+    LetGo,
+    /// Its write, which was sent at `sent_at`, has ended.
+    Wrote {
+        result: &'a Result<Decision, Failure>,
+        sent_at: Nanos,
+    },
+    /// It is about to die as it holds its keys.
+    Crashing,
+    Crashed(Remains),
+    /// The trial ends while its write has no answer.
+    CutOffInWrite,
+    Ended(Outcome),
+}
+
+/// One client's.
+pub struct Reporter {
+    context: Rc<WorkerContext>,
+    client: u32,
+    /// Whether some holder may crash, so that takeovers are to be timed.
+    watches_orphans: bool,
+    /// Whether the ledger counts the operation as inside its keys.
+    is_inside: bool,
+    entered_at: Nanos,
+    /// For a read: the version that each key had reached when it began.
+    least_versions: Vec<u64>,
+    commits: u64,
+}
+
+impl Reporter {
+    pub fn new(context: Rc<WorkerContext>, client: u32) -> Self {
+        let is_crash = |(_, fault)| matches!(fault, HolderFault::Crash { .. });
+        let watches_orphans = context.stage.workload.holder_faults().any(is_crash);
+        Self {
+            context,
+            client,
+            watches_orphans,
+            is_inside: false,
+            entered_at: 0,
+            least_versions: Vec::new(),
+            commits: 0,
+        }
+    }
+
+    // Each caller passes a fixed event, so inlining leaves only that event's code.
+    #[inline(always)]
+    pub fn report(&mut self, event: Event<'_>, progress: &mut Progress) {
+        let stage = &self.context.stage;
+        let Progress { operation, records, .. } = &*progress;
+        match event {
+            Event::Taken => self.context.under_way.update(|count| count + 1),
+            Event::Began => self.began(progress),
+            Event::Entered { exclusive } => self.entered(exclusive, progress),
+            Event::LetGo => {
+                if std::mem::take(&mut self.is_inside) {
+                    stage.ledger.step_out(operation);
+                }
+            }
+            Event::Wrote { result, sent_at } => match result {
+                Ok(Decision::Committed) => self.committed(sent_at, progress),
+                Err(Failure::Unknown(_)) => stage.ledger.doubt(operation, records),
+                Err(Failure::Torn) => stage.ledger.tear(operation, records),
+                Err(Failure::Retry(Reason::Fenced)) => progress.trip.leases.fenced_writes += 1,
+                Ok(Decision::Rejected) | Err(_) => {}
+            },
+            Event::Crashing => {
+                let orphans = operation.keys.iter().map(|&key| (key, progress.now));
+                stage.orphans.lock().expect("no holder panics").extend(orphans);
+            }
+            Event::Crashed(Remains::Nothing) => {}
+            Event::Crashed(Remains::PerhapsPart) | Event::CutOffInWrite => stage.ledger.doubt(operation, records),
+            Event::Crashed(Remains::Part) => stage.ledger.tear(operation, records),
+            Event::Ended(outcome) => self.ended(outcome, progress),
+        }
+    }
+
+    fn began(&mut self, progress: &mut Progress) {
+        let ledger = &self.context.stage.ledger;
+        progress.trip.contended = ledger.begin(&progress.operation);
+        if progress.operation.kind == Kind::Read {
+            ledger.note_least_versions(&progress.operation, &mut self.least_versions);
+        }
+    }
+
+    fn entered(&mut self, exclusive: bool, progress: &Progress) {
+        let ledger = &self.context.stage.ledger;
+        self.entered_at = progress.now;
+        self.is_inside = exclusive;
+        if exclusive {
+            ledger.step_in(&progress.operation);
+        }
+        if progress.operation.kind == Kind::Read {
+            ledger.check_read(&progress.operation, &progress.records, &self.least_versions);
+        }
+        if self.watches_orphans {
+            self.time_takeover(progress);
+        }
+    }
+
+    /// Records how long the operation's keys stood unused after their last holder crashed.
+    fn time_takeover(&self, progress: &Progress) {
+        let mut orphans = self.context.stage.orphans.lock().expect("no holder panics");
+        let crashed_at = progress.operation.keys.iter().filter_map(|key| orphans.remove(key)).min();
+        if let Some(crashed_at) = crashed_at {
+            self.context.recorder.borrow_mut().record_takeover(progress.now.saturating_sub(crashed_at));
+        }
+    }
+
+    fn committed(&self, sent_at: Nanos, progress: &mut Progress) {
+        let stage = &self.context.stage;
+        let Progress { operation, records, trip, now } = progress;
+        trip.held = *now - if records.is_empty() { sent_at } else { self.entered_at };
+        stage.ledger.acknowledge(operation, records);
+        let start = stage.start();
+        for (&key, record) in operation.keys.iter().zip(records) {
+            let holder = Holder {
+                client: self.client,
+                version_read: record.version,
+                read_at_ns: self.entered_at - start,
+                write_sent_at_ns: sent_at - start,
+                acknowledged_at_ns: *now - start,
+            };
+            stage.ledger.witness.saw(key, holder);
+        }
+    }
+
+    fn ended(&mut self, outcome: Outcome, progress: &Progress) {
+        let context = &self.context;
+        if progress.trip.attempts > 0 {
+            context.stage.ledger.end(&progress.operation);
+        }
+        context.record(&progress.operation, outcome, &progress.trip);
+        if outcome == Outcome::Committed {
+            self.commits += u64::from(context.stage.window().contains(progress.now));
+        }
+        context.under_way.update(|count| count - 1);
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.context.recorder.borrow_mut().record_client(self.commits);
+    }
+}

@@ -1,0 +1,214 @@
+//! A run in progress, from starting its servers to its result.
+
+use std::time::SystemTime;
+
+use tokio::time::Instant;
+
+use super::control::{Control, Interrupt};
+use super::data::OwnTables;
+use super::load::Surroundings;
+use super::observer::Observer;
+use super::trial::TrialRun;
+use crate::audit::{Audit, Verdict};
+use crate::backend::Site;
+use crate::metrics::Profile;
+use crate::model::{Halt, redact};
+use crate::platform::cores;
+use crate::results::{Cell, Entry, Environment, Measured, RunResult, Shard, Terms, Trial};
+use crate::servers::{Servers, Visits};
+use crate::shards::{ShardGroup, TrialRequest};
+use crate::strategy::{Contender, Role};
+use crate::study::{Point, Study};
+
+pub struct Runner<'a> {
+    pub(super) study: &'a Study,
+    pub(super) control: Control,
+    /// Dropped before the servers, so that no child process outlives them.
+    shards: ShardGroup,
+    servers: Servers,
+    visits: Visits,
+    own_tables: OwnTables,
+    observer: &'a dyn Observer,
+    /// When the run began, by the monotonic clock that all its times are counted on, and by the calendar.
+    began: (Instant, SystemTime),
+    trials_begun: u64,
+}
+
+/// How a run ended.
+pub struct Ending {
+    /// None if nothing was measured.
+    pub result: Option<RunResult>,
+    pub halt: Option<Halt>,
+}
+
+impl<'a> Runner<'a> {
+    /// Starts or reaches the servers. Call it on a thread that lasts as long as they should.
+    pub async fn open(study: &'a Study, observer: &'a dyn Observer, interrupt: Interrupt) -> Result<Self, Halt> {
+        let servers = interrupt.unless(Servers::provide(study)).await.ok_or(Halt::Interrupted)??;
+        for warning in servers.0.iter().flat_map(|server| &server.warnings) {
+            observer.warn(warning);
+        }
+        let mut runner = Self::new(study, servers, observer, interrupt);
+        if study.options.leads() {
+            runner.shards = ShardGroup::start(study, &runner.servers)?;
+            runner.visits = Visits::begin(&runner.servers, &study.options).await?;
+        }
+        Ok(runner.join_shards().await)
+    }
+
+    /// For a process that was started by `--processes`.
+    pub async fn open_at(sites: Vec<Site>, study: &'a Study, observer: &'a dyn Observer, interrupt: Interrupt) -> Self {
+        Self::new(study, Servers::lent(study, sites), observer, interrupt).join_shards().await
+    }
+
+    fn new(study: &'a Study, servers: Servers, observer: &'a dyn Observer, interrupt: Interrupt) -> Self {
+        Self {
+            study,
+            control: Control::new(interrupt),
+            shards: ShardGroup::default(),
+            servers,
+            visits: Visits::default(),
+            own_tables: OwnTables::default(),
+            observer,
+            began: (Instant::now(), SystemTime::now()),
+            trials_begun: 0,
+        }
+    }
+
+    /// The run is halted from the start if the other shards do not come.
+    async fn join_shards(mut self) -> Self {
+        let joined = self.control.interrupt.unless(self.shards.join(self.study, &self.servers)).await;
+        if let Err(halt) = joined.unwrap_or(Err(Halt::Interrupted)) {
+            self.control.halt(halt);
+        }
+        self
+    }
+
+    /// Runs the strategy at `place` for one round. It does nothing once the run is halted.
+    pub(super) async fn run_trial(&mut self, cell: &Cell, point: &Point, place: usize, round: u32) -> Option<Measured> {
+        if self.control.is_halted() {
+            return None;
+        }
+        let load = &point.workload().load;
+        self.observer.trial_begins(cell, round, load.warmup.0 + load.duration.0);
+        self.visits.renew(&self.study.options.run_id).await;
+        let label = point.contenders[place].label.clone();
+        self.carry_out(point, &TrialRequest { changes: point.changes.clone(), label, round, retaken: cell.retaken })
+            .await
+    }
+
+    /// For a follower. None once the run has ended.
+    pub(super) async fn next_request(&mut self) -> Option<TrialRequest> {
+        if self.control.is_halted() {
+            return None;
+        }
+        let next = self.shards.coordinator.as_ref()?.next_request(self.trials_begun + 1);
+        let heard = self.control.interrupt.unless(next).await?;
+        heard.map_err(|halt| self.control.halt(halt)).ok()?
+    }
+
+    pub(super) async fn carry_out(&mut self, point: &Point, request: &TrialRequest) -> Option<Measured> {
+        let is_requested = |contender: &&Contender| contender.label == request.label;
+        let contender = point.contenders.iter().find(is_requested).expect("all shards have the same strategies");
+        self.trials_begun += 1;
+        let surroundings = Surroundings {
+            study: self.study,
+            servers: &mut self.servers,
+            shards: &self.shards,
+            control: &mut self.control,
+            observer: self.observer,
+            origin: self.began.0,
+        };
+        TrialRun::new(surroundings, contender, self.trials_begun, request.round)
+            .run(request, &mut self.own_tables)
+            .await
+    }
+
+    pub(super) fn checkpoint(&self, cells: impl Fn() -> Vec<Cell>) {
+        let cause = "it was killed, or is still going";
+        self.observer.trial_ended(&|| self.result(cells(), Some(cause.into())));
+    }
+
+    pub(super) fn empty_cell(&self, point: &Point, contender: &Contender) -> Cell {
+        let (setup, spec, workload) =
+            (self.study.setup(contender, 0, |role| self.servers.site(role)), contender.spec(), &contender.workload);
+        let entry = Entry {
+            name: spec.name().into(),
+            is_unsafe: spec.is_unsafe,
+            ceiling: contender.role() == Role::Ceiling,
+            caveats: contender.caveats(),
+            statements: contender.statements(&setup),
+            connections: contender.all_connections(&setup),
+        };
+        let terms = Terms {
+            clients: workload.load.clients,
+            rate: workload.load.rate,
+            think: workload.load.think.unwrap_or_default(),
+            deadline: workload.load.deadline,
+            slo: workload.slo,
+            operation_slos: workload.operation_slos(),
+        };
+        Cell { strategy: contender.label.clone(), settings: point.settings(), entry, terms, ..Cell::default() }
+    }
+
+    /// Leaves the other shards and the servers.
+    pub(super) async fn finish(mut self, mut cells: Vec<Cell>) -> Ending {
+        let halt = self.control.cause().cloned();
+        let stopped_by = halt.as_ref().map(|halt| redact(&halt.to_string()));
+        if let (Some(Halt::Missing(_)), Some(cause)) = (&halt, &stopped_by) {
+            note_the_gap(&mut cells, cause);
+        }
+        if let Err(error) = self.shards.leave(self.study, &self.servers, halt.as_ref()).await {
+            self.control.halt(error);
+        }
+        std::mem::take(&mut self.visits).end().await;
+        Ending { result: self.result(cells, stopped_by), halt: self.control.into_cause() }
+    }
+
+    fn result(&self, mut cells: Vec<Cell>, stopped_by: Option<String>) -> Option<RunResult> {
+        cells.retain(|cell| !cell.trials.is_empty());
+        cells.iter_mut().for_each(Cell::derive_figures);
+        // A sweep's base may be no valid workload by itself.
+        let base = Point::new(&self.study.source, &[]).ok();
+        let workload = base.as_ref().unwrap_or(&self.study.points[0]).workload();
+        let result = RunResult {
+            partial: stopped_by.is_some(),
+            stopped_by,
+            trace: workload.keys.trace.as_ref().map(|trace| trace.record.clone()),
+            ..RunResult::new((**workload).clone(), self.environment(), cells)
+        };
+        Some(result).filter(|result| !result.cells.is_empty())
+    }
+
+    fn environment(&self) -> Environment {
+        let (study, options, part) = (self.study, &self.study.options, self.study.options.part());
+        let threads = study.points.iter().map(|point| study.threads(point.workload())).max().unwrap_or(1);
+        let is_whole = options.leads() && options.gathers();
+        Environment {
+            lockbench: env!("CARGO_PKG_VERSION").into(),
+            debug_build: cfg!(debug_assertions),
+            os: format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
+            cores: cores() as u32,
+            threads: if is_whole { threads * part.of } else { threads },
+            processes: options.sharding.map(|_| part.of),
+            shard: (!is_whole).then(|| Shard { index: part.index, token: self.shards.token.clone() }),
+            run_id: options.run_id.clone(),
+            started_at: humantime::format_rfc3339_seconds(self.began.1).to_string(),
+            command: options.command.clone(),
+            servers: self.servers.0.iter().map(|server| server.record()).collect(),
+        }
+    }
+}
+
+/// If a shard went missing between trials, the trial that was due stands as one that is unknown.
+fn note_the_gap(cells: &mut [Cell], cause: &str) {
+    if cells.iter().flat_map(|cell| &cell.trials).all(|trial| trial.audit.verdict != Verdict::Unknown)
+        && let Some(cell) = cells.iter_mut().min_by_key(|cell| cell.trials.len())
+    {
+        let round = cell.trials.len() as u32;
+        cell.add_trial(
+            Trial { round, cut_short: true, audit: Audit::unknown(cause.into()), ..Trial::default() },
+            &Profile::default(),
+        );
+    }
+}

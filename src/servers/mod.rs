@@ -1,0 +1,13 @@
+//! Looks after a run's servers: starts or reaches them, registers the run there, injects faults,
+//! and reads their CPU use and counters.
+
+mod faults;
+mod registration;
+mod retry;
+mod server;
+pub mod usage;
+
+pub use faults::Strikes;
+pub use registration::{Leftover, Visits, check_shared, leftovers};
+pub use retry::persistently;
+pub use server::Servers;

@@ -1,0 +1,69 @@
+//! Coordinates the processes of one run. Shard 0 chooses the trials, makes the data and audits it;
+//! the others only add load.
+
+mod children;
+mod coordinator;
+mod mailbox;
+
+pub use children::Handover;
+pub use coordinator::{ShardCoordinator, TrialRequest};
+
+use crate::backend::Namespace;
+use crate::model::{Error, Halt};
+use crate::servers::Servers;
+use crate::study::Study;
+use children::Processes;
+use mailbox::Mailbox;
+
+/// This process's ties to the others of its run, of which there may be none.
+#[derive(Default)]
+pub struct ShardGroup {
+    pub coordinator: Option<ShardCoordinator>,
+    /// Shard 0 draws it once it has made the board. It tells two runs with one id apart.
+    pub token: Option<String>,
+    pub children: Processes,
+}
+
+impl ShardGroup {
+    /// Starts the further processes, if they are this one's to start.
+    pub fn start(study: &Study, servers: &Servers) -> Result<Self, Error> {
+        let failed = |error| Error::Server(format!("cannot start a further process: {error}"));
+        Ok(Self { children: Processes::start(study, servers).map_err(failed)?, ..Self::default() })
+    }
+
+    /// Waits for the other shards. Call `leave` even if it fails.
+    pub async fn join(&mut self, study: &Study, servers: &Servers) -> Result<(), Halt> {
+        let options = &study.options;
+        let first = &study.points[0].contenders[0];
+        let Some(store) = first.store_server() else { return Ok(()) };
+        let url = servers.get(&store).address.first();
+        if let Some(sharding) = options.sharding {
+            let mailbox = Mailbox::new(sharding, first.store, url, &options.run_id);
+            return self
+                .coordinator
+                .insert(ShardCoordinator::new(mailbox))
+                .convene(study, servers, &mut self.token)
+                .await;
+        }
+        if options.id_is_chosen {
+            // Of two runs that start together with one id, only one can make the board.
+            let claim = async { first.store.board(url, &options.run_id).await?.put_up().await };
+            claim.await.map_err(|error| error.context("cannot claim the run id; choose another, or add --shard"))?;
+            self.token = Some(String::new());
+        }
+        Ok(())
+    }
+
+    /// Tells the others `why` this shard leaves early, if it does. Shard 0 then removes the board.
+    pub async fn leave(&self, study: &Study, servers: &Servers, why: Option<&Halt>) -> Result<(), Error> {
+        if let Some(coordinator) = &self.coordinator {
+            coordinator.leave(why).await;
+        }
+        // Without a token it never made the board, and one that exists is another run's.
+        let made_the_board = study.options.leads() && self.token.is_some();
+        let Some(store) = study.points[0].contenders[0].store_server().filter(|_| made_the_board) else {
+            return Ok(());
+        };
+        store.system.clear(&servers.get(&store).address, &Namespace::of_board(&study.options.run_id)).await
+    }
+}

@@ -1,0 +1,31 @@
+//! `atomic`: one conditional statement, with no read.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Role, Scheme};
+use crate::backend::{Access, ReadMode, WriteMode};
+use crate::model::Exclusion;
+use crate::workload::Workload;
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Atomic {}
+
+impl Scheme for Atomic {
+    fn access(&self) -> Access {
+        Access { read: ReadMode::Plain, write: WriteMode::Relative }
+    }
+
+    fn exclusion(&self) -> Exclusion {
+        Exclusion::Never
+    }
+
+    fn role(&self, _: &Workload) -> Role {
+        Role::Ceiling
+    }
+
+    fn caveat(&self) -> Option<String> {
+        None
+    }
+}

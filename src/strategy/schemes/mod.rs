@@ -1,0 +1,77 @@
+//! Ways of guarding data with the store alone, one file each. A lock stands in front of one too,
+//! usually [`Unguarded`].
+
+mod atomic;
+mod optimistic;
+mod row_lock;
+mod serializable;
+mod unguarded;
+
+pub use atomic::Atomic;
+pub use optimistic::Optimistic;
+pub use row_lock::RowLock;
+pub use serializable::Serializable;
+pub use unguarded::Unguarded;
+
+use crate::backend::{Access, Crew, Layout, StoreKind};
+use crate::model::{AnyStore, Exclusion, Record};
+use crate::workload::Workload;
+
+/// What a strategy is in a comparison.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It may be recommended.
+    Choice,
+    /// It guards nothing, and shows that the audit can fail.
+    Control,
+    /// It does an easier job than the rest, and so only shows what could be had.
+    Ceiling,
+}
+
+/// A scheme is the struct of its own options, so it also derives `Default`, `Serialize`,
+/// `Deserialize` and `JsonSchema`. Its fields' doc comments go into the workload's schema.
+pub trait Scheme: Send + Sync {
+    /// How it has the store read and write. A store that cannot is refused before the run.
+    fn access(&self) -> Access;
+
+    /// Until when it keeps other operations out of its keys.
+    fn exclusion(&self) -> Exclusion;
+
+    fn role(&self, workload: &Workload) -> Role;
+
+    /// What an application that chooses it must accept.
+    fn caveat(&self) -> Option<String>;
+
+    /// Whether a lock's `then` may name it.
+    fn takes_lock_in_front(&self) -> bool {
+        false
+    }
+
+    /// Refuses a value of one of its options: the option's name, and the cause with its cure.
+    fn validate(&self, _workload: &Workload) -> Result<(), (&'static str, String)> {
+        Ok(())
+    }
+
+    /// Where its data lives, if not in the store that the workload has `named`.
+    fn store(&self, named: &'static dyn StoreKind) -> &'static dyn StoreKind {
+        named
+    }
+
+    /// The rows to load.
+    fn layout(&self, workload: &Workload) -> Layout {
+        Layout::one_row_per_key(workload)
+    }
+
+    /// A key's value and its number of commits, from all its rows as they were read back.
+    fn fold(&self, rows: &[Record]) -> Record {
+        Record { value: rows.iter().map(|row| row.value).sum(), version: rows.iter().map(|row| row.version).sum() }
+    }
+
+    /// Puts steps of its own around those of one client of the store, such as choosing a key's row.
+    fn wrap(&self, store: Box<dyn AnyStore>, _crew: &Crew) -> Box<dyn AnyStore> {
+        store
+    }
+}
+
+/// The caveat of a scheme that lets several operations work at once, and repeats the losers.
+const REPEATS_WORK: &str = "A retry repeats the work, so the work must have no effect outside the store.";

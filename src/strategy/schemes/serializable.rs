@@ -1,0 +1,35 @@
+//! `serializable`: the store refuses a transaction that overlapped another.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{REPEATS_WORK, Role, Scheme};
+use crate::backend::{Access, ReadMode, WriteMode};
+use crate::model::Exclusion;
+use crate::workload::Workload;
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Serializable {}
+
+impl Scheme for Serializable {
+    fn access(&self) -> Access {
+        Access { read: ReadMode::Serializable, write: WriteMode::Unconditional }
+    }
+
+    fn exclusion(&self) -> Exclusion {
+        Exclusion::Never
+    }
+
+    fn role(&self, _: &Workload) -> Role {
+        Role::Choice
+    }
+
+    fn caveat(&self) -> Option<String> {
+        Some(REPEATS_WORK.into())
+    }
+
+    fn takes_lock_in_front(&self) -> bool {
+        true
+    }
+}

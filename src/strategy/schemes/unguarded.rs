@@ -1,0 +1,31 @@
+//! `none`: a plain read and a plain write. It is also what a lock guards.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Role, Scheme};
+use crate::backend::Access;
+use crate::model::Exclusion;
+use crate::workload::Workload;
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Unguarded {}
+
+impl Scheme for Unguarded {
+    fn access(&self) -> Access {
+        Access::UNGUARDED
+    }
+
+    fn exclusion(&self) -> Exclusion {
+        Exclusion::Never
+    }
+
+    fn role(&self, _: &Workload) -> Role {
+        Role::Control
+    }
+
+    fn caveat(&self) -> Option<String> {
+        None
+    }
+}

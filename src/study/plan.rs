@@ -1,0 +1,75 @@
+//! What a study would create, send and cost in time. It connects to nothing.
+
+use super::{Need, Study};
+use crate::model::seconds;
+use crate::results::{History, Plan, PlannedServer, PlannedStrategy};
+use crate::strategy::Contender;
+
+/// Rough costs outside the load, as seen on a small machine.
+const SECONDS_TO_START_A_SERVER: f64 = 2.0;
+const SECONDS_AROUND_A_TRIAL: f64 = 0.3;
+const SECONDS_PER_KEY_ON_A_SERVER: f64 = 6e-6;
+
+fn history(study: &Study, contender: &Contender) -> Option<History> {
+    let bytes_per_lock = Some(contender.lock?.history_bytes()).filter(|bytes| *bytes > 0)?;
+    let locks = |each: &Contender| {
+        let (workload, load) = (&each.workload, &each.workload.load);
+        Some(
+            load.rate?
+                * seconds(load.warmup.0 + load.duration.0)
+                * f64::from(load.trials)
+                * f64::from(workload.widest()),
+        )
+    };
+    let locks: Option<f64> = study.contenders().filter(|each| each.label == contender.label).map(locks).sum();
+    let most_bytes = locks.map(|locks| locks * bytes_per_lock as f64);
+    Some(History { server: contender.lock_server()?.name, bytes_per_lock, most_bytes })
+}
+
+/// A sweep's statements are those of its first point.
+pub fn plan(study: &Study) -> Plan {
+    let server = |need: Need| {
+        let given = study.options.given.get(&need.role.name);
+        let program =
+            || need.role.system.program().map_or_else(|missing| missing.to_string(), |path| path.display().to_string());
+        let nodes = given.map_or(need.role.nodes, |address| address.0.len() as u32);
+        PlannedServer {
+            address: given.map(ToString::to_string),
+            program: given.is_none().then(program),
+            nodes,
+            connections: need.connections,
+            name: need.role.name,
+        }
+    };
+    let servers: Vec<_> = study.needs().into_iter().map(server).collect();
+    let around = study.contenders().map(|contender| {
+        let loading = contender
+            .store
+            .system()
+            .map_or(0.0, |_| f64::from(contender.workload.keys.count) * SECONDS_PER_KEY_ON_A_SERVER);
+        f64::from(contender.workload.load.trials) * (SECONDS_AROUND_A_TRIAL + loading)
+    });
+    let starting = servers.iter().filter(|server| server.address.is_none()).count() as f64 * SECONDS_TO_START_A_SERVER;
+    let first = &study.points[0];
+    let strategies = first.contenders.iter().map(|contender| {
+        let setup = study.sketch(contender);
+        PlannedStrategy {
+            strategy: contender.label.clone(),
+            connections: contender.all_connections(&setup),
+            statements: contender.statements(&setup),
+            history: history(study, contender),
+        }
+    });
+    Plan {
+        workload: (**first.workload()).clone(),
+        cells: study.contenders().count(),
+        trials: study.contenders().map(|contender| u64::from(contender.workload.load.trials)).sum(),
+        threads: study.threads(first.workload()) * study.options.part().of,
+        processes: study.options.part().of,
+        seconds_under_load: seconds(study.time_under_load()),
+        estimated_seconds: seconds(study.time_under_load()) + around.sum::<f64>() + starting,
+        creates: first.contenders[0].store.creates(&study.sketch(&first.contenders[0])),
+        strategies: strategies.collect(),
+        servers,
+    }
+}
