@@ -9,7 +9,7 @@ mod backend;
 mod cli;
 mod clock;
 mod engine;
-mod export;
+mod import;
 mod lockd;
 mod metrics;
 mod model;
@@ -29,12 +29,14 @@ pub use cli::main;
 /// For this repository's benchmarks and tests. Anything in it may change in any release.
 #[doc(hidden)]
 pub mod unstable {
-    pub use crate::backend::{Access, Address, Crew, ExtraRow, Launch, Layout, Namespace, Site, StoreKind, System};
+    pub use crate::backend::{
+        Access, Address, ClientGroup, ExtraRow, Launch, Layout, Namespace, ServerEndpoint, StoreKind, System,
+    };
     pub use crate::clock::{Clock, Meter, tuned_runtime};
-    pub use crate::engine::{Part, Stage, work};
-    pub use crate::metrics::{Recorder, Trip, Window};
+    pub use crate::engine::{Partition, TrialState, work};
+    pub use crate::metrics::{OperationStats, Recorder, Window};
     pub use crate::model::{Exclusion, Failure, Kind, Operation, Outcome, Record, Strategy};
-    pub use crate::strategy::{Contender, Role, Scheme, open_clients, registry};
+    pub use crate::strategy::{Role, Scheme, StrategyConfig, open_clients, registry};
     pub use crate::testbed::{Folder, Node, Recipe, find_program, free_port};
     pub use crate::workload::{Drawer, Order, Source, bundled, choices};
 

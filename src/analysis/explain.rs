@@ -2,7 +2,7 @@
 
 use super::ranking::{Lead, Measure, is_eligible, meets_slo, worst_success};
 use super::statistics::Paired;
-use crate::audit::Verdict;
+use crate::audit::AuditStatus;
 use crate::model::SloStatus;
 use crate::results::Cell;
 use crate::results::figures::{listed, number, percent, time};
@@ -40,8 +40,8 @@ pub fn reason(leader: &Cell, others: &[(&Cell, Lead)], all: &[&Cell], proven: bo
 }
 
 pub fn caveats(leader: &Cell) -> Option<String> {
-    (!leader.entry.caveats.is_empty())
-        .then(|| format!("Caveat of {}: {}", leader.strategy, leader.entry.caveats.join(" ")))
+    (!leader.info.caveats.is_empty())
+        .then(|| format!("Caveat of {}: {}", leader.strategy, leader.info.caveats.join(" ")))
 }
 
 fn headline(cell: &Cell) -> String {
@@ -129,7 +129,7 @@ fn slo(leader: &Cell, all: &[&Cell]) -> Option<String> {
 }
 
 fn ceiling(leader: &Cell, all: &[&Cell]) -> Option<String> {
-    let ceiling = all.iter().find(|cell| cell.entry.ceiling && cell.audit.verdict == Verdict::Valid)?;
+    let ceiling = all.iter().find(|cell| cell.info.ceiling && cell.audit.status == AuditStatus::Valid)?;
     let gain = match leader.terms.rate {
         None => format!("{} times the throughput", number(Measure::Throughput.lead(ceiling, leader)?.ratio)),
         Some(_) => headline(ceiling),

@@ -1,7 +1,7 @@
 //! Made-up results for tests.
 
 use crate::metrics::{OperationSummary, OperationTally, Outcomes, Profile, Spread};
-use crate::results::{Cell, Environment, RunResult, Terms, Trial};
+use crate::results::{Cell, Environment, LoadSettings, RunResult, Trial};
 use crate::workload::{Slo, Source, Span};
 
 const DEADLINE: Span = Span::millis(1000);
@@ -40,19 +40,22 @@ impl Kind {
 
 /// A closed loop with these trials.
 pub fn mixed(label: &str, trials: impl IntoIterator<Item = Vec<Kind>>) -> Cell {
-    let mut cell =
-        Cell { strategy: label.into(), terms: Terms { deadline: DEADLINE, ..Terms::default() }, ..Cell::default() };
+    let mut cell = Cell {
+        strategy: label.into(),
+        terms: LoadSettings { deadline: DEADLINE, ..LoadSettings::default() },
+        ..Cell::default()
+    };
     for (round, kinds) in (0..).zip(trials) {
         let (mut trial, mut profile) = (Trial { round, measured_s: 1.0, ..Trial::default() }, Profile::default());
         for kind in kinds {
             let tally = kind.tally();
-            trial.course.counts.outcomes += tally.outcomes;
-            trial.course.counts.completed += tally.outcomes.committed;
-            trial.course.latency_us.add(&tally.latency_us);
-            trial.course.operations.insert(kind.name.into(), tally.clone());
+            trial.metrics.counts.outcomes += tally.outcomes;
+            trial.metrics.counts.completed += tally.outcomes.committed;
+            trial.metrics.latency_us.add(&tally.latency_us);
+            trial.metrics.operations.insert(kind.name.into(), tally.clone());
             profile.operations.insert(kind.name.into(), OperationSummary::of(tally));
         }
-        profile.latency_us.all = trial.course.latency_us.clone();
+        profile.latency_us.all = trial.metrics.latency_us.clone();
         trial.derive_figures();
         cell.add_trial(trial, &profile);
     }

@@ -2,7 +2,7 @@
 
 use super::slo;
 use super::statistics::{LEAST_GAP, Paired};
-use crate::audit::Verdict;
+use crate::audit::AuditStatus;
 use crate::model::SloStatus;
 use crate::results::{Cell, Trial};
 
@@ -17,11 +17,11 @@ pub enum Measure {
 impl Measure {
     /// Never zero, so that it has a logarithm: none counts as half of one.
     pub fn of(self, trial: &Trial) -> Option<f64> {
-        let outcomes = &trial.course.counts.outcomes;
+        let outcomes = &trial.metrics.counts.outcomes;
         match self {
             Self::Throughput => Some(trial.throughput.max(0.5 / trial.measured_s.max(0.001))),
             Self::Success => {
-                let each = trial.course.operations.values().map(|operation| &operation.outcomes).chain([outcomes]);
+                let each = trial.metrics.operations.values().map(|operation| &operation.outcomes).chain([outcomes]);
                 each.filter_map(|outcomes| Some(outcomes.success()?.max(0.5 / outcomes.offered as f64)))
                     .reduce(f64::min)
             }
@@ -52,15 +52,15 @@ pub fn worst_success(cell: &Cell) -> Option<f64> {
 
 /// Whether there is an SLO that no safe strategy meets.
 pub fn all_miss_slo(cells: &[Cell]) -> bool {
-    let is_safe = |cell: &&Cell| !cell.entry.is_unsafe && cell.audit.verdict == Verdict::Valid;
+    let is_safe = |cell: &&Cell| !cell.info.is_unsafe && cell.audit.status == AuditStatus::Valid;
     // A ceiling counts only where nothing else was run.
-    let judged = |cell: &&Cell| is_safe(cell) && (!cell.entry.ceiling || !cells.iter().any(is_eligible));
+    let judged = |cell: &&Cell| is_safe(cell) && (!cell.info.ceiling || !cells.iter().any(is_eligible));
     cells.iter().any(|cell| cell.worst_slo().is_some())
         && !cells.iter().filter(judged).any(|cell| meets_slo(cell) == Some(true))
 }
 
 pub fn is_eligible(cell: &Cell) -> bool {
-    !cell.entry.is_unsafe && !cell.entry.ceiling && cell.audit.verdict == Verdict::Valid
+    !cell.info.is_unsafe && !cell.info.ceiling && cell.audit.status == AuditStatus::Valid
 }
 
 /// On what the leader is ahead of another.

@@ -6,12 +6,12 @@ use crate::model::{MILLISECOND, Nanos, seconds};
 const RECOVERED: f64 = 0.8;
 
 /// The commits completed in each `step` of a window.
-pub struct Pulse<'a> {
+pub struct CommitSeries<'a> {
     pub commits: &'a [u32],
     pub step: Nanos,
 }
 
-impl Pulse<'_> {
+impl CommitSeries<'_> {
     fn place(&self, at: Nanos) -> usize {
         ((at / self.step) as usize).min(self.commits.len())
     }
@@ -59,11 +59,14 @@ mod tests {
     #[test]
     fn a_stall_ends_with_the_first_commit_and_recovery_with_the_old_rate() {
         let commits = [[50; 10], [0; 10], [5; 10], [50; 10]].concat();
-        let pulse = Pulse { commits: &commits, step: 100 * MILLISECOND };
-        assert_eq!((pulse.longest_stall(SECOND, 4 * SECOND), pulse.recovery(SECOND, 4 * SECOND)), (1.0, Some(2.0)));
-        assert_eq!(pulse.recovery(SECOND, 3 * SECOND), None);
+        let commit_series = CommitSeries { commits: &commits, step: 100 * MILLISECOND };
         assert_eq!(
-            (pulse.longest_stall(3 * SECOND, 9 * SECOND), pulse.recovery(3 * SECOND, 9 * SECOND)),
+            (commit_series.longest_stall(SECOND, 4 * SECOND), commit_series.recovery(SECOND, 4 * SECOND)),
+            (1.0, Some(2.0))
+        );
+        assert_eq!(commit_series.recovery(SECOND, 3 * SECOND), None);
+        assert_eq!(
+            (commit_series.longest_stall(3 * SECOND, 9 * SECOND), commit_series.recovery(3 * SECOND, 9 * SECOND)),
             (0.0, Some(0.0))
         );
     }
@@ -71,6 +74,6 @@ mod tests {
     #[test]
     fn a_chance_gap_long_after_a_harmless_fault_is_no_outage() {
         let commits = [&[2; 300][..], &[0; 2], &[2; 98]].concat();
-        assert_eq!(Pulse { commits: &commits, step: 10 * MILLISECOND }.recovery(SECOND, 4 * SECOND), Some(0.0));
+        assert_eq!(CommitSeries { commits: &commits, step: 10 * MILLISECOND }.recovery(SECOND, 4 * SECOND), Some(0.0));
     }
 }

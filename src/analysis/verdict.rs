@@ -3,23 +3,23 @@
 use super::explain;
 use super::ranking::{Lead, lead, meets_slo, ranked};
 use crate::results::figures::listed;
-use crate::results::{Cell, Recommendation, RunResult, Settings, describe};
+use crate::results::{Cell, RunResult, Settings, Verdict, describe};
 use crate::workload::plain_text;
 
-pub fn of(settings: &Settings, cells: &[&Cell]) -> Recommendation {
+pub fn of(settings: &Settings, cells: &[&Cell]) -> Verdict {
     let ranked = ranked(cells);
     let Some((leader, others)) = ranked.split_first() else {
         let meets_slo = cells.iter().any(|cell| cell.worst_slo().is_some()).then_some(false);
-        return Recommendation {
+        return Verdict {
             settings: settings.clone(),
             reason: explain::NONE_IS_SAFE.into(),
             meets_slo,
-            ..Recommendation::default()
+            ..Verdict::default()
         };
     };
     let others: Vec<_> = others.iter().map(|other| (*other, lead(leader, other))).collect();
     let proven = ranked.iter().all(|cell| cell.samples().count() > 1);
-    Recommendation {
+    Verdict {
         settings: settings.clone(),
         recommended: Some(leader.strategy.clone()),
         tied_with: others
@@ -73,9 +73,9 @@ pub fn crossovers(result: &RunResult) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::analysis::fixtures::{Kind, closed, open, open_loop, result};
-    use crate::audit::Verdict;
+    use crate::audit::AuditStatus;
 
-    fn verdict(cells: &[Cell]) -> Recommendation {
+    fn verdict(cells: &[Cell]) -> Verdict {
         of(&Settings::new(), &cells.iter().collect::<Vec<_>>())
     }
 
@@ -111,9 +111,9 @@ mod tests {
             closed("atomic", &[300.0; 2]),
             closed("plain", &[100.0; 2]),
         ];
-        cells[0].entry.is_unsafe = true;
-        cells[1].audit.verdict = Verdict::Violated;
-        cells[2].entry.ceiling = true;
+        cells[0].info.is_unsafe = true;
+        cells[1].audit.status = AuditStatus::Violated;
+        cells[2].info.ceiling = true;
         assert_eq!(winners(&cells), ["plain"]);
         assert!(verdict(&cells).reason.contains("atomic would give 3.00 times"));
         assert_eq!(verdict(&cells[..3]).recommended, None);

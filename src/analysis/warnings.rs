@@ -68,9 +68,9 @@ fn crowded(cell: &Cell, environment: &Environment) -> Option<String> {
 /// Compares the first third of every trial with its last third.
 fn drifting(cell: &Cell) -> Option<String> {
     let (mut early, mut late) = (Vec::new(), Vec::new());
-    for trial in cell.trials.iter().filter(|trial| trial.throughput > 0.0 && trial.course.timeline.len() >= 6) {
+    for trial in cell.trials.iter().filter(|trial| trial.throughput > 0.0 && trial.metrics.timeline.len() >= 6) {
         let rates: Vec<_> =
-            trial.course.timeline.iter().map(|interval| interval.throughput() / trial.throughput).collect();
+            trial.metrics.timeline.iter().map(|interval| interval.throughput() / trial.throughput).collect();
         early.extend(&rates[..rates.len() / 3]);
         late.extend(&rates[rates.len() - rates.len() / 3..]);
     }
@@ -120,7 +120,7 @@ pub fn sold_out(cell: &Cell) -> Option<String> {
 
 /// A percentile needs about ten samples beyond it.
 fn few_samples(cell: &Cell) -> Option<String> {
-    let fewest = cell.trials.iter().map(|trial| trial.course.counts.outcomes.offered).min()?;
+    let fewest = cell.trials.iter().map(|trial| trial.metrics.counts.outcomes.offered).min()?;
     let all = cell.counts.outcomes.offered;
     match (fewest, all) {
         (..1_000, _) => Some(format!(
@@ -150,7 +150,7 @@ fn losses(cell: &Cell) -> Option<String> {
 fn shared_cores(cell: &Cell, environment: &Environment) -> Option<String> {
     let is_beside =
         |name: &&String| environment.servers.iter().any(|server| server.name == **name && server.on_this_machine);
-    let beside: Vec<_> = cell.entry.connections.keys().filter(is_beside).collect();
+    let beside: Vec<_> = cell.info.connections.keys().filter(is_beside).collect();
     (!beside.is_empty()).then(|| {
         format!("The generator shares this machine's cores with {}. For absolute figures, run the servers on another machine.", listed(&beside))
     })
@@ -170,7 +170,7 @@ mod tests {
 
     fn timeline(rates: [u64; 6]) -> impl FnOnce(&mut Cell) {
         let intervals = rates.map(|completed| Interval { length_s: 1.0, completed, ..Interval::default() });
-        move |cell| cell.trials.iter_mut().for_each(|trial| trial.course.timeline = intervals.to_vec())
+        move |cell| cell.trials.iter_mut().for_each(|trial| trial.metrics.timeline = intervals.to_vec())
     }
 
     #[test]
@@ -184,7 +184,7 @@ mod tests {
         assert_eq!(codes(|cell| cell.trials[1].cpu.others = Some(1.0)), ["other-processes"]);
         assert_eq!(codes(|cell| cell.terms.clients = 800), ["starved-clients"]);
         assert_eq!(codes(|cell| cell.counts.outcomes.rejected = 500), ["sold-out"]);
-        assert_eq!(codes(|cell| cell.trials[0].course.counts.outcomes.offered = 50), ["few-samples"]);
+        assert_eq!(codes(|cell| cell.trials[0].metrics.counts.outcomes.offered = 50), ["few-samples"]);
         assert_eq!(codes(timeline([7_000, 8_000, 10_000, 11_000, 12_000, 12_000])), ["drifting"]);
         assert_eq!(codes(timeline([6_000, 12_000, 10_000, 10_000, 14_000, 8_000])), [""; 0]);
     }

@@ -35,13 +35,13 @@ impl Evidence {
     }
 }
 
-pub struct Witness {
+pub struct EvidenceCollector {
     /// The highest write of a recent key; keys share the slots.
     latest: Vec<Mutex<Option<(Key, Holder)>>>,
     found: Mutex<Vec<Evidence>>,
 }
 
-impl Witness {
+impl EvidenceCollector {
     pub(super) fn new(keys: u32) -> Self {
         Self { latest: (0..keys.min(SLOTS)).map(|_| Mutex::default()).collect(), found: Mutex::default() }
     }
@@ -73,11 +73,11 @@ mod tests {
     use super::*;
 
     fn pairs(writes: &[(i64, Nanos, Nanos)]) -> usize {
-        let witness = Witness::new(1);
+        let evidence = EvidenceCollector::new(1);
         for &(version_read, write_sent_at_ns, acknowledged_at_ns) in writes {
-            witness.saw(0, Holder { version_read, write_sent_at_ns, acknowledged_at_ns, ..Holder::default() });
+            evidence.saw(0, Holder { version_read, write_sent_at_ns, acknowledged_at_ns, ..Holder::default() });
         }
-        witness.found().len()
+        evidence.found().len()
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::{Evidence, MOST_KEPT};
-use super::ledger::{Ledger, Rare};
+use super::ledger::{Anomalies, Ledger};
 use crate::model::{Key, Record, Retention};
 
 const BLAME_STRATEGY: &str = "strategy";
@@ -16,14 +16,14 @@ const BLAME_STORE: &str = "store";
 /// In order of gravity.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum AuditStatus {
     #[default]
     Valid,
     Unknown,
     Violated,
 }
 
-impl Verdict {
+impl AuditStatus {
     pub fn name(self) -> &'static str {
         match self {
             Self::Valid => "valid",
@@ -43,7 +43,8 @@ pub struct Ticks {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Audit {
-    pub verdict: Verdict,
+    #[serde(rename = "verdict")]
+    pub status: AuditStatus,
     pub acknowledged_writes: u64,
     /// A lower bound if some outcomes are unknown.
     pub lost_updates: u64,
@@ -73,36 +74,37 @@ pub struct Audit {
 
 impl Audit {
     pub fn unknown(cause: String) -> Self {
-        Self { verdict: Verdict::Unknown, cause: Some(cause), ..Self::default() }
+        Self { status: AuditStatus::Unknown, cause: Some(cause), ..Self::default() }
     }
 
     /// Whether the store itself lost data, so that the violation says nothing of the strategy.
     pub fn blames_store(&self) -> bool {
-        self.verdict == Verdict::Violated && self.cause.as_deref() == Some(BLAME_STORE)
+        self.status == AuditStatus::Violated && self.cause.as_deref() == Some(BLAME_STORE)
     }
 
     /// For a store that restarted or failed over in the trial. The violation is the store's, unless
     /// two holders were caught inside one key.
     pub fn allow_for_store_restart(&mut self) {
-        if self.verdict == Verdict::Violated && self.torn == 0 && !self.evidence.iter().any(Evidence::is_concurrent) {
+        if self.status == AuditStatus::Violated && self.torn == 0 && !self.evidence.iter().any(Evidence::is_concurrent)
+        {
             self.blame_store();
         }
     }
 
     /// The evidence goes, as it would show innocent clients.
     fn blame_store(&mut self) {
-        self.verdict = Verdict::Violated;
+        self.status = AuditStatus::Violated;
         self.cause = Some(BLAME_STORE.into());
         self.evidence.clear();
     }
 
     pub fn add(&mut self, other: &Self) {
         // A strategy that broke the data in one trial is not excused by its store in another.
-        let gravity = |audit: &Self| (audit.verdict, !audit.blames_store());
+        let gravity = |audit: &Self| (audit.status, !audit.blames_store());
         if gravity(other) > gravity(self) {
             self.cause.clone_from(&other.cause);
         }
-        self.verdict = self.verdict.max(other.verdict);
+        self.status = self.status.max(other.status);
         self.acknowledged_writes += other.acknowledged_writes;
         self.lost_updates += other.lost_updates;
         self.oversold += other.oversold;
@@ -123,7 +125,7 @@ impl Audit {
 /// Is shown each final record once, in any order.
 pub struct Auditor<'a> {
     ledger: &'a Ledger,
-    rare: Rare,
+    anomalies: Anomalies,
     initial: i64,
     seen: Vec<bool>,
     /// The values seen, less what the acknowledged writes make them.
@@ -136,20 +138,20 @@ pub struct Auditor<'a> {
 impl<'a> Auditor<'a> {
     /// `exclusive` says whether overlaps mean anything; `ticks_due` is for a job.
     pub fn new(ledger: &'a Ledger, initial: i64, exclusive: bool, ticks_due: Option<u64>) -> Self {
-        let rare = ledger.rare().clone();
+        let anomalies = ledger.anomalies().clone();
         let audit = Audit {
             acknowledged_writes: ledger.acknowledged_writes(),
             overlaps: exclusive.then(|| ledger.overlaps.load(Relaxed)),
             ticks: ticks_due.map(|due| Ticks {
                 due,
-                missed: due.saturating_sub(rare.runs.len() as u64),
-                run_twice: rare.runs.values().filter(|runs| **runs > 1).count() as u64,
+                missed: due.saturating_sub(anomalies.runs.len() as u64),
+                run_twice: anomalies.runs.values().filter(|runs| **runs > 1).count() as u64,
             }),
             ..Audit::default()
         };
         Self {
             ledger,
-            rare,
+            anomalies,
             initial,
             seen: vec![false; ledger.entries.len()],
             surplus: 0,
@@ -164,21 +166,22 @@ impl<'a> Auditor<'a> {
             return;
         };
         self.seen[key as usize] = true;
-        let doubt = self.rare.doubts.get(&key).copied().unwrap_or_default();
+        let unknown = self.anomalies.unknown_writes.get(&key).copied().unwrap_or_default();
         let expected = i128::from(self.initial) + i128::from(entry.change.load(Relaxed));
         let surplus = i128::from(record.value) - expected;
         let extra_writes = i128::from(record.version) - i128::from(entry.writes.load(Relaxed));
 
         self.surplus += surplus;
-        if doubt.writes > 0 && [0, doubt.writes.into()].contains(&extra_writes) {
+        if unknown.writes > 0 && [0, unknown.writes.into()].contains(&extra_writes) {
             self.unknowns_happened.insert(key, extra_writes > 0);
         }
         self.audit.lost_updates += shortfall(extra_writes);
-        self.audit.oversold += shortfall(expected + i128::from(doubt.added));
+        self.audit.oversold += shortfall(expected + i128::from(unknown.added));
         let explained = match extra_writes {
             0 => surplus == 0,
             _ => {
-                (1..=doubt.writes.into()).contains(&extra_writes) && distance(surplus, -doubt.taken..=doubt.added) == 0
+                (1..=unknown.writes.into()).contains(&extra_writes)
+                    && distance(surplus, -unknown.taken..=unknown.added) == 0
             }
         };
         self.audit.wrong_keys += u64::from(!explained || record.value < 0);
@@ -190,16 +193,16 @@ impl<'a> Auditor<'a> {
             let shows = |happened| keys.iter().any(|key| self.unknowns_happened.get(key) == Some(&happened));
             shows(true) && shows(false)
         };
-        let torn_unknowns = self.rare.unknown_key_sets.iter().filter(is_torn).count() as u64;
+        let torn_unknowns = self.anomalies.unknown_key_sets.iter().filter(is_torn).count() as u64;
         for (entry, _) in self.ledger.entries.iter().zip(&self.seen).filter(|(_, seen)| !**seen) {
             self.audit.wrong_keys += 1;
             self.audit.lost_updates += entry.writes.load(Relaxed);
         }
-        let doubt = self.rare.total_doubt;
+        let unknown = self.anomalies.unknown_total;
         let mut audit = self.audit;
-        audit.total_drift = distance(self.surplus, -doubt.taken..=doubt.added);
-        audit.torn = self.rare.torn + torn_unknowns;
-        audit.impossible_reads = self.rare.impossible_reads.len() as u64;
+        audit.total_drift = distance(self.surplus, -unknown.taken..=unknown.added);
+        audit.torn = self.anomalies.torn + torn_unknowns;
+        audit.impossible_reads = self.anomalies.impossible_reads.len() as u64;
         let flaws = [
             audit.impossible_reads,
             audit.torn,
@@ -213,9 +216,9 @@ impl<'a> Auditor<'a> {
         if retention == Retention::Dropped || self.seen.contains(&false) {
             audit.blame_store();
         } else if flaws.iter().any(|count| *count > 0) {
-            audit.verdict = Verdict::Violated;
+            audit.status = AuditStatus::Violated;
             audit.cause = Some(BLAME_STRATEGY.into());
-            audit.evidence = self.ledger.witness.found();
+            audit.evidence = self.ledger.evidence.found();
         }
         audit
     }
@@ -224,7 +227,7 @@ impl<'a> Auditor<'a> {
     pub fn give_up(self, cause: String) -> Audit {
         let Audit { acknowledged_writes, overlaps, ticks, .. } = self.audit;
         Audit {
-            verdict: Verdict::Unknown,
+            status: AuditStatus::Unknown,
             acknowledged_writes,
             overlaps,
             ticks,
@@ -254,7 +257,7 @@ mod tests {
     fn judged(initial: i64, acknowledged: &[Operation], unknown: &[Operation], data: &[(i64, i64)]) -> Audit {
         let ledger = Ledger::new(data.len().max(1) as u32);
         acknowledged.iter().for_each(|operation| ledger.acknowledge(operation, &[]));
-        unknown.iter().for_each(|operation| ledger.doubt(operation, &[]));
+        unknown.iter().for_each(|operation| ledger.record_unknown(operation, &[]));
         let mut auditor = Auditor::new(&ledger, initial, false, None);
         (0..).zip(data).for_each(|(key, &(value, version))| auditor.see(key, Record { value, version }));
         auditor.finish(Retention::Kept)
@@ -263,47 +266,47 @@ mod tests {
     #[test]
     fn two_buyers_of_ten_must_leave_eight() {
         let buyers = [operation(Kind::Debit, 1, &[0]), operation(Kind::Debit, 1, &[0])];
-        assert_eq!(judged(10, &buyers, &[], &[(8, 2)]).verdict, Verdict::Valid);
+        assert_eq!(judged(10, &buyers, &[], &[(8, 2)]).status, AuditStatus::Valid);
         let raced = judged(10, &buyers, &[], &[(9, 1)]);
-        assert_eq!((raced.verdict, raced.lost_updates, raced.oversold), (Verdict::Violated, 1, 0));
+        assert_eq!((raced.status, raced.lost_updates, raced.oversold), (AuditStatus::Violated, 1, 0));
     }
 
     #[test]
     fn a_balance_of_100_cannot_pay_80_and_30() {
         let audit = judged(100, &[operation(Kind::Debit, 80, &[0]), operation(Kind::Debit, 30, &[0])], &[], &[(70, 1)]);
-        assert_eq!((audit.verdict, audit.oversold), (Verdict::Violated, 10));
+        assert_eq!((audit.status, audit.oversold), (AuditStatus::Violated, 10));
     }
 
     #[test]
     fn an_unknown_write_may_have_happened_once_or_not_at_all() {
         let add = [operation(Kind::Increment, 5, &[0])];
-        for (data, verdict) in [
-            ((5, 1), Verdict::Valid),
-            ((10, 2), Verdict::Valid),
-            ((15, 3), Verdict::Violated),
-            ((10, 1), Verdict::Violated),
+        for (data, status) in [
+            ((5, 1), AuditStatus::Valid),
+            ((10, 2), AuditStatus::Valid),
+            ((15, 3), AuditStatus::Violated),
+            ((10, 1), AuditStatus::Violated),
         ] {
-            assert_eq!(judged(0, &add, &add, &[data]).verdict, verdict, "{data:?}");
+            assert_eq!(judged(0, &add, &add, &[data]).status, status, "{data:?}");
         }
     }
 
     #[test]
     fn half_an_unknown_transfer_breaks_the_total() {
         let transfer = [operation(Kind::Transfer, 3, &[0, 1])];
-        assert_eq!(judged(10, &[], &transfer, &[(7, 1), (13, 1)]).verdict, Verdict::Valid);
+        assert_eq!(judged(10, &[], &transfer, &[(7, 1), (13, 1)]).status, AuditStatus::Valid);
         let torn = judged(10, &[], &transfer, &[(7, 1), (10, 0)]);
-        assert_eq!((torn.verdict, torn.total_drift), (Verdict::Violated, 3));
+        assert_eq!((torn.status, torn.total_drift), (AuditStatus::Violated, 3));
     }
 
     #[test]
     fn two_torn_transfers_do_not_excuse_each_other() {
         let ledger = Ledger::new(2);
-        [[0, 1], [1, 0]].iter().for_each(|keys| ledger.tear(&operation(Kind::Transfer, 3, keys), &[]));
+        [[0, 1], [1, 0]].iter().for_each(|keys| ledger.record_torn(&operation(Kind::Transfer, 3, keys), &[]));
         let mut auditor = Auditor::new(&ledger, 10, false, None);
         auditor.see(0, Record { value: 10, version: 2 });
         auditor.see(1, Record { value: 10, version: 0 });
         let audit = auditor.finish(Retention::Kept);
-        assert_eq!((audit.verdict, audit.torn, audit.total_drift), (Verdict::Violated, 2, 0));
+        assert_eq!((audit.status, audit.torn, audit.total_drift), (AuditStatus::Violated, 2, 0));
     }
 
     #[test]
@@ -311,19 +314,19 @@ mod tests {
         let debit = [operation(Kind::Debit, 3, &[0, 1])];
         assert_eq!(judged(10, &[], &debit, &[(7, 1), (7, 1)]).cause, None);
         let torn = judged(10, &[], &debit, &[(7, 1), (10, 0)]);
-        assert_eq!((torn.verdict, torn.torn, torn.cause.as_deref()), (Verdict::Violated, 1, Some("strategy")));
+        assert_eq!((torn.status, torn.torn, torn.cause.as_deref()), (AuditStatus::Violated, 1, Some("strategy")));
     }
 
     #[test]
     fn a_read_that_misses_an_acknowledged_write_is_a_violation() {
-        for (version, verdict) in [(1, Verdict::Valid), (0, Verdict::Violated)] {
+        for (version, status) in [(1, AuditStatus::Valid), (0, AuditStatus::Violated)] {
             let (ledger, read, mut least) = (Ledger::new(1), operation(Kind::Read, 0, &[0]), Vec::new());
             ledger.acknowledge(&operation(Kind::Increment, 1, &[0]), &[]);
             ledger.note_least_versions(&read, &mut least);
             ledger.check_read(&read, &[Record { value: version, version }], &least);
             let mut auditor = Auditor::new(&ledger, 0, false, None);
             auditor.see(0, Record { value: 1, version: 1 });
-            assert_eq!(auditor.finish(Retention::Kept).verdict, verdict);
+            assert_eq!(auditor.finish(Retention::Kept).status, status);
         }
     }
 
@@ -340,6 +343,6 @@ mod tests {
     #[test]
     fn a_missing_record_has_lost_its_writes() {
         let audit = judged(0, &[operation(Kind::Increment, 1, &[0])], &[], &[]);
-        assert_eq!((audit.verdict, audit.lost_updates), (Verdict::Violated, 1));
+        assert_eq!((audit.status, audit.lost_updates), (AuditStatus::Violated, 1));
     }
 }

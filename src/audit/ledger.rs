@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::Witness;
+use super::evidence::EvidenceCollector;
 use super::reads::{Access, RecentAccesses};
 use crate::model::{Key, Kind, Operation, Record};
 
@@ -24,13 +24,13 @@ pub(super) struct Entry {
 
 /// Writes that may or may not have happened.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, derive_more::AddAssign)]
-pub(super) struct Doubt {
+pub(super) struct UnknownWrites {
     pub writes: u64,
     pub added: i64,
     pub taken: i64,
 }
 
-impl Doubt {
+impl UnknownWrites {
     fn of(change: i64) -> Self {
         Self { writes: 1, added: change.max(0), taken: (-change).max(0) }
     }
@@ -38,10 +38,10 @@ impl Doubt {
 
 /// What few operations add to.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Rare {
-    pub doubts: BTreeMap<Key, Doubt>,
+pub(super) struct Anomalies {
+    pub unknown_writes: BTreeMap<Key, UnknownWrites>,
     /// About the sum of all keys, which a transfer leaves alone whether it happened or not.
-    pub total_doubt: Doubt,
+    pub unknown_total: UnknownWrites,
     /// Operations of which the store confirmed a part, and never got the rest.
     pub torn: u64,
     /// The keys of each operation on several whose outcome is unknown.
@@ -54,17 +54,17 @@ pub(super) struct Rare {
 
 /// One process's ledger, for the process that audits.
 #[derive(Serialize, Deserialize)]
-pub struct Extract {
+pub struct LedgerSummary {
     /// Each key that was written, with its writes and their sum.
     written: Vec<(Key, u64, i64)>,
-    rare: Rare,
+    anomalies: Anomalies,
 }
 
 pub struct Ledger {
     pub(super) entries: Vec<Entry>,
-    pub(super) rare: Mutex<Rare>,
+    pub(super) anomalies: Mutex<Anomalies>,
     pub(super) overlaps: AtomicU64,
-    pub witness: Witness,
+    pub evidence: EvidenceCollector,
     /// Only if some read takes several keys.
     recent: Option<RecentAccesses>,
 }
@@ -73,9 +73,9 @@ impl Ledger {
     pub fn new(keys: u32) -> Self {
         Self {
             entries: (0..keys).map(|_| Entry::default()).collect(),
-            rare: Mutex::default(),
+            anomalies: Mutex::default(),
             overlaps: AtomicU64::new(0),
-            witness: Witness::new(keys),
+            evidence: EvidenceCollector::new(keys),
             recent: None,
         }
     }
@@ -95,7 +95,7 @@ impl Ledger {
     pub fn check_read(&self, operation: &Operation, records: &[Record], least_versions: &[u64]) {
         if records.iter().zip(least_versions).any(|(record, least)| record.version < *least as i64 || record.value < 0)
         {
-            self.rare().impossible_reads.insert(operation.number);
+            self.anomalies().impossible_reads.insert(operation.number);
         }
         self.note_access(Access::Read, operation, records);
     }
@@ -103,7 +103,7 @@ impl Ledger {
     fn note_access(&self, access: Access, operation: &Operation, records: &[Record]) {
         if let Some(recent) = self.recent.as_ref().filter(|_| records.len() > 1) {
             for read in recent.note(access, operation, records) {
-                self.rare().impossible_reads.insert(read);
+                self.anomalies().impossible_reads.insert(read);
             }
         }
     }
@@ -124,7 +124,7 @@ impl Ledger {
     }
 
     /// Notes that the operation believes it holds its keys, and counts it if another does too.
-    pub fn step_in(&self, operation: &Operation) {
+    pub fn enter(&self, operation: &Operation) {
         let (weight, tolerated) = if operation.kind == Kind::Read { (1, WRITER - 1) } else { (WRITER, 0) };
         if self
             .entries_of(operation)
@@ -134,7 +134,7 @@ impl Ledger {
         }
     }
 
-    pub fn step_out(&self, operation: &Operation) {
+    pub fn leave(&self, operation: &Operation) {
         for entry in self.entries_of(operation) {
             entry.inside.fetch_sub(if operation.kind == Kind::Read { 1 } else { WRITER }, Relaxed);
         }
@@ -149,60 +149,67 @@ impl Ledger {
         }
         self.note_access(Access::Write, operation, records);
         if operation.kind == Kind::Job {
-            *self.rare().runs.entry(operation.amount).or_default() += 1;
+            *self.anomalies().runs.entry(operation.amount).or_default() += 1;
         }
     }
 
     /// The write may or may not have happened.
-    pub fn doubt(&self, operation: &Operation, records: &[Record]) {
+    pub fn record_unknown(&self, operation: &Operation, records: &[Record]) {
         self.allow_for(operation, records);
         if operation.keys.len() > 1 {
-            self.rare().unknown_key_sets.push(operation.keys.clone());
+            self.anomalies().unknown_key_sets.push(operation.keys.clone());
         }
     }
 
     fn allow_for(&self, operation: &Operation, records: &[Record]) {
-        let mut rare = self.rare();
+        let mut anomalies = self.anomalies();
         for (key, change) in changes(operation, records) {
-            *rare.doubts.entry(key).or_default() += Doubt::of(change);
+            *anomalies.unknown_writes.entry(key).or_default() += UnknownWrites::of(change);
         }
-        rare.total_doubt += Doubt::of(changes(operation, records).map(|(_, change)| change).sum());
+        anomalies.unknown_total += UnknownWrites::of(changes(operation, records).map(|(_, change)| change).sum());
     }
 
     /// Only part of the write happened. The sum cannot prove that, as two such parts may cancel.
-    pub fn tear(&self, operation: &Operation, records: &[Record]) {
+    pub fn record_torn(&self, operation: &Operation, records: &[Record]) {
         self.allow_for(operation, records);
-        self.rare().torn += 1;
+        self.anomalies().torn += 1;
     }
 
     pub fn acknowledged_writes(&self) -> u64 {
         self.entries.iter().map(|entry| entry.writes.load(Relaxed)).sum()
     }
 
-    pub fn extract(&self) -> Extract {
+    pub fn summary(&self) -> LedgerSummary {
         let all =
             (0..).zip(&self.entries).map(|(key, entry)| (key, entry.writes.load(Relaxed), entry.change.load(Relaxed)));
-        Extract { written: all.filter(|(_, writes, _)| *writes > 0).collect(), rare: self.rare().clone() }
+        LedgerSummary {
+            written: all.filter(|(_, writes, _)| *writes > 0).collect(),
+            anomalies: self.anomalies().clone(),
+        }
     }
 
     /// `other` is of the same workload.
-    pub fn absorb(&self, other: Extract) {
+    pub fn merge(&self, other: LedgerSummary) {
         for (key, writes, change) in other.written {
             let entry = &self.entries[key as usize];
             entry.writes.fetch_add(writes, Relaxed);
             entry.change.fetch_add(change, Relaxed);
         }
-        let mut rare = self.rare();
-        other.rare.doubts.into_iter().for_each(|(key, doubt)| *rare.doubts.entry(key).or_default() += doubt);
-        other.rare.runs.into_iter().for_each(|(tick, runs)| *rare.runs.entry(tick).or_default() += runs);
-        rare.total_doubt += other.rare.total_doubt;
-        rare.torn += other.rare.torn;
-        rare.unknown_key_sets.extend(other.rare.unknown_key_sets);
-        rare.impossible_reads.extend(other.rare.impossible_reads);
+        let mut anomalies = self.anomalies();
+        other
+            .anomalies
+            .unknown_writes
+            .into_iter()
+            .for_each(|(key, unknown)| *anomalies.unknown_writes.entry(key).or_default() += unknown);
+        other.anomalies.runs.into_iter().for_each(|(tick, runs)| *anomalies.runs.entry(tick).or_default() += runs);
+        anomalies.unknown_total += other.anomalies.unknown_total;
+        anomalies.torn += other.anomalies.torn;
+        anomalies.unknown_key_sets.extend(other.anomalies.unknown_key_sets);
+        anomalies.impossible_reads.extend(other.anomalies.impossible_reads);
     }
 
-    pub(super) fn rare(&self) -> std::sync::MutexGuard<'_, Rare> {
-        self.rare.lock().expect("no holder panics")
+    pub(super) fn anomalies(&self) -> std::sync::MutexGuard<'_, Anomalies> {
+        self.anomalies.lock().expect("no holder panics")
     }
 }
 

@@ -7,5 +7,5 @@ mod ledger;
 mod reads;
 
 pub use evidence::{Evidence, Holder};
-pub use judge::{Audit, Auditor, Verdict};
-pub use ledger::{Extract, Ledger};
+pub use judge::{Audit, AuditStatus, Auditor};
+pub use ledger::{Ledger, LedgerSummary};

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Mutex, Semaphore};
 
-use super::{PATIENTLY, within};
+use super::{LONG_TIMEOUT, within};
 use crate::clock::Link;
 use crate::model::{Error, Failure, Nanos};
 
@@ -22,7 +22,11 @@ pub trait Dial {
 }
 
 async fn dial_many<D: Dial>(dialer: &D, count: usize) -> Result<Vec<D::Connection>, Error> {
-    stream::iter(0..count).map(|_| within(PATIENTLY, dialer.dial())).buffer_unordered(DIALS_AT_ONCE).try_collect().await
+    stream::iter(0..count)
+        .map(|_| within(LONG_TIMEOUT, dialer.dial()))
+        .buffer_unordered(DIALS_AT_ONCE)
+        .try_collect()
+        .await
 }
 
 /// Connections that serve one client at a time, lent in order of asking.
@@ -78,8 +82,9 @@ impl<D: Dial> Pool<D> {
     /// Has `ready` visit every connection, before any is lent.
     pub async fn with_each(&self, ready: impl AsyncFn(&mut D::Connection) -> Result<(), Failure>) -> Result<(), Error> {
         let mut idle = self.idle.take();
-        let visits = stream::iter(idle.iter_mut().flatten()).map(|connection| within(PATIENTLY, ready(connection)));
-        let visited = visits.buffer_unordered(DIALS_AT_ONCE).try_collect().await;
+        let registrations =
+            stream::iter(idle.iter_mut().flatten()).map(|connection| within(LONG_TIMEOUT, ready(connection)));
+        let visited = registrations.buffer_unordered(DIALS_AT_ONCE).try_collect().await;
         self.idle.replace(idle);
         visited
     }
@@ -90,14 +95,14 @@ impl<D: Dial> Pool<D> {
 }
 
 /// One connection that carries many clients' requests at once.
-pub struct Line<D: Dial> {
+pub struct SharedConnection<D: Dial> {
     pub dialer: Rc<D>,
     current: RefCell<Option<Rc<D::Connection>>>,
     dialling: Mutex<()>,
     abandoned: RefCell<Vec<Rc<D::Connection>>>,
 }
 
-impl<D: Dial> Line<D> {
+impl<D: Dial> SharedConnection<D> {
     /// Opens `count` lines, and deals them out in turn without end.
     pub async fn open(dialer: D, count: usize) -> Result<impl Iterator<Item = Rc<Self>>, Error> {
         let dialer = Rc::new(dialer);

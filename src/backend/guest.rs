@@ -15,23 +15,23 @@ pub fn is_run_id(text: &str) -> bool {
 
 /// For a system on which a killed run can leave something for good. Each `url` is of one node.
 #[async_trait(?Send)]
-pub trait Guestbook: Sync {
+pub trait RunRegistry: Sync {
     /// Shows that `run` is going, for as long as the returned connection lasts.
-    async fn attend(&self, url: &str, run: &str) -> Result<Box<dyn Presence>, Error>;
+    async fn register(&self, url: &str, run: &str) -> Result<Box<dyn Registration>, Error>;
 
-    async fn is_going(&self, url: &str, run: &str) -> Result<bool, Error>;
+    async fn is_running(&self, url: &str, run: &str) -> Result<bool, Error>;
 
     /// By run id, in words, what runs have provably made.
-    async fn belongings(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error>;
+    async fn leftovers_by_run(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error>;
 
-    async fn remove_belongings(&self, url: &str, run: &str) -> Result<(), Error>;
+    async fn remove_leftovers(&self, url: &str, run: &str) -> Result<(), Error>;
 }
 
 #[async_trait(?Send)]
-pub trait Presence {
+pub trait Registration {
     async fn is_intact(&mut self) -> bool;
 
-    async fn depart(self: Box<Self>) -> Result<(), Error> {
+    async fn deregister(self: Box<Self>) -> Result<(), Error> {
         Ok(())
     }
 }
@@ -39,10 +39,10 @@ pub trait Presence {
 /// Named notes in the store. It is kept, and cleared, as the data of a run's trial 0.
 /// Names are of letters, digits and colons, and notes of base 64.
 #[async_trait(?Send)]
-pub trait Board {
-    async fn put_up(&mut self) -> Result<(), Error>;
+pub trait NoteStore {
+    async fn create(&mut self) -> Result<(), Error>;
 
-    /// Fails if the name is taken, or the board is not up.
+    /// Fails if the name is taken, or the note store is not up.
     async fn add(&mut self, name: &str, note: &str) -> Result<(), Error>;
 
     /// For a short note, or to blank a long one.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use indexmap::IndexMap;
 
-use super::{Access, Address, Board, Crew, Guestbook, Namespace, Setup};
+use super::{Access, Address, ClientGroup, Namespace, NoteStore, RunRegistry, Setup};
 use crate::model::{AnyLock, AnyStore, Error, Key, Record, Retention};
 use crate::testbed::Recipe;
 use crate::workload::{OptionSet, Problem, StrategySpec, Workload};
@@ -26,7 +26,7 @@ pub struct Launch<'a> {
 
 /// What a server says of itself.
 #[derive(Debug, Clone, Default)]
-pub struct Facts {
+pub struct ServerInfo {
     pub version: String,
     /// Those that decide its durability or its locking.
     pub settings: IndexMap<String, String>,
@@ -78,7 +78,7 @@ pub trait System: Sync {
     fn check_url(&self, url: &str) -> Result<(), String>;
 
     /// Logs in to one node. It also tells whether the server is ready, or still there.
-    async fn inspect(&self, url: &str) -> Result<Facts, Error>;
+    async fn inspect(&self, url: &str) -> Result<ServerInfo, Error>;
 
     /// Those that tell of waiting and of work, as far as the user may read them.
     async fn counters(&self, _url: &str) -> Result<Counters, Error> {
@@ -96,7 +96,7 @@ pub trait System: Sync {
     }
 
     /// Whether a throw-away node has come up, with all that a fault needs.
-    async fn ready(&self, url: &str) -> Result<Facts, Error> {
+    async fn ready(&self, url: &str) -> Result<ServerInfo, Error> {
         self.inspect(url).await
     }
 
@@ -116,7 +116,7 @@ pub trait System: Sync {
     }
 
     /// None if all that a killed run leaves here expires by itself.
-    fn guestbook(&self) -> Option<&'static dyn Guestbook> {
+    fn run_registry(&self) -> Option<&'static dyn RunRegistry> {
         None
     }
 
@@ -176,17 +176,17 @@ pub trait StoreKind: Sync {
     }
 
     /// Tries the operations' own statements, leaving no trace.
-    async fn rehearse(&self, _setup: &Setup) -> Result<(), Error> {
+    async fn dry_run(&self, _setup: &Setup) -> Result<(), Error> {
         Ok(())
     }
 
     /// Connects to where the shards of `run` meet.
-    async fn board(&self, _url: &str, _run: &str) -> Result<Box<dyn Board>, Error> {
+    async fn note_store(&self, _url: &str, _run: &str) -> Result<Box<dyn NoteStore>, Error> {
         Err(Error::Input("no other process can reach this store".into()))
     }
 
-    /// One for each of the crew's clients, connected and prepared.
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error>;
+    /// One for each of the group's clients, connected and prepared.
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error>;
 
     /// Shows `see` each row that is there, with its number.
     async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error>;
@@ -232,7 +232,7 @@ pub trait LockKind: Sync {
     fn system(&self, workload: &Workload) -> Option<&'static dyn System>;
 
     /// Fills in options that depend on others, or names the one that cannot be honoured and why.
-    fn settle(&self, _spec: &mut StrategySpec, _workload: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(&self, _spec: &mut StrategySpec, _workload: &Workload) -> Result<(), (&'static str, String)> {
         Ok(())
     }
 
@@ -262,11 +262,11 @@ pub trait LockKind: Sync {
         Ok(())
     }
 
-    /// One for each of the crew's clients, connected and prepared.
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error>;
+    /// One for each of the group's clients, connected and prepared.
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error>;
 
     /// Opens the store's clients too. A lock that shares their connections overrides it.
-    async fn open_with_store(&self, store: &dyn StoreKind, crew: &Crew) -> Result<Clients, Error> {
-        Ok(Clients { stores: store.open(crew).await?, locks: self.open(crew).await? })
+    async fn open_with_store(&self, store: &dyn StoreKind, group: &ClientGroup) -> Result<Clients, Error> {
+        Ok(Clients { stores: store.open(group).await?, locks: self.open(group).await? })
     }
 }

@@ -23,18 +23,18 @@ mod setup;
 
 pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};
 pub use address::Address;
-pub use guest::{Board, Guestbook, Presence, is_run_id};
-pub use kinds::{Clients, Counters, Eviction, Facts, Launch, LockKind, LockTraits, StoreKind, System};
-pub use setup::{Crew, Namespace, Setup, Site};
+pub use guest::{NoteStore, Registration, RunRegistry, is_run_id};
+pub use kinds::{Clients, Counters, Eviction, Launch, LockKind, LockTraits, ServerInfo, StoreKind, System};
+pub use setup::{ClientGroup, Namespace, ServerEndpoint, Setup};
 
 use std::time::Duration;
 
 use crate::model::{Error, Failure};
 
 /// For a question outside the measured window that a healthy server answers at once.
-const PROMPTLY: Duration = Duration::from_secs(4);
+const SHORT_TIMEOUT: Duration = Duration::from_secs(4);
 /// For one step of making or removing data.
-const PATIENTLY: Duration = Duration::from_secs(60);
+const LONG_TIMEOUT: Duration = Duration::from_secs(60);
 
 async fn within<T>(limit: Duration, exchange: impl Future<Output = Result<T, Failure>>) -> Result<T, Error> {
     let answer = tokio::time::timeout(limit, exchange).await;

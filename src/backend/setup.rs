@@ -25,7 +25,7 @@ pub struct Namespace {
 
 impl Namespace {
     /// Where the shards of `run` meet. Trials are numbered from 1.
-    pub fn of_board(run: &str) -> Self {
+    pub fn of_note_store(run: &str) -> Self {
         Self { run: run.into(), number: 0 }
     }
 
@@ -40,7 +40,7 @@ impl Namespace {
 }
 
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
-pub struct Site {
+pub struct ServerEndpoint {
     pub address: Address,
     /// As the server states it; empty in a plan.
     pub version: String,
@@ -55,8 +55,8 @@ pub struct Setup {
     pub names: Namespace,
     /// Of all processes together.
     pub threads: u32,
-    pub store: Site,
-    pub lock: Site,
+    pub store: ServerEndpoint,
+    pub lock: ServerEndpoint,
     /// Whether the lock opens connections of its own to the store's server.
     pub lock_beside_store: bool,
     /// Set by a lock whose server does not simply give the lease that is asked.
@@ -98,37 +98,37 @@ impl Setup {
 }
 
 /// One worker's clients.
-pub struct Crew {
+pub struct ClientGroup {
     pub setup: Arc<Setup>,
     pub clock: Clock,
     /// The number of each client.
     pub clients: Vec<u32>,
     pub meters: Vec<Rc<Meter>>,
-    farewells: RefCell<Vec<LocalBoxFuture<'static, ()>>>,
+    goodbyes: RefCell<Vec<LocalBoxFuture<'static, ()>>>,
 }
 
-impl Crew {
+impl ClientGroup {
     pub fn new(setup: Arc<Setup>, clock: Clock, clients: Vec<u32>) -> Self {
         let meters = clients.iter().map(|_| Rc::default()).collect();
-        Self { setup, clock, clients, meters, farewells: RefCell::default() }
+        Self { setup, clock, clients, meters, goodbyes: RefCell::default() }
     }
 
-    /// Each client's link to `site`.
-    pub fn links(&self, site: &Site) -> impl Iterator<Item = Link> {
-        self.meters.iter().map(|meter| Link { clock: self.clock.clone(), meter: meter.clone(), rtt: site.rtt })
+    /// Each client's link to `endpoint`.
+    pub fn links(&self, endpoint: &ServerEndpoint) -> impl Iterator<Item = Link> {
+        self.meters.iter().map(|meter| Link { clock: self.clock.clone(), meter: meter.clone(), rtt: endpoint.rtt })
     }
 
-    /// This crew's part of `total` connections: one for each client that is numbered below it.
+    /// This group's part of `total` connections: one for each client that is numbered below it.
     pub fn share_of(&self, total: u32) -> usize {
         self.clients.iter().filter(|client| **client < total).count().max(1)
     }
 
-    /// Has `farewell` run once the clients are done, so that a server sees an orderly goodbye.
-    pub fn on_leaving(&self, farewell: impl Future<Output = ()> + 'static) {
-        self.farewells.borrow_mut().push(Box::pin(farewell));
+    /// Has `goodbye` run once the clients are done, so that a server sees an orderly goodbye.
+    pub fn on_leaving(&self, goodbye: impl Future<Output = ()> + 'static) {
+        self.goodbyes.borrow_mut().push(Box::pin(goodbye));
     }
 
     pub async fn leave(&self) {
-        join_all(self.farewells.take()).await;
+        join_all(self.goodbyes.take()).await;
     }
 }

@@ -21,7 +21,7 @@ pub fn cleanup(servers: &ServerFlags, remove: bool) -> Result<(), Error> {
         // A further server's system shows only in its URL.
         let named = SYSTEMS.iter().find(|system| system.name() == name);
         let mut fitting = SYSTEMS.iter().filter(|system| system.check_url(url).is_ok());
-        let found = match named.or_else(|| fitting.clone().find(|system| system.guestbook().is_some())) {
+        let found = match named.or_else(|| fitting.clone().find(|system| system.run_registry().is_some())) {
             Some(system) => runtime.block_on(leftovers(*system, url, remove))?,
             None if fitting.next().is_some() => Vec::new(),
             None => {
@@ -30,9 +30,9 @@ pub fn cleanup(servers: &ServerFlags, remove: bool) -> Result<(), Error> {
             }
         };
         say(format!("{name} at {}:{}", Address::of(url), if found.is_empty() { " nothing was left" } else { "" }));
-        for Leftover { run, things, is_going } in found {
-            is_clean &= remove || is_going;
-            match is_going {
+        for Leftover { run, things, is_running } in found {
+            is_clean &= remove || is_running;
+            match is_running {
                 true => say("  a run is still going, and is spared"),
                 false => things
                     .iter()

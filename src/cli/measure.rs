@@ -18,7 +18,7 @@ use crate::results::Plan;
 use crate::results::figures::{counted, listed, roughly};
 use crate::results::{Cell, RunResult};
 use crate::runner::{self, Ending, Runner};
-use crate::shards::Handover;
+use crate::shards::ChildConfig;
 use crate::study::{self, Study};
 
 /// About how many trials a capacity search takes for each round of each strategy.
@@ -82,11 +82,11 @@ pub fn exit_for(cells: &[Cell], halted: Option<Exit>, is_gate: bool) -> Exit {
 
 /// One of the further processes of `--processes`. Its parent tells how the run went.
 pub fn follow() -> Result<Exit, Error> {
-    let (study, sites) = Handover::receive()?;
+    let (study, endpoints) = ChildConfig::receive()?;
     isolate_named_authorities(study.options.given.values());
     runtime()?.block_on(async {
         let progress = Progress::new(&study, 1, None);
-        runner::follow(Runner::open_at(sites, &study, &progress, signals::watch()?).await).await;
+        runner::follow(Runner::open_at(endpoints, &study, &progress, signals::watch()?).await).await;
         Ok(Exit::Done)
     })
 }

@@ -8,8 +8,8 @@ use super::measure::{deliver, exit_for};
 use super::output::{say, say_json};
 use crate::analysis::compare::{self, Rules, Status};
 use crate::analysis::{self, scalability};
-use crate::audit::Verdict;
-use crate::export::read_load_table;
+use crate::audit::AuditStatus;
+use crate::import::read_load_table;
 use crate::model::Error;
 use crate::report::{self, ResultFolder, comparison, trackers};
 use crate::results::{self, RunResult};
@@ -79,6 +79,6 @@ pub fn merge(shards: &[PathBuf], out: Option<&Path>, json: bool) -> Result<Exit,
     result.cells.iter_mut().for_each(results::Cell::derive_figures);
     analysis::conclude(&mut result);
     deliver(&result, &ResultFolder::new(out, &result.workload.name)?, json)?;
-    let is_short = result.partial || result.cells.iter().any(|cell| cell.audit.verdict == Verdict::Unknown);
+    let is_short = result.partial || result.cells.iter().any(|cell| cell.audit.status == AuditStatus::Unknown);
     Ok(exit_for(&result.cells, is_short.then_some(Exit::ServerTrouble), result.cells[0].settings.is_empty()))
 }

@@ -3,7 +3,7 @@
 use clap::{Args, value_parser};
 
 use crate::backend::is_run_id;
-use crate::engine::Part;
+use crate::engine::Partition;
 use crate::study::Sharding;
 use crate::workload::Span;
 
@@ -39,7 +39,7 @@ pub struct ShardFlags {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Shard {
-    pub part: Part,
+    pub part: Partition,
     /// The launcher gives every shard the same flags.
     pub is_launched: bool,
 }
@@ -47,7 +47,7 @@ pub struct Shard {
 impl ShardFlags {
     /// A search `needs_whole` figures to choose its next rate.
     pub fn sharding(&self, needs_whole: bool) -> Option<Sharding> {
-        let local = self.processes.filter(|count| *count > 1).map(|of| Part { index: 0, of });
+        let local = self.processes.filter(|count| *count > 1).map(|of| Partition { index: 0, of });
         Some(Sharding {
             part: local.or(self.shard.map(|shard| shard.part))?,
             gather: self.gather || local.is_some() || needs_whole,
@@ -69,7 +69,7 @@ fn shard(text: &str, variable: impl Fn(&str) -> Option<String>) -> Result<Shard,
         (index.into(), count.unwrap_or_default())
     };
     match (index.trim().parse(), count.trim().parse()) {
-        (Ok(index), Ok(of @ ..=MAX_SHARDS)) if index < of => Ok(Shard { part: Part { index, of }, is_launched }),
+        (Ok(index), Ok(of @ ..=MAX_SHARDS)) if index < of => Ok(Shard { part: Partition { index, of }, is_launched }),
         (Ok(index), Ok(of)) => {
             Err(format!("there is no shard {index} of {of}: they count from 0, and there are at most {MAX_SHARDS}"))
         }

@@ -90,7 +90,7 @@ fn repeat_command(verb: &str, study: &Study) -> String {
     }
     options.threads.inspect(|threads| flag("threads", threads.to_string()));
     options.sharding.inspect(|sharding| flag("processes", sharding.part.of.to_string()));
-    for need in study.needs() {
+    for need in study.requirements() {
         for url in options.given.get(&need.role.name).iter().flat_map(|address| address.shown()) {
             flag("server", format!("{}={url}", need.role.name));
         }

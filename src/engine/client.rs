@@ -8,7 +8,7 @@ use super::context::WorkerContext;
 use super::feed::{Feed, Place};
 use super::reporter::{Event, Progress, Reporter};
 use crate::clock::{Meter, yield_now};
-use crate::metrics::Trip;
+use crate::metrics::OperationStats;
 use crate::model::{Decision, Exclusion, Failure, HolderFault, Kind, Nanos, Outcome, Record, Strategy};
 use crate::workload::{Stream, stream};
 
@@ -35,13 +35,13 @@ struct Backoff {
 
 impl<S: Strategy> Client<S> {
     pub fn new(context: Rc<WorkerContext>, number: u32, strategy: S, meter: Rc<Meter>) -> Self {
-        let stage = &context.stage;
-        let jitter = stream(stage.workload.seed, stage.trial, Stream::Backoff, number.into());
+        let state = &context.state;
+        let jitter = stream(state.workload.seed, state.trial, Stream::Backoff, number.into());
         Self {
             strategy,
             meter,
-            place: Place { client: number, taken: 0, began_in_warmup: false, free_since: stage.start() },
-            delays: Delays::new(&stage.retry, jitter),
+            place: Place { client: number, taken: 0, began_in_warmup: false, free_since: state.start() },
+            delays: Delays::new(&state.retry, jitter),
             losses_in_a_row: 0,
             progress: Progress::default(),
             writes: Vec::new(),
@@ -53,12 +53,12 @@ impl<S: Strategy> Client<S> {
 
     pub async fn run(mut self, feed: Rc<Feed>) {
         while let Some(turn) = feed.next(&self.context, &mut self.place, &mut self.progress.operation).await {
-            self.progress.trip = Trip { scheduled: turn.scheduled, ..Trip::default() };
-            self.progress.trip.phases.queue = turn.now.saturating_sub(turn.scheduled);
+            self.progress.stats = OperationStats { scheduled: turn.scheduled, ..OperationStats::default() };
+            self.progress.stats.phases.queue = turn.now.saturating_sub(turn.scheduled);
             self.progress.now = turn.now.max(turn.scheduled);
             self.if_cut_off = Some(Outcome::Dropped);
             self.report(Event::Taken);
-            let deadline = turn.scheduled + self.context.stage.workload.load.deadline.0;
+            let deadline = turn.scheduled + self.context.state.workload.load.deadline.0;
             let outcome = if turn.superseded {
                 Outcome::Skipped
             } else if turn.now >= deadline {
@@ -80,7 +80,7 @@ impl<S: Strategy> Client<S> {
         self.meter.deadline.set(deadline);
         self.report(Event::Began);
         loop {
-            self.progress.trip.attempts += 1;
+            self.progress.stats.attempts += 1;
             self.if_cut_off = Some(Outcome::Failed);
             let result = self.attempt(deadline).await;
             let backoff = match self.after_attempt(result) {
@@ -88,7 +88,7 @@ impl<S: Strategy> Client<S> {
                 ControlFlow::Continue(backoff) => backoff,
             };
             self.rest_until((self.progress.now + backoff.delay).min(deadline)).await;
-            self.progress.trip.phases.backoff += self.lap();
+            self.progress.stats.phases.backoff += self.lap();
             if self.attempts_are_spent() || self.progress.now >= deadline {
                 return backoff.if_last;
             }
@@ -96,30 +96,31 @@ impl<S: Strategy> Client<S> {
     }
 
     fn attempts_are_spent(&self) -> bool {
-        let most = self.context.stage.retry.attempts;
-        self.progress.operation.kind == Kind::Job || most.is_some_and(|most| self.progress.trip.attempts >= most.into())
+        let most = self.context.state.retry.attempts;
+        self.progress.operation.kind == Kind::Job
+            || most.is_some_and(|most| self.progress.stats.attempts >= most.into())
     }
 
     /// The operation's outcome, or else the pause before its next attempt.
     fn after_attempt(&mut self, result: Result<Outcome, Failure>) -> ControlFlow<Outcome, Backoff> {
-        let stage = &self.context.stage;
+        let state = &self.context.state;
         let losses = std::mem::take(&mut self.losses_in_a_row) + 1;
         ControlFlow::Break(match result {
             Ok(outcome) => outcome,
             Err(Failure::TimedOut) => Outcome::TimedOut,
             Err(Failure::Torn) => Outcome::Failed,
             Err(Failure::Unknown(cause)) => {
-                stage.first_loss.get_or_init(|| cause);
+                state.first_loss.get_or_init(|| cause);
                 Outcome::Unknown
             }
             Err(Failure::Fatal(cause)) => {
-                stage.fatal.get_or_init(|| cause);
-                stage.stop(self.progress.now);
+                state.fatal.get_or_init(|| cause);
+                state.stop(self.progress.now);
                 Outcome::Failed
             }
             Err(Failure::Lost(cause)) => {
-                stage.first_loss.get_or_init(|| cause);
-                self.progress.trip.retries.connection += 1;
+                state.first_loss.get_or_init(|| cause);
+                self.progress.stats.retries.connection += 1;
                 self.losses_in_a_row = losses;
                 return ControlFlow::Continue(Backoff {
                     delay: self.delays.after_losses(losses),
@@ -127,9 +128,9 @@ impl<S: Strategy> Client<S> {
                 });
             }
             Err(Failure::Retry(reason)) => {
-                self.progress.trip.retries.count(reason);
+                self.progress.stats.retries.count(reason);
                 if !self.attempts_are_spent() {
-                    let delay = self.delays.after(self.progress.trip.attempts);
+                    let delay = self.delays.after(self.progress.stats.attempts);
                     return ControlFlow::Continue(Backoff { delay, if_last: Outcome::TimedOut });
                 }
                 if self.progress.operation.kind == Kind::Job { Outcome::Skipped } else { Outcome::GaveUp }
@@ -140,7 +141,7 @@ impl<S: Strategy> Client<S> {
     async fn attempt(&mut self, deadline: Nanos) -> Result<Outcome, Failure> {
         self.progress.records.clear();
         let entered = self.strategy.enter(&self.progress.operation, deadline, &mut self.progress.records).await;
-        self.progress.trip.phases.acquire += self.lap();
+        self.progress.stats.phases.acquire += self.lap();
         let result = match entered {
             Ok(()) if self.progress.operation.already_ran(&self.progress.records) => Ok(Outcome::Skipped),
             Ok(()) => match self.hold().await {
@@ -151,9 +152,9 @@ impl<S: Strategy> Client<S> {
         };
         self.report(Event::LetGo);
         let left = self.strategy.leave().await;
-        self.progress.trip.phases.release += self.lap();
-        self.progress.trip.leases.expired += u64::from(left.lease_expired);
-        self.progress.trip.leases.not_owned += u64::from(left.not_owner);
+        self.progress.stats.phases.release += self.lap();
+        self.progress.stats.leases.expired += u64::from(left.lease_expired);
+        self.progress.stats.leases.not_owned += u64::from(left.not_owner);
         result
     }
 
@@ -161,7 +162,7 @@ impl<S: Strategy> Client<S> {
     async fn hold(&mut self) -> Option<Result<Outcome, Failure>> {
         self.report(Event::Entered { exclusive: self.strategy.exclusion() != Exclusion::Never });
         let fault = self.progress.operation.fault.take();
-        self.progress.trip.struck |= fault.is_some();
+        self.progress.stats.struck |= fault.is_some();
         if fault == Some(HolderFault::Disconnect) {
             self.strategy.disconnect();
         }
@@ -175,7 +176,7 @@ impl<S: Strategy> Client<S> {
         if let Some(HolderFault::PauseBeforeCommit(length)) = fault {
             self.stall(length).await;
         }
-        self.progress.trip.phases.work += self.lap();
+        self.progress.stats.phases.work += self.lap();
 
         let granted = self.progress.operation.apply(&self.progress.records, &mut self.writes);
         if let Some(HolderFault::Crash { silent }) = fault {
@@ -205,7 +206,7 @@ impl<S: Strategy> Client<S> {
         let sent_at = self.progress.now;
         self.if_cut_off = Some(Outcome::Unknown);
         let result = self.strategy.commit(&self.progress.operation, &self.writes).await;
-        self.progress.trip.phases.commit += self.lap();
+        self.progress.stats.phases.commit += self.lap();
         self.report(Event::Wrote { result: &result, sent_at });
         let is_committed = result == Ok(Decision::Committed);
         self.if_cut_off = Some(if is_committed { Outcome::Committed } else { Outcome::Failed });
@@ -218,9 +219,9 @@ impl<S: Strategy> Client<S> {
         let operation = &self.progress.operation;
         let writes = if granted && operation.kind != Kind::Read { &self.writes[..] } else { &[] };
         self.if_cut_off = Some(Outcome::Unknown);
-        let remains = self.strategy.abandon(operation, writes, silent).await;
-        self.report(Event::Crashed(remains));
-        self.progress.trip.phases.commit += self.lap();
+        let partial_write = self.strategy.abandon(operation, writes, silent).await;
+        self.report(Event::Crashed(partial_write));
+        self.progress.stats.phases.commit += self.lap();
     }
 
     async fn rest_until(&self, until: Nanos) {
@@ -238,10 +239,10 @@ impl<S: Strategy> Client<S> {
     }
 
     fn conclude(&mut self, outcome: Outcome) {
-        let trip = &mut self.progress.trip;
-        trip.ended = self.progress.now;
-        trip.round_trips = self.meter.round_trips.take();
-        trip.connection_wait = self.meter.connection_wait.take();
+        let stats = &mut self.progress.stats;
+        stats.ended = self.progress.now;
+        stats.round_trips = self.meter.round_trips.take();
+        stats.connection_wait = self.meter.connection_wait.take();
         self.report(Event::Ended(outcome));
         self.place.free_since = self.progress.now;
         self.if_cut_off = None;
@@ -252,7 +253,7 @@ impl<S: Strategy> Drop for Client<S> {
     fn drop(&mut self) {
         let Some(outcome) = self.if_cut_off else { return };
         // An operation that a stop cuts off has not failed, and only its write can matter.
-        if self.context.stage.is_stopped() && !matches!(outcome, Outcome::Unknown | Outcome::Committed) {
+        if self.context.state.is_stopped() && !matches!(outcome, Outcome::Unknown | Outcome::Committed) {
             return;
         }
         if outcome == Outcome::Unknown {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use tokio::sync::Semaphore;
 
 use super::context::WorkerContext;
-use super::{Part, Stage};
+use super::{Partition, TrialState};
 use crate::clock::yield_now;
 use crate::model::{Nanos, Operation};
 use crate::workload::{Arrivals, Drawer};
@@ -60,9 +60,9 @@ pub struct Turn {
 }
 
 impl Feed {
-    pub fn new(stage: &Stage, part: Part) -> Self {
-        let workload = &stage.workload;
-        let pace = match (workload.job_period(), Arrivals::new(workload, stage.trial)) {
+    pub fn new(state: &TrialState, part: Partition) -> Self {
+        let workload = &state.workload;
+        let pace = match (workload.job_period(), Arrivals::new(workload, state.trial)) {
             (Some(every), _) => Pace::Ticks { every: every.0 },
             (None, Some(all)) => {
                 let mine = all.skip(part.index as usize).step_by(part.of as usize).peekable();
@@ -78,14 +78,14 @@ impl Feed {
                 think: workload.load.think.unwrap_or_default().0,
             },
         };
-        Self { drawer: RefCell::new(Drawer::new(workload, stage.trial, stage.order)), pace, handed_out: Cell::new(0) }
+        Self { drawer: RefCell::new(Drawer::new(workload, state.trial, state.order)), pace, handed_out: Cell::new(0) }
     }
 
     /// Announces an open loop's arrivals as they fall due, whatever the clients are doing.
     pub async fn pace(self: Rc<Self>, context: Rc<WorkerContext>, clients: usize) {
         let Pace::Open { arrived, .. } = &self.pace else { return };
         for count in 0.. {
-            let Some(due) = self.count_arrival(&context.stage) else { break };
+            let Some(due) = self.count_arrival(&context.state) else { break };
             if context.await_due(due).await.is_none() {
                 break;
             }
@@ -99,10 +99,10 @@ impl Feed {
     }
 
     /// Counts an open loop's next arrival, and returns when it is due; none after the window.
-    fn count_arrival(&self, stage: &Stage) -> Option<Nanos> {
+    fn count_arrival(&self, state: &TrialState) -> Option<Nanos> {
         let Pace::Open { coming, .. } = &self.pace else { return None };
-        let window = stage.window();
-        let due = stage.start() + coming.borrow_mut().next_if(|arrival| stage.start() + arrival.at < window.end)?.at;
+        let window = state.window();
+        let due = state.start() + coming.borrow_mut().next_if(|arrival| state.start() + arrival.at < window.end)?.at;
         self.count_if(due >= window.start);
         Some(due)
     }
@@ -112,44 +112,44 @@ impl Feed {
     }
 
     /// How many operations the window was offered, once a trial has run its whole length.
-    pub fn offered(&self, stage: &Stage) -> u64 {
-        while self.count_arrival(stage).is_some() {}
+    pub fn offered(&self, state: &TrialState) -> u64 {
+        while self.count_arrival(state).is_some() {}
         self.handed_out.get()
     }
 
     /// Waits for the client's next operation and draws it; none once the window has closed.
     pub async fn next(&self, context: &WorkerContext, place: &mut Place, operation: &mut Operation) -> Option<Turn> {
-        let stage = &context.stage;
+        let state = &context.state;
         place.taken += 1;
         match &self.pace {
             Pace::Closed { next, step, think } => {
                 // An operation of the warm-up belongs to the window only if it lasts through all of it.
-                if std::mem::take(&mut place.began_in_warmup) && place.free_since < stage.window().end {
+                if std::mem::take(&mut place.began_in_warmup) && place.free_since < state.window().end {
                     self.handed_out.update(|count| count - 1);
                 }
                 let scheduled =
-                    place.free_since + if place.taken == 1 { self.stagger(stage, place, *think) } else { *think };
+                    place.free_since + if place.taken == 1 { self.stagger(state, place, *think) } else { *think };
                 let now = if *think == 0 {
-                    (scheduled < stage.window().end).then_some(scheduled)?
+                    (scheduled < state.window().end).then_some(scheduled)?
                 } else {
                     context.await_due(scheduled).await?
                 };
-                place.began_in_warmup = scheduled < stage.window().start;
+                place.began_in_warmup = scheduled < state.window().start;
                 self.count_if(true);
                 self.drawer.borrow_mut().draw(next.replace(next.get() + step), operation);
                 Some(Turn { scheduled, now, superseded: false })
             }
             Pace::Open { arrived, .. } => {
                 arrived.acquire().await.ok()?.forget();
-                let scheduled = self.take_queued(stage, operation)?;
+                let scheduled = self.take_queued(state, operation)?;
                 Some(Turn { scheduled, now: context.clock.now(), superseded: false })
             }
             Pace::Ticks { every } => {
                 let tick = place.taken - 1;
-                let scheduled = stage.start() + tick * every;
+                let scheduled = state.start() + tick * every;
                 let now = context.await_due(scheduled).await?;
-                self.count_if(scheduled >= stage.window().start);
-                let number = tick * u64::from(stage.workload.load.clients) + u64::from(place.client);
+                self.count_if(scheduled >= state.window().start);
+                let number = tick * u64::from(state.workload.load.clients) + u64::from(place.client);
                 self.drawer.borrow_mut().draw(number, operation);
                 operation.amount = place.taken as i64;
                 Some(Turn { scheduled, now, superseded: now >= scheduled + every })
@@ -158,15 +158,15 @@ impl Feed {
     }
 
     /// Spreads the first operations over one think time, or the clients would march in step.
-    fn stagger(&self, stage: &Stage, place: &Place, think: Nanos) -> Nanos {
-        think / u64::from(stage.workload.load.clients) * u64::from(place.client)
+    fn stagger(&self, state: &TrialState, place: &Place, think: Nanos) -> Nanos {
+        think / u64::from(state.workload.load.clients) * u64::from(place.client)
     }
 
     /// Draws an open loop's oldest arrival that no client has taken, and returns its time.
-    pub fn take_queued(&self, stage: &Stage, operation: &mut Operation) -> Option<Nanos> {
+    pub fn take_queued(&self, state: &TrialState, operation: &mut Operation) -> Option<Nanos> {
         let Pace::Open { waiting, .. } = &self.pace else { return None };
-        let arrival = waiting.borrow_mut().next_if(|arrival| stage.start() + arrival.at < stage.window().end)?;
+        let arrival = waiting.borrow_mut().next_if(|arrival| state.start() + arrival.at < state.window().end)?;
         self.drawer.borrow_mut().draw(arrival.number, operation);
-        Some(stage.start() + arrival.at)
+        Some(state.start() + arrival.at)
     }
 }

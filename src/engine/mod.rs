@@ -1,19 +1,19 @@
 //! Drives clients through a strategy and measures them. It knows no driver.
 //!
 //! Each thread runs one worker, with its own clients, timer and histograms. Workers share only the
-//! [`Stage`].
+//! [`TrialState`].
 
 mod backoff;
 mod client;
 mod context;
 mod feed;
+mod live_counts;
 mod reporter;
-mod stage;
+mod state;
 #[cfg(test)]
 mod tests;
-mod vitals;
 mod worker;
 
-pub use stage::{Part, Stage};
-pub use vitals::{Brake, Vitals};
-pub use worker::{Shift, work};
+pub use live_counts::{LiveCounts, StopMonitor};
+pub use state::{Partition, TrialState};
+pub use worker::{WorkerReport, work};

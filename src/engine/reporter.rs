@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::context::WorkerContext;
 use crate::audit::Holder;
-use crate::metrics::Trip;
-use crate::model::{Decision, Failure, HolderFault, Kind, Nanos, Operation, Outcome, Reason, Record, Remains};
+use crate::metrics::OperationStats;
+use crate::model::{Decision, Failure, HolderFault, Kind, Nanos, Operation, Outcome, PartialWrite, Reason, Record};
 
 /// An operation under way.
 #[derive(Default)]
@@ -13,7 +13,7 @@ pub struct Progress {
     pub operation: Operation,
     /// What its current attempt has read.
     pub records: Vec<Record>,
-    pub trip: Trip,
+    pub stats: OperationStats,
     /// The latest clock reading, at which the current phase began.
     pub now: Nanos,
 }
@@ -36,7 +36,7 @@ pub enum Event<'a> {
     },
     /// It is about to die as it holds its keys.
     Crashing,
-    Crashed(Remains),
+    Crashed(PartialWrite),
     /// The trial ends while its write has no answer.
     CutOffInWrite,
     Ended(Outcome),
@@ -59,7 +59,7 @@ pub struct Reporter {
 impl Reporter {
     pub fn new(context: Rc<WorkerContext>, client: u32) -> Self {
         let is_crash = |(_, fault)| matches!(fault, HolderFault::Crash { .. });
-        let watches_orphans = context.stage.workload.holder_faults().any(is_crash);
+        let watches_orphans = context.state.workload.holder_faults().any(is_crash);
         Self {
             context,
             client,
@@ -74,7 +74,7 @@ impl Reporter {
     // Each caller passes a fixed event, so inlining leaves only that event's code.
     #[inline(always)]
     pub fn report(&mut self, event: Event<'_>, progress: &mut Progress) {
-        let stage = &self.context.stage;
+        let state = &self.context.state;
         let Progress { operation, records, .. } = &*progress;
         match event {
             Event::Taken => self.context.under_way.update(|count| count + 1),
@@ -82,41 +82,43 @@ impl Reporter {
             Event::Entered { exclusive } => self.entered(exclusive, progress),
             Event::LetGo => {
                 if std::mem::take(&mut self.is_inside) {
-                    stage.ledger.step_out(operation);
+                    state.ledger.leave(operation);
                 }
             }
             Event::Wrote { result, sent_at } => match result {
                 Ok(Decision::Committed) => self.committed(sent_at, progress),
-                Err(Failure::Unknown(_)) => stage.ledger.doubt(operation, records),
-                Err(Failure::Torn) => stage.ledger.tear(operation, records),
-                Err(Failure::Retry(Reason::Fenced)) => progress.trip.leases.fenced_writes += 1,
+                Err(Failure::Unknown(_)) => state.ledger.record_unknown(operation, records),
+                Err(Failure::Torn) => state.ledger.record_torn(operation, records),
+                Err(Failure::Retry(Reason::Fenced)) => progress.stats.leases.fenced_writes += 1,
                 Ok(Decision::Rejected) | Err(_) => {}
             },
             Event::Crashing => {
                 let orphans = operation.keys.iter().map(|&key| (key, progress.now));
-                stage.orphans.lock().expect("no holder panics").extend(orphans);
+                state.orphans.lock().expect("no holder panics").extend(orphans);
             }
-            Event::Crashed(Remains::Nothing) => {}
-            Event::Crashed(Remains::PerhapsPart) | Event::CutOffInWrite => stage.ledger.doubt(operation, records),
-            Event::Crashed(Remains::Part) => stage.ledger.tear(operation, records),
+            Event::Crashed(PartialWrite::Nothing) => {}
+            Event::Crashed(PartialWrite::Possible) | Event::CutOffInWrite => {
+                state.ledger.record_unknown(operation, records)
+            }
+            Event::Crashed(PartialWrite::Certain) => state.ledger.record_torn(operation, records),
             Event::Ended(outcome) => self.ended(outcome, progress),
         }
     }
 
     fn began(&mut self, progress: &mut Progress) {
-        let ledger = &self.context.stage.ledger;
-        progress.trip.contended = ledger.begin(&progress.operation);
+        let ledger = &self.context.state.ledger;
+        progress.stats.contended = ledger.begin(&progress.operation);
         if progress.operation.kind == Kind::Read {
             ledger.note_least_versions(&progress.operation, &mut self.least_versions);
         }
     }
 
     fn entered(&mut self, exclusive: bool, progress: &Progress) {
-        let ledger = &self.context.stage.ledger;
+        let ledger = &self.context.state.ledger;
         self.entered_at = progress.now;
         self.is_inside = exclusive;
         if exclusive {
-            ledger.step_in(&progress.operation);
+            ledger.enter(&progress.operation);
         }
         if progress.operation.kind == Kind::Read {
             ledger.check_read(&progress.operation, &progress.records, &self.least_versions);
@@ -128,7 +130,7 @@ impl Reporter {
 
     /// Records how long the operation's keys stood unused after their last holder crashed.
     fn time_takeover(&self, progress: &Progress) {
-        let mut orphans = self.context.stage.orphans.lock().expect("no holder panics");
+        let mut orphans = self.context.state.orphans.lock().expect("no holder panics");
         let crashed_at = progress.operation.keys.iter().filter_map(|key| orphans.remove(key)).min();
         if let Some(crashed_at) = crashed_at {
             self.context.recorder.borrow_mut().record_takeover(progress.now.saturating_sub(crashed_at));
@@ -136,11 +138,11 @@ impl Reporter {
     }
 
     fn committed(&self, sent_at: Nanos, progress: &mut Progress) {
-        let stage = &self.context.stage;
-        let Progress { operation, records, trip, now } = progress;
-        trip.held = *now - if records.is_empty() { sent_at } else { self.entered_at };
-        stage.ledger.acknowledge(operation, records);
-        let start = stage.start();
+        let state = &self.context.state;
+        let Progress { operation, records, stats, now } = progress;
+        stats.held = *now - if records.is_empty() { sent_at } else { self.entered_at };
+        state.ledger.acknowledge(operation, records);
+        let start = state.start();
         for (&key, record) in operation.keys.iter().zip(records) {
             let holder = Holder {
                 client: self.client,
@@ -149,18 +151,18 @@ impl Reporter {
                 write_sent_at_ns: sent_at - start,
                 acknowledged_at_ns: *now - start,
             };
-            stage.ledger.witness.saw(key, holder);
+            state.ledger.evidence.saw(key, holder);
         }
     }
 
     fn ended(&mut self, outcome: Outcome, progress: &Progress) {
         let context = &self.context;
-        if progress.trip.attempts > 0 {
-            context.stage.ledger.end(&progress.operation);
+        if progress.stats.attempts > 0 {
+            context.state.ledger.end(&progress.operation);
         }
-        context.record(&progress.operation, outcome, &progress.trip);
+        context.record(&progress.operation, outcome, &progress.stats);
         if outcome == Outcome::Committed {
-            self.commits += u64::from(context.stage.window().contains(progress.now));
+            self.commits += u64::from(context.state.window().contains(progress.now));
         }
         context.under_way.update(|count| count - 1);
     }

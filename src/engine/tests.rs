@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use super::*;
-use crate::audit::{Audit, Auditor, Verdict};
+use crate::audit::{Audit, AuditStatus, Auditor};
 use crate::clock::Clock;
 use crate::metrics::{Counts, Tally};
 use crate::model::*;
@@ -70,14 +70,14 @@ impl Strategy for Scripted {
         Ok(Decision::Committed)
     }
 
-    async fn leave(&mut self) -> Left {
+    async fn leave(&mut self) -> ReleaseOutcome {
         self.guard = None;
-        Left::default()
+        ReleaseOutcome::default()
     }
 
-    async fn abandon(&mut self, _: &Operation, _: &[Record], _: bool) -> Remains {
+    async fn abandon(&mut self, _: &Operation, _: &[Record], _: bool) -> PartialWrite {
         self.guard = None;
-        Remains::Nothing
+        PartialWrite::Nothing
     }
 
     fn disconnect(&mut self) {}
@@ -96,19 +96,19 @@ async fn run_on(workers: u32, script: Script, settings: &str) -> Run {
     let text = "seed = 7\nkeys.count = 1\nload.warmup = '0s'\noperation.op.kind = 'increment'\n[strategy.scripted]";
     let overrides: Vec<_> = settings.split_whitespace().map(|setting| setting.parse().unwrap()).collect();
     let workload = Arc::new(Source::new("test", text).with(&overrides).load().unwrap());
-    let stage = Arc::new(Stage::new(workload.clone(), &workload.strategy[0], 0));
+    let state = Arc::new(TrialState::new(workload.clone(), &workload.strategy[0], 0));
     let (script, clock) = (Rc::new(script), Clock::paused());
     script.record.set(Record { value: workload.initial(), version: 0 });
-    stage.open(0);
-    let shifts = join_all(Part::WHOLE.split(workers).map(|part| {
+    state.open(0);
+    let reports = join_all(Partition::WHOLE.split(workers).map(|part| {
         let client = |_| (Scripted { script: script.clone(), clock: clock.clone(), guard: None }, Rc::default());
-        work(stage.clone(), clock.clone(), part, part.among(workload.load.clients).map(client).collect())
+        work(state.clone(), clock.clone(), part, part.among(workload.load.clients).map(client).collect())
     }));
     let mut tally = Tally::default();
-    shifts.await.iter().for_each(|shift| tally.add(&shift.tally));
-    let mut auditor = Auditor::new(&stage.ledger, workload.initial(), true, stage.ticks_due());
+    reports.await.iter().for_each(|report| tally.add(&report.tally));
+    let mut auditor = Auditor::new(&state.ledger, workload.initial(), true, state.ticks_due());
     auditor.see(0, script.record.get());
-    let counts = tally.course.counts;
+    let counts = tally.metrics.counts;
     assert_eq!(tally.profile.latency_us.all.count, counts.outcomes.offered);
     assert_eq!(counts.outcomes.ended(), counts.outcomes.offered);
     Run { tally, counts, audit: auditor.finish(Retention::Kept), script, took: clock.now() }
@@ -137,10 +137,10 @@ async fn one_key_commits_once_per_hold_and_obeys_littles_law() {
     .await;
     assert_eq!(run.counts.completed, 1000);
     assert_near(run.tally.profile.latency_us.all.mean.map(|latency| 100.0 * (latency / 1e6 + 0.020)), 8.0, 0.002);
-    assert_near(run.tally.course.service.fairness(), 1.0, 0.0001);
+    assert_near(run.tally.metrics.service.fairness(), 1.0, 0.0001);
     assert_eq!(
-        (run.counts.contended, run.audit.verdict, run.audit.overlaps),
-        (run.counts.begun, Verdict::Valid, Some(0))
+        (run.counts.contended, run.audit.status, run.audit.overlaps),
+        (run.counts.begun, AuditStatus::Valid, Some(0))
     );
     assert!(run.audit.acknowledged_writes >= 1100, "the audit covers the warm-up");
 }
@@ -209,7 +209,10 @@ async fn a_lost_server_is_not_hammered_and_a_refusal_stops_the_trial() {
 async fn a_commit_that_never_returns_is_unknown_and_the_trial_still_ends() {
     let run =
         run(Script { commit_hangs: true, ..Script::default() }, "load.clients=1 load.rate=2 load.arrivals=even").await;
-    assert_eq!((run.counts.outcomes.unknown, run.counts.outcomes.dropped, run.audit.verdict), (1, 9, Verdict::Valid));
+    assert_eq!(
+        (run.counts.outcomes.unknown, run.counts.outcomes.dropped, run.audit.status),
+        (1, 9, AuditStatus::Valid)
+    );
     assert_eq!(run.took, (5 + 1 + 10) * SECOND);
 }
 
@@ -219,7 +222,7 @@ async fn two_buyers_of_ten_leave_nine_unguarded_and_eight_guarded() {
     let (raced, guarded) = (run(unguarded(), settings).await, run(Script::default(), settings).await);
     assert_eq!((raced.script.record.get().value, raced.audit.lost_updates, raced.audit.overlaps), (9, 1, Some(1)));
     assert_eq!(raced.audit.evidence[0].holders.map(|holder| (holder.client, holder.version_read)), [(0, 0), (1, 0)]);
-    assert_eq!((guarded.script.record.get().value, guarded.audit.verdict), (8, Verdict::Valid));
+    assert_eq!((guarded.script.record.get().value, guarded.audit.status), (8, AuditStatus::Valid));
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
@@ -249,8 +252,8 @@ async fn each_tick_of_a_job_runs_once_only_under_a_lock() {
     let settings = "operation.op={kind='job',every='100ms',work='10ms'} load.clients=5";
     let (guarded, raced) = (run(Script::default(), settings).await, run(unguarded(), settings).await);
     assert_eq!((guarded.counts.outcomes.committed, guarded.counts.outcomes.skipped), (50, 200));
-    assert_eq!((guarded.audit.verdict, guarded.audit.ticks.unwrap().missed), (Verdict::Valid, 0));
-    assert_eq!((raced.audit.verdict, raced.audit.ticks.unwrap().run_twice), (Verdict::Violated, 50));
+    assert_eq!((guarded.audit.status, guarded.audit.ticks.unwrap().missed), (AuditStatus::Valid, 0));
+    assert_eq!((raced.audit.status, raced.audit.ticks.unwrap().run_twice), (AuditStatus::Violated, 50));
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
@@ -258,6 +261,6 @@ async fn a_crashed_holder_fails_and_is_replaced() {
     let run = run(Script::default(), "operation.op.work=1ms load.clients=2 fault=[{kind='crash',share=0.25}]").await;
     let outcomes = run.counts.outcomes;
     assert_near(Some(outcomes.failed as f64 / outcomes.offered as f64), 0.25, 0.1);
-    assert_eq!(run.audit.verdict, Verdict::Valid);
+    assert_eq!(run.audit.status, AuditStatus::Valid);
     assert!(run.tally.profile.takeover_us.count + 1 >= outcomes.failed);
 }

@@ -8,9 +8,9 @@ use tokio::task::{JoinSet, spawn_local};
 use super::client::Client;
 use super::context::WorkerContext;
 use super::feed::Feed;
-use super::stage::{Part, Stage};
+use super::state::{Partition, TrialState};
 use crate::clock::{Clock, IO_GRACE, Meter};
-use crate::metrics::{Tally, Trip};
+use crate::metrics::{OperationStats, Tally};
 use crate::model::{MILLISECOND, Nanos, Operation, Outcome, SECOND, Strategy, seconds};
 use crate::platform::thread_cpu;
 
@@ -19,29 +19,29 @@ const WATCH_PERIOD: Nanos = 50 * MILLISECOND;
 const STOP_GRACE: Nanos = 2 * SECOND;
 
 /// What one worker did.
-pub struct Shift {
+pub struct WorkerReport {
     pub tally: Tally,
     /// The share of a core that its thread used during the window.
     pub cpu: f64,
 }
 
-/// Runs `clients`, which are `part` of the workload's, until the stage's window has closed and
+/// Runs `clients`, which are `part` of the workload's, until the trial's window has closed and
 /// every operation has its outcome.
 pub async fn work<S: Strategy + 'static>(
-    stage: Arc<Stage>,
+    state: Arc<TrialState>,
     clock: Clock,
-    part: Part,
+    part: Partition,
     clients: Vec<(S, Rc<Meter>)>,
-) -> Shift {
-    let feed = Rc::new(Feed::new(&stage, part));
-    let context = Rc::new(WorkerContext::new(stage, clock));
-    let stage = &context.stage;
+) -> WorkerReport {
+    let feed = Rc::new(Feed::new(&state, part));
+    let context = Rc::new(WorkerContext::new(state, clock));
+    let state = &context.state;
     let count = clients.len();
-    let numbered = part.among(stage.workload.load.clients).zip(clients);
+    let numbered = part.among(state.workload.load.clients).zip(clients);
     let clients: Vec<_> =
         numbered.map(|(number, (strategy, meter))| Client::new(context.clone(), number, strategy, meter)).collect();
 
-    context.clock.sleep_until(stage.start()).await;
+    context.clock.sleep_until(state.start()).await;
     let pacer = spawn_local(feed.clone().pace(context.clone(), count));
     let mut running = JoinSet::new();
     for client in clients {
@@ -54,33 +54,37 @@ pub async fn work<S: Strategy + 'static>(
 
     let mut operation = Operation::default();
     // What a stop leaves queued says nothing about the strategy.
-    while !stage.is_stopped()
-        && let Some(scheduled) = feed.take_queued(stage, &mut operation)
+    while !state.is_stopped()
+        && let Some(scheduled) = feed.take_queued(state, &mut operation)
     {
-        context.record(&operation, Outcome::Dropped, &Trip { scheduled, ended: scheduled, ..Trip::default() });
+        context.record(
+            &operation,
+            Outcome::Dropped,
+            &OperationStats { scheduled, ended: scheduled, ..OperationStats::default() },
+        );
     }
-    let mut tally = context.recorder.borrow().tally(stage.window());
+    let mut tally = context.recorder.borrow().tally(state.window());
     // What a stop cuts off has no outcome, and so does not count as offered.
-    let outcomes = &mut tally.course.counts.outcomes;
-    outcomes.offered = if stage.is_stopped() { outcomes.ended() } else { feed.offered(stage) };
-    Shift { tally, cpu }
+    let outcomes = &mut tally.metrics.counts.outcomes;
+    outcomes.offered = if state.is_stopped() { outcomes.ended() } else { feed.offered(state) };
+    WorkerReport { tally, cpu }
 }
 
 /// Returns when the clients are done or out of time, with the thread's use of a core.
 async fn watch(context: &WorkerContext, running: &mut JoinSet<()>) -> f64 {
-    let workload = &context.stage.workload;
+    let workload = &context.state.workload;
     let overtime = workload.load.deadline.0 + workload.longest_hold() + 2 * IO_GRACE;
     let (mut first, mut last) = (None, None);
     loop {
-        let (now, window) = (context.clock.now(), context.stage.window());
-        *context.stage.vitals.lock().expect("no holder panics") += context.vitals.take();
+        let (now, window) = (context.clock.now(), context.state.window());
+        *context.state.live_counts.lock().expect("no holder panics") += context.live_counts.take();
         if now >= window.start {
             first.get_or_insert_with(|| (now, thread_cpu()));
         }
         if now >= window.end {
             last.get_or_insert_with(|| (now, thread_cpu()));
             let stopped =
-                context.stage.is_stopped() && (context.under_way.get() == 0 || now >= window.end + STOP_GRACE);
+                context.state.is_stopped() && (context.under_way.get() == 0 || now >= window.end + STOP_GRACE);
             if running.is_empty() || stopped || now >= window.end + overtime {
                 break;
             }

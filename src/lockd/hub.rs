@@ -11,8 +11,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
+use super::busy_poller::BusyPoller;
 use super::table::{Capacity, Decision, Micros, Owner, Table};
-use super::vigil::Vigil;
 
 /// Fences count from 2025-01-01, so that they stay below 2^53 until 2096.
 const FENCE_EPOCH: Duration = Duration::from_secs(1_735_689_600);
@@ -34,7 +34,7 @@ pub(super) struct Hub {
     state: Mutex<State>,
     origin: Instant,
     alarm_moved: Notify,
-    vigil: Vigil,
+    busy_poller: BusyPoller,
 }
 
 struct State {
@@ -66,7 +66,7 @@ impl Hub {
             state: Mutex::new(State { table, mailboxes: FxHashMap::default(), alarm: None, stopped: false }),
             origin: Instant::now(),
             alarm_moved: Notify::new(),
-            vigil: Vigil::default(),
+            busy_poller: BusyPoller::default(),
         })
     }
 
@@ -86,7 +86,7 @@ impl Hub {
     /// Ends leases and waits on time, until the hub stops.
     pub async fn run_timer(self: Arc<Self>) {
         let hub = Arc::clone(&self);
-        let vigil = tokio::spawn(async move { hub.vigil.keep().await });
+        let busy_poller = tokio::spawn(async move { hub.busy_poller.keep().await });
         while let Ok(alarm) = self.expire_and_rearm() {
             let moved = self.alarm_moved.notified();
             match alarm {
@@ -97,7 +97,7 @@ impl Hub {
                 None => moved.await,
             }
         }
-        vigil.abort();
+        busy_poller.abort();
     }
 
     /// Fails every open and later call. Nothing is granted from here on, as the holders whose
@@ -128,7 +128,7 @@ impl Hub {
         state.table.advance(self.now());
         let value = step(&mut state.table);
         if state.table.has_decisions() {
-            self.vigil.note_hand_over();
+            self.busy_poller.note_hand_over();
         }
         let woke_another = state.deliver();
         if let Some(deadline) = state.table.next_deadline()

@@ -4,6 +4,7 @@
 //! calls and gives it the time; `service` and `stream` speak gRPC; `server` listens.
 
 mod auth;
+mod busy_poller;
 mod calls;
 mod connection;
 mod hub;
@@ -14,7 +15,6 @@ mod stream;
 pub mod table;
 #[cfg(test)]
 mod tests;
-mod vigil;
 
 pub use server::{Options, ServeError, serve};
 

@@ -131,7 +131,7 @@ pub struct Counts {
 
 /// How the commits were shared among the clients.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Service {
+pub struct ClientCommits {
     pub clients: u64,
     pub commits: u64,
     pub sum_of_squares: f64,
@@ -139,7 +139,7 @@ pub struct Service {
     pub most: u64,
 }
 
-impl Service {
+impl ClientCommits {
     pub fn of_one_client(commits: u64) -> Self {
         Self { clients: 1, commits, sum_of_squares: (commits as f64).powi(2), fewest: commits, most: commits }
     }
@@ -161,13 +161,13 @@ impl Service {
 
 #[cfg(test)]
 mod tests {
-    use super::Service;
+    use super::ClientCommits;
 
     #[test]
     fn fairness_runs_from_one_over_n_to_one() {
         let fairness = |commits: [u64; 4]| {
-            let mut all = Service::default();
-            commits.iter().for_each(|commits| all.add(&Service::of_one_client(*commits)));
+            let mut all = ClientCommits::default();
+            commits.iter().for_each(|commits| all.add(&ClientCommits::of_one_client(*commits)));
             all.fairness()
         };
         assert_eq!([fairness([5; 4]), fairness([0, 9, 0, 0]), fairness([0; 4])], [Some(1.0), Some(0.25), None]);

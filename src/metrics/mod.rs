@@ -6,9 +6,9 @@ mod recorder;
 mod spread;
 mod tally;
 
-pub use counts::{Counts, Leases, Outcomes, Retries, Service, ratio};
-pub use recorder::{Recorder, Trip, Window};
+pub use counts::{ClientCommits, Counts, Leases, Outcomes, Retries, ratio};
+pub use recorder::{OperationStats, Recorder, Window};
 pub use spread::Spread;
-pub use tally::{Course, Interval, KeyShare, Latencies, Phases, Profile, Tally};
+pub use tally::{Interval, KeyShare, Latencies, Phases, Profile, Tally, TrialMetrics};
 #[cfg(test)]
 pub use tally::{OperationSummary, OperationTally};

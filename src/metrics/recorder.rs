@@ -6,13 +6,14 @@ use indexmap::IndexMap;
 use super::spread::histogram;
 use super::tally::{OperationSummary, OperationTally};
 use super::{
-    Counts, Course, Interval, KeyShare, Latencies, Leases, Outcomes, Phases, Profile, Retries, Service, Spread, Tally,
+    ClientCommits, Counts, Interval, KeyShare, Latencies, Leases, Outcomes, Phases, Profile, Retries, Spread, Tally,
+    TrialMetrics,
 };
 use crate::model::{Kind, MILLISECOND, Nanos, Operation, Outcome, SECOND, seconds};
 use crate::workload::Workload;
 
 const HOTTEST_KEYS: u32 = 20;
-const PULSE_STEPS: u64 = 5_000;
+const COMMIT_STEPS: u64 = 5_000;
 
 /// The measured part of a trial.
 #[derive(Debug, Clone, Copy)]
@@ -33,7 +34,7 @@ impl Window {
 
 /// The story of one operation.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Trip {
+pub struct OperationStats {
     pub scheduled: Nanos,
     pub ended: Nanos,
     pub phases: Phases<Nanos>,
@@ -67,17 +68,17 @@ pub struct Recorder {
     lag: Histogram<u64>,
     takeover: Histogram<u64>,
     hottest: Vec<KeyShare>,
-    service: Service,
+    service: ClientCommits,
     interval: Nanos,
     timeline: Vec<LiveInterval>,
-    pulse_step: Nanos,
-    pulse: Vec<u32>,
+    commit_step: Nanos,
+    commit_series: Vec<u32>,
 }
 
 impl Recorder {
     pub fn new(workload: &Workload) -> Self {
         let duration = workload.load.duration.0;
-        let (interval, pulse_step) = (interval_length(duration), Self::pulse_step(duration));
+        let (interval, commit_step) = (interval_length(duration), Self::commit_step(duration));
         // Two digits keep the many interval histograms small; they are within 1%.
         let idle = |_| LiveInterval { completed: 0, unsuccessful: 0, struck: 0, latency: histogram(2) };
         Self {
@@ -98,44 +99,44 @@ impl Recorder {
             hottest: (0..workload.keys.count.min(HOTTEST_KEYS))
                 .map(|key| KeyShare { key, ..KeyShare::default() })
                 .collect(),
-            service: Service::default(),
+            service: ClientCommits::default(),
             interval,
             timeline: (0..duration.div_ceil(interval)).map(idle).collect(),
-            pulse_step,
-            pulse: vec![0; duration.div_ceil(pulse_step) as usize],
+            commit_step,
+            commit_series: vec![0; duration.div_ceil(commit_step) as usize],
         }
     }
 
-    /// The length of one step of [`Tally::pulse`].
-    pub fn pulse_step(duration: Nanos) -> Nanos {
-        duration.div_ceil(PULSE_STEPS).next_multiple_of(MILLISECOND)
+    /// The length of one step of [`Tally::commit_series`].
+    pub fn commit_step(duration: Nanos) -> Nanos {
+        duration.div_ceil(COMMIT_STEPS).next_multiple_of(MILLISECOND)
     }
 
-    pub fn record(&mut self, window: Window, operation: &Operation, outcome: Outcome, trip: &Trip) {
-        if outcome == Outcome::Committed && window.contains(trip.ended) {
-            let offset = trip.ended - window.start;
+    pub fn record(&mut self, window: Window, operation: &Operation, outcome: Outcome, stats: &OperationStats) {
+        if outcome == Outcome::Committed && window.contains(stats.ended) {
+            let offset = stats.ended - window.start;
             self.counts.completed += 1;
             self.timeline[(offset / self.interval) as usize].completed += 1;
-            self.pulse[(offset / self.pulse_step) as usize] += 1;
+            self.commit_series[(offset / self.commit_step) as usize] += 1;
         }
         // A closed loop's client that waits through the whole window would otherwise leave no trace.
         let starved =
-            self.is_closed_loop && trip.scheduled < window.start && trip.ended >= window.end && window.length() > 0;
-        if !window.contains(trip.scheduled) && !starved {
+            self.is_closed_loop && stats.scheduled < window.start && stats.ended >= window.end && window.length() > 0;
+        if !window.contains(stats.scheduled) && !starved {
             return;
         }
         let counts = &mut self.counts;
         counts.outcomes.count(outcome);
-        counts.attempts += trip.attempts;
-        counts.retries += trip.retries;
-        counts.round_trips += trip.round_trips;
-        counts.begun += u64::from(trip.attempts > 0);
-        counts.contended += u64::from(trip.contended);
-        counts.connection_wait_ns += trip.connection_wait;
-        counts.leases += trip.leases;
+        counts.attempts += stats.attempts;
+        counts.retries += stats.retries;
+        counts.round_trips += stats.round_trips;
+        counts.begun += u64::from(stats.attempts > 0);
+        counts.contended += u64::from(stats.contended);
+        counts.connection_wait_ns += stats.connection_wait;
+        counts.leases += stats.leases;
 
         // Failing fast must not improve the tail.
-        let latency = (trip.ended - trip.scheduled).max(if outcome.is_success() { 0 } else { self.deadline });
+        let latency = (stats.ended - stats.scheduled).max(if outcome.is_success() { 0 } else { self.deadline });
         note(if operation.hot { &mut self.hot } else { &mut self.cold }, latency);
         if outcome == Outcome::Committed {
             note(&mut self.committed, latency);
@@ -143,18 +144,18 @@ impl Recorder {
         let (_, outcomes, latencies) = &mut self.operations[operation.class];
         outcomes.count(outcome);
         note(latencies, latency);
-        let interval = &mut self.timeline[(trip.scheduled.saturating_sub(window.start) / self.interval) as usize];
+        let interval = &mut self.timeline[(stats.scheduled.saturating_sub(window.start) / self.interval) as usize];
         interval.unsuccessful += u64::from(!outcome.is_success());
-        interval.struck += u64::from(trip.struck);
+        interval.struck += u64::from(stats.struck);
         note(&mut interval.latency, latency);
-        for (histogram, (_, spent)) in self.phases.each_mut().into_iter().zip(trip.phases.named()) {
+        for (histogram, (_, spent)) in self.phases.each_mut().into_iter().zip(stats.phases.named()) {
             note(histogram, *spent);
         }
         for &key in &operation.keys {
             if let Some(share) = self.hottest.get_mut(key as usize) {
                 share.operations += 1;
-                share.waiting_ns += (trip.phases.acquire + trip.phases.backoff) / operation.keys.len() as u64;
-                share.held_ns += if operation.kind == Kind::Read { 0 } else { trip.held };
+                share.waiting_ns += (stats.phases.acquire + stats.phases.backoff) / operation.keys.len() as u64;
+                share.held_ns += if operation.kind == Kind::Read { 0 } else { stats.held };
             }
         }
     }
@@ -168,7 +169,7 @@ impl Recorder {
     }
 
     pub fn record_client(&mut self, commits: u64) {
-        self.service.add(&Service::of_one_client(commits));
+        self.service.add(&ClientCommits::of_one_client(commits));
     }
 
     /// `window` may be shorter than planned, if the trial was cut short.
@@ -193,7 +194,7 @@ impl Recorder {
         let summary = |(name, tally): (&String, &OperationTally)| (name.clone(), OperationSummary::of(tally.clone()));
         let summaries = operations.iter().map(summary).collect();
         Tally {
-            course: Course {
+            metrics: TrialMetrics {
                 counts: self.counts,
                 latency_us: all.clone(),
                 service: self.service,
@@ -208,7 +209,7 @@ impl Recorder {
                 takeover_us: Spread::new(&self.takeover),
                 hottest_keys: self.hottest.clone(),
             },
-            pulse: self.pulse[..window.length().div_ceil(self.pulse_step) as usize].to_vec(),
+            commit_series: self.commit_series[..window.length().div_ceil(self.commit_step) as usize].to_vec(),
         }
     }
 }

@@ -3,22 +3,22 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, Outcomes, Service, Spread};
+use super::{ClientCommits, Counts, Outcomes, Spread};
 use crate::model::{Key, Nanos, SloStatus};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub profile: Profile,
-    pub course: Course,
+    pub metrics: TrialMetrics,
     /// Commits completed in each of the window's equal, short steps.
-    pub pulse: Vec<u32>,
+    pub commit_series: Vec<u32>,
 }
 
 impl Tally {
     pub fn add(&mut self, other: &Self) {
         self.profile.add(&other.profile);
-        self.course.add(&other.course);
-        add_each(&mut self.pulse, &other.pulse, |mine, theirs| *mine += theirs);
+        self.metrics.add(&other.metrics);
+        add_each(&mut self.commit_series, &other.commit_series, |mine, theirs| *mine += theirs);
     }
 }
 
@@ -149,18 +149,18 @@ pub struct KeyShare {
 
 /// The part that is kept for each trial.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Course {
+pub struct TrialMetrics {
     #[serde(flatten)]
     pub counts: Counts,
     pub latency_us: Spread,
-    pub service: Service,
+    pub service: ClientCommits,
     pub timeline: Vec<Interval>,
     /// Empty if the workload has only one kind of operation.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub operations: IndexMap<String, OperationTally>,
 }
 
-impl Course {
+impl TrialMetrics {
     pub fn add(&mut self, other: &Self) {
         self.counts += other.counts;
         self.latency_us.add(&other.latency_us);

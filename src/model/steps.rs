@@ -26,17 +26,17 @@ pub enum Exclusion {
 
 /// What a holder learnt as it left.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Left {
+pub struct ReleaseOutcome {
     pub lease_expired: bool,
     pub not_owner: bool,
 }
 
 /// What a holder that died has stored of its writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Remains {
+pub enum PartialWrite {
     Nothing,
-    PerhapsPart,
-    Part,
+    Possible,
+    Certain,
 }
 
 pub trait Strategy {
@@ -59,10 +59,10 @@ pub trait Strategy {
     async fn commit(&mut self, operation: &Operation, writes: &[Record]) -> Result<Decision, Failure>;
 
     /// Frees whatever is held. It follows every `enter`, failed or not.
-    async fn leave(&mut self) -> Left;
+    async fn leave(&mut self) -> ReleaseOutcome;
 
     /// Dies in place of `commit` and `leave`.
-    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> Remains;
+    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> PartialWrite;
 
     /// Loses the connection that the lock was taken on.
     fn disconnect(&mut self);
@@ -70,7 +70,7 @@ pub trait Strategy {
 
 /// A request for locks.
 #[derive(Debug, Clone, Copy)]
-pub struct Claim<'a> {
+pub struct LockRequest<'a> {
     /// Distinct, in the order in which they are to be taken.
     pub names: &'a [u64],
     /// A lock with no shared mode takes its exclusive one.
@@ -80,7 +80,7 @@ pub struct Claim<'a> {
 }
 
 pub trait Lock {
-    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure>;
+    async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure>;
 
     /// Extends the lease; false if it was lost. It may be cancelled at any point.
     async fn renew(&mut self) -> Result<bool, Failure> {
@@ -130,7 +130,7 @@ type Step<'a, T> = SmallBox<dyn Future<Output = T> + 'a, S32>;
 
 /// Any [`Lock`], as a trait object.
 pub trait AnyLock {
-    fn acquire<'a>(&'a mut self, claim: Claim<'a>) -> Step<'a, Result<Fence, Failure>>;
+    fn acquire<'a>(&'a mut self, request: LockRequest<'a>) -> Step<'a, Result<Fence, Failure>>;
     fn renew(&mut self) -> Step<'_, Result<bool, Failure>>;
     fn release(&mut self) -> Step<'_, Result<bool, Failure>>;
     fn disconnect(&mut self);
@@ -139,8 +139,8 @@ pub trait AnyLock {
 }
 
 impl<L: Lock> AnyLock for L {
-    fn acquire<'a>(&'a mut self, claim: Claim<'a>) -> Step<'a, Result<Fence, Failure>> {
-        smallbox!(Lock::acquire(self, claim))
+    fn acquire<'a>(&'a mut self, request: LockRequest<'a>) -> Step<'a, Result<Fence, Failure>> {
+        smallbox!(Lock::acquire(self, request))
     }
 
     fn renew(&mut self) -> Step<'_, Result<bool, Failure>> {

@@ -73,8 +73,8 @@ pub fn summary(result: &RunResult) -> csv::Result<Vec<u8>> {
         ];
         let warnings = cell.warnings.iter().map(|warning| warning.code.as_str()).collect::<Vec<_>>().join(" ");
         let words = [
-            ("audit", audit.verdict.name().into()),
-            ("unsafe", cell.entry.is_unsafe.to_string()),
+            ("audit", audit.status.name().into()),
+            ("unsafe", cell.info.is_unsafe.to_string()),
             ("warnings", inert(&warnings)),
         ];
         row(cell, figures).into_iter().chain(words.map(|(name, word)| (name.into(), word))).collect()
@@ -84,7 +84,7 @@ pub fn summary(result: &RunResult) -> csv::Result<Vec<u8>> {
 pub fn timeline(result: &RunResult) -> csv::Result<Vec<u8>> {
     let trials = result.cells.iter().flat_map(|cell| cell.trials.iter().map(move |trial| (cell, trial)));
     render(trials.flat_map(|(cell, trial)| {
-        trial.course.timeline.iter().map(|interval| {
+        trial.metrics.timeline.iter().map(|interval| {
             let figures = [
                 ("trial", count(trial.round.into())),
                 ("start_s", Some(interval.start_s)),

@@ -22,7 +22,7 @@ pub fn interval_log(result: &RunResult) -> io::Result<Vec<u8>> {
     for cell in &result.cells {
         for trial in &cell.trials {
             intervals.extend(
-                trial.course.timeline.iter().map(|interval| (trial.started_s + interval.start_s, interval, cell)),
+                trial.metrics.timeline.iter().map(|interval| (trial.started_s + interval.start_s, interval, cell)),
             );
         }
     }

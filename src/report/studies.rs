@@ -19,7 +19,7 @@ pub fn sweep(result: &RunResult) -> String {
                 words::p99(cell),
                 percent(cell.counts.outcomes.success()),
                 percent(cell.conflict_rate),
-                cell.audit.verdict.name().into(),
+                cell.audit.status.name().into(),
                 words::standing(verdict, &cell.strategy).into(),
             ]);
         }

@@ -43,7 +43,7 @@ fn strategies(cells: &[&Cell]) -> String {
     let row = |cell: &&Cell| {
         let (all, outcomes) = (&cell.profile.latency_us.all, &cell.counts.outcomes);
         vec![
-            format!("{}{}", cell.strategy, if cell.entry.ceiling { " *" } else { "" }),
+            format!("{}{}", cell.strategy, if cell.info.ceiling { " *" } else { "" }),
             number(cell.throughput.estimate),
             words::margin(&cell.throughput),
             words::latency(cell, outcomes, all.p50),
@@ -54,7 +54,7 @@ fn strategies(cells: &[&Cell]) -> String {
             percent(cell.conflict_rate),
             number(cell.retries_per_commit),
             percent(ratio(outcomes.timed_out, outcomes.offered)),
-            cell.audit.verdict.name().into(),
+            cell.audit.status.name().into(),
         ]
     };
     let header = [
@@ -71,7 +71,7 @@ fn strategies(cells: &[&Cell]) -> String {
         "timed\nout",
         "\naudit",
     ];
-    let (ceilings, others): (Vec<_>, Vec<_>) = cells.iter().partition(|cell| cell.entry.ceiling);
+    let (ceilings, others): (Vec<_>, Vec<_>) = cells.iter().partition(|cell| cell.info.ceiling);
     let note = (!ceilings.is_empty()).then(|| "* A ceiling: it fits only work that needs no read.".into());
     lines(
         [table(&header, &[0], others.into_iter().chain(ceilings).map(row))]

@@ -3,10 +3,10 @@
 use indexmap::{IndexMap, IndexSet};
 
 use crate::analysis::crossovers;
-use crate::audit::{Audit, Evidence, Holder, Verdict};
+use crate::audit::{Audit, AuditStatus, Evidence, Holder};
 use crate::metrics::Outcomes;
 use crate::results::figures::{counted, grouped, listed, number, percent, some_of, time};
-use crate::results::{Capacity, Cell, Range, Recommendation, RunResult, Scalability, ServerRecord, describe};
+use crate::results::{Capacity, Cell, Range, RunResult, Scalability, ServerRecord, Verdict, describe};
 
 /// A latency of these operations, marked if it is only a floor.
 pub fn latency(cell: &Cell, outcomes: &Outcomes, micros: Option<f64>) -> String {
@@ -66,15 +66,15 @@ pub fn server(server: &ServerRecord) -> String {
 /// What is wrong with the data, or unknown about it; none if it is valid.
 pub fn audit_finding(cell: &Cell) -> Option<String> {
     let audit = &cell.audit;
-    let expected = if cell.entry.is_unsafe { "broke the data, as an unsafe strategy may" } else { "BROKE THE DATA" };
-    match audit.verdict {
-        Verdict::Valid => None,
-        Verdict::Unknown => Some(format!(
+    let expected = if cell.info.is_unsafe { "broke the data, as an unsafe strategy may" } else { "BROKE THE DATA" };
+    match audit.status {
+        AuditStatus::Valid => None,
+        AuditStatus::Unknown => Some(format!(
             "{} could not be audited: {}.",
             cell.title(),
             audit.cause.as_deref().unwrap_or("no cause is known")
         )),
-        Verdict::Violated if audit.blames_store() => {
+        AuditStatus::Violated if audit.blames_store() => {
             let flaws =
                 Some(flaws(audit)).filter(|flaws| !flaws.is_empty()).map(|flaws| format!(" ({})", listed(&flaws)));
             Some(format!(
@@ -83,10 +83,10 @@ pub fn audit_finding(cell: &Cell) -> Option<String> {
                 flaws.unwrap_or_default()
             ))
         }
-        Verdict::Violated if flaws(audit).is_empty() => {
+        AuditStatus::Violated if flaws(audit).is_empty() => {
             Some(format!("{} {expected}; shard 0 has the details.", cell.title()))
         }
-        Verdict::Violated => Some(format!("{} {expected}: {}.", cell.title(), listed(&flaws(audit)))),
+        AuditStatus::Violated => Some(format!("{} {expected}: {}.", cell.title(), listed(&flaws(audit)))),
     }
 }
 
@@ -120,7 +120,7 @@ pub fn evidence(evidence: &Evidence) -> [String; 2] {
 }
 
 /// "best", "tie", or nothing.
-pub fn standing(verdict: &Recommendation, strategy: &str) -> &'static str {
+pub fn standing(verdict: &Verdict, strategy: &str) -> &'static str {
     let leads = verdict.recommended.as_deref() == Some(strategy);
     match (leads, verdict.tied_with.iter().any(|tied| tied == strategy)) {
         (true, _) if verdict.tied_with.is_empty() => "best",
@@ -147,8 +147,8 @@ pub fn verdict(result: &RunResult) -> Vec<String> {
     sentences.extend((!missed.is_empty()).then(|| format!("The leader misses the SLO at {}.", some_of(missed))));
     let winners: IndexSet<_> = result.verdicts.iter().filter_map(|verdict| verdict.recommended.as_ref()).collect();
     for winner in winners {
-        let cell = result.cells.iter().find(|cell| cell.strategy == *winner && !cell.entry.caveats.is_empty());
-        sentences.extend(cell.map(|cell| format!("Caveat of {winner}: {}", cell.entry.caveats.join(" "))));
+        let cell = result.cells.iter().find(|cell| cell.strategy == *winner && !cell.info.caveats.is_empty());
+        sentences.extend(cell.map(|cell| format!("Caveat of {winner}: {}", cell.info.caveats.join(" "))));
     }
     sentences
 }
@@ -175,7 +175,7 @@ pub fn capacity_row(result: &RunResult, capacity: &Capacity) -> [String; 7] {
         cells().find(|cell| cell.terms.rate == rate.estimate).map_or("-".into(), p99),
         capacity.headroom.map_or("-".into(), |times| floor(capacity.is_floor, format!("{}x", number(times)))),
         capacity.bottleneck.clone(),
-        cells().map(|cell| cell.audit.verdict).max().unwrap_or_default().name().into(),
+        cells().map(|cell| cell.audit.status).max().unwrap_or_default().name().into(),
     ]
 }
 
@@ -246,7 +246,9 @@ pub fn flawed_cells(result: &RunResult) -> Vec<&Cell> {
     result
         .cells
         .iter()
-        .filter(|cell| cell.audit.verdict != Verdict::Valid && seen.insert((&cell.strategy, cell.audit.verdict.name())))
+        .filter(|cell| {
+            cell.audit.status != AuditStatus::Valid && seen.insert((&cell.strategy, cell.audit.status.name()))
+        })
         .collect()
 }
 
@@ -266,8 +268,7 @@ pub fn partial(result: &RunResult) -> Option<String> {
 pub fn headline(result: &RunResult) -> String {
     let clear = result.verdicts.iter().filter(|verdict| verdict.tied_with.is_empty());
     let clear: IndexSet<_> = clear.filter_map(|verdict| verdict.recommended.clone()).collect();
-    let leading =
-        |verdict: &Recommendation| verdict.recommended.iter().chain(&verdict.tied_with).cloned().collect::<Vec<_>>();
+    let leading = |verdict: &Verdict| verdict.recommended.iter().chain(&verdict.tied_with).cloned().collect::<Vec<_>>();
     let all_lead = |label: &String| result.verdicts.iter().all(|verdict| leading(verdict).contains(label));
     match (&result.verdicts[..], Vec::from_iter(clear).as_slice()) {
         (verdicts, _) if verdicts.iter().all(|verdict| verdict.recommended.is_none()) => {

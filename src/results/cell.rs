@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Range, Sample, Warning};
-use crate::audit::{Audit, Verdict};
-use crate::metrics::{Counts, Course, Outcomes, Profile, ratio};
+use crate::audit::{Audit, AuditStatus};
+use crate::metrics::{Counts, Outcomes, Profile, TrialMetrics, ratio};
 use crate::model::SloStatus;
 use crate::workload::{Slo, Span, plain_text};
 
@@ -20,7 +20,7 @@ pub fn describe(settings: &Settings) -> String {
 
 /// What the strategy is.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct StrategyInfo {
     /// Its name in the registry.
     #[serde(rename = "use")]
     pub name: String,
@@ -36,7 +36,7 @@ pub struct Entry {
 
 /// What was asked of it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Terms {
+pub struct LoadSettings {
     pub clients: u32,
     pub rate: Option<f64>,
     pub think: Span,
@@ -82,7 +82,7 @@ pub struct Trial {
     #[serde(default)]
     pub longest_stall_s: f64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub faults: Vec<Strike>,
+    pub faults: Vec<FaultEffect>,
     /// Where the server gave another lease than was asked, or might have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub granted_lease: Option<Span>,
@@ -92,15 +92,15 @@ pub struct Trial {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_loss: Option<String>,
     #[serde(flatten)]
-    pub course: Course,
+    pub metrics: TrialMetrics,
 }
 
 /// A trial, with the parts that its cell keeps only as a sum.
-pub struct Measured {
+pub struct TrialResult {
     pub trial: Trial,
     pub profile: Profile,
     /// Commits in each short step of the window.
-    pub pulse: Vec<u32>,
+    pub commit_series: Vec<u32>,
 }
 
 /// How closely a trial's processes started.
@@ -115,7 +115,7 @@ pub struct Start {
 
 /// A fault in a server, and what it did to the commits.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Strike {
+pub struct FaultEffect {
     pub kind: String,
     pub server: String,
     pub at_s: f64,
@@ -128,7 +128,7 @@ pub struct Strike {
 impl Trial {
     /// Adds what another process measured in the same trial. What concerns the whole run is shard 0's alone.
     pub fn add_shard(&mut self, other: &Self) {
-        self.course.add(&other.course);
+        self.metrics.add(&other.metrics);
         self.audit.add(&other.audit);
         self.measured_s = self.measured_s.max(other.measured_s);
         self.cut_short |= other.cut_short;
@@ -146,8 +146,8 @@ impl Trial {
 
     pub fn derive_figures(&mut self) {
         self.throughput =
-            if self.measured_s > 0.0 { self.course.counts.completed as f64 / self.measured_s } else { 0.0 };
-        self.p99_us = self.course.latency_us.p99;
+            if self.measured_s > 0.0 { self.metrics.counts.completed as f64 / self.measured_s } else { 0.0 };
+        self.p99_us = self.metrics.latency_us.p99;
     }
 }
 
@@ -171,8 +171,8 @@ pub struct Cell {
     pub audit: Audit,
     pub warnings: Vec<Warning>,
     #[serde(flatten)]
-    pub entry: Entry,
-    pub terms: Terms,
+    pub info: StrategyInfo,
+    pub terms: LoadSettings,
     #[serde(flatten)]
     pub profile: Profile,
     /// Rounds that were thrown away and run again, as other processes took the CPU.
@@ -212,7 +212,7 @@ impl Cell {
     pub fn derive_figures(&mut self) {
         (self.counts, self.audit, self.server_counters) = Default::default();
         for trial in &self.trials {
-            self.counts += trial.course.counts;
+            self.counts += trial.metrics.counts;
             self.audit.add(&trial.audit);
             self.granted_lease = trial.granted_lease;
             for (server, counters) in &trial.server_counters {
@@ -227,7 +227,7 @@ impl Cell {
         self.contention_rate = ratio(counts.contended, counts.begun);
         self.retries_per_commit = ratio(counts.retries.total(), counts.outcomes.committed);
         self.round_trips_per_commit = ratio(counts.round_trips, counts.outcomes.committed);
-        self.fairness = self.mean(|trial| trial.course.service.fairness()).filter(|_| self.terms.rate.is_none());
+        self.fairness = self.mean(|trial| trial.metrics.service.fairness()).filter(|_| self.terms.rate.is_none());
     }
 
     /// The trials that count as evidence.
@@ -251,7 +251,7 @@ impl Cell {
     }
 
     pub fn broke_its_promise(&self) -> bool {
-        self.audit.verdict == Verdict::Violated && !self.entry.is_unsafe
+        self.audit.status == AuditStatus::Violated && !self.info.is_unsafe
     }
 
     /// Whether a latency of these operations reaches those that had no answer, and so is a floor.

@@ -13,7 +13,7 @@ pub struct Warning {
 
 /// The verdict for one set of settings.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Recommendation {
+pub struct Verdict {
     pub settings: Settings,
     /// The leader, even in a tie; none only if no strategy is safe.
     pub recommended: Option<String>,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::figures::some_of;
 use super::{Cell, RunResult, Shard};
-use crate::audit::{Audit, Verdict};
+use crate::audit::{Audit, AuditStatus};
 use crate::model::Error;
 
 /// Each of `given` is a shard's result, or a folder of `shard-*` folders. It holds two results at a time.
@@ -18,7 +18,7 @@ pub fn merge(given: &[PathBuf]) -> Result<RunResult, Error> {
             return refuse("is the result of a whole run, and no shard's; give only results of --shard".into());
         };
         if let Some((other, first)) = &whole
-            && let Some(difference) = foreignness(&result, other)
+            && let Some(difference) = mismatch(&result, other)
         {
             return refuse(format!("(shard {index}) is not of the same run as {}: {difference}", first.display()));
         }
@@ -60,7 +60,7 @@ fn shards_in(given: &Path) -> Vec<PathBuf> {
     if inner.is_empty() { vec![given.into()] } else { inner }
 }
 
-fn foreignness(one: &RunResult, other: &RunResult) -> Option<String> {
+fn mismatch(one: &RunResult, other: &RunResult) -> Option<String> {
     let [mine, theirs] = [one, other].map(|result| &result.environment);
     let tokens = [mine, theirs].map(|environment| environment.shard.as_ref().and_then(|shard| shard.token.as_ref()));
     [
@@ -112,7 +112,7 @@ impl Cell {
         for place in unpaired {
             let trial = &mut self.trials[place];
             trial.cut_short = true;
-            if trial.audit.verdict == Verdict::Valid {
+            if trial.audit.status == AuditStatus::Valid {
                 trial.audit.add(&Audit::unknown("a shard has no figures for this trial".into()));
             }
         }

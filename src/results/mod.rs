@@ -12,9 +12,10 @@ mod saved;
 mod scope;
 
 pub use cell::{
-    Cell, Entry, Measured, Savepoint, ServerCounters, Settings, Start, Strike, Terms, Trial, Usage, describe,
+    Cell, FaultEffect, LoadSettings, Savepoint, ServerCounters, Settings, Start, StrategyInfo, Trial, TrialResult,
+    Usage, describe,
 };
-pub use findings::{Capacity, Recommendation, Scalability, Warning};
+pub use findings::{Capacity, Scalability, Verdict, Warning};
 pub use merge::merge;
 pub use plan::{History, Plan, PlannedServer, PlannedStrategy};
 pub use range::{Range, Sample};

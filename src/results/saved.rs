@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Capacity, Cell, Recommendation, Scalability, Settings, Warning};
+use super::{Capacity, Cell, Scalability, Settings, Verdict, Warning};
 use crate::model::Error;
 use crate::workload::{TraceRecord, Workload};
 
@@ -31,7 +31,7 @@ pub struct RunResult {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<TraceRecord>,
     pub environment: Environment,
-    pub verdicts: Vec<Recommendation>,
+    pub verdicts: Vec<Verdict>,
     #[serde(default)]
     pub capacity: Vec<Capacity>,
     #[serde(default)]

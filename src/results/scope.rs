@@ -37,13 +37,13 @@ impl<'a> Scope<'a> {
 
     /// None in a result from before trials kept their operations apart.
     pub fn in_trial(self, trial: &'a Trial) -> Option<Figures<'a>> {
-        let course = &trial.course;
+        let metrics = &trial.metrics;
         match self.operation.filter(|_| self.cell.profile.operations.len() > 1) {
             Some(name) => {
-                let tally = course.operations.get(name)?;
+                let tally = metrics.operations.get(name)?;
                 Some(Figures { outcomes: &tally.outcomes, latency_us: &tally.latency_us })
             }
-            None => Some(Figures { outcomes: &course.counts.outcomes, latency_us: &course.latency_us }),
+            None => Some(Figures { outcomes: &metrics.counts.outcomes, latency_us: &metrics.latency_us }),
         }
     }
 

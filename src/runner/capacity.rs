@@ -6,7 +6,7 @@ use super::retakes::{is_disturbed, may_discard};
 use super::run::{Ending, Runner};
 use crate::analysis::capacity::{Prober, Search, finding, passes, rate_of, rung_of, strain};
 use crate::model::seconds;
-use crate::results::{Cell, Measured};
+use crate::results::{Cell, TrialResult};
 use crate::study::Point;
 use crate::workload::Override;
 
@@ -18,11 +18,11 @@ const FEWEST_ARRIVALS: f64 = 20.0;
 struct Probe {
     /// With no trial in it.
     empty: Cell,
-    rounds: BTreeMap<u32, Measured>,
+    rounds: BTreeMap<u32, TrialResult>,
 }
 
 impl Probe {
-    fn cell_of<'a>(&self, trials: impl IntoIterator<Item = &'a Measured>) -> Cell {
+    fn cell_of<'a>(&self, trials: impl IntoIterator<Item = &'a TrialResult>) -> Cell {
         let mut cell = self.empty.clone();
         trials.into_iter().for_each(|measured| cell.add_trial(measured.trial.clone(), &measured.profile));
         cell.derive_figures();
@@ -48,7 +48,7 @@ impl Prober for Probes<'_, '_> {
         let changes = [Override::new("load.think", ""), Override::new("load.rate", &rate_of(rung).to_string())];
         let point =
             Point::new(&runner.study.source, &changes).expect("only the rate differs from the checked workload");
-        let new = || Probe { empty: runner.empty_cell(&point, &point.contenders[place]), rounds: BTreeMap::new() };
+        let new = || Probe { empty: runner.empty_cell(&point, &point.strategies[place]), rounds: BTreeMap::new() };
         let probe = self.all.entry((place, rung)).or_insert_with(new);
         while probe.rounds.get(&round).is_none_or(|earlier| may_discard(&probe.empty, &earlier.trial)) {
             let measured = runner.run_trial(&probe.empty, &point, place, round).await?;
@@ -71,7 +71,7 @@ impl Prober for Probes<'_, '_> {
 
 pub async fn find_capacity(mut runner: Runner<'_>) -> Ending {
     let base = &runner.study.points[0];
-    let (load, count) = (&base.workload().load, base.contenders.len());
+    let (load, count) = (&base.workload().load, base.strategies.len());
     let top = rung_of(base.workload().highest_rate() / 1.01);
     let bottom = rung_of((FEWEST_ARRIVALS / seconds(load.duration.0)).max(1.0)).min(top);
     let start = rung_of(load.rate.unwrap_or(FIRST_RATE));
@@ -89,10 +89,10 @@ pub async fn find_capacity(mut runner: Runner<'_>) -> Ending {
 
     let cells: Vec<_> = all.values().map(Probe::cell).collect();
     let mut findings = Vec::new();
-    for ((contender, search), rate) in base.contenders.iter().zip(&searches).zip(confirmed) {
+    for ((strategy, search), rate) in base.strategies.iter().zip(&searches).zip(confirmed) {
         let Some(rate) = rate else { continue };
-        let probes: Vec<_> = cells.iter().filter(|cell| cell.strategy == contender.label).collect();
-        let mut found = finding(&contender.label, search.limits(), rate, &probes, load.rate);
+        let probes: Vec<_> = cells.iter().filter(|cell| cell.strategy == strategy.label).collect();
+        let mut found = finding(&strategy.label, search.limits(), rate, &probes, load.rate);
         found.overturned_probes = search.overturned();
         findings.push(found);
     }

@@ -2,10 +2,10 @@
 
 use crate::audit::{Audit, Auditor};
 use crate::backend::Setup;
-use crate::engine::Stage;
+use crate::engine::TrialState;
 use crate::model::{Error, Exclusion, redact};
-use crate::servers::persistently;
-use crate::strategy::Contender;
+use crate::servers::with_retries;
+use crate::strategy::StrategyConfig;
 
 /// The tables of the workload's own `store.setup`, which may outlast a trial.
 #[derive(Default)]
@@ -15,25 +15,25 @@ pub struct OwnTables {
 }
 
 impl OwnTables {
-    async fn set_up(&mut self, contender: &Contender, setup: &Setup) -> Result<(), Error> {
-        let script = contender.workload.store.setup.on(&setup.names.table());
+    async fn set_up(&mut self, strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
+        let script = strategy.workload.store.setup.on(&setup.names.table());
         if self.standing.as_ref() != Some(&script) {
             // If it fails, no teardown follows: the table that was in its way is somebody else's.
             self.standing = None;
-            contender.store.run_script(setup, &script).await.map_err(|error| error.context("store.setup"))?;
+            strategy.store.run_script(setup, &script).await.map_err(|error| error.context("store.setup"))?;
             self.standing = Some(script);
         }
         Ok(())
     }
 
-    pub async fn tear_down(&mut self, contender: &Contender, setup: &Setup) -> Result<(), Error> {
-        let store = &contender.workload.store;
+    pub async fn tear_down(&mut self, strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
+        let store = &strategy.workload.store;
         let table = setup.names.table();
         if store.teardown.is_empty() || self.standing != Some(store.setup.on(&table)) {
             return Ok(());
         }
         self.standing = None;
-        contender
+        strategy
             .store
             .run_script(setup, &store.teardown.on(&table))
             .await
@@ -41,26 +41,26 @@ impl OwnTables {
     }
 }
 
-pub async fn load(contender: &Contender, setup: &Setup) -> Result<(), Error> {
-    contender.store.load(setup).await.map_err(|error| error.context("cannot make the trial's data"))
+pub async fn load(strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
+    strategy.store.load(setup).await.map_err(|error| error.context("cannot make the trial's data"))
 }
 
 /// Makes what the loaded data needs beside it: the workload's own tables, and a place for the locks.
-pub async fn prepare(contender: &Contender, setup: &Setup, own_tables: &mut OwnTables) -> Result<(), Error> {
-    own_tables.set_up(contender, setup).await?;
-    contender.store.rehearse(setup).await?;
-    match contender.lock {
+pub async fn prepare(strategy: &StrategyConfig, setup: &Setup, own_tables: &mut OwnTables) -> Result<(), Error> {
+    own_tables.set_up(strategy, setup).await?;
+    strategy.store.dry_run(setup).await?;
+    match strategy.lock {
         Some(lock) => lock.prepare(setup).await,
         None => Ok(()),
     }
 }
 
-pub async fn audit(contender: &Contender, setup: &Setup, stage: &Stage) -> Audit {
-    let exclusive = contender.exclusion() != Exclusion::Never;
-    let auditor = || Auditor::new(&stage.ledger, contender.workload.initial(), exclusive, stage.ticks_due());
-    let judged = persistently(async || {
+pub async fn audit(strategy: &StrategyConfig, setup: &Setup, state: &TrialState) -> Audit {
+    let exclusive = strategy.exclusion() != Exclusion::Never;
+    let auditor = || Auditor::new(&state.ledger, strategy.workload.initial(), exclusive, state.ticks_due());
+    let judged = with_retries(async || {
         let mut auditor = auditor();
-        let retention = contender.read_back(setup, &mut |key, record| auditor.see(key, record)).await?;
+        let retention = strategy.read_back(setup, &mut |key, record| auditor.see(key, record)).await?;
         Ok(auditor.finish(retention))
     });
     judged

@@ -9,7 +9,7 @@ pub async fn follow(mut runner: Runner<'_>) -> Ending {
     let study = runner.study;
     let mut cells = Vec::new();
     for point in &study.points {
-        cells.extend(point.contenders.iter().map(|contender| runner.empty_cell(point, contender)));
+        cells.extend(point.strategies.iter().map(|strategy| runner.empty_cell(point, strategy)));
     }
     let mut last: Option<TrialRequest> = None;
     // The place of each cell of the current point, and its state before the current round.
@@ -29,7 +29,7 @@ pub async fn follow(mut runner: Runner<'_>) -> Ending {
                 savepoints = of_point.map(|(place, cell)| (place, cell.savepoint())).collect();
             }
         }
-        let measured = runner.carry_out(&point, &request).await;
+        let measured = runner.execute(&point, &request).await;
         // The probes of a search have no cell here: shard 0 gathers them.
         let is_requested = |cell: &&mut Cell| cell.strategy == request.label && cell.settings == settings;
         if let Some((cell, measured)) = cells.iter_mut().find(is_requested).zip(measured) {

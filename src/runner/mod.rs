@@ -5,7 +5,6 @@
 
 mod capacity;
 mod control;
-mod crews;
 mod data;
 mod follower;
 mod load;
@@ -14,6 +13,7 @@ mod retakes;
 mod rounds;
 mod run;
 mod trial;
+mod workers;
 
 pub use capacity::find_capacity;
 pub use control::Interrupt;

@@ -1,6 +1,6 @@
 //! When a trial may be thrown away and run again.
 
-use crate::audit::Verdict;
+use crate::audit::AuditStatus;
 use crate::results::{Cell, Trial};
 
 /// Other processes that take this much make a round worth running again.
@@ -13,5 +13,5 @@ pub fn is_disturbed(trial: &Trial) -> bool {
 
 /// A trial that shows broken data is kept, unless that was expected.
 pub fn may_discard(cell: &Cell, trial: &Trial) -> bool {
-    trial.audit.verdict == Verdict::Valid || cell.entry.is_unsafe
+    trial.audit.status == AuditStatus::Valid || cell.info.is_unsafe
 }

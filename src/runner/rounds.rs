@@ -2,7 +2,7 @@
 
 use super::retakes::{is_disturbed, may_discard};
 use super::run::{Ending, Runner};
-use crate::results::{Cell, Measured};
+use crate::results::{Cell, TrialResult};
 use crate::study::Point;
 
 pub async fn measure_all(mut runner: Runner<'_>) -> Ending {
@@ -16,7 +16,7 @@ pub async fn measure_all(mut runner: Runner<'_>) -> Ending {
 /// Adds the point's cells to `cells`.
 async fn measure_point(runner: &mut Runner<'_>, point: &Point, cells: &mut Vec<Cell>) {
     let first = cells.len();
-    cells.extend(point.contenders.iter().map(|contender| runner.empty_cell(point, contender)));
+    cells.extend(point.strategies.iter().map(|strategy| runner.empty_cell(point, strategy)));
     for round in 0..point.workload().load.trials {
         let savepoints: Vec<_> = cells[first..].iter().map(Cell::savepoint).collect();
         while !run_round(runner, point, round, cells).await {
@@ -30,12 +30,12 @@ async fn measure_point(runner: &mut Runner<'_>, point: &Point, cells: &mut Vec<C
 /// Runs the strategies in turn, in an order that rotates, so that drift hits all alike. Theirs are
 /// the last of `cells`. False if the round was disturbed, and is to be run again.
 async fn run_round(runner: &mut Runner<'_>, point: &Point, round: u32, cells: &mut [Cell]) -> bool {
-    let count = point.contenders.len();
+    let count = point.strategies.len();
     let first = cells.len() - count;
     let mut may_retake = cells[first].retaken < point.workload().load.retakes;
     for place in (0..count).map(|turn| (turn + round as usize) % count) {
         let cell = &mut cells[first + place];
-        let Some(Measured { trial, profile, .. }) = runner.run_trial(cell, point, place, round).await else { break };
+        let Some(TrialResult { trial, profile, .. }) = runner.run_trial(cell, point, place, round).await else { break };
         may_retake &= may_discard(cell, &trial);
         let is_disturbed = is_disturbed(&trial);
         cell.add_trial(trial, &profile);

@@ -6,18 +6,18 @@ use tokio::time::Instant;
 
 use super::control::{Control, Interrupt};
 use super::data::OwnTables;
-use super::load::Surroundings;
+use super::load::RunContext;
 use super::observer::Observer;
 use super::trial::TrialRun;
-use crate::audit::{Audit, Verdict};
-use crate::backend::Site;
+use crate::audit::{Audit, AuditStatus};
+use crate::backend::ServerEndpoint;
 use crate::metrics::Profile;
 use crate::model::{Halt, redact};
 use crate::platform::cores;
-use crate::results::{Cell, Entry, Environment, Measured, RunResult, Shard, Terms, Trial};
-use crate::servers::{Servers, Visits};
+use crate::results::{Cell, Environment, LoadSettings, RunResult, Shard, StrategyInfo, Trial, TrialResult};
+use crate::servers::{Registrations, Servers};
 use crate::shards::{ShardGroup, TrialRequest};
-use crate::strategy::{Contender, Role};
+use crate::strategy::{Role, StrategyConfig};
 use crate::study::{Point, Study};
 
 pub struct Runner<'a> {
@@ -26,7 +26,7 @@ pub struct Runner<'a> {
     /// Dropped before the servers, so that no child process outlives them.
     shards: ShardGroup,
     servers: Servers,
-    visits: Visits,
+    registrations: Registrations,
     own_tables: OwnTables,
     observer: &'a dyn Observer,
     /// When the run began, by the monotonic clock that all its times are counted on, and by the calendar.
@@ -51,14 +51,19 @@ impl<'a> Runner<'a> {
         let mut runner = Self::new(study, servers, observer, interrupt);
         if study.options.leads() {
             runner.shards = ShardGroup::start(study, &runner.servers)?;
-            runner.visits = Visits::begin(&runner.servers, &study.options).await?;
+            runner.registrations = Registrations::begin(&runner.servers, &study.options).await?;
         }
         Ok(runner.join_shards().await)
     }
 
     /// For a process that was started by `--processes`.
-    pub async fn open_at(sites: Vec<Site>, study: &'a Study, observer: &'a dyn Observer, interrupt: Interrupt) -> Self {
-        Self::new(study, Servers::lent(study, sites), observer, interrupt).join_shards().await
+    pub async fn open_at(
+        endpoints: Vec<ServerEndpoint>,
+        study: &'a Study,
+        observer: &'a dyn Observer,
+        interrupt: Interrupt,
+    ) -> Self {
+        Self::new(study, Servers::inherited(study, endpoints), observer, interrupt).join_shards().await
     }
 
     fn new(study: &'a Study, servers: Servers, observer: &'a dyn Observer, interrupt: Interrupt) -> Self {
@@ -67,7 +72,7 @@ impl<'a> Runner<'a> {
             control: Control::new(interrupt),
             shards: ShardGroup::default(),
             servers,
-            visits: Visits::default(),
+            registrations: Registrations::default(),
             own_tables: OwnTables::default(),
             observer,
             began: (Instant::now(), SystemTime::now()),
@@ -85,16 +90,21 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs the strategy at `place` for one round. It does nothing once the run is halted.
-    pub(super) async fn run_trial(&mut self, cell: &Cell, point: &Point, place: usize, round: u32) -> Option<Measured> {
+    pub(super) async fn run_trial(
+        &mut self,
+        cell: &Cell,
+        point: &Point,
+        place: usize,
+        round: u32,
+    ) -> Option<TrialResult> {
         if self.control.is_halted() {
             return None;
         }
         let load = &point.workload().load;
         self.observer.trial_begins(cell, round, load.warmup.0 + load.duration.0);
-        self.visits.renew(&self.study.options.run_id).await;
-        let label = point.contenders[place].label.clone();
-        self.carry_out(point, &TrialRequest { changes: point.changes.clone(), label, round, retaken: cell.retaken })
-            .await
+        self.registrations.renew(&self.study.options.run_id).await;
+        let label = point.strategies[place].label.clone();
+        self.execute(point, &TrialRequest { changes: point.changes.clone(), label, round, retaken: cell.retaken }).await
     }
 
     /// For a follower. None once the run has ended.
@@ -107,11 +117,11 @@ impl<'a> Runner<'a> {
         heard.map_err(|halt| self.control.halt(halt)).ok()?
     }
 
-    pub(super) async fn carry_out(&mut self, point: &Point, request: &TrialRequest) -> Option<Measured> {
-        let is_requested = |contender: &&Contender| contender.label == request.label;
-        let contender = point.contenders.iter().find(is_requested).expect("all shards have the same strategies");
+    pub(super) async fn execute(&mut self, point: &Point, request: &TrialRequest) -> Option<TrialResult> {
+        let is_requested = |strategy: &&StrategyConfig| strategy.label == request.label;
+        let strategy = point.strategies.iter().find(is_requested).expect("all shards have the same strategies");
         self.trials_begun += 1;
-        let surroundings = Surroundings {
+        let context = RunContext {
             study: self.study,
             servers: &mut self.servers,
             shards: &self.shards,
@@ -119,9 +129,7 @@ impl<'a> Runner<'a> {
             observer: self.observer,
             origin: self.began.0,
         };
-        TrialRun::new(surroundings, contender, self.trials_begun, request.round)
-            .run(request, &mut self.own_tables)
-            .await
+        TrialRun::new(context, strategy, self.trials_begun, request.round).run(request, &mut self.own_tables).await
     }
 
     pub(super) fn checkpoint(&self, cells: impl Fn() -> Vec<Cell>) {
@@ -129,18 +137,18 @@ impl<'a> Runner<'a> {
         self.observer.trial_ended(&|| self.result(cells(), Some(cause.into())));
     }
 
-    pub(super) fn empty_cell(&self, point: &Point, contender: &Contender) -> Cell {
+    pub(super) fn empty_cell(&self, point: &Point, strategy: &StrategyConfig) -> Cell {
         let (setup, spec, workload) =
-            (self.study.setup(contender, 0, |role| self.servers.site(role)), contender.spec(), &contender.workload);
-        let entry = Entry {
+            (self.study.setup(strategy, 0, |role| self.servers.endpoint(role)), strategy.spec(), &strategy.workload);
+        let info = StrategyInfo {
             name: spec.name().into(),
             is_unsafe: spec.is_unsafe,
-            ceiling: contender.role() == Role::Ceiling,
-            caveats: contender.caveats(),
-            statements: contender.statements(&setup),
-            connections: contender.all_connections(&setup),
+            ceiling: strategy.role() == Role::Ceiling,
+            caveats: strategy.caveats(),
+            statements: strategy.statements(&setup),
+            connections: strategy.all_connections(&setup),
         };
-        let terms = Terms {
+        let terms = LoadSettings {
             clients: workload.load.clients,
             rate: workload.load.rate,
             think: workload.load.think.unwrap_or_default(),
@@ -148,7 +156,7 @@ impl<'a> Runner<'a> {
             slo: workload.slo,
             operation_slos: workload.operation_slos(),
         };
-        Cell { strategy: contender.label.clone(), settings: point.settings(), entry, terms, ..Cell::default() }
+        Cell { strategy: strategy.label.clone(), settings: point.settings(), info, terms, ..Cell::default() }
     }
 
     /// Leaves the other shards and the servers.
@@ -161,7 +169,7 @@ impl<'a> Runner<'a> {
         if let Err(error) = self.shards.leave(self.study, &self.servers, halt.as_ref()).await {
             self.control.halt(error);
         }
-        std::mem::take(&mut self.visits).end().await;
+        std::mem::take(&mut self.registrations).end().await;
         Ending { result: self.result(cells, stopped_by), halt: self.control.into_cause() }
     }
 
@@ -202,7 +210,7 @@ impl<'a> Runner<'a> {
 
 /// If a shard went missing between trials, the trial that was due stands as one that is unknown.
 fn note_the_gap(cells: &mut [Cell], cause: &str) {
-    if cells.iter().flat_map(|cell| &cell.trials).all(|trial| trial.audit.verdict != Verdict::Unknown)
+    if cells.iter().flat_map(|cell| &cell.trials).all(|trial| trial.audit.status != AuditStatus::Unknown)
         && let Some(cell) = cells.iter_mut().min_by_key(|cell| cell.trials.len())
     {
         let round = cell.trials.len() as u32;

@@ -2,11 +2,11 @@
 
 use super::server::{Server, Servers};
 use crate::model::{Error, MILLISECOND, Nanos};
-use crate::strategy::{Contender, ServerRole};
+use crate::strategy::{ServerRole, StrategyConfig};
 use crate::workload::Fault;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Blow {
+enum FaultAction {
     Freeze,
     Thaw,
     StopReplication,
@@ -17,44 +17,44 @@ enum Blow {
 }
 
 #[derive(Default)]
-pub struct Strikes {
+pub struct FaultInjector {
     /// Latest first, from the start of the warm-up. Each has the place of its fault.
-    due: Vec<(Nanos, Blow, usize)>,
+    due: Vec<(Nanos, FaultAction, usize)>,
     /// For each fault: its server, and the node that it hit.
     targets: Vec<(ServerRole, Option<usize>)>,
     killed: Vec<ServerRole>,
 }
 
-impl Strikes {
-    /// Those that aim at a server which `contender` uses.
-    pub fn against(contender: &Contender) -> Self {
-        let (workload, mut strikes) = (&contender.workload, Self::default());
-        for (fault, outage, role) in contender.outages() {
+impl FaultInjector {
+    /// Those that aim at a server which `strategy` uses.
+    pub fn against(strategy: &StrategyConfig) -> Self {
+        let (workload, mut faults) = (&strategy.workload, Self::default());
+        for (fault, outage, role) in strategy.outages() {
             let at = workload.load.warmup.0 + outage.at.0;
             let end = at + outage.length.unwrap_or_default().0;
-            let blows = match fault {
-                Fault::Freeze(_) => vec![(at, Blow::Freeze), (end, Blow::Thaw)],
-                Fault::Restart(_) => vec![(at, Blow::Kill), (end, Blow::Revive)],
-                _ => [(at.saturating_sub(outage.lag().0), Blow::StopReplication), (at, Blow::Kill)]
+            let actions = match fault {
+                Fault::Freeze(_) => vec![(at, FaultAction::Freeze), (end, FaultAction::Thaw)],
+                Fault::Restart(_) => vec![(at, FaultAction::Kill), (end, FaultAction::Revive)],
+                _ => [(at.saturating_sub(outage.lag().0), FaultAction::StopReplication), (at, FaultAction::Kill)]
                     .into_iter()
-                    .chain(outage.length.map(|_| (end, Blow::Rejoin)))
+                    .chain(outage.length.map(|_| (end, FaultAction::Rejoin)))
                     .collect(),
             };
-            strikes.due.extend(blows.into_iter().map(|(at, blow)| (at, blow, strikes.targets.len())));
-            strikes.targets.push((role, None));
+            faults.due.extend(actions.into_iter().map(|(at, action)| (at, action, faults.targets.len())));
+            faults.targets.push((role, None));
         }
-        strikes.due.sort_by_key(|(at, ..)| *at);
-        strikes.due.reverse();
-        strikes
+        faults.due.sort_by_key(|(at, ..)| *at);
+        faults.due.reverse();
+        faults
     }
 
     pub fn next(&self) -> Option<Nanos> {
         self.due.last().map(|(at, ..)| *at)
     }
 
-    /// Deals the blows that are due at `now`.
-    pub async fn deal(&mut self, now: Nanos, servers: &mut Servers) -> Result<(), Error> {
-        while let Some((_, blow, fault)) = self.due.pop_if(|(at, ..)| *at <= now) {
+    /// Deals the actions that are due at `now`.
+    pub async fn inject_due(&mut self, now: Nanos, servers: &mut Servers) -> Result<(), Error> {
+        while let Some((_, action, fault)) = self.due.pop_if(|(at, ..)| *at <= now) {
             let (role, hit) = &mut self.targets[fault];
             let server = servers.get_mut(role);
             let place = match *hit {
@@ -62,22 +62,22 @@ impl Strikes {
                 // A cluster that is between leaders loses its first node.
                 None => *hit.insert(leader(server).await.unwrap_or(0)),
             };
-            if blow == Blow::Rejoin && leader(server).await.is_none_or(|leader| leader == place) {
+            if action == FaultAction::Rejoin && leader(server).await.is_none_or(|leader| leader == place) {
                 let later = now + 100 * MILLISECOND;
-                self.due.insert(self.due.partition_point(|(at, ..)| *at > later), (later, blow, fault));
+                self.due.insert(self.due.partition_point(|(at, ..)| *at > later), (later, action, fault));
                 continue;
             }
             let node = &mut server.nodes[place];
-            match blow {
-                Blow::Freeze => node.freeze()?,
-                Blow::Thaw => node.thaw(),
+            match action {
+                FaultAction::Freeze => node.freeze()?,
+                FaultAction::Thaw => node.thaw(),
                 // A server that is down at this moment replicates nothing either.
-                Blow::StopReplication => _ = role.system.stop_replication(node.url()).await,
-                Blow::Kill => {
+                FaultAction::StopReplication => _ = role.system.stop_replication(node.url()).await,
+                FaultAction::Kill => {
                     node.kill();
                     self.killed.push(role.clone());
                 }
-                Blow::Revive | Blow::Rejoin => node.revive()?,
+                FaultAction::Revive | FaultAction::Rejoin => node.revive()?,
             }
         }
         Ok(())
@@ -89,7 +89,7 @@ impl Strikes {
     }
 
     /// Ends the faults that outlasted the load, so that the data can be audited.
-    pub async fn relent(&self, servers: &mut Servers) -> Result<(), Error> {
+    pub async fn end_all(&self, servers: &mut Servers) -> Result<(), Error> {
         for (role, _) in self.targets.iter().filter(|(_, hit)| hit.is_some()) {
             let server = servers.get_mut(role);
             server.nodes.iter_mut().for_each(|node| node.thaw());

@@ -7,7 +7,7 @@ mod retry;
 mod server;
 pub mod usage;
 
-pub use faults::Strikes;
-pub use registration::{Leftover, Visits, check_shared, leftovers};
-pub use retry::persistently;
+pub use faults::FaultInjector;
+pub use registration::{Leftover, Registrations, check_shared, leftovers};
+pub use retry::with_retries;
 pub use server::Servers;

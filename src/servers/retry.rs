@@ -10,7 +10,7 @@ use crate::model::Error;
 const RETURN_LIMIT: Duration = Duration::from_secs(3);
 
 /// Tries `exchange` until it succeeds or the server has had its time.
-pub async fn persistently<T>(exchange: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+pub async fn with_retries<T>(exchange: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
     let began = Instant::now();
     loop {
         match exchange().await {

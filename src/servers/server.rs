@@ -5,12 +5,12 @@ use std::fs;
 use futures_util::FutureExt;
 use futures_util::future::{pending, select_all, try_join_all};
 
-use crate::backend::{Address, Facts, Launch, Namespace, Site};
+use crate::backend::{Address, Launch, Namespace, ServerEndpoint, ServerInfo};
 use crate::model::Error;
 use crate::platform::allow_open_files;
 use crate::results::{ServerRecord, Warning};
-use crate::strategy::{Contender, ServerRole};
-use crate::study::{Need, Study};
+use crate::strategy::{ServerRole, StrategyConfig};
+use crate::study::{ServerRequirement, Study};
 use crate::testbed::{Folder, Node};
 
 /// For showing that the run is going, and for making, auditing and removing data.
@@ -23,7 +23,7 @@ const LAUNCH_TRIES: u32 = 3;
 pub struct Server {
     pub role: ServerRole,
     pub address: Address,
-    pub facts: Facts,
+    pub info: ServerInfo,
     pub warnings: Vec<Warning>,
     /// Empty for the user's own. They end before their folder is removed.
     pub nodes: Vec<Node>,
@@ -34,27 +34,28 @@ pub struct Servers(pub Vec<Server>);
 
 impl Servers {
     pub async fn provide(study: &Study) -> Result<Self, Error> {
-        let (needs, given) = (study.needs(), &study.options.given);
-        let (theirs, ours): (Vec<_>, Vec<_>) = needs.iter().partition(|need| given.contains_key(&need.role.name));
-        check_open_files(&needs, study.options.part().of)?;
+        let (requirements, given) = (study.requirements(), &study.options.given);
+        let (theirs, ours): (Vec<_>, Vec<_>) =
+            requirements.iter().partition(|need| given.contains_key(&need.role.name));
+        check_open_files(&requirements, study.options.part().of)?;
         // What can fail at once comes before the slow starts.
         for need in &ours {
             need.role.system.program()?;
         }
         let mut servers =
-            try_join_all(theirs.into_iter().map(|need| Server::visit(need, &given[&need.role.name]))).await?;
+            try_join_all(theirs.into_iter().map(|need| Server::connect(need, &given[&need.role.name]))).await?;
         Folder::abandoned().into_iter().for_each(|folder| _ = fs::remove_dir_all(folder));
         servers.extend(try_join_all(ours.into_iter().map(Server::launch)).await?);
         Ok(Self(servers))
     }
 
     /// Those that the parent process has provided, in the order of the study's needs.
-    pub fn lent(study: &Study, sites: Vec<Site>) -> Self {
-        let server = |(need, site): (Need, Site)| Server {
-            facts: Facts { version: site.version, ..Facts::default() },
-            ..Server::at(&need, site.address)
+    pub fn inherited(study: &Study, endpoints: Vec<ServerEndpoint>) -> Self {
+        let server = |(need, endpoint): (ServerRequirement, ServerEndpoint)| Server {
+            info: ServerInfo { version: endpoint.version, ..ServerInfo::default() },
+            ..Server::at(&need, endpoint.address)
         };
-        Self(study.needs().into_iter().zip(sites).map(server).collect())
+        Self(study.requirements().into_iter().zip(endpoints).map(server).collect())
     }
 
     pub fn get(&self, role: &ServerRole) -> &Server {
@@ -73,15 +74,15 @@ impl Servers {
             return cleared.map_err(|error| error.context(format!("cannot remove the trial's data from {server}")));
         }
         server.nodes.iter_mut().for_each(Node::kill);
-        let need = study.needs().into_iter().find(|need| need.role == *role).expect("every role is needed");
+        let need = study.requirements().into_iter().find(|need| need.role == *role).expect("every role is needed");
         *server = Server::launch(&need).await?;
         Ok(())
     }
 
     /// Resolves when the load has filled one of the user's own servers as far as it may.
-    pub fn watch_storage(&self, contender: &Contender, is_watcher: bool) -> impl Future<Output = Error> + use<> {
+    pub fn watch_storage(&self, strategy: &StrategyConfig, is_watcher: bool) -> impl Future<Output = Error> + use<> {
         let given =
-            contender.servers().map(|role| self.get(&role)).filter(|server| is_watcher && server.nodes.is_empty());
+            strategy.servers().map(|role| self.get(&role)).filter(|server| is_watcher && server.nodes.is_empty());
         let watch = |server: &Server| {
             let (system, address, name) = (server.role.system, server.address.clone(), server.to_string());
             async move { system.watch_storage(&address).await.context(format!("the load on {name} was stopped")) }
@@ -90,16 +91,18 @@ impl Servers {
         select_all(given.map(watch).chain([pending().boxed_local()])).map(|(error, ..)| error)
     }
 
-    pub fn site(&self, role: &ServerRole) -> Site {
+    pub fn endpoint(&self, role: &ServerRole) -> ServerEndpoint {
         let server = self.get(role);
-        Site { address: server.address.clone(), version: server.facts.version.clone(), rtt: 0 }
+        ServerEndpoint { address: server.address.clone(), version: server.info.version.clone(), rtt: 0 }
     }
 }
 
-fn check_open_files(needs: &[Need], processes: u32) -> Result<(), Error> {
-    let sockets = |need: &Need| u64::from(need.connections.div_ceil(processes)) * u64::from(need.role.nodes);
+fn check_open_files(requirements: &[ServerRequirement], processes: u32) -> Result<(), Error> {
+    let sockets =
+        |need: &ServerRequirement| u64::from(need.connections.div_ceil(processes)) * u64::from(need.role.nodes);
     // A trial uses two servers at most: its store's and its lock's.
-    let most = |holds_data| needs.iter().filter(|need| need.holds_data == holds_data).map(sockets).max().unwrap_or(0);
+    let most =
+        |holds_data| requirements.iter().filter(|need| need.holds_data == holds_data).map(sockets).max().unwrap_or(0);
     let wanted = most(true) + most(false) + SPARE_FILES;
     // A server wants several files for each of its connections.
     let limit = allow_open_files(wanted * u64::from(processes) * 10 + 10_000);
@@ -113,34 +116,34 @@ fn check_open_files(needs: &[Need], processes: u32) -> Result<(), Error> {
 }
 
 impl Server {
-    fn at(need: &Need, address: Address) -> Self {
+    fn at(need: &ServerRequirement, address: Address) -> Self {
         Self {
             role: need.role.clone(),
             address,
-            facts: Facts::default(),
+            info: ServerInfo::default(),
             warnings: Vec::new(),
             nodes: Vec::new(),
             _folder: None,
         }
     }
 
-    async fn visit(need: &Need, address: &Address) -> Result<Self, Error> {
+    async fn connect(need: &ServerRequirement, address: &Address) -> Result<Self, Error> {
         let mut server = Self::at(need, address.clone());
         // The first node is the one that counts, and so comes last.
         for url in address.0.iter().rev() {
-            server.facts =
+            server.info =
                 need.role.system.inspect(url).await.map_err(|error| error.context(format!("cannot use {server}")))?;
-            if let Some(eviction) = server.facts.eviction.as_ref().filter(|_| server.warnings.is_empty()) {
+            if let Some(eviction) = server.info.eviction.as_ref().filter(|_| server.warnings.is_empty()) {
                 let victims = if eviction.includes_data && need.holds_data { "locks and data" } else { "locks" };
                 let message = format!("{server} may evict {victims} {}.", eviction.description);
                 server.warnings.push(Warning { code: "eviction".into(), message });
             }
         }
         need.role.system.check_storage(address).await.map_err(|error| error.context(format!("cannot use {server}")))?;
-        server.admit(need).map(|()| server)
+        server.check_capacity(need).map(|()| server)
     }
 
-    async fn launch(need: &Need) -> Result<Self, Error> {
+    async fn launch(need: &ServerRequirement) -> Result<Self, Error> {
         let mut tries = 1;
         loop {
             match Self::launch_once(need).await {
@@ -148,12 +151,12 @@ impl Server {
                     tries += 1
                 }
                 Err(error) => return Err(error.context(format!("cannot start a throw-away {}", need.role.name))),
-                Ok(server) => return server.admit(need).map(|()| server),
+                Ok(server) => return server.check_capacity(need).map(|()| server),
             }
         }
     }
 
-    async fn launch_once(need: &Need) -> Result<Self, Error> {
+    async fn launch_once(need: &ServerRequirement) -> Result<Self, Error> {
         let (role, failed) = (&need.role, |error: std::io::Error| Error::Server(error.to_string()));
         let (program, folder) = (role.system.program()?, Folder::new().map_err(failed)?);
         // The last trial's connections may still be closing when the next one's open.
@@ -181,31 +184,31 @@ impl Server {
     pub async fn await_ready(&mut self) -> Result<(), Error> {
         for node in self.nodes.iter_mut().rev() {
             let url = node.url().to_owned();
-            let facts = node.await_ready(async || self.role.system.ready(&url).await).await?;
+            let info = node.await_ready(async || self.role.system.ready(&url).await).await?;
             if node.is_for_clients() {
-                self.facts = facts;
+                self.info = info;
             }
         }
         Ok(())
     }
 
     /// Whether it can take the run.
-    fn admit(&self, need: &Need) -> Result<(), Error> {
+    fn check_capacity(&self, need: &ServerRequirement) -> Result<(), Error> {
         let wanted = u64::from(need.connections + SPARE_CONNECTIONS);
-        if let Some((room, setting)) = self.facts.room.filter(|(room, _)| *room < wanted) {
+        if let Some((room, setting)) = self.info.room.filter(|(room, _)| *room < wanted) {
             let cure = format!("raise {setting}, or lower load.connections or load.clients");
             return Err(Error::Server(format!(
                 "{self} has room for {room} more connections, but the run needs {wanted}; {cure}"
             )));
         }
-        if let Some((room, setting)) = self.facts.statement_room.filter(|(room, _)| *room < need.prepared_statements) {
+        if let Some((room, setting)) = self.info.statement_room.filter(|(room, _)| *room < need.prepared_statements) {
             return Err(Error::Server(format!(
                 "{self} has room for {room} more prepared statements, for all its users together, but the run may need {}; \
                  raise {setting}, or lower load.connections or load.clients",
                 need.prepared_statements
             )));
         }
-        if let Some(setting) = self.facts.read_only {
+        if let Some(setting) = self.info.read_only {
             return Err(Error::Server(format!(
                 "{self} is a read-only replica ({setting} is set); give the primary's URL"
             )));
@@ -217,12 +220,12 @@ impl Server {
         ServerRecord {
             name: self.role.name.clone(),
             system: self.role.system.name().into(),
-            version: self.facts.version.clone(),
+            version: self.info.version.clone(),
             address: self.nodes.is_empty().then(|| self.address.to_string()),
             on_this_machine: self.address.is_loopback(),
             nodes: self.address.0.len() as u32,
-            tls: self.facts.tls,
-            durability: self.facts.settings.clone(),
+            tls: self.info.tls,
+            durability: self.info.settings.clone(),
             warnings: self.warnings.clone(),
         }
     }

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::server::Servers;
-use crate::engine::Shift;
+use crate::engine::WorkerReport;
 use crate::platform::{MachineCpu, machine_cpu, process_cpu, processes_named};
 use crate::results::{ServerCounters, Usage};
-use crate::strategy::Contender;
+use crate::strategy::StrategyConfig;
 
-pub struct Reading {
+pub struct CpuSample {
     at: Instant,
     machine: Option<MachineCpu>,
     /// A local server's processes are out of sight, as in another container.
@@ -19,7 +19,7 @@ pub struct Reading {
     servers: HashMap<u32, (String, Duration)>,
 }
 
-impl Reading {
+impl CpuSample {
     pub fn take(servers: &Servers) -> Self {
         let (mut by_process, mut has_hidden_server) = (HashMap::new(), false);
         for server in servers.0.iter().filter(|server| server.address.is_loopback()) {
@@ -54,11 +54,11 @@ fn given_server_cpu(names: &[&'static str]) -> Vec<(u32, Duration)> {
 /// The system counts in hundredths of a second, which says nothing about a shorter window than this.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
 
-pub fn usage(readings: &[Reading], shifts: &[Shift]) -> Usage {
-    let threads = shifts.iter().map(|shift| shift.cpu);
+pub fn usage(samples: &[CpuSample], reports: &[WorkerReport]) -> Usage {
+    let threads = reports.iter().map(|report| report.cpu);
     let mut usage =
         Usage { generator: threads.clone().sum(), busiest_thread: threads.fold(0.0, f64::max), ..Usage::default() };
-    let [first, last] = readings else { return usage };
+    let [first, last] = samples else { return usage };
     if last.at - first.at < SHORTEST_WINDOW {
         return usage;
     }
@@ -68,19 +68,19 @@ pub fn usage(readings: &[Reading], shifts: &[Shift]) -> Usage {
             cores(first.servers.get(pid).map_or(Duration::ZERO, |(_, used)| *used), *used);
     }
     usage.servers.sort_keys();
-    let between = |reading: fn(&Reading) -> Option<Duration>| Some(cores(reading(first)?, reading(last)?));
-    let used = between(|reading| Some(reading.machine?.used)).zip(between(|reading| reading.own));
+    let between = |sample: fn(&CpuSample) -> Option<Duration>| Some(cores(sample(first)?, sample(last)?));
+    let used = between(|sample| Some(sample.machine?.used)).zip(between(|sample| sample.own));
     let neighbours = used.map(|(machine, own)| (machine - own - usage.servers.values().sum::<f64>()).max(0.0));
     // A server's own work must never be taken for a neighbour's.
     let neighbours = neighbours.filter(|_| !last.has_hidden_server).unwrap_or(0.0);
-    usage.others = between(|reading| Some(reading.machine?.stolen)).map(|stolen| neighbours + stolen);
+    usage.others = between(|sample| Some(sample.machine?.stolen)).map(|stolen| neighbours + stolen);
     usage
 }
 
-/// The counters of the contender's servers, summed over their nodes. One that cannot be read has none.
-pub async fn counters(servers: &Servers, contender: &Contender) -> ServerCounters {
+/// The counters of the strategy's servers, summed over their nodes. One that cannot be read has none.
+pub async fn counters(servers: &Servers, strategy: &StrategyConfig) -> ServerCounters {
     let mut all = ServerCounters::new();
-    for role in contender.servers().filter(|role| !role.fails_over) {
+    for role in strategy.servers().filter(|role| !role.fails_over) {
         for url in &servers.get(&role).address.0 {
             for (name, count) in role.system.counters(url).await.unwrap_or_default() {
                 *all.entry(role.name.clone()).or_default().entry(name).or_default() += count;

@@ -8,7 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::Site;
+use crate::backend::ServerEndpoint;
 use crate::backend::trust::restore_system_roots;
 use crate::model::Error;
 use crate::platform::tie_to_this_thread;
@@ -18,36 +18,36 @@ use crate::workload::{Override, Source};
 
 /// All that a child needs. It goes by standard input, as any user can read a command's arguments.
 #[derive(Serialize, Deserialize)]
-pub struct Handover {
+pub struct ChildConfig {
     source: Source,
     axes: Vec<Vec<Override>>,
     options: Options,
-    sites: Vec<Site>,
+    endpoints: Vec<ServerEndpoint>,
 }
 
-impl Handover {
-    pub fn receive() -> Result<(Study, Vec<Site>), Error> {
+impl ChildConfig {
+    pub fn receive() -> Result<(Study, Vec<ServerEndpoint>), Error> {
         let refused = |error| Error::Input(format!("this command is only for --processes: {error}"));
-        let Self { source, axes, options, sites } = serde_json::from_reader(io::stdin().lock()).map_err(refused)?;
-        Ok((Study::new(source, &axes, options)?, sites))
+        let Self { source, axes, options, endpoints } = serde_json::from_reader(io::stdin().lock()).map_err(refused)?;
+        Ok((Study::new(source, &axes, options)?, endpoints))
     }
 }
 
 /// They end when it is dropped.
 #[derive(Default)]
-pub struct Processes(Vec<Child>);
+pub struct ChildProcesses(Vec<Child>);
 
-impl Processes {
+impl ChildProcesses {
     pub fn start(study: &Study, servers: &Servers) -> io::Result<Self> {
         let mut children = Self::default();
         let Some(mut sharding) = study.options.sharding.filter(|sharding| sharding.local) else { return Ok(children) };
         for index in 1..sharding.part.of {
             sharding.part.index = index;
-            let handover = Handover {
+            let config = ChildConfig {
                 source: study.source.clone(),
                 axes: study.axes.clone(),
                 options: Options { sharding: Some(sharding), ..study.options.clone() },
-                sites: study.needs().iter().map(|need| servers.site(&need.role)).collect(),
+                endpoints: study.requirements().iter().map(|need| servers.endpoint(&need.role)).collect(),
             };
             let mut command = Command::new(std::env::current_exe()?);
             command.arg("follow").stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
@@ -56,7 +56,7 @@ impl Processes {
             let mut child = command.spawn()?;
             let mut input = child.stdin.take().expect("it is piped");
             children.0.push(child);
-            input.write_all(&serde_json::to_vec(&handover)?)?;
+            input.write_all(&serde_json::to_vec(&config)?)?;
         }
         Ok(children)
     }
@@ -68,7 +68,7 @@ impl Processes {
     }
 }
 
-impl Drop for Processes {
+impl Drop for ChildProcesses {
     fn drop(&mut self) {
         for child in &mut self.0 {
             _ = child.kill();

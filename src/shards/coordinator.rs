@@ -1,8 +1,8 @@
 //! What the shards of a run tell each other. Shard 0 leads; the others do as it says.
 //!
 //! ```text
-//! once        charter from 0, and hello from each
-//! each trial  order from 0, ready from each, start from 0, the load, report from each, ruling from 0
+//! once        run info from 0, and hello from each
+//! each trial  request from 0, ready from each, start from 0, the load, report from each, audit from 0
 //! ```
 
 use std::collections::HashMap;
@@ -13,11 +13,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::mailbox::{Mailbox, NoNote};
-use crate::audit::{Audit, Extract, Ledger, Verdict};
+use super::mailbox::{Mailbox, MissingNote};
+use crate::audit::{Audit, AuditStatus, Ledger, LedgerSummary};
 use crate::metrics::Profile;
 use crate::model::{Error, Halt, Nanos};
-use crate::results::{Measured, Start, Trial};
+use crate::results::{Start, Trial, TrialResult};
 use crate::servers::{Servers, check_shared};
 use crate::study::{Point, Study};
 use crate::workload::Override;
@@ -27,7 +27,7 @@ const NOTICE: Duration = Duration::from_millis(60);
 const NOTICE_PER_SHARD: Duration = Duration::from_millis(2);
 
 #[derive(Serialize, Deserialize)]
-struct Charter {
+struct RunInfo {
     fingerprint: u64,
     /// Tells this run from another that was given the same id.
     token: String,
@@ -47,15 +47,15 @@ struct Report {
     trial: Trial,
     /// Only if shard 0 gathers.
     profile: Option<Profile>,
-    pulse: Vec<u32>,
-    ledger: Extract,
+    commit_series: Vec<u32>,
+    ledger: LedgerSummary,
     host: String,
     halt: Option<Halt>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Ruling {
-    verdict: Verdict,
+struct AuditReply {
+    status: AuditStatus,
     cause: Option<String>,
     generators: Generators,
 }
@@ -65,7 +65,7 @@ struct Ruling {
 pub struct Generators(HashMap<String, f64>);
 
 impl Generators {
-    fn excuse(&self, host: &str, trial: &mut Trial) {
+    fn discount(&self, host: &str, trial: &mut Trial) {
         let beside = self.0.get(host).map_or(0.0, |all| all - trial.cpu.generator);
         trial.cpu.others = trial.cpu.others.map(|others| (others - beside).max(0.0));
     }
@@ -109,42 +109,45 @@ impl ShardCoordinator {
 
     /// Waits for shard 0's request for trial number `trial`; none if the run has ended.
     pub async fn next_request(&self, trial: u64) -> Result<Option<TrialRequest>, Halt> {
-        match self.0.hear("order", trial, 0, Instant::now()).await {
+        match self.0.receive("order", trial, 0, Instant::now()).await {
             Ok(request) => Ok(Some(request)),
-            Err(NoNote::Left(_, None)) => Ok(None),
+            Err(MissingNote::Left(_, None)) => Ok(None),
             Err(missing) => Err(missing.into()),
         }
     }
 
     /// Returns once all shards are there, or for a follower, once shard 0 is. `token` is set early.
-    pub async fn convene(&self, study: &Study, servers: &Servers, token: &mut Option<String>) -> Result<(), Halt> {
+    pub async fn join(&self, study: &Study, servers: &Servers, token: &mut Option<String>) -> Result<(), Halt> {
         let (fingerprint, since) = (fingerprint(study), Instant::now());
         let foreign = |shard| {
             let cure = "give all shards the same workload, flags, count of shards and version of lockbench";
             Error::Input(format!("shard {shard} and shard 0 are not set for the same run; {cure}")).into()
         };
         if !study.options.leads() {
-            let charter: Charter = self.0.hear("charter", 0, 0, since).await?;
+            let run_info: RunInfo = self.0.receive("charter", 0, 0, since).await?;
             self.0.join().await?;
             // Shard 0 stays signed in at least until this shard's hello.
             let shared =
                 if self.0.sharding.local { Ok(()) } else { check_shared(servers, &study.options.run_id).await };
             self.0.post("hello", 0, &fingerprint).await?;
-            *token = Some(charter.token);
-            return if charter.fingerprint == fingerprint {
+            *token = Some(run_info.token);
+            return if run_info.fingerprint == fingerprint {
                 Ok(shared?)
             } else {
                 Err(foreign(study.options.part().index))
             };
         }
-        self.0.put_up_board().await.map_err(|error| error.context("cannot make the place where the shards meet"))?;
+        self.0
+            .create_note_store()
+            .await
+            .map_err(|error| error.context("cannot make the place where the shards meet"))?;
         let token = token.insert(format!("{:016x}", rand::random::<u64>())).clone();
         self.0.join().await?;
-        self.0.post("charter", 0, &Charter { fingerprint, token }).await?;
+        self.0.post("charter", 0, &RunInfo { fingerprint, token }).await?;
         let mut hellos = Vec::new();
-        // All are heard before one is refused, or the later ones would wait for a board that is gone.
+        // All are heard before one is refused, or the later ones would wait for a note store that is gone.
         for shard in self.0.followers() {
-            hellos.push((shard, self.0.hear::<u64>("hello", 0, shard, since).await?));
+            hellos.push((shard, self.0.receive::<u64>("hello", 0, shard, since).await?));
         }
         hellos.into_iter().find(|(_, theirs)| *theirs != fingerprint).map_or(Ok(()), |(shard, _)| Err(foreign(shard)))
     }
@@ -155,23 +158,23 @@ impl ShardCoordinator {
         let notice = NOTICE + NOTICE_PER_SHARD * part.of + Duration::from_nanos(lead);
         let (clock, start) = if part.index == 0 {
             for shard in self.0.followers() {
-                self.0.hear::<()>("ready", trial, shard, since).await?;
+                self.0.receive::<()>("ready", trial, shard, since).await?;
             }
             let clock = self.0.read_clock().await?;
             // Telling the others takes a few round trips of each.
-            let start = clock.micros + (notice + 40 * clock.doubt).as_micros() as u64;
+            let start = clock.micros + (notice + 40 * clock.uncertainty).as_micros() as u64;
             self.0.post("start", trial, &start).await?;
             (clock, start)
         } else {
             self.0.post("ready", trial, &()).await?;
-            let start = self.0.hear("start", trial, 0, since).await?;
+            let start = self.0.receive("start", trial, 0, since).await?;
             (self.0.read_clock().await?, start)
         };
         let start = clock.instant(start);
-        self.0.hush(start.duration_since(Instant::now()) + Duration::from_nanos(length)).await?;
+        self.0.suspend(start.duration_since(Instant::now()) + Duration::from_nanos(length)).await?;
         let (now, wall) = (Instant::now(), SystemTime::now());
         let wall = (wall + start.duration_since(now)).duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
-        let doubt_us = (clock.doubt + now.duration_since(start)).as_secs_f64() * 1e6;
+        let doubt_us = (clock.uncertainty + now.duration_since(start)).as_secs_f64() * 1e6;
         Ok((start, Start { earliest_unix_us: wall, latest_unix_us: wall, doubt_us }))
     }
 
@@ -179,43 +182,43 @@ impl ShardCoordinator {
     pub async fn report(
         &self,
         trial: u64,
-        own: &mut Measured,
+        own: &mut TrialResult,
         ledger: &Ledger,
         halt: Option<Halt>,
     ) -> Result<(), Halt> {
         let report = Report {
             trial: own.trial.clone(),
             profile: self.0.sharding.gather.then(|| own.profile.clone()),
-            pulse: own.pulse.clone(),
-            ledger: ledger.extract(),
+            commit_series: own.commit_series.clone(),
+            ledger: ledger.summary(),
             host: host(),
             halt,
         };
         self.0.post("report", trial, &report).await?;
-        let Ruling { verdict, cause, generators } = self.0.hear("ruling", trial, 0, Instant::now()).await?;
-        generators.excuse(&report.host, &mut own.trial);
-        own.trial.audit = Audit { verdict, cause, ..Audit::default() };
+        let AuditReply { status, cause, generators } = self.0.receive("ruling", trial, 0, Instant::now()).await?;
+        generators.discount(&report.host, &mut own.trial);
+        own.trial.audit = Audit { status, cause, ..Audit::default() };
         Ok(())
     }
 
-    /// Adds the followers' writes to `ledger` and their pulse to `own`; if it gathers, all their figures.
+    /// Adds the followers' writes to `ledger` and their commit series to `own`; if it gathers, all their figures.
     /// Also returns why the first of them that halted did.
     pub async fn collect(
         &self,
         trial: u64,
-        own: &mut Measured,
+        own: &mut TrialResult,
         ledger: &Ledger,
     ) -> Result<(Generators, Option<Halt>), Halt> {
         let (since, mut others, mut halt) = (Instant::now(), Vec::new(), None);
         let mut generators = Generators([(host(), own.trial.cpu.generator)].into());
         let heard = async {
             for shard in self.0.followers() {
-                let report: Report = self.0.hear("report", trial, shard, since).await?;
-                ledger.absorb(report.ledger);
-                own.pulse.resize(own.pulse.len().max(report.pulse.len()), 0);
-                own.pulse.iter_mut().zip(report.pulse).for_each(|(mine, theirs)| *mine += theirs);
+                let report: Report = self.0.receive("report", trial, shard, since).await?;
+                ledger.merge(report.ledger);
+                own.commit_series.resize(own.commit_series.len().max(report.commit_series.len()), 0);
+                own.commit_series.iter_mut().zip(report.commit_series).for_each(|(mine, theirs)| *mine += theirs);
                 *generators.0.entry(report.host.clone()).or_default() += report.trial.cpu.generator;
-                halt = halt.take().or(report.halt.map(|why| NoNote::Left(shard, Some(why)).into()));
+                halt = halt.take().or(report.halt.map(|why| MissingNote::Left(shard, Some(why)).into()));
                 if let Some(profile) = report.profile {
                     own.profile.add(&profile);
                     others.push((report.host, report.trial));
@@ -224,9 +227,9 @@ impl ShardCoordinator {
             Ok(())
         }
         .await;
-        generators.excuse(&host(), &mut own.trial);
+        generators.discount(&host(), &mut own.trial);
         for (host, mut other) in others {
-            generators.excuse(&host, &mut other);
+            generators.discount(&host, &mut other);
             // Only shard 0 can tell the throw-away servers from strangers.
             other.cpu.others = other.cpu.others.filter(|_| !self.0.sharding.local);
             own.trial.add_shard(&other);
@@ -234,7 +237,7 @@ impl ShardCoordinator {
         heard.map(|()| (generators, halt))
     }
 
-    pub async fn rule(&self, trial: u64, audit: &Audit, generators: Generators) -> Result<(), Error> {
-        self.0.post("ruling", trial, &Ruling { verdict: audit.verdict, cause: audit.cause.clone(), generators }).await
+    pub async fn send_audit(&self, trial: u64, audit: &Audit, generators: Generators) -> Result<(), Error> {
+        self.0.post("ruling", trial, &AuditReply { status: audit.status, cause: audit.cause.clone(), generators }).await
     }
 }

@@ -1,7 +1,7 @@
-//! How the shards of a run talk: through notes on a board in the store, by the store's clock.
+//! How the shards of a run talk: through notes on a note store in the store, by the store's clock.
 //!
-//! Each shard keeps a note that says until when it counts as alive, and leaves with a farewell.
-//! So a wait for a note ends with the note, with its writer's farewell, or with its writer's silence.
+//! Each shard keeps a note that says until when it counts as alive, and leaves with a goodbye.
+//! So a wait for a note ends with the note, with its writer's goodbye, or with its writer's silence.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -15,28 +15,28 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::backend::{Board, StoreKind};
+use crate::backend::{NoteStore, StoreKind};
 use crate::model::{Error, Halt};
 use crate::study::Sharding;
 
-const CLOCK_READINGS: usize = 5;
+const CLOCK_SAMPLES: usize = 5;
 /// How often a waiter asks after the shard that it waits for.
 const INQUIRY_PERIOD: Duration = Duration::from_millis(100);
 const ALIVE: &str = "alive";
-const FAREWELL: &str = "farewell";
+const GOODBYE: &str = "farewell";
 
 /// Why a note did not come.
-pub enum NoNote {
-    /// The shard has said farewell, with the reason if it left early.
+pub enum MissingNote {
+    /// The shard has said goodbye, with the reason if it left early.
     Left(u32, Option<Halt>),
     Silent(String),
 }
 
-impl From<NoNote> for Halt {
-    fn from(lack: NoNote) -> Self {
+impl From<MissingNote> for Halt {
+    fn from(lack: MissingNote) -> Self {
         match lack {
-            NoNote::Silent(what) | NoNote::Left(_, Some(Self::Missing(what))) => Self::Missing(what),
-            NoNote::Left(shard, why) => {
+            MissingNote::Silent(what) | MissingNote::Left(_, Some(Self::Missing(what))) => Self::Missing(what),
+            MissingNote::Left(shard, why) => {
                 let why = why.map_or("it has finished".into(), |why| why.to_string());
                 Error::Server(format!("shard {shard} ended the run: {why}")).into()
             }
@@ -49,20 +49,20 @@ pub struct Mailbox {
     store: &'static dyn StoreKind,
     url: String,
     run: String,
-    board: Mutex<Option<Box<dyn Board>>>,
+    note_store: Mutex<Option<Box<dyn NoteStore>>>,
     /// By topic, the name of this shard's last note.
     posted: RefCell<HashMap<&'static str, String>>,
     /// It sends nothing before this, as the load is on.
-    hushed_until: Cell<Instant>,
+    suspended_until: Cell<Instant>,
     has_joined: Cell<bool>,
 }
 
 /// The store's clock against ours.
-pub struct Reading {
+pub struct ClockSample {
     pub micros: u64,
     pub at: Instant,
     /// The most by which it can be off.
-    pub doubt: Duration,
+    pub uncertainty: Duration,
 }
 
 fn encode(note: &impl Serialize) -> String {
@@ -76,9 +76,18 @@ fn decode<T: DeserializeOwned>(text: String) -> Result<T, Error> {
 
 impl Mailbox {
     pub fn new(sharding: Sharding, store: &'static dyn StoreKind, url: &str, run: &str) -> Rc<Self> {
-        let (board, posted, has_joined) = Default::default();
-        let hushed_until = Cell::new(Instant::now());
-        Rc::new(Self { sharding, store, url: url.into(), run: run.into(), board, posted, hushed_until, has_joined })
+        let (note_store, posted, has_joined) = Default::default();
+        let suspended_until = Cell::new(Instant::now());
+        Rc::new(Self {
+            sharding,
+            store,
+            url: url.into(),
+            run: run.into(),
+            note_store,
+            posted,
+            suspended_until,
+            has_joined,
+        })
     }
 
     pub fn followers(&self) -> std::ops::Range<u32> {
@@ -86,22 +95,25 @@ impl Mailbox {
     }
 
     /// A connection that fails, or is left in mid-exchange, is not used again.
-    async fn at_board<T>(&self, exchange: impl AsyncFnOnce(&mut dyn Board) -> Result<T, Error>) -> Result<T, Error> {
-        let mut slot = self.board.lock().await;
-        let mut board = match slot.take() {
-            Some(board) => board,
-            None => self.store.board(&self.url, &self.run).await?,
+    async fn with_note_store<T>(
+        &self,
+        exchange: impl AsyncFnOnce(&mut dyn NoteStore) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut slot = self.note_store.lock().await;
+        let mut note_store = match slot.take() {
+            Some(note_store) => note_store,
+            None => self.store.note_store(&self.url, &self.run).await?,
         };
-        exchange(&mut *board).await.inspect(|_| *slot = Some(board))
+        exchange(&mut *note_store).await.inspect(|_| *slot = Some(note_store))
     }
 
     async fn look<T: DeserializeOwned>(&self, topic: &str, step: u64, shard: u32) -> Result<Option<T>, Error> {
         let name = format!("{topic}:{step}:{shard}");
-        self.at_board(async |board| board.get(&name).await).await?.map(decode).transpose()
+        self.with_note_store(async |note_store| note_store.get(&name).await).await?.map(decode).transpose()
     }
 
-    pub async fn put_up_board(&self) -> Result<(), Error> {
-        self.at_board(async |board| board.put_up().await).await
+    pub async fn create_note_store(&self) -> Result<(), Error> {
+        self.with_note_store(async |note_store| note_store.create().await).await
     }
 
     /// Takes this shard's place, and shows from now on that it is alive.
@@ -119,41 +131,41 @@ impl Mailbox {
             loop {
                 sleep_until(next).await;
                 let Some(mailbox) = mailbox.upgrade().filter(|mailbox| mailbox.has_joined.get()) else { return };
-                if mailbox.hushed_until.get() + period <= Instant::now() {
+                if mailbox.suspended_until.get() + period <= Instant::now() {
                     // One that fails is made up for by the next.
-                    _ = mailbox.vouch_for(Duration::ZERO).await;
+                    _ = mailbox.extend_liveness(Duration::ZERO).await;
                 }
-                next = Instant::now().max(mailbox.hushed_until.get()) + period;
+                next = Instant::now().max(mailbox.suspended_until.get()) + period;
             }
         });
         Ok(())
     }
 
-    async fn vouch_for(&self, length: Duration) -> Result<(), Error> {
+    async fn extend_liveness(&self, length: Duration) -> Result<(), Error> {
         let name = format!("{ALIVE}:0:{}", self.sharding.part.index);
-        self.at_board(async |board| {
-            let until = board.clock().await? + length.as_micros() as u64;
-            board.replace(&name, &encode(&until)).await
+        self.with_note_store(async |note_store| {
+            let until = note_store.clock().await? + length.as_micros() as u64;
+            note_store.replace(&name, &encode(&until)).await
         })
         .await
     }
 
     /// Sends nothing for that long, and counts as alive all the same.
-    pub async fn hush(&self, length: Duration) -> Result<(), Error> {
-        self.hushed_until.set(Instant::now() + length);
-        self.vouch_for(length).await
+    pub async fn suspend(&self, length: Duration) -> Result<(), Error> {
+        self.suspended_until.set(Instant::now() + length);
+        self.extend_liveness(length).await
     }
 
     /// The quickest of a few readings is the surest.
-    pub async fn read_clock(&self) -> Result<Reading, Error> {
-        self.at_board(async |board| {
-            let mut readings = Vec::new();
-            for _ in 0..CLOCK_READINGS {
-                let (asked, micros) = (Instant::now(), board.clock().await?);
-                let doubt = asked.elapsed() / 2;
-                readings.push(Reading { micros, at: asked + doubt, doubt });
+    pub async fn read_clock(&self) -> Result<ClockSample, Error> {
+        self.with_note_store(async |note_store| {
+            let mut samples = Vec::new();
+            for _ in 0..CLOCK_SAMPLES {
+                let (asked, micros) = (Instant::now(), note_store.clock().await?);
+                let uncertainty = asked.elapsed() / 2;
+                samples.push(ClockSample { micros, at: asked + uncertainty, uncertainty });
             }
-            Ok(readings.into_iter().min_by_key(|reading| reading.doubt).expect("there are some"))
+            Ok(samples.into_iter().min_by_key(|sample| sample.uncertainty).expect("there are some"))
         })
         .await
     }
@@ -162,47 +174,47 @@ impl Mailbox {
     pub async fn post(&self, topic: &'static str, step: u64, note: &impl Serialize) -> Result<(), Error> {
         let name = format!("{topic}:{step}:{}", self.sharding.part.index);
         // A connection that was cut during the load fails here, and is made anew below.
-        _ = self.at_board(async |board| board.clock().await).await;
+        _ = self.with_note_store(async |note_store| note_store.clock().await).await;
         let last = self.posted.borrow_mut().insert(topic, name.clone());
-        let posted = self.at_board(async |board| {
+        let posted = self.with_note_store(async |note_store| {
             if let Some(last) = last {
-                board.replace(&last, "").await?;
+                note_store.replace(&last, "").await?;
             }
-            board.add(&name, &encode(note)).await
+            note_store.add(&name, &encode(note)).await
         });
         posted.await.map_err(|error| error.context("cannot write to the other shards"))
     }
 
     /// Waits for `shard`'s note. Its silence counts from `since` at the earliest.
-    pub async fn hear<T: DeserializeOwned>(
+    pub async fn receive<T: DeserializeOwned>(
         &self,
         topic: &str,
         step: u64,
         shard: u32,
         since: Instant,
-    ) -> Result<T, NoNote> {
+    ) -> Result<T, MissingNote> {
         let patience = self.sharding.patience;
         // Many shards ask less often, so that together they are no load.
         let period = Duration::from_micros(200 * u64::from(self.sharding.part.of)).max(Duration::from_millis(5));
         let (mut alive_until, mut next_inquiry) = (None, since + INQUIRY_PERIOD);
         loop {
             let turn = async {
-                let mut farewell = None;
+                let mut goodbye = None;
                 if Instant::now() >= next_inquiry {
                     next_inquiry = Instant::now() + INQUIRY_PERIOD.max(10 * period);
-                    farewell = self.look(FAREWELL, 0, shard).await?;
+                    goodbye = self.look(GOODBYE, 0, shard).await?;
                     alive_until = self.alive_until(shard).await?.or(alive_until);
                 }
-                // It is looked for last, as it may have been posted just before the farewell.
+                // It is looked for last, as it may have been posted just before the goodbye.
                 let note = self.look(topic, step, shard).await?;
-                Ok::<_, Error>(note.map(Ok).or(farewell.map(|why| Err(NoNote::Left(shard, why)))))
+                Ok::<_, Error>(note.map(Ok).or(goodbye.map(|why| Err(MissingNote::Left(shard, why)))))
             };
             let trouble = match turn.await {
                 Ok(Some(ending)) => return ending,
                 other => other.err(),
             };
             if Instant::now() > alive_until.unwrap_or(since) + patience.duration() {
-                return Err(NoNote::Silent(match (alive_until, trouble) {
+                return Err(MissingNote::Silent(match (alive_until, trouble) {
                     (None, _) if step == 0 => {
                         format!("shard {shard} did not arrive within {patience}; --patience allows longer")
                     }
@@ -217,26 +229,26 @@ impl Mailbox {
     /// By our own clock.
     async fn alive_until(&self, shard: u32) -> Result<Option<Instant>, Error> {
         let Some(until) = self.look(ALIVE, 0, shard).await? else { return Ok(None) };
-        let micros = self.at_board(async |board| board.clock().await).await?;
-        Ok(Some(Reading { micros, at: Instant::now(), doubt: Duration::ZERO }.instant(until)))
+        let micros = self.with_note_store(async |note_store| note_store.clock().await).await?;
+        Ok(Some(ClockSample { micros, at: Instant::now(), uncertainty: Duration::ZERO }.instant(until)))
     }
 
-    /// Shard 0 stays until the others have left or fallen silent, as the board goes with it.
+    /// Shard 0 stays until the others have left or fallen silent, as the note store goes with it.
     pub async fn leave(&self, why: Option<&Halt>) {
-        if !self.has_joined.get() || self.post(FAREWELL, 0, &why).await.is_err() {
+        if !self.has_joined.get() || self.post(GOODBYE, 0, &why).await.is_err() {
             return;
         }
         let since = Instant::now();
         for shard in self.followers().filter(|_| self.sharding.part.index == 0) {
             if matches!(self.alive_until(shard).await, Ok(Some(_))) {
-                _ = self.hear::<Option<Halt>>(FAREWELL, 0, shard, since - INQUIRY_PERIOD).await;
+                _ = self.receive::<Option<Halt>>(GOODBYE, 0, shard, since - INQUIRY_PERIOD).await;
             }
         }
         self.has_joined.set(false);
     }
 }
 
-impl Reading {
+impl ClockSample {
     /// When, by our own clock, the store's says `micros`.
     pub fn instant(&self, micros: u64) -> Instant {
         let gap = Duration::from_micros(micros.abs_diff(self.micros));

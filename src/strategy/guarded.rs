@@ -7,31 +7,31 @@ use futures_util::future::{Either, select};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
 
-use super::Contender;
+use super::StrategyConfig;
 use super::row_by_row::RowByRow;
-use crate::backend::{Clients, Crew, Setup};
+use crate::backend::{ClientGroup, Clients, Setup};
 use crate::clock::{Clock, Meter};
 use crate::model::*;
 use crate::workload::{Granularity, Order};
 
-/// Connects the crew's clients.
-pub async fn open_clients(contender: &Contender, crew: &Crew) -> Result<Vec<(Guarded, Rc<Meter>)>, Error> {
-    let Clients { stores, locks } = match contender.lock {
-        Some(lock) => lock.open_with_store(contender.store, crew).await?,
-        None => Clients { stores: contender.store.open(crew).await?, locks: Vec::new() },
+/// Connects the group's clients.
+pub async fn open_clients(strategy: &StrategyConfig, group: &ClientGroup) -> Result<Vec<(Guarded, Rc<Meter>)>, Error> {
+    let Clients { stores, locks } = match strategy.lock {
+        Some(lock) => lock.open_with_store(strategy.store, group).await?,
+        None => Clients { stores: strategy.store.open(group).await?, locks: Vec::new() },
     };
     let mut locks = locks.into_iter();
-    let row_by_row = !contender.workload.store.transactions;
+    let row_by_row = !strategy.workload.store.transactions;
     let stores = stores.into_iter().map(|store| if row_by_row { Box::new(RowByRow::new(store)) } else { store });
-    let exclusion = contender.exclusion();
+    let exclusion = strategy.exclusion();
     let client = |store| Guarded {
-        guard: locks.next().map(|lock| Guard::new(lock, &crew.setup, crew.clock.clone())),
-        store: contender.scheme.wrap(store, crew),
+        guard: locks.next().map(|lock| Guard::new(lock, &group.setup, group.clock.clone())),
+        store: strategy.scheme.wrap(store, group),
         exclusion,
         row_by_row,
         fence: None,
     };
-    Ok(stores.map(client).zip(crew.meters.iter().cloned()).collect())
+    Ok(stores.map(client).zip(group.meters.iter().cloned()).collect())
 }
 
 pub struct Guarded {
@@ -72,33 +72,33 @@ impl Strategy for Guarded {
         renewing(&mut self.guard, pin!(self.store.write(operation, self.fence, writes))).await
     }
 
-    async fn leave(&mut self) -> Left {
+    async fn leave(&mut self) -> ReleaseOutcome {
         self.store.finish().await;
         match &mut self.guard {
             Some(guard) => guard.release().await,
-            None => Left::default(),
+            None => ReleaseOutcome::default(),
         }
     }
 
-    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> Remains {
+    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> PartialWrite {
         // Without transactions the worst moment to die is between two rows.
-        let mut remains = Remains::Nothing;
+        let mut partial_write = PartialWrite::Nothing;
         if self.row_by_row && writes.len() > 1 {
             let first = Operation { keys: operation.keys[..1].into(), ..*operation };
-            remains = match self.store.write(&first, self.fence, &writes[..1]).await {
-                Ok(Decision::Committed) => Remains::Part,
-                Err(Failure::Unknown(_)) => Remains::PerhapsPart,
-                Ok(Decision::Rejected) | Err(_) => Remains::Nothing,
+            partial_write = match self.store.write(&first, self.fence, &writes[..1]).await {
+                Ok(Decision::Committed) => PartialWrite::Certain,
+                Err(Failure::Unknown(_)) => PartialWrite::Possible,
+                Ok(Decision::Rejected) | Err(_) => PartialWrite::Nothing,
             };
         }
         self.store.sever(silent);
         if let Some(guard) = &mut self.guard {
             guard.lock.abandon(silent);
-            guard.term = None;
+            guard.held = None;
         }
         // With the connection gone this sends nothing; it only forgets the transaction.
         self.store.finish().await;
-        remains
+        partial_write
     }
 
     fn disconnect(&mut self) {
@@ -130,12 +130,12 @@ struct Guard {
     renews: bool,
     fences: bool,
     names: Vec<u64>,
-    term: Option<Term>,
+    held: Option<HeldLease>,
 }
 
 /// A lease that is held.
 #[derive(Clone, Copy)]
-struct Term {
+struct HeldLease {
     /// Counted from the reply, so by then it has certainly run out.
     ends: Nanos,
     renew_at: Nanos,
@@ -154,40 +154,41 @@ impl Guard {
             renews: spec.renew == Some(true),
             fences: spec.is_fenced(),
             names: Vec::new(),
-            term: None,
+            held: None,
         }
     }
 
-    fn new_term(&self) -> Option<Term> {
+    fn new_lease(&self) -> Option<HeldLease> {
         let (lease, now) = (self.lease?, self.clock.now());
-        Some(Term { ends: now + lease, renew_at: now + lease / 3, lost: false })
+        Some(HeldLease { ends: now + lease, renew_at: now + lease / 3, lost: false })
     }
 
     async fn acquire(&mut self, operation: &Operation, deadline: Nanos) -> Result<Option<Fence>, Failure> {
         name_locks(&operation.keys, self.granularity, self.order, &mut self.names);
         let shared = operation.kind == Kind::Read;
-        let claim = Claim { names: &self.names, shared, deadline: (operation.kind != Kind::Job).then_some(deadline) };
-        let fence = self.lock.acquire(claim).await?;
-        self.term = self.new_term();
+        let request =
+            LockRequest { names: &self.names, shared, deadline: (operation.kind != Kind::Job).then_some(deadline) };
+        let fence = self.lock.acquire(request).await?;
+        self.held = self.new_lease();
         Ok((self.fences && !shared).then_some(fence))
     }
 
     /// Returns only if the lease is lost.
     async fn keep_renewing(&mut self) {
-        while let Some(term) = self.term.filter(|term| !term.lost) {
-            self.clock.sleep_until(term.renew_at).await;
-            self.term = match self.lock.renew().await {
-                Ok(true) => self.new_term(),
-                Ok(false) => Some(Term { lost: true, ..term }),
-                Err(_) => self.new_term().map(|next| Term { renew_at: next.renew_at, ..term }),
+        while let Some(held) = self.held.filter(|held| !held.lost) {
+            self.clock.sleep_until(held.renew_at).await;
+            self.held = match self.lock.renew().await {
+                Ok(true) => self.new_lease(),
+                Ok(false) => Some(HeldLease { lost: true, ..held }),
+                Err(_) => self.new_lease().map(|next| HeldLease { renew_at: next.renew_at, ..held }),
             };
         }
     }
 
-    async fn release(&mut self) -> Left {
-        let overdue = self.term.take().is_some_and(|term| term.lost || self.clock.recent() > term.ends);
+    async fn release(&mut self) -> ReleaseOutcome {
+        let overdue = self.held.take().is_some_and(|held| held.lost || self.clock.recent() > held.ends);
         // A release that fails changes no outcome: the lease or the closed connection frees the lock.
-        Left { lease_expired: overdue, not_owner: self.lock.release().await == Ok(false) }
+        ReleaseOutcome { lease_expired: overdue, not_owner: self.lock.release().await == Ok(false) }
     }
 }
 

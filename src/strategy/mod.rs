@@ -1,14 +1,14 @@
 //! Puts a lock and a store together, and knows which of them exist.
 
-mod contender;
+mod config;
 mod guarded;
 pub mod registry;
 mod row_by_row;
 mod schema;
 mod schemes;
-mod settle;
+mod validate;
 
-pub use contender::{Contender, ServerRole};
+pub use config::{ServerRole, StrategyConfig};
 pub use guarded::open_clients;
 pub use schema::workload_schema;
 pub use schemes::{Role, Scheme};

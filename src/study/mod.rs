@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 
 pub use plan::plan;
 
-use crate::backend::{Address, Namespace, Setup, Site};
-use crate::engine::Part;
+use crate::backend::{Address, Namespace, ServerEndpoint, Setup};
+use crate::engine::Partition;
 use crate::model::{Error, Nanos};
 use crate::platform::cores;
 use crate::results::Settings;
-use crate::strategy::{Contender, ServerRole};
+use crate::strategy::{ServerRole, StrategyConfig};
 use crate::workload::{Override, Source, Span, Workload};
 
 const MAX_CELLS: usize = 10_000;
@@ -38,7 +38,7 @@ pub struct Options {
 /// This process's place among the several of one run.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Sharding {
-    pub part: Part,
+    pub part: Partition,
     /// Whether shard 0's result is that of the whole run.
     pub gather: bool,
     /// Whether shard 0 starts the others, on this machine.
@@ -48,8 +48,8 @@ pub struct Sharding {
 }
 
 impl Options {
-    pub fn part(&self) -> Part {
-        self.sharding.map_or(Part::WHOLE, |sharding| sharding.part)
+    pub fn part(&self) -> Partition {
+        self.sharding.map_or(Partition::WHOLE, |sharding| sharding.part)
     }
 
     /// Whether this process is the one that chooses the trials, makes the data and audits it.
@@ -65,14 +65,14 @@ impl Options {
 /// The strategies at one set of settings.
 pub struct Point {
     pub changes: Vec<Override>,
-    pub contenders: Vec<Contender>,
+    pub strategies: Vec<StrategyConfig>,
 }
 
 impl Point {
     pub fn new(source: &Source, changes: &[Override]) -> Result<Self, Error> {
         let source = source.with(changes);
-        let contenders = Contender::all(source.load()?).map_err(|problem| source.explain(&problem))?;
-        Ok(Self { changes: changes.into(), contenders })
+        let strategies = StrategyConfig::all(source.load()?).map_err(|problem| source.explain(&problem))?;
+        Ok(Self { changes: changes.into(), strategies })
     }
 
     pub fn settings(&self) -> Settings {
@@ -82,12 +82,12 @@ impl Point {
     }
 
     pub fn workload(&self) -> &Arc<Workload> {
-        &self.contenders[0].workload
+        &self.strategies[0].workload
     }
 }
 
 /// A server, and the most that any trial asks of it.
-pub struct Need {
+pub struct ServerRequirement {
     pub role: ServerRole,
     pub connections: u32,
     pub prepared_statements: u64,
@@ -106,7 +106,7 @@ impl Study {
     /// There is a point for each combination of one override from each of the `axes`.
     pub fn new(source: Source, axes: &[Vec<Override>], options: Options) -> Result<Self, Error> {
         let first: Vec<_> = axes.iter().map(|axis| axis[0].clone()).collect();
-        let strategies = Point::new(&source, &first)?.contenders.len();
+        let strategies = Point::new(&source, &first)?.strategies.len();
         let cells = axes.iter().fold(strategies, |cells, axis| cells.saturating_mul(axis.len()));
         if cells > MAX_CELLS {
             return Err(Error::Input(format!(
@@ -126,13 +126,13 @@ impl Study {
         Ok(study)
     }
 
-    pub fn contenders(&self) -> impl Iterator<Item = &Contender> {
-        self.points.iter().flat_map(|point| &point.contenders)
+    pub fn strategies(&self) -> impl Iterator<Item = &StrategyConfig> {
+        self.points.iter().flat_map(|point| &point.strategies)
     }
 
     /// The warm-ups and windows of all trials.
     pub fn time_under_load(&self) -> Nanos {
-        let loads = self.contenders().map(|contender| &contender.workload.load);
+        let loads = self.strategies().map(|strategy| &strategy.workload.load);
         loads
             .map(|load| (load.warmup.0 + load.duration.0).saturating_mul(load.trials.into()))
             .fold(0, Nanos::saturating_add)
@@ -147,29 +147,40 @@ impl Study {
         wanted.min(load.clients.min(load.connections.map_or(u32::MAX, |all| all / 2)) / processes).max(1)
     }
 
-    pub fn setup(&self, contender: &Contender, number: u64, locate: impl Fn(&ServerRole) -> Site) -> Setup {
+    pub fn setup(
+        &self,
+        strategy: &StrategyConfig,
+        number: u64,
+        locate: impl Fn(&ServerRole) -> ServerEndpoint,
+    ) -> Setup {
         let names = Namespace { run: self.options.run_id.clone(), number };
-        contender.setup(names, self.threads(&contender.workload) * self.options.part().of, locate)
+        strategy.setup(names, self.threads(&strategy.workload) * self.options.part().of, locate)
     }
 
     /// The setup of a trial whose servers are not known yet.
-    pub fn sketch(&self, contender: &Contender) -> Setup {
-        self.setup(contender, 0, |_| Site::default())
+    pub fn sketch(&self, strategy: &StrategyConfig) -> Setup {
+        self.setup(strategy, 0, |_| ServerEndpoint::default())
     }
 
-    pub fn needs(&self) -> Vec<Need> {
-        let mut needs: Vec<Need> = Vec::new();
-        for contender in self.contenders() {
-            let setup = self.sketch(contender);
-            for role in contender.servers() {
+    pub fn requirements(&self) -> Vec<ServerRequirement> {
+        let mut requirements: Vec<ServerRequirement> = Vec::new();
+        for strategy in self.strategies() {
+            let setup = self.sketch(strategy);
+            for role in strategy.servers() {
                 let (connections, holds_data) =
-                    (contender.connections(&setup, &role), contender.store_server().as_ref() == Some(&role));
+                    (strategy.connections(&setup, &role), strategy.store_server().as_ref() == Some(&role));
                 let meeting = self.options.sharding.filter(|_| holds_data).map_or(0, |sharding| sharding.part.of);
                 let connections = connections + meeting;
-                let keys = if holds_data { contender.workload.keys.count } else { 0 };
-                let prepared_statements = contender.prepared_statements(&setup, &role);
-                match needs.iter_mut().find(|need| need.role == role) {
-                    None => needs.push(Need { role, connections, prepared_statements, keys, holds_data }),
+                let keys = if holds_data { strategy.workload.keys.count } else { 0 };
+                let prepared_statements = strategy.prepared_statements(&setup, &role);
+                match requirements.iter_mut().find(|need| need.role == role) {
+                    None => requirements.push(ServerRequirement {
+                        role,
+                        connections,
+                        prepared_statements,
+                        keys,
+                        holds_data,
+                    }),
                     Some(need) => {
                         need.connections = need.connections.max(connections);
                         need.prepared_statements = need.prepared_statements.max(prepared_statements);
@@ -179,6 +190,6 @@ impl Study {
                 }
             }
         }
-        needs
+        requirements
     }
 }

@@ -2,9 +2,9 @@
 
 use indexmap::IndexSet;
 
-use super::{Need, Study};
+use super::{ServerRequirement, Study};
 use crate::model::Error;
-use crate::strategy::Contender;
+use crate::strategy::StrategyConfig;
 use crate::strategy::registry::SYSTEMS;
 use crate::workload::{Outage, Override, Problem, ensure, suggestion};
 
@@ -16,7 +16,7 @@ pub(super) fn check_servers(study: &Study, changes: &[Override]) -> Result<(), E
     let further = workload
         .strategy
         .values()
-        .chain(study.contenders().map(Contender::spec))
+        .chain(study.strategies().map(StrategyConfig::spec))
         .filter_map(|spec| spec.server.as_deref());
     let names: IndexSet<_> = SYSTEMS.iter().map(|system| system.name()).chain(further).collect();
     if let Some(name) = given.keys().find(|name| !names.contains(name.as_str())) {
@@ -33,7 +33,7 @@ pub(super) fn check_servers(study: &Study, changes: &[Override]) -> Result<(), E
         );
     }
     for point in &study.points {
-        let roles: Vec<_> = point.contenders.iter().flat_map(Contender::servers).collect();
+        let roles: Vec<_> = point.strategies.iter().flat_map(StrategyConfig::servers).collect();
         for (place, fault) in point.workload().fault.iter().enumerate() {
             let Some((kind, Outage { server, .. })) = fault.in_server() else { continue };
             let (path, mut aimed_at) =
@@ -62,18 +62,18 @@ pub(super) fn check_servers(study: &Study, changes: &[Override]) -> Result<(), E
             }
         }
     }
-    for contender in
-        study.contenders().filter(|contender| contender.lock.is_some_and(|lock| lock.traits().asks_every_node))
+    for strategy in
+        study.strategies().filter(|strategy| strategy.lock.is_some_and(|lock| lock.traits().asks_every_node))
     {
-        let Some(role) = contender.lock_server().filter(|role| role.nodes > 1) else { continue };
+        let Some(role) = strategy.lock_server().filter(|role| role.nodes > 1) else { continue };
         if given.get(&role.name).is_some_and(|urls| {
             urls.0.len() != role.nodes as usize || IndexSet::<_>::from_iter(&urls.0).len() != urls.0.len()
         }) {
             let cure = format!("give --server {}=URL for {} different servers, or change this", role.name, role.nodes);
-            return refuse(&["strategy", &contender.label, "nodes"], cure);
+            return refuse(&["strategy", &strategy.label, "nodes"], cure);
         }
     }
-    for Need { role, .. } in study.needs() {
+    for ServerRequirement { role, .. } in study.requirements() {
         for url in study.options.given.get(&role.name).iter().flat_map(|address| &address.0) {
             role.system
                 .check_url(url)
@@ -85,9 +85,9 @@ pub(super) fn check_servers(study: &Study, changes: &[Override]) -> Result<(), E
 
 pub(super) fn check_sharding(study: &Study) -> Result<(), Error> {
     let Some(sharding) = &study.options.sharding else { return Ok(()) };
-    let check = |contender: &Contender| {
-        let (workload, count) = (&contender.workload, sharding.part.of);
-        let store = contender.store_server().ok_or_else(|| {
+    let check = |strategy: &StrategyConfig| {
+        let (workload, count) = (&strategy.workload, sharding.part.of);
+        let store = strategy.store_server().ok_or_else(|| {
             let why = "the memory store lies within one process, so no other could share its data";
             Problem::at(&["store", "kind"], format!("{why}; set it to redis, mysql or postgres"))
         })?;
@@ -99,11 +99,12 @@ pub(super) fn check_sharding(study: &Study) -> Result<(), Error> {
             role.fails_over || outage.server == store.name
         };
         let why = "several processes meet at the store and keep their addresses, so they bear only a freeze or restart of another server";
-        ensure(!contender.outages().any(upsets), &["fault"], why)
+        ensure(!strategy.outages().any(upsets), &["fault"], why)
     };
-    study.contenders().try_for_each(check).map_err(|problem| study.source.explain(&problem))?;
-    let needs = study.needs();
-    let unplaced = needs.iter().map(|need| &need.role).find(|role| !study.options.given.contains_key(&role.name));
+    study.strategies().try_for_each(check).map_err(|problem| study.source.explain(&problem))?;
+    let requirements = study.requirements();
+    let unplaced =
+        requirements.iter().map(|need| &need.role).find(|role| !study.options.given.contains_key(&role.name));
     match unplaced.filter(|_| !sharding.local) {
         None => Ok(()),
         Some(role) => Err(Error::Input(format!(

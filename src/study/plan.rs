@@ -1,18 +1,18 @@
 //! What a study would create, send and cost in time. It connects to nothing.
 
-use super::{Need, Study};
+use super::{ServerRequirement, Study};
 use crate::model::seconds;
 use crate::results::{History, Plan, PlannedServer, PlannedStrategy};
-use crate::strategy::Contender;
+use crate::strategy::StrategyConfig;
 
 /// Rough costs outside the load, as seen on a small machine.
 const SECONDS_TO_START_A_SERVER: f64 = 2.0;
 const SECONDS_AROUND_A_TRIAL: f64 = 0.3;
 const SECONDS_PER_KEY_ON_A_SERVER: f64 = 6e-6;
 
-fn history(study: &Study, contender: &Contender) -> Option<History> {
-    let bytes_per_lock = Some(contender.lock?.history_bytes()).filter(|bytes| *bytes > 0)?;
-    let locks = |each: &Contender| {
+fn history(study: &Study, strategy: &StrategyConfig) -> Option<History> {
+    let bytes_per_lock = Some(strategy.lock?.history_bytes()).filter(|bytes| *bytes > 0)?;
+    let locks = |each: &StrategyConfig| {
         let (workload, load) = (&each.workload, &each.workload.load);
         Some(
             load.rate?
@@ -21,14 +21,14 @@ fn history(study: &Study, contender: &Contender) -> Option<History> {
                 * f64::from(workload.widest()),
         )
     };
-    let locks: Option<f64> = study.contenders().filter(|each| each.label == contender.label).map(locks).sum();
+    let locks: Option<f64> = study.strategies().filter(|each| each.label == strategy.label).map(locks).sum();
     let most_bytes = locks.map(|locks| locks * bytes_per_lock as f64);
-    Some(History { server: contender.lock_server()?.name, bytes_per_lock, most_bytes })
+    Some(History { server: strategy.lock_server()?.name, bytes_per_lock, most_bytes })
 }
 
 /// A sweep's statements are those of its first point.
 pub fn plan(study: &Study) -> Plan {
-    let server = |need: Need| {
+    let server = |need: ServerRequirement| {
         let given = study.options.given.get(&need.role.name);
         let program =
             || need.role.system.program().map_or_else(|missing| missing.to_string(), |path| path.display().to_string());
@@ -41,34 +41,34 @@ pub fn plan(study: &Study) -> Plan {
             name: need.role.name,
         }
     };
-    let servers: Vec<_> = study.needs().into_iter().map(server).collect();
-    let around = study.contenders().map(|contender| {
-        let loading = contender
+    let servers: Vec<_> = study.requirements().into_iter().map(server).collect();
+    let around = study.strategies().map(|strategy| {
+        let loading = strategy
             .store
             .system()
-            .map_or(0.0, |_| f64::from(contender.workload.keys.count) * SECONDS_PER_KEY_ON_A_SERVER);
-        f64::from(contender.workload.load.trials) * (SECONDS_AROUND_A_TRIAL + loading)
+            .map_or(0.0, |_| f64::from(strategy.workload.keys.count) * SECONDS_PER_KEY_ON_A_SERVER);
+        f64::from(strategy.workload.load.trials) * (SECONDS_AROUND_A_TRIAL + loading)
     });
     let starting = servers.iter().filter(|server| server.address.is_none()).count() as f64 * SECONDS_TO_START_A_SERVER;
     let first = &study.points[0];
-    let strategies = first.contenders.iter().map(|contender| {
-        let setup = study.sketch(contender);
+    let strategies = first.strategies.iter().map(|strategy| {
+        let setup = study.sketch(strategy);
         PlannedStrategy {
-            strategy: contender.label.clone(),
-            connections: contender.all_connections(&setup),
-            statements: contender.statements(&setup),
-            history: history(study, contender),
+            strategy: strategy.label.clone(),
+            connections: strategy.all_connections(&setup),
+            statements: strategy.statements(&setup),
+            history: history(study, strategy),
         }
     });
     Plan {
         workload: (**first.workload()).clone(),
-        cells: study.contenders().count(),
-        trials: study.contenders().map(|contender| u64::from(contender.workload.load.trials)).sum(),
+        cells: study.strategies().count(),
+        trials: study.strategies().map(|strategy| u64::from(strategy.workload.load.trials)).sum(),
         threads: study.threads(first.workload()) * study.options.part().of,
         processes: study.options.part().of,
         seconds_under_load: seconds(study.time_under_load()),
         estimated_seconds: seconds(study.time_under_load()) + around.sum::<f64>() + starting,
-        creates: first.contenders[0].store.creates(&study.sketch(&first.contenders[0])),
+        creates: first.strategies[0].store.creates(&study.sketch(&first.strategies[0])),
         strategies: strategies.collect(),
         servers,
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::check::MAX_KEYS;
 use super::{Distribution, Problem, Workload, ensure};
-use crate::export::{Export, Times};
+use crate::import::{TableReader, Times};
 use crate::model::{Error, Key, Nanos, seconds};
 
 const MAX_ROWS: usize = 100_000_000;
@@ -70,11 +70,13 @@ impl Names {
 
 impl Trace {
     fn load(Wanted { path, column, time_column }: &Wanted) -> Result<Self, Error> {
-        let Some(time_column) = time_column else { return Self::read(path, Export::open(path, &[&[column]])?, None) };
+        let Some(time_column) = time_column else {
+            return Self::read(path, TableReader::open(path, &[&[column]])?, None);
+        };
         let read = |day_first| {
-            let export = Export::open(path, &[&[column], &[time_column]])?;
-            let mut times = Times::new(export.heading(1), day_first);
-            Ok::<_, Error>((Self::read(path, export, Some(&mut times)), times.met_slashes))
+            let table = TableReader::open(path, &[&[column], &[time_column]])?;
+            let mut times = Times::new(table.heading(1), day_first);
+            Ok::<_, Error>((Self::read(path, table, Some(&mut times)), times.met_slashes))
         };
         let (day_first, met_slashes) = read(true)?;
         if !met_slashes {
@@ -89,28 +91,26 @@ impl Trace {
         }
     }
 
-    fn read(path: &Path, mut export: Export, mut times: Option<&mut Times>) -> Result<Self, Error> {
+    fn read(path: &Path, mut table: TableReader, mut times: Option<&mut Times>) -> Result<Self, Error> {
         let mut names = Names::default();
         let (mut keys, mut micros) = (Vec::new(), Vec::new());
-        while export.advance()? {
-            let key = export.cell(0);
+        while table.advance()? {
+            let key = table.cell(0);
             if key.is_empty() {
                 return Err(
-                    export.complain(&format!("the row has no `{}`; fill it in, or remove the row", export.heading(0)))
+                    table.complain(&format!("the row has no `{}`; fill it in, or remove the row", table.heading(0)))
                 );
             }
             if key.len() > MAX_KEY_BYTES || key.contains(&b'\n') {
                 let limit = format!("a key is one line of at most {MAX_KEY_BYTES} bytes; is a quote left open above?");
-                return Err(export.complain(&limit));
+                return Err(table.complain(&limit));
             }
             keys.push(names.number(key));
             if keys.len() > MAX_ROWS || names.ends.len() > MAX_KEYS as usize {
-                return Err(
-                    export.complain(&format!("the limit is {MAX_ROWS} rows with {MAX_KEYS} keys; export fewer"))
-                );
+                return Err(table.complain(&format!("the limit is {MAX_ROWS} rows with {MAX_KEYS} keys; export fewer")));
             }
             if let Some(times) = &mut times {
-                micros.push(times.read(&String::from_utf8_lossy(export.cell(1))).map_err(|why| export.complain(&why))?);
+                micros.push(times.read(&String::from_utf8_lossy(table.cell(1))).map_err(|why| table.complain(&why))?);
             }
         }
         if keys.is_empty() {

@@ -9,7 +9,10 @@ const SCHEMA: &str = include_str!("../../workload.schema.json");
 
 #[test]
 fn the_schema_is_current() {
-    assert!(Desk::new().run("schema").exits(0).stdout == SCHEMA, "run: cargo run -- schema > workload.schema.json");
+    assert!(
+        Workspace::new().run("schema").exits(0).stdout == SCHEMA,
+        "run: cargo run -- schema > workload.schema.json"
+    );
 }
 
 #[test]
@@ -36,12 +39,12 @@ fn the_schema_takes_every_bundled_workload_and_no_misspelt_one() {
 
 #[test]
 fn help_has_examples_and_no_colour_when_none_is_wanted() {
-    let desk = Desk::new();
+    let workspace = Workspace::new();
     for command in [
         "", "run", "plan", "sweep", "capacity", "fit", "compare", "report", "merge", "cleanup", "serve", "init",
         "schema",
     ] {
-        Running::start(desk.command(&format!("{command} --help")).env("NO_COLOR", "1"))
+        Running::start(workspace.command(&format!("{command} --help")).env("NO_COLOR", "1"))
             .finish()
             .exits(0)
             .says("Example")
@@ -51,10 +54,10 @@ fn help_has_examples_and_no_colour_when_none_is_wanted() {
 
 #[test]
 fn a_closed_pipe_is_no_error() {
-    let desk = Desk::with(crate::COUNTER);
+    let workspace = Workspace::with(crate::COUNTER);
     for command in ["list", "schema", "completions bash", "run w.toml --out r"] {
         let (_, writer) = std::io::pipe().unwrap();
-        Running::start(desk.command(command).stdout(writer)).finish().exits(0);
+        Running::start(workspace.command(command).stdout(writer)).finish().exits(0);
     }
-    assert!(desk.path("r/result.json").exists());
+    assert!(workspace.path("r/result.json").exists());
 }

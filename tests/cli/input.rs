@@ -1,4 +1,4 @@
-use lockbench::unstable::{Contender, Source, bundled, free_port};
+use lockbench::unstable::{Source, StrategyConfig, bundled, free_port};
 
 use crate::COUNTER;
 use crate::common::*;
@@ -8,7 +8,9 @@ fn every_bundled_workload_is_valid() {
     assert!(bundled::all().count() >= 6);
     for (name, text) in bundled::all() {
         let source = Source::new(name, text);
-        assert!(Contender::all(source.load().unwrap()).map_err(|problem| source.explain(&problem)).unwrap().len() > 1);
+        assert!(
+            StrategyConfig::all(source.load().unwrap()).map_err(|problem| source.explain(&problem)).unwrap().len() > 1
+        );
     }
 }
 
@@ -31,16 +33,16 @@ fn a_strategy_that_cannot_be_run_is_exit_2_before_anything_starts() {
         ("[store]\nkind = 'myslq'", "did you mean `mysql`?"),
         ("[network]\nreddis = '1ms'", "did you mean `redis`?"),
     ] {
-        let desk = Desk::with(&format!("{COUNTER}{addition}"));
-        desk.run("run w.toml").exits(2).says(expected);
-        assert!(!desk.path("results").exists());
+        let workspace = Workspace::with(&format!("{COUNTER}{addition}"));
+        workspace.run("run w.toml").exits(2).says(expected);
+        assert!(!workspace.path("results").exists());
     }
 }
 
 #[test]
 fn a_wrong_call_is_exit_2_with_the_cure() {
-    let desk = Desk::with(COUNTER);
-    desk.write("huge.toml", "#".repeat((1 << 20) + 1));
+    let workspace = Workspace::with(COUNTER);
+    workspace.write("huge.toml", "#".repeat((1 << 20) + 1));
     for (arguments, expected) in [
         ("run flash-sael", "did you mean `flash-sale`?"),
         ("run huge.toml", "limit of 1 MiB"),
@@ -52,37 +54,37 @@ fn a_wrong_call_is_exit_2_with_the_cure() {
         ("run flash-sale --redis 127.0.0.1:1", "redis://"),
         ("run w.toml mysql://u:hunter2@127.0.0.1:1/d", "unexpected argument"),
     ] {
-        desk.run(arguments).exits(2).says(expected).hides("hunter2");
+        workspace.run(arguments).exits(2).says(expected).hides("hunter2");
     }
 }
 
 #[test]
 fn an_unreachable_server_is_exit_3_and_no_result() {
-    let (desk, port) = (Desk::new(), free_port().unwrap());
+    let (workspace, port) = (Workspace::new(), free_port().unwrap());
     for flags in [
         format!("flash-sale --only row-lock --mysql mysql://u:hunter2@127.0.0.1:{port}/d"),
         format!("flash-sale --only redis-lock --set store.kind=memory --redis redis://:hunter2@127.0.0.1:{port}"),
         format!("--grpc http://127.0.0.1:{port}"),
     ] {
-        desk.run(&format!("run {flags}")).exits(3).says("refused").says(&port.to_string()).hides("hunter2");
-        assert!(!desk.path("results").exists());
+        workspace.run(&format!("run {flags}")).exits(3).says("refused").says(&port.to_string()).hides("hunter2");
+        assert!(!workspace.path("results").exists());
     }
 }
 
 #[test]
 fn nothing_is_overwritten() {
-    let desk = Desk::new();
-    desk.run("init embedded").exits(0);
-    assert_eq!(desk.read("embedded.toml"), bundled::find("embedded").unwrap().1);
-    desk.run("init embedded").exits(2).says("--out");
-    desk.run(&format!("run embedded.toml --only none --out r {BRIEFLY}")).exits(0);
-    let first = desk.read("r/result.json");
-    desk.run("run embedded.toml --out r").exits(2).says("never overwritten");
-    assert_eq!(desk.read("r/result.json"), first);
+    let workspace = Workspace::new();
+    workspace.run("init embedded").exits(0);
+    assert_eq!(workspace.read("embedded.toml"), bundled::find("embedded").unwrap().1);
+    workspace.run("init embedded").exits(2).says("--out");
+    workspace.run(&format!("run embedded.toml --only none --out r {BRIEFLY}")).exits(0);
+    let first = workspace.read("r/result.json");
+    workspace.run("run embedded.toml --out r").exits(2).says("never overwritten");
+    assert_eq!(workspace.read("r/result.json"), first);
 }
 
 #[test]
 fn list_and_completions_name_what_there_is() {
-    Desk::new().run("list").exits(0).says("wait = poll|notify").says("bank-transfer").says("memory");
-    Desk::new().run("completions bash").exits(0).says("--keep-data");
+    Workspace::new().run("list").exits(0).says("wait = poll|notify").says("bank-transfer").says("memory");
+    Workspace::new().run("completions bash").exits(0).says("--keep-data");
 }

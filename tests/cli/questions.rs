@@ -7,7 +7,7 @@ const SDM91: &str = "load,throughput\n1,64.9\n18,995.9\n36,1652.4\n72,1853.2\n10
 
 #[test]
 fn the_verdict_passes_over_the_control_and_the_ceiling_and_states_its_caveat() {
-    let ran = Desk::with(&format!("{COUNTER}[strategy.atomic]"))
+    let ran = Workspace::with(&format!("{COUNTER}[strategy.atomic]"))
         .run("run w.toml --json")
         .exits(0)
         .says("Warning: few-samples");
@@ -19,18 +19,18 @@ fn the_verdict_passes_over_the_control_and_the_ceiling_and_states_its_caveat() {
 
 #[test]
 fn a_missed_slo_is_exit_1() {
-    let desk = Desk::with(COUNTER);
-    desk.run("run w.toml --set slo.p99=500us").exits(1).says("No safe strategy meets the SLO");
-    desk.run("run w.toml --set slo.p99=1h").exits(0).says("meets the SLO");
-    desk.run("run w.toml --set slo.p99=1h --set load.trials=1").exits(0).says("unproven");
-    let own = desk.run("run w.toml --json --set slo.p99=1h --set operation.add.slo.p99=500us").exits(1).json();
+    let workspace = Workspace::with(COUNTER);
+    workspace.run("run w.toml --set slo.p99=500us").exits(1).says("No safe strategy meets the SLO");
+    workspace.run("run w.toml --set slo.p99=1h").exits(0).says("meets the SLO");
+    workspace.run("run w.toml --set slo.p99=1h --set load.trials=1").exits(0).says("unproven");
+    let own = workspace.run("run w.toml --json --set slo.p99=1h --set operation.add.slo.p99=500us").exits(1).json();
     assert_eq!([&own["cells"][0]["slo"], &own["cells"][0]["operations"]["add"]["slo"]], ["met", "missed"]);
 }
 
 #[test]
 fn a_delay_is_added_to_each_round_trip_of_the_server_that_it_names() {
-    let desk = Desk::with(&format!("{COUNTER}[strategy.grpc-lock]"));
-    let result = desk
+    let workspace = Workspace::with(&format!("{COUNTER}[strategy.grpc-lock]"));
+    let result = workspace
         .run("run w.toml --json --set load.clients=1 --set network.rtt=1h --set network.grpc=10ms --only grpc-lock")
         .exits(0)
         .json();
@@ -41,49 +41,56 @@ fn a_delay_is_added_to_each_round_trip_of_the_server_that_it_names() {
 #[test]
 fn a_sweep_has_a_cell_and_a_verdict_for_each_point_and_fits_the_clients() {
     let sweep = "sweep w.toml --out r --only local-mutex --set load.trials=1 --set keys.count=9 --vary load.clients=1,2,3,4 --vary operation.add.keys=1,[1,2]";
-    let desk = Desk::with(COUNTER);
-    desk.run(sweep)
+    let workspace = Workspace::with(COUNTER);
+    workspace
+        .run(sweep)
         .exits(0)
         .says("About 8 trials")
         .says("Over load.clients, with operation.add.keys=[1,2]: local-mutex throughout");
-    let result = desk.result("r");
+    let result = workspace.result("r");
     assert_eq!(["cells", "verdicts", "scalability"].map(|list| items(&result[list]).len()), [8, 8, 2]);
     assert_eq!(result["cells"][3]["settings"], serde_json::json!({"load.clients": 2, "operation.add.keys": [1, 2]}));
 }
 
 #[test]
 fn a_bad_point_or_too_many_stop_a_sweep_before_it_starts() {
-    let (desk, many) = (Desk::with(COUNTER), (1..=101).map(|number| number.to_string()).collect::<Vec<_>>().join(","));
-    desk.run("sweep w.toml --vary load.clients=4,0").exits(2).says("load.clients: 0 is too little");
-    desk.run("sweep w.toml --vary load.clinets=4").exits(2).says("did you mean `clients`?");
-    desk.run(&format!("sweep w.toml --vary load.clients={many} --vary keys.count={many}"))
+    let (workspace, many) =
+        (Workspace::with(COUNTER), (1..=101).map(|number| number.to_string()).collect::<Vec<_>>().join(","));
+    workspace.run("sweep w.toml --vary load.clients=4,0").exits(2).says("load.clients: 0 is too little");
+    workspace.run("sweep w.toml --vary load.clinets=4").exits(2).says("did you mean `clients`?");
+    workspace
+        .run(&format!("sweep w.toml --vary load.clients={many} --vary keys.count={many}"))
         .exits(2)
         .says("limit of 10000");
 }
 
 #[test]
 fn a_plan_connects_to_nothing_and_writes_nothing() {
-    let (desk, listener) = (Desk::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (workspace, listener) = (Workspace::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let plan = format!("plan flash-sale --mysql mysql://u:hunter2@{}/d", listener.local_addr().unwrap());
-    desk.run(&plan)
+    workspace
+        .run(&plan)
         .exits(0)
         .says("FOR UPDATE")
         .says("CREATE TABLE lockbench_")
         .says("64 connections to mysql")
         .hides("hunter2");
-    assert_eq!(figure(&desk.run(&format!("{plan} --json")).exits(0).json(), "seconds_under_load"), 7.0 * 3.0 * 2.5);
+    assert_eq!(
+        figure(&workspace.run(&format!("{plan} --json")).exits(0).json(), "seconds_under_load"),
+        7.0 * 3.0 * 2.5
+    );
     listener.set_nonblocking(true).unwrap();
-    assert!(listener.accept().is_err() && !desk.path("results").exists());
+    assert!(listener.accept().is_err() && !workspace.path("results").exists());
 }
 
 #[test]
 fn capacity_keeps_every_probe_and_confirms_a_rate_that_met_the_slo() {
-    let desk = Desk::with(COUNTER);
-    desk.run("capacity w.toml").exits(2).says("--set slo.p99=50ms");
+    let workspace = Workspace::with(COUNTER);
+    workspace.run("capacity w.toml").exits(2).says("--set slo.p99=50ms");
     let flags =
         "--only local-mutex --set slo.p99=300ms --set load.rate=500 --set load.deadline=400ms --set load.trials=1";
-    desk.run(&format!("capacity w.toml --out r {flags}")).exits(0).says("bottleneck");
-    let result = desk.result("r");
+    workspace.run(&format!("capacity w.toml --out r {flags}")).exits(0).says("bottleneck");
+    let result = workspace.result("r");
     let rate = figure(&result, "capacity.0.rate.estimate");
     assert!(rate >= 90.0, "even 20 arrivals in a trial missed a target of 300 ms");
     assert!(rate < 2500.0, "at a millisecond each, 220 ms of arrivals would leave too long a queue");
@@ -102,7 +109,7 @@ fn capacity_keeps_every_probe_and_confirms_a_rate_that_met_the_slo() {
 fn a_probe_that_sold_out_proves_nothing() {
     let flags =
         "--only local-mutex --set slo.p99=20s --set load.trials=1 --set operation.add.kind=debit --set keys.initial=40";
-    let result = Desk::with(COUNTER).run(&format!("capacity w.toml --json {flags}")).exits(0).json();
+    let result = Workspace::with(COUNTER).run(&format!("capacity w.toml --json {flags}")).exits(0).json();
     assert_eq!(
         (&result["capacity"][0]["bottleneck"], &result["capacity"][0]["is_floor"]),
         (&"sold-out".into(), &true.into())
@@ -112,10 +119,10 @@ fn a_probe_that_sold_out_proves_nothing() {
 
 #[test]
 fn fit_reads_a_table_however_it_was_saved() {
-    let desk = Desk::new();
+    let workspace = Workspace::new();
     let fit = |text: &str| {
-        desk.write("t.csv", text);
-        desk.run("fit t.csv --json")
+        workspace.write("t.csv", text);
+        workspace.run("fit t.csv --json")
     };
     let clean = fit(SDM91).exits(0).json();
     assert!((figure(&clean, "peak_load") - 96.5).abs() < 0.05);

@@ -5,15 +5,21 @@ use crate::common::*;
 
 #[test]
 fn the_first_run_needs_no_server_and_fits_a_terminal() {
-    let desk = Desk::new();
-    let ran = desk.run(&format!("run {BRIEFLY}")).exits(0).says("hot p99").says("none broke the data");
+    let workspace = Workspace::new();
+    let ran = workspace.run(&format!("run {BRIEFLY}")).exits(0).says("hot p99").says("none broke the data");
     assert!(ran.stdout.lines().all(|line| line.chars().count() <= 100), "{}", ran.stdout);
     assert!(!ran.stderr.contains('\r'), "progress is for terminals only");
 
-    let folder =
-        std::fs::read_dir(desk.path("results")).unwrap().next().unwrap().unwrap().file_name().into_string().unwrap();
+    let folder = std::fs::read_dir(workspace.path("results"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .file_name()
+        .into_string()
+        .unwrap();
     assert!(folder.starts_with("embedded-2"));
-    for cell in items(&desk.result(&format!("results/{folder}"))["cells"]) {
+    for cell in items(&workspace.result(&format!("results/{folder}"))["cells"]) {
         assert_accounted_for(cell);
         assert_eq!(cell["audit"]["verdict"], if cell["strategy"] == "none" { "violated" } else { "valid" });
     }
@@ -21,14 +27,14 @@ fn the_first_run_needs_no_server_and_fits_a_terminal() {
 
 #[test]
 fn the_files_agree_with_each_other() {
-    let desk = Desk::with(COUNTER);
-    let result = desk.run("run w.toml --out r --json --threads 2 --only local-mutex").exits(0).json();
-    assert_eq!(result, desk.result("r"));
+    let workspace = Workspace::with(COUNTER);
+    let result = workspace.run("run w.toml --out r --json --threads 2 --only local-mutex").exits(0).json();
+    assert_eq!(result, workspace.result("r"));
     let cell = cell(&result, "local-mutex");
     assert!(figure(cell, "throughput.estimate") <= 1005.0, "one key with 1 ms of work");
 
     let column = |file: &str, name: &str| -> f64 {
-        let mut reader = csv::Reader::from_path(desk.path(file)).unwrap();
+        let mut reader = csv::Reader::from_path(workspace.path(file)).unwrap();
         let place = reader.headers().unwrap().iter().position(|header| header == name).unwrap();
         reader.records().map(|row| row.unwrap()[place].parse::<f64>().unwrap()).sum()
     };
@@ -36,7 +42,7 @@ fn the_files_agree_with_each_other() {
     assert_eq!(column("r/timeline.csv", "offered"), figure(cell, "outcomes.offered"));
     assert!((column("r/timeline.csv", "committed") / 0.4 - figure(cell, "throughput.estimate")).abs() < 1e-6);
 
-    let (log, mut logged) = (desk.read("r/latency.hlog"), 0);
+    let (log, mut logged) = (workspace.read("r/latency.hlog"), 0);
     for entry in IntervalLogIterator::new(log.as_bytes()) {
         if let LogEntry::Interval(interval) = entry.unwrap() {
             assert_eq!(interval.tag().unwrap().as_str(), "local-mutex");
@@ -51,7 +57,7 @@ fn the_files_agree_with_each_other() {
 
 #[test]
 fn the_control_is_caught_overselling() {
-    let result = Desk::with(COUNTER)
+    let result = Workspace::with(COUNTER)
         .run("run w.toml --json --set operation.add.kind=debit --set keys.initial=10")
         .exits(0)
         .json();
@@ -61,24 +67,24 @@ fn the_control_is_caught_overselling() {
 
 #[test]
 fn breaking_the_data_is_exit_4_unless_marked_unsafe() {
-    let desk = Desk::with(&format!("{COUNTER}[strategy.short]\nuse = 'grpc-lock'\nlease = '2ms'"));
+    let workspace = Workspace::with(&format!("{COUNTER}[strategy.short]\nuse = 'grpc-lock'\nlease = '2ms'"));
     let run = "run w.toml --only short --set operation.add.work=20ms";
-    desk.run(run).exits(4).says("short BROKE THE DATA").says("key 0: client");
-    desk.run(&format!("{run} --set strategy.short.unsafe=true")).exits(0).says("violated");
+    workspace.run(run).exits(4).says("short BROKE THE DATA").says("key 0: client");
+    workspace.run(&format!("{run} --set strategy.short.unsafe=true")).exits(0).says("violated");
 }
 
 #[test]
 fn trials_are_interleaved_in_a_rotating_order() {
-    let result = Desk::with(COUNTER).run("run w.toml --json").exits(0).json();
+    let result = Workspace::with(COUNTER).run("run w.toml --json").exits(0).json();
     let started = |label, trial: usize| figure(&cell(&result, label)["trials"][trial], "started_s");
     assert!([started("local-mutex", 0), started("none", 0), started("none", 1), started("local-mutex", 1)].is_sorted());
 }
 
 #[test]
 fn a_seed_repeats_the_operations_on_any_number_of_threads() {
-    let desk = Desk::with(COUNTER);
+    let workspace = Workspace::with(COUNTER);
     let offered = |flags: &str| {
-        let result = desk
+        let result = workspace
             .run(&format!("run w.toml --json --only none --set load.rate=2000 --set keys.count=20 {flags}"))
             .exits(0)
             .json();
@@ -93,7 +99,7 @@ fn a_seed_repeats_the_operations_on_any_number_of_threads() {
 
 #[test]
 fn a_closed_pipe_is_no_error() {
-    let mut running = Desk::new().start("list");
+    let mut running = Workspace::new().start("list");
     drop(running.0.as_mut().unwrap().stdout.take());
     running.finish().exits(0).hides("panicked");
 }

@@ -17,11 +17,11 @@ tea,2026-03-04T10:00:00.000Z
 ";
 
 fn replay(file: &str, flags: &str) -> Ran {
-    let desk = Desk::new();
-    std::fs::create_dir(desk.path("shop")).unwrap();
-    desk.write("shop/w.toml", REPLAY);
-    desk.write("shop/orders.csv", file);
-    desk.run(&format!("run shop/w.toml --json {flags}"))
+    let workspace = Workspace::new();
+    std::fs::create_dir(workspace.path("shop")).unwrap();
+    workspace.write("shop/w.toml", REPLAY);
+    workspace.write("shop/orders.csv", file);
+    workspace.run(&format!("run shop/w.toml --json {flags}"))
 }
 
 fn operations_by_key(result: &Value) -> Vec<f64> {

@@ -16,18 +16,18 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_lockbench");
 /// Flags that make any workload short.
 pub const BRIEFLY: &str = "--set load.warmup=50ms --set load.duration=300ms --set load.trials=1";
 
-pub struct Desk(TempDir);
+pub struct Workspace(TempDir);
 
-impl Desk {
+impl Workspace {
     pub fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
 
     /// A desk with `w.toml` on it.
     pub fn with(workload: &str) -> Self {
-        let desk = Self::new();
-        desk.write("w.toml", workload);
-        desk
+        let workspace = Self::new();
+        workspace.write("w.toml", workload);
+        workspace
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -49,23 +49,23 @@ fn variants() -> Vec<(String, String)> {
     all
 }
 
-fn contender(store: &str, line: &str) -> Option<Contender> {
+fn strategy(store: &str, line: &str) -> Option<StrategyConfig> {
     let workload = Source::new("case", &format!("store.kind = '{store}'\n{MIX}{line}")).load().unwrap();
-    Contender::all(workload).ok()?.pop()
+    StrategyConfig::all(workload).ok()?.pop()
 }
 
 /// The variants that `store` can serve, and that promise to keep the data right.
-fn cases(store: &str) -> Vec<(String, Contender)> {
+fn cases(store: &str) -> Vec<(String, StrategyConfig)> {
     // A lock's options have nothing to do with the store, so they are tried on one, and on its own.
-    let repeats = |case: &Contender| {
+    let repeats = |case: &StrategyConfig| {
         let is_own_option = case.lock.is_some()
             && case.label.contains('=')
             && !["redis-lock fencing=true", "local-mutex then=row-lock"].contains(&case.label.as_str());
         is_own_option && store != "memory" && case.lock_server().is_none_or(|server| server.name != store)
     };
-    let valid = variants().into_iter().filter_map(|(_, line)| Some((contender(store, &line)?, line)));
+    let valid = variants().into_iter().filter_map(|(_, line)| Some((strategy(store, &line)?, line)));
     // Locks taken one by one in any order deadlock until their deadline, as they should.
-    let can_hang = |case: &Contender| {
+    let can_hang = |case: &StrategyConfig| {
         case.lock.is_some()
             && case.spec().order == Order::Drawn
             && !["get-lock", "advisory-lock"].contains(&case.spec().name())
@@ -76,7 +76,7 @@ fn cases(store: &str) -> Vec<(String, Contender)> {
         .collect()
 }
 
-fn servers_for(cases: &[(String, Contender)], store: &str, program: Option<&Path>) -> HashMap<String, Server> {
+fn servers_for(cases: &[(String, StrategyConfig)], store: &str, program: Option<&Path>) -> HashMap<String, Server> {
     let mut servers = HashMap::new();
     for role in cases.iter().flat_map(|(_, case)| case.servers()) {
         let name = role.system.name();
@@ -166,20 +166,20 @@ async fn two_buyers_both_count<S: Strategy>([a, b, _]: &mut [Probe<S>; 3]) {
     }
 }
 
-async fn step_by_step(case: &Contender, number: u64, servers: &HashMap<String, Server>) {
+async fn step_by_step(case: &StrategyConfig, number: u64, servers: &HashMap<String, Server>) {
     // The statements' bounds are tenths of the workload's deadline.
     let mut workload = (*case.workload).clone();
     workload.load.deadline.0 = 1000 * MILLISECOND;
-    let case = &Contender { workload: Arc::new(workload), ..case.clone() };
+    let case = &StrategyConfig { workload: Arc::new(workload), ..case.clone() };
     let setup =
-        Arc::new(case.setup(Namespace { run: "probe".into(), number }, 1, |role| servers[&role.name].site.clone()));
+        Arc::new(case.setup(Namespace { run: "probe".into(), number }, 1, |role| servers[&role.name].endpoint.clone()));
     case.store.load(&setup).await.unwrap();
     if let Some(lock) = case.lock {
         lock.prepare(&setup).await.unwrap();
     }
     let clock = Clock::new(tokio::time::Instant::now()).unwrap();
-    let crew = Crew::new(setup.clone(), clock.clone(), vec![0, 1, 2]);
-    let mut clients = open_clients(case, &crew).await.unwrap().into_iter();
+    let group = ClientGroup::new(setup.clone(), clock.clone(), vec![0, 1, 2]);
+    let mut clients = open_clients(case, &group).await.unwrap().into_iter();
     let mut probes = std::array::from_fn(|_| {
         let (client, meter) = clients.next().unwrap();
         Probe { client, meter, clock: clock.clone(), operation: Operation::default(), records: Vec::new() }
@@ -192,21 +192,21 @@ async fn step_by_step(case: &Contender, number: u64, servers: &HashMap<String, S
     let mut records = Vec::new();
     case.read_back(&setup, &mut |key, record| records.extend((key == 1).then_some(record))).await.unwrap();
     assert_eq!(records, [Record { value: 28, version: 2 }]);
-    crew.leave().await;
+    group.leave().await;
     for role in case.servers() {
-        role.system.clear(&servers[&role.name].site.address, &setup.names).await.unwrap();
+        role.system.clear(&servers[&role.name].endpoint.address, &setup.names).await.unwrap();
     }
 }
 
-fn under_load(store: &str, cases: &[(String, Contender)], servers: &HashMap<String, Server>, flags: &str) {
+fn under_load(store: &str, cases: &[(String, StrategyConfig)], servers: &HashMap<String, Server>, flags: &str) {
     let lines: String = cases.iter().map(|(line, _)| line.as_str()).collect();
-    let desk = Desk::with(&format!("store.kind = '{store}'\n{MIX}{lines}none = {{}}"));
+    let workspace = Workspace::with(&format!("store.kind = '{store}'\n{MIX}{lines}none = {{}}"));
     let used = |name: &String| cases.iter().flat_map(|(_, case)| case.servers()).any(|role| role.name == *name);
     let urls = servers
         .iter()
         .filter(|(name, _)| used(name))
-        .flat_map(|(name, server)| server.site.address.0.iter().map(move |url| format!("--server {name}={url} ")));
-    let result = desk.run(&format!("run w.toml --json {flags} {}", String::from_iter(urls))).exits(0).json();
+        .flat_map(|(name, server)| server.endpoint.address.0.iter().map(move |url| format!("--server {name}={url} ")));
+    let result = workspace.run(&format!("run w.toml --json {flags} {}", String::from_iter(urls))).exits(0).json();
     for (_, case) in cases {
         let cell = cell(&result, &case.label);
         assert_accounted_for(cell);
@@ -231,10 +231,10 @@ fn conform(store: &str, program: Option<&Path>) {
         block_on(step_by_step(case, number, &servers));
     }
     under_load(store, &cases, &servers, "--threads 2");
-    let can_pool = |case: &Contender| {
+    let can_pool = |case: &StrategyConfig| {
         let mut workload = (*case.workload).clone();
         workload.load.connections = Some(3);
-        Contender::all(workload).is_ok()
+        StrategyConfig::all(workload).is_ok()
     };
     let plain: Vec<_> = cases
         .into_iter()

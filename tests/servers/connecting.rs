@@ -18,8 +18,8 @@ fn run(lock: &str, system: &str, url: &str) -> Ran {
 }
 
 fn run_with(variables: &[(&str, &Path)], lock: &str, system: &str, url: &str) -> Ran {
-    let desk = Desk::with(&format!("operation.add.kind = 'increment'\nload.clients = 2\n[strategy.{lock}]"));
-    let mut command = desk.command(&format!("run w.toml --json {BRIEFLY} --{system} '{url}'"));
+    let workspace = Workspace::with(&format!("operation.add.kind = 'increment'\nload.clients = 2\n[strategy.{lock}]"));
+    let mut command = workspace.command(&format!("run w.toml --json {BRIEFLY} --{system} '{url}'"));
     Running::start(command.envs(variables.iter().copied())).finish().hides(PASSWORD).hides(ENCODED)
 }
 
@@ -45,7 +45,7 @@ fn secured(system: &str, program: &Path, adjust: impl FnOnce(&Path, &mut Recipe)
 #[track_caller]
 fn checks_the_certificate(lock: &str, system: &str, url: &str, folder: &Path) {
     works(lock, system, &format!("{url}{}", folder.join("ca.pem").display()), true);
-    let stranger = Desk::new();
+    let stranger = Workspace::new();
     certificates::write_to(&stranger.path(""));
     // The system trusts the right one, but the authority that is named takes its place.
     let system_roots = [("SSL_CERT_FILE", &*folder.join("ca.pem"))];
@@ -142,9 +142,9 @@ fn redis_by_sentinel_but_not_as_a_cluster() {
     works("redis-lock", "redis", sentinel.url(), false);
     run("redis-lock", "redis", &sentinel.url().replace("shop", "other")).exits(3).says("no service `other`");
 
-    let (desk, [port, bus]) = (Desk::new(), [(); 2].map(|()| free_port().unwrap()));
+    let (workspace, [port, bus]) = (Workspace::new(), [(); 2].map(|()| free_port().unwrap()));
     let flags = format!("--port {port} --bind 127.0.0.1 --cluster-enabled yes --cluster-port {bus}");
-    let _cluster = Running::start(&mut desk.command_of(programs("redis")[0].to_str().unwrap(), &flags));
+    let _cluster = Running::start(&mut workspace.command_of(programs("redis")[0].to_str().unwrap(), &flags));
     wait_until("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
     run("redis-lock", "redis", &format!("redis://127.0.0.1:{port}")).exits(3).says("Redis Cluster");
 }

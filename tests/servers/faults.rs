@@ -16,22 +16,22 @@ load = { clients = 6, deadline = '300ms', warmup = '0s', duration = '2s', trials
 [strategy.optimistic]
 ";
 
-fn with_fault(fault: &str) -> Desk {
-    Desk::with(&format!("fault = [{fault}]\n{ON_REDIS}"))
+fn with_fault(fault: &str) -> Workspace {
+    Workspace::with(&format!("fault = [{fault}]\n{ON_REDIS}"))
 }
 
 #[test]
 fn a_freeze_is_reported_as_time_without_progress() {
-    let desk = with_fault("{ kind = 'freeze', server = 'redis', at = '300ms', length = '800ms' }");
-    desk.run("run w.toml --out r").exits(0).says("recovered");
-    assert!(figure(&desk.result("r"), "cells.0.trials.0.faults.0.without_progress_s") >= 0.4);
+    let workspace = with_fault("{ kind = 'freeze', server = 'redis', at = '300ms', length = '800ms' }");
+    workspace.run("run w.toml --out r").exits(0).says("recovered");
+    assert!(figure(&workspace.result("r"), "cells.0.trials.0.faults.0.without_progress_s") >= 0.4);
 }
 
 #[test]
 fn a_restart_loses_the_data_only_without_the_append_only_file() {
-    let desk = with_fault("{ kind = 'restart', server = 'redis', at = '1s' }");
-    desk.run("run w.toml").exits(4).says("THE STORE LOST DATA").says("acknowledged writes lost").hides("BROKE");
-    let result = desk.run("run w.toml --json --set store.append_only=true").exits(0).json();
+    let workspace = with_fault("{ kind = 'restart', server = 'redis', at = '1s' }");
+    workspace.run("run w.toml").exits(4).says("THE STORE LOST DATA").says("acknowledged writes lost").hides("BROKE");
+    let result = workspace.run("run w.toml --json --set store.append_only=true").exits(0).json();
     assert!(figure(&result, "cells.0.retries.connection") > 0.0);
 }
 
@@ -50,13 +50,13 @@ fn a_server_fault_needs_a_throw_away_server_that_can_take_it() {
 #[test]
 fn a_store_that_hangs_or_dies_for_good_ends_the_run_with_an_unknown_verdict() {
     for signal in [Signal::SIGSTOP, Signal::SIGKILL] {
-        let (mut server, desk) = (Server::start("redis"), Desk::with(ON_REDIS));
-        let running = desk
+        let (mut server, workspace) = (Server::start("redis"), Workspace::with(ON_REDIS));
+        let running = workspace
             .start(&format!("run w.toml --out r --set load.trials=9 --set load.duration=4s --redis {}", server.url()));
         wait_until("writes are made", || server.redis::<String>("INFO commandstats").contains("evalsha"));
         server.nodes[0].signal(signal);
         running.finish().exits(3).says("could not be audited");
-        let result = desk.result("r");
+        let result = workspace.result("r");
         assert_eq!(result["cells"][0]["audit"]["verdict"], "unknown");
         assert_accounted_for(&result["cells"][0]);
     }
@@ -64,7 +64,7 @@ fn a_store_that_hangs_or_dies_for_good_ends_the_run_with_an_unknown_verdict() {
 
 #[test]
 fn a_crashed_holders_lock_is_freed_by_its_connection_or_else_by_its_lease() {
-    let desk = Desk::with(
+    let workspace = Workspace::with(
         "seed = 1
         keys.count = 1
         operation.add = { kind = 'increment', work = '5ms' }
@@ -73,7 +73,7 @@ fn a_crashed_holders_lock_is_freed_by_its_connection_or_else_by_its_lease() {
         strategy = { redis-lock = { lease = '600ms' }, grpc-lock = { lease = '600ms' } }",
     );
     let quickest = |flags: &str| {
-        let result = desk.run(&format!("run w.toml --json {flags}")).exits(0).json();
+        let result = workspace.run(&format!("run w.toml --json {flags}")).exits(0).json();
         ["redis-lock", "grpc-lock"].map(|label| figure(cell(&result, label), "takeover_us.min") > 250_000.0)
     };
     assert_eq!(quickest(""), [true, false]);
@@ -127,7 +127,7 @@ fn seeded_runs_of_mixed_faults_end_account_for_everything_and_stay_valid() {
     for seed in 0..std::env::var("FAULT_RUNS").map_or(6, |runs| runs.parse().unwrap()) {
         let workload = mixed_faults(seed);
         println!("{workload}");
-        let result = Desk::with(&workload).run("run w.toml --json").exits(0).json();
+        let result = Workspace::with(&workload).run("run w.toml --json").exits(0).json();
         for cell in items(&result["cells"]) {
             assert_accounted_for(cell);
             assert!(cell["audit"]["verdict"] == "valid" && figure(cell, "outcomes.offered") > 0.0);
@@ -138,8 +138,8 @@ fn seeded_runs_of_mixed_faults_end_account_for_everything_and_stay_valid() {
 #[cfg(target_os = "linux")]
 #[test]
 fn no_process_of_a_frozen_postgres_outlives_kill_9() {
-    let desk = with_fault("{ kind = 'freeze', server = 'postgres', at = '0s', length = '1h' }");
-    let running = desk.start("run w.toml --set store.kind=postgres --set load.duration=1h");
+    let workspace = with_fault("{ kind = 'freeze', server = 'postgres', at = '0s', length = '1h' }");
+    let running = workspace.start("run w.toml --set store.kind=postgres --set load.duration=1h");
     let children = |pid: &str| {
         let listed = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
         listed.split_whitespace().map(String::from).collect::<Vec<_>>()
@@ -165,8 +165,8 @@ load = { clients = 8, warmup = '0s', duration = '1s', trials = 1 }
 fn an_operation_that_a_fence_stops_between_two_rows_is_torn() {
     let parts =
         "operation.take = { kind = 'debit', keys = 2 }\nstrategy.redis-lock = { lease = '4ms', fencing = true }";
-    let desk = Desk::with(&format!("{WITHOUT_TRANSACTIONS}{parts}"));
-    let result = desk.run("run w.toml --json --set keys.count=10").exits(4).json();
+    let workspace = Workspace::with(&format!("{WITHOUT_TRANSACTIONS}{parts}"));
+    let result = workspace.run("run w.toml --json --set keys.count=10").exits(4).json();
     assert!(figure(&result, "cells.0.audit.torn") > 0.0 && figure(&result, "cells.0.outcomes.unknown") == 0.0);
 }
 
@@ -175,9 +175,10 @@ fn an_operation_that_a_fence_stops_between_two_rows_is_torn() {
 fn a_reader_that_its_lock_does_not_keep_from_a_writer_is_caught() {
     let parts =
         "operation = { move = { kind = 'transfer' }, look = { kind = 'read', keys = 3 } }\n[strategy.grpc-lock]";
-    let (desk, run) = (Desk::with(&format!("{WITHOUT_TRANSACTIONS}{parts}")), "run w.toml --json --set keys.count=3");
-    assert_eq!(figure(&desk.run(run).exits(0).json(), "cells.0.audit.impossible_reads"), 0.0);
+    let (workspace, run) =
+        (Workspace::with(&format!("{WITHOUT_TRANSACTIONS}{parts}")), "run w.toml --json --set keys.count=3");
+    assert_eq!(figure(&workspace.run(run).exits(0).json(), "cells.0.audit.impossible_reads"), 0.0);
     let broken =
-        desk.run(&format!("{run} --set strategy.grpc-lock.granularity=key-set")).exits(4).says("stale or torn");
+        workspace.run(&format!("{run} --set strategy.grpc-lock.granularity=key-set")).exits(4).says("stale or torn");
     assert!(figure(&broken.json(), "cells.0.audit.impossible_reads") > 0.0);
 }

@@ -29,11 +29,11 @@ fn run_everything_as(url: &str, server: &Server, locks: &str) {
         row.lock.is_none() && (server.system() != "redis" || !row.default_scheme().access().reads_in_transaction())
     });
     let schemes: String = served.map(|row| format!("{} = {{}}\n", row.name)).collect();
-    let (desk, system) = (
-        Desk::with(&COUNTER.replace("[strategy.optimistic]", &format!("[strategy]\n{schemes}{locks}"))),
+    let (workspace, system) = (
+        Workspace::with(&COUNTER.replace("[strategy.optimistic]", &format!("[strategy]\n{schemes}{locks}"))),
         server.system(),
     );
-    let ran = desk.run(&format!("run w.toml --json --processes 2 --set store.kind={system} --{system} {url}"));
+    let ran = workspace.run(&format!("run w.toml --json --processes 2 --set store.kind={system} --{system} {url}"));
     for cell in items(&ran.exits(0).hides("secret").json()["cells"]) {
         assert!(
             figure(cell, "outcomes.committed") > 0.0 && figure(cell, "outcomes.failed") == 0.0,
@@ -41,7 +41,7 @@ fn run_everything_as(url: &str, server: &Server, locks: &str) {
             cell["strategy"]
         );
     }
-    desk.run(&format!("cleanup --{system} {url}")).exits(0).says("nothing was left");
+    workspace.run(&format!("cleanup --{system} {url}")).exits(0).says("nothing was left");
 }
 
 #[test]
@@ -68,35 +68,36 @@ fn a_user_who_could_not_tidy_up_makes_nothing() {
     let grants = documented_grants("MySQL and MariaDB").replace(" DROP,", "").replace("ON bench.", "ON lockbench.");
     for server in Server::each_mysql(&grants) {
         let flags = format!("--set store.kind=mysql --mysql {}", server.url_as("bench:secret"));
-        Desk::with(COUNTER).run(&format!("run w.toml {flags}")).exits(3).says("DROP command denied");
+        Workspace::with(COUNTER).run(&format!("run w.toml {flags}")).exits(3).says("DROP command denied");
         assert_eq!(server.contents(), [""; 0]);
     }
     let server = Server::start("redis");
     for command in ["unlink", "scan", "blpop"] {
         server.redis::<()>(&format!("{} -{command}", documented_grants("Redis and Valkey")));
         let flags = format!("--set store.kind=redis --redis {}", server.url_as("bench:secret"));
-        Desk::with(COUNTER).run(&format!("run w.toml {flags}")).exits(3).says(command);
+        Workspace::with(COUNTER).run(&format!("run w.toml {flags}")).exits(3).says(command);
         assert_eq!(server.contents(), [""; 0]);
     }
 }
 
 #[test]
 fn a_replica_or_a_low_open_file_limit_is_exit_3() {
-    let (desk, redis, postgres) = (Desk::with(COUNTER), Server::start("redis"), Server::start("postgres"));
+    let (workspace, redis, postgres) = (Workspace::with(COUNTER), Server::start("redis"), Server::start("postgres"));
     let few_files =
         format!("-c 'ulimit -n 100; exec {PROGRAM} run w.toml {} --set load.clients=150'", postgres.flags());
-    Running::start(&mut desk.command_of("sh", &few_files)).finish().exits(3).says("ulimit -n");
+    Running::start(&mut workspace.command_of("sh", &few_files)).finish().exits(3).says("ulimit -n");
     redis.redis::<()>("REPLICAOF 127.0.0.1 0");
     postgres.sql("ALTER USER postgres SET default_transaction_read_only = on");
     for server in Server::each_mysql("SET GLOBAL read_only = ON;").chain([redis, postgres]) {
-        desk.run(&format!("run w.toml {}", server.flags())).exits(3).says("read-only replica");
+        workspace.run(&format!("run w.toml {}", server.flags())).exits(3).says("read-only replica");
     }
 }
 
 #[test]
 fn cleanup_removes_what_a_killed_run_left_and_nothing_else() {
     for server in each_store() {
-        let (desk, cleanup) = (Desk::with(COUNTER), format!("cleanup --{} {}", server.system(), server.url()));
+        let (workspace, cleanup) =
+            (Workspace::with(COUNTER), format!("cleanup --{} {}", server.system(), server.url()));
         if server.system() == "redis" {
             server.redis::<()>("MSET lockbench:other:1:data 1 lockbench:other:signature mine lockbench:killed:notes 1");
         } else {
@@ -105,16 +106,17 @@ fn cleanup_removes_what_a_killed_run_left_and_nothing_else() {
         let (strangers, has) = (server.contents(), |run: &str| {
             server.contents().iter().any(|name| name.replace(':', "_").starts_with(&format!("lockbench_{run}_1")))
         });
-        let start = |run| desk.start(&format!("run w.toml {} --run-id {run} --set load.duration=1h", server.flags()));
+        let start =
+            |run| workspace.start(&format!("run w.toml {} --run-id {run} --set load.duration=1h", server.flags()));
         let (killed, going) = (start("killed"), start("going"));
         wait_until("both have their data", || has("killed") && has("going"));
         start("going").finish().exits(2).says("is going");
 
         drop(killed);
-        wait_until("its connections have closed", || desk.run(&cleanup).exits(0).stdout.contains("run killed"));
+        wait_until("its connections have closed", || workspace.run(&cleanup).exits(0).stdout.contains("run killed"));
         start("killed").finish().exits(2).says("lockbench cleanup");
         going.signal(Signal::SIGSTOP);
-        desk.run(&format!("{cleanup} --yes")).exits(0).says("removed").says("spared");
+        workspace.run(&format!("{cleanup} --yes")).exits(0).says("removed").says("spared");
         going.signal(Signal::SIGCONT);
         assert!(!has("killed") && has("going"));
 

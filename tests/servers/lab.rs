@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use lockbench::unstable::{Address, Folder, Launch, Node, Recipe, Site, System, registry, tuned_runtime};
+use lockbench::unstable::{Address, Folder, Launch, Node, Recipe, ServerEndpoint, System, registry, tuned_runtime};
 use sqlx::{AssertSqlSafe, Connection, Row};
 
 use crate::common::PROGRAM;
@@ -25,7 +25,7 @@ pub fn programs(name: &str) -> Vec<PathBuf> {
 }
 
 pub struct Server {
-    pub site: Site,
+    pub endpoint: ServerEndpoint,
     pub nodes: Vec<Node>,
     _folder: Folder,
 }
@@ -50,15 +50,15 @@ impl Server {
         let mut recipes = system.recipes(&launch).unwrap();
         adjust(folder.path(), &mut recipes);
         block_on(async {
-            let (mut nodes, mut site) = (Vec::new(), Site::default());
+            let (mut nodes, mut endpoint) = (Vec::new(), ServerEndpoint::default());
             for recipe in recipes {
                 nodes.push(Node::start(recipe, folder.path().join("log")).await.unwrap());
             }
-            site.address = Address(nodes.iter().map(|node| node.url().to_owned()).collect());
-            for (node, url) in nodes.iter_mut().zip(&site.address.0) {
-                site.version = node.await_ready(async || system.inspect(url).await).await.unwrap().version;
+            endpoint.address = Address(nodes.iter().map(|node| node.url().to_owned()).collect());
+            for (node, url) in nodes.iter_mut().zip(&endpoint.address.0) {
+                endpoint.version = node.await_ready(async || system.inspect(url).await).await.unwrap().version;
             }
-            Self { site, nodes, _folder: folder }
+            Self { endpoint, nodes, _folder: folder }
         })
     }
 
@@ -93,7 +93,7 @@ impl Server {
     }
 
     pub fn url(&self) -> &str {
-        self.site.address.first()
+        self.endpoint.address.first()
     }
 
     /// Its URL with another `user:password`, and no parameters.

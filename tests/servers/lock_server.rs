@@ -9,8 +9,8 @@ use crate::certificates;
 use crate::common::*;
 
 /// The running server, its address, and what it said before that.
-fn serve(desk: &Desk, flags: &str) -> (Running, String, String) {
-    let mut running = desk.start(&format!("serve {flags}"));
+fn serve(workspace: &Workspace, flags: &str) -> (Running, String, String) {
+    let mut running = workspace.start(&format!("serve {flags}"));
     let mut said = String::new();
     for line in BufReader::new(running.0.as_mut().unwrap().stderr.as_mut().unwrap()).lines() {
         match line.as_ref().unwrap().strip_prefix("Listening on ") {
@@ -21,23 +21,23 @@ fn serve(desk: &Desk, flags: &str) -> (Running, String, String) {
     panic!("it did not start: {said}");
 }
 
-fn grpcurl(desk: &Desk, arguments: &str) -> Ran {
-    Running::start(&mut desk.command_of("grpcurl", arguments)).finish()
+fn grpcurl(workspace: &Workspace, arguments: &str) -> Ran {
+    Running::start(&mut workspace.command_of("grpcurl", arguments)).finish()
 }
 
 #[test]
 fn a_lock_is_taken_renewed_and_freed_and_fences_rise_across_a_clean_stop() {
-    let (desk, mut fences) = (Desk::new(), Vec::new());
+    let (workspace, mut fences) = (Workspace::new(), Vec::new());
     for _ in 0..2 {
-        let (server, address, warnings) = serve(&desk, "--listen 127.0.0.1:0");
+        let (server, address, warnings) = serve(&workspace, "--listen 127.0.0.1:0");
         assert_eq!(warnings, "");
         let call = |method: &str, request: &str| {
             grpcurl(
-                &desk,
+                &workspace,
                 &format!("-plaintext -emit-defaults -d '{request}' {address} lockbench.v1.LockService/{method}"),
             )
         };
-        grpcurl(&desk, &format!("-plaintext {address} grpc.health.v1.Health/Check")).exits(0).says("SERVING");
+        grpcurl(&workspace, &format!("-plaintext {address} grpc.health.v1.Health/Check")).exits(0).says("SERVING");
         let request = r#"{"keys": ["a", "b"], "lease_ms": 600000}"#;
         let grant = call("Acquire", request).exits(0).json();
         assert_eq!(call("Acquire", request).json()["granted"], false);
@@ -61,20 +61,20 @@ fn a_lock_is_taken_renewed_and_freed_and_fences_rise_across_a_clean_stop() {
 
 #[test]
 fn tls_and_a_token_keep_strangers_out() {
-    let desk = Desk::new();
-    certificates::write_to(&desk.path(""));
-    desk.write("token", "hunter2\n");
+    let workspace = Workspace::new();
+    certificates::write_to(&workspace.path(""));
+    workspace.write("token", "hunter2\n");
     let (_server, address, _) =
-        serve(&desk, "--listen 127.0.0.1:0 --tls-cert server.pem --tls-key server.key --token-file token");
-    grpcurl(&desk, &format!("-cacert ca.pem -H 'authorization: Bearer hunter2' {address} list"))
+        serve(&workspace, "--listen 127.0.0.1:0 --tls-cert server.pem --tls-key server.key --token-file token");
+    grpcurl(&workspace, &format!("-cacert ca.pem -H 'authorization: Bearer hunter2' {address} list"))
         .exits(0)
         .says("lockbench.v1.LockService");
-    grpcurl(&desk, &format!("-cacert ca.pem {address} list")).says("Unauthenticated");
+    grpcurl(&workspace, &format!("-cacert ca.pem {address} list")).says("Unauthenticated");
 
-    let run = |url: &str| desk.run(&format!("run --json --only grpc-lock {BRIEFLY} --grpc {url}"));
+    let run = |url: &str| workspace.run(&format!("run --json --only grpc-lock {BRIEFLY} --grpc {url}"));
     let result = run(&format!("https://:hunter2@{address}?ca=ca.pem")).exits(0).hides("hunter2").json();
     assert_eq!(result["environment"]["servers"][0]["tls"], true);
     run(&format!("https://:wrong@{address}?ca=ca.pem")).exits(3).says("Unauthenticated");
     run(&format!("https://:hunter2@{address}")).exits(3).says("certificate").hides("hunter2");
-    desk.run("serve --listen 127.0.0.1:0 --tls-cert server.pem --tls-key token").exits(2).says("cannot be used");
+    workspace.run("serve --listen 127.0.0.1:0 --tls-cert server.pem --tls-key token").exits(2).says("cannot be used");
 }

@@ -19,7 +19,7 @@ const USERS: &str =
 #[test]
 fn the_figures_agree_with_the_servers_own() {
     for server in Server::each_mysql("") {
-        let result = Desk::with(TRANSFERS)
+        let result = Workspace::with(TRANSFERS)
             .run(&format!("run w.toml --json --keep-data --mysql {}", server.url()))
             .exits(0)
             .json();
@@ -43,29 +43,32 @@ fn the_figures_agree_with_the_servers_own() {
 #[test]
 fn a_wrong_password_a_missing_privilege_or_too_many_clients_is_exit_3() {
     for server in Server::each_mysql(USERS) {
-        let desk = Desk::with(TRANSFERS);
-        desk.run(&format!("run w.toml --mysql {}", server.url_as("lockbench:hunter2")))
+        let workspace = Workspace::with(TRANSFERS);
+        workspace
+            .run(&format!("run w.toml --mysql {}", server.url_as("lockbench:hunter2")))
             .exits(3)
             .says("Access denied")
             .hides("hunter2");
-        desk.run(&format!("run w.toml --mysql {}", server.url_as("reader:hunter2")))
+        workspace
+            .run(&format!("run w.toml --mysql {}", server.url_as("reader:hunter2")))
             .exits(3)
             .says("the user needs CREATE")
             .hides("hunter2");
-        desk.run(&format!("run w.toml --set load.clients=500 --mysql {}", server.url()))
+        workspace
+            .run(&format!("run w.toml --set load.clients=500 --mysql {}", server.url()))
             .exits(3)
             .says("raise max_connections");
-        assert!(!desk.path("results").exists());
+        assert!(!workspace.path("results").exists());
     }
 }
 
 #[test]
 fn flash_sale_runs_on_throw_away_servers_of_either_flavour() {
     for program in programs("mysql") {
-        let desk = Desk::new();
-        std::os::unix::fs::symlink(&program, desk.path("mysqld")).unwrap();
-        let path = format!("{}:{}", desk.path("").display(), std::env::var("PATH").unwrap());
-        let result = Running::start(desk.command(&format!("run flash-sale --json {BRIEFLY}")).env("PATH", path))
+        let workspace = Workspace::new();
+        std::os::unix::fs::symlink(&program, workspace.path("mysqld")).unwrap();
+        let path = format!("{}:{}", workspace.path("").display(), std::env::var("PATH").unwrap());
+        let result = Running::start(workspace.command(&format!("run flash-sale --json {BRIEFLY}")).env("PATH", path))
             .finish()
             .exits(0)
             .json();

@@ -26,7 +26,7 @@ const PAUSE: &str = r#"{kind="pause", share=0.01, length="5ms"}"#;
 
 #[test]
 fn every_kind_of_result_makes_a_sound_page() {
-    let desk = Desk::with(SHOP);
+    let workspace = Workspace::with(SHOP);
     let eight_more: String = (1..=8)
         .map(|stripes| format!("--set 'strategy.stripes-{stripes}={{use=\"local-mutex\",granularity={stripes}}}' "))
         .collect();
@@ -39,33 +39,33 @@ fn every_kind_of_result_makes_a_sound_page() {
         ("map", "sweep w.toml --set load.duration=30ms --only local-mutex,none --vary load.clients=1,2,4,8 --vary keys.hot=1,9".into()),
     ];
     for (folder, command) in &runs {
-        let ran = desk.run(&format!("{command} --out {folder}"));
+        let ran = workspace.run(&format!("{command} --out {folder}"));
         assert!(matches!(ran.code, Some(0 | 1)), "{}", ran.stderr);
     }
-    fs::create_dir(desk.path("partial")).unwrap();
-    desk.write(
+    fs::create_dir(workspace.path("partial")).unwrap();
+    workspace.write(
         "partial/result.json",
-        desk.read("single/result.json").replace(r#""partial":false"#, r#""partial":true"#),
+        workspace.read("single/result.json").replace(r#""partial":false"#, r#""partial":true"#),
     );
-    desk.run("report partial").exits(0);
-    assert!(desk.read("partial/report.html").contains("PARTIAL"));
-    assert!(desk.read("faults/report.html").contains("freeze of grpc"));
-    desk.run("compare twelve plain --out compared").exits(1);
+    workspace.run("report partial").exits(0);
+    assert!(workspace.read("partial/report.html").contains("PARTIAL"));
+    assert!(workspace.read("faults/report.html").contains("freeze of grpc"));
+    workspace.run("compare twelve plain --out compared").exits(1);
 
     let mut folders: Vec<String> =
         runs.iter().map(|(folder, _)| folder.to_string()).chain(["partial".into(), "compared".into()]).collect();
     for reference in ["flash-sale", "crossover", "capacity"] {
-        fs::create_dir(desk.path(reference)).unwrap();
+        fs::create_dir(workspace.path(reference)).unwrap();
         fs::copy(
             format!("{ROOT}/results/reference/{reference}/result.json"),
-            desk.path(&format!("{reference}/result.json")),
+            workspace.path(&format!("{reference}/result.json")),
         )
         .unwrap();
-        desk.run(&format!("report {reference}")).exits(0);
-        assert!(desk.read(&format!("{reference}/report.html")).len() < 2_000_000);
+        workspace.run(&format!("report {reference}")).exits(0);
+        assert!(workspace.read(&format!("{reference}/report.html")).len() < 2_000_000);
         folders.push(reference.into());
     }
     let chromium = find_program(&["chromium", "chromium-browser", "google-chrome"], []).expect("Chromium is installed");
-    let mut browse = desk.command_of("node", "");
+    let mut browse = workspace.command_of("node", "");
     Running::start(browse.arg(format!("{ROOT}/tests/page/browse.mjs")).arg(chromium).args(folders)).finish().exits(0);
 }

@@ -7,7 +7,7 @@ use crate::common::*;
 
 /// The mistake's figure at `path`, and the highest of the cures'.
 fn shown(name: &str, path: &str) -> (f64, f64, Value) {
-    let result = Desk::new().run(&format!("run pitfalls/{name} --json")).exits(0).json();
+    let result = Workspace::new().run(&format!("run pitfalls/{name} --json")).exits(0).json();
     items(&result["cells"]).iter().for_each(assert_accounted_for);
     let cures: Vec<_> = items(&result["cells"]).iter().filter(|cell| cell["strategy"] != "mistake").collect();
     assert!(

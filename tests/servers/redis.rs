@@ -17,7 +17,7 @@ fn calls(server: &Server, command: &str) -> f64 {
 #[test]
 fn attempts_and_round_trips_agree_with_the_servers_own_count() {
     let server = Server::start("redis");
-    let result = Desk::with(HOT).run(&format!("run w.toml --json --redis {}", server.url())).exits(0).json();
+    let result = Workspace::with(HOT).run(&format!("run w.toml --json --redis {}", server.url())).exits(0).json();
     let cell = cell(&result, "redis-lock");
     assert_eq!(figure(cell, "attempts"), calls(&server, "set"));
     assert_eq!(figure(cell, "outcomes.committed"), calls(&server, "evalsha"));
@@ -27,7 +27,7 @@ fn attempts_and_round_trips_agree_with_the_servers_own_count() {
 
 #[test]
 fn a_woken_waiter_never_retries() {
-    let result = Desk::with(&format!("{HOT}wait = 'notify'")).run("run w.toml --json").exits(0).json();
+    let result = Workspace::with(&format!("{HOT}wait = 'notify'")).run("run w.toml --json").exits(0).json();
     let cell = cell(&result, "redis-lock");
     assert_eq!([figure(cell, "conflict_rate"), figure(cell, "outcomes.timed_out")], [0.0; 2]);
     assert!(figure(cell, "contention_rate") > 0.9);
@@ -35,8 +35,8 @@ fn a_woken_waiter_never_retries() {
 
 #[test]
 fn scripts_that_the_server_forgets_are_loaded_again() {
-    let (server, desk) = (Server::start("redis"), Desk::with(HOT));
-    let running = desk.start(&format!("run w.toml --json --set load.duration=2s --redis {}", server.url()));
+    let (server, workspace) = (Server::start("redis"), Workspace::with(HOT));
+    let running = workspace.start(&format!("run w.toml --json --set load.duration=2s --redis {}", server.url()));
     wait_until("locks are being released", || calls(&server, "evalsha") > 0.0);
     server.redis::<()>("SCRIPT FLUSH");
     let result = running.finish().exits(0).json();
@@ -45,12 +45,17 @@ fn scripts_that_the_server_forgets_are_loaded_again() {
 
 #[test]
 fn a_wrong_password_or_a_missing_right_is_exit_3() {
-    let (server, desk) = (Server::start("redis"), Desk::with(HOT));
+    let (server, workspace) = (Server::start("redis"), Workspace::with(HOT));
     server.redis::<()>("ACL SETUSER nosets on >hunter2 ~* +@all -set");
-    desk.run(&format!("run w.toml --redis {}", server.url_as(":hunter2"))).exits(3).says("assword").hides("hunter2");
-    desk.run(&format!("run w.toml --redis {}", server.url_as("nosets:hunter2")))
+    workspace
+        .run(&format!("run w.toml --redis {}", server.url_as(":hunter2")))
+        .exits(3)
+        .says("assword")
+        .hides("hunter2");
+    workspace
+        .run(&format!("run w.toml --redis {}", server.url_as("nosets:hunter2")))
         .exits(3)
         .says("the user needs this command")
         .hides("hunter2");
-    assert!(!desk.path("results").exists());
+    assert!(!workspace.path("results").exists());
 }

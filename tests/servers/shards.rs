@@ -21,17 +21,18 @@ fn verdicts(result: &Value) -> Vec<&str> {
 
 #[test]
 fn four_shards_under_mpirun_offer_what_one_process_would() {
-    let (mysql, redis, desk) = (Server::start("mysql"), Server::start("redis"), Desk::with(SALE));
+    let (mysql, redis, workspace) = (Server::start("mysql"), Server::start("redis"), Workspace::with(SALE));
     let run =
         format!("run w.toml {} --redis {} --set strategy.row-lock={{}} --run-id sale", mysql.flags(), redis.url());
-    let mut mpirun = desk.command_of("mpirun", &format!("--oversubscribe -n 4 {PROGRAM} {run} --shard auto --out all"));
+    let mut mpirun =
+        workspace.command_of("mpirun", &format!("--oversubscribe -n 4 {PROGRAM} {run} --shard auto --out all"));
     mpirun.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
     Running::start(&mut mpirun).finish().exits(0).says("SHARD 3");
     assert_eq!([mysql.contents(), redis.contents()].concat(), [""; 0]);
 
-    let merged = desk.run("merge all --out all --json").exits(0).json();
-    let alone = desk.run(&format!("{run} --out alone --json")).exits(0).json();
-    let shards = [0, 1, 2, 3].map(|shard| desk.result(&format!("all/shard-{shard}")));
+    let merged = workspace.run("merge all --out all --json").exits(0).json();
+    let alone = workspace.run(&format!("{run} --out alone --json")).exits(0).json();
+    let shards = [0, 1, 2, 3].map(|shard| workspace.result(&format!("all/shard-{shard}")));
     assert_eq!(verdicts(&merged), ["valid", "valid", "violated", "valid"]);
     for label in ["optimistic", "redis-lock", "none", "row-lock"] {
         let whole = cell(&merged, label);
@@ -52,22 +53,23 @@ fn four_shards_under_mpirun_offer_what_one_process_would() {
         }
         assert!(whole["audit"]["overlaps"].is_null());
     }
-    let reordered = desk.run("merge all/shard-3 all/shard-1 all/shard-0 all/shard-2 --json").exits(0).json();
+    let reordered = workspace.run("merge all/shard-3 all/shard-1 all/shard-0 all/shard-2 --json").exits(0).json();
     // The encoding also tells how far a histogram had grown, which depends on the order.
     for name in ["count", "min", "mean", "p50", "p90", "p99", "max"] {
         let path = format!("cells.0.latency_us.all.{name}");
         assert_eq!(figure(&reordered, &path), figure(&merged, &path), "{name}");
     }
-    desk.run("compare alone all").exits(0);
-    desk.run("compare alone all/shard-1").exits(5);
-    desk.run("report all").exits(0).says("in 4 processes");
+    workspace.run("compare alone all").exits(0);
+    workspace.run("compare alone all/shard-1").exits(5);
+    workspace.run("report all").exits(0).says("in 4 processes");
 
-    desk.run("merge all/shard-0 all/shard-1 all/shard-3").exits(2).says("shard 2 is missing");
-    desk.run("merge all all/shard-1").exits(2).says("both shard 1");
-    desk.run("merge all alone").exits(2).says("alone is the result of a whole run");
+    workspace.run("merge all/shard-0 all/shard-1 all/shard-3").exits(2).says("shard 2 is missing");
+    workspace.run("merge all all/shard-1").exits(2).says("both shard 1");
+    workspace.run("merge all alone").exits(2).says("alone is the result of a whole run");
     let token = shards[2]["environment"]["shard"]["token"].as_str().unwrap();
-    desk.write("foreign.json", desk.read("all/shard-2/result.json").replace(token, "another"));
-    desk.run("merge all/shard-0 all/shard-1 foreign.json all/shard-3")
+    workspace.write("foreign.json", workspace.read("all/shard-2/result.json").replace(token, "another"));
+    workspace
+        .run("merge all/shard-0 all/shard-1 foreign.json all/shard-3")
         .exits(2)
         .says("foreign.json (shard 2) is not of the same run");
 }
@@ -79,10 +81,10 @@ fn the_kubernetes_jobs_arguments_give_the_whole_result_on_shard_0() {
     let arguments = between("args:", "envFrom:").replace("- ", "").replace("/workload/workload.toml", "w.toml");
     let (mysql, redis) = (Server::start("mysql"), Server::start("redis"));
     let pods = ["0", "1", "2", "3"].map(|index| {
-        let desk = Desk::with(between("workload.toml: |", "---"));
-        let mut pod = desk.command(&format!("{arguments} {BRIEFLY}"));
+        let workspace = Workspace::with(between("workload.toml: |", "---"));
+        let mut pod = workspace.command(&format!("{arguments} {BRIEFLY}"));
         pod.envs([("JOB_COMPLETION_INDEX", index), ("LOCKBENCH_MYSQL", mysql.url()), ("LOCKBENCH_REDIS", redis.url())]);
-        (Running::start(&mut pod), desk)
+        (Running::start(&mut pod), workspace)
     });
     let logs = pods.map(|(pod, _desk)| pod.finish().exits(0));
     assert!(logs[1..].iter().all(|log| log.stdout.is_empty()));
@@ -91,10 +93,10 @@ fn the_kubernetes_jobs_arguments_give_the_whole_result_on_shard_0() {
 }
 
 /// Starts one of three shards on a Redis store.
-fn shard(desk: &Desk, redis: &Server, index: u32, flags: &str) -> Running {
+fn shard(workspace: &Workspace, redis: &Server, index: u32, flags: &str) -> Running {
     let patience = if flags.contains("--patience") { "" } else { "--patience 5s" };
     let id = format!("--run-id sale {patience} --json --only optimistic");
-    desk.start(&format!("run w.toml {} --shard {index}/3 {id} {flags}", redis.flags()))
+    workspace.start(&format!("run w.toml {} --shard {index}/3 {id} {flags}", redis.flags()))
 }
 
 #[track_caller]
@@ -105,21 +107,22 @@ fn assert_ends_unknown(shard: Running, words: &str) {
 
 #[test]
 fn a_shard_that_never_arrives_ends_the_others() {
-    let (redis, desk) = (Server::start("redis"), Desk::with(SALE));
+    let (redis, workspace) = (Server::start("redis"), Workspace::with(SALE));
     for (present, absent) in [([0, 1], 2), ([1, 2], 0)] {
-        for running in present.map(|index| shard(&desk, &redis, index, &format!("--out without-{absent}-{index}"))) {
+        for running in present.map(|index| shard(&workspace, &redis, index, &format!("--out without-{absent}-{index}")))
+        {
             assert_ends_unknown(running, &format!("shard {absent} did not arrive"));
         }
         assert_eq!(redis.contents(), [""; 0]);
     }
-    desk.run("report without-2-0").exits(0);
+    workspace.run("report without-2-0").exits(0);
 }
 
 #[test]
 fn a_shard_that_dies_leaves_the_verdict_unknown_and_never_violated() {
     for victim in [2, 0] {
-        let (redis, desk) = (Server::start("redis"), Desk::with(SALE));
-        let mut shards = Vec::from([0, 1, 2].map(|index| shard(&desk, &redis, index, "--set load.duration=4s")));
+        let (redis, workspace) = (Server::start("redis"), Workspace::with(SALE));
+        let mut shards = Vec::from([0, 1, 2].map(|index| shard(&workspace, &redis, index, "--set load.duration=4s")));
         wait_until("all have written", || {
             redis.redis::<Option<u32>>("HGET lockbench:sale:1:data version:0") > Some(50)
         });
@@ -131,11 +134,11 @@ fn a_shard_that_dies_leaves_the_verdict_unknown_and_never_violated() {
 
 #[test]
 fn shards_that_disagree_or_are_doubled_put_no_load_on() {
-    let (redis, desk) = (Server::start("redis"), Desk::with(SALE));
-    let first = [shard(&desk, &redis, 0, "--patience 1m"), shard(&desk, &redis, 1, "--patience 1m")];
+    let (redis, workspace) = (Server::start("redis"), Workspace::with(SALE));
+    let first = [shard(&workspace, &redis, 0, "--patience 1m"), shard(&workspace, &redis, 1, "--patience 1m")];
     wait_until("shard 1 has joined", || redis.redis("HEXISTS lockbench:sale:0:board hello:0:1"));
-    shard(&desk, &redis, 1, "").finish().exits(2).says("shard 1 has joined the run sale already");
-    shard(&desk, &redis, 2, "--set load.rate=201").finish().exits(2).says("not set for the same run");
+    shard(&workspace, &redis, 1, "").finish().exits(2).says("shard 1 has joined the run sale already");
+    shard(&workspace, &redis, 2, "--set load.rate=201").finish().exits(2).says("not set for the same run");
     for running in first {
         running.finish().says("shard 2 and shard 0").hides("Saved");
     }
@@ -144,10 +147,10 @@ fn shards_that_disagree_or_are_doubled_put_no_load_on() {
 
 #[test]
 fn a_shard_with_a_lock_server_of_its_own_is_refused_before_a_lock_is_blamed() {
-    let ([store, one, other], desk) = (["postgres", "redis", "redis"].map(Server::start), Desk::with(SALE));
+    let ([store, one, other], workspace) = (["postgres", "redis", "redis"].map(Server::start), Workspace::with(SALE));
     let shard = |index, lock: &Server| {
         let flags = format!("{} --redis {} --only redis-lock", store.flags(), lock.url());
-        desk.start(&format!("run w.toml {flags} --shard {index}/2 --run-id sale"))
+        workspace.start(&format!("run w.toml {flags} --shard {index}/2 --run-id sale"))
     };
     for running in [shard(0, &one), shard(1, &other)] {
         running.finish().says("give all shards the same servers").hides("Saved");
@@ -156,11 +159,12 @@ fn a_shard_with_a_lock_server_of_its_own_is_refused_before_a_lock_is_blamed() {
 
 #[test]
 fn processes_serve_a_run_a_sweep_and_a_search() {
-    let desk = Desk::with(&format!("store.kind = 'redis'\n{SALE}"));
+    let workspace = Workspace::with(&format!("store.kind = 'redis'\n{SALE}"));
     let flags = format!("w.toml --processes 3 --json --only optimistic {BRIEFLY} --set load.arrivals=even");
-    let sweep = desk.run(&format!("sweep {flags} --vary load.rate=100,200")).exits(0).json();
+    let sweep = workspace.run(&format!("sweep {flags} --vary load.rate=100,200")).exits(0).json();
     assert_eq!([0, 1].map(|cell| figure(&sweep["cells"][cell], "outcomes.offered")), [30.0, 60.0]);
-    let search = desk.run(&format!("capacity {flags} --set slo.p99=200ms --set load.deadline=300ms")).exits(0).json();
+    let search =
+        workspace.run(&format!("capacity {flags} --set slo.p99=200ms --set load.deadline=300ms")).exits(0).json();
     for probe in items(&search["cells"]) {
         assert!((figure(probe, "outcomes.offered") - 0.3 * figure(probe, "terms.rate")).abs() <= 1.0);
     }
@@ -169,9 +173,9 @@ fn processes_serve_a_run_a_sweep_and_a_search() {
 
 #[test]
 fn an_interrupt_stops_every_process_and_the_audit_still_holds() {
-    let (redis, desk) = (Server::start("redis"), Desk::with(SALE));
-    let running =
-        desk.start(&format!("run w.toml {} --processes 3 --run-id sale --json --set load.duration=1h", redis.flags()));
+    let (redis, workspace) = (Server::start("redis"), Workspace::with(SALE));
+    let running = workspace
+        .start(&format!("run w.toml {} --processes 3 --run-id sale --json --set load.duration=1h", redis.flags()));
     wait_until("all have written", || redis.redis::<Option<u32>>("HGET lockbench:sale:1:data version:0") > Some(100));
     running.signal(nix::sys::signal::Signal::SIGINT);
     assert_eq!(verdicts(&running.finish().exits(130).json()), ["valid"]);

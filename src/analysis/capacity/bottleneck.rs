@@ -54,7 +54,7 @@ pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
                 percent(contention)
             ),
         )
-    } else if phases.work < 0.7 * serving && !cell.entry.connections.is_empty() {
+    } else if phases.work < 0.7 * serving && !cell.info.connections.is_empty() {
         let cpu = cell.mean(|trial| (!trial.cpu.servers.is_empty()).then(|| trial.cpu.servers.values().sum()));
         let cpu = cpu.map(|cores| format!(", and the servers used {} cores", number(cores))).unwrap_or_default();
         (

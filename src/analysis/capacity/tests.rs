@@ -50,7 +50,7 @@ fn the_bottleneck_is_read_from_the_measurements() {
         let mut cell = open("a", 90.0, 0);
         let lasting = |micros| Spread { count: 3000, mean: Some(micros), p99: Some(micros), ..Spread::default() };
         (cell.profile.phases_us.work, cell.profile.phases_us.acquire) = (lasting(1000.0), lasting(4000.0));
-        cell.entry.connections.insert("mysql".into(), 64);
+        cell.info.connections.insert("mysql".into(), 64);
         change(&mut cell);
         let finding = finding("a", vec![900.0, 950.0], 920.0, &[&cell], Some(460.0));
         assert_eq!(finding.headroom, Some(2.0));

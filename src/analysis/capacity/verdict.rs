@@ -4,14 +4,14 @@ use crate::analysis::explain;
 use crate::analysis::ranking::is_eligible;
 use crate::analysis::statistics::Paired;
 use crate::results::figures::{listed, number};
-use crate::results::{Capacity, Recommendation, RunResult};
+use crate::results::{Capacity, RunResult, Verdict};
 
 /// Whether the rounds agree well enough for the rate to be planned on.
 fn is_steady(capacity: &Capacity) -> bool {
     capacity.rate.low.zip(capacity.rate.estimate).is_some_and(|(low, estimate)| low >= estimate / 2.0)
 }
 
-pub fn verdict(result: &RunResult) -> Recommendation {
+pub fn verdict(result: &RunResult) -> Verdict {
     let cells_of =
         |capacity: &Capacity| result.cells.iter().filter(|cell| cell.strategy == capacity.strategy).collect::<Vec<_>>();
     let rate = |capacity: &Capacity| capacity.rate.estimate.unwrap_or(0.0);
@@ -19,7 +19,7 @@ pub fn verdict(result: &RunResult) -> Recommendation {
         result.capacity.iter().filter(|capacity| cells_of(capacity).into_iter().all(is_eligible)).collect();
     safe.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
     let Some((leader, others)) = safe.split_first() else {
-        return Recommendation { reason: explain::NONE_IS_SAFE.into(), ..Recommendation::default() };
+        return Verdict { reason: explain::NONE_IS_SAFE.into(), ..Verdict::default() };
     };
     let lead = |other: &Capacity| {
         Paired::of(leader.limits.iter().zip(&other.limits).map(|(mine, theirs)| (mine.max(0.5), theirs.max(0.5))))
@@ -61,12 +61,12 @@ pub fn verdict(result: &RunResult) -> Recommendation {
         cells_of(leader).first().and_then(|cell| explain::caveats(cell)),
     ];
     let reason = sentences.into_iter().flatten().collect::<Vec<_>>().join(" ");
-    Recommendation {
+    Verdict {
         recommended: Some(name.clone()),
         tied_with,
         reason,
         proven,
         meets_slo: Some(rate(leader) > 0.0),
-        ..Recommendation::default()
+        ..Verdict::default()
     }
 }

@@ -60,7 +60,7 @@ impl Change {
         let [from, to] = samples(metric, [baseline, candidate])?;
         let test = TwoSamples::of(from, to);
         let change_at =
-            |shift: f64| metric.change(baseline.overall, metric.unscale(metric.scale(candidate.overall) + shift));
+            |report: f64| metric.change(baseline.overall, metric.unscale(metric.scale(candidate.overall) + report));
         Some(Self {
             metric,
             operation: measure.1.clone(),

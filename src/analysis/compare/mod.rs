@@ -16,7 +16,7 @@ use serde::Serialize;
 pub use change::Change;
 pub use metric::Metric;
 
-use crate::audit::Verdict;
+use crate::audit::AuditStatus;
 use crate::model::Error;
 use crate::results::{RunResult, Settings};
 use crate::workload::suggestion;
@@ -50,9 +50,9 @@ pub struct CellChange {
     #[serde(skip)]
     pub title: String,
     pub status: Status,
-    pub baseline_audit: Verdict,
+    pub baseline_audit: AuditStatus,
     /// None if the cell has gone missing.
-    pub candidate_audit: Option<Verdict>,
+    pub candidate_audit: Option<AuditStatus>,
     pub metrics: Vec<Change>,
 }
 
@@ -61,8 +61,8 @@ impl CellChange {
     pub fn audit_status(&self) -> Status {
         match self.candidate_audit {
             None => Status::Regression,
-            Some(Verdict::Violated) if self.baseline_audit != Verdict::Violated => Status::Regression,
-            Some(Verdict::Unknown) => Status::Inconclusive,
+            Some(AuditStatus::Violated) if self.baseline_audit != AuditStatus::Violated => Status::Regression,
+            Some(AuditStatus::Unknown) => Status::Inconclusive,
             Some(_) => Status::Same,
         }
     }

@@ -20,14 +20,14 @@ struct Recorded {
 }
 
 fn record(trial: &Trial) -> Recorded {
-    let histogram = trial.course.latency_us.histogram.as_ref().unwrap().unpack();
+    let histogram = trial.metrics.latency_us.histogram.as_ref().unwrap().unpack();
     let each = histogram
         .iter_recorded()
         .flat_map(|step| vec![step.value_iterated_to() as f64 / 1e3; step.count_at_value() as usize]);
     let mut slowest_us: Vec<_> = each.collect();
     slowest_us.drain(..slowest_us.len() * 4 / 5);
     let mut trial = trial.clone();
-    trial.course.latency_us.histogram = None;
+    trial.metrics.latency_us.histogram = None;
     Recorded { trial, slowest_us }
 }
 
@@ -37,7 +37,7 @@ fn cell_of<'a>(label: &str, trials: impl Iterator<Item = &'a Recorded>, speed: f
     for (round, recorded) in (0..).zip(trials) {
         let mut trial = Trial { round, throughput: recorded.trial.throughput * speed, ..recorded.trial.clone() };
         trial.p99_us = trial.p99_us.map(|p99| p99 / speed);
-        cell.counts += trial.course.counts;
+        cell.counts += trial.metrics.counts;
         cell.trials.push(trial);
         slowest_us.extend(&recorded.slowest_us);
     }

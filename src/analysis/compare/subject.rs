@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::Metric;
-use crate::audit::Verdict;
+use crate::audit::AuditStatus;
 use crate::metrics::{Counts, ratio};
 use crate::results::{Capacity, Cell, Figures, RunResult, Sample, Scope, Settings, Trial};
 
@@ -25,7 +25,7 @@ pub type Measure = (Metric, Option<String>);
 pub struct Subject {
     pub strategy: String,
     pub settings: Settings,
-    pub audit: Verdict,
+    pub audit: AuditStatus,
     pub is_floor: bool,
     pub series: IndexMap<Measure, Series>,
 }
@@ -37,7 +37,7 @@ pub fn subjects(result: &RunResult) -> IndexMap<String, Subject> {
         match result.capacity.iter().find(|capacity| capacity.strategy == cell.strategy) {
             Some(capacity) => {
                 let subject = all.entry(cell.strategy.clone()).or_insert_with(|| Subject::of_search(capacity));
-                subject.audit = subject.audit.max(cell.audit.verdict);
+                subject.audit = subject.audit.max(cell.audit.status);
             }
             None => _ = all.insert(cell.title(), Subject::of_cell(cell)),
         }
@@ -55,7 +55,7 @@ impl Subject {
         Self {
             strategy: capacity.strategy.clone(),
             settings: Settings::new(),
-            audit: Verdict::Valid,
+            audit: AuditStatus::Valid,
             is_floor: capacity.is_floor,
             series: [((Metric::Capacity, None), series)].into(),
         }
@@ -86,7 +86,7 @@ impl Subject {
         Self {
             strategy: cell.strategy.clone(),
             settings: cell.settings.clone(),
-            audit: cell.audit.verdict,
+            audit: cell.audit.status,
             is_floor: false,
             series: series.collect(),
         }
@@ -132,7 +132,7 @@ fn per_commit(cell: &Cell, count: impl Fn(&Counts) -> u64) -> Option<Series> {
     let figure = |counts: &Counts| ratio(count(counts), counts.outcomes.committed);
     Some(Series {
         overall: figure(&cell.counts)?,
-        by_round: by_round(cell, |trial| figure(&trial.course.counts)),
+        by_round: by_round(cell, |trial| figure(&trial.metrics.counts)),
         operations: cell.counts.outcomes.offered,
     })
 }

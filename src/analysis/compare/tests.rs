@@ -41,7 +41,7 @@ fn too_few_or_too_noisy_trials_say_how_many_would_do() {
 #[test]
 fn a_missing_strategy_or_a_new_violation_fails_even_with_one_trial() {
     let mut broken = closed("a", &[1000.0]);
-    broken.audit.verdict = Verdict::Violated;
+    broken.audit.status = AuditStatus::Violated;
     assert_eq!(compared(vec![closed("a", &[1000.0])], vec![broken], None).status, Status::Regression);
     assert_eq!(compared(vec![closed("a", &[1000.0])], vec![closed("b", &[1000.0])], None).status, Status::Regression);
 }
@@ -87,7 +87,7 @@ fn one_operation_in_300_that_slows_is_a_regression_even_against_an_older_result(
         )
     };
     let mut older = run(5.0);
-    older.trials.iter_mut().for_each(|trial| trial.course.operations.clear());
+    older.trials.iter_mut().for_each(|trial| trial.metrics.operations.clear());
     for baseline in [run(5.0), older] {
         assert_eq!(finding(baseline.clone(), run(100.0), Metric::P99, None).status, Status::Inconclusive);
         assert_eq!(finding(baseline, run(100.0), Metric::P99, Some("order")).status, Status::Regression);

@@ -11,11 +11,11 @@ use futures_util::future::{join_all, try_join_all};
 use super::Etcd;
 use super::api::proto::Transacted;
 use super::api::{self, Api};
-use crate::backend::connections::{Dial, Line};
+use crate::backend::connections::{Dial, SharedConnection};
 use crate::backend::grpc_channel::Target;
-use crate::backend::{Crew, LockKind, LockTraits, Setup, System, random_token};
+use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System, random_token};
 use crate::clock::Link;
-use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Nanos, Reason, SECOND};
+use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Nanos, Reason, SECOND};
 use crate::workload::{Granularity, StrategySpec, Workload};
 
 /// A transaction may have 128 steps, and each key takes two.
@@ -34,7 +34,7 @@ impl LockKind for EtcdLock {
         Some(&Etcd)
     }
 
-    fn settle(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), (&'static str, String)> {
         let names = match spec.granularity.unwrap_or_default() {
             Granularity::Key => workload.widest(),
             Granularity::Stripes(stripes) => workload.widest().min(stripes),
@@ -72,24 +72,26 @@ impl LockKind for EtcdLock {
         250
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let (setup, leases) = (&crew.setup, Rc::<RefCell<HashSet<i64>>>::default());
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let (setup, leases) = (&group.setup, Rc::<RefCell<HashSet<i64>>>::default());
         let targets = setup.lock.address.0.iter().map(|url| Target::new(url)).collect::<Result<_, _>>()?;
-        let lines = Line::open(Dialer { targets, turn: Cell::new(0) }, crew.share_of(self.connections(setup))).await?;
+        let lines =
+            SharedConnection::open(Dialer { targets, turn: Cell::new(0) }, group.share_of(self.connections(setup)))
+                .await?;
         let client = |(link, line)| Client {
             line,
             link,
             prefix: setup.names.prefix(),
             seconds: setup.spec.lease().0.div_ceil(SECOND) as i64,
             lease: None,
-            spoilt: None,
+            tainted_lease: None,
             leases: leases.clone(),
             token: String::new(),
             queued: Vec::new(),
         };
-        let mut clients: Vec<_> = crew.links(&setup.lock).zip(lines).map(client).collect();
+        let mut clients: Vec<_> = group.links(&setup.lock).zip(lines).map(client).collect();
         let (line, link) = (clients[0].line.clone(), Link { rtt: 0, ..clients[0].link.clone() });
-        crew.on_leaving(async move {
+        group.on_leaving(async move {
             let Ok(api) = line.connection(&link).await else { return };
             join_all(leases.take().into_iter().map(|id| api.revoke(id))).await;
         });
@@ -121,13 +123,13 @@ struct Lease {
 }
 
 struct Client {
-    line: Rc<Line<Dialer>>,
+    line: Rc<SharedConnection<Dialer>>,
     link: Link,
     prefix: String,
     seconds: i64,
     lease: Option<Lease>,
     /// A lease that may still have keys which could not be deleted.
-    spoilt: Option<i64>,
+    tainted_lease: Option<i64>,
     /// All that the worker's clients have been granted, to revoke at the end.
     leases: Rc<RefCell<HashSet<i64>>>,
     token: String,
@@ -177,7 +179,7 @@ impl Client {
     }
 
     /// Waits for `blocker` to go, keeping the lease alive, and returns the queues as they then are.
-    async fn outwait(
+    async fn wait_for(
         &mut self,
         blocker: Vec<u8>,
         joined: i64,
@@ -206,24 +208,24 @@ impl Client {
 }
 
 impl Lock for Client {
-    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
-        if let Some(id) = self.spoilt {
+    async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
+        if let Some(id) = self.tainted_lease {
             self.call(async |api| api.revoke(id).await).await?;
-            self.spoilt = None;
+            self.tainted_lease = None;
         }
         let lease = self.fresh_lease().await?;
-        (self.token, self.queued) = (random_token(), claim.names.into());
+        (self.token, self.queued) = (random_token(), request.names.into());
         let join =
             |name: &u64| [api::put(self.queue(*name) + &self.token, lease.id), api::newest_two(self.queue(*name), 0)];
-        let steps = claim.names.iter().flat_map(join).collect();
+        let steps = request.names.iter().flat_map(join).collect();
         let mut reply = self.call(async |api| api.transact(steps).await).await.inspect_err(|_| {
             // The keys may yet be made, after a release has found none.
-            self.spoilt = self.lease.take().map(|lease| lease.id);
+            self.tainted_lease = self.lease.take().map(|lease| lease.id);
         })?;
         let joined = revision(&reply);
         while let Some(blocker) = self.predecessor(&reply)? {
-            let deadline = claim.deadline.ok_or(Failure::Retry(Reason::Busy))?;
-            reply = self.outwait(blocker, joined, revision(&reply), deadline).await?;
+            let deadline = request.deadline.ok_or(Failure::Retry(Reason::Busy))?;
+            reply = self.wait_for(blocker, joined, revision(&reply), deadline).await?;
         }
         Ok(joined)
     }
@@ -240,13 +242,13 @@ impl Lock for Client {
             .into_iter()
             .map(|name| api::delete(self.queue(name) + &self.token))
             .collect();
-        if deletes.is_empty() || self.spoilt.is_some() {
+        if deletes.is_empty() || self.tainted_lease.is_some() {
             return Ok(true);
         }
         let reply = self
             .call(async |api| api.transact(deletes).await)
             .await
-            .inspect_err(|_| self.spoilt = self.lease.take().map(|lease| lease.id))?;
+            .inspect_err(|_| self.tainted_lease = self.lease.take().map(|lease| lease.id))?;
         Ok(reply.results.iter().all(|result| result.deleted.is_some_and(|deleted| deleted.count == 1)))
     }
 

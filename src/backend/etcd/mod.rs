@@ -13,7 +13,7 @@ use async_trait::async_trait;
 pub use lock::EtcdLock;
 
 use super::grpc_channel::Target;
-use super::{Address, Facts, Launch, Namespace, PROMPTLY, System, check_majority, within};
+use super::{Address, Launch, Namespace, SHORT_TIMEOUT, ServerInfo, System, check_majority, within};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe, free_port};
 use crate::workload::{StrategySpec, Workload};
@@ -22,7 +22,7 @@ use api::Api;
 pub struct Etcd;
 
 async fn connect(url: &str) -> Result<Api, Error> {
-    within(PROMPTLY, Api::connect(&Target::new(url)?)).await
+    within(SHORT_TIMEOUT, Api::connect(&Target::new(url)?)).await
 }
 
 #[async_trait(?Send)]
@@ -77,14 +77,14 @@ impl System for Etcd {
         Target::new(url).map(drop).map_err(|error| error.to_string())
     }
 
-    async fn inspect(&self, url: &str) -> Result<Facts, Error> {
+    async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
         let api = connect(url).await?;
         // A read needs a leader, and the right to our keys.
-        within(PROMPTLY, api.transact(vec![api::find("lockbench:probe".into())])).await?;
-        Ok(Facts {
-            version: within(PROMPTLY, api.status()).await?.version,
+        within(SHORT_TIMEOUT, api.transact(vec![api::find("lockbench:probe".into())])).await?;
+        Ok(ServerInfo {
+            version: within(SHORT_TIMEOUT, api.status()).await?.version,
             tls: Target::new(url)?.tls,
-            ..Facts::default()
+            ..ServerInfo::default()
         })
     }
 
@@ -102,7 +102,7 @@ impl System for Etcd {
 
     async fn leader(&self, urls: &[String]) -> Option<usize> {
         for (place, url) in urls.iter().enumerate() {
-            let status = async { within(PROMPTLY, connect(url).await?.status()).await }.await;
+            let status = async { within(SHORT_TIMEOUT, connect(url).await?.status()).await }.await;
             if status.is_ok_and(|status| status.header.is_some_and(|header| header.member_id == status.leader)) {
                 return Some(place);
             }
@@ -111,7 +111,7 @@ impl System for Etcd {
     }
 
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
-        within(PROMPTLY, connect(address.first()).await?.transact(vec![api::delete_under(&names.prefix())]))
+        within(SHORT_TIMEOUT, connect(address.first()).await?.transact(vec![api::delete_under(&names.prefix())]))
             .await
             .map(drop)
     }

@@ -8,7 +8,7 @@ use futures_util::future::{select_all, try_join_all};
 use super::api::Api;
 use super::connect;
 use crate::backend::http::HttpClient;
-use crate::backend::{Address, PROMPTLY, address, within};
+use crate::backend::{Address, SHORT_TIMEOUT, address, within};
 use crate::model::Error;
 
 /// The rest is left for the server's other users, and for writes that its size does not show yet.
@@ -26,7 +26,7 @@ struct Gauge {
 impl Gauge {
     async fn open(url: &str) -> Result<Self, Error> {
         let api = connect(url).await?;
-        let quota_bytes = match within(PROMPTLY, api.status()).await?.quota_bytes {
+        let quota_bytes = match within(SHORT_TIMEOUT, api.status()).await?.quota_bytes {
             stated @ 1.. => Some(stated as f64),
             _ => quota_from_metrics(url).await,
         };
@@ -35,7 +35,7 @@ impl Gauge {
 
     /// Why no more may be written, if so.
     async fn refusal(&self) -> Result<Option<Error>, Error> {
-        let used = within(PROMPTLY, self.api.status()).await?.database_bytes as f64;
+        let used = within(SHORT_TIMEOUT, self.api.status()).await?.database_bytes as f64;
         let quota = self.quota_bytes.unwrap_or(DEFAULT_QUOTA_BYTES);
         let which = if self.quota_bytes.is_some() { "its quota" } else { "the default quota" };
         Ok((used >= USABLE_SHARE * quota).then(|| {
@@ -52,7 +52,7 @@ impl Gauge {
 async fn quota_from_metrics(url: &str) -> Option<f64> {
     let url = address::parse(url).ok()?;
     let client = HttpClient::new(&url).ok()?;
-    let metrics = within(PROMPTLY, client.get(&(url.origin().ascii_serialization() + "/metrics"))).await.ok()?;
+    let metrics = within(SHORT_TIMEOUT, client.get(&(url.origin().ascii_serialization() + "/metrics"))).await.ok()?;
     metrics.lines().find_map(|line| line.strip_prefix(QUOTA_METRIC)?.parse().ok()).filter(|quota| *quota > 0.0)
 }
 

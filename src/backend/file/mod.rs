@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Crew, LockKind, LockTraits, Setup, System};
+use super::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::Clock;
-use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Reason};
+use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::platform::allow_open_files;
 use crate::testbed::Folder;
 use crate::workload::Workload;
@@ -43,8 +43,8 @@ impl LockKind for FileLock {
         .into()
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let (setup, workload) = (&crew.setup, &crew.setup.workload);
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let (setup, workload) = (&group.setup, &group.setup.workload);
         let wanted = u64::from(workload.load.clients) * u64::from(workload.widest()) + 64;
         if allow_open_files(2 * wanted) < wanted {
             return Err(Error::Server(format!(
@@ -61,12 +61,12 @@ impl LockKind for FileLock {
             Box::new(Client {
                 folder: folder.clone(),
                 waits: waits.clone(),
-                clock: crew.clock.clone(),
+                clock: group.clock.clone(),
                 held: Vec::new(),
                 abandoned: Vec::new(),
             }) as _
         };
-        Ok(crew.clients.iter().map(client).collect())
+        Ok(group.clients.iter().map(client).collect())
     }
 }
 
@@ -83,15 +83,16 @@ fn refused(error: io::Error) -> Failure {
 }
 
 impl Lock for Client {
-    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
-        for name in claim.names {
+    async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
+        for name in request.names {
             let path = self.folder.path().join(itoa::Buffer::new().format(*name));
-            let (file, shared) = (File::options().create(true).append(true).open(path).map_err(refused)?, claim.shared);
+            let (file, shared) =
+                (File::options().create(true).append(true).open(path).map_err(refused)?, request.shared);
             self.held.push(match if shared { file.try_lock_shared() } else { file.try_lock() } {
                 Ok(()) => file,
                 Err(TryLockError::Error(error)) => return Err(refused(error)),
                 Err(TryLockError::WouldBlock) => {
-                    let deadline = claim.deadline.ok_or(Failure::Retry(Reason::Busy))?;
+                    let deadline = request.deadline.ok_or(Failure::Retry(Reason::Busy))?;
                     let locked = self.waits.lock(file, *name, shared, &self.clock, deadline).await;
                     locked.ok_or(Failure::TimedOut)?.map_err(refused)?
                 }

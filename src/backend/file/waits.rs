@@ -16,13 +16,13 @@ use crate::clock::Clock;
 use crate::model::Nanos;
 
 /// Who gets the locked file; none once the wait has ended.
-type Heir = Arc<Mutex<Option<oneshot::Sender<io::Result<File>>>>>;
+type Recipient = Arc<Mutex<Option<oneshot::Sender<io::Result<File>>>>>;
 
 /// One worker's.
 #[derive(Default)]
 pub struct Waits {
     /// By name, and whether the mode is shared.
-    given_up: RefCell<HashMap<(u64, bool), Vec<Heir>>>,
+    given_up: RefCell<HashMap<(u64, bool), Vec<Recipient>>>,
 }
 
 impl Waits {
@@ -37,25 +37,25 @@ impl Waits {
     ) -> Option<io::Result<File>> {
         let (sender, granted) = oneshot::channel();
         let mut sender = Some(sender);
-        let mut take_over = |heir: &Heir| {
-            let mut heir = heir.lock().expect("no holder panics");
-            heir.is_some().then(|| *heir = sender.take()).is_some()
+        let mut take_over = |recipient: &Recipient| {
+            let mut recipient = recipient.lock().expect("no holder panics");
+            recipient.is_some().then(|| *recipient = sender.take()).is_some()
         };
         let next_given_up = || self.given_up.borrow_mut().get_mut(&(name, shared))?.pop();
-        let heir = std::iter::from_fn(next_given_up).find(|heir| take_over(heir)).unwrap_or_else(|| {
-            let heir = Heir::new(Mutex::new(sender));
-            let awaiting = heir.clone();
+        let recipient = std::iter::from_fn(next_given_up).find(|recipient| take_over(recipient)).unwrap_or_else(|| {
+            let recipient = Recipient::new(Mutex::new(sender));
+            let awaiting = recipient.clone();
             spawn_blocking(move || {
                 let locked = if shared { file.lock_shared() } else { file.lock() }.map(|()| file);
-                if let Some(heir) = awaiting.lock().expect("no holder panics").take() {
-                    _ = heir.send(locked);
+                if let Some(recipient) = awaiting.lock().expect("no holder panics").take() {
+                    _ = recipient.send(locked);
                 }
             });
-            heir
+            recipient
         });
         let locked = clock.before(deadline, granted).await;
         if locked.is_none() {
-            self.given_up.borrow_mut().entry((name, shared)).or_default().push(heir);
+            self.given_up.borrow_mut().entry((name, shared)).or_default().push(recipient);
         }
         locked?.ok()
     }

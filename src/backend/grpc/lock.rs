@@ -10,13 +10,13 @@ use tonic::{Response, Status};
 use super::Grpc;
 use super::service::{self, Service};
 use super::stream::CallStream;
-use crate::backend::connections::{Dial, Line};
+use crate::backend::connections::{Dial, SharedConnection};
 use crate::backend::grpc_channel::{Target, classify};
-use crate::backend::{Crew, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::Link;
 use crate::lockd::limits::MAX_LEASE_MS;
 use crate::lockd::proto::{AcquireRequest, ReleaseRequest, RenewRequest, call::Request, reply::Answer};
-use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Reason};
+use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::workload::{OptionSet, Span, StrategySpec, Workload};
 
 pub struct GrpcLock;
@@ -55,7 +55,7 @@ impl LockKind for GrpcLock {
         Some(&Grpc)
     }
 
-    fn settle(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), (&'static str, String)> {
         let longest = Span::millis(MAX_LEASE_MS.into());
         if spec.lease() > longest {
             Err(("lease", format!("the lock server grants at most {longest}")))
@@ -77,14 +77,14 @@ impl LockKind for GrpcLock {
         calls
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let setup = &crew.setup;
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let setup = &group.setup;
         let dialer = Dialer { target: Target::new(setup.lock.address.first())?, unary: is_unary(setup) };
-        let lines = Line::open(dialer, crew.share_of(self.connections(setup))).await?;
+        let lines = SharedConnection::open(dialer, group.share_of(self.connections(setup))).await?;
         let (prefix, lease_ms) = (Rc::<str>::from(setup.names.prefix()), setup.spec.lease().whole_millis() as u32);
         let client =
             |(link, line)| Box::new(Client { line, link, prefix: prefix.clone(), lease_ms, lease_id: None }) as _;
-        Ok(crew.links(&setup.lock).zip(lines).map(client).collect())
+        Ok(group.links(&setup.lock).zip(lines).map(client).collect())
     }
 }
 
@@ -120,7 +120,7 @@ async fn unary(mut service: Service, request: Request) -> Result<Answer, Status>
 }
 
 struct Client {
-    line: Rc<Line<Dialer>>,
+    line: Rc<SharedConnection<Dialer>>,
     link: Link,
     prefix: Rc<str>,
     lease_ms: u32,
@@ -144,21 +144,27 @@ impl Client {
 }
 
 impl Lock for Client {
-    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
-        let keys = claim.names.iter().map(|name| [&self.prefix, itoa::Buffer::new().format(*name)].concat()).collect();
-        let wait_ms = claim
+    async fn acquire(&mut self, lock_request: LockRequest<'_>) -> Result<Fence, Failure> {
+        let keys =
+            lock_request.names.iter().map(|name| [&self.prefix, itoa::Buffer::new().format(*name)].concat()).collect();
+        let wait_ms = lock_request
             .deadline
             .map_or(0, |deadline| Span(deadline.saturating_sub(self.link.clock.recent())).whole_millis() as u32);
         self.lease_id = None;
         match self
-            .call(Request::Acquire(AcquireRequest { keys, shared: claim.shared, wait_ms, lease_ms: self.lease_ms }))
+            .call(Request::Acquire(AcquireRequest {
+                keys,
+                shared: lock_request.shared,
+                wait_ms,
+                lease_ms: self.lease_ms,
+            }))
             .await?
         {
             Answer::Acquire(grant) if grant.granted => {
                 self.lease_id = Some(grant.lease_id);
                 Ok(grant.fence as Fence)
             }
-            _ => Err(if claim.deadline.is_some() { Failure::TimedOut } else { Failure::Retry(Reason::Busy) }),
+            _ => Err(if lock_request.deadline.is_some() { Failure::TimedOut } else { Failure::Retry(Reason::Busy) }),
         }
     }
 

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 pub use lock::GrpcLock;
 
 use super::grpc_channel::{Target, classify};
-use super::{Facts, Launch, PROMPTLY, System, within};
+use super::{Launch, SHORT_TIMEOUT, ServerInfo, System, within};
 use crate::lockd::{VERSION_HEADER, proto::CallBatch};
 use crate::model::Error;
 use crate::testbed::{Recipe, free_port};
@@ -49,13 +49,14 @@ impl System for Grpc {
         Target::new(url).map(drop).map_err(|error| error.to_string())
     }
 
-    async fn inspect(&self, url: &str) -> Result<Facts, Error> {
+    async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
         let target = Target::new(url)?;
         let empty = futures_util::stream::empty::<CallBatch>();
         let reply =
-            within(PROMPTLY, async { service::connect(&target).await?.stream(empty).await.map_err(classify) }).await?;
+            within(SHORT_TIMEOUT, async { service::connect(&target).await?.stream(empty).await.map_err(classify) })
+                .await?;
         let version =
             reply.metadata().get(VERSION_HEADER).and_then(|version| version.to_str().ok()).unwrap_or("unknown");
-        Ok(Facts { version: version.into(), tls: target.tls, ..Facts::default() })
+        Ok(ServerInfo { version: version.into(), tls: target.tls, ..ServerInfo::default() })
     }
 }

@@ -46,7 +46,7 @@ enum Slot {
     Waiting(Waker),
     Answered(Answer),
     /// Its caller has gone; the tag stays taken until the reply comes.
-    Forsaken,
+    Abandoned,
 }
 
 /// The calls that await a reply, by tag.
@@ -121,7 +121,7 @@ impl Drop for Awaited<'_> {
     fn drop(&mut self) {
         if let Some(tag) = self.tag {
             let slots = &mut self.inbox.borrow_mut().slots;
-            if let Slot::Answered(_) = std::mem::replace(&mut slots[tag], Slot::Forsaken) {
+            if let Slot::Answered(_) = std::mem::replace(&mut slots[tag], Slot::Abandoned) {
                 slots.remove(tag);
             }
         }
@@ -139,7 +139,7 @@ async fn deliver(mut replies: Streaming<ReplyBatch>, inbox: Rc<RefCell<Inbox>>) 
         for (tag, answer) in batch.replies.into_iter().filter_map(|reply| Some((reply.tag as usize, reply.answer?))) {
             match slots.get_mut(tag).map(|slot| std::mem::replace(slot, Slot::Answered(answer))) {
                 Some(Slot::Waiting(caller)) => caller.wake(),
-                Some(Slot::Forsaken) => _ = slots.remove(tag),
+                Some(Slot::Abandoned) => _ = slots.remove(tag),
                 Some(Slot::Answered(_)) | None => {}
             }
         }

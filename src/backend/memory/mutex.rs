@@ -8,9 +8,9 @@ use async_trait::async_trait;
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
-use crate::backend::{Crew, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::Clock;
-use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Reason};
+use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::workload::Workload;
 
 const SHARDS: u64 = 256;
@@ -58,12 +58,12 @@ impl LockKind for LocalMutex {
         Vec::new()
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let names = crew.setup.shared(|| Names((0..SHARDS).map(|_| Mutex::default()).collect()));
-        Ok(crew
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let names = group.setup.shared(|| Names((0..SHARDS).map(|_| Mutex::default()).collect()));
+        Ok(group
             .clients
             .iter()
-            .map(|_| Box::new(Client { names: names.clone(), clock: crew.clock.clone(), held: Vec::new() }) as _)
+            .map(|_| Box::new(Client { names: names.clone(), clock: group.clock.clone(), held: Vec::new() }) as _)
             .collect())
     }
 }
@@ -75,15 +75,15 @@ struct Client {
 }
 
 impl Lock for Client {
-    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
-        for &name in claim.names {
+    async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
+        for &name in request.names {
             let queued = match self.names.shard(name).entry(name) {
                 Entry::Vacant(free) => {
                     free.insert(VecDeque::new());
                     None
                 }
                 Entry::Occupied(mut waiters) => {
-                    let deadline = claim.deadline.ok_or(Failure::Retry(Reason::Busy))?;
+                    let deadline = request.deadline.ok_or(Failure::Retry(Reason::Busy))?;
                     let (grant, granted) = oneshot::channel();
                     waiters.get_mut().push_back(grant);
                     Some((deadline, granted))

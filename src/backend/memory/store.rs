@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use async_trait::async_trait;
 use smallvec::SmallVec;
 
-use crate::backend::{Access, Crew, Namespace, Setup, StoreKind, System, WriteMode};
+use crate::backend::{Access, ClientGroup, Namespace, Setup, StoreKind, System, WriteMode};
 use crate::model::{
     AnyStore, Decision, Error, Failure, Fence, Key, Nanos, Operation, Reason, Record, Retention, Store,
 };
@@ -70,9 +70,9 @@ impl StoreKind for MemoryStore {
         Ok(())
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error> {
-        let (rows, access) = (Rows::of(&crew.setup), crew.setup.access);
-        Ok(crew.clients.iter().map(|_| Box::new(Client { rows: rows.clone(), access }) as _).collect())
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error> {
+        let (rows, access) = (Rows::of(&group.setup), group.setup.access);
+        Ok(group.clients.iter().map(|_| Box::new(Client { rows: rows.clone(), access }) as _).collect())
     }
 
     async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {

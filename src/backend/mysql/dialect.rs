@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlSslMode};
 
-use crate::backend::sql::{Dialect, Wire, impl_wire};
-use crate::backend::{Site, System, address, trust};
+use crate::backend::sql::{Dialect, SqlConnection, impl_sql_connection};
+use crate::backend::{ServerEndpoint, System, address, trust};
 use crate::model::{Failure, Reason, SECOND};
 use crate::workload::{Isolation, Span};
 
@@ -18,7 +18,7 @@ pub enum Flavour {
 pub static MYSQL: Flavour = Flavour::MySql;
 static MARIADB: Flavour = Flavour::MariaDb;
 
-impl_wire!(sqlx::MySql, MySqlConnection);
+impl_sql_connection!(sqlx::MySql, MySqlConnection);
 
 /// Overrides each default of a server that could leave a write uncommitted, cut an answer short,
 /// refuse one of our statements, or close a connection that waits in a pool. Each flavour skips
@@ -66,7 +66,7 @@ fn respell_mode(parameter: &str) -> String {
 
 #[async_trait(?Send)]
 impl Dialect for Flavour {
-    async fn connect(&self, url: &str) -> Result<Box<dyn Wire>, Failure> {
+    async fn connect(&self, url: &str) -> Result<Box<dyn SqlConnection>, Failure> {
         let options = options(url).map_err(Failure::fatal)?;
         let mut connection = options.connect().await;
         // The driver cannot do caching_sha2_password's first login on a bare socket. One over TLS
@@ -83,8 +83,8 @@ impl Dialect for Flavour {
         Ok(Box::new(connection))
     }
 
-    fn at(&self, site: &Site) -> &'static dyn Dialect {
-        if site.version.contains("MariaDB") { &MARIADB } else { &MYSQL }
+    fn at(&self, endpoint: &ServerEndpoint) -> &'static dyn Dialect {
+        if endpoint.version.contains("MariaDB") { &MARIADB } else { &MYSQL }
     }
 
     fn classify(&self, error: &sqlx::Error) -> Failure {

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 pub use dialect::MYSQL;
 
 use super::sql::{Admin, NamedLock, SqlStore, Tables};
-use super::{Address, Counters, Facts, Guestbook, Launch, LockKind, Namespace, StoreKind, System};
+use super::{Address, Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 
@@ -60,7 +60,7 @@ impl System for MySql {
         dialect::options(url).map(drop)
     }
 
-    async fn inspect(&self, url: &str) -> Result<Facts, Error> {
+    async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
         let mut admin = Admin::connect(&MYSQL, url).await?;
         let names = RECORDED_SETTINGS.join("', '");
         let variables = format!(
@@ -77,7 +77,7 @@ impl System for MySql {
             number("max_connections").map(|most| (most.saturating_sub(others), "max_connections")),
             number("max_user_connections").map(|most| (most, "max_user_connections")),
         ];
-        Ok(Facts {
+        Ok(ServerInfo {
             version: text("version"),
             tls: !text("Ssl_cipher").is_empty(),
             room: limits.into_iter().flatten().min(),
@@ -122,7 +122,7 @@ impl System for MySql {
         Ok(names.into_iter().filter_map(|(theirs, ours)| Some((ours.into(), all.get(theirs)?.parse().ok()?))).collect())
     }
 
-    fn guestbook(&self) -> Option<&'static dyn Guestbook> {
+    fn run_registry(&self) -> Option<&'static dyn RunRegistry> {
         Some(&TABLES)
     }
 

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
 
-use crate::backend::sql::{Dialect, Wire, impl_wire};
-use crate::backend::{Site, System, address, trust};
+use crate::backend::sql::{Dialect, SqlConnection, impl_sql_connection};
+use crate::backend::{ServerEndpoint, System, address, trust};
 use crate::model::{Failure, Reason};
 use crate::workload::{Isolation, Span};
 
@@ -13,7 +13,7 @@ pub struct PostgresDialect;
 
 pub static POSTGRES: PostgresDialect = PostgresDialect;
 
-impl_wire!(sqlx::Postgres, PgConnection);
+impl_sql_connection!(sqlx::Postgres, PgConnection);
 
 /// Turns off each time-out of a server that could end a load, a read-back or a waiting connection.
 /// Only newer releases have the last two.
@@ -56,14 +56,14 @@ pub fn options(text: &str) -> Result<PgConnectOptions, String> {
 
 #[async_trait(?Send)]
 impl Dialect for PostgresDialect {
-    async fn connect(&self, url: &str) -> Result<Box<dyn Wire>, Failure> {
+    async fn connect(&self, url: &str) -> Result<Box<dyn SqlConnection>, Failure> {
         let connection = options(url).map_err(Failure::fatal)?.connect().await;
         let mut connection = connection.map_err(|error| self.classify(&error))?;
         connection.texts(NEUTRAL_SESSION).await.map_err(|error| self.classify(&error))?;
         Ok(Box::new(connection))
     }
 
-    fn at(&self, _: &Site) -> &'static dyn Dialect {
+    fn at(&self, _: &ServerEndpoint) -> &'static dyn Dialect {
         &POSTGRES
     }
 

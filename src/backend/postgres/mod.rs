@@ -12,7 +12,7 @@ use async_trait::async_trait;
 pub use dialect::POSTGRES;
 
 use super::sql::{Admin, NamedLock, SqlStore, Tables};
-use super::{Address, Counters, Facts, Guestbook, Launch, LockKind, Namespace, StoreKind, System};
+use super::{Address, Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 
@@ -68,12 +68,12 @@ impl System for Postgres {
         dialect::options(url).map(drop)
     }
 
-    async fn inspect(&self, url: &str) -> Result<Facts, Error> {
+    async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
         let mut admin = Admin::connect(&POSTGRES, url).await?;
         let state = admin.pairs(STATE).await?;
         let is = |name: &str, value| state.get(name).is_some_and(|actual| actual == value);
         let limit = |name: &str, setting| Some((state.get(name)?.parse().ok()?, setting));
-        Ok(Facts {
+        Ok(ServerInfo {
             version: state.get("version").cloned().unwrap_or_default(),
             settings: admin.pairs(RECORDED_SETTINGS).await?,
             tls: is("tls", "true"),
@@ -85,7 +85,7 @@ impl System for Postgres {
                 .then_some("hot_standby")
                 .or(is("read_only", "on").then_some("default_transaction_read_only")),
             instance: state.get("started").cloned(),
-            ..Facts::default()
+            ..ServerInfo::default()
         })
     }
 
@@ -96,7 +96,7 @@ impl System for Postgres {
         Ok(counters.into_iter().filter_map(|(name, count)| Some((name, count.parse().ok()?))).collect())
     }
 
-    fn guestbook(&self) -> Option<&'static dyn Guestbook> {
+    fn run_registry(&self) -> Option<&'static dyn RunRegistry> {
         Some(&TABLES)
     }
 

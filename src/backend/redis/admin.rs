@@ -6,7 +6,7 @@ use redis::{FromRedisValue, InfoDict, cmd};
 use super::dialer::Dialer;
 use super::request::{NO_CLUSTER, Request, exchange};
 use crate::backend::connections::Dial;
-use crate::backend::{Eviction, Facts, PROMPTLY, within};
+use crate::backend::{Eviction, SHORT_TIMEOUT, ServerInfo, within};
 use crate::model::Error;
 
 pub struct Admin {
@@ -17,11 +17,11 @@ pub struct Admin {
 impl Admin {
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let dialer = Dialer::new(url)?;
-        Ok(Self { connection: within(PROMPTLY, dialer.dial()).await?, tls: dialer.tls })
+        Ok(Self { connection: within(SHORT_TIMEOUT, dialer.dial()).await?, tls: dialer.tls })
     }
 
     pub async fn ask<T: FromRedisValue>(&self, request: &impl Request) -> Result<T, Error> {
-        within(PROMPTLY, exchange(&self.connection, request)).await
+        within(SHORT_TIMEOUT, exchange(&self.connection, request)).await
     }
 
     /// With no time limit.
@@ -34,14 +34,14 @@ impl Admin {
         self.ask(&cmd("INFO")).await.ok()
     }
 
-    pub async fn facts(&self) -> Result<Facts, Error> {
+    pub async fn server_info(&self) -> Result<ServerInfo, Error> {
         // It proves the login, the right to our keys, and that the server has finished loading.
         self.ask::<()>(cmd("GET").arg("lockbench:probe")).await?;
         let Some(info) = self.info().await else {
-            return Ok(Facts {
+            return Ok(ServerInfo {
                 version: "unknown (the user may not run INFO)".into(),
                 tls: self.tls,
-                ..Facts::default()
+                ..ServerInfo::default()
             });
         };
         let text = |name| info.get::<String>(name);
@@ -61,7 +61,7 @@ impl Admin {
                     .unwrap_or_default(),
             );
         }
-        Ok(Facts {
+        Ok(ServerInfo {
             // Valkey also states the last Redis version that it matches.
             version: text("valkey_version")
                 .map(|version| format!("Valkey {version}"))

@@ -9,23 +9,28 @@ use tokio::task::unconstrained;
 use super::dialer::Dialer;
 use super::request::{Request, exchange};
 use super::scripts;
-use crate::backend::connections::Line;
-use crate::backend::{Crew, Site};
+use crate::backend::connections::SharedConnection;
+use crate::backend::{ClientGroup, ServerEndpoint};
 use crate::clock::Link;
 use crate::model::{Error, Failure};
 
 #[derive(Clone)]
 pub struct Channel {
-    line: Rc<Line<Dialer>>,
+    line: Rc<SharedConnection<Dialer>>,
     pub link: Link,
 }
 
 impl Channel {
-    /// One for each of the crew's clients, over its share of `total` connections to `url`.
-    pub async fn open(crew: &Crew, site: &Site, url: &str, total: u32) -> Result<Vec<Self>, Error> {
+    /// One for each of the group's clients, over its share of `total` connections to `url`.
+    pub async fn open(
+        group: &ClientGroup,
+        endpoint: &ServerEndpoint,
+        url: &str,
+        total: u32,
+    ) -> Result<Vec<Self>, Error> {
         super::Admin::connect(url).await?.ask::<()>(&scripts::load_all()).await?;
-        let lines = Line::open(Dialer::new(url)?, crew.share_of(total)).await?;
-        Ok(crew.links(site).zip(lines).map(|(link, line)| Self { line, link }).collect())
+        let lines = SharedConnection::open(Dialer::new(url)?, group.share_of(total)).await?;
+        Ok(group.links(endpoint).zip(lines).map(|(link, line)| Self { line, link }).collect())
     }
 
     pub async fn ask<T: FromRedisValue>(&self, request: &impl Request) -> Result<T, Failure> {

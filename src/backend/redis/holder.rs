@@ -11,7 +11,7 @@ use super::request::exchange;
 use super::scripts::{ACQUIRE, RELEASE, RELEASE_AND_WAKE, RELEASE_ONE, RENEW, Script};
 use crate::backend::connections::Pool;
 use crate::backend::{Setup, random_token};
-use crate::model::{Claim, Failure, Fence, Lock, MILLISECOND, Nanos, Reason};
+use crate::model::{Failure, Fence, Lock, LockRequest, MILLISECOND, Nanos, Reason};
 use crate::workload::Span;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -190,12 +190,12 @@ impl Holder {
 }
 
 impl Lock for Holder {
-    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
+    async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         self.tokens_used += 1;
         self.token.of(self.tokens_used);
         self.held.clear();
-        self.held.extend(claim.names);
-        let taken = self.take(claim.deadline).await;
+        self.held.extend(request.names);
+        let taken = self.take(request.deadline).await;
         if !matches!(taken, Ok(_) | Err(Failure::Lost(_))) {
             self.held.clear();
         }

@@ -10,7 +10,7 @@ use super::options::{Acquire, LockOptions, ReleaseBy, Wait};
 use super::scripts::{ACQUIRE, RELEASE, RELEASE_AND_WAKE, RELEASE_ONE, RENEW};
 use super::{Admin, Redis};
 use crate::backend::connections::Pool;
-use crate::backend::{Crew, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::model::{AnyLock, Error};
 use crate::workload::{OptionSet, StrategySpec, Workload};
 
@@ -65,7 +65,7 @@ impl LockKind for RedisLock {
         Some(&Redis)
     }
 
-    fn settle(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), (&'static str, String)> {
         let options: LockOptions = spec.own.get();
         if options.wait == Wait::Notify && options.release != ReleaseBy::Script {
             return Err(("release", "only the script can wake a waiter; remove this, or write wait = \"poll\"".into()));
@@ -120,12 +120,12 @@ impl LockKind for RedisLock {
         all
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let (setup, url) = (&crew.setup, crew.setup.lock.address.first());
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let (setup, url) = (&group.setup, group.setup.lock.address.first());
         let (release, (shared, blocking)) = (Release::choose(setup).await?, connection_counts(setup));
         let waiting =
-            if blocking > 0 { Some(Pool::open(Dialer::new(url)?, crew.share_of(blocking)).await?) } else { None };
-        let channels = Channel::open(crew, &setup.lock, url, shared).await?;
+            if blocking > 0 { Some(Pool::open(Dialer::new(url)?, group.share_of(blocking)).await?) } else { None };
+        let channels = Channel::open(group, &setup.lock, url, shared).await?;
         Ok(channels
             .into_iter()
             .map(|channel| Box::new(Holder::new(setup, channel, release, waiting.clone())) as _)

@@ -1,16 +1,16 @@
 //! Redis and Valkey: the `redis` store, `redis-lock` and `redlock`.
 
 mod admin;
-mod board;
 mod channel;
 mod dialer;
-mod guestbook;
 mod holder;
 mod launch;
 mod lock;
+mod note_store;
 mod options;
 mod redlock;
 mod request;
+mod run_registry;
 mod scripts;
 mod sentinel;
 mod store;
@@ -24,7 +24,7 @@ pub use lock::RedisLock;
 pub use redlock::Redlock;
 pub use store::RedisStore;
 
-use super::{Address, Counters, Facts, Guestbook, Launch, Namespace, PROMPTLY, System, within};
+use super::{Address, Counters, Launch, Namespace, RunRegistry, SHORT_TIMEOUT, ServerInfo, System, within};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 use crate::workload::{StrategySpec, Workload};
@@ -68,8 +68,8 @@ impl System for Redis {
         Dialer::new(url).map(drop).map_err(|error| error.to_string())
     }
 
-    async fn inspect(&self, url: &str) -> Result<Facts, Error> {
-        Admin::connect(url).await?.facts().await
+    async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
+        Admin::connect(url).await?.server_info().await
     }
 
     async fn counters(&self, url: &str) -> Result<Counters, Error> {
@@ -77,9 +77,9 @@ impl System for Redis {
         Ok(commands.map(|count| ("commands".into(), count)).into_iter().collect())
     }
 
-    async fn ready(&self, url: &str) -> Result<Facts, Error> {
+    async fn ready(&self, url: &str) -> Result<ServerInfo, Error> {
         match Dialer::new(url)?.sentinel {
-            Some(sentinel) if !within(PROMPTLY, sentinel.has_standby()).await? => {
+            Some(sentinel) if !within(SHORT_TIMEOUT, sentinel.has_standby()).await? => {
                 Err(Error::Server("Sentinel has no replica yet".into()))
             }
             _ => self.inspect(url).await,
@@ -92,7 +92,7 @@ impl System for Redis {
 
     async fn leader(&self, urls: &[String]) -> Option<usize> {
         let Some(sentinel) = Dialer::new(urls.last()?).ok()?.sentinel else { return Some(0) };
-        let (_, port) = within(PROMPTLY, sentinel.primary()).await.ok()?;
+        let (_, port) = within(SHORT_TIMEOUT, sentinel.primary()).await.ok()?;
         urls.iter().position(|url| url.ends_with(&format!(":{port}")))
     }
 
@@ -100,8 +100,8 @@ impl System for Redis {
         Admin::connect(url).await?.ask(redis::cmd("ACL").arg("DELUSER").arg(sentinel::REPLICA_USER)).await
     }
 
-    fn guestbook(&self) -> Option<&'static dyn Guestbook> {
-        Some(&guestbook::Keys)
+    fn run_registry(&self) -> Option<&'static dyn RunRegistry> {
+        Some(&run_registry::Keys)
     }
 
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {

@@ -8,9 +8,9 @@ use super::channel::Channel;
 use super::holder::{Holder, Release};
 use super::options::LockServerOptions;
 use super::{Redis, RedisLock};
-use crate::backend::{Crew, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::Clock;
-use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, MILLISECOND, Nanos, Reason};
+use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, MILLISECOND, Nanos, Reason};
 use crate::workload::{OptionSet, Span, StrategySpec, Workload};
 
 pub struct Redlock;
@@ -39,7 +39,7 @@ impl LockKind for Redlock {
         Some(&Redis)
     }
 
-    fn settle(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), (&'static str, String)> {
         if spec.server.get_or_insert_with(|| "redlock".into()) == Redis.name() {
             return Err(("server", "it needs servers of its own; choose another name".into()));
         }
@@ -58,16 +58,16 @@ impl LockKind for Redlock {
         ["-- to all servers at once:".into()].into_iter().chain(RedisLock.statements(setup)).collect()
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let (setup, lease) = (&crew.setup, crew.setup.spec.lease());
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let (setup, lease) = (&group.setup, group.setup.spec.lease());
         // Small against the lease, so that a server that is down does not use it up.
         let patience = (lease.0 / 200).max(50 * MILLISECOND).min(validity(lease) / 2) + setup.lock.rtt;
-        let mut clients: Vec<_> = crew
+        let mut clients: Vec<_> = group
             .clients
             .iter()
             .map(|_| Client {
                 nodes: Vec::new(),
-                clock: crew.clock.clone(),
+                clock: group.clock.clone(),
                 patience,
                 validity: validity(lease),
                 holds: false,
@@ -75,7 +75,7 @@ impl LockKind for Redlock {
             .collect();
         for url in &setup.lock.address.0 {
             for (client, channel) in
-                clients.iter_mut().zip(Channel::open(crew, &setup.lock, url, self.connections(setup)).await?)
+                clients.iter_mut().zip(Channel::open(group, &setup.lock, url, self.connections(setup)).await?)
             {
                 client
                     .nodes
@@ -154,8 +154,8 @@ impl Client {
 }
 
 impl Lock for Client {
-    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
-        let take = async |node: &mut Holder| match Lock::acquire(node, claim).await {
+    async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
+        let take = async |node: &mut Holder| match Lock::acquire(node, request).await {
             Err(Failure::Retry(_)) => Ok(false),
             taken => taken.map(|_| true),
         };

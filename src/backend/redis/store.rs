@@ -3,12 +3,12 @@
 use async_trait::async_trait;
 use redis::{Cmd, cmd};
 
-use super::board::RedisBoard;
 use super::channel::{Channel, Name};
+use super::note_store::RedisNoteStore;
 use super::options::StoreOptions;
 use super::scripts::{ADD, FENCED_READ, GUARDED_WRITE};
 use super::{Admin, Redis};
-use crate::backend::{Access, Board, Crew, Namespace, Setup, StoreKind, System, WriteMode};
+use crate::backend::{Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System, WriteMode};
 use crate::model::{
     AnyStore, Decision, Error, Failure, Fence, Key, Nanos, Operation, Reason, Record, Retention, Store,
 };
@@ -140,16 +140,16 @@ impl StoreKind for RedisStore {
         Ok(())
     }
 
-    async fn board(&self, url: &str, run: &str) -> Result<Box<dyn Board>, Error> {
-        Ok(Box::new(RedisBoard {
+    async fn note_store(&self, url: &str, run: &str) -> Result<Box<dyn NoteStore>, Error> {
+        Ok(Box::new(RedisNoteStore {
             admin: Admin::connect(url).await?,
-            hash: Namespace::of_board(run).prefix() + "board",
+            hash: Namespace::of_note_store(run).prefix() + "board",
         }))
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error> {
-        let setup = &crew.setup;
-        let channels = Channel::open(crew, &setup.store, setup.store.address.first(), self.connections(setup)).await?;
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error> {
+        let setup = &group.setup;
+        let channels = Channel::open(group, &setup.store, setup.store.address.first(), self.connections(setup)).await?;
         let client = |channel| {
             Box::new(Client { channel, names: Fields::new(setup), access: setup.access, command: Cmd::new() }) as _
         };

@@ -8,35 +8,35 @@ use sqlx::{AssertSqlSafe, SqlSafeStr};
 use super::dialect::Row;
 use super::statement::Statement;
 use super::tables::{create_records, row_column};
-use super::{Dialect, Wire};
-use crate::backend::{PATIENTLY, PROMPTLY, Setup, random_token, within};
+use super::{Dialect, SqlConnection};
+use crate::backend::{LONG_TIMEOUT, SHORT_TIMEOUT, Setup, random_token, within};
 use crate::model::{Error, Key, Record};
 
 const ROWS_PER_STATEMENT: u32 = 20_000;
 
 pub struct Admin {
     dialect: &'static dyn Dialect,
-    wire: Option<Box<dyn Wire>>,
+    connection: Option<Box<dyn SqlConnection>>,
 }
 
 impl Admin {
     pub async fn connect(dialect: &'static dyn Dialect, url: &str) -> Result<Self, Error> {
-        let mut admin = Self { dialect, wire: Some(within(PROMPTLY, dialect.connect(url)).await?) };
+        let mut admin = Self { dialect, connection: Some(within(SHORT_TIMEOUT, dialect.connect(url)).await?) };
         admin.ask(dialect.admin_settings()).await?;
         Ok(admin)
     }
 
-    fn wire(&mut self) -> &mut dyn Wire {
-        self.wire.as_deref_mut().expect("only dropping takes it")
+    fn connection(&mut self) -> &mut dyn SqlConnection {
+        self.connection.as_deref_mut().expect("only dropping takes it")
     }
 
     async fn texts(&mut self, limit: Duration, sql: &str) -> Result<Vec<Vec<String>>, Error> {
         let dialect = self.dialect;
-        within(limit, async { self.wire().texts(sql).await.map_err(|error| dialect.classify(&error)) }).await
+        within(limit, async { self.connection().texts(sql).await.map_err(|error| dialect.classify(&error)) }).await
     }
 
     pub async fn ask(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Error> {
-        self.texts(PROMPTLY, sql).await
+        self.texts(SHORT_TIMEOUT, sql).await
     }
 
     /// The rows of a query for names and their values.
@@ -50,7 +50,7 @@ impl Admin {
     }
 
     pub async fn change(&mut self, sql: &str) -> Result<(), Error> {
-        self.texts(PATIENTLY, sql).await.map(drop)
+        self.texts(LONG_TIMEOUT, sql).await.map(drop)
     }
 
     /// Whether the query selects 1.
@@ -61,8 +61,8 @@ impl Admin {
     /// Runs a prepared statement for its effect.
     pub async fn execute(&mut self, statement: &Statement, arguments: &[i64]) -> Result<(), Error> {
         let (dialect, mut ignore) = (self.dialect, |_| {});
-        let exchange = self.wire().run(statement.sql.clone(), Some(arguments), &mut ignore);
-        within(PATIENTLY, async { exchange.await.map(drop).map_err(|error| dialect.classify(&error)) }).await
+        let exchange = self.connection().run(statement.sql.clone(), Some(arguments), &mut ignore);
+        within(LONG_TIMEOUT, async { exchange.await.map(drop).map_err(|error| dialect.classify(&error)) }).await
     }
 
     /// Runs a `CREATE TABLE`, unless the user could not drop the table again.
@@ -114,8 +114,8 @@ impl Admin {
                     see(id as Key, Record { value, version });
                 }
             };
-            let rows = self.wire().run(AssertSqlSafe(page).into_sql_str(), None, &mut on_row);
-            within(PROMPTLY, async { rows.await.map_err(|error| dialect.classify(&error)) }).await?;
+            let rows = self.connection().run(AssertSqlSafe(page).into_sql_str(), None, &mut on_row);
+            within(SHORT_TIMEOUT, async { rows.await.map_err(|error| dialect.classify(&error)) }).await?;
         }
         self.ask("COMMIT").await.map(drop)
     }
@@ -124,9 +124,9 @@ impl Admin {
 impl Drop for Admin {
     /// Says goodbye, or the server logs an aborted connection.
     fn drop(&mut self) {
-        if let Some(wire) = self.wire.take() {
+        if let Some(connection) = self.connection.take() {
             // Sending the goodbye is the first thing that closing does; the rest need not be awaited.
-            futures_util::FutureExt::now_or_never(wire.close());
+            futures_util::FutureExt::now_or_never(connection.close());
         }
     }
 }

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use sqlx::SqlStr;
 
-use crate::backend::Site;
+use crate::backend::ServerEndpoint;
 use crate::model::Failure;
 use crate::workload::{Isolation, Span};
 
@@ -12,10 +12,10 @@ pub type Row = [Option<i64>; 3];
 
 #[async_trait(?Send)]
 pub trait Dialect: Sync {
-    async fn connect(&self, url: &str) -> Result<Box<dyn Wire>, Failure>;
+    async fn connect(&self, url: &str) -> Result<Box<dyn SqlConnection>, Failure>;
 
-    /// The dialect that the server at `site` really speaks.
-    fn at(&self, site: &Site) -> &'static dyn Dialect;
+    /// The dialect that the server at `endpoint` really speaks.
+    fn at(&self, endpoint: &ServerEndpoint) -> &'static dyn Dialect;
 
     fn classify(&self, error: &sqlx::Error) -> Failure;
 
@@ -68,7 +68,7 @@ pub trait Dialect: Sync {
 
 /// One open connection.
 #[async_trait(?Send)]
-pub trait Wire {
+pub trait SqlConnection {
     async fn prepare(&mut self, sql: SqlStr, parameters: usize) -> sqlx::Result<()>;
 
     /// Runs a prepared statement or, without `arguments`, plain text. Returns the rows it matched.
@@ -81,10 +81,10 @@ pub trait Wire {
 }
 
 /// sqlx's types share no trait that is practical to be generic over.
-macro_rules! impl_wire {
+macro_rules! impl_sql_connection {
     ($database:ty, $connection:ty) => {
         #[async_trait::async_trait(?Send)]
-        impl $crate::backend::sql::Wire for $connection {
+        impl $crate::backend::sql::SqlConnection for $connection {
             async fn prepare(&mut self, sql: sqlx::SqlStr, parameters: usize) -> sqlx::Result<()> {
                 let types = vec![<i64 as sqlx::Type<$database>>::type_info(); parameters];
                 sqlx::Executor::prepare_with(self, sql, &types).await.map(drop)
@@ -131,4 +131,4 @@ macro_rules! impl_wire {
         }
     };
 }
-pub(crate) use impl_wire;
+pub(crate) use impl_sql_connection;

@@ -8,9 +8,9 @@ use super::session::{Session, Sessions};
 use super::statement::{Built, Parameter, Statement, list, most_prepared};
 use super::tables::create_table;
 use super::{Admin, Dialect};
-use crate::backend::{Crew, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::IO_GRACE;
-use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Reason};
+use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::workload::Workload;
 
 /// Wider statements are prepared when they are first needed.
@@ -24,8 +24,8 @@ impl InsertLock {
         *self.0.iter().find(|(system, _)| system.name() == workload.store.kind).unwrap_or(&self.0[0])
     }
 
-    fn book(&self, setup: &Setup) -> Book {
-        Book {
+    fn cache(&self, setup: &Setup) -> StatementCache {
+        StatementCache {
             dialect: self.host(&setup.workload).1.at(&setup.lock),
             table: setup.names.table() + "_locks",
             built: Built::new(),
@@ -33,14 +33,14 @@ impl InsertLock {
     }
 }
 
-struct Book {
+struct StatementCache {
     dialect: &'static dyn Dialect,
     table: String,
     /// By whether it inserts, and its number of names.
     built: Built<(bool, usize)>,
 }
 
-impl Book {
+impl StatementCache {
     fn text(&self, inserts: bool, names: usize) -> String {
         match inserts {
             true => format!(
@@ -87,9 +87,9 @@ impl LockKind for InsertLock {
     }
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
-        let book = self.book(setup);
-        let create = format!("CREATE TABLE {} ({COLUMNS}) -- before the trial, and dropped after it", book.table);
-        [create].into_iter().chain(usual(setup).map(|(inserts, names)| book.text(inserts, names))).collect()
+        let cache = self.cache(setup);
+        let create = format!("CREATE TABLE {} ({COLUMNS}) -- before the trial, and dropped after it", cache.table);
+        [create].into_iter().chain(usual(setup).map(|(inserts, names)| cache.text(inserts, names))).collect()
     }
 
     fn prepared_statements(&self, setup: &Setup) -> u64 {
@@ -98,20 +98,20 @@ impl LockKind for InsertLock {
     }
 
     async fn prepare(&self, setup: &Setup) -> Result<(), Error> {
-        let Book { dialect, table, .. } = self.book(setup);
+        let StatementCache { dialect, table, .. } = self.cache(setup);
         Admin::connect(dialect, setup.lock.address.first())
             .await?
             .create(&create_table(dialect, &table, COLUMNS, &setup.names.run))
             .await
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let (setup, book) = (&crew.setup, Rc::new(self.book(&crew.setup)));
-        let settings = book.dialect.session_settings(setup.workload.load.deadline, None, false);
-        let sessions = Sessions::open(book.dialect, crew, &setup.lock, self.connections(setup), settings).await?;
-        sessions.prepare(usual(setup).map(|(inserts, names)| book.get(inserts, names)).collect()).await?;
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let (setup, cache) = (&group.setup, Rc::new(self.cache(&group.setup)));
+        let settings = cache.dialect.session_settings(setup.workload.load.deadline, None, false);
+        let sessions = Sessions::open(cache.dialect, group, &setup.lock, self.connections(setup), settings).await?;
+        sessions.prepare(usual(setup).map(|(inserts, names)| cache.get(inserts, names)).collect()).await?;
         let client =
-            |session| Box::new(Client { session, book: book.clone(), owner: rand::random(), held: Vec::new() }) as _;
+            |session| Box::new(Client { session, cache: cache.clone(), owner: rand::random(), held: Vec::new() }) as _;
         Ok(sessions.each.into_iter().map(client).collect())
     }
 }
@@ -120,7 +120,7 @@ const COLUMNS: &str = "name BIGINT PRIMARY KEY, owner BIGINT NOT NULL";
 
 struct Client {
     session: Rc<Session>,
-    book: Rc<Book>,
+    cache: Rc<StatementCache>,
     owner: i64,
     /// The names that are held or, after a statement with no answer, may be.
     held: Vec<u64>,
@@ -130,7 +130,7 @@ impl Client {
     async fn run(&self, inserts: bool) -> Result<u64, Failure> {
         let argument =
             |parameter, place: usize| if parameter == Parameter::Id { self.owner } else { self.held[place] as i64 };
-        self.session.run(&self.book.get(inserts, self.held.len()), argument, false, &mut |_| {}).await
+        self.session.run(&self.cache.get(inserts, self.held.len()), argument, false, &mut |_| {}).await
     }
 
     async fn delete(&self) -> Result<u64, Failure> {
@@ -146,10 +146,10 @@ impl Client {
 }
 
 impl Lock for Client {
-    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
+    async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         // Rows that an earlier release could not delete would block everyone for good.
         Lock::release(self).await?;
-        self.held.extend(claim.names);
+        self.held.extend(request.names);
         let failure = match self.run(true).await {
             Ok(inserted) if inserted == self.held.len() as u64 => return Ok(0),
             Ok(0) => Failure::Retry(Reason::Busy),

@@ -1,10 +1,10 @@
 //! What the SQL systems have in common. Each brings a [`Dialect`].
 
 mod admin;
-mod board;
 mod dialect;
 mod insert_lock;
 mod named_lock;
+mod note_store;
 mod own_sql;
 mod queries;
 mod session;
@@ -13,7 +13,7 @@ mod store;
 mod tables;
 
 pub(super) use admin::Admin;
-pub(super) use dialect::{Dialect, Wire, impl_wire};
+pub(super) use dialect::{Dialect, SqlConnection, impl_sql_connection};
 pub use insert_lock::InsertLock;
 pub(super) use named_lock::{NamedLock, NamedLockSql};
 pub(super) use statement::list;

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::session::{Session, Sessions};
 use super::statement::{Built, Statement, bound, most_prepared, width, widths};
 use super::{Dialect, SqlStore};
-use crate::backend::{Address, Clients, Crew, LockKind, LockTraits, Namespace, Setup, Site, StoreKind, System};
-use crate::model::{AnyLock, Claim, Error, Failure, Fence, Kind, Lock, Reason};
+use crate::backend::{
+    Address, ClientGroup, Clients, LockKind, LockTraits, Namespace, ServerEndpoint, Setup, StoreKind, System,
+};
+use crate::model::{AnyLock, Error, Failure, Fence, Kind, Lock, LockRequest, Reason};
 use crate::workload::{Granularity, OptionSet, Span, StrategySpec, Workload};
 
 /// Each statement selects 1 if it succeeded. The names are `:key1`, `:key2` and so on.
@@ -55,7 +57,7 @@ enum Query {
     ReleaseAll,
 }
 
-struct Book {
+struct StatementCache {
     sql: &'static dyn NamedLockSql,
     dialect: &'static dyn Dialect,
     names: Namespace,
@@ -63,7 +65,7 @@ struct Book {
     built: Built<Query>,
 }
 
-impl Book {
+impl StatementCache {
     fn text(&self, query: Query) -> String {
         match query {
             Query::Acquire { width, shared, millis } => {
@@ -100,22 +102,22 @@ impl Book {
 
 impl NamedLock {
     /// Deals the clients out over the sessions of these `nodes`.
-    async fn clients_on(&self, nodes: &[Sessions], crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let book = Rc::new(self.book(&crew.setup));
+    async fn clients_on(&self, nodes: &[Sessions], group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let cache = Rc::new(self.cache(&group.setup));
         for sessions in nodes {
-            sessions.prepare(book.usual(&crew.setup).map(|query| book.get(query)).collect()).await?;
+            sessions.prepare(cache.usual(&group.setup).map(|query| cache.get(query)).collect()).await?;
         }
-        let per_statement = connection_use(&crew.setup.spec) == Some(ConnectionUse::PerStatement);
+        let per_statement = connection_use(&group.setup.spec) == Some(ConnectionUse::PerStatement);
         let client = |(place, number): (usize, &u32)| {
             let session = nodes[*number as usize % nodes.len()].each[place].clone();
-            Box::new(Client { session, book: book.clone(), per_statement, release: None }) as _
+            Box::new(Client { session, cache: cache.clone(), per_statement, release: None }) as _
         };
-        Ok(crew.clients.iter().enumerate().map(client).collect())
+        Ok(group.clients.iter().enumerate().map(client).collect())
     }
 
-    fn book(&self, setup: &Setup) -> Book {
+    fn cache(&self, setup: &Setup) -> StatementCache {
         let deadline = setup.workload.load.deadline;
-        Book {
+        StatementCache {
             sql: self.sql,
             dialect: self.dialect.at(&setup.lock),
             names: setup.names.clone(),
@@ -141,7 +143,7 @@ impl LockKind for NamedLock {
         Some(self.system)
     }
 
-    fn settle(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), (&'static str, String)> {
         let system = self.system.name();
         if spec.nodes > Some(1) {
             spec.server.get_or_insert_with(|| format!("{system}-replicated"));
@@ -169,42 +171,42 @@ impl LockKind for NamedLock {
     }
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
-        let book = self.book(setup);
-        book.usual(setup).map(|query| book.text(query)).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+        let cache = self.cache(setup);
+        cache.usual(setup).map(|query| cache.text(query)).collect::<indexmap::IndexSet<_>>().into_iter().collect()
     }
 
     fn prepared_statements(&self, setup: &Setup) -> u64 {
-        let book = self.book(setup);
-        let bounded = book.usual(setup).filter(|query| matches!(query, Query::Acquire { millis: 1.., .. })).count();
-        let each = most_prepared(book.usual(setup).count(), bounded, book.deadline);
+        let cache = self.cache(setup);
+        let bounded = cache.usual(setup).filter(|query| matches!(query, Query::Acquire { millis: 1.., .. })).count();
+        let each = most_prepared(cache.usual(setup).count(), bounded, cache.deadline);
         u64::from(setup.pooled(setup.lock_beside_store)) * each
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let setup = &crew.setup;
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let setup = &group.setup;
         let dialect = self.dialect.at(&setup.lock);
         let mut nodes = Vec::new();
         for url in setup.lock.address.0.iter().take(setup.spec.nodes.unwrap_or(1) as usize) {
             let settings = dialect.session_settings(setup.workload.load.deadline, None, false);
-            let site = Site { address: Address(vec![url.clone()]), ..setup.lock.clone() };
-            nodes.push(Sessions::open(dialect, crew, &site, self.connections(setup), settings).await?);
+            let endpoint = ServerEndpoint { address: Address(vec![url.clone()]), ..setup.lock.clone() };
+            nodes.push(Sessions::open(dialect, group, &endpoint, self.connections(setup), settings).await?);
         }
-        self.clients_on(&nodes, crew).await
+        self.clients_on(&nodes, group).await
     }
 
-    async fn open_with_store(&self, store: &dyn StoreKind, crew: &Crew) -> Result<Clients, Error> {
-        if !self.shares_connections(&crew.setup.spec) {
-            return Ok(Clients { stores: store.open(crew).await?, locks: self.open(crew).await? });
+    async fn open_with_store(&self, store: &dyn StoreKind, group: &ClientGroup) -> Result<Clients, Error> {
+        if !self.shares_connections(&group.setup.spec) {
+            return Ok(Clients { stores: store.open(group).await?, locks: self.open(group).await? });
         }
         // Only a store of this same system is allowed to share.
-        let (stores, sessions) = SqlStore { system: self.system, dialect: self.dialect }.open_sessions(crew).await?;
-        Ok(Clients { stores, locks: self.clients_on(&[sessions], crew).await? })
+        let (stores, sessions) = SqlStore { system: self.system, dialect: self.dialect }.open_sessions(group).await?;
+        Ok(Clients { stores, locks: self.clients_on(&[sessions], group).await? })
     }
 }
 
 struct Client {
     session: Rc<Session>,
-    book: Rc<Book>,
+    cache: Rc<StatementCache>,
     /// A mistake: the connection goes back to the pool while it holds the lock.
     per_statement: bool,
     /// While the session is pinned: what is owed to the server.
@@ -227,23 +229,23 @@ impl Client {
     async fn select(&self, query: Query, names: &[u64]) -> Result<bool, Failure> {
         let mut succeeded = false;
         let name = |_, place: usize| names[place.min(names.len() - 1)] as i64;
-        self.session.run(&self.book.get(query), name, false, &mut |row| succeeded = row[0] == Some(1)).await?;
+        self.session.run(&self.cache.get(query), name, false, &mut |row| succeeded = row[0] == Some(1)).await?;
         Ok(succeeded)
     }
 }
 
 impl Lock for Client {
-    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
+    async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         self.session.pin();
         self.release = Some(Release::Nothing);
         self.session.connect(0).await?;
-        let left = claim.deadline.map(|deadline| deadline.saturating_sub(self.session.link.clock.now()));
-        let millis = left.map_or(0, |left| bound(left, self.book.deadline));
+        let left = request.deadline.map(|deadline| deadline.saturating_sub(self.session.link.clock.now()));
+        let millis = left.map_or(0, |left| bound(left, self.cache.deadline));
         let granted = self
-            .select(Query::Acquire { width: width(claim.names.len()), shared: claim.shared, millis }, claim.names)
+            .select(Query::Acquire { width: width(request.names.len()), shared: request.shared, millis }, request.names)
             .await;
-        self.release = Some(match (&granted, claim.names) {
-            (Ok(true), &[name]) => Release::One { name, shared: claim.shared },
+        self.release = Some(match (&granted, request.names) {
+            (Ok(true), &[name]) => Release::One { name, shared: request.shared },
             (Ok(true), _) => Release::All,
             (Ok(false), [_]) if millis == 0 => Release::Nothing,
             _ => Release::Leftovers,

@@ -54,7 +54,7 @@ pub fn argument(operation: &Operation, trial: u64, parameter: Parameter, place: 
 }
 
 /// Runs each operation's statements once and rolls them back, so that a mistake shows before any load.
-pub async fn rehearse(dialect: &'static dyn Dialect, setup: &Setup) -> Result<(), Error> {
+pub async fn dry_run(dialect: &'static dyn Dialect, setup: &Setup) -> Result<(), Error> {
     for (name, spec) in setup.workload.operation.iter().filter(|(_, spec)| !spec.sql.is_empty()) {
         let (mut alone, mut operation) = ((*setup.workload).clone(), Operation::default());
         alone.operation.retain(|other, _| other == name);

@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 
 use super::dialect::Row;
 use super::statement::{Parameter, Statement};
-use super::{Dialect, Wire};
+use super::{Dialect, SqlConnection};
 use crate::backend::connections::{Dial, Pool};
-use crate::backend::{Crew, Site};
+use crate::backend::{ClientGroup, ServerEndpoint};
 use crate::clock::Link;
 use crate::model::{Error, Failure, Nanos, Reason};
 
@@ -23,10 +23,10 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    async fn prepare(&self, wire: &mut dyn Wire, statements: &[Rc<Statement>]) -> Result<(), Failure> {
+    async fn prepare(&self, connection: &mut dyn SqlConnection, statements: &[Rc<Statement>]) -> Result<(), Failure> {
         for statement in statements {
             let Some(parameters) = &statement.parameters else { continue };
-            wire.prepare(statement.sql.clone(), parameters.len()).await.map_err(|error| {
+            connection.prepare(statement.sql.clone(), parameters.len()).await.map_err(|error| {
                 match self.dialect.classify(&error) {
                     Failure::Fatal(cause) => Failure::fatal(format!("{cause}, in: {}", statement.sql.as_str())),
                     other => other,
@@ -38,14 +38,14 @@ impl Dialer {
 }
 
 impl Dial for Dialer {
-    type Connection = Box<dyn Wire>;
+    type Connection = Box<dyn SqlConnection>;
 
-    async fn dial(&self) -> Result<Box<dyn Wire>, Failure> {
-        let mut wire = self.dialect.connect(&self.url).await?;
-        wire.texts(&self.settings).await.map_err(|error| self.dialect.classify(&error))?;
+    async fn dial(&self) -> Result<Box<dyn SqlConnection>, Failure> {
+        let mut connection = self.dialect.connect(&self.url).await?;
+        connection.texts(&self.settings).await.map_err(|error| self.dialect.classify(&error))?;
         let statements = self.statements.borrow().clone();
-        self.prepare(&mut *wire, &statements).await?;
-        Ok(wire)
+        self.prepare(&mut *connection, &statements).await?;
+        Ok(connection)
     }
 }
 
@@ -59,19 +59,19 @@ pub struct Sessions {
 impl Sessions {
     pub async fn open(
         dialect: &'static dyn Dialect,
-        crew: &Crew,
-        site: &Site,
+        group: &ClientGroup,
+        endpoint: &ServerEndpoint,
         total: u32,
         settings: String,
     ) -> Result<Self, Error> {
-        let url = site.address.first();
+        let url = endpoint.address.first();
         let pool = Pool::open(
             Dialer { dialect, url: url.into(), settings, statements: RefCell::default() },
-            crew.share_of(total),
+            group.share_of(total),
         )
         .await?;
         let closing = pool.clone();
-        crew.on_leaving(async move { _ = join_all(closing.drain().into_iter().map(Wire::close)).await });
+        group.on_leaving(async move { _ = join_all(closing.drain().into_iter().map(SqlConnection::close)).await });
         let session = |link| {
             Rc::new(Session {
                 pool: pool.clone(),
@@ -81,12 +81,12 @@ impl Sessions {
                 cut: Cell::new(false),
             })
         };
-        Ok(Self { each: crew.links(site).map(session).collect(), pool })
+        Ok(Self { each: group.links(endpoint).map(session).collect(), pool })
     }
 
     pub async fn prepare(&self, statements: Vec<Rc<Statement>>) -> Result<(), Error> {
         let dialer = &self.pool.dialer;
-        self.pool.with_each(async |wire| dialer.prepare(&mut **wire, &statements).await).await?;
+        self.pool.with_each(async |connection| dialer.prepare(&mut **connection, &statements).await).await?;
         dialer.statements.borrow_mut().extend(statements);
         Ok(())
     }
@@ -96,7 +96,7 @@ impl Sessions {
 pub struct Session {
     pool: Rc<Pool<Dialer>>,
     pub link: Link,
-    kept: RefCell<Option<Box<dyn Wire>>>,
+    kept: RefCell<Option<Box<dyn SqlConnection>>>,
     pins: Cell<u8>,
     /// The pinned connection was lost, and with it its locks. No other may stand in for it.
     cut: Cell<bool>,
@@ -112,8 +112,8 @@ impl Session {
         self.pins.update(|pins| pins - 1);
         if self.pins.get() == 0 {
             self.cut.set(false);
-            if let Some(wire) = self.kept.take() {
-                self.pool.put(Some(wire));
+            if let Some(connection) = self.kept.take() {
+                self.pool.put(Some(connection));
             }
         }
     }
@@ -121,8 +121,8 @@ impl Session {
     /// Gets a pinned session its connection now, waiting up to `grace` past the deadline.
     pub async fn connect(&self, grace: Nanos) -> Result<(), Failure> {
         if !self.is_connected() && !self.cut.get() {
-            let wire = self.pool.take(&self.link, self.link.meter.deadline.get() + grace).await?;
-            self.kept.replace(Some(wire));
+            let connection = self.pool.take(&self.link, self.link.meter.deadline.get() + grace).await?;
+            self.kept.replace(Some(connection));
         }
         Ok(())
     }
@@ -132,8 +132,8 @@ impl Session {
     }
 
     pub fn sever(&self, silent: bool) {
-        if let Some(wire) = self.kept.take() {
-            self.pool.sever(wire, silent);
+        if let Some(connection) = self.kept.take() {
+            self.pool.sever(connection, silent);
             self.cut.set(true);
         }
     }
@@ -151,8 +151,8 @@ impl Session {
             return Err(Failure::lost("the connection that held the lock was lost"));
         }
         let kept = self.kept.take();
-        let mut wire = match kept {
-            Some(wire) => wire,
+        let mut connection = match kept {
+            Some(connection) => connection,
             None => self.pool.take(&self.link, self.link.meter.deadline.get()).await?,
         };
         let bound =
@@ -164,15 +164,15 @@ impl Session {
             }
             _ => self.pool.dialer.dialect.classify(&error),
         };
-        let exchange = wire.run(statement.sql.clone(), arguments.as_deref(), on_row);
+        let exchange = connection.run(statement.sql.clone(), arguments.as_deref(), on_row);
         let reply = self.link.call(async { exchange.await.map_err(classify) }).await;
 
         let (lost, pinned) = (matches!(reply, Err(Failure::Lost(_))), self.pins.get() > 0);
         self.cut.set(lost && pinned);
         match (lost, pinned) {
             (true, _) => self.pool.put(None),
-            (false, true) => *self.kept.borrow_mut() = Some(wire),
-            (false, false) => self.pool.put(Some(wire)),
+            (false, true) => *self.kept.borrow_mut() = Some(connection),
+            (false, false) => self.pool.put(Some(connection)),
         }
         reply.map_err(|failure| if commits { failure.during_write() } else { failure })
     }

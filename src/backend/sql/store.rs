@@ -5,14 +5,14 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 
-use super::board::SqlBoard;
 use super::dialect::Row;
+use super::note_store::SqlNoteStore;
 use super::queries::{Queries, Query};
 use super::session::{Session, Sessions};
 use super::statement::{Built, Parameter, Statement, bound, most_prepared, width};
 use super::tables::create_records;
 use super::{Admin, Dialect, own_sql};
-use crate::backend::{Access, Board, Crew, Namespace, Setup, StoreKind, System, WriteMode};
+use crate::backend::{Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System, WriteMode};
 use crate::clock::IO_GRACE;
 use crate::model::{
     AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Retention, Store,
@@ -26,20 +26,20 @@ pub struct SqlStore {
 
 impl SqlStore {
     /// The clients, and their sessions for a lock to share.
-    pub(super) async fn open_sessions(&self, crew: &Crew) -> Result<(Vec<Box<dyn AnyStore>>, Sessions), Error> {
-        let setup = &crew.setup;
+    pub(super) async fn open_sessions(&self, group: &ClientGroup) -> Result<(Vec<Box<dyn AnyStore>>, Sessions), Error> {
+        let setup = &group.setup;
         let dialect = self.dialect.at(&setup.store);
-        let book = Rc::new(Book {
+        let cache = Rc::new(StatementCache {
             queries: Queries::new(dialect, setup),
             built: Built::new(),
             deadline: setup.workload.load.deadline,
             trial: setup.names.number,
         });
-        let settings = book.queries.session_settings(setup);
-        let sessions = Sessions::open(dialect, crew, &setup.store, self.connections(setup), settings).await?;
-        sessions.prepare(book.queries.usual(setup).into_iter().map(|query| book.get(query)).collect()).await?;
+        let settings = cache.queries.session_settings(setup);
+        let sessions = Sessions::open(dialect, group, &setup.store, self.connections(setup), settings).await?;
+        sessions.prepare(cache.queries.usual(setup).into_iter().map(|query| cache.get(query)).collect()).await?;
         let client = |session: &Rc<Session>| {
-            Box::new(Client { session: session.clone(), book: book.clone(), in_transaction: false }) as _
+            Box::new(Client { session: session.clone(), cache: cache.clone(), in_transaction: false }) as _
         };
         Ok((sessions.each.iter().map(client).collect(), sessions))
     }
@@ -116,17 +116,17 @@ impl StoreKind for SqlStore {
         Ok(())
     }
 
-    async fn rehearse(&self, setup: &Setup) -> Result<(), Error> {
-        own_sql::rehearse(self.dialect, setup).await
+    async fn dry_run(&self, setup: &Setup) -> Result<(), Error> {
+        own_sql::dry_run(self.dialect, setup).await
     }
 
-    async fn board(&self, url: &str, run: &str) -> Result<Box<dyn Board>, Error> {
+    async fn note_store(&self, url: &str, run: &str) -> Result<Box<dyn NoteStore>, Error> {
         let admin = Admin::connect(self.dialect, url).await?;
-        Ok(Box::new(SqlBoard { admin, dialect: self.dialect, names: Namespace::of_board(run) }))
+        Ok(Box::new(SqlNoteStore { admin, dialect: self.dialect, names: Namespace::of_note_store(run) }))
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyStore>>, Error> {
-        Ok(self.open_sessions(crew).await?.0)
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error> {
+        Ok(self.open_sessions(group).await?.0)
     }
 
     async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
@@ -135,14 +135,14 @@ impl StoreKind for SqlStore {
     }
 }
 
-struct Book {
+struct StatementCache {
     queries: Queries,
     built: Built<Query>,
     deadline: Span,
     trial: u64,
 }
 
-impl Book {
+impl StatementCache {
     fn get(&self, query: Query) -> Rc<Statement> {
         self.built.get(query, || self.queries.statement(query))
     }
@@ -173,7 +173,7 @@ impl Arguments<'_> {
 
 struct Client {
     session: Rc<Session>,
-    book: Rc<Book>,
+    cache: Rc<StatementCache>,
     in_transaction: bool,
 }
 
@@ -192,7 +192,7 @@ impl Client {
         on_row: &mut dyn FnMut(Row),
     ) -> Result<bool, Failure> {
         let argument = |parameter, place: usize| arguments.get(parameter, (places.start + place).min(places.end - 1));
-        match self.session.run(&self.book.get(query), argument, commits, on_row).await {
+        match self.session.run(&self.cache.get(query), argument, commits, on_row).await {
             Ok(matched) => Ok(matched == places.len() as u64),
             // The servers report a wait that ran out as they report a refused NOWAIT.
             Err(Failure::Retry(Reason::Busy)) if !matches!(query, Query::Select { millis: 0, .. }) => {
@@ -203,9 +203,9 @@ impl Client {
     }
 
     async fn run_own(&self, operation: &Operation) -> Result<(), Failure> {
-        let argument = |parameter, place| own_sql::argument(operation, self.book.trial, parameter, place);
-        for query in self.book.queries.own_queries(operation.class) {
-            self.session.run(&self.book.get(query), argument, false, &mut |_| {}).await?;
+        let argument = |parameter, place| own_sql::argument(operation, self.cache.trial, parameter, place);
+        for query in self.cache.queries.own_queries(operation.class) {
+            self.session.run(&self.cache.get(query), argument, false, &mut |_| {}).await?;
         }
         Ok(())
     }
@@ -214,22 +214,22 @@ impl Client {
         self.session.pin();
         self.in_transaction = true;
         self.session.connect(0).await?;
-        let begin = self.book.get(query());
+        let begin = self.cache.get(query());
         if begin.sql.as_str().is_empty() { Ok(()) } else { self.session.command(&begin, false).await }
     }
 
     async fn update(&mut self, arguments: Arguments<'_>) -> Result<Decision, Failure> {
         let Arguments { operation, fence, .. } = arguments;
-        let (book, keys) = (self.book.clone(), operation.keys.len());
-        if !self.in_transaction && book.queries.write_needs_transaction(operation.class, operation.kind, keys) {
+        let (cache, keys) = (self.cache.clone(), operation.keys.len());
+        if !self.in_transaction && cache.queries.write_needs_transaction(operation.class, operation.kind, keys) {
             self.begin(|| Query::Begin).await?;
         }
-        for places in pieces(keys, book.queries.keys_per_update(keys)) {
+        for places in pieces(keys, cache.queries.keys_per_update(keys)) {
             if !self
                 .run(Query::Update { width: width(places.len()) }, arguments, places, !self.in_transaction, &mut |_| {})
                 .await?
             {
-                return match book.queries.access.write {
+                return match cache.queries.access.write {
                     WriteMode::Relative => Ok(Decision::Rejected),
                     WriteMode::IfVersionUnchanged => Err(Failure::Retry(Reason::Conflict)),
                     WriteMode::Unconditional if fence.is_some() => Err(Failure::Retry(Reason::Fenced)),
@@ -247,7 +247,7 @@ impl Client {
         }
         let commits = query == Query::Commit;
         let ended = if commits || self.session.is_connected() {
-            self.session.command(&self.book.get(query), commits).await
+            self.session.command(&self.cache.get(query), commits).await
         } else {
             Ok(())
         };
@@ -268,12 +268,12 @@ impl Store for Client {
         deadline: Nanos,
         records: &mut Vec<Record>,
     ) -> Result<(), Failure> {
-        let (book, keys) = (self.book.clone(), &operation.keys);
-        let (queries, clock) = (&book.queries, self.session.link.clock.clone());
+        let (cache, keys) = (self.cache.clone(), &operation.keys);
+        let (queries, clock) = (&cache.queries, self.session.link.clock.clone());
         if !queries.access.reads_for(operation.kind) {
             return Ok(());
         }
-        let millis = || bound(deadline.saturating_sub(clock.now()), book.deadline);
+        let millis = || bound(deadline.saturating_sub(clock.now()), cache.deadline);
         if queries.access.reads_in_transaction() {
             self.begin(|| Query::BeginWithin { millis: millis() }).await?;
         }

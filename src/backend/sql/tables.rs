@@ -9,7 +9,7 @@ use regex_lite::Regex;
 
 use super::{Admin, Dialect};
 use crate::backend::guest::SIGNATURE;
-use crate::backend::{Guestbook, Layout, Namespace, Presence, Setup, is_run_id};
+use crate::backend::{Layout, Namespace, Registration, RunRegistry, Setup, is_run_id};
 use crate::model::Error;
 
 const RECORD_COLUMNS: &str =
@@ -67,24 +67,24 @@ impl Tables {
 }
 
 /// A run holds this named lock while it goes.
-fn sign_of_life(run: &str) -> String {
-    Namespace::of_board(run).prefix() + "going"
+fn liveness_lock(run: &str) -> String {
+    Namespace::of_note_store(run).prefix() + "going"
 }
 
 #[async_trait(?Send)]
-impl Guestbook for Tables {
-    async fn attend(&self, url: &str, run: &str) -> Result<Box<dyn Presence>, Error> {
+impl RunRegistry for Tables {
+    async fn register(&self, url: &str, run: &str) -> Result<Box<dyn Registration>, Error> {
         let mut admin = Admin::connect(self.0, url).await?;
         // If it is held, this run has reached the same server by another URL.
-        admin.ask(&self.0.take_name(&sign_of_life(run))).await?;
+        admin.ask(&self.0.take_name(&liveness_lock(run))).await?;
         Ok(Box::new(admin))
     }
 
-    async fn is_going(&self, url: &str, run: &str) -> Result<bool, Error> {
-        Admin::connect(self.0, url).await?.confirms(&self.0.is_name_taken(&sign_of_life(run))).await
+    async fn is_running(&self, url: &str, run: &str) -> Result<bool, Error> {
+        Admin::connect(self.0, url).await?.confirms(&self.0.is_name_taken(&liveness_lock(run))).await
     }
 
-    async fn belongings(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error> {
+    async fn leftovers_by_run(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error> {
         let mut runs = BTreeMap::<_, Vec<_>>::new();
         for (names, table) in self.own(&mut Admin::connect(self.0, url).await?).await? {
             runs.entry(names.run).or_default().push(format!("table {table}"));
@@ -92,13 +92,13 @@ impl Guestbook for Tables {
         Ok(runs)
     }
 
-    async fn remove_belongings(&self, url: &str, run: &str) -> Result<(), Error> {
+    async fn remove_leftovers(&self, url: &str, run: &str) -> Result<(), Error> {
         self.drop_those(url, |names| names.run == run).await
     }
 }
 
 #[async_trait(?Send)]
-impl Presence for Admin {
+impl Registration for Admin {
     async fn is_intact(&mut self) -> bool {
         self.ask("SELECT 1").await.is_ok()
     }

@@ -11,9 +11,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions, SessionInfo};
 
 use super::{ZooKeeper, classify, connect, root};
-use crate::backend::{Crew, LockKind, LockTraits, PATIENTLY, PROMPTLY, Setup, System, random_token, within};
+use crate::backend::{
+    ClientGroup, LONG_TIMEOUT, LockKind, LockTraits, SHORT_TIMEOUT, Setup, System, random_token, within,
+};
 use crate::clock::Link;
-use crate::model::{AnyLock, Claim, Error, Failure, Fence, Lock, Nanos, Reason};
+use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Nanos, Reason};
 use crate::workload::{Granularity, Span, StrategySpec, Workload};
 
 /// The server removes a container some time after its last child has gone.
@@ -60,7 +62,7 @@ impl LockKind for ZooKeeperLock {
         Some(&ZooKeeper)
     }
 
-    fn settle(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), (&'static str, String)> {
         if !*spec.renew.get_or_insert(true) {
             return Err(("renew", "a ZooKeeper client always keeps its session alive; remove this".into()));
         }
@@ -86,19 +88,19 @@ impl LockKind for ZooKeeperLock {
     }
 
     async fn prepare(&self, setup: &Setup) -> Result<(), Error> {
-        let client = within(PROMPTLY, connect(&setup.lock.address.0.join(","))).await?;
+        let client = within(SHORT_TIMEOUT, connect(&setup.lock.address.0.join(","))).await?;
         let root = root(&setup.names);
-        within(PROMPTLY, async { client.mkdir(&root, &QUEUE).await.map_err(classify) }).await?;
+        within(SHORT_TIMEOUT, async { client.mkdir(&root, &QUEUE).await.map_err(classify) }).await?;
         for names in Vec::from_iter(0..prepared_names(setup)).chunks(QUEUES_PER_REQUEST) {
-            within(PATIENTLY, make_queues(&client, &root, names)).await?;
+            within(LONG_TIMEOUT, make_queues(&client, &root, names)).await?;
         }
         Ok(())
     }
 
-    async fn open(&self, crew: &Crew) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let setup = &crew.setup;
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+        let setup = &group.setup;
         let struck = setup.workload.holder_faults().next().is_some();
-        let terms = Rc::new(Terms {
+        let settings = Rc::new(SessionSettings {
             cluster: setup.lock.address.0.join(","),
             root: root(&setup.names),
             lease: setup.spec.lease(),
@@ -106,7 +108,7 @@ impl LockKind for ZooKeeperLock {
         });
         let start = async |link| {
             let mut holder = Holder {
-                terms: terms.clone(),
+                settings: settings.clone(),
                 link,
                 session: None,
                 suspended: None,
@@ -117,11 +119,11 @@ impl LockKind for ZooKeeperLock {
             setup.granted_lease.get_or_init(|| granted.as_nanos() as Nanos);
             Ok::<_, Error>(Box::new(holder) as Box<dyn AnyLock>)
         };
-        stream::iter(crew.links(&setup.lock)).map(start).buffered(16).try_collect().await
+        stream::iter(group.links(&setup.lock)).map(start).buffered(16).try_collect().await
     }
 }
 
-struct Terms {
+struct SessionSettings {
     cluster: String,
     root: String,
     lease: Span,
@@ -130,7 +132,7 @@ struct Terms {
 }
 
 struct Holder {
-    terms: Rc<Terms>,
+    settings: Rc<SessionSettings>,
     link: Link,
     session: Option<Client>,
     /// A session that nothing keeps alive, to be taken up again if it has not expired.
@@ -154,9 +156,9 @@ impl Holder {
         }
         let connect = async |earlier: Option<SessionInfo>| {
             let mut connector =
-                Client::connector().with_session_timeout(self.terms.lease.duration()).with_fail_eagerly();
-            connector = if self.terms.struck { connector.with_detached() } else { connector };
-            earlier.into_iter().fold(connector, zk::Connector::with_session).connect(&self.terms.cluster).await
+                Client::connector().with_session_timeout(self.settings.lease.duration()).with_fail_eagerly();
+            connector = if self.settings.struck { connector.with_detached() } else { connector };
+            earlier.into_iter().fold(connector, zk::Connector::with_session).connect(&self.settings.cluster).await
         };
         let connecting = async {
             match connect(self.suspended.clone()).await {
@@ -181,8 +183,8 @@ impl Holder {
         for is_new in [false, true] {
             // Each request leaves as it is made, and the server keeps their order.
             let exchange = async {
-                let _making =
-                    is_new.then(|| [session.create(&self.terms.root, &[], &QUEUE), session.create(queue, &[], &QUEUE)]);
+                let _making = is_new
+                    .then(|| [session.create(&self.settings.root, &[], &QUEUE), session.create(queue, &[], &QUEUE)]);
                 let (creating, listing) = (session.create(&path, &[], &TICKET), session.get_children(queue));
                 match creating.await {
                     Err(zk::Error::NoNode) => Ok(None),
@@ -210,20 +212,20 @@ impl Holder {
 }
 
 impl Lock for Holder {
-    async fn acquire(&mut self, claim: Claim<'_>) -> Result<Fence, Failure> {
+    async fn acquire(&mut self, lock_request: LockRequest<'_>) -> Result<Fence, Failure> {
         // A release that could not reconnect has left its nodes, which the session would keep alive.
         Lock::release(self).await?;
         let (session, mut fence) = (self.session().await?, 0);
         self.token = random_token();
-        for (place, name) in claim.names.iter().enumerate() {
-            let queue = format!("{}/{name}", self.terms.root);
+        for (place, name) in lock_request.names.iter().enumerate() {
+            let queue = format!("{}/{name}", self.settings.root);
             self.tickets.push((queue.clone(), None));
-            let (mine, (mut nodes, mut stat)) = self.join(&session, &queue, claim.shared).await?;
+            let (mine, (mut nodes, mut stat)) = self.join(&session, &queue, lock_request.shared).await?;
             self.tickets[place].1 = Some(mine.clone());
             while let Some(blocker) = predecessor(&nodes, &mine) {
                 let (deadline, blocker) =
-                    (claim.deadline.ok_or(Failure::Retry(Reason::Busy))?, format!("{queue}/{blocker}"));
-                let outwait = async {
+                    (lock_request.deadline.ok_or(Failure::Retry(Reason::Busy))?, format!("{queue}/{blocker}"));
+                let wait_for = async {
                     match session.get_and_watch_data(&blocker).await {
                         Ok((.., watcher)) => {
                             self.link.clock.before(deadline, watcher.changed()).await.map(drop).ok_or(Failure::TimedOut)
@@ -232,7 +234,7 @@ impl Lock for Holder {
                         Err(error) => Err(classify(error)),
                     }
                 };
-                self.link.call(outwait).await?;
+                self.link.call(wait_for).await?;
                 (nodes, stat) = self.link.call(async { session.get_children(&queue).await.map_err(classify) }).await?;
             }
             if !nodes.contains(&mine) {

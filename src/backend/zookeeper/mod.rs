@@ -14,7 +14,9 @@ use zookeeper_client::{self as zk, Client};
 
 pub use lock::ZooKeeperLock;
 
-use super::{Address, Facts, Launch, Namespace, PATIENTLY, PROMPTLY, System, address, check_majority, within};
+use super::{
+    Address, LONG_TIMEOUT, Launch, Namespace, SHORT_TIMEOUT, ServerInfo, System, address, check_majority, within,
+};
 use crate::model::{Error, Failure};
 use crate::testbed::Recipe;
 use crate::workload::{StrategySpec, Workload};
@@ -49,7 +51,7 @@ async fn status(address: &str, field: &str) -> Option<String> {
         stream.write_all(b"srvr").await?;
         stream.read_to_string(&mut answer).await
     };
-    tokio::time::timeout(PROMPTLY / 4, ask).await.ok()?.ok()?;
+    tokio::time::timeout(SHORT_TIMEOUT / 4, ask).await.ok()?.ok()?;
     answer.lines().find_map(|line| Some(line.strip_prefix(field)?.split([',', '-']).next()?.trim().to_owned()))
 }
 
@@ -85,9 +87,12 @@ impl System for ZooKeeper {
         if is_bare { Ok(()) } else { Err(format!("write it like {}", self.example_url())) }
     }
 
-    async fn inspect(&self, url: &str) -> Result<Facts, Error> {
-        within(PROMPTLY, connect(url)).await?;
-        Ok(Facts { version: status(url, "Zookeeper version:").await.unwrap_or("unknown".into()), ..Facts::default() })
+    async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
+        within(SHORT_TIMEOUT, connect(url)).await?;
+        Ok(ServerInfo {
+            version: status(url, "Zookeeper version:").await.unwrap_or("unknown".into()),
+            ..ServerInfo::default()
+        })
     }
 
     fn check_failover(&self, nodes: u32) -> Result<(), &'static str> {
@@ -102,8 +107,8 @@ impl System for ZooKeeper {
     }
 
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
-        let client = within(PROMPTLY, connect(&address.0.join(","))).await?;
-        within(PATIENTLY, async { remove_tree(&client, root(names)).await.map_err(classify) }).await
+        let client = within(SHORT_TIMEOUT, connect(&address.0.join(","))).await?;
+        within(LONG_TIMEOUT, async { remove_tree(&client, root(names)).await.map_err(classify) }).await
     }
 }
 

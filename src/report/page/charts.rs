@@ -4,7 +4,7 @@
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
-use crate::audit::Verdict;
+use crate::audit::AuditStatus;
 use crate::metrics::{Interval, Spread, ratio};
 use crate::results::{Cell, Range, RunResult, Sample, describe};
 use crate::workload::plain_text;
@@ -62,7 +62,7 @@ fn percentiles(spread: &Spread) -> Vec<[f64; 2]> {
 fn timeline(cell: &Cell) -> Vec<Value> {
     let point = |place: usize| {
         let intervals: Vec<&Interval> =
-            cell.trials.iter().filter_map(|trial| trial.course.timeline.get(place)).collect();
+            cell.trials.iter().filter_map(|trial| trial.metrics.timeline.get(place)).collect();
         let mut latency = Spread::default();
         intervals.iter().for_each(|interval| latency.add(&interval.latency_us));
         let (first, throughput) =
@@ -77,11 +77,11 @@ fn timeline(cell: &Cell) -> Vec<Value> {
 
 /// The server faults that these cells met.
 fn marks(cells: &[&Cell]) -> Vec<Value> {
-    let strikes = cells
+    let faults = cells
         .iter()
         .flat_map(|cell| &cell.trials)
         .flat_map(|trial| trial.faults.iter().map(|strike| (strike, trial.measured_s)));
-    let marks = strikes.map(|(strike, end)| json!({"name": format!("{} of {}", strike.kind, strike.server), "from": strike.at_s, "to": (strike.at_s + strike.length_s.unwrap_or(0.0).max(end / 500.0)).min(end)}));
+    let marks = faults.map(|(strike, end)| json!({"name": format!("{} of {}", strike.kind, strike.server), "from": strike.at_s, "to": (strike.at_s + strike.length_s.unwrap_or(0.0).max(end / 500.0)).min(end)}));
     marks.collect::<IndexSet<_>>().into_iter().collect()
 }
 
@@ -97,7 +97,7 @@ fn detail(cell: &Cell, names: &[String]) -> Value {
     let service = cell
         .trials
         .iter()
-        .map(|trial| trial.course.service)
+        .map(|trial| trial.metrics.service)
         .filter(|service| service.commits > 0 && cell.fairness.is_some());
     let [fewest, most] = [0, 1].map(|end| {
         Sample::of(
@@ -122,7 +122,7 @@ fn detail(cell: &Cell, names: &[String]) -> Value {
 pub fn of(result: &RunResult) -> Value {
     let strategies = labels(result).into_iter().map(|label| {
         let broken = result.cells.iter().any(|cell| {
-            cell.strategy == *label && cell.audit.verdict == Verdict::Violated && !cell.audit.blames_store()
+            cell.strategy == *label && cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store()
         });
         json!({"label": label, "colour": colour(result, label), "broken": broken})
     });
@@ -133,7 +133,7 @@ pub fn of(result: &RunResult) -> Value {
     });
     let values = |settings: &crate::results::Settings| settings.values().map(plain_text).collect::<Vec<_>>();
     let cells = result.cells.iter().map(|cell| {
-        let broken = cell.audit.verdict == Verdict::Violated && !cell.audit.blames_store();
+        let broken = cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store();
         json!({"strategy": cell.strategy, "at": values(&cell.settings), "broken": broken, "throughput": cell.throughput, "p99": in_millis(cell.p99_us)})
     });
     let winners = result.verdicts.iter().map(

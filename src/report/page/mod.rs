@@ -30,7 +30,7 @@ fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
 pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
     let flaws = words::flawed_cells(result).into_iter().map(|cell| {
         let evidence: Vec<_> = cell.audit.evidence.iter().take(1).flat_map(words::evidence).collect();
-        json!({"text": words::audit_finding(cell), "evidence": evidence, "expected": cell.entry.is_unsafe})
+        json!({"text": words::audit_finding(cell), "evidence": evidence, "expected": cell.info.is_unsafe})
     });
     let page = json!({
         "title": result.workload.name,

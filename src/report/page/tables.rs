@@ -4,10 +4,10 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::charts::{colour, views};
-use crate::audit::Verdict;
+use crate::audit::AuditStatus;
 use crate::report::{incidents, words};
 use crate::results::figures::{grouped, number, percent, time};
-use crate::results::{Cell, Range, Recommendation, RunResult, describe};
+use crate::results::{Cell, Range, RunResult, Verdict, describe};
 
 /// `words` are the columns that hold no figure.
 fn table(header: &[&str], words: &[usize], rows: impl Iterator<Item = Value>) -> Value {
@@ -19,13 +19,13 @@ fn plain(cells: Vec<String>) -> Value {
 }
 
 /// What sets a strategy apart, as a class of the style sheet and in words.
-fn standing(cell: &Cell, audit: Verdict, verdict: Option<&Recommendation>) -> (&'static str, &'static str) {
+fn standing(cell: &Cell, audit: AuditStatus, verdict: Option<&Verdict>) -> (&'static str, &'static str) {
     match (audit, verdict.map_or("", |verdict| words::standing(verdict, &cell.strategy))) {
-        (Verdict::Violated, _) if cell.audit.blames_store() => ("broken", "✕ the store lost data"),
-        (Verdict::Violated, _) => ("broken", "✕ broke the data"),
-        (Verdict::Unknown, _) => ("broken", "? not audited"),
-        _ if cell.entry.is_unsafe => ("aside", "unsafe"),
-        _ if cell.entry.ceiling => ("aside", "ceiling"),
+        (AuditStatus::Violated, _) if cell.audit.blames_store() => ("broken", "✕ the store lost data"),
+        (AuditStatus::Violated, _) => ("broken", "✕ broke the data"),
+        (AuditStatus::Unknown, _) => ("broken", "? not audited"),
+        _ if cell.info.is_unsafe => ("aside", "unsafe"),
+        _ if cell.info.ceiling => ("aside", "ceiling"),
         (_, "best") => ("best", "★ best"),
         (_, "tie") => ("best", "= tie"),
         _ => ("", ""),
@@ -46,12 +46,12 @@ fn strategies(result: &RunResult) -> Value {
         let rank = |cell: &&Cell| {
             ["best", "", "aside", "broken"]
                 .iter()
-                .position(|class| *class == standing(cell, cell.audit.verdict, verdict).0)
+                .position(|class| *class == standing(cell, cell.audit.status, verdict).0)
         };
         cells.sort_by_key(rank);
         rows.extend(is_sweep.then(|| json!({"heading": describe(settings)})));
         rows.extend(cells.into_iter().map(|cell| {
-            let ((class, mark), outcomes) = (standing(cell, cell.audit.verdict, verdict), &cell.counts.outcomes);
+            let ((class, mark), outcomes) = (standing(cell, cell.audit.status, verdict), &cell.counts.outcomes);
             let cells = [
                 cell.strategy.clone(),
                 mark.into(),
@@ -62,7 +62,7 @@ fn strategies(result: &RunResult) -> Value {
                 interval(&cell.p99_us, time),
                 percent(outcomes.success()),
                 percent(cell.conflict_rate),
-                cell.audit.verdict.name().into(),
+                cell.audit.status.name().into(),
             ];
             json!({"class": class, "colour": colour(result, &cell.strategy), "cells": cells})
         }));
@@ -76,8 +76,8 @@ fn capacities(result: &RunResult) -> Value {
             .cells
             .iter()
             .filter(|cell| cell.strategy == capacity.strategy)
-            .max_by_key(|cell| cell.audit.verdict)?;
-        let (class, mark) = standing(worst, worst.audit.verdict, result.verdicts.first());
+            .max_by_key(|cell| cell.audit.status)?;
+        let (class, mark) = standing(worst, worst.audit.status, result.verdicts.first());
         let mut cells = words::capacity_row(result, capacity).to_vec();
         cells.insert(1, mark.into());
         Some(json!({"class": class, "colour": colour(result, &capacity.strategy), "cells": cells}))
@@ -95,7 +95,7 @@ pub fn of(result: &RunResult) -> Value {
         let settings: Vec<_> = server.durability.iter().map(|(name, value)| format!("{name} = {value}")).collect();
         plain(vec![words::server(server), settings.join(", ")])
     });
-    let statements: IndexSet<_> = result.cells.iter().map(|cell| (&cell.strategy, &cell.entry.statements)).collect();
+    let statements: IndexSet<_> = result.cells.iter().map(|cell| (&cell.strategy, &cell.info.statements)).collect();
     json!({
         "main": if result.capacity.is_empty() { strategies(result) } else { capacities(result) },
         "latency": each(&["p50", "p90", "p99", "p99.9", "max", "hot p99", "cold p99"], |cell| {

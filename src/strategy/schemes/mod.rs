@@ -13,7 +13,7 @@ pub use row_lock::RowLock;
 pub use serializable::Serializable;
 pub use unguarded::Unguarded;
 
-use crate::backend::{Access, Crew, Layout, StoreKind};
+use crate::backend::{Access, ClientGroup, Layout, StoreKind};
 use crate::model::{AnyStore, Exclusion, Record};
 use crate::workload::Workload;
 
@@ -68,7 +68,7 @@ pub trait Scheme: Send + Sync {
     }
 
     /// Puts steps of its own around those of one client of the store, such as choosing a key's row.
-    fn wrap(&self, store: Box<dyn AnyStore>, _crew: &Crew) -> Box<dyn AnyStore> {
+    fn wrap(&self, store: Box<dyn AnyStore>, _crew: &ClientGroup) -> Box<dyn AnyStore> {
         store
     }
 }

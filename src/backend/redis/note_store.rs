@@ -1,42 +1,42 @@
-//! The shards' board as a hash.
+//! The shards' note store as a hash.
 
 use async_trait::async_trait;
 use redis::cmd;
 
 use super::Admin;
-use crate::backend::Board;
+use crate::backend::NoteStore;
 use crate::model::Error;
 
-pub struct RedisBoard {
+pub struct RedisNoteStore {
     pub admin: Admin,
     pub hash: String,
 }
 
-impl RedisBoard {
+impl RedisNoteStore {
     async fn add_field(&self, name: &str, note: &str) -> Result<(), Error> {
         let added: bool = self.admin.ask(cmd("HSETNX").arg(&self.hash).arg(name).arg(note)).await?;
         added.then_some(()).ok_or_else(|| Error::Server(format!("{} has the field {name} already", self.hash)))
     }
 
-    /// A late shard must not bring a cleared board back.
-    async fn ensure_up(&mut self) -> Result<(), Error> {
+    /// A late shard must not bring a cleared note store back.
+    async fn ensure_exists(&mut self) -> Result<(), Error> {
         self.get("up").await?.map(drop).ok_or_else(|| Error::Server(format!("{} is gone", self.hash)))
     }
 }
 
 #[async_trait(?Send)]
-impl Board for RedisBoard {
-    async fn put_up(&mut self) -> Result<(), Error> {
+impl NoteStore for RedisNoteStore {
+    async fn create(&mut self) -> Result<(), Error> {
         self.add_field("up", "").await
     }
 
     async fn add(&mut self, name: &str, note: &str) -> Result<(), Error> {
-        self.ensure_up().await?;
+        self.ensure_exists().await?;
         self.add_field(name, note).await
     }
 
     async fn replace(&mut self, name: &str, note: &str) -> Result<(), Error> {
-        self.ensure_up().await?;
+        self.ensure_exists().await?;
         self.admin.ask(cmd("HSET").arg(&self.hash).arg(name).arg(note)).await
     }
 

@@ -59,7 +59,7 @@ pub fn strategy(
         "the store's own scheme already guards the write; remove `fencing` or `then`",
     )?;
     if let Some(lock) = row.lock {
-        lock.settle(spec, workload).map_err(|(name, message)| Problem::at(&field(name), message))?;
+        lock.validate(spec, workload).map_err(|(name, message)| Problem::at(&field(name), message))?;
         fill_lock_defaults(spec, &lock.traits());
     }
     spec.is_unsafe |= row.lock.is_none() && parts.scheme.role(workload) == Role::Control;

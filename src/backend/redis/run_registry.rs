@@ -11,15 +11,15 @@ use tokio::task::{JoinHandle, spawn_local, yield_now};
 
 use super::{Admin, scripts};
 use crate::backend::guest::SIGNATURE;
-use crate::backend::{Guestbook, Presence, is_run_id};
+use crate::backend::{Registration, RunRegistry, is_run_id};
 use crate::model::Error;
 
-/// The server holds these ready, so it answers knocks even while the run's process is stopped.
-const KNOCKS_AWAITED: usize = 100;
+/// The server holds these ready, so it answers probes even while the run's process is stopped.
+const PROBES_AWAITED: usize = 100;
 
 pub struct Keys;
 
-fn door(run: &str) -> String {
+fn liveness_list(run: &str) -> String {
     format!("lockbench:{run}:door")
 }
 
@@ -27,9 +27,9 @@ fn signature(run: &str) -> String {
     format!("lockbench:{run}:signature")
 }
 
-async fn knock(admin: &Admin, run: &str) -> Result<bool, Error> {
-    admin.ask::<()>(cmd("RPUSH").arg(door(run)).arg(1)).await?;
-    Ok(admin.ask::<Option<u8>>(cmd("LPOP").arg(door(run))).await?.is_none())
+async fn probe_liveness(admin: &Admin, run: &str) -> Result<bool, Error> {
+    admin.ask::<()>(cmd("RPUSH").arg(liveness_list(run)).arg(1)).await?;
+    Ok(admin.ask::<Option<u8>>(cmd("LPOP").arg(liveness_list(run))).await?.is_none())
 }
 
 /// The pattern of the keys of all the run's trials.
@@ -38,15 +38,15 @@ fn of_trials(run: &str) -> String {
 }
 
 #[async_trait(?Send)]
-impl Guestbook for Keys {
-    async fn attend(&self, url: &str, run: &str) -> Result<Box<dyn Presence>, Error> {
+impl RunRegistry for Keys {
+    async fn register(&self, url: &str, run: &str) -> Result<Box<dyn Registration>, Error> {
         let (admin, keeper) = (Admin::connect(url).await?, Admin::connect(url).await?);
         // A user who may not do these would fail under load, or could not tidy up.
         admin.ask::<()>(&scripts::load_all()).await?;
-        admin.ask::<()>(cmd("SCAN").arg(0).arg("MATCH").arg(door(run))).await?;
-        admin.ask::<()>(cmd("UNLINK").arg(door(run))).await?;
+        admin.ask::<()>(cmd("SCAN").arg(0).arg("MATCH").arg(liveness_list(run))).await?;
+        admin.ask::<()>(cmd("UNLINK").arg(liveness_list(run))).await?;
         let mut answers = redis::pipe();
-        (0..KNOCKS_AWAITED).for_each(|_| _ = answers.cmd("BLPOP").arg(door(run)).arg(0));
+        (0..PROBES_AWAITED).for_each(|_| _ = answers.cmd("BLPOP").arg(liveness_list(run)).arg(0));
         let keeper = spawn_local(async move {
             loop {
                 if let Err(error) = keeper.await_reply(&answers).await {
@@ -54,22 +54,22 @@ impl Guestbook for Keys {
                 }
             }
         });
-        let mut visit = Visit { url: url.into(), run: run.into(), keeper };
-        while !knock(&admin, run).await? {
-            if visit.keeper.is_finished() {
-                return Err((&mut visit.keeper).await.expect("it neither panics nor was aborted"));
+        let mut registered = Registered { url: url.into(), run: run.into(), keeper };
+        while !probe_liveness(&admin, run).await? {
+            if registered.keeper.is_finished() {
+                return Err((&mut registered.keeper).await.expect("it neither panics nor was aborted"));
             }
             yield_now().await;
         }
         admin.ask::<()>(cmd("SETNX").arg(signature(run)).arg(format!("{SIGNATURE}{run}"))).await?;
-        Ok(Box::new(visit))
+        Ok(Box::new(registered))
     }
 
-    async fn is_going(&self, url: &str, run: &str) -> Result<bool, Error> {
-        knock(&Admin::connect(url).await?, run).await
+    async fn is_running(&self, url: &str, run: &str) -> Result<bool, Error> {
+        probe_liveness(&Admin::connect(url).await?, run).await
     }
 
-    async fn belongings(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error> {
+    async fn leftovers_by_run(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error> {
         let (admin, mut runs) = (Admin::connect(url).await?, BTreeMap::new());
         for key in admin.keys(&signature("*")).await? {
             let Some(run) = key.split(':').nth(1).filter(|run| is_run_id(run) && key == signature(run)) else {
@@ -85,27 +85,27 @@ impl Guestbook for Keys {
         Ok(runs)
     }
 
-    async fn remove_belongings(&self, url: &str, run: &str) -> Result<(), Error> {
+    async fn remove_leftovers(&self, url: &str, run: &str) -> Result<(), Error> {
         let admin = Admin::connect(url).await?;
         admin.remove_keys(&of_trials(run)).await?;
-        admin.ask(cmd("UNLINK").arg(door(run)).arg(signature(run))).await
+        admin.ask(cmd("UNLINK").arg(liveness_list(run)).arg(signature(run))).await
     }
 }
 
-struct Visit {
+struct Registered {
     url: String,
     run: String,
     keeper: JoinHandle<Error>,
 }
 
 #[async_trait(?Send)]
-impl Presence for Visit {
+impl Registration for Registered {
     async fn is_intact(&mut self) -> bool {
         !self.keeper.is_finished()
     }
 
     /// The signature stays for as long as there is something that it proves.
-    async fn depart(self: Box<Self>) -> Result<(), Error> {
+    async fn deregister(self: Box<Self>) -> Result<(), Error> {
         let admin = Admin::connect(&self.url).await?;
         if admin.keys(&of_trials(&self.run)).await?.is_empty() {
             admin.ask::<()>(cmd("UNLINK").arg(signature(&self.run))).await?;
@@ -114,7 +114,7 @@ impl Presence for Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for Registered {
     fn drop(&mut self) {
         self.keeper.abort();
     }

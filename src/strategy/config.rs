@@ -6,13 +6,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 use indexmap::IndexMap;
 
 use super::schemes::{Role, Scheme};
-use super::settle::{self, Parts};
-use crate::backend::{LockKind, Namespace, Setup, Site, StoreKind, System};
+use super::validate::{self, Parts};
+use crate::backend::{LockKind, Namespace, ServerEndpoint, Setup, StoreKind, System};
 use crate::model::{Error, Exclusion, Key, Record, Retention};
 use crate::workload::{Fault, Granularity, Outage, Problem, StrategySpec, Workload, ensure};
 
 #[derive(Clone)]
-pub struct Contender {
+pub struct StrategyConfig {
     pub label: String,
     pub workload: Arc<Workload>,
     pub scheme: Arc<dyn Scheme>,
@@ -38,35 +38,35 @@ impl PartialEq for ServerRole {
     }
 }
 
-impl Contender {
+impl StrategyConfig {
     /// One for each of the workload's strategies; there is at least one.
     pub fn all(mut workload: Workload) -> Result<Vec<Self>, Problem> {
-        let store = settle::store(&mut workload)?;
+        let store = validate::store(&mut workload)?;
         store.check(&workload)?;
         let mut specs = workload.strategy.clone();
         let parts: Vec<_> = specs
             .iter_mut()
-            .map(|(label, spec)| settle::strategy(label, spec, &workload, store))
+            .map(|(label, spec)| validate::strategy(label, spec, &workload, store))
             .collect::<Result<_, _>>()?;
         workload.strategy = specs;
         let workload = Arc::new(workload);
-        let contender = |(label, Parts { lock, scheme }): (&String, _)| Self {
+        let strategy = |(label, Parts { lock, scheme }): (&String, _)| Self {
             label: label.clone(),
             workload: workload.clone(),
             store: scheme.store(store),
             scheme,
             lock,
         };
-        let all: Vec<_> = workload.strategy.keys().zip(parts).map(contender).collect();
+        let all: Vec<_> = workload.strategy.keys().zip(parts).map(strategy).collect();
 
         let servers: Vec<_> = all.iter().flat_map(Self::servers).collect();
-        for contender in &all {
+        for strategy in &all {
             let clashes = |own: ServerRole| {
                 servers.iter().any(|other| other.name == own.name && other.system.name() != own.system.name())
             };
             ensure(
-                !contender.lock_server().is_some_and(clashes),
-                &["strategy", &contender.label, "server"],
+                !strategy.lock_server().is_some_and(clashes),
+                &["strategy", &strategy.label, "server"],
                 "a strategy of another system uses this name too; choose another",
             )?;
         }
@@ -150,10 +150,12 @@ impl Contender {
     }
 
     /// `locate` says where a server is; in a plan, nowhere.
-    pub fn setup(&self, names: Namespace, threads: u32, locate: impl Fn(&ServerRole) -> Site) -> Setup {
+    pub fn setup(&self, names: Namespace, threads: u32, locate: impl Fn(&ServerRole) -> ServerEndpoint) -> Setup {
         let (store, lock) = (self.store_server(), self.lock_server());
-        let site =
-            |role: &ServerRole| Site { rtt: self.workload.rtt(&role.name, role.system.name()).0, ..locate(role) };
+        let endpoint = |role: &ServerRole| ServerEndpoint {
+            rtt: self.workload.rtt(&role.name, role.system.name()).0,
+            ..locate(role)
+        };
         Setup {
             workload: self.workload.clone(),
             spec: self.spec().clone(),
@@ -164,8 +166,8 @@ impl Contender {
             lock_beside_store: store.is_some()
                 && store == lock
                 && !self.lock.is_some_and(|lock| lock.shares_connections(self.spec())),
-            store: store.as_ref().map(site).unwrap_or_default(),
-            lock: lock.as_ref().map(site).unwrap_or_default(),
+            store: store.as_ref().map(endpoint).unwrap_or_default(),
+            lock: lock.as_ref().map(endpoint).unwrap_or_default(),
             granted_lease: OnceLock::new(),
             in_process: Mutex::default(),
         }

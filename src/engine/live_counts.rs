@@ -11,7 +11,7 @@ const FEWEST_OFFENDERS: u64 = 5;
 const ENOUGH_OPERATIONS: u64 = 100;
 
 #[derive(Debug, Clone, Copy, Default, AddAssign, Sub)]
-pub struct Vitals {
+pub struct LiveCounts {
     pub ended: u64,
     pub committed: u64,
     pub unsuccessful: u64,
@@ -19,37 +19,37 @@ pub struct Vitals {
     pub slow: u64,
 }
 
-pub struct Brake {
+pub struct StopMonitor {
     rules: Stop,
     /// When the stretch that is judged next began, and the counts then.
-    since: (Nanos, Vitals),
+    since: (Nanos, LiveCounts),
 }
 
-impl Brake {
+impl StopMonitor {
     pub fn new(rules: Option<Stop>) -> Self {
         Self { rules: rules.unwrap_or_default(), since: Default::default() }
     }
 
     /// The rule that was broken lately, if any. It judges no stretch under a second.
-    pub fn check(&mut self, elapsed: Nanos, vitals: Vitals) -> Option<String> {
+    pub fn check(&mut self, elapsed: Nanos, live_counts: LiveCounts) -> Option<String> {
         if elapsed - self.since.0 < SECOND {
             return None;
         }
-        let stretch = vitals - self.since.1;
+        let stretch = live_counts - self.since.1;
         if stretch.ended >= ENOUGH_OPERATIONS {
-            self.since = (elapsed, vitals);
+            self.since = (elapsed, live_counts);
         }
         self.judge(stretch)
     }
 
     /// At the end, for a trial that was too short to be judged on its way.
-    pub fn check_rest(&self, vitals: Vitals) -> Option<String> {
-        self.judge(vitals).filter(|_| self.since.0 == 0)
+    pub fn check_rest(&self, live_counts: LiveCounts) -> Option<String> {
+        self.judge(live_counts).filter(|_| self.since.0 == 0)
     }
 
-    fn judge(&self, stretch: Vitals) -> Option<String> {
+    fn judge(&self, stretch: LiveCounts) -> Option<String> {
         let exceeds = |count: u64, share: f64| count >= FEWEST_OFFENDERS && count as f64 > share * stretch.ended as f64;
-        let Vitals { ended, unsuccessful, slow, .. } = stretch;
+        let LiveCounts { ended, unsuccessful, slow, .. } = stretch;
         let errors = self.rules.error_share.filter(|share| exceeds(unsuccessful, share.0));
         let errors = errors.map(|_| {
             format!("stop.error_share ended the run: {unsuccessful} of the last {ended} operations were unsuccessful")
@@ -67,11 +67,14 @@ mod tests {
 
     #[test]
     fn only_the_last_second_counts() {
-        let mut brake = Brake::new(Some(Stop { error_share: Some(Share(0.1)), p99: Some(Span::millis(5)) }));
-        let vitals = |ended, unsuccessful, slow| Vitals { ended, unsuccessful, slow, committed: 0 };
-        assert_eq!(brake.check(SECOND / 2, vitals(10, 10, 10)), None);
-        assert_eq!(brake.check(SECOND, vitals(100_000, 10, 1_000)), None);
-        assert!(brake.check(2 * SECOND, vitals(101_000, 111, 1_000)).unwrap().contains("101 of the last 1000"));
-        assert!(brake.check(3 * SECOND, vitals(102_000, 111, 1_011)).unwrap().contains("took over 5ms"));
+        let mut stop_monitor =
+            StopMonitor::new(Some(Stop { error_share: Some(Share(0.1)), p99: Some(Span::millis(5)) }));
+        let live_counts = |ended, unsuccessful, slow| LiveCounts { ended, unsuccessful, slow, committed: 0 };
+        assert_eq!(stop_monitor.check(SECOND / 2, live_counts(10, 10, 10)), None);
+        assert_eq!(stop_monitor.check(SECOND, live_counts(100_000, 10, 1_000)), None);
+        assert!(
+            stop_monitor.check(2 * SECOND, live_counts(101_000, 111, 1_000)).unwrap().contains("101 of the last 1000")
+        );
+        assert!(stop_monitor.check(3 * SECOND, live_counts(102_000, 111, 1_011)).unwrap().contains("took over 5ms"));
     }
 }

@@ -1,25 +1,25 @@
-//! The shards' board as a table.
+//! The shards' note store as a table.
 
 use async_trait::async_trait;
 
 use super::tables::create_table;
 use super::{Admin, Dialect};
-use crate::backend::{Board, Namespace};
+use crate::backend::{Namespace, NoteStore};
 use crate::model::Error;
 
 const COLUMNS: &str = "name VARCHAR(60), parts_left INT, note TEXT NOT NULL, PRIMARY KEY (name, parts_left)";
 /// MySQL's `TEXT` holds 65,535 bytes.
 const PART_BYTES: usize = 60_000;
 
-pub struct SqlBoard {
+pub struct SqlNoteStore {
     pub admin: Admin,
     pub dialect: &'static dyn Dialect,
     pub names: Namespace,
 }
 
 #[async_trait(?Send)]
-impl Board for SqlBoard {
-    async fn put_up(&mut self) -> Result<(), Error> {
+impl NoteStore for SqlNoteStore {
+    async fn create(&mut self) -> Result<(), Error> {
         self.admin.create(&create_table(self.dialect, &self.names.table(), COLUMNS, &self.names.run)).await
     }
 

@@ -25,7 +25,7 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// For a single column, so that a comma in a value stays in it.
 const NO_SEPARATOR: u8 = 0x1f;
 
-pub struct Export {
+pub struct TableReader {
     name: String,
     reader: Reader<Chain<Cursor<Vec<u8>>, File>>,
     header: Header,
@@ -103,7 +103,7 @@ impl Header {
     }
 }
 
-impl Export {
+impl TableReader {
     /// Each of `wanted` lists the names that one column may have.
     pub fn open(path: &Path, wanted: &[&[&str]]) -> Result<Self, Error> {
         let name = path.display().to_string();

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::Vitals;
+use super::LiveCounts;
 use crate::audit::Ledger;
 use crate::metrics::Window;
 use crate::model::{Key, Nanos};
@@ -14,12 +14,12 @@ use crate::workload::{Order, Retry, StrategySpec, Workload};
 
 /// Of the clients and of the operations, those whose number leaves `index` when divided by `of`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Part {
+pub struct Partition {
     pub index: u32,
     pub of: u32,
 }
 
-impl Part {
+impl Partition {
     pub const WHOLE: Self = Self { index: 0, of: 1 };
 
     pub fn split(self, ways: u32) -> impl Iterator<Item = Self> {
@@ -31,7 +31,7 @@ impl Part {
     }
 }
 
-pub struct Stage {
+pub struct TrialState {
     pub workload: Arc<Workload>,
     pub trial: u32,
     pub ledger: Ledger,
@@ -41,14 +41,14 @@ pub struct Stage {
     start: AtomicU64,
     end: AtomicU64,
     stopped: AtomicBool,
-    pub(super) vitals: Mutex<Vitals>,
+    pub(super) live_counts: Mutex<LiveCounts>,
     pub(super) fatal: OnceLock<Box<str>>,
     pub(super) first_loss: OnceLock<Box<str>>,
     /// Keys whose holder crashed, and when.
     pub(super) orphans: Mutex<HashMap<Key, Nanos>>,
 }
 
-impl Stage {
+impl TrialState {
     pub fn new(workload: Arc<Workload>, strategy: &StrategySpec, trial: u32) -> Self {
         let ledger = Ledger::new(workload.keys.count);
         Self {
@@ -59,7 +59,7 @@ impl Stage {
             start: AtomicU64::new(0),
             end: AtomicU64::new(Nanos::MAX),
             stopped: AtomicBool::new(false),
-            vitals: Mutex::default(),
+            live_counts: Mutex::default(),
             fatal: OnceLock::new(),
             first_loss: OnceLock::new(),
             orphans: Mutex::default(),
@@ -92,8 +92,8 @@ impl Stage {
     }
 
     /// A moment behind.
-    pub fn vitals(&self) -> Vitals {
-        *self.vitals.lock().expect("no holder panics")
+    pub fn live_counts(&self) -> LiveCounts {
+        *self.live_counts.lock().expect("no holder panics")
     }
 
     /// The refusal that stopped the trial, if one did.

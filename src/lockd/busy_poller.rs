@@ -9,18 +9,22 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-const MOMENT: Duration = Duration::from_micros(250);
+const POLL_WINDOW: Duration = Duration::from_micros(250);
 
 #[derive(Default)]
-pub(super) struct Vigil {
+pub(super) struct BusyPoller {
     last_hand_over: Mutex<Option<Instant>>,
     begun: Notify,
 }
 
-impl Vigil {
+impl BusyPoller {
     pub fn note_hand_over(&self) {
         let now = Instant::now();
-        if self.last_hand_over.lock().is_ok_and(|mut last| last.replace(now).is_some_and(|last| now - last < MOMENT)) {
+        if self
+            .last_hand_over
+            .lock()
+            .is_ok_and(|mut last| last.replace(now).is_some_and(|last| now - last < POLL_WINDOW))
+        {
             self.begun.notify_one();
         }
     }
@@ -28,7 +32,7 @@ impl Vigil {
     pub async fn keep(&self) {
         loop {
             self.begun.notified().await;
-            while self.last_hand_over.lock().is_ok_and(|last| last.is_some_and(|last| last.elapsed() < MOMENT)) {
+            while self.last_hand_over.lock().is_ok_and(|last| last.is_some_and(|last| last.elapsed() < POLL_WINDOW)) {
                 tokio::task::yield_now().await;
             }
         }
