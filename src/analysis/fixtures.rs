@@ -82,7 +82,7 @@ pub fn open_loop(label: &str, trial: Vec<Kind>) -> Cell {
     cell
 }
 
-/// With no findings yet.
+/// A result of these cells, with no findings yet.
 pub fn unconcluded(cells: Vec<Cell>) -> RunResult {
     let workload = Source::new("made-up", "seed = 1\noperation.add.kind = 'increment'\n[strategy.a]").load().unwrap();
     RunResult::new(workload, Environment { cores: 2, ..Environment::default() }, cells)

@@ -15,7 +15,7 @@ pub enum Measure {
 }
 
 impl Measure {
-    /// Never zero, so that it has a logarithm: none counts as half of one.
+    /// The trial's figure. It is never zero, so that it has a logarithm: none counts as half of one.
     pub fn of(self, trial: &Trial) -> Option<f64> {
         let outcomes = &trial.metrics.counts.outcomes;
         match self {
@@ -39,7 +39,7 @@ impl Measure {
     }
 }
 
-/// None if there is no SLO.
+/// Whether the cell's estimates meet every SLO; none if it has no SLO.
 pub fn meets_slo(cell: &Cell) -> Option<bool> {
     Some(cell.worst_slo()? != SloStatus::Missed)
 }
@@ -84,7 +84,7 @@ pub fn lead(leader: &Cell, other: &Cell) -> Lead {
     by(Measure::Success).or_else(by_p99).or_else(by_slo).unwrap_or(Lead::Tie)
 }
 
-/// Best first.
+/// The strategies that may be recommended, best first.
 pub fn ranked<'a>(cells: &[&'a Cell]) -> Vec<&'a Cell> {
     let mut safe: Vec<_> = cells.iter().copied().filter(|cell| is_eligible(cell)).collect();
     let success = |cell: &Cell| worst_success(cell).unwrap_or(0.0);

@@ -27,7 +27,7 @@ impl CommitSeries<'_> {
         runs.max_by_key(|(start, end)| end - start).unwrap_or((self.place(from), self.place(from)))
     }
 
-    /// In seconds.
+    /// The seconds of the longest stretch without a commit between two times.
     pub fn longest_stall(&self, from: Nanos, to: Nanos) -> f64 {
         let (start, end) = self.stall(from, to);
         seconds((end - start) as Nanos * self.step)

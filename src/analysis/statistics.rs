@@ -15,7 +15,7 @@ const MOST_TRIALS: usize = 1_000;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Paired {
     pub ratio: f64,
-    /// At 95%; none for a single pair.
+    /// The ratio's 95% interval; none for a single pair.
     pub interval: Option<(f64, f64)>,
 }
 
@@ -43,12 +43,12 @@ pub struct TwoSamples {
     pub difference: f64,
     error: f64,
     freedom: f64,
-    /// Of one trial.
+    /// The variance of one trial's figure.
     variance: f64,
 }
 
 impl TwoSamples {
-    /// None with fewer than two trials on a side.
+    /// Tests the two samples; none with fewer than two trials on a side.
     pub fn of(from: Sample, to: Sample) -> Option<Self> {
         let squares = |side: Sample| side.error.powi(2) * (side.count * (side.count - 1)) as f64;
         let freedom = (from.count + to.count - 2) as f64;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Key, Nanos};
 
-/// Few enough to stay in the cache. The hottest keys are the first, and so each has its own.
+/// The slots are few enough to stay in the cache. The hottest keys are the first, so each has its own.
 const SLOTS: u32 = 1 << 9;
 pub(super) const MOST_KEPT: usize = 3;
 
@@ -23,7 +23,7 @@ pub struct Holder {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Evidence {
     pub key: Key,
-    /// In the order in which they were acknowledged.
+    /// The two writes, in the order in which they were acknowledged.
     pub holders: [Holder; 2],
 }
 

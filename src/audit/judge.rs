@@ -13,7 +13,7 @@ use crate::model::{Key, Record, Retention};
 const BLAME_STRATEGY: &str = "strategy";
 const BLAME_STORE: &str = "store";
 
-/// In order of gravity.
+/// The variants are ordered from best to worst.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AuditStatus {
@@ -122,7 +122,7 @@ impl Audit {
     }
 }
 
-/// Is shown each final record once, in any order.
+/// Judges a trial's data. It is shown each key's final record once, in any order.
 pub struct Auditor<'a> {
     ledger: &'a Ledger,
     anomalies: Anomalies,

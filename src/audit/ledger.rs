@@ -36,7 +36,7 @@ impl UnknownWrites {
     }
 }
 
-/// What few operations add to.
+/// The parts of a ledger that few operations touch, and that can therefore share one lock.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Anomalies {
     pub unknown_writes: BTreeMap<Key, UnknownWrites>,
@@ -65,7 +65,7 @@ pub struct Ledger {
     pub(super) anomalies: Mutex<Anomalies>,
     pub(super) overlaps: AtomicU64,
     pub evidence: EvidenceCollector,
-    /// Only if some read takes several keys.
+    /// Recent reads and writes, kept only if some read takes several keys.
     recent: Option<RecentAccesses>,
 }
 
@@ -80,7 +80,7 @@ impl Ledger {
         }
     }
 
-    /// Has it also look for reads that saw part of a write.
+    /// Makes the ledger also look for reads that saw part of a write.
     pub fn with_torn_read_check(self) -> Self {
         Self { recent: Some(RecentAccesses::new(self.entries.len() as u32)), ..self }
     }

@@ -24,7 +24,7 @@ pub enum ReadMode {
 pub enum WriteMode {
     /// Sets what was worked out from the read, so that it cannot cover for a broken lock.
     Unconditional,
-    /// The same, but a version that has changed since the read is a conflict.
+    /// Sets what was worked out from the read, unless the row's version has changed since.
     IfVersionUnchanged,
     /// Adds to the stored value, unless that would go below zero. It needs no read.
     Relative,
@@ -53,9 +53,9 @@ impl Access {
 #[derive(Debug, Clone)]
 pub struct Layout {
     pub keys: u32,
-    /// Of each key, over all its rows.
+    /// The starting value of each key, summed over its rows.
     pub initial: i64,
-    /// In order of key.
+    /// The further rows of the keys that have several, in order of key.
     pub extra_rows: Vec<ExtraRow>,
 }
 

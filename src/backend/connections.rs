@@ -35,7 +35,7 @@ pub struct Pool<D: Dial> {
     /// None stands for one that was lost, and is dialled again when next needed.
     idle: RefCell<VecDeque<Option<D::Connection>>>,
     free: Semaphore,
-    /// Those of silently crashed holders, kept open until the trial ends.
+    /// The connections of silently crashed holders, kept open until the trial ends.
     abandoned: RefCell<Vec<D::Connection>>,
 }
 

@@ -13,7 +13,7 @@ pub fn is_run_id(text: &str) -> bool {
     (1..=16).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
 }
 
-/// For a system on which a killed run can leave something for good. Each `url` is of one node.
+/// Tracks runs on a system where a killed one can leave something for good. A `url` is of one node.
 #[async_trait(?Send)]
 pub trait RunRegistry: Sync {
     /// Shows that `run` is going, for as long as the returned connection lasts.
@@ -21,7 +21,7 @@ pub trait RunRegistry: Sync {
 
     async fn is_running(&self, url: &str, run: &str) -> Result<bool, Error>;
 
-    /// By run id, in words, what runs have provably made.
+    /// Describes what each run has provably made, by run id.
     async fn leftovers_by_run(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error>;
 
     async fn remove_leftovers(&self, url: &str, run: &str) -> Result<(), Error>;
@@ -36,7 +36,7 @@ pub trait Registration {
     }
 }
 
-/// Named notes in the store. It is kept, and cleared, as the data of a run's trial 0.
+/// Named notes in the store, by which shards talk. They are kept as the data of a run's trial 0.
 /// Names are of letters, digits and colons, and notes of base 64.
 #[async_trait(?Send)]
 pub trait NoteStore {
@@ -45,7 +45,7 @@ pub trait NoteStore {
     /// Fails if the name is taken, or the note store is not up.
     async fn add(&mut self, name: &str, note: &str) -> Result<(), Error>;
 
-    /// For a short note, or to blank a long one.
+    /// Overwrites a note with a short one, or with an empty one to free its room.
     async fn replace(&mut self, name: &str, note: &str) -> Result<(), Error>;
 
     async fn get(&mut self, name: &str) -> Result<Option<String>, Error>;

@@ -28,7 +28,7 @@ pub struct Launch<'a> {
 #[derive(Debug, Clone, Default)]
 pub struct ServerInfo {
     pub version: String,
-    /// Those that decide its durability or its locking.
+    /// The settings that decide the server's durability or its locking.
     pub settings: IndexMap<String, String>,
     pub tls: bool,
     /// How many more connections it takes, and the setting that says so.
@@ -56,7 +56,7 @@ pub type Counters = IndexMap<String, u64>;
 
 #[async_trait(?Send)]
 pub trait System: Sync {
-    /// As in its flag and in `[network]`.
+    /// The system's name, as in its flag and in `[network]`.
     fn name(&self) -> &'static str;
 
     fn example_url(&self) -> &'static str;
@@ -66,7 +66,7 @@ pub trait System: Sync {
     /// What its processes are called, so that a local server given by URL is not taken for a neighbour.
     fn process_names(&self) -> &'static [&'static str];
 
-    /// One for each process to start.
+    /// How to start each process of a throw-away server.
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>>;
 
     /// Whether the store's throw-away server, or else `strategy`'s own, puts each change on disk.
@@ -80,7 +80,7 @@ pub trait System: Sync {
     /// Logs in to one node. It also tells whether the server is ready, or still there.
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error>;
 
-    /// Those that tell of waiting and of work, as far as the user may read them.
+    /// The server's counters of waiting and of work, as far as the user may read them.
     async fn counters(&self, _url: &str) -> Result<Counters, Error> {
         Ok(Counters::new())
     }
@@ -115,7 +115,7 @@ pub trait System: Sync {
         Ok(())
     }
 
-    /// None if all that a killed run leaves here expires by itself.
+    /// Where runs register; none if all that a killed run leaves here expires by itself.
     fn run_registry(&self) -> Option<&'static dyn RunRegistry> {
         None
     }
@@ -130,7 +130,7 @@ pub trait System: Sync {
 pub trait StoreKind: Sync {
     fn name(&self) -> &'static str;
 
-    /// None if it lives in this process.
+    /// The store's system; none if it lives in this process.
     fn system(&self) -> Option<&'static dyn System>;
 
     fn options(&self) -> OptionSet {
@@ -154,7 +154,7 @@ pub trait StoreKind: Sync {
     /// How many connections all clients open together.
     fn connections(&self, setup: &Setup) -> u32;
 
-    /// What the clients send.
+    /// The statements or commands that the clients send, for people to read.
     fn statements(&self, setup: &Setup) -> Vec<String>;
 
     /// The most statements that all clients together keep prepared on the server.
@@ -185,7 +185,7 @@ pub trait StoreKind: Sync {
         Err(Error::Input("no other process can reach this store".into()))
     }
 
-    /// One for each of the group's clients, connected and prepared.
+    /// Connects and prepares each of the group's clients.
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error>;
 
     /// Shows `see` each row that is there, with its number.
@@ -228,7 +228,7 @@ impl LockTraits {
 pub trait LockKind: Sync {
     fn traits(&self) -> LockTraits;
 
-    /// None if it needs no server.
+    /// The lock's system; none if it needs no server.
     fn system(&self, workload: &Workload) -> Option<&'static dyn System>;
 
     /// Fills in options that depend on others, or names the one that cannot be honoured and why.
@@ -244,7 +244,7 @@ pub trait LockKind: Sync {
     /// How many connections all clients open together, to each node.
     fn connections(&self, setup: &Setup) -> u32;
 
-    /// What the clients send.
+    /// The statements or commands that the clients send, for people to read.
     fn statements(&self, setup: &Setup) -> Vec<String>;
 
     /// The most statements that all clients together keep prepared on the server.
@@ -262,7 +262,7 @@ pub trait LockKind: Sync {
         Ok(())
     }
 
-    /// One for each of the group's clients, connected and prepared.
+    /// Connects and prepares each of the group's clients.
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error>;
 
     /// Opens the store's clients too. A lock that shares their connections overrides it.

@@ -31,9 +31,9 @@ use std::time::Duration;
 
 use crate::model::{Error, Failure};
 
-/// For a question outside the measured window that a healthy server answers at once.
+/// The time limit for a question outside the window that a healthy server answers at once.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(4);
-/// For one step of making or removing data.
+/// The time limit for one step of making or removing data.
 const LONG_TIMEOUT: Duration = Duration::from_secs(60);
 
 async fn within<T>(limit: Duration, exchange: impl Future<Output = Result<T, Failure>>) -> Result<T, Error> {
@@ -46,7 +46,7 @@ fn random_token() -> String {
     format!("{:016x}", rand::random::<u64>())
 }
 
-/// For a cluster that elects its leader.
+/// Checks that a cluster which elects its leader can lose a node.
 fn check_majority(nodes: u32) -> Result<(), &'static str> {
     if nodes >= 3 { Ok(()) } else { Err("one node leaves no majority; give the strategy nodes = 3") }
 }

@@ -12,13 +12,13 @@ use crate::clock::{Clock, Link, Meter};
 use crate::model::Nanos;
 use crate::workload::{StrategySpec, Workload};
 
-/// More than one keeps both ends busy; many more only shrink the batches.
+/// More than one shared connection keeps both ends busy; many more only shrink the batches.
 const MULTIPLEXED_PER_THREAD: u32 = 3;
 
 /// The names that one trial may use on a server.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Namespace {
-    /// Only `a-z0-9`, so it is safe in any statement.
+    /// The run's id. It has only `a-z0-9`, so it is safe in any statement.
     pub run: String,
     pub number: u64,
 }
@@ -42,7 +42,7 @@ impl Namespace {
 #[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct ServerEndpoint {
     pub address: Address,
-    /// As the server states it; empty in a plan.
+    /// The version that the server states; empty in a plan.
     pub version: String,
     pub rtt: Nanos,
 }
@@ -53,7 +53,7 @@ pub struct Setup {
     pub access: Access,
     pub layout: Arc<Layout>,
     pub names: Namespace,
-    /// Of all processes together.
+    /// The number of worker threads, over all processes.
     pub threads: u32,
     pub store: ServerEndpoint,
     pub lock: ServerEndpoint,

@@ -91,7 +91,7 @@ pub fn follow() -> Result<Exit, Error> {
     })
 }
 
-/// None for a shard whose figures shard 0 gathers.
+/// The folder to save in; none for a shard whose figures shard 0 gathers.
 fn result_folder(study: &Study, flags: &RunFlags) -> Result<Option<ResultFolder>, Error> {
     let (options, name, out) = (&study.options, &study.points[0].workload().name, flags.out.as_deref());
     let own_folder = |parent: &Path| ResultFolder::at(&parent.join(format!("shard-{}", options.part().index)));

@@ -73,7 +73,7 @@ pub fn fit(file: &Path, json: bool) -> Result<(), Error> {
     Ok(())
 }
 
-/// It ends as the run would have in one process.
+/// Merges the results, and exits as the run would have in one process.
 pub fn merge(shards: &[PathBuf], out: Option<&Path>, json: bool) -> Result<Exit, Error> {
     let mut result = results::merge(shards)?;
     result.cells.iter_mut().for_each(results::Cell::derive_figures);

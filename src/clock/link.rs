@@ -18,7 +18,7 @@ pub const IO_GRACE: Nanos = 5 * SECOND;
 /// What one client's links share with the engine.
 #[derive(Debug, Default)]
 pub struct Meter {
-    /// Of the operation in hand.
+    /// The deadline of the operation in hand.
     pub deadline: Cell<Nanos>,
     pub round_trips: Cell<u64>,
     /// Time spent waiting for a pooled connection.

@@ -158,7 +158,7 @@ impl<S: Strategy> Client<S> {
         result
     }
 
-    /// From the read to just before the release; none if the holder crashed.
+    /// Runs the attempt from its read to just before the release; none if the holder crashed.
     async fn hold(&mut self) -> Option<Result<Outcome, Failure>> {
         self.report(Event::Entered { exclusive: self.strategy.exclusion() != Exclusion::Never });
         let fault = self.progress.operation.fault.take();

@@ -15,7 +15,7 @@ pub struct LiveCounts {
     pub ended: u64,
     pub committed: u64,
     pub unsuccessful: u64,
-    /// Past the stop rule's p99.
+    /// The operations that took longer than the stop rule's p99.
     pub slow: u64,
 }
 
@@ -42,7 +42,7 @@ impl StopMonitor {
         self.judge(stretch)
     }
 
-    /// At the end, for a trial that was too short to be judged on its way.
+    /// Judges a trial at its end, if it was too short to be judged on its way.
     pub fn check_rest(&self, live_counts: LiveCounts) -> Option<String> {
         self.judge(live_counts).filter(|_| self.since.0 == 0)
     }

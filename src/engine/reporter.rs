@@ -21,20 +21,20 @@ pub struct Progress {
 pub enum Event<'a> {
     /// The client has taken the operation from the feed.
     Taken,
-    /// Its first attempt begins.
+    /// The operation's first attempt begins.
     Began,
-    /// It has its locks, and has read. If it is `exclusive`, it believes that it is alone.
+    /// The operation has its locks, and has read. If `exclusive`, it believes that it is alone.
     Entered {
         exclusive: bool,
     },
-    /// It no longer claims its keys.
+    /// The operation no longer claims its keys.
     LetGo,
-    /// Its write, which was sent at `sent_at`, has ended.
+    /// The write, which was sent at `sent_at`, has ended.
     Wrote {
         result: &'a Result<Decision, Failure>,
         sent_at: Nanos,
     },
-    /// It is about to die as it holds its keys.
+    /// The client is about to die as it holds the keys.
     Crashing,
     Crashed(PartialWrite),
     /// The trial ends while its write has no answer.
@@ -42,7 +42,7 @@ pub enum Event<'a> {
     Ended(Outcome),
 }
 
-/// One client's.
+/// Reports the events of one client's operations.
 pub struct Reporter {
     context: Rc<WorkerContext>,
     client: u32,

@@ -12,7 +12,7 @@ use crate::metrics::Window;
 use crate::model::{Key, Nanos};
 use crate::workload::{Order, Retry, StrategySpec, Workload};
 
-/// Of the clients and of the operations, those whose number leaves `index` when divided by `of`.
+/// The clients and operations whose number leaves the remainder `index` when divided by `of`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Partition {
     pub index: u32,
@@ -91,7 +91,7 @@ impl TrialState {
         Window { start: self.start() + self.workload.load.warmup.0, end: self.end.load(Relaxed) }
     }
 
-    /// A moment behind.
+    /// The counts of all workers. Each adds its own every 50 ms, so they may be that old.
     pub fn live_counts(&self) -> LiveCounts {
         *self.live_counts.lock().expect("no holder panics")
     }

@@ -22,7 +22,7 @@ use crate::model::Error;
 const HEAD_BYTES: u64 = 256 << 10;
 const HEAD_LINES: usize = 100;
 const SEPARATORS: [u8; 4] = *b",;\t|";
-/// For a single column, so that a comma in a value stays in it.
+/// The separator of a file with one column, so that a comma in a value stays in it.
 const NO_SEPARATOR: u8 = 0x1f;
 
 pub struct TableReader {

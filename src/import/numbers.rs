@@ -3,7 +3,7 @@
 /// How one file writes its numbers.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Notation {
-    /// None if no number gave it away.
+    /// The file's decimal mark; none if no number gave it away.
     decimal_mark: Option<char>,
     suspect_comma: bool,
 }

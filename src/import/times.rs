@@ -48,7 +48,7 @@ impl Times {
         Self { patterns, unit, previous: None, is_compact: false, met_slashes: false }
     }
 
-    /// In microseconds. A date with no zone is taken as UTC, as only the gaps matter.
+    /// Reads a time as microseconds. A date with no zone is taken as UTC, as only the gaps matter.
     pub fn read(&mut self, text: &str) -> Result<i64, String> {
         let time = self.parse(text)?;
         let years = self.previous.replace(time).map_or(0, |previous| time.saturating_sub(previous) / MICROS_A_YEAR);

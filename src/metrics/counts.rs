@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Outcome, Reason};
 
-/// None if there is nothing to divide by.
+/// `part` over `whole`; none if there is nothing to divide by.
 pub fn ratio(part: u64, whole: u64) -> Option<f64> {
     (whole > 0).then(|| part as f64 / whole as f64)
 }
@@ -92,7 +92,7 @@ impl Retries {
         [("conflict", conflict), ("busy", busy), ("deadlock", deadlock), ("fenced", fenced), ("connection", connection)]
     }
 
-    /// Those caused by another client being in the way.
+    /// The retries that another client caused by being in the way.
     pub fn collisions(&self) -> u64 {
         self.conflict + self.busy + self.deadlock
     }
@@ -112,7 +112,7 @@ pub struct Leases {
     pub fenced_writes: u64,
 }
 
-/// Of the operations scheduled in the measured window, but for `completed`.
+/// Counts of the operations scheduled in the measured window, but for `completed`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, AddAssign)]
 pub struct Counts {
     pub outcomes: Outcomes,
@@ -123,7 +123,7 @@ pub struct Counts {
     pub completed: u64,
     /// Operations that made an attempt.
     pub begun: u64,
-    /// Those that began while another was after one of their keys.
+    /// Operations that began while another was after one of their keys.
     pub contended: u64,
     pub connection_wait_ns: u64,
     pub leases: Leases,

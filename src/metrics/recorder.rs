@@ -32,13 +32,13 @@ impl Window {
     }
 }
 
-/// The story of one operation.
+/// The times and counts of one operation.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct OperationStats {
     pub scheduled: Nanos,
     pub ended: Nanos,
     pub phases: Phases<Nanos>,
-    /// From read to acknowledged write, in the attempt that committed.
+    /// The time from read to acknowledged write, in the attempt that committed.
     pub held: Nanos,
     pub attempts: u64,
     pub retries: Retries,

@@ -34,7 +34,7 @@ pub struct Profile {
     pub phases_us: Phases<Spread>,
     pub operations: IndexMap<String, OperationSummary>,
     pub schedule_lag_us: Spread,
-    /// From a holder's crash until another held one of its keys.
+    /// The time from a holder's crash until another held one of its keys.
     pub takeover_us: Spread,
     pub hottest_keys: Vec<KeyShare>,
 }
@@ -62,7 +62,7 @@ impl Profile {
     }
 }
 
-/// From the scheduled arrival to the end of the release.
+/// The time from the scheduled arrival to the end of the release, for several sets of operations.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Latencies {
     pub all: Spread,
@@ -124,7 +124,7 @@ impl OperationTally {
 pub struct OperationSummary {
     #[serde(flatten)]
     pub tally: OperationTally,
-    /// Against the operation's own SLO, if it has one.
+    /// The status of the operation's own SLO, if it has one.
     #[serde(default)]
     pub slo: Option<SloStatus>,
 }
@@ -155,7 +155,7 @@ pub struct TrialMetrics {
     pub latency_us: Spread,
     pub service: ClientCommits,
     pub timeline: Vec<Interval>,
-    /// Empty if the workload has only one kind of operation.
+    /// The figures of each kind of operation; empty if the workload has only one.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub operations: IndexMap<String, OperationTally>,
 }
@@ -184,9 +184,9 @@ pub struct Interval {
     pub length_s: f64,
     /// Commits that finished in it.
     pub completed: u64,
-    /// Of the operations scheduled in it, as is the latency.
+    /// The unsuccessful ones of the operations scheduled in the interval. The latency is of those too.
     pub unsuccessful: u64,
-    /// Those that a fault struck as they held their keys.
+    /// The operations that a fault struck as they held their keys.
     #[serde(default)]
     pub struck: u64,
     pub latency_us: Spread,

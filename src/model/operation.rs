@@ -54,16 +54,16 @@ pub enum HolderFault {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Operation {
-    /// Unique within a trial, over all threads and processes.
+    /// The operation's number, which is unique within a trial over all threads and processes.
     pub number: u64,
     /// Which of the workload's operation tables it came from.
     pub class: usize,
     pub kind: Kind,
-    /// Distinct, in the order in which they are to be locked.
+    /// Its keys: distinct, and in the order in which they are to be locked.
     pub keys: Vec<Key>,
     /// The first key drawn, which a transfer takes from.
     pub source: Key,
-    /// For a job, the number of its tick, from 1.
+    /// What it adds to or takes from each key. For a job, the number of its tick, from 1.
     pub amount: i64,
     pub work: Nanos,
     pub hot: bool,

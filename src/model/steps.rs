@@ -71,7 +71,7 @@ pub trait Strategy {
 /// A request for locks.
 #[derive(Debug, Clone, Copy)]
 pub struct LockRequest<'a> {
-    /// Distinct, in the order in which they are to be taken.
+    /// The locks' names: distinct, and in the order in which they are to be taken.
     pub names: &'a [u64],
     /// A lock with no shared mode takes its exclusive one.
     pub shared: bool,

@@ -19,9 +19,9 @@ use nix::time::{ClockId, clock_gettime};
 /// CPU time of the whole machine, since it started.
 #[derive(Clone, Copy)]
 pub struct MachineCpu {
-    /// By all its processes.
+    /// The time that all its processes have used.
     pub used: Duration,
-    /// Withheld by a hypervisor.
+    /// The time that a hypervisor has withheld.
     pub stolen: Duration,
 }
 

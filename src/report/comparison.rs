@@ -80,7 +80,7 @@ fn row(comparison: &Comparison, cell: &CellChange, change: &Change) -> Vec<Strin
     ]
 }
 
-/// Each with its finding.
+/// The table's rows, each with its finding.
 pub fn rows(comparison: &Comparison) -> Vec<(Status, Vec<String>)> {
     let of_cell = |cell: &CellChange| {
         let after = cell.candidate_audit.map_or("missing", |verdict| verdict.name());

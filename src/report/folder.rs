@@ -68,7 +68,7 @@ impl ResultFolder {
         Path::new(USUAL_PARENT).join(format!("{name}-{ending}"))
     }
 
-    /// It ends in the UTC time, with a number after it if that is taken.
+    /// A new folder whose name ends in the UTC time, with a number after it if that is taken.
     fn named_after(name: &str) -> Result<Self, Error> {
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
         let parent_is_new = fs::create_dir(USUAL_PARENT).is_ok();

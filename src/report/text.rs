@@ -81,7 +81,7 @@ fn strategies(cells: &[&Cell]) -> String {
     )
 }
 
-/// Those that the table has no column for.
+/// A line on the outcomes that the table has no column for.
 fn other_outcomes(cell: &Cell) -> Option<String> {
     let outcomes = &cell.counts.outcomes;
     let counts = outcomes.named();

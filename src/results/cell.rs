@@ -34,7 +34,7 @@ pub struct StrategyInfo {
     pub connections: IndexMap<String, u32>,
 }
 
-/// What was asked of it.
+/// The load that a strategy was given, and its targets.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LoadSettings {
     pub clients: u32,
@@ -46,7 +46,7 @@ pub struct LoadSettings {
     pub operation_slos: IndexMap<String, Slo>,
 }
 
-/// By server and name: how far its own counters rose, warm-up and other users included.
+/// How far each server's own counters rose, by server and name, warm-up and other users included.
 pub type ServerCounters = IndexMap<String, IndexMap<String, u64>>;
 
 /// CPU use during a trial's window, in cores.
@@ -54,7 +54,7 @@ pub type ServerCounters = IndexMap<String, IndexMap<String, u64>>;
 pub struct Usage {
     pub generator: f64,
     pub busiest_thread: f64,
-    /// Of the servers on this machine, by name.
+    /// The cores that each server on this machine used, by name.
     pub servers: IndexMap<String, f64>,
     /// Everything else on the machine, where the system tells.
     pub others: Option<f64>,
@@ -69,9 +69,9 @@ pub struct Trial {
     /// When its window opened, from the start of the run.
     pub started_s: f64,
     pub measured_s: f64,
-    /// It stays out of the cell's ranges, unless there is no whole trial.
+    /// Whether the trial was stopped early. It then stays out of the ranges, unless there is no other.
     pub cut_short: bool,
-    /// For a trial of several processes.
+    /// How closely the processes started, if there were several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<Start>,
     pub audit: Audit,
@@ -106,7 +106,7 @@ pub struct TrialResult {
 /// How closely a trial's processes started.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Start {
-    /// By the machines' own clocks, which need not agree.
+    /// The first and the last start, by the machines' own clocks, which need not agree.
     pub earliest_unix_us: u64,
     pub latest_unix_us: u64,
     /// The most by which one of them can have missed the agreed moment.
@@ -121,7 +121,7 @@ pub struct FaultEffect {
     pub at_s: f64,
     pub length_s: Option<f64>,
     pub without_progress_s: f64,
-    /// From the strike until throughput was back to 80% of what it had been; none if it never was.
+    /// The time from the fault until throughput was back to 80% of what it had been, if it ever was.
     pub recovered_after_s: Option<f64>,
 }
 
@@ -156,9 +156,9 @@ pub struct Cell {
     pub strategy: String,
     pub settings: Settings,
     pub throughput: Range,
-    /// Of all its trials' operations together.
+    /// The p99 of all its trials' operations together.
     pub p99_us: Range,
-    /// Against `[slo]`, if there is one.
+    /// The status of `[slo]`, if there is one.
     #[serde(default)]
     pub slo: Option<SloStatus>,
     #[serde(flatten)]
@@ -236,7 +236,7 @@ impl Cell {
         self.trials.iter().filter(move |trial| !(trial.cut_short && (any_whole || trial.measured_s == 0.0)))
     }
 
-    /// Over the trials that have the figure.
+    /// The mean of a figure, over the trials that have it.
     pub fn mean(&self, figure: impl Fn(&Trial) -> Option<f64>) -> Option<f64> {
         Sample::of(self.trials.iter().filter_map(figure)).map(|sample| sample.mean)
     }

@@ -52,7 +52,7 @@ pub struct Scalability {
     pub alpha: f64,
     pub beta: f64,
     pub gamma: f64,
-    /// None where the curve has no peak, or fits too poorly to predict one.
+    /// The load at the peak; none where the curve has none, or fits too poorly to predict one.
     pub peak_load: Option<f64>,
     pub peak_throughput: Option<f64>,
     pub r_squared: Option<f64>,

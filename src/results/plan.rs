@@ -10,7 +10,7 @@ pub struct Plan {
     pub workload: Workload,
     pub cells: usize,
     pub trials: u64,
-    /// Of all processes together.
+    /// The number of worker threads, over all processes.
     pub threads: u32,
     pub processes: u32,
     pub seconds_under_load: f64,
@@ -24,7 +24,7 @@ pub struct Plan {
 #[derive(Serialize)]
 pub struct PlannedServer {
     pub name: String,
-    /// None for a throw-away server.
+    /// Where the server is, without its password; none for a throw-away server.
     pub address: Option<String>,
     /// The program that a throw-away server is started from, or why there is none.
     pub program: Option<String>,

@@ -41,7 +41,7 @@ pub struct Range {
 }
 
 impl Range {
-    /// For figures that cannot be negative.
+    /// The mean and Student's interval of figures that cannot be negative.
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
         let sample = Sample::of(values);
         let (low, high) = sample.and_then(|sample| sample.interval()).unzip();

@@ -26,7 +26,7 @@ pub struct RunResult {
     /// Why it is partial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stopped_by: Option<String>,
-    /// Without the cells' own settings.
+    /// The workload, without the cells' own settings.
     pub workload: Workload,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trace: Option<TraceRecord>,
@@ -49,11 +49,11 @@ pub struct Environment {
     /// How many shards or processes the run had, if it was spread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub processes: Option<u32>,
-    /// Set if the figures are only one shard's.
+    /// Which shard this is, if the figures are only one shard's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
     pub run_id: String,
-    /// In UTC, as RFC 3339.
+    /// When the run began, in UTC, as RFC 3339.
     pub started_at: String,
     /// The command line that repeats the run, without passwords.
     pub command: String,
@@ -72,14 +72,14 @@ pub struct ServerRecord {
     pub name: String,
     pub system: String,
     pub version: String,
-    /// None for a throw-away server.
+    /// Where the server is, without its password; none for a throw-away server.
     pub address: Option<String>,
     pub on_this_machine: bool,
     pub nodes: u32,
     pub tls: bool,
     /// The server's own settings that decide its durability or its locking.
     pub durability: IndexMap<String, String>,
-    /// About settings of the server that can spoil the run.
+    /// Warnings of settings of the server that can spoil the run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
 }

@@ -13,7 +13,7 @@ pub struct Figures<'a> {
 #[derive(Clone, Copy)]
 pub struct Scope<'a> {
     pub cell: &'a Cell,
-    /// None for all operations together.
+    /// The name of the operation; none for all operations together.
     pub operation: Option<&'a str>,
 }
 
@@ -35,7 +35,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// None in a result from before trials kept their operations apart.
+    /// One trial's figures; none in a result from before trials kept their operations apart.
     pub fn in_trial(self, trial: &'a Trial) -> Option<Figures<'a>> {
         let metrics = &trial.metrics;
         match self.operation.filter(|_| self.cell.profile.operations.len() > 1) {

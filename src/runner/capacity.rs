@@ -16,7 +16,7 @@ const FEWEST_ARRIVALS: f64 = 20.0;
 
 /// One strategy's trials at one rate.
 struct Probe {
-    /// With no trial in it.
+    /// The probe's cell, with no trial in it.
     empty: Cell,
     rounds: BTreeMap<u32, TrialResult>,
 }
@@ -38,7 +38,7 @@ impl Probe {
 struct Probes<'a, 'run> {
     runner: &'a mut Runner<'run>,
     place: usize,
-    /// Of all strategies, by place and rung.
+    /// The probes of all strategies, by place and rung.
     all: &'a mut BTreeMap<(usize, i32), Probe>,
 }
 

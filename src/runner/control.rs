@@ -61,7 +61,7 @@ impl Interrupt {
         _ = self.0.subscribe().wait_for(|raised| *raised).await;
     }
 
-    /// None if the interrupt comes first.
+    /// Awaits `future`; none if the interrupt comes first.
     pub async fn unless<T>(&self, future: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;

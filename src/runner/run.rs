@@ -36,7 +36,7 @@ pub struct Runner<'a> {
 
 /// How a run ended.
 pub struct Ending {
-    /// None if nothing was measured.
+    /// What was measured, if anything.
     pub result: Option<RunResult>,
     pub halt: Option<Halt>,
 }
@@ -56,7 +56,7 @@ impl<'a> Runner<'a> {
         Ok(runner.join_shards().await)
     }
 
-    /// For a process that was started by `--processes`.
+    /// Opens the run of a process that `--processes` started, on its parent's servers.
     pub async fn open_at(
         endpoints: Vec<ServerEndpoint>,
         study: &'a Study,
@@ -107,7 +107,7 @@ impl<'a> Runner<'a> {
         self.execute(point, &TrialRequest { changes: point.changes.clone(), label, round, retaken: cell.retaken }).await
     }
 
-    /// For a follower. None once the run has ended.
+    /// Waits for shard 0 to ask for the next trial; none once the run has ended.
     pub(super) async fn next_request(&mut self) -> Option<TrialRequest> {
         if self.control.is_halted() {
             return None;

@@ -225,7 +225,7 @@ impl<'a> TrialRun<'a> {
     }
 }
 
-/// Each server fault is followed until the next one strikes.
+/// What each server fault did to the commits, up to the next fault.
 fn fault_effects(strategy: &StrategyConfig, commit_series: &CommitSeries<'_>, end: Nanos) -> Vec<FaultEffect> {
     let strike = |(fault, outage, _): (&Fault, &Outage, _)| {
         let next =

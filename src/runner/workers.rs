@@ -17,7 +17,7 @@ use crate::strategy::{StrategyConfig, open_clients};
 /// How long a server may take over goodbyes.
 const GOODBYE_LIMIT: Duration = Duration::from_millis(500);
 
-/// Dropping it before `start` sends the workers home.
+/// A trial's worker threads. Dropping this before `start` ends them.
 pub struct WorkerThreads {
     connected: Vec<oneshot::Receiver<Result<(), Error>>>,
     start: watch::Sender<bool>,

@@ -18,7 +18,7 @@ enum FaultAction {
 
 #[derive(Default)]
 pub struct FaultInjector {
-    /// Latest first, from the start of the warm-up. Each has the place of its fault.
+    /// The actions still due, latest first: the time since the warm-up began, and the fault's place.
     due: Vec<(Nanos, FaultAction, usize)>,
     /// For each fault: its server, and the node that it hit.
     targets: Vec<(ServerRole, Option<usize>)>,
@@ -26,7 +26,7 @@ pub struct FaultInjector {
 }
 
 impl FaultInjector {
-    /// Those that aim at a server which `strategy` uses.
+    /// The faults that aim at a server which `strategy` uses.
     pub fn against(strategy: &StrategyConfig) -> Self {
         let (workload, mut faults) = (&strategy.workload, Self::default());
         for (fault, outage, role) in strategy.outages() {
@@ -52,7 +52,7 @@ impl FaultInjector {
         self.due.last().map(|(at, ..)| *at)
     }
 
-    /// Deals the actions that are due at `now`.
+    /// Carries out the actions that are due at `now`.
     pub async fn inject_due(&mut self, now: Nanos, servers: &mut Servers) -> Result<(), Error> {
         while let Some((_, action, fault)) = self.due.pop_if(|(at, ..)| *at <= now) {
             let (role, hit) = &mut self.targets[fault];

@@ -13,7 +13,7 @@ struct Registered {
     registration: Box<dyn Registration>,
 }
 
-/// By the URL of each node.
+/// This run's registrations on the user's own servers, by the URL of each node.
 #[derive(Default)]
 pub struct Registrations(IndexMap<String, Registered>);
 
@@ -92,7 +92,7 @@ pub struct Leftover {
     pub is_running: bool,
 }
 
-/// With `remove`, removes those of the runs that are not going.
+/// Lists what runs have left at `url`. With `remove`, it removes that of the runs that have ended.
 pub async fn leftovers(system: &dyn System, url: &str, remove: bool) -> Result<Vec<Leftover>, Error> {
     let survey = async {
         system.check_url(url).map_err(Error::Input)?;

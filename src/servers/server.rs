@@ -13,9 +13,9 @@ use crate::strategy::{ServerRole, StrategyConfig};
 use crate::study::{ServerRequirement, Study};
 use crate::testbed::{Folder, Node};
 
-/// For showing that the run is going, and for making, auditing and removing data.
+/// Connections beside the clients': to register the run, and to make, audit and remove data.
 const SPARE_CONNECTIONS: u32 = 3;
-/// For the standard streams, timers, logs and so on.
+/// Open files beside the sockets: the standard streams, timers, logs and so on.
 const SPARE_FILES: u64 = 64;
 /// Another process may take a free port before the server binds it.
 const LAUNCH_TRIES: u32 = 3;
@@ -25,7 +25,7 @@ pub struct Server {
     pub address: Address,
     pub info: ServerInfo,
     pub warnings: Vec<Warning>,
-    /// Empty for the user's own. They end before their folder is removed.
+    /// A throw-away server's processes; none for the user's own. They end before their folder goes.
     pub nodes: Vec<Node>,
     _folder: Option<Folder>,
 }
@@ -49,7 +49,7 @@ impl Servers {
         Ok(Self(servers))
     }
 
-    /// Those that the parent process has provided, in the order of the study's needs.
+    /// The servers that the parent process has provided, in the order of the study's requirements.
     pub fn inherited(study: &Study, endpoints: Vec<ServerEndpoint>) -> Self {
         let server = |(need, endpoint): (ServerRequirement, ServerEndpoint)| Server {
             info: ServerInfo { version: endpoint.version, ..ServerInfo::default() },

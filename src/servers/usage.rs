@@ -15,7 +15,7 @@ pub struct CpuSample {
     /// A local server's processes are out of sight, as in another container.
     has_hidden_server: bool,
     own: Option<Duration>,
-    /// By process id, with the server's name.
+    /// The CPU time of each server process, by its id, with the server's name.
     servers: HashMap<u32, (String, Duration)>,
 }
 

@@ -33,7 +33,7 @@ impl ChildConfig {
     }
 }
 
-/// They end when it is dropped.
+/// The child processes of `--processes`. Dropping this ends them.
 #[derive(Default)]
 pub struct ChildProcesses(Vec<Child>);
 
@@ -61,7 +61,7 @@ impl ChildProcesses {
         Ok(children)
     }
 
-    /// Has them stop the load, and report what they have.
+    /// Asks the children to stop the load, and to report what they have.
     pub fn interrupt(&self) {
         // None has been waited for, so each id is still its own.
         self.0.iter().for_each(|child| _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM));

@@ -22,7 +22,7 @@ use crate::servers::{Servers, check_shared};
 use crate::study::{Point, Study};
 use crate::workload::Override;
 
-/// For every shard to learn of the start before it comes.
+/// How far ahead a start is set, so that every shard learns of it before it comes.
 const NOTICE: Duration = Duration::from_millis(60);
 const NOTICE_PER_SHARD: Duration = Duration::from_millis(2);
 
@@ -45,7 +45,7 @@ pub struct TrialRequest {
 #[derive(Serialize, Deserialize)]
 struct Report {
     trial: Trial,
-    /// Only if shard 0 gathers.
+    /// The shard's histograms, sent only if shard 0 gathers them.
     profile: Option<Profile>,
     commit_series: Vec<u32>,
     ledger: LedgerSummary,

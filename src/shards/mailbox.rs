@@ -52,7 +52,7 @@ pub struct Mailbox {
     note_store: Mutex<Option<Box<dyn NoteStore>>>,
     /// By topic, the name of this shard's last note.
     posted: RefCell<HashMap<&'static str, String>>,
-    /// It sends nothing before this, as the load is on.
+    /// The shard sends no note before this moment, as the load is on.
     suspended_until: Cell<Instant>,
     has_joined: Cell<bool>,
 }
@@ -226,7 +226,7 @@ impl Mailbox {
         }
     }
 
-    /// By our own clock.
+    /// Until when `shard` counts as alive, by this process's clock.
     async fn alive_until(&self, shard: u32) -> Result<Option<Instant>, Error> {
         let Some(until) = self.look(ALIVE, 0, shard).await? else { return Ok(None) };
         let micros = self.with_note_store(async |note_store| note_store.clock().await).await?;

@@ -24,7 +24,7 @@ pub struct StrategyConfig {
 #[derive(Clone)]
 pub struct ServerRole {
     pub system: &'static dyn System,
-    /// Its system's, unless a strategy asked for a further server.
+    /// The server's name: its system's, unless a strategy asked for a further server.
     pub name: String,
     pub nodes: u32,
     pub durable: bool,
@@ -39,7 +39,7 @@ impl PartialEq for ServerRole {
 }
 
 impl StrategyConfig {
-    /// One for each of the workload's strategies; there is at least one.
+    /// Checks and resolves each of the workload's strategies; there is at least one.
     pub fn all(mut workload: Workload) -> Result<Vec<Self>, Problem> {
         let store = validate::store(&mut workload)?;
         store.check(&workload)?;

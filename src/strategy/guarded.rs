@@ -136,7 +136,7 @@ struct Guard {
 /// A lease that is held.
 #[derive(Clone, Copy)]
 struct HeldLease {
-    /// Counted from the reply, so by then it has certainly run out.
+    /// When the lease ends. It is counted from the reply, so by then it has certainly run out.
     ends: Nanos,
     renew_at: Nanos,
     lost: bool,

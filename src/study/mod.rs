@@ -19,7 +19,7 @@ use crate::strategy::{ServerRole, StrategyConfig};
 use crate::workload::{Override, Source, Span, Workload};
 
 const MAX_CELLS: usize = 10_000;
-/// More would rarely help, and each has its own histograms.
+/// More threads would rarely help, and each has its own histograms.
 const MOST_THREADS_BY_DEFAULT: u32 = 8;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -138,7 +138,7 @@ impl Study {
             .fold(0, Nanos::saturating_add)
     }
 
-    /// Of this process. By default a machine gives half of its cores, and leaves the rest to the servers.
+    /// This process's worker threads. By default they get half of the cores, and the servers the rest.
     pub fn threads(&self, workload: &Workload) -> u32 {
         let (load, processes) = (&workload.load, self.options.part().of);
         let neighbours = if self.options.sharding.is_some_and(|sharding| sharding.local) { processes } else { 1 };

@@ -20,7 +20,7 @@ const PORTS_REMEMBERED: usize = 256;
 const START_LIMIT: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 
-/// Never the same one twice, as a server may not have bound the last yet.
+/// A free port, never the same one twice, as a server may not have bound the last yet.
 pub fn free_port() -> io::Result<u16> {
     static GIVEN: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
     let mut given = GIVEN.lock().expect("no holder panics");

@@ -15,7 +15,7 @@ use crate::model::{Nanos, SECOND};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Arrival {
     pub number: u64,
-    /// From the start of the warm-up.
+    /// When it arrives, from the start of the warm-up.
     pub at: Nanos,
 }
 
@@ -35,7 +35,7 @@ enum Law {
 }
 
 impl Arrivals {
-    /// None for a closed loop.
+    /// The schedule of that trial; none for a closed loop.
     pub fn new(workload: &Workload, trial: u32) -> Option<Self> {
         let law = match (workload.keys.trace.clone().zip(workload.keys.speed), workload.load.arrivals) {
             (Some((trace, speed)), _) => Law::Replayed { trace, speed },

@@ -79,7 +79,7 @@ impl Fault {
         })
     }
 
-    /// With the name of its kind.
+    /// For a fault in a server: the name of its kind, and its fields.
     pub fn in_server(&self) -> Option<(&'static str, &Outage)> {
         match self {
             Self::Freeze(outage) => Some(("freeze", outage)),

@@ -19,7 +19,7 @@ const FREE_TEXT: &[&str] = &["name", "file", "column", "time_column", "server", 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Override {
     pub field: String,
-    /// As it was typed.
+    /// The value as it was typed.
     pub text: String,
     pub value: Option<Value>,
 }
@@ -84,7 +84,7 @@ pub struct Source {
     /// The path or bundled name, as the user gave it.
     pub origin: String,
     text: String,
-    /// For a workload that names none.
+    /// The seed of a workload that names none.
     pub seed: u64,
     pub overrides: Vec<Override>,
     /// The strategy labels to keep; all if empty.

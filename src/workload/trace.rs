@@ -33,7 +33,7 @@ pub struct Trace {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TraceRecord {
     pub rows: usize,
-    /// Equal for two files that replay alike.
+    /// A hash that is equal for two files that replay alike.
     pub digest: String,
     /// The text of keys 0, 1 and so on.
     pub hottest_keys: Vec<String>,
@@ -144,7 +144,7 @@ impl Trace {
         Ok(Self { keys, micros, period, count: names.ends.len() as Key, record })
     }
 
-    /// Past the last row it starts again.
+    /// The key of `row`. Past the last row the trace starts again.
     pub fn key(&self, row: u64) -> Key {
         self.keys[(row % self.keys.len() as u64) as usize]
     }

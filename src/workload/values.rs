@@ -177,7 +177,7 @@ impl Statements {
         self.0.is_empty()
     }
 
-    /// With the name of the trial's table filled in.
+    /// The statements, with the name of the trial's table filled in.
     pub fn on(&self, table: &str) -> Vec<String> {
         self.iter().map(|statement| statement.replace(Self::TABLE, table)).collect()
     }

@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 
 /// Each rung is this much above the last.
 pub(super) const STEP: f64 = 1.04;
-/// In rungs. The first round knows nothing; the later ones start near the limit.
+/// The first round's stride, in rungs. It knows nothing, while later rounds start near the limit.
 const FIRST_STRIDE: i32 = 16;
 /// About 3.5 times the rate: a longer stride would overload a server by far.
 const LONGEST_STRIDE: i32 = 32;
@@ -46,7 +46,7 @@ struct Probe {
 pub struct Search {
     ladder: RangeInclusive<i32>,
     start: i32,
-    /// By rung and round.
+    /// The latest run of each probe, by rung and round.
     probes: HashMap<(i32, u32), Probe>,
     /// Each round's highest passing rung, or the one below the ladder.
     limits: Vec<i32>,

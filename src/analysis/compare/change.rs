@@ -13,17 +13,17 @@ const TRIALS_TO_START_WITH: usize = 5;
 #[derive(Debug, Clone, Serialize)]
 pub struct Change {
     pub metric: Metric,
-    /// None for all operations together.
+    /// The name of the operation; none for all operations together.
     pub operation: Option<String>,
     pub baseline: f64,
     pub candidate: f64,
     /// From the one to the other, as [`Metric::change`] has it, with its 95% interval.
     pub change: f64,
     pub interval: Option<(f64, f64)>,
-    /// Of the change being for the worse, after Holm's adjustment.
+    /// The p-value of the change being for the worse, after Holm's adjustment.
     pub p_value: Option<f64>,
     pub status: Status,
-    /// For each side, if it is inconclusive and some allowed number would do.
+    /// The trials a side that would settle an inconclusive change, if any allowed number would.
     pub trials_needed: Option<usize>,
     /// The candidate's trials that were far worse than any of the baseline's, and all of them.
     pub collapsed_trials: usize,
@@ -37,7 +37,7 @@ pub struct Change {
     allowance: f64,
 }
 
-/// None if neither side has the figure by trial.
+/// Both sides' scaled figures; none if neither has them by trial.
 fn samples(metric: Metric, sides: [&Series; 2]) -> Option<[Sample; 2]> {
     let [from, to] = sides.map(|side| Sample::of(side.by_round.values().map(|figure| metric.scale(*figure))));
     // A side that has only its overall figure is taken to be as noisy as the other.

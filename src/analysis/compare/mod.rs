@@ -32,7 +32,7 @@ pub struct Rules {
     pub force: bool,
 }
 
-/// In order of gravity.
+/// The variants are ordered from best to worst.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
@@ -51,7 +51,7 @@ pub struct CellChange {
     pub title: String,
     pub status: Status,
     pub baseline_audit: AuditStatus,
-    /// None if the cell has gone missing.
+    /// The candidate's audit; none if the cell has gone missing.
     pub candidate_audit: Option<AuditStatus>,
     pub metrics: Vec<Change>,
 }
@@ -86,7 +86,7 @@ pub struct Comparison {
     pub status: Status,
     pub tolerance: f64,
     pub relative_to: Option<String>,
-    /// Those that forbid a comparison, unless it is forced.
+    /// The differences of workload that forbid a comparison, unless it is forced.
     pub differences: Vec<String>,
     pub notes: Vec<String>,
     pub cells: Vec<CellChange>,

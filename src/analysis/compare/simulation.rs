@@ -48,7 +48,7 @@ fn cell_of<'a>(label: &str, trials: impl Iterator<Item = &'a Recorded>, speed: f
 }
 
 struct Recording {
-    /// Without its cells.
+    /// The recorded result, with its cells taken out.
     result: RunResult,
     strategies: Vec<(String, Vec<Recorded>)>,
 }

@@ -10,7 +10,7 @@ use crate::results::{Capacity, Cell, Figures, RunResult, Sample, Scope, Settings
 /// One figure of one subject.
 #[derive(Clone, Default)]
 pub struct Series {
-    /// Over all trials, as the result itself shows it.
+    /// The figure over all trials, as the result itself shows it.
     pub overall: f64,
     /// Empty for an operation in a result from before trials kept their operations apart.
     pub by_round: IndexMap<u32, f64>,
@@ -30,7 +30,7 @@ pub struct Subject {
     pub series: IndexMap<Measure, Series>,
 }
 
-/// By title.
+/// The subjects of a result, by title.
 pub fn subjects(result: &RunResult) -> IndexMap<String, Subject> {
     let mut all = IndexMap::new();
     for cell in &result.cells {

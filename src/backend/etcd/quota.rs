@@ -19,7 +19,7 @@ const POLL_PERIOD: Duration = Duration::from_millis(100);
 
 struct Gauge {
     api: Api,
-    /// None if the server does not tell.
+    /// The server's quota; none if it does not tell.
     quota_bytes: Option<f64>,
 }
 

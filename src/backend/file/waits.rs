@@ -18,10 +18,10 @@ use crate::model::Nanos;
 /// Who gets the locked file; none once the wait has ended.
 type Recipient = Arc<Mutex<Option<oneshot::Sender<io::Result<File>>>>>;
 
-/// One worker's.
+/// The `flock` waits of one worker.
 #[derive(Default)]
 pub struct Waits {
-    /// By name, and whether the mode is shared.
+    /// The waits that their clients gave up, by name and by whether the mode is shared.
     given_up: RefCell<HashMap<(u64, bool), Vec<Recipient>>>,
 }
 

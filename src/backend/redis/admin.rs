@@ -24,12 +24,12 @@ impl Admin {
         within(SHORT_TIMEOUT, exchange(&self.connection, request)).await
     }
 
-    /// With no time limit.
+    /// Sends `request` and waits for its reply, with no time limit.
     pub async fn await_reply(&self, request: &impl Request) -> Result<(), Error> {
         Ok(exchange(&self.connection, request).await?)
     }
 
-    /// None if the user may not ask.
+    /// The reply to `INFO`; none if the user may not ask.
     pub async fn info(&self) -> Option<InfoDict> {
         self.ask(&cmd("INFO")).await.ok()
     }

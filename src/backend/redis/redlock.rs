@@ -88,7 +88,7 @@ impl LockKind for Redlock {
 
 struct Node {
     holder: Holder,
-    /// It had not answered the last request when the others decided it.
+    /// Whether the node had not answered the last request when the others decided it.
     is_silent: bool,
 }
 

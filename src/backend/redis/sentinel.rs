@@ -12,7 +12,7 @@ use crate::model::Failure;
 pub const REPLICA_USER: &str = "replica";
 
 pub struct Sentinel {
-    /// With the primary's login, and without, for a Sentinel that has none.
+    /// One client with the primary's login, and one without, for a Sentinel that has none.
     pub clients: [Client; 2],
     pub service: String,
 }
@@ -41,7 +41,7 @@ impl Sentinel {
         exchange(&connection, cmd("SENTINEL").arg(question).arg(&self.service)).await
     }
 
-    /// Its host and port.
+    /// Asks for the primary's host and port.
     pub async fn primary(&self) -> Result<(String, u16), Failure> {
         let primary: Option<_> = self.ask("GET-MASTER-ADDR-BY-NAME").await?;
         primary.ok_or_else(|| Failure::fatal(format!("Sentinel knows no service `{}`", self.service)))

@@ -14,7 +14,7 @@ use crate::model::{
 };
 use crate::workload::OptionSet;
 
-/// Small enough not to hold up a server's other clients.
+/// Loading goes in pages this small, so as not to hold up a server's other clients.
 const KEYS_PER_COMMAND: u32 = 2_000;
 
 /// The first field to be set. No client writes it, so a hash without it was lost and made anew.

@@ -19,7 +19,7 @@ pub trait Dialect: Sync {
 
     fn classify(&self, error: &sqlx::Error) -> Failure;
 
-    /// For parameter number `number`, from 1.
+    /// The placeholder of parameter `number`, from 1.
     fn placeholder(&self, number: usize) -> String;
 
     /// Sets a session up. A wait for a row ends soon after `deadline` at the latest.

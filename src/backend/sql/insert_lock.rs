@@ -36,7 +36,7 @@ impl InsertLock {
 struct StatementCache {
     dialect: &'static dyn Dialect,
     table: String,
-    /// By whether it inserts, and its number of names.
+    /// The statements so far, by whether they insert and by their number of names.
     built: Built<(bool, usize)>,
 }
 

@@ -44,7 +44,7 @@ pub struct Queries {
     pub access: Access,
     fenced: bool,
     drawn: bool,
-    /// For each operation table.
+    /// The workload's own statements, for each operation table.
     own: Vec<Vec<String>>,
 }
 
@@ -145,7 +145,7 @@ impl Queries {
         queries
     }
 
-    /// Empty if this server needs no such statement.
+    /// The text of `query`; empty if this server needs no such statement.
     pub fn text(&self, query: Query) -> String {
         match query {
             Query::BeginWithin { millis } => self.dialect.begin_within(millis).unwrap_or_default(),

@@ -23,7 +23,7 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         .expect("the pattern is fixed")
 });
 
-/// Each as it is written, with its colon.
+/// The parameters of a statement as they are written, each with its colon.
 pub fn parameter_names(template: &str) -> impl Iterator<Item = &str> {
     TOKEN.find_iter(template).map(|token| token.as_str()).filter(|token| token.starts_with(':') && *token != "::")
 }
@@ -49,7 +49,7 @@ pub struct Statement {
 }
 
 impl Statement {
-    /// For what cannot be prepared, such as `BEGIN`.
+    /// A statement that cannot be prepared, such as `BEGIN`.
     pub fn text(sql: &str) -> Self {
         Self { sql: AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str(), parameters: None, duplicate_is_busy: false }
     }
