@@ -21,13 +21,22 @@ impl Bench {
     fn new() -> Self {
         let mut table = Table::new(Capacity::default(), 0, StdRng::seed_from_u64(1));
         let owner = table.open();
-        Self { table, owner, now: 0 }
+        Self {
+            table,
+            owner,
+            now: 0,
+        }
     }
 
     fn acquire(&mut self, keys: &[String]) -> Acquired {
         self.now += 1;
         self.table.advance(self.now);
-        let ask = Ask { keys: keys.to_vec(), mode: Mode::Exclusive, wait: HOUR_MICROS, lease: HOUR_MICROS };
+        let ask = Ask {
+            keys: keys.to_vec(),
+            mode: Mode::Exclusive,
+            wait: HOUR_MICROS,
+            lease: HOUR_MICROS,
+        };
         let acquired = self.table.acquire(self.owner, 0, ask);
         acquired.expect("the table has room")
     }
@@ -41,11 +50,14 @@ impl Bench {
 }
 
 fn key_names() -> Vec<String> {
-    (0..KEYS).map(|key| format!("lockbench:k3j2h1g0:12:{key}")).collect()
+    (0..KEYS)
+        .map(|key| format!("lockbench:k3j2h1g0:12:{key}"))
+        .collect()
 }
 
 fn uncontended(bencher: &mut criterion::Bencher, keys_per_request: usize) {
-    let (mut bench, names) = (Bench::new(), key_names());
+    let mut bench = Bench::new();
+    let names = key_names();
     let mut requests = names.chunks_exact(keys_per_request).cycle();
     bencher.iter(|| {
         let lease_id = bench.hold(requests.next().expect("a cycle has no end"));

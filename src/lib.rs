@@ -30,7 +30,8 @@ pub use cli::main;
 #[doc(hidden)]
 pub mod unstable {
     pub use crate::backend::{
-        Access, Address, ClientGroup, ExtraRow, Launch, Layout, Namespace, ServerEndpoint, StoreKind, System,
+        Access, Address, ClientGroup, ExtraRow, Launch, Layout, Namespace, ServerEndpoint,
+        StoreKind, System,
     };
     pub use crate::clock::{Clock, Meter, tuned_runtime};
     pub use crate::engine::{Partition, TrialState, work};

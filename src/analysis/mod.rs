@@ -38,7 +38,11 @@ pub fn conclude(result: &mut RunResult) {
         cell.warnings = warnings::of(cell, &result.environment, &result.workload);
     }
     result.verdicts = if result.capacity.is_empty() {
-        result.points().into_iter().map(|(settings, cells)| verdict::of(settings, &cells)).collect()
+        result
+            .points()
+            .into_iter()
+            .map(|(settings, cells)| verdict::of(settings, &cells))
+            .collect()
     } else {
         vec![capacity::verdict(result)]
     };

@@ -19,12 +19,14 @@ impl CommitSeries<'_> {
     /// The start and end of the longest run of empty steps between two times.
     fn stall(&self, from: Nanos, to: Nanos) -> (usize, usize) {
         let mut end = self.place(from);
-        let runs =
-            self.commits[end..self.place(to).max(end)].chunk_by(|a, b| (*a == 0) == (*b == 0)).filter_map(|run| {
+        let runs = self.commits[end..self.place(to).max(end)]
+            .chunk_by(|a, b| (*a == 0) == (*b == 0))
+            .filter_map(|run| {
                 end += run.len();
                 (run[0] == 0).then_some((end - run.len(), end))
             });
-        runs.max_by_key(|(start, end)| end - start).unwrap_or((self.place(from), self.place(from)))
+        runs.max_by_key(|(start, end)| end - start)
+            .unwrap_or((self.place(from), self.place(from)))
     }
 
     /// The seconds of the longest stretch without a commit between two times.
@@ -39,14 +41,21 @@ impl CommitSeries<'_> {
         let before = &self.commits[..self.place(from)];
         let rate = f64::from(before.iter().sum::<u32>()) / before.len().max(1) as f64;
         // Long enough for ten commits, so that chance does not decide.
-        let width =
-            if rate > 0.0 { ((10.0 / rate) as usize).max((100 * MILLISECOND).div_ceil(self.step) as usize) } else { 1 };
+        let width = if rate > 0.0 {
+            ((10.0 / rate) as usize).max((100 * MILLISECOND).div_ceil(self.step) as usize)
+        } else {
+            1
+        };
         // A shorter gap may be chance, and may lie anywhere.
         let resumed = Some(self.stall(from, to)).filter(|(start, end)| end - start >= width);
         let resumed = resumed.map_or(self.place(from), |(_, end)| end);
-        let is_back =
-            |steps: &[u32]| steps[0] > 0 && f64::from(steps.iter().sum::<u32>()) >= RECOVERED * rate * width as f64;
-        let place = resumed + self.commits[resumed..self.place(to).max(resumed)].windows(width).position(is_back)?;
+        let is_back = |steps: &[u32]| {
+            steps[0] > 0 && f64::from(steps.iter().sum::<u32>()) >= RECOVERED * rate * width as f64
+        };
+        let place = resumed
+            + self.commits[resumed..self.place(to).max(resumed)]
+                .windows(width)
+                .position(is_back)?;
         Some(seconds((place as Nanos * self.step).saturating_sub(from)))
     }
 }
@@ -59,14 +68,23 @@ mod tests {
     #[test]
     fn a_stall_ends_with_the_first_commit_and_recovery_with_the_old_rate() {
         let commits = [[50; 10], [0; 10], [5; 10], [50; 10]].concat();
-        let commit_series = CommitSeries { commits: &commits, step: 100 * MILLISECOND };
+        let commit_series = CommitSeries {
+            commits: &commits,
+            step: 100 * MILLISECOND,
+        };
         assert_eq!(
-            (commit_series.longest_stall(SECOND, 4 * SECOND), commit_series.recovery(SECOND, 4 * SECOND)),
+            (
+                commit_series.longest_stall(SECOND, 4 * SECOND),
+                commit_series.recovery(SECOND, 4 * SECOND)
+            ),
             (1.0, Some(2.0))
         );
         assert_eq!(commit_series.recovery(SECOND, 3 * SECOND), None);
         assert_eq!(
-            (commit_series.longest_stall(3 * SECOND, 9 * SECOND), commit_series.recovery(3 * SECOND, 9 * SECOND)),
+            (
+                commit_series.longest_stall(3 * SECOND, 9 * SECOND),
+                commit_series.recovery(3 * SECOND, 9 * SECOND)
+            ),
             (0.0, Some(0.0))
         );
     }
@@ -74,6 +92,13 @@ mod tests {
     #[test]
     fn a_chance_gap_long_after_a_harmless_fault_is_no_outage() {
         let commits = [&[2; 300][..], &[0; 2], &[2; 98]].concat();
-        assert_eq!(CommitSeries { commits: &commits, step: 10 * MILLISECOND }.recovery(SECOND, 4 * SECOND), Some(0.0));
+        assert_eq!(
+            CommitSeries {
+                commits: &commits,
+                step: 10 * MILLISECOND
+            }
+            .recovery(SECOND, 4 * SECOND),
+            Some(0.0)
+        );
     }
 }

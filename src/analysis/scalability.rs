@@ -33,9 +33,12 @@ impl Problem<'_> {
 impl MPFitter for Problem<'_> {
     fn eval(&mut self, parameters: &[f64], residuals: &mut [f64]) -> MPResult<()> {
         let law = self.law(parameters);
-        residuals.iter_mut().zip(self.points).for_each(|(residual, [load, throughput])| {
-            *residual = (law.throughput_at(*load) - throughput) / self.first_gamma
-        });
+        residuals
+            .iter_mut()
+            .zip(self.points)
+            .for_each(|(residual, [load, throughput])| {
+                *residual = (law.throughput_at(*load) - throughput) / self.first_gamma
+            });
         Ok(())
     }
 
@@ -49,14 +52,30 @@ impl MPFitter for Problem<'_> {
 }
 
 fn distinct_loads(points: &[[f64; 2]]) -> usize {
-    points.iter().map(|[load, _]| load.to_bits()).collect::<std::collections::HashSet<_>>().len()
+    points
+        .iter()
+        .map(|[load, _]| load.to_bits())
+        .collect::<std::collections::HashSet<_>>()
+        .len()
 }
 
 /// Each point is a load and its throughput. None if they are too few, or all zero.
 pub fn fit(points: &[[f64; 2]]) -> Option<Scalability> {
     let highest = |figure: fn(&[f64; 2]) -> f64| points.iter().map(figure).fold(0.0, f64::max);
-    let not_negative = || MPPar { limited_low: true, step: 1e-8, ..MPPar::new() };
-    let limits = [MPPar { limited_up: true, limit_up: 1.0, ..not_negative() }, not_negative(), not_negative()];
+    let not_negative = || MPPar {
+        limited_low: true,
+        step: 1e-8,
+        ..MPPar::new()
+    };
+    let limits = [
+        MPPar {
+            limited_up: true,
+            limit_up: 1.0,
+            ..not_negative()
+        },
+        not_negative(),
+        not_negative(),
+    ];
     let mut problem = Problem {
         points,
         highest_load: highest(|[load, _]| *load),
@@ -67,28 +86,39 @@ pub fn fit(points: &[[f64; 2]]) -> Option<Scalability> {
         return None;
     }
     // Several starts, as one may end in a corner of the limits.
-    let starts = [[0.001, 0.001, 1.0], [0.05, 0.05, 1.0], [0.5, 0.5, 1.0], [0.0, 0.0, 1.0], [1.0, 0.0, 1.0]];
-    let fits = starts
-        .into_iter()
-        .filter_map(|mut parameters| Some((problem.mpfit(&mut parameters).ok()?.best_norm, parameters)));
+    let starts = [
+        [0.001, 0.001, 1.0],
+        [0.05, 0.05, 1.0],
+        [0.5, 0.5, 1.0],
+        [0.0, 0.0, 1.0],
+        [1.0, 0.0, 1.0],
+    ];
+    let fits = starts.into_iter().filter_map(|mut parameters| {
+        Some((problem.mpfit(&mut parameters).ok()?.best_norm, parameters))
+    });
     let (_, parameters) = fits.min_by(|a, b| a.0.total_cmp(&b.0))?;
     let mut law = problem.law(&parameters);
 
     let mean_of = |figure: &dyn Fn(f64, f64) -> f64| {
-        points.iter().map(|[load, throughput]| figure(*load, *throughput)).sum::<f64>() / points.len() as f64
+        points
+            .iter()
+            .map(|[load, throughput]| figure(*load, *throughput))
+            .sum::<f64>()
+            / points.len() as f64
     };
     let mean = mean_of(&|_, throughput| throughput);
-    let (unexplained, variance) = (
-        mean_of(&|load, throughput| (throughput - law.throughput_at(load)).powi(2)),
-        mean_of(&|_, throughput| (throughput - mean).powi(2)),
-    );
+    let unexplained = mean_of(&|load, throughput| (throughput - law.throughput_at(load)).powi(2));
+    let variance = mean_of(&|_, throughput| (throughput - mean).powi(2));
     law.r_squared = (variance > 0.0).then(|| 1.0 - unexplained / variance);
     law.relative_error = unexplained.sqrt() / mean;
     // A flat curve leaves nothing for R² to explain, however close the fit.
-    let is_close = law.relative_error <= 0.03 || (law.relative_error <= 0.1 && law.r_squared >= Some(0.9));
+    let is_close =
+        law.relative_error <= 0.03 || (law.relative_error <= 0.1 && law.r_squared >= Some(0.9));
     law.fits_well = is_close && distinct_loads(points) >= FEWEST_LOADS;
     let peak = ((1.0 - law.alpha) / law.beta).sqrt().max(1.0);
-    law.peak_load = (law.fits_well && law.beta > 1e-12 && peak <= FURTHEST_PEAK * problem.highest_load).then_some(peak);
+    law.peak_load =
+        (law.fits_well && law.beta > 1e-12 && peak <= FURTHEST_PEAK * problem.highest_load)
+            .then_some(peak);
     law.peak_throughput = law.peak_load.map(|load| law.throughput_at(load));
     law.points = points.into();
     law.relative_error.is_finite().then_some(law)
@@ -97,16 +127,30 @@ pub fn fit(points: &[[f64; 2]]) -> Option<Scalability> {
 /// A fit for each strategy of a closed-loop sweep over the number of clients.
 pub fn of_sweep(result: &RunResult) -> Vec<Scalability> {
     let mut curves: IndexMap<_, (Settings, Vec<[f64; 2]>)> = IndexMap::new();
-    for cell in result.cells.iter().filter(|cell| cell.settings.contains_key(CLIENTS) && cell.terms.rate.is_none()) {
+    for cell in result
+        .cells
+        .iter()
+        .filter(|cell| cell.settings.contains_key(CLIENTS) && cell.terms.rate.is_none())
+    {
         let mut rest = cell.settings.clone();
         rest.shift_remove(CLIENTS);
-        let (_, points) = curves.entry((&cell.strategy, describe(&rest))).or_insert((rest, Vec::new()));
-        points.extend(cell.throughput.estimate.map(|throughput| [cell.terms.clients.into(), throughput]));
+        let (_, points) = curves
+            .entry((&cell.strategy, describe(&rest)))
+            .or_insert((rest, Vec::new()));
+        points.extend(
+            cell.throughput
+                .estimate
+                .map(|throughput| [cell.terms.clients.into(), throughput]),
+        );
     }
     curves
         .into_iter()
         .filter_map(|((strategy, _), (settings, points))| {
-            Some(Scalability { strategy: Some(strategy.clone()), settings, ..fit(&points)? })
+            Some(Scalability {
+                strategy: Some(strategy.clone()),
+                settings,
+                ..fit(&points)?
+            })
         })
         .collect()
 }
@@ -115,7 +159,9 @@ pub fn of_sweep(result: &RunResult) -> Vec<Scalability> {
 pub fn of_points(points: &[[f64; 2]]) -> Result<Scalability, String> {
     let loads = distinct_loads(points);
     if loads < FEWEST_LOADS {
-        return Err(format!("it has {loads} different loads; measure at least {FEWEST_LOADS}"));
+        return Err(format!(
+            "it has {loads} different loads; measure at least {FEWEST_LOADS}"
+        ));
     }
     fit(points).ok_or_else(|| "its throughputs are all zero, or too extreme".into())
 }
@@ -148,21 +194,37 @@ mod tests {
             (law.peak_load.unwrap(), 96.5),
             (law.peak_throughput.unwrap(), 1884.0),
         ] {
-            assert!((figure / published - 1.0).abs() < 5e-4, "{figure} against {published}");
+            assert!(
+                (figure / published - 1.0).abs() < 5e-4,
+                "{figure} against {published}"
+            );
         }
     }
 
     #[test]
     fn linear_flat_and_superlinear_curves_have_no_peak_and_no_negative_parameter() {
-        for law in [fitted(|load| 50.0 * load), fitted(|_| 900.0), fitted(|load| load.powf(1.1))] {
-            assert!(law.alpha >= 0.0 && law.beta >= 0.0 && law.peak_load.is_none(), "{law:?}");
+        for law in [
+            fitted(|load| 50.0 * load),
+            fitted(|_| 900.0),
+            fitted(|load| load.powf(1.1)),
+        ] {
+            assert!(
+                law.alpha >= 0.0 && law.beta >= 0.0 && law.peak_load.is_none(),
+                "{law:?}"
+            );
         }
         assert!(fitted(|_| 900.0).fits_well && fitted(|_| 900.0).alpha > 0.999);
     }
 
     #[test]
     fn a_poor_fit_predicts_nothing() {
-        let law = fitted(|load| if load.log2() % 2.0 == 0.0 { 100.0 } else { 900.0 });
+        let law = fitted(|load| {
+            if load.log2() % 2.0 == 0.0 {
+                100.0
+            } else {
+                900.0
+            }
+        });
         assert!(!law.fits_well && law.peak_load.is_none());
     }
 }

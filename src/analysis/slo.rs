@@ -6,35 +6,62 @@ use crate::workload::Slo;
 
 /// With over 1% unanswered the true p99 is unbounded, even if the deadline is below the target.
 fn least_success(slo: Slo) -> f64 {
-    slo.success.0.max(if slo.p99.is_some() { 0.99 } else { 0.0 })
+    slo.success
+        .0
+        .max(if slo.p99.is_some() { 0.99 } else { 0.0 })
 }
 
 /// No operations miss nothing.
 pub fn is_missed(slo: Slo, figures: Figures<'_>) -> bool {
-    let is_late = slo.p99.zip(figures.latency_us.p99).is_some_and(|(target, p99)| p99 > target.micros());
-    is_late || figures.outcomes.success().is_some_and(|success| success < least_success(slo))
+    let is_late = slo
+        .p99
+        .zip(figures.latency_us.p99)
+        .is_some_and(|(target, p99)| p99 > target.micros());
+    is_late
+        || figures
+            .outcomes
+            .success()
+            .is_some_and(|success| success < least_success(slo))
 }
 
 fn status(slo: Slo, scope: Scope<'_>) -> SloStatus {
     if is_missed(slo, scope.pooled()) {
         return SloStatus::Missed;
     }
-    let is_in_time = slo.p99.is_none_or(|target| scope.p99_us().high.is_some_and(|high| high <= target.micros()));
-    let succeeds = scope.success().low.is_some_and(|low| low >= least_success(slo));
-    if is_in_time && succeeds { SloStatus::Met } else { SloStatus::Unproven }
+    let is_in_time = slo.p99.is_none_or(|target| {
+        scope
+            .p99_us()
+            .high
+            .is_some_and(|high| high <= target.micros())
+    });
+    let succeeds = scope
+        .success()
+        .low
+        .is_some_and(|low| low >= least_success(slo));
+    if is_in_time && succeeds {
+        SloStatus::Met
+    } else {
+        SloStatus::Unproven
+    }
 }
 
 /// Each SLO that the cell has, with the operations that it covers.
 pub fn targets(cell: &Cell) -> impl Iterator<Item = (Slo, Scope<'_>)> {
-    let own =
-        cell.each_operation().filter_map(|scope| Some((*cell.terms.operation_slos.get(scope.operation?)?, scope)));
-    cell.terms.slo.map(|slo| (slo, cell.all_operations())).into_iter().chain(own)
+    let own = cell
+        .each_operation()
+        .filter_map(|scope| Some((*cell.terms.operation_slos.get(scope.operation?)?, scope)));
+    cell.terms
+        .slo
+        .map(|slo| (slo, cell.all_operations()))
+        .into_iter()
+        .chain(own)
 }
 
 /// Fills in the status of the cell, and of each of its operations.
 pub fn judge(cell: &mut Cell) {
-    let statuses: Vec<_> =
-        targets(cell).map(|(slo, scope)| (scope.operation.map(str::to_owned), status(slo, scope))).collect();
+    let statuses: Vec<_> = targets(cell)
+        .map(|(slo, scope)| (scope.operation.map(str::to_owned), status(slo, scope)))
+        .collect();
     for (operation, status) in statuses {
         match operation {
             Some(name) => cell.profile.operations[&name].slo = Some(status),
@@ -49,7 +76,11 @@ pub fn holds(cell: &Cell) -> bool {
 }
 
 pub fn holds_in(cell: &Cell, trial: &Trial) -> bool {
-    !targets(cell).any(|(slo, scope)| scope.in_trial(trial).is_some_and(|figures| is_missed(slo, figures)))
+    !targets(cell).any(|(slo, scope)| {
+        scope
+            .in_trial(trial)
+            .is_some_and(|figures| is_missed(slo, figures))
+    })
 }
 
 #[cfg(test)]
@@ -59,12 +90,17 @@ mod tests {
     use crate::workload::Span;
 
     fn target(millis: u64) -> Slo {
-        Slo { p99: Some(Span::millis(millis)), ..Slo::default() }
+        Slo {
+            p99: Some(Span::millis(millis)),
+            ..Slo::default()
+        }
     }
 
     /// A trial for each pair of how many of its 500 operations were slow, and how slow.
     fn status_of(millis: u64, trials: &[(u64, f64)]) -> (Option<SloStatus>, f64) {
-        let trials = trials.iter().map(|&(slow, millis)| vec![Kind::new("a", 500 - slow, 1.0).with(slow, millis)]);
+        let trials = trials
+            .iter()
+            .map(|&(slow, millis)| vec![Kind::new("a", 500 - slow, 1.0).with(slow, millis)]);
         let mut cell = mixed("a", trials);
         cell.terms.slo = Some(target(millis));
         let cell = result(vec![cell]).cells.remove(0);
@@ -80,24 +116,48 @@ mod tests {
 
     #[test]
     fn it_is_met_only_if_the_interval_meets_it_too() {
-        assert_eq!(status_of(50, &[(9, 40.0), (9, 41.0), (9, 42.0)]).0, Some(SloStatus::Met));
-        assert_eq!(status_of(50, &[(9, 20.0), (9, 35.0), (9, 49.0)]).0, Some(SloStatus::Unproven));
+        assert_eq!(
+            status_of(50, &[(9, 40.0), (9, 41.0), (9, 42.0)]).0,
+            Some(SloStatus::Met)
+        );
+        assert_eq!(
+            status_of(50, &[(9, 20.0), (9, 35.0), (9, 49.0)]).0,
+            Some(SloStatus::Unproven)
+        );
         assert_eq!(status_of(50, &[(9, 2.0)]).0, Some(SloStatus::Unproven));
     }
 
     #[test]
     fn many_reads_do_not_hide_slow_orders() {
-        let trial = vec![Kind::new("browse", 1000, 1.0), Kind::new("order", 95, 20.0).with(5, 457.0)];
+        let trial = vec![
+            Kind::new("browse", 1000, 1.0),
+            Kind::new("order", 95, 20.0).with(5, 457.0),
+        ];
         let mut cell = mixed("a", vec![trial; 3]);
         cell.terms.slo = Some(target(250));
         let warned = result(vec![cell.clone()]).cells.remove(0);
         assert_eq!(warned.worst_slo(), Some(SloStatus::Met));
-        assert!(warned.warnings.iter().any(|warning| warning.code == "operation-misses-slo"));
+        assert!(
+            warned
+                .warnings
+                .iter()
+                .any(|warning| warning.code == "operation-misses-slo")
+        );
 
-        cell.terms.operation_slos.insert("order".into(), target(250));
+        cell.terms
+            .operation_slos
+            .insert("order".into(), target(250));
         let judged = result(vec![cell]).cells.remove(0);
-        let statuses: Vec<_> = judged.profile.operations.values().map(|operation| operation.slo).collect();
-        assert_eq!((judged.slo, statuses), (Some(SloStatus::Met), vec![None, Some(SloStatus::Missed)]));
+        let statuses: Vec<_> = judged
+            .profile
+            .operations
+            .values()
+            .map(|operation| operation.slo)
+            .collect();
+        assert_eq!(
+            (judged.slo, statuses),
+            (Some(SloStatus::Met), vec![None, Some(SloStatus::Missed)])
+        );
         assert!(crate::analysis::all_miss_slo(&[judged]));
     }
 }

@@ -23,7 +23,10 @@ impl Paired {
     /// The figures must be positive.
     pub fn of(pairs: impl IntoIterator<Item = (f64, f64)>) -> Option<Self> {
         let logs = Sample::of(pairs.into_iter().map(|(above, below)| (above / below).ln()))?;
-        Some(Self { ratio: logs.mean.exp(), interval: logs.interval().map(|(low, high)| (low.exp(), high.exp())) })
+        Some(Self {
+            ratio: logs.mean.exp(),
+            interval: logs.interval().map(|(low, high)| (low.exp(), high.exp())),
+        })
     }
 
     /// Whether the first figure is the greater by enough to matter. A single pair has to do.
@@ -54,7 +57,12 @@ impl TwoSamples {
         let freedom = (from.count + to.count - 2) as f64;
         let variance = (squares(from) + squares(to)) / freedom;
         let error = (variance / from.count as f64 + variance / to.count as f64).sqrt();
-        error.is_finite().then_some(Self { difference: to.mean - from.mean, error, freedom, variance })
+        error.is_finite().then_some(Self {
+            difference: to.mean - from.mean,
+            error,
+            freedom,
+            variance,
+        })
     }
 
     /// Whether no trial differs from any other, so that there is nothing to test.
@@ -65,7 +73,11 @@ impl TwoSamples {
     /// The chance of a rise at least this large, had nothing changed.
     pub fn p_of_rise(&self) -> f64 {
         let t = self.difference / self.error;
-        if t.is_nan() { 0.5 } else { student(self.freedom).sf(t) }
+        if t.is_nan() {
+            0.5
+        } else {
+            student(self.freedom).sf(t)
+        }
     }
 
     /// Half the width of the difference's 95% interval.
@@ -91,7 +103,8 @@ impl TwoSamples {
 pub fn holm(p_values: &[f64]) -> Vec<f64> {
     let mut order: Vec<_> = (0..p_values.len()).collect();
     order.sort_by(|a, b| p_values[*a].total_cmp(&p_values[*b]));
-    let (mut adjusted, mut highest) = (vec![1.0; p_values.len()], 0.0_f64);
+    let mut adjusted = vec![1.0; p_values.len()];
+    let mut highest = 0.0_f64;
     for (rank, place) in order.into_iter().enumerate() {
         highest = highest.max(p_values[place] * (p_values.len() - rank) as f64);
         adjusted[place] = highest.min(1.0);
@@ -104,10 +117,14 @@ mod tests {
     use super::*;
 
     fn compared(from: &[f64], to: &[f64]) -> Option<TwoSamples> {
-        TwoSamples::of(Sample::of(from.iter().copied())?, Sample::of(to.iter().copied())?)
+        TwoSamples::of(
+            Sample::of(from.iter().copied())?,
+            Sample::of(to.iter().copied())?,
+        )
     }
 
-    /// Student's sleep data, for which R's `t.test` with `var.equal` gives p = 0.07919 and -0.2039 to 3.3639.
+    /// Student's sleep data, for which R's `t.test` with `var.equal` gives p = 0.07919 and -0.2039
+    /// to 3.3639.
     #[test]
     fn the_test_agrees_with_r() {
         let test = compared(
@@ -129,7 +146,12 @@ mod tests {
     /// The textbook size for one standard deviation, one-sided at 1% with a power of 80%.
     #[test]
     fn a_rise_of_one_deviation_takes_22_trials() {
-        assert_eq!(compared(&[-1.0, 0.0, 1.0], &[-1.0, 0.0, 1.0]).unwrap().trials_to_show(1.0, 2), Some(22));
+        assert_eq!(
+            compared(&[-1.0, 0.0, 1.0], &[-1.0, 0.0, 1.0])
+                .unwrap()
+                .trials_to_show(1.0, 2),
+            Some(22)
+        );
     }
 
     #[test]
@@ -139,8 +161,16 @@ mod tests {
 
     #[test]
     fn pairing_sees_a_lead_through_noise_that_both_share() {
-        assert!(Paired::of([(110.0, 100.0), (222.0, 200.0), (54.5, 50.0)]).unwrap().is_lead());
-        assert!(!Paired::of([(150.0, 100.0), (90.0, 100.0), (130.0, 100.0)]).unwrap().is_lead());
+        assert!(
+            Paired::of([(110.0, 100.0), (222.0, 200.0), (54.5, 50.0)])
+                .unwrap()
+                .is_lead()
+        );
+        assert!(
+            !Paired::of([(150.0, 100.0), (90.0, 100.0), (130.0, 100.0)])
+                .unwrap()
+                .is_lead()
+        );
         assert!(!Paired::of([(101.0, 100.0); 5]).unwrap().is_lead());
     }
 }

@@ -9,7 +9,10 @@ use crate::workload::plain_text;
 pub fn of(settings: &Settings, cells: &[&Cell]) -> Verdict {
     let ranked = ranked(cells);
     let Some((leader, others)) = ranked.split_first() else {
-        let meets_slo = cells.iter().any(|cell| cell.worst_slo().is_some()).then_some(false);
+        let meets_slo = cells
+            .iter()
+            .any(|cell| cell.worst_slo().is_some())
+            .then_some(false);
         return Verdict {
             settings: settings.clone(),
             reason: explain::NONE_IS_SAFE.into(),
@@ -17,7 +20,10 @@ pub fn of(settings: &Settings, cells: &[&Cell]) -> Verdict {
             ..Verdict::default()
         };
     };
-    let others: Vec<_> = others.iter().map(|other| (*other, lead(leader, other))).collect();
+    let others: Vec<_> = others
+        .iter()
+        .map(|other| (*other, lead(leader, other)))
+        .collect();
     let proven = ranked.iter().all(|cell| cell.samples().count() > 1);
     Verdict {
         settings: settings.clone(),
@@ -38,9 +44,15 @@ pub fn crossovers(result: &RunResult) -> Vec<String> {
     let mut lines: indexmap::IndexMap<String, Vec<(String, String)>> = indexmap::IndexMap::new();
     let mut field = "";
     for verdict in &result.verdicts {
-        let Some((first, value)) = verdict.settings.first() else { continue };
+        let Some((first, value)) = verdict.settings.first() else {
+            continue;
+        };
         field = first;
-        let mut winners: Vec<_> = verdict.recommended.iter().chain(&verdict.tied_with).collect();
+        let mut winners: Vec<_> = verdict
+            .recommended
+            .iter()
+            .chain(&verdict.tied_with)
+            .collect();
         winners.sort();
         let winner = match winners[..] {
             [] => "no safe strategy".into(),
@@ -48,12 +60,16 @@ pub fn crossovers(result: &RunResult) -> Vec<String> {
             _ => format!("a tie of {}", listed(&winners)),
         };
         let rest: Settings = verdict.settings.clone().into_iter().skip(1).collect();
-        lines.entry(describe(&rest)).or_default().push((winner, plain_text(value)));
+        lines
+            .entry(describe(&rest))
+            .or_default()
+            .push((winner, plain_text(value)));
     }
     let sentence = |(rest, points): (String, Vec<(String, String)>)| {
         let stretches: Vec<_> = points.chunk_by(|a, b| a.0 == b.0).collect();
         let told = stretches.iter().map(|stretch| {
-            let ((winner, from), (_, to)) = (&stretch[0], &stretch[stretch.len() - 1]);
+            let (winner, from) = &stretch[0];
+            let (_, to) = &stretch[stretch.len() - 1];
             match stretch.len() {
                 _ if stretches.len() == 1 => format!("{winner} throughout"),
                 1 => format!("{winner} at {from}"),
@@ -62,7 +78,11 @@ pub fn crossovers(result: &RunResult) -> Vec<String> {
         });
         format!(
             "Over {field}{}: {}.",
-            if rest.is_empty() { rest } else { format!(", with {rest}") },
+            if rest.is_empty() {
+                rest
+            } else {
+                format!(", with {rest}")
+            },
             told.collect::<Vec<_>>().join(", then ")
         )
     };
@@ -81,7 +101,11 @@ mod tests {
 
     fn winners(cells: &[Cell]) -> Vec<String> {
         let verdict = verdict(cells);
-        verdict.recommended.into_iter().chain(verdict.tied_with).collect()
+        verdict
+            .recommended
+            .into_iter()
+            .chain(verdict.tied_with)
+            .collect()
     }
 
     #[test]
@@ -93,13 +117,24 @@ mod tests {
             closed("shaky", &[40.0, 210.0, 150.0]),
         ];
         assert_eq!(winners(&cells), ["fast", "close", "shaky"]);
-        assert!(verdict(&cells[..2]).reason.contains("25% more"), "{}", verdict(&cells[..2]).reason);
+        assert!(
+            verdict(&cells[..2]).reason.contains("25% more"),
+            "{}",
+            verdict(&cells[..2]).reason
+        );
     }
 
     #[test]
     fn a_single_trial_gives_an_unproven_leader() {
         let verdict = verdict(&[closed("a", &[100.0]), closed("b", &[150.0])]);
-        assert_eq!((verdict.recommended.as_deref(), verdict.tied_with.len(), verdict.proven), (Some("b"), 0, false));
+        assert_eq!(
+            (
+                verdict.recommended.as_deref(),
+                verdict.tied_with.len(),
+                verdict.proven
+            ),
+            (Some("b"), 0, false)
+        );
         assert!(verdict.reason.contains("unproven"));
     }
 
@@ -115,15 +150,28 @@ mod tests {
         cells[1].audit.status = AuditStatus::Violated;
         cells[2].info.ceiling = true;
         assert_eq!(winners(&cells), ["plain"]);
-        assert!(verdict(&cells).reason.contains("atomic would give 3.00 times"));
+        assert!(
+            verdict(&cells)
+                .reason
+                .contains("atomic would give 3.00 times")
+        );
         assert_eq!(verdict(&cells[..3]).recommended, None);
     }
 
     #[test]
     fn an_open_loop_ranks_by_slo_then_success_then_p99() {
-        assert_eq!(winners(&[open("quick but failing", 5.0, 5), open("meets", 40.0, 0)]), ["meets"]);
-        assert_eq!(winners(&[open("worse", 1000.0, 300), open("better", 1000.0, 100)]), ["better"]);
-        assert_eq!(winners(&[open("slower", 30.0, 0), open("quicker", 20.0, 1)]), ["quicker"]);
+        assert_eq!(
+            winners(&[open("quick but failing", 5.0, 5), open("meets", 40.0, 0)]),
+            ["meets"]
+        );
+        assert_eq!(
+            winners(&[open("worse", 1000.0, 300), open("better", 1000.0, 100)]),
+            ["better"]
+        );
+        assert_eq!(
+            winners(&[open("slower", 30.0, 0), open("quicker", 20.0, 1)]),
+            ["quicker"]
+        );
         assert_eq!(verdict(&[open("late", 60.0, 0)]).meets_slo, Some(false));
     }
 
@@ -131,22 +179,43 @@ mod tests {
     fn an_open_loop_ranks_by_its_worst_operation() {
         let cell = |label, reads, orders| {
             let kind = |name, done, of: u64| Kind::new(name, done, 5.0).timing_out(of - done);
-            open_loop(label, vec![kind("browse", reads, 10_000), kind("order", orders, 1_000)])
+            open_loop(
+                label,
+                vec![kind("browse", reads, 10_000), kind("order", orders, 1_000)],
+            )
         };
-        assert_eq!(winners(&[cell("starves orders", 10_000, 6), cell("even", 7_000, 700)]), ["even"]);
+        assert_eq!(
+            winners(&[cell("starves orders", 10_000, 6), cell("even", 7_000, 700)]),
+            ["even"]
+        );
     }
 
     #[test]
     fn a_sweep_says_where_the_winner_changes() {
         let point = |share: f64, optimistic| {
-            [closed("optimistic", &[optimistic; 2]), closed("row-lock", &[100.0; 2])]
-                .map(|cell| Cell { settings: [("keys.hot_share".into(), share.into())].into(), ..cell })
+            [
+                closed("optimistic", &[optimistic; 2]),
+                closed("row-lock", &[100.0; 2]),
+            ]
+            .map(|cell| Cell {
+                settings: [("keys.hot_share".into(), share.into())].into(),
+                ..cell
+            })
         };
-        let swept = result([point(0.01, 130.0), point(0.05, 120.0), point(0.1, 100.0), point(0.5, 50.0)].concat());
+        let swept = result(
+            [
+                point(0.01, 130.0),
+                point(0.05, 120.0),
+                point(0.1, 100.0),
+                point(0.5, 50.0),
+            ]
+            .concat(),
+        );
         assert_eq!(
             crossovers(&swept),
             [
-                "Over keys.hot_share: optimistic from 0.01 to 0.05, then a tie of optimistic and row-lock at 0.1, then row-lock at 0.5."
+                "Over keys.hot_share: optimistic from 0.01 to 0.05, then a tie of optimistic and \
+                 row-lock at 0.1, then row-lock at 0.5."
             ]
         );
     }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Key, Nanos};
 
-/// The slots are few enough to stay in the cache. The hottest keys are the first, so each has its own.
+/// The slots are few enough to stay in the cache. The hottest keys are the first, so each has its
+/// own.
 const SLOTS: u32 = 1 << 9;
 pub(super) const MOST_KEPT: usize = 3;
 
@@ -43,21 +44,31 @@ pub struct EvidenceCollector {
 
 impl EvidenceCollector {
     pub(super) fn new(keys: u32) -> Self {
-        Self { latest: (0..keys.min(SLOTS)).map(|_| Mutex::default()).collect(), found: Mutex::default() }
+        Self {
+            latest: (0..keys.min(SLOTS)).map(|_| Mutex::default()).collect(),
+            found: Mutex::default(),
+        }
     }
 
     pub fn saw(&self, key: Key, holder: Holder) {
-        let mut slot = self.latest[(key % SLOTS) as usize].lock().expect("no holder panics");
-        if let Some((_, earlier)) =
-            slot.filter(|(known, earlier)| *known == key && earlier.version_read >= holder.version_read)
+        let mut slot = self.latest[(key % SLOTS) as usize]
+            .lock()
+            .expect("no holder panics");
+        if let Some((_, earlier)) = slot
+            .filter(|(known, earlier)| *known == key && earlier.version_read >= holder.version_read)
         {
             // Replies may be read out of order, so a lower version proves nothing by itself.
-            if earlier.version_read != holder.version_read && earlier.acknowledged_at_ns >= holder.write_sent_at_ns {
+            if earlier.version_read != holder.version_read
+                && earlier.acknowledged_at_ns >= holder.write_sent_at_ns
+            {
                 return;
             }
             let mut found = self.found.lock().expect("no holder panics");
             if found.len() < MOST_KEPT {
-                found.push(Evidence { key, holders: [earlier, holder] });
+                found.push(Evidence {
+                    key,
+                    holders: [earlier, holder],
+                });
             }
         }
         *slot = Some((key, holder));
@@ -75,7 +86,15 @@ mod tests {
     fn pairs(writes: &[(i64, Nanos, Nanos)]) -> usize {
         let evidence = EvidenceCollector::new(1);
         for &(version_read, write_sent_at_ns, acknowledged_at_ns) in writes {
-            evidence.saw(0, Holder { version_read, write_sent_at_ns, acknowledged_at_ns, ..Holder::default() });
+            evidence.saw(
+                0,
+                Holder {
+                    version_read,
+                    write_sent_at_ns,
+                    acknowledged_at_ns,
+                    ..Holder::default()
+                },
+            );
         }
         evidence.found().len()
     }
@@ -83,8 +102,16 @@ mod tests {
     #[test]
     fn only_proof_is_kept_and_only_a_little_of_it() {
         assert_eq!(pairs(&[(4, 1, 2), (4, 1, 3)]), 1, "both wrote version 5");
-        assert_eq!(pairs(&[(9, 1, 2), (4, 3, 4)]), 1, "a stale write was sent after a newer one was stored");
-        assert_eq!(pairs(&[(5, 2, 3), (4, 1, 4), (6, 5, 6)]), 0, "one reply was merely slow");
+        assert_eq!(
+            pairs(&[(9, 1, 2), (4, 3, 4)]),
+            1,
+            "a stale write was sent after a newer one was stored"
+        );
+        assert_eq!(
+            pairs(&[(5, 2, 3), (4, 1, 4), (6, 5, 6)]),
+            0,
+            "one reply was merely slow"
+        );
         assert_eq!(pairs(&[(4, 1, 2); 100]), MOST_KEPT);
     }
 }

@@ -34,7 +34,9 @@ impl AuditStatus {
 }
 
 /// A job's ticks, warm-up included.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::AddAssign)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::AddAssign,
+)]
 pub struct Ticks {
     pub due: u64,
     pub missed: u64,
@@ -74,7 +76,11 @@ pub struct Audit {
 
 impl Audit {
     pub fn unknown(cause: String) -> Self {
-        Self { status: AuditStatus::Unknown, cause: Some(cause), ..Self::default() }
+        Self {
+            status: AuditStatus::Unknown,
+            cause: Some(cause),
+            ..Self::default()
+        }
     }
 
     /// Whether the store itself lost data, so that the violation says nothing of the strategy.
@@ -85,7 +91,9 @@ impl Audit {
     /// For a store that restarted or failed over in the trial. The violation is the store's, unless
     /// two holders were caught inside one key.
     pub fn allow_for_store_restart(&mut self) {
-        if self.status == AuditStatus::Violated && self.torn == 0 && !self.evidence.iter().any(Evidence::is_concurrent)
+        if self.status == AuditStatus::Violated
+            && self.torn == 0
+            && !self.evidence.iter().any(Evidence::is_concurrent)
         {
             self.blame_store();
         }
@@ -118,7 +126,12 @@ impl Audit {
         if let Some(ticks) = other.ticks {
             *self.ticks.get_or_insert_default() += ticks;
         }
-        self.evidence.extend(other.evidence.iter().take(MOST_KEPT.saturating_sub(self.evidence.len())));
+        self.evidence.extend(
+            other
+                .evidence
+                .iter()
+                .take(MOST_KEPT.saturating_sub(self.evidence.len())),
+        );
     }
 }
 
@@ -166,7 +179,12 @@ impl<'a> Auditor<'a> {
             return;
         };
         self.seen[key as usize] = true;
-        let unknown = self.anomalies.unknown_writes.get(&key).copied().unwrap_or_default();
+        let unknown = self
+            .anomalies
+            .unknown_writes
+            .get(&key)
+            .copied()
+            .unwrap_or_default();
         let expected = i128::from(self.initial) + i128::from(entry.change.load(Relaxed));
         let surplus = i128::from(record.value) - expected;
         let extra_writes = i128::from(record.version) - i128::from(entry.writes.load(Relaxed));
@@ -190,11 +208,25 @@ impl<'a> Auditor<'a> {
     /// The verdict, once every record has been seen.
     pub fn finish(mut self, retention: Retention) -> Audit {
         let is_torn = |keys: &&Vec<Key>| {
-            let shows = |happened| keys.iter().any(|key| self.unknowns_happened.get(key) == Some(&happened));
+            let shows = |happened| {
+                keys.iter()
+                    .any(|key| self.unknowns_happened.get(key) == Some(&happened))
+            };
             shows(true) && shows(false)
         };
-        let torn_unknowns = self.anomalies.unknown_key_sets.iter().filter(is_torn).count() as u64;
-        for (entry, _) in self.ledger.entries.iter().zip(&self.seen).filter(|(_, seen)| !**seen) {
+        let torn_unknowns = self
+            .anomalies
+            .unknown_key_sets
+            .iter()
+            .filter(is_torn)
+            .count() as u64;
+        for (entry, _) in self
+            .ledger
+            .entries
+            .iter()
+            .zip(&self.seen)
+            .filter(|(_, seen)| !**seen)
+        {
             self.audit.wrong_keys += 1;
             self.audit.lost_updates += entry.writes.load(Relaxed);
         }
@@ -225,7 +257,12 @@ impl<'a> Auditor<'a> {
 
     /// The verdict when the records, or the ledger, could not be had whole.
     pub fn give_up(self, cause: String) -> Audit {
-        let Audit { acknowledged_writes, overlaps, ticks, .. } = self.audit;
+        let Audit {
+            acknowledged_writes,
+            overlaps,
+            ticks,
+            ..
+        } = self.audit;
         Audit {
             status: AuditStatus::Unknown,
             acknowledged_writes,
@@ -251,29 +288,62 @@ mod tests {
     use crate::model::{Kind, Operation};
 
     fn operation(kind: Kind, amount: i64, keys: &[Key]) -> Operation {
-        Operation { kind, amount, keys: keys.into(), ..Operation::default() }
+        Operation {
+            kind,
+            amount,
+            keys: keys.into(),
+            ..Operation::default()
+        }
     }
 
-    fn judged(initial: i64, acknowledged: &[Operation], unknown: &[Operation], data: &[(i64, i64)]) -> Audit {
+    fn judged(
+        initial: i64,
+        acknowledged: &[Operation],
+        unknown: &[Operation],
+        data: &[(i64, i64)],
+    ) -> Audit {
         let ledger = Ledger::new(data.len().max(1) as u32);
-        acknowledged.iter().for_each(|operation| ledger.acknowledge(operation, &[]));
-        unknown.iter().for_each(|operation| ledger.record_unknown(operation, &[]));
+        acknowledged
+            .iter()
+            .for_each(|operation| ledger.acknowledge(operation, &[]));
+        unknown
+            .iter()
+            .for_each(|operation| ledger.record_unknown(operation, &[]));
         let mut auditor = Auditor::new(&ledger, initial, false, None);
-        (0..).zip(data).for_each(|(key, &(value, version))| auditor.see(key, Record { value, version }));
+        (0..)
+            .zip(data)
+            .for_each(|(key, &(value, version))| auditor.see(key, Record { value, version }));
         auditor.finish(Retention::Kept)
     }
 
     #[test]
     fn two_buyers_of_ten_must_leave_eight() {
-        let buyers = [operation(Kind::Debit, 1, &[0]), operation(Kind::Debit, 1, &[0])];
-        assert_eq!(judged(10, &buyers, &[], &[(8, 2)]).status, AuditStatus::Valid);
+        let buyers = [
+            operation(Kind::Debit, 1, &[0]),
+            operation(Kind::Debit, 1, &[0]),
+        ];
+        assert_eq!(
+            judged(10, &buyers, &[], &[(8, 2)]).status,
+            AuditStatus::Valid
+        );
         let raced = judged(10, &buyers, &[], &[(9, 1)]);
-        assert_eq!((raced.status, raced.lost_updates, raced.oversold), (AuditStatus::Violated, 1, 0));
+        assert_eq!(
+            (raced.status, raced.lost_updates, raced.oversold),
+            (AuditStatus::Violated, 1, 0)
+        );
     }
 
     #[test]
     fn a_balance_of_100_cannot_pay_80_and_30() {
-        let audit = judged(100, &[operation(Kind::Debit, 80, &[0]), operation(Kind::Debit, 30, &[0])], &[], &[(70, 1)]);
+        let audit = judged(
+            100,
+            &[
+                operation(Kind::Debit, 80, &[0]),
+                operation(Kind::Debit, 30, &[0]),
+            ],
+            &[],
+            &[(70, 1)],
+        );
         assert_eq!((audit.status, audit.oversold), (AuditStatus::Violated, 10));
     }
 
@@ -293,7 +363,10 @@ mod tests {
     #[test]
     fn half_an_unknown_transfer_breaks_the_total() {
         let transfer = [operation(Kind::Transfer, 3, &[0, 1])];
-        assert_eq!(judged(10, &[], &transfer, &[(7, 1), (13, 1)]).status, AuditStatus::Valid);
+        assert_eq!(
+            judged(10, &[], &transfer, &[(7, 1), (13, 1)]).status,
+            AuditStatus::Valid
+        );
         let torn = judged(10, &[], &transfer, &[(7, 1), (10, 0)]);
         assert_eq!((torn.status, torn.total_drift), (AuditStatus::Violated, 3));
     }
@@ -301,12 +374,29 @@ mod tests {
     #[test]
     fn two_torn_transfers_do_not_excuse_each_other() {
         let ledger = Ledger::new(2);
-        [[0, 1], [1, 0]].iter().for_each(|keys| ledger.record_torn(&operation(Kind::Transfer, 3, keys), &[]));
+        [[0, 1], [1, 0]]
+            .iter()
+            .for_each(|keys| ledger.record_torn(&operation(Kind::Transfer, 3, keys), &[]));
         let mut auditor = Auditor::new(&ledger, 10, false, None);
-        auditor.see(0, Record { value: 10, version: 2 });
-        auditor.see(1, Record { value: 10, version: 0 });
+        auditor.see(
+            0,
+            Record {
+                value: 10,
+                version: 2,
+            },
+        );
+        auditor.see(
+            1,
+            Record {
+                value: 10,
+                version: 0,
+            },
+        );
         let audit = auditor.finish(Retention::Kept);
-        assert_eq!((audit.status, audit.torn, audit.total_drift), (AuditStatus::Violated, 2, 0));
+        assert_eq!(
+            (audit.status, audit.torn, audit.total_drift),
+            (AuditStatus::Violated, 2, 0)
+        );
     }
 
     #[test]
@@ -314,18 +404,36 @@ mod tests {
         let debit = [operation(Kind::Debit, 3, &[0, 1])];
         assert_eq!(judged(10, &[], &debit, &[(7, 1), (7, 1)]).cause, None);
         let torn = judged(10, &[], &debit, &[(7, 1), (10, 0)]);
-        assert_eq!((torn.status, torn.torn, torn.cause.as_deref()), (AuditStatus::Violated, 1, Some("strategy")));
+        assert_eq!(
+            (torn.status, torn.torn, torn.cause.as_deref()),
+            (AuditStatus::Violated, 1, Some("strategy"))
+        );
     }
 
     #[test]
     fn a_read_that_misses_an_acknowledged_write_is_a_violation() {
         for (version, status) in [(1, AuditStatus::Valid), (0, AuditStatus::Violated)] {
-            let (ledger, read, mut least) = (Ledger::new(1), operation(Kind::Read, 0, &[0]), Vec::new());
+            let ledger = Ledger::new(1);
+            let read = operation(Kind::Read, 0, &[0]);
+            let mut least = Vec::new();
             ledger.acknowledge(&operation(Kind::Increment, 1, &[0]), &[]);
             ledger.note_least_versions(&read, &mut least);
-            ledger.check_read(&read, &[Record { value: version, version }], &least);
+            ledger.check_read(
+                &read,
+                &[Record {
+                    value: version,
+                    version,
+                }],
+                &least,
+            );
             let mut auditor = Auditor::new(&ledger, 0, false, None);
-            auditor.see(0, Record { value: 1, version: 1 });
+            auditor.see(
+                0,
+                Record {
+                    value: 1,
+                    version: 1,
+                },
+            );
             assert_eq!(auditor.finish(Retention::Kept).status, status);
         }
     }
@@ -343,6 +451,9 @@ mod tests {
     #[test]
     fn a_missing_record_has_lost_its_writes() {
         let audit = judged(0, &[operation(Kind::Increment, 1, &[0])], &[], &[]);
-        assert_eq!((audit.status, audit.lost_updates), (AuditStatus::Violated, 1));
+        assert_eq!(
+            (audit.status, audit.lost_updates),
+            (AuditStatus::Violated, 1)
+        );
     }
 }

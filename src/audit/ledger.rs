@@ -32,7 +32,11 @@ pub(super) struct UnknownWrites {
 
 impl UnknownWrites {
     fn of(change: i64) -> Self {
-        Self { writes: 1, added: change.max(0), taken: (-change).max(0) }
+        Self {
+            writes: 1,
+            added: change.max(0),
+            taken: (-change).max(0),
+        }
     }
 }
 
@@ -82,18 +86,27 @@ impl Ledger {
 
     /// Makes the ledger also look for reads that saw part of a write.
     pub fn with_torn_read_check(self) -> Self {
-        Self { recent: Some(RecentAccesses::new(self.entries.len() as u32)), ..self }
+        Self {
+            recent: Some(RecentAccesses::new(self.entries.len() as u32)),
+            ..self
+        }
     }
 
     /// Fills `versions` with the least that a read which begins now may see.
     pub fn note_least_versions(&self, operation: &Operation, versions: &mut Vec<u64>) {
         versions.clear();
-        versions.extend(self.entries_of(operation).map(|entry| entry.writes.load(Relaxed)));
+        versions.extend(
+            self.entries_of(operation)
+                .map(|entry| entry.writes.load(Relaxed)),
+        );
     }
 
     /// A read must have every write that was acknowledged before it began, and no part of another.
     pub fn check_read(&self, operation: &Operation, records: &[Record], least_versions: &[u64]) {
-        if records.iter().zip(least_versions).any(|(record, least)| record.version < *least as i64 || record.value < 0)
+        if records
+            .iter()
+            .zip(least_versions)
+            .any(|(record, least)| record.version < *least as i64 || record.value < 0)
         {
             self.anomalies().impossible_reads.insert(operation.number);
         }
@@ -109,12 +122,17 @@ impl Ledger {
     }
 
     fn entries_of(&self, operation: &Operation) -> impl Iterator<Item = &Entry> {
-        operation.keys.iter().map(|&key| &self.entries[key as usize])
+        operation
+            .keys
+            .iter()
+            .map(|&key| &self.entries[key as usize])
     }
 
     /// Notes that the operation is after its keys; true if another was after one already.
     pub fn begin(&self, operation: &Operation) -> bool {
-        self.entries_of(operation).fold(false, |met, entry| (entry.wanted_by.fetch_add(1, Relaxed) > 0) | met)
+        self.entries_of(operation).fold(false, |met, entry| {
+            (entry.wanted_by.fetch_add(1, Relaxed) > 0) | met
+        })
     }
 
     pub fn end(&self, operation: &Operation) {
@@ -125,18 +143,28 @@ impl Ledger {
 
     /// Notes that the operation believes it holds its keys, and counts it if another does too.
     pub fn enter(&self, operation: &Operation) {
-        let (weight, tolerated) = if operation.kind == Kind::Read { (1, WRITER - 1) } else { (WRITER, 0) };
-        if self
-            .entries_of(operation)
-            .fold(false, |met, entry| (entry.inside.fetch_add(weight, Relaxed) > tolerated) | met)
-        {
+        let (weight, tolerated) = if operation.kind == Kind::Read {
+            (1, WRITER - 1)
+        } else {
+            (WRITER, 0)
+        };
+        if self.entries_of(operation).fold(false, |met, entry| {
+            (entry.inside.fetch_add(weight, Relaxed) > tolerated) | met
+        }) {
             self.overlaps.fetch_add(1, Relaxed);
         }
     }
 
     pub fn leave(&self, operation: &Operation) {
         for entry in self.entries_of(operation) {
-            entry.inside.fetch_sub(if operation.kind == Kind::Read { 1 } else { WRITER }, Relaxed);
+            entry.inside.fetch_sub(
+                if operation.kind == Kind::Read {
+                    1
+                } else {
+                    WRITER
+                },
+                Relaxed,
+            );
         }
     }
 
@@ -157,7 +185,9 @@ impl Ledger {
     pub fn record_unknown(&self, operation: &Operation, records: &[Record]) {
         self.allow_for(operation, records);
         if operation.keys.len() > 1 {
-            self.anomalies().unknown_key_sets.push(operation.keys.clone());
+            self.anomalies()
+                .unknown_key_sets
+                .push(operation.keys.clone());
         }
     }
 
@@ -166,7 +196,8 @@ impl Ledger {
         for (key, change) in changes(operation, records) {
             *anomalies.unknown_writes.entry(key).or_default() += UnknownWrites::of(change);
         }
-        anomalies.unknown_total += UnknownWrites::of(changes(operation, records).map(|(_, change)| change).sum());
+        anomalies.unknown_total +=
+            UnknownWrites::of(changes(operation, records).map(|(_, change)| change).sum());
     }
 
     /// Only part of the write happened. The sum cannot prove that, as two such parts may cancel.
@@ -176,12 +207,16 @@ impl Ledger {
     }
 
     pub fn acknowledged_writes(&self) -> u64 {
-        self.entries.iter().map(|entry| entry.writes.load(Relaxed)).sum()
+        self.entries
+            .iter()
+            .map(|entry| entry.writes.load(Relaxed))
+            .sum()
     }
 
     pub fn summary(&self) -> LedgerSummary {
-        let all =
-            (0..).zip(&self.entries).map(|(key, entry)| (key, entry.writes.load(Relaxed), entry.change.load(Relaxed)));
+        let all = (0..)
+            .zip(&self.entries)
+            .map(|(key, entry)| (key, entry.writes.load(Relaxed), entry.change.load(Relaxed)));
         LedgerSummary {
             written: all.filter(|(_, writes, _)| *writes > 0).collect(),
             anomalies: self.anomalies().clone(),
@@ -200,12 +235,22 @@ impl Ledger {
             .anomalies
             .unknown_writes
             .into_iter()
-            .for_each(|(key, unknown)| *anomalies.unknown_writes.entry(key).or_default() += unknown);
-        other.anomalies.runs.into_iter().for_each(|(tick, runs)| *anomalies.runs.entry(tick).or_default() += runs);
+            .for_each(|(key, unknown)| {
+                *anomalies.unknown_writes.entry(key).or_default() += unknown
+            });
+        other
+            .anomalies
+            .runs
+            .into_iter()
+            .for_each(|(tick, runs)| *anomalies.runs.entry(tick).or_default() += runs);
         anomalies.unknown_total += other.anomalies.unknown_total;
         anomalies.torn += other.anomalies.torn;
-        anomalies.unknown_key_sets.extend(other.anomalies.unknown_key_sets);
-        anomalies.impossible_reads.extend(other.anomalies.impossible_reads);
+        anomalies
+            .unknown_key_sets
+            .extend(other.anomalies.unknown_key_sets);
+        anomalies
+            .impossible_reads
+            .extend(other.anomalies.impossible_reads);
     }
 
     pub(super) fn anomalies(&self) -> std::sync::MutexGuard<'_, Anomalies> {
@@ -215,5 +260,9 @@ impl Ledger {
 
 fn changes(operation: &Operation, records: &[Record]) -> impl Iterator<Item = (Key, i64)> {
     let before = |index: usize| records.get(index).map_or(0, |record| record.value);
-    operation.keys.iter().enumerate().map(move |(index, &key)| (key, operation.change(key, before(index))))
+    operation
+        .keys
+        .iter()
+        .enumerate()
+        .map(move |(index, &key)| (key, operation.change(key, before(index))))
 }

@@ -42,11 +42,19 @@ impl RecentAccesses {
 
     /// Notes a read, or an acknowledged write, that began from `records`. Returns the number of
     /// each read that is now known to be torn; whichever of the two comes last finds it.
-    pub fn note(&self, access: Access, operation: &Operation, records: &[Record]) -> SmallVec<[u64; 2]> {
-        // For each key that another operation shares: its number, and whether the read had the write.
+    pub fn note(
+        &self,
+        access: Access,
+        operation: &Operation,
+        records: &[Record],
+    ) -> SmallVec<[u64; 2]> {
+        // For each key that another operation shares: its number, and whether the read had the
+        // write.
         let mut meetings: SmallVec<[(u64, bool); 32]> = SmallVec::new();
         for (&key, record) in operation.keys.iter().zip(records) {
-            let slot = &mut *self.0[(key % SLOTS) as usize].lock().expect("no holder panics");
+            let slot = &mut *self.0[(key % SLOTS) as usize]
+                .lock()
+                .expect("no holder panics");
             let (own, others, version) = match access {
                 Access::Read => (&mut slot.reads, &slot.writes, record.version),
                 Access::Write => (&mut slot.writes, &slot.reads, record.version + 1),
@@ -59,11 +67,25 @@ impl RecentAccesses {
                 meetings.push((other.operation, has_write));
             }
             own.truncate(KEPT_PER_SLOT - 1);
-            own.push_front(Sighting { operation: operation.number, key, version });
+            own.push_front(Sighting {
+                operation: operation.number,
+                key,
+                version,
+            });
         }
         meetings.sort_unstable();
-        let disagreements = meetings.windows(2).filter(|pair| pair[0].0 == pair[1].0 && pair[0].1 != pair[1].1);
-        disagreements.map(|pair| if access == Access::Read { operation.number } else { pair[0].0 }).collect()
+        let disagreements = meetings
+            .windows(2)
+            .filter(|pair| pair[0].0 == pair[1].0 && pair[0].1 != pair[1].1);
+        disagreements
+            .map(|pair| {
+                if access == Access::Read {
+                    operation.number
+                } else {
+                    pair[0].0
+                }
+            })
+            .collect()
     }
 }
 
@@ -73,14 +95,25 @@ mod tests {
 
     #[test]
     fn a_read_has_all_of_a_write_or_none_whichever_is_noted_first() {
-        let operation = |number| Operation { number, keys: vec![0, 1], ..Operation::default() };
+        let operation = |number| Operation {
+            number,
+            keys: vec![0, 1],
+            ..Operation::default()
+        };
         let records = |versions: [i64; 2]| versions.map(|version| Record { value: 0, version });
-        for (seen, is_torn) in [([4, 7], false), ([5, 8], false), ([9, 8], false), ([5, 7], true), ([4, 8], true)] {
+        for (seen, is_torn) in [
+            ([4, 7], false),
+            ([5, 8], false),
+            ([9, 8], false),
+            ([5, 7], true),
+            ([4, 8], true),
+        ] {
             let mut accesses = [(Access::Write, 1, [4, 7]), (Access::Read, 2, seen)];
             for _ in 0..2 {
                 let recent = RecentAccesses::new(2);
-                let note =
-                    |&(access, number, versions): &_| recent.note(access, &operation(number), &records(versions));
+                let note = |&(access, number, versions): &_| {
+                    recent.note(access, &operation(number), &records(versions))
+                };
                 let torn: Vec<_> = accesses.iter().flat_map(note).collect();
                 assert_eq!(torn, if is_torn { vec![2] } else { vec![] }, "{seen:?}");
                 accesses.reverse();

@@ -31,7 +31,10 @@ pub enum WriteMode {
 }
 
 impl Access {
-    pub const UNGUARDED: Self = Self { read: ReadMode::Plain, write: WriteMode::Unconditional };
+    pub const UNGUARDED: Self = Self {
+        read: ReadMode::Plain,
+        write: WriteMode::Unconditional,
+    };
 
     pub fn reads_in_transaction(self) -> bool {
         match self.read {
@@ -76,7 +79,11 @@ pub struct InitialRow {
 
 impl Layout {
     pub fn one_row_per_key(workload: &Workload) -> Self {
-        Self { keys: workload.keys.count, initial: workload.initial(), extra_rows: Vec::new() }
+        Self {
+            keys: workload.keys.count,
+            initial: workload.initial(),
+            extra_rows: Vec::new(),
+        }
     }
 
     pub fn row_count(&self) -> u32 {
@@ -93,11 +100,23 @@ impl Layout {
         match number.checked_sub(self.keys) {
             Some(place) => {
                 let ExtraRow { key, initial } = self.extra_rows[place as usize];
-                InitialRow { number, key, value: initial }
+                InitialRow {
+                    number,
+                    key,
+                    value: initial,
+                }
             }
             None => {
-                let elsewhere: i64 = self.extra_rows_of(number).iter().map(|row| row.initial).sum();
-                InitialRow { number, key: number, value: self.initial - elsewhere }
+                let elsewhere: i64 = self
+                    .extra_rows_of(number)
+                    .iter()
+                    .map(|row| row.initial)
+                    .sum();
+                InitialRow {
+                    number,
+                    key: number,
+                    value: self.initial - elsewhere,
+                }
             }
         }
     }

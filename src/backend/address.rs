@@ -30,13 +30,16 @@ impl Address {
     pub fn shown(&self) -> impl Iterator<Item = String> {
         // Parsing escapes any space in a password, which would otherwise hide its end.
         self.0.iter().map(|text| {
-            parse(text)
-                .map_or("(a malformed URL)".into(), |url| redact(url.as_str()).trim_start_matches("tcp://").into())
+            parse(text).map_or("(a malformed URL)".into(), |url| {
+                redact(url.as_str()).trim_start_matches("tcp://").into()
+            })
         })
     }
 
     pub fn is_loopback(&self) -> bool {
-        self.0.iter().all(|url| parse(url).is_ok_and(|url| is_loopback(&url)))
+        self.0
+            .iter()
+            .all(|url| parse(url).is_ok_and(|url| is_loopback(&url)))
     }
 }
 
@@ -48,9 +51,14 @@ impl fmt::Display for Address {
 
 /// Reads a URL, or a bare `HOST:PORT`.
 pub(super) fn parse(text: &str) -> Result<Url, String> {
-    let complete = if text.contains("://") { text.to_owned() } else { format!("tcp://{text}") };
-    Url::parse(&complete)
-        .map_err(|error| format!("{error} (in a password, write # as %23, / as %2F, ? as %3F and % as %25)"))
+    let complete = if text.contains("://") {
+        text.to_owned()
+    } else {
+        format!("tcp://{text}")
+    };
+    Url::parse(&complete).map_err(|error| {
+        format!("{error} (in a password, write # as %23, / as %2F, ? as %3F and % as %25)")
+    })
 }
 
 /// Reads a URL that must have one of `schemes` and name where the server is.
@@ -65,17 +73,28 @@ pub(super) fn parse_as(text: &str, schemes: &[&str], example: &str) -> Result<Ur
 }
 
 pub(super) fn parameter(url: &Url, names: &[&str]) -> Option<String> {
-    url.query_pairs().find(|(name, _)| names.contains(&name.as_ref())).map(|(_, value)| value.into())
+    url.query_pairs()
+        .find(|(name, _)| names.contains(&name.as_ref()))
+        .map(|(_, value)| value.into())
 }
 
 /// A misspelt parameter must not be ignored: it may be the one that turns TLS on.
 pub(super) fn allow_only(url: &Url, known: &[&str]) -> Result<(), String> {
-    let unknown = url.query_pairs().find(|(name, _)| !known.contains(&name.as_ref()));
-    unknown.map_or(Ok(()), |(name, _)| Err(format!("it has an unknown parameter; {}", suggestion(&name, known))))
+    let unknown = url
+        .query_pairs()
+        .find(|(name, _)| !known.contains(&name.as_ref()));
+    unknown.map_or(Ok(()), |(name, _)| {
+        Err(format!(
+            "it has an unknown parameter; {}",
+            suggestion(&name, known)
+        ))
+    })
 }
 
 pub(super) fn decoded(part: &str) -> String {
-    percent_encoding::percent_decode_str(part).decode_utf8_lossy().into()
+    percent_encoding::percent_decode_str(part)
+        .decode_utf8_lossy()
+        .into()
 }
 
 /// A host name or IP address, without the brackets of an IPv6 one.
@@ -89,13 +108,17 @@ fn socket(url: &Url) -> Option<String> {
 
 pub(super) fn is_loopback(url: &Url) -> bool {
     let host = parameter(url, &["hostaddr", "host"]).unwrap_or_else(|| host(url).into());
-    let by_socket = url.scheme().ends_with("unix") || socket(url).is_some() || host.to_lowercase().starts_with("%2f");
+    let by_socket = url.scheme().ends_with("unix")
+        || socket(url).is_some()
+        || host.to_lowercase().starts_with("%2f");
     by_socket || is_loopback_host(&host)
 }
 
 pub(super) fn is_loopback_host(host: &str) -> bool {
     host.eq_ignore_ascii_case("localhost")
-        || host.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
 }
 
 #[cfg(test)]
@@ -114,9 +137,11 @@ mod tests {
         ] {
             assert!(is_loopback(url), "{url}");
         }
-        for url in
-            ["mysql://localhost@db.example/d", "redis://127.0.0.1.example", "postgres://localhost/d?host=db.example"]
-        {
+        for url in [
+            "mysql://localhost@db.example/d",
+            "redis://127.0.0.1.example",
+            "postgres://localhost/d?host=db.example",
+        ] {
             assert!(!is_loopback(url), "{url}");
         }
     }

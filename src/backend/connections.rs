@@ -41,7 +41,11 @@ pub struct Pool<D: Dial> {
 
 impl<D: Dial> Pool<D> {
     pub async fn open(dialer: D, size: usize) -> Result<Rc<Self>, Error> {
-        let idle = dial_many(&dialer, size).await?.into_iter().map(Some).collect();
+        let idle = dial_many(&dialer, size)
+            .await?
+            .into_iter()
+            .map(Some)
+            .collect();
         Ok(Rc::new(Self {
             dialer,
             idle: RefCell::new(idle),
@@ -57,13 +61,20 @@ impl<D: Dial> Pool<D> {
         } else {
             let asked = link.clock.now();
             let permit = link.clock.before(until, self.free.acquire()).await;
-            link.meter.connection_wait.update(|wait| wait + link.clock.now() - asked);
-            permit.and_then(Result::ok).ok_or(Failure::TimedOut)?.forget();
+            link.meter
+                .connection_wait
+                .update(|wait| wait + link.clock.now() - asked);
+            permit
+                .and_then(Result::ok)
+                .ok_or(Failure::TimedOut)?
+                .forget();
         }
         let idle = self.idle.borrow_mut().pop_front().flatten();
         match idle {
             Some(connection) => Ok(connection),
-            None => Box::pin(link.bounded(self.dialer.dial())).await.inspect_err(|_| self.put(None)),
+            None => Box::pin(link.bounded(self.dialer.dial()))
+                .await
+                .inspect_err(|_| self.put(None)),
         }
     }
 
@@ -75,22 +86,35 @@ impl<D: Dial> Pool<D> {
 
     /// Takes back a connection that is never to be used again. It closes, unless `silent`.
     pub fn sever(&self, connection: D::Connection, silent: bool) {
-        self.abandoned.borrow_mut().extend(silent.then_some(connection));
+        self.abandoned
+            .borrow_mut()
+            .extend(silent.then_some(connection));
         self.put(None);
     }
 
     /// Has `ready` visit every connection, before any is lent.
-    pub async fn with_each(&self, ready: impl AsyncFn(&mut D::Connection) -> Result<(), Failure>) -> Result<(), Error> {
+    pub async fn with_each(
+        &self,
+        ready: impl AsyncFn(&mut D::Connection) -> Result<(), Failure>,
+    ) -> Result<(), Error> {
         let mut idle = self.idle.take();
-        let registrations =
-            stream::iter(idle.iter_mut().flatten()).map(|connection| within(LONG_TIMEOUT, ready(connection)));
-        let visited = registrations.buffer_unordered(DIALS_AT_ONCE).try_collect().await;
+        let registrations = stream::iter(idle.iter_mut().flatten())
+            .map(|connection| within(LONG_TIMEOUT, ready(connection)));
+        let visited = registrations
+            .buffer_unordered(DIALS_AT_ONCE)
+            .try_collect()
+            .await;
         self.idle.replace(idle);
         visited
     }
 
     pub fn drain(&self) -> Vec<D::Connection> {
-        self.idle.take().into_iter().flatten().chain(self.abandoned.take()).collect()
+        self.idle
+            .take()
+            .into_iter()
+            .flatten()
+            .chain(self.abandoned.take())
+            .collect()
     }
 }
 
@@ -108,9 +132,18 @@ impl<D: Dial> SharedConnection<D> {
         let dialer = Rc::new(dialer);
         let line = |connection| {
             let current = RefCell::new(Some(Rc::new(connection)));
-            Rc::new(Self { dialer: dialer.clone(), current, dialling: Mutex::new(()), abandoned: RefCell::default() })
+            Rc::new(Self {
+                dialer: dialer.clone(),
+                current,
+                dialling: Mutex::new(()),
+                abandoned: RefCell::default(),
+            })
         };
-        let lines: Vec<_> = dial_many(&*dialer, count).await?.into_iter().map(line).collect();
+        let lines: Vec<_> = dial_many(&*dialer, count)
+            .await?
+            .into_iter()
+            .map(line)
+            .collect();
         Ok(lines.into_iter().cycle())
     }
 
@@ -122,13 +155,21 @@ impl<D: Dial> SharedConnection<D> {
         exchange: impl AsyncFnOnce(&D::Connection) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let connection = self.connection(link).await?;
-        link.call(std::pin::pin!(exchange(&connection))).await.map_err(|failure| {
-            if matches!(failure, Failure::Lost(_)) {
-                // Another client may have dialled anew already.
-                self.current.borrow_mut().take_if(|current| Rc::ptr_eq(current, &connection));
-            }
-            if writes { failure.during_write() } else { failure }
-        })
+        link.call(std::pin::pin!(exchange(&connection)))
+            .await
+            .map_err(|failure| {
+                if matches!(failure, Failure::Lost(_)) {
+                    // Another client may have dialled anew already.
+                    self.current
+                        .borrow_mut()
+                        .take_if(|current| Rc::ptr_eq(current, &connection));
+                }
+                if writes {
+                    failure.during_write()
+                } else {
+                    failure
+                }
+            })
     }
 
     pub fn current(&self) -> Option<Rc<D::Connection>> {
@@ -154,6 +195,8 @@ impl<D: Dial> SharedConnection<D> {
 
     /// Stops using the connection. It closes, unless `silent`.
     pub fn sever(&self, silent: bool) {
-        self.abandoned.borrow_mut().extend(self.current.take().filter(|_| silent));
+        self.abandoned
+            .borrow_mut()
+            .extend(self.current.take().filter(|_| silent));
     }
 }

@@ -26,19 +26,34 @@ impl Target {
         let url = address::parse_as(text, &["http", "https"], "http://host:port")?;
         let tls = url.scheme() == "https";
         address::allow_only(&url, if tls { &["ca", "token"] } else { &["token"] })?;
-        let mut endpoint =
-            Endpoint::from_shared(url.origin().ascii_serialization()).map_err(|error| error.to_string())?;
+        let mut endpoint = Endpoint::from_shared(url.origin().ascii_serialization())
+            .map_err(|error| error.to_string())?;
         if tls {
             let authorities = Certificate::from_pem(trust::authorities(&url)?);
-            let config = ClientTlsConfig::new().domain_name(address::host(&url)).ca_certificate(authorities);
-            endpoint = endpoint.tls_config(config).map_err(|error| with_causes(&error))?;
+            let config = ClientTlsConfig::new()
+                .domain_name(address::host(&url))
+                .ca_certificate(authorities);
+            endpoint = endpoint
+                .tls_config(config)
+                .map_err(|error| with_causes(&error))?;
         }
-        let password = url.password().map(address::decoded).or_else(|| address::parameter(&url, &["token"]));
-        Ok(Self { endpoint, tls, user: address::decoded(url.username()), password })
+        let password = url
+            .password()
+            .map(address::decoded)
+            .or_else(|| address::parameter(&url, &["token"]));
+        Ok(Self {
+            endpoint,
+            tls,
+            user: address::decoded(url.username()),
+            password,
+        })
     }
 
     pub async fn connect(&self) -> Result<Channel, Failure> {
-        self.endpoint.connect().await.map_err(|error| Failure::lost(with_causes(&error)))
+        self.endpoint
+            .connect()
+            .await
+            .map_err(|error| Failure::lost(with_causes(&error)))
     }
 }
 

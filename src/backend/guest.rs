@@ -10,7 +10,10 @@ use crate::model::Error;
 pub(super) const SIGNATURE: &str = "made by lockbench run ";
 
 pub fn is_run_id(text: &str) -> bool {
-    (1..=16).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
+    (1..=16).contains(&text.len())
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
 }
 
 /// Tracks runs on a system where a killed one can leave something for good. A `url` is of one node.

@@ -35,7 +35,8 @@ pub struct ServerInfo {
     pub room: Option<(u64, &'static str)>,
     /// The setting that makes it refuse writes.
     pub read_only: Option<&'static str>,
-    /// How many more statements all its connections together may prepare, and the setting that says so.
+    /// How many more statements all its connections together may prepare, and the setting that says
+    /// so.
     pub statement_room: Option<(u64, &'static str)>,
     /// Changes when the server restarts or another takes its place, as far as it tells.
     pub instance: Option<String>,
@@ -63,7 +64,8 @@ pub trait System: Sync {
 
     fn program(&self) -> Result<PathBuf, Error>;
 
-    /// What its processes are called, so that a local server given by URL is not taken for a neighbour.
+    /// What its processes are called, so that a local server given by URL is not taken for a
+    /// neighbour.
     fn process_names(&self) -> &'static [&'static str];
 
     /// How to start each process of a throw-away server.
@@ -85,7 +87,8 @@ pub trait System: Sync {
         Ok(Counters::new())
     }
 
-    /// For a server whose storage our load fills for good. Refuses if there is too little room left.
+    /// For a server whose storage our load fills for good. Refuses if there is too little room
+    /// left.
     async fn check_storage(&self, _address: &Address) -> Result<(), Error> {
         Ok(())
     }
@@ -146,7 +149,10 @@ pub trait StoreKind: Sync {
     /// Refuses what the workload asks of the store and it cannot do.
     fn check(&self, workload: &Workload) -> Result<(), Problem> {
         let refuse = |(path, _): (Vec<&str>, _)| {
-            Err(Problem::at(&path, "SQL needs a SQL store; set store.kind = \"mysql\" or \"postgres\""))
+            Err(Problem::at(
+                &path,
+                "SQL needs a SQL store; set store.kind = \"mysql\" or \"postgres\"",
+            ))
         };
         workload.own_sql().next().map_or(Ok(()), refuse)
     }
@@ -189,7 +195,11 @@ pub trait StoreKind: Sync {
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error>;
 
     /// Shows `see` each row that is there, with its number.
-    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error>;
+    async fn read_back(
+        &self,
+        setup: &Setup,
+        see: &mut dyn FnMut(Key, Record),
+    ) -> Result<Retention, Error>;
 }
 
 /// A store and a lock for each of a worker's clients.
@@ -232,7 +242,11 @@ pub trait LockKind: Sync {
     fn system(&self, workload: &Workload) -> Option<&'static dyn System>;
 
     /// Fills in options that depend on others, or names the one that cannot be honoured and why.
-    fn validate(&self, _spec: &mut StrategySpec, _workload: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(
+        &self,
+        _spec: &mut StrategySpec,
+        _workload: &Workload,
+    ) -> Result<(), (&'static str, String)> {
         Ok(())
     }
 
@@ -266,7 +280,14 @@ pub trait LockKind: Sync {
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error>;
 
     /// Opens the store's clients too. A lock that shares their connections overrides it.
-    async fn open_with_store(&self, store: &dyn StoreKind, group: &ClientGroup) -> Result<Clients, Error> {
-        Ok(Clients { stores: store.open(group).await?, locks: self.open(group).await? })
+    async fn open_with_store(
+        &self,
+        store: &dyn StoreKind,
+        group: &ClientGroup,
+    ) -> Result<Clients, Error> {
+        Ok(Clients {
+            stores: store.open(group).await?,
+            locks: self.open(group).await?,
+        })
     }
 }

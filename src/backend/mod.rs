@@ -24,7 +24,9 @@ mod setup;
 pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};
 pub use address::Address;
 pub use guest::{NoteStore, Registration, RunRegistry, is_run_id};
-pub use kinds::{Clients, Counters, Eviction, Launch, LockKind, LockTraits, ServerInfo, StoreKind, System};
+pub use kinds::{
+    Clients, Counters, Eviction, Launch, LockKind, LockTraits, ServerInfo, StoreKind, System,
+};
 pub use setup::{ClientGroup, Namespace, ServerEndpoint, Setup};
 
 use std::time::Duration;
@@ -36,7 +38,10 @@ const SHORT_TIMEOUT: Duration = Duration::from_secs(4);
 /// The time limit for one step of making or removing data.
 const LONG_TIMEOUT: Duration = Duration::from_secs(60);
 
-async fn within<T>(limit: Duration, exchange: impl Future<Output = Result<T, Failure>>) -> Result<T, Error> {
+async fn within<T>(
+    limit: Duration,
+    exchange: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Error> {
     let answer = tokio::time::timeout(limit, exchange).await;
     Ok(answer.map_err(|_| Error::Server(format!("no answer within {} s", limit.as_secs())))??)
 }
@@ -48,5 +53,9 @@ fn random_token() -> String {
 
 /// Checks that a cluster which elects its leader can lose a node.
 fn check_majority(nodes: u32) -> Result<(), &'static str> {
-    if nodes >= 3 { Ok(()) } else { Err("one node leaves no majority; give the strategy nodes = 3") }
+    if nodes >= 3 {
+        Ok(())
+    } else {
+        Err("one node leaves no majority; give the strategy nodes = 3")
+    }
 }

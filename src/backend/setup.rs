@@ -26,7 +26,10 @@ pub struct Namespace {
 impl Namespace {
     /// Where the shards of `run` meet. Trials are numbered from 1.
     pub fn of_note_store(run: &str) -> Self {
-        Self { run: run.into(), number: 0 }
+        Self {
+            run: run.into(),
+            number: 0,
+        }
     }
 
     pub fn table(&self) -> String {
@@ -68,11 +71,13 @@ impl Setup {
     /// The trial's one `T`, for state that all threads share.
     pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
         let mut all = self.in_process.lock().expect("no holder panics");
-        all.iter().find_map(|item| item.clone().downcast().ok()).unwrap_or_else(|| {
-            let made = Arc::new(make());
-            all.push(made.clone());
-            made
-        })
+        all.iter()
+            .find_map(|item| item.clone().downcast().ok())
+            .unwrap_or_else(|| {
+                let made = Arc::new(make());
+                all.push(made.clone());
+                made
+            })
     }
 
     /// The size of a set of connections that a wait blocks.
@@ -85,15 +90,26 @@ impl Setup {
         let workload = &self.workload;
         self.allowance(
             sharing_server,
-            if workload.cuts_connections() { workload.load.clients } else { MULTIPLEXED_PER_THREAD * self.threads },
+            if workload.cuts_connections() {
+                workload.load.clients
+            } else {
+                MULTIPLEXED_PER_THREAD * self.threads
+            },
         )
     }
 
     /// `load.connections` is per server, so a store and a lock on the same one get half each.
     fn allowance(&self, sharing_server: bool, by_default: u32) -> u32 {
         let load = &self.workload.load;
-        let ways = if sharing_server && !self.workload.cuts_connections() { 2 } else { 1 };
-        load.connections.map_or(by_default, |all| all / ways).max(self.threads).min(load.clients)
+        let ways = if sharing_server && !self.workload.cuts_connections() {
+            2
+        } else {
+            1
+        };
+        load.connections
+            .map_or(by_default, |all| all / ways)
+            .max(self.threads)
+            .min(load.clients)
     }
 }
 
@@ -110,17 +126,31 @@ pub struct ClientGroup {
 impl ClientGroup {
     pub fn new(setup: Arc<Setup>, clock: Clock, clients: Vec<u32>) -> Self {
         let meters = clients.iter().map(|_| Rc::default()).collect();
-        Self { setup, clock, clients, meters, goodbyes: RefCell::default() }
+        Self {
+            setup,
+            clock,
+            clients,
+            meters,
+            goodbyes: RefCell::default(),
+        }
     }
 
     /// Each client's link to `endpoint`.
     pub fn links(&self, endpoint: &ServerEndpoint) -> impl Iterator<Item = Link> {
-        self.meters.iter().map(|meter| Link { clock: self.clock.clone(), meter: meter.clone(), rtt: endpoint.rtt })
+        self.meters.iter().map(|meter| Link {
+            clock: self.clock.clone(),
+            meter: meter.clone(),
+            rtt: endpoint.rtt,
+        })
     }
 
     /// This group's part of `total` connections: one for each client that is numbered below it.
     pub fn share_of(&self, total: u32) -> usize {
-        self.clients.iter().filter(|client| **client < total).count().max(1)
+        self.clients
+            .iter()
+            .filter(|client| **client < total)
+            .count()
+            .max(1)
     }
 
     /// Has `goodbye` run once the clients are done, so that a server sees an orderly goodbye.

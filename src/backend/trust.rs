@@ -28,14 +28,23 @@ struct Hidden {
 static HIDDEN: OnceLock<Hidden> = OnceLock::new();
 
 /// Makes each named authority replace the system's. Call it before any other thread starts.
-#[expect(unsafe_code, reason = "the environment is the only way to tell the SQL driver")]
+#[expect(
+    unsafe_code,
+    reason = "the environment is the only way to tell the SQL driver"
+)]
 pub fn isolate_named_authorities<'a>(servers: impl IntoIterator<Item = &'a Address>) {
-    let mut urls = servers.into_iter().flat_map(|server| &server.0).filter_map(|url| address::parse(url).ok());
+    let mut urls = servers
+        .into_iter()
+        .flat_map(|server| &server.0)
+        .filter_map(|url| address::parse(url).ok());
     if !urls.any(|url| sql_authority(&url).is_some()) {
         return;
     }
     HIDDEN.get_or_init(|| {
-        let hidden = Hidden { system_roots: system_roots(), original_values: VARIABLES.map(std::env::var_os) };
+        let hidden = Hidden {
+            system_roots: system_roots(),
+            original_values: VARIABLES.map(std::env::var_os),
+        };
         // SAFETY: no other thread runs yet, so none reads the environment.
         unsafe {
             std::env::set_var(VARIABLES[0], "/dev/null");
@@ -58,7 +67,11 @@ pub fn restore_system_roots(command: &mut Command) {
 
 /// The file of the authority that is named for a SQL server.
 pub(super) fn sql_authority(url: &Url) -> Option<String> {
-    let from_environment = || std::env::var("PGSSLROOTCERT").ok().filter(|_| url.scheme().starts_with("postgres"));
+    let from_environment = || {
+        std::env::var("PGSSLROOTCERT")
+            .ok()
+            .filter(|_| url.scheme().starts_with("postgres"))
+    };
     address::parameter(url, &["ssl-ca", "sslca", "sslrootcert"])
         .or_else(from_environment)
         .filter(|path| !path.is_empty())
@@ -75,9 +88,12 @@ pub(super) fn authorities(url: &Url) -> Result<Vec<u8>, String> {
         return Ok(hidden_system_roots().unwrap_or_else(system_roots));
     };
     let mut pem = Vec::new();
-    let read = File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut pem));
+    let read =
+        File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut pem));
     if read.map_err(|error| format!("cannot read {path}: {error}"))? as u64 > MAX_FILE_BYTES {
-        return Err(format!("{path} is past the limit of 4 MiB; give a file of certificates in PEM"));
+        return Err(format!(
+            "{path} is past the limit of 4 MiB; give a file of certificates in PEM"
+        ));
     }
     Ok(pem)
 }
@@ -86,7 +102,10 @@ fn system_roots() -> Vec<u8> {
     let mut pem = String::new();
     for certificate in rustls_native_certs::load_native_certs().certs {
         // A driver refuses a whole file for one certificate that it cannot use.
-        if rustls::RootCertStore::empty().add(certificate.clone()).is_ok() {
+        if rustls::RootCertStore::empty()
+            .add(certificate.clone())
+            .is_ok()
+        {
             let encoded = BASE64_STANDARD.encode(certificate);
             pem += &format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n");
         }

@@ -35,7 +35,9 @@ pub struct Cli {
 pub enum Command {
     /// Measure each strategy of a workload, and say which to take
     #[command(
-        after_help = "Examples:\n  lockbench run flash-sale --set load.clients=128 --only row-lock,optimistic\n  lockbench run shop.toml --mysql mysql://user:password@127.0.0.1:3306/lockbench"
+        after_help = "Examples:\n  lockbench run flash-sale --set load.clients=128 --only \
+                      row-lock,optimistic\n  lockbench run shop.toml --mysql \
+                      mysql://user:password@127.0.0.1:3306/lockbench"
     )]
     Run {
         /// A workload file, or the name of a bundled one
@@ -56,9 +58,9 @@ pub enum Command {
         flags: RunFlags,
     },
     /// Vary one or two fields, and say where the best strategy changes
-    #[command(
-        after_help = "Examples:\n  lockbench sweep flash-sale --vary keys.hot_share=0,0.05,0.2,0.8\n  lockbench sweep hot-counter --vary load.clients=1,2,4,8,16 --vary network.rtt=0,1ms"
-    )]
+    #[command(after_help = "Examples:\n  lockbench sweep flash-sale --vary \
+                            keys.hot_share=0,0.05,0.2,0.8\n  lockbench sweep hot-counter --vary \
+                            load.clients=1,2,4,8,16 --vary network.rtt=0,1ms")]
     Sweep {
         /// A workload file, or the name of a bundled one
         workload: String,
@@ -69,7 +71,10 @@ pub enum Command {
         flags: RunFlags,
     },
     /// Find each strategy's highest arrival rate that meets the workload's [slo]
-    #[command(after_help = "Example:\n  lockbench capacity flash-sale --set slo.p99=50ms --only row-lock,optimistic")]
+    #[command(
+        after_help = "Example:\n  lockbench capacity flash-sale --set slo.p99=50ms --only \
+                      row-lock,optimistic"
+    )]
     Capacity {
         /// A workload file, or the name of a bundled one
         workload: String,
@@ -87,7 +92,8 @@ pub enum Command {
     },
     /// Say whether a result is worse than an earlier one
     #[command(
-        after_help = "Example:\n  lockbench compare results/main results/branch --relative-to row-lock --markdown"
+        after_help = "Example:\n  lockbench compare results/main results/branch --relative-to \
+                      row-lock --markdown"
     )]
     Compare(CompareArgs),
     /// Make the table and files of a saved result again
@@ -178,7 +184,9 @@ impl std::str::FromStr for Axis {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (field, values) = text.split_once('=').ok_or("write FIELD=A,B,C, like load.clients=8,16,32")?;
+        let (field, values) = text
+            .split_once('=')
+            .ok_or("write FIELD=A,B,C, like load.clients=8,16,32")?;
         // A comma within brackets belongs to its value, as in keys=[1,2],[1,3].
         let mut depth = 0;
         let is_separator = |character| {
@@ -190,8 +198,10 @@ impl std::str::FromStr for Axis {
             .filter(|value| !value.trim().is_empty())
             .map(|value| Override::new(field, value))
             .collect();
-        let distinct: std::collections::HashSet<_> =
-            changes.iter().map(|change| change.value.as_ref().map(ToString::to_string)).collect();
+        let distinct: std::collections::HashSet<_> = changes
+            .iter()
+            .map(|change| change.value.as_ref().map(ToString::to_string))
+            .collect();
         match changes.len() {
             0 => Err("give at least one value, like load.clients=8,16,32".into()),
             count if distinct.len() < count => Err("a value is given twice".into()),
@@ -232,7 +242,8 @@ pub struct CompareArgs {
     /// A smaller change for the worse is no regression
     #[arg(long, default_value = "10%", value_parser = tolerance)]
     pub tolerance: f64,
-    /// Compare speeds as ratios to this strategy of the same run, so that a slower machine cancels out
+    /// Compare speeds as ratios to this strategy of the same run, so that a slower machine cancels
+    /// out
     #[arg(long, value_name = "LABEL")]
     pub relative_to: Option<String>,
     /// Exit with 5 if the trials are too few or too noisy to tell
@@ -260,11 +271,17 @@ pub struct CompareArgs {
 
 fn tolerance(text: &str) -> Result<f64, String> {
     let share = match text.trim().strip_suffix('%') {
-        Some(percent) => percent.trim().parse().ok().map(|percent: f64| percent / 100.0),
+        Some(percent) => percent
+            .trim()
+            .parse()
+            .ok()
+            .map(|percent: f64| percent / 100.0),
         // A bare 10 could be meant as 10%, and would let everything pass.
         None => text.trim().parse().ok().filter(|share| *share < 1.0),
     };
-    share.filter(|share| *share >= 0.0 && share.is_finite()).ok_or_else(|| "write it like 10%, or 0.1".into())
+    share
+        .filter(|share| *share >= 0.0 && share.is_finite())
+        .ok_or_else(|| "write it like 10%, or 0.1".into())
 }
 
 #[derive(Args)]

@@ -21,8 +21,12 @@ fn shown_option(name: &str, field: &serde_json::Value) -> Option<String> {
 
 pub fn list() {
     let strategies = STRATEGIES.iter().map(|row| {
-        let choices: Vec<_> =
-            row.options().fields().iter().filter_map(|(name, field)| shown_option(name, field)).collect();
+        let choices: Vec<_> = row
+            .options()
+            .fields()
+            .iter()
+            .filter_map(|(name, field)| shown_option(name, field))
+            .collect();
         vec![row.name.into(), row.summary.into(), choices.join("\n")]
     });
     let stores = STORES.iter().map(|store| {
@@ -33,14 +37,22 @@ pub fn list() {
             .collect();
         vec![
             store.name().into(),
-            if unserved.is_empty() { "all".into() } else { format!("all but {}", unserved.join(", ")) },
+            if unserved.is_empty() {
+                "all".into()
+            } else {
+                format!("all but {}", unserved.join(", "))
+            },
         ]
     });
-    let workloads = bundled::all().map(|(name, text)| vec![name.into(), bundled::summary(text).into()]);
+    let workloads =
+        bundled::all().map(|(name, text)| vec![name.into(), bundled::summary(text).into()]);
     let programs = SYSTEMS.iter().map(|system| {
         vec![
             system.name().into(),
-            system.program().map_or_else(|missing| missing.to_string(), |path| path.display().to_string()),
+            system.program().map_or_else(
+                |missing| missing.to_string(),
+                |path| path.display().to_string(),
+            ),
         ]
     });
     say(sections([
@@ -59,11 +71,18 @@ pub fn init(name: &str, out: Option<PathBuf>) -> Result<(), Error> {
         ))
     };
     let (name, text) = bundled::find(name).ok_or_else(unknown)?;
-    let path = out.unwrap_or_else(|| format!("{}.toml", name.rsplit('/').next().unwrap_or(name)).into());
+    let path =
+        out.unwrap_or_else(|| format!("{}.toml", name.rsplit('/').next().unwrap_or(name)).into());
     let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
     written.map_err(|error| {
-        Error::Input(format!("cannot write {}: {error}; name another file with --out", path.display()))
+        Error::Input(format!(
+            "cannot write {}: {error}; name another file with --out",
+            path.display()
+        ))
     })?;
-    note(format!("Wrote {0}. Edit it, and then: lockbench run {0}", path.display()));
+    note(format!(
+        "Wrote {0}. Edit it, and then: lockbench run {0}",
+        path.display()
+    ));
     Ok(())
 }

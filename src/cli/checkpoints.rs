@@ -18,7 +18,10 @@ pub struct Checkpoints<'a> {
 
 impl<'a> Checkpoints<'a> {
     pub fn new(folder: &'a ResultFolder) -> Self {
-        Self { folder, next_due: Cell::new(Instant::now()) }
+        Self {
+            folder,
+            next_due: Cell::new(Instant::now()),
+        }
     }
 
     pub fn save_if_due(&self, so_far: &dyn Fn() -> Option<RunResult>) {
@@ -29,7 +32,8 @@ impl<'a> Checkpoints<'a> {
             analysis::conclude(&mut result);
             // If the folder cannot be written, the last save says so.
             _ = self.folder.save_json(&result);
-            self.next_due.set(Instant::now() + began.elapsed() * PAUSE_FACTOR);
+            self.next_due
+                .set(Instant::now() + began.elapsed() * PAUSE_FACTOR);
         }
     }
 }

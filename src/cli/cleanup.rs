@@ -16,27 +16,57 @@ pub fn cleanup(servers: &ServerFlags, remove: bool) -> Result<(), Error> {
         ));
     }
     isolate_named_authorities(servers.0.values());
-    let (runtime, mut is_clean) = (runtime()?, true);
-    for (name, url) in servers.0.iter().flat_map(|(name, address)| address.0.iter().map(move |url| (name, url))) {
+    let runtime = runtime()?;
+    let mut is_clean = true;
+    for (name, url) in servers
+        .0
+        .iter()
+        .flat_map(|(name, address)| address.0.iter().map(move |url| (name, url)))
+    {
         // A further server's system shows only in its URL.
         let named = SYSTEMS.iter().find(|system| system.name() == name);
-        let mut fitting = SYSTEMS.iter().filter(|system| system.check_url(url).is_ok());
-        let found = match named.or_else(|| fitting.clone().find(|system| system.run_registry().is_some())) {
+        let mut fitting = SYSTEMS
+            .iter()
+            .filter(|system| system.check_url(url).is_ok());
+        let found = match named.or_else(|| {
+            fitting
+                .clone()
+                .find(|system| system.run_registry().is_some())
+        }) {
             Some(system) => runtime.block_on(leftovers(*system, url, remove))?,
             None if fitting.next().is_some() => Vec::new(),
             None => {
-                let cure = "give it with its system's own flag, such as --mysql, to learn what is wrong with it";
-                return Err(Error::Input(format!("no system takes the URL of {name}; {cure}")));
+                let cure = "give it with its system's own flag, such as --mysql, to learn what is \
+                            wrong with it";
+                return Err(Error::Input(format!(
+                    "no system takes the URL of {name}; {cure}"
+                )));
             }
         };
-        say(format!("{name} at {}:{}", Address::of(url), if found.is_empty() { " nothing was left" } else { "" }));
-        for Leftover { run, things, is_running } in found {
+        say(format!(
+            "{name} at {}:{}",
+            Address::of(url),
+            if found.is_empty() {
+                " nothing was left"
+            } else {
+                ""
+            }
+        ));
+        for Leftover {
+            run,
+            things,
+            is_running,
+        } in found
+        {
             is_clean &= remove || is_running;
             match is_running {
                 true => say("  a run is still going, and is spared"),
-                false => things
-                    .iter()
-                    .for_each(|thing| say(format!("  run {run}: {}{thing}", if remove { "removed " } else { "" }))),
+                false => things.iter().for_each(|thing| {
+                    say(format!(
+                        "  run {run}: {}{thing}",
+                        if remove { "removed " } else { "" }
+                    ))
+                }),
             }
         }
     }

@@ -34,28 +34,50 @@ pub fn plan(workload: &str, flags: &RunFlags, axes: &[Axis]) -> Result<(), Error
     Ok(())
 }
 
-pub fn measure(question: Question, workload: &str, flags: &RunFlags, axes: &[Axis]) -> Result<Exit, Error> {
+pub fn measure(
+    question: Question,
+    workload: &str,
+    flags: &RunFlags,
+    axes: &[Axis],
+) -> Result<Exit, Error> {
     let study = study(question, workload, flags, axes)?;
     isolate_named_authorities(study.options.given.values());
-    let (leads, folder) = (study.options.leads(), result_folder(&study, flags)?);
-    let (plan, repeats) = (study::plan(&study), if question == Question::Capacity { PROBES_PER_ROUND } else { 1 });
+    let leads = study.options.leads();
+    let folder = result_folder(&study, flags)?;
+    let plan = study::plan(&study);
+    let repeats = if question == Question::Capacity {
+        PROBES_PER_ROUND
+    } else {
+        1
+    };
     confirm(&study, &plan, flags.yes)?;
     if question != Question::Run && leads {
         let trials = counted(plan.trials * repeats, "trial");
-        note(format!("About {trials}, which take about {}.", roughly(plan.estimated_seconds * repeats as f64)));
+        note(format!(
+            "About {trials}, which take about {}.",
+            roughly(plan.estimated_seconds * repeats as f64)
+        ));
     }
 
     let Ending { mut result, halt } = runtime()?.block_on(async {
         let progress = Progress::new(&study, repeats, folder.as_ref().map(Checkpoints::new));
-        Ok::<_, Error>(match Runner::open(&study, &progress, signals::watch()?).await {
-            Ok(runner) if !leads => runner::follow(runner).await,
-            Ok(runner) if question == Question::Capacity => runner::find_capacity(runner).await,
-            Ok(runner) => runner::measure_all(runner).await,
-            Err(halt) => Ending { result: None, halt: Some(halt) },
-        })
+        Ok::<_, Error>(
+            match Runner::open(&study, &progress, signals::watch()?).await {
+                Ok(runner) if !leads => runner::follow(runner).await,
+                Ok(runner) if question == Question::Capacity => runner::find_capacity(runner).await,
+                Ok(runner) => runner::measure_all(runner).await,
+                Err(halt) => Ending {
+                    result: None,
+                    halt: Some(halt),
+                },
+            },
+        )
     })?;
     result.iter_mut().for_each(analysis::conclude);
-    let saved = result.as_ref().zip(folder.as_ref()).map(|(result, folder)| deliver(result, folder, flags.json));
+    let saved = result
+        .as_ref()
+        .zip(folder.as_ref())
+        .map(|(result, folder)| deliver(result, folder, flags.json));
     let halted = halt.map(|halt| match halt {
         Halt::Interrupted => {
             note("Interrupted.");
@@ -67,7 +89,11 @@ pub fn measure(question: Question, workload: &str, flags: &RunFlags, axes: &[Axi
     saved.transpose()?;
     // A shard's share says nothing of whether the whole meets its SLO.
     let is_gate = question == Question::Run && leads && study.options.gathers();
-    Ok(exit_for(result.as_ref().map_or(&[], |result| &result.cells), halted, is_gate))
+    Ok(exit_for(
+        result.as_ref().map_or(&[], |result| &result.cells),
+        halted,
+        is_gate,
+    ))
 }
 
 pub fn exit_for(cells: &[Cell], halted: Option<Exit>, is_gate: bool) -> Exit {
@@ -86,15 +112,19 @@ pub fn follow() -> Result<Exit, Error> {
     isolate_named_authorities(study.options.given.values());
     runtime()?.block_on(async {
         let progress = Progress::new(&study, 1, None);
-        runner::follow(Runner::open_at(endpoints, &study, &progress, signals::watch()?).await).await;
+        runner::follow(Runner::open_at(endpoints, &study, &progress, signals::watch()?).await)
+            .await;
         Ok(Exit::Done)
     })
 }
 
 /// The folder to save in; none for a shard whose figures shard 0 gathers.
 fn result_folder(study: &Study, flags: &RunFlags) -> Result<Option<ResultFolder>, Error> {
-    let (options, name, out) = (&study.options, &study.points[0].workload().name, flags.out.as_deref());
-    let own_folder = |parent: &Path| ResultFolder::at(&parent.join(format!("shard-{}", options.part().index)));
+    let options = &study.options;
+    let name = &study.points[0].workload().name;
+    let out = flags.out.as_deref();
+    let own_folder =
+        |parent: &Path| ResultFolder::at(&parent.join(format!("shard-{}", options.part().index)));
     let folder = match (flags.shards.shard.filter(|_| !options.gathers()), out) {
         (None, _) if !options.leads() => return Ok(None),
         (Some(_), None) => own_folder(&ResultFolder::usual_path(name, &options.run_id)),
@@ -107,8 +137,14 @@ fn result_folder(study: &Study, flags: &RunFlags) -> Result<Option<ResultFolder>
 /// Load on another machine needs the user's word, after the plan has been shown.
 fn confirm(study: &Study, plan: &Plan, yes: bool) -> Result<(), Error> {
     let is_used = |name: &String| plan.servers.iter().any(|server| server.name == *name);
-    let remote = study.options.given.iter().filter(|(name, address)| is_used(name) && !address.is_loopback());
-    let remote: Vec<_> = remote.map(|(name, address)| format!("{name} at {address}")).collect();
+    let remote = study
+        .options
+        .given
+        .iter()
+        .filter(|(name, address)| is_used(name) && !address.is_loopback());
+    let remote: Vec<_> = remote
+        .map(|(name, address)| format!("{name} at {address}"))
+        .collect();
     if remote.is_empty() {
         return Ok(());
     }
@@ -140,7 +176,8 @@ pub fn deliver(result: &RunResult, folder: &ResultFolder, json: bool) -> Result<
     if saved.is_ok() {
         note(format!("Saved in {}", folder.path.display()));
     }
-    // Last, or a container's log, which joins both streams, could put a note inside its one long line.
+    // Last, or a container's log, which joins both streams, could put a note inside its one long
+    // line.
     if json {
         say(result.to_json());
     }

@@ -67,14 +67,26 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<Exit, Error> {
     match command {
         Command::Run { workload, flags } => return measure(Question::Run, &workload, &flags, &[]),
-        Command::Sweep { workload, vary, flags } => return measure(Question::Sweep, &workload, &flags, &vary),
-        Command::Capacity { workload, flags } => return measure(Question::Capacity, &workload, &flags, &[]),
+        Command::Sweep {
+            workload,
+            vary,
+            flags,
+        } => return measure(Question::Sweep, &workload, &flags, &vary),
+        Command::Capacity { workload, flags } => {
+            return measure(Question::Capacity, &workload, &flags, &[]);
+        }
         Command::Compare(args) => return saved::compare(&args),
-        Command::Merge { results, out, json } => return saved::merge(&results, out.as_deref(), json),
+        Command::Merge { results, out, json } => {
+            return saved::merge(&results, out.as_deref(), json);
+        }
         Command::Follow => return measure::follow(),
         Command::Cleanup { yes, servers } => cleanup::cleanup(&servers, yes)?,
         Command::Schema => say_json(&crate::strategy::workload_schema()),
-        Command::Plan { workload, vary, flags } => measure::plan(&workload, &flags, &vary)?,
+        Command::Plan {
+            workload,
+            vary,
+            flags,
+        } => measure::plan(&workload, &flags, &vary)?,
         Command::Fit { file, json } => saved::fit(&file, json)?,
         Command::Report(args) => saved::report(&args)?,
         Command::Serve(args) => serve::serve(&args)?,
@@ -90,5 +102,6 @@ fn dispatch(command: Command) -> Result<Exit, Error> {
 }
 
 fn runtime() -> Result<tokio::runtime::LocalRuntime, Error> {
-    crate::clock::tuned_runtime().map_err(|error| Error::Server(format!("cannot start the runtime: {error}")))
+    crate::clock::tuned_runtime()
+        .map_err(|error| Error::Server(format!("cannot start the runtime: {error}")))
 }

@@ -24,7 +24,9 @@ pub fn remember_failure(written: io::Result<()>) {
 /// Why the answer did not reach standard output whole, if it did not.
 pub fn write_failure() -> Option<Error> {
     let error = WRITE_FAILURE.get()?;
-    Some(Error::Input(format!("cannot write to standard output: {error}; send it somewhere else")))
+    Some(Error::Input(format!(
+        "cannot write to standard output: {error}; send it somewhere else"
+    )))
 }
 
 /// Anything else, on standard error.

@@ -29,11 +29,17 @@ pub struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    /// The study's trials are run `repeats` times. Of several shards, only the first shows the line.
+    /// The study's trials are run `repeats` times. Of several shards, only the first shows the
+    /// line.
     pub fn new(study: &Study, repeats: u64, checkpoints: Option<Checkpoints<'a>>) -> Self {
-        let style = ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is fixed");
+        let style =
+            ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is fixed");
         let length = study.time_under_load().saturating_mul(repeats);
-        let bar = if study.options.leads() { ProgressBar::new(length) } else { ProgressBar::hidden() };
+        let bar = if study.options.leads() {
+            ProgressBar::new(length)
+        } else {
+            ProgressBar::hidden()
+        };
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
         bar.set_message("starting the servers");
         Self {
@@ -51,17 +57,27 @@ impl<'a> Progress<'a> {
     fn show(&self, elapsed: Nanos, state: &str) {
         let done = self.before.get() + elapsed.min(self.length.get());
         // Setting up and auditing take time too; so far they show in the time that has passed.
-        let stretch = if self.before.get() == 0 { 1.0 } else { self.bar.elapsed().as_secs_f64() / seconds(done) };
-        let left = Duration::from_nanos(self.bar.length().unwrap_or(0).saturating_sub(done)).mul_f64(stretch);
+        let stretch = if self.before.get() == 0 {
+            1.0
+        } else {
+            self.bar.elapsed().as_secs_f64() / seconds(done)
+        };
+        let left = Duration::from_nanos(self.bar.length().unwrap_or(0).saturating_sub(done))
+            .mul_f64(stretch);
         self.bar.set_position(done);
-        self.bar.set_message(format!("{:#} left  {}: {state}", HumanDuration(left), self.title.borrow()));
+        self.bar.set_message(format!(
+            "{:#} left  {}: {state}",
+            HumanDuration(left),
+            self.title.borrow()
+        ));
     }
 }
 
 impl Observer for Progress<'_> {
     fn warn(&self, warning: &Warning) {
         if self.leads {
-            self.bar.suspend(|| note(hanging("Warning: ", &warning.message)));
+            self.bar
+                .suspend(|| note(hanging("Warning: ", &warning.message)));
         }
     }
 
@@ -75,8 +91,10 @@ impl Observer for Progress<'_> {
         if self.length.get() == 0 {
             self.bar.reset_elapsed();
         }
-        self.before.set(self.before.get() + self.length.replace(length));
-        self.title.replace(format!("{}, trial {}", cell.title(), round + 1));
+        self.before
+            .set(self.before.get() + self.length.replace(length));
+        self.title
+            .replace(format!("{}, trial {}", cell.title(), round + 1));
         self.last.take();
         self.show(0, "preparing");
     }
@@ -89,7 +107,9 @@ impl Observer for Progress<'_> {
                 elapsed,
                 &format!(
                     "{} commits/s",
-                    grouped(((commits - earlier) * self.processes) as f64 / seconds(elapsed - then))
+                    grouped(
+                        ((commits - earlier) * self.processes) as f64 / seconds(elapsed - then)
+                    )
                 ),
             );
         }

@@ -21,11 +21,18 @@ fn open(given: &Path) -> Result<RunResult, Error> {
 }
 
 pub fn report(args: &ReportArgs) -> Result<(), Error> {
-    let (result, path) = (open(&args.result)?, RunResult::path(&args.result));
+    let result = open(&args.result)?;
+    let path = RunResult::path(&args.result);
     match args.format {
         ReportFormat::Table => {
             say(report::summary(&result));
-            report::write_derived(&result, args.out.as_deref().or(path.parent()).unwrap_or(Path::new(".")))?;
+            report::write_derived(
+                &result,
+                args.out
+                    .as_deref()
+                    .or(path.parent())
+                    .unwrap_or(Path::new(".")),
+            )?;
         }
         ReportFormat::GithubThroughput => say_json(&trackers::github_action(&result, false)),
         ReportFormat::GithubLatency => say_json(&trackers::github_action(&result, true)),
@@ -35,7 +42,8 @@ pub fn report(args: &ReportArgs) -> Result<(), Error> {
 }
 
 pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
-    let (baseline, candidate) = (open(&args.baseline)?, open(&args.candidate)?);
+    let baseline = open(&args.baseline)?;
+    let candidate = open(&args.candidate)?;
     let rules = Rules {
         tolerance: args.tolerance,
         relative_to: args.relative_to.clone(),
@@ -49,7 +57,10 @@ pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
         _ => say(comparison::text(&compared)),
     }
     if let Some(path) = &args.junit {
-        report::write_file(path, &report::junit(&compared, &candidate.workload.name, args.strict))?;
+        report::write_file(
+            path,
+            &report::junit(&compared, &candidate.workload.name, args.strict),
+        )?;
     }
     if let Some(folder) = &args.out {
         report::write_comparison(&compared, &candidate.workload.name, folder)?;
@@ -76,9 +87,24 @@ pub fn fit(file: &Path, json: bool) -> Result<(), Error> {
 /// Merges the results, and exits as the run would have in one process.
 pub fn merge(shards: &[PathBuf], out: Option<&Path>, json: bool) -> Result<Exit, Error> {
     let mut result = results::merge(shards)?;
-    result.cells.iter_mut().for_each(results::Cell::derive_figures);
+    result
+        .cells
+        .iter_mut()
+        .for_each(results::Cell::derive_figures);
     analysis::conclude(&mut result);
-    deliver(&result, &ResultFolder::new(out, &result.workload.name)?, json)?;
-    let is_short = result.partial || result.cells.iter().any(|cell| cell.audit.status == AuditStatus::Unknown);
-    Ok(exit_for(&result.cells, is_short.then_some(Exit::ServerTrouble), result.cells[0].settings.is_empty()))
+    deliver(
+        &result,
+        &ResultFolder::new(out, &result.workload.name)?,
+        json,
+    )?;
+    let is_short = result.partial
+        || result
+            .cells
+            .iter()
+            .any(|cell| cell.audit.status == AuditStatus::Unknown);
+    Ok(exit_for(
+        &result.cells,
+        is_short.then_some(Exit::ServerTrouble),
+        result.cells[0].settings.is_empty(),
+    ))
 }

@@ -20,23 +20,33 @@ pub fn serve(args: &ServeArgs) -> Result<(), Error> {
     runtime()?.block_on(async {
         let interrupt = signals::watch()?;
         let unusable = |error: std::io::Error| {
-            let message = format!("cannot listen on {}: {error}; give another HOST:PORT with --listen", args.listen);
-            if error.kind() == ErrorKind::InvalidInput { Error::Input(message) } else { Error::Server(message) }
+            let message = format!(
+                "cannot listen on {}: {error}; give another HOST:PORT with --listen",
+                args.listen
+            );
+            if error.kind() == ErrorKind::InvalidInput {
+                Error::Input(message)
+            } else {
+                Error::Server(message)
+            }
         };
         let listener = TcpListener::bind(&args.listen).await.map_err(unusable)?;
         let address = listener.local_addr().map_err(unusable)?;
         exposure(address, &options).into_iter().for_each(note);
         note(format!("Listening on {address}"));
-        lockd::serve(listener, options, async move { interrupt.raised().await }).await.map_err(|error| match error {
-            ServeError::Token | ServeError::Tls(_) => Error::Input(error.to_string()),
-            _ => Error::Server(error.to_string()),
-        })
+        lockd::serve(listener, options, async move { interrupt.raised().await })
+            .await
+            .map_err(|error| match error {
+                ServeError::Token | ServeError::Tls(_) => Error::Input(error.to_string()),
+                _ => Error::Server(error.to_string()),
+            })
     })
 }
 
 fn options(args: &ServeArgs) -> Result<Options, Error> {
     let read = |path: &Path| {
-        std::fs::read_to_string(path).map_err(|error| Error::Input(format!("cannot read {}: {error}", path.display())))
+        std::fs::read_to_string(path)
+            .map_err(|error| Error::Input(format!("cannot read {}: {error}", path.display())))
     };
     let tls = args
         .tls_cert
@@ -44,18 +54,31 @@ fn options(args: &ServeArgs) -> Result<Options, Error> {
         .zip(args.tls_key.as_deref())
         .map(|(chain, key)| Ok::<_, Error>(Identity::from_pem(read(chain)?, read(key)?)));
     // Never a flag, as any user can read a command's arguments.
-    let token = args.token_file.as_deref().map(read).transpose()?.or_else(|| std::env::var("LOCKBENCH_TOKEN").ok());
-    Ok(Options { tls: tls.transpose()?, token: token.map(|token| token.trim().into()) })
+    let token = args
+        .token_file
+        .as_deref()
+        .map(read)
+        .transpose()?
+        .or_else(|| std::env::var("LOCKBENCH_TOKEN").ok());
+    Ok(Options {
+        tls: tls.transpose()?,
+        token: token.map(|token| token.trim().into()),
+    })
 }
 
 fn exposure(address: SocketAddr, options: &Options) -> Option<String> {
     let lack = match (&options.tls, &options.token) {
         _ if address.ip().to_canonical().is_loopback() => return None,
         (Some(_), Some(_)) => return None,
-        (None, Some(_)) => "without TLS, so the token travels in the clear. Add --tls-cert and --tls-key",
-        (Some(_), None) => "without a token, so anyone who reaches it can take any lock. Add --token-file",
+        (None, Some(_)) => {
+            "without TLS, so the token travels in the clear. Add --tls-cert and --tls-key"
+        }
+        (Some(_), None) => {
+            "without a token, so anyone who reaches it can take any lock. Add --token-file"
+        }
         (None, None) => {
-            "without TLS or a token, so anyone who reaches it can take any lock. Add --tls-cert, --tls-key and --token-file"
+            "without TLS or a token, so anyone who reaches it can take any lock. Add --tls-cert, \
+             --tls-key and --token-file"
         }
     };
     Some(format!("Warning: this listens beyond loopback {lack}."))
@@ -67,8 +90,13 @@ mod tests {
 
     #[test]
     fn warns_only_beyond_loopback_and_unprotected() {
-        let protected = Options { tls: Some(Identity::from_pem("", "")), token: Some("t".into()) };
-        let warns = |address: &str, options: &Options| exposure(address.parse().unwrap(), options).is_some();
+        let protected = Options {
+            tls: Some(Identity::from_pem("", "")),
+            token: Some("t".into()),
+        };
+        let warns = |address: &str, options: &Options| {
+            exposure(address.parse().unwrap(), options).is_some()
+        };
         assert!(
             warns("0.0.0.0:1", &Options::default())
                 && !warns("[::1]:1", &Options::default())

@@ -13,7 +13,8 @@ impl Args for ServerFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
         const HEADING: &str = "Your own servers";
         let own = SYSTEMS.iter().map(|system| {
-            let (name, help) = (system.name(), format!("Use this server, as {}", system.example_url()));
+            let name = system.name();
+            let help = format!("Use this server, as {}", system.example_url());
             Arg::new(name)
                 .long(name)
                 .value_name("URL")
@@ -22,12 +23,15 @@ impl Args for ServerFlags {
                 .help(help)
                 .help_heading(HEADING)
         });
-        let further =
-            Arg::new("server").long("server").value_name("NAME=URL").action(ArgAction::Append).help_heading(HEADING);
-        command.args(own).arg(
-            further
-                .help("A further server, for a strategy that says server = \"NAME\"; repeat it for a cluster's nodes"),
-        )
+        let further = Arg::new("server")
+            .long("server")
+            .value_name("NAME=URL")
+            .action(ArgAction::Append)
+            .help_heading(HEADING);
+        command.args(own).arg(further.help(
+            "A further server, for a strategy that says server = \"NAME\"; repeat it for a \
+             cluster's nodes",
+        ))
     }
 
     fn augment_args_for_update(command: clap::Command) -> clap::Command {
@@ -40,14 +44,25 @@ impl FromArgMatches for ServerFlags {
         let mut given = IndexMap::<String, Address>::new();
         for name in SYSTEMS.iter().map(|system| system.name()) {
             // An empty variable is how a CI job says that it has none.
-            if let Some(url) = matches.get_one::<String>(name).map(|url| url.trim()).filter(|url| !url.is_empty()) {
+            if let Some(url) = matches
+                .get_one::<String>(name)
+                .map(|url| url.trim())
+                .filter(|url| !url.is_empty())
+            {
                 given.insert(name.into(), Address::of(url));
             }
         }
         for further in matches.get_many::<String>("server").into_iter().flatten() {
-            let malformed = || clap::Error::raw(clap::error::ErrorKind::InvalidValue, "write --server NAME=URL");
-            let (name, url) =
-                further.split_once('=').filter(|(name, _)| !name.contains([':', '@'])).ok_or_else(malformed)?;
+            let malformed = || {
+                clap::Error::raw(
+                    clap::error::ErrorKind::InvalidValue,
+                    "write --server NAME=URL",
+                )
+            };
+            let (name, url) = further
+                .split_once('=')
+                .filter(|(name, _)| !name.contains([':', '@']))
+                .ok_or_else(malformed)?;
             given.entry(name.into()).or_default().0.push(url.into());
         }
         Ok(Self(given))

@@ -9,10 +9,15 @@ use crate::runner::Interrupt;
 
 /// The first signal raises the interrupt; a later Ctrl-C ends the process at once.
 pub fn watch() -> Result<Interrupt, Error> {
-    let listen = |kind| signal(kind).map_err(|error| Error::Server(format!("cannot listen for signals: {error}")));
-    let (mut ctrl_c, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let listen = |kind| {
+        signal(kind).map_err(|error| Error::Server(format!("cannot listen for signals: {error}")))
+    };
+    let mut ctrl_c = listen(SignalKind::interrupt())?;
+    let mut terminate = listen(SignalKind::terminate())?;
     // Under nohup a dropped terminal is meant to change nothing.
-    let mut hang_up = (!ignores_hang_up()).then(|| listen(SignalKind::hangup())).transpose()?;
+    let mut hang_up = (!ignores_hang_up())
+        .then(|| listen(SignalKind::hangup()))
+        .transpose()?;
     let interrupt = Interrupt::default();
     let raiser = interrupt.clone();
     tokio::spawn(async move {

@@ -35,9 +35,13 @@ pub struct Link {
 
 impl Link {
     /// Makes one round trip. After [`Failure::Lost`] the connection must not be used again.
-    pub async fn call<T>(&self, exchange: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    pub async fn call<T>(
+        &self,
+        exchange: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         self.meter.round_trips.update(|count| count + 1);
-        // Half the delay lies on each side, so that a lock is held for as long as on a real network.
+        // Half the delay lies on each side, so that a lock is held for as long as on a real
+        // network.
         let mut delayed = 0;
         if self.rtt > 0 {
             let sent = self.clock.now();
@@ -56,7 +60,10 @@ impl Link {
     }
 
     /// Applies the I/O time-out alone, as to connecting.
-    pub async fn bounded<T>(&self, exchange: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    pub async fn bounded<T>(
+        &self,
+        exchange: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         let limit = IO_GRACE
             + match self.meter.deadline.get() {
                 // Before the first operation, nothing keeps the recent reading recent.
@@ -65,9 +72,11 @@ impl Link {
             };
         let mut exchange = pin!(exchange);
         poll_fn(|context| match exchange.as_mut().poll(context) {
-            Poll::Pending => self
-                .poll_limit(limit, context)
-                .map(|()| Err(Failure::lost("the server did not answer within 5 s after the deadline"))),
+            Poll::Pending => self.poll_limit(limit, context).map(|()| {
+                Err(Failure::lost(
+                    "the server did not answer within 5 s after the deadline",
+                ))
+            }),
             reply => reply,
         })
         .await
@@ -76,8 +85,8 @@ impl Link {
     /// One timer serves all of a client's round trips, and is moved only when it rings too early.
     fn poll_limit(&self, limit: Nanos, context: &mut Context<'_>) -> Poll<()> {
         let mut watchdog = self.meter.watchdog.borrow_mut();
-        let (set_for, timer) =
-            watchdog.get_or_insert_with(|| (limit, Box::pin(sleep_until(self.clock.instant(limit)))));
+        let (set_for, timer) = watchdog
+            .get_or_insert_with(|| (limit, Box::pin(sleep_until(self.clock.instant(limit)))));
         while limit < *set_for || timer.as_mut().poll(context).is_ready() {
             if limit == *set_for {
                 return Poll::Ready(());
@@ -96,8 +105,15 @@ mod tests {
 
     #[tokio::test(flavor = "local", start_paused = true)]
     async fn counts_delays_and_bounds_a_round_trip() {
-        let link = Link { clock: Clock::paused(), meter: Rc::default(), rtt: 10 * MILLISECOND };
-        assert_eq!(link.call(async { Ok(link.clock.now()) }).await, Ok(5 * MILLISECOND));
+        let link = Link {
+            clock: Clock::paused(),
+            meter: Rc::default(),
+            rtt: 10 * MILLISECOND,
+        };
+        assert_eq!(
+            link.call(async { Ok(link.clock.now()) }).await,
+            Ok(5 * MILLISECOND)
+        );
         assert_eq!(link.clock.now(), 10 * MILLISECOND);
 
         link.meter.deadline.set(SECOND);

@@ -43,7 +43,10 @@ impl Clock {
     /// A clock that follows tokio's paused one, in whole milliseconds.
     #[cfg(test)]
     pub fn paused() -> Self {
-        Self::start(Instant::now(), Bell::Paused(tokio::sync::watch::Sender::new(Instant::now())))
+        Self::start(
+            Instant::now(),
+            Bell::Paused(tokio::sync::watch::Sender::new(Instant::now())),
+        )
     }
 
     fn start(origin: Instant, bell: Bell) -> Self {
@@ -82,7 +85,11 @@ impl Clock {
 
     /// Resolves to the time at which it woke.
     pub fn sleep_until(&self, at: Nanos) -> Sleep<'_> {
-        Sleep { clock: self, at, ticket: None }
+        Sleep {
+            clock: self,
+            at,
+            ticket: None,
+        }
     }
 
     pub fn sleep(&self, length: Nanos) -> Sleep<'_> {
@@ -91,7 +98,8 @@ impl Clock {
 
     /// Gives up on `future` at `deadline`, unless it is ready at once.
     pub async fn before<T>(&self, deadline: Nanos, future: impl Future<Output = T>) -> Option<T> {
-        let (mut future, mut sleep) = (pin!(future), self.sleep_until(deadline));
+        let mut future = pin!(future);
+        let mut sleep = self.sleep_until(deadline);
         poll_fn(|context| match future.as_mut().poll(context) {
             Poll::Ready(output) => Poll::Ready(Some(output)),
             Poll::Pending => Pin::new(&mut sleep).poll(context).map(|_| None),
@@ -104,7 +112,11 @@ impl Clock {
         while let Some(due) = sleepers.first_entry().filter(|first| first.key().0 <= now) {
             due.remove().wake();
         }
-        self.0.earliest.set(sleepers.first_key_value().map_or(Nanos::MAX, |((at, _), _)| *at));
+        self.0.earliest.set(
+            sleepers
+                .first_key_value()
+                .map_or(Nanos::MAX, |((at, _), _)| *at),
+        );
     }
 
     fn arm(&self, at: Nanos, now: Nanos) {
@@ -149,15 +161,22 @@ impl Future for Sleep<'_> {
     type Output = Nanos;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Nanos> {
-        let (clock, at) = (self.clock, self.at);
-        let (timer, now) = (&clock.0, clock.now());
+        let clock = self.clock;
+        let at = self.at;
+        let timer = &clock.0;
+        let now = clock.now();
         if now >= at {
             // Reading the clock has taken this sleeper off the list.
             self.ticket = None;
             return Poll::Ready(now);
         }
-        let ticket = *self.ticket.get_or_insert_with(|| timer.tickets.replace(timer.tickets.get() + 1));
-        timer.sleepers.borrow_mut().insert((at, ticket), context.waker().clone());
+        let ticket = *self
+            .ticket
+            .get_or_insert_with(|| timer.tickets.replace(timer.tickets.get() + 1));
+        timer
+            .sleepers
+            .borrow_mut()
+            .insert((at, ticket), context.waker().clone());
         timer.earliest.set(timer.earliest.get().min(at));
         clock.arm(at, now);
         Poll::Pending
@@ -167,7 +186,11 @@ impl Future for Sleep<'_> {
 impl Drop for Sleep<'_> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.clock.0.sleepers.borrow_mut().remove(&(self.at, ticket));
+            self.clock
+                .0
+                .sleepers
+                .borrow_mut()
+                .remove(&(self.at, ticket));
         }
     }
 }
@@ -203,13 +226,19 @@ mod tests {
                 .await;
             assert!(woke.unwrap() >= due);
         }
-        assert!(clock.0.sleepers.borrow().is_empty(), "cancelled sleepers must not pile up");
+        assert!(
+            clock.0.sleepers.borrow().is_empty(),
+            "cancelled sleepers must not pile up"
+        );
     }
 
     #[tokio::test(flavor = "local", start_paused = true)]
     async fn a_wait_is_given_up_at_its_deadline() {
         let clock = Clock::paused();
-        assert_eq!(clock.before(30 * MILLISECOND, clock.sleep(SECOND)).await, None);
+        assert_eq!(
+            clock.before(30 * MILLISECOND, clock.sleep(SECOND)).await,
+            None
+        );
         assert_eq!(clock.now(), 30 * MILLISECOND);
     }
 }

@@ -19,7 +19,13 @@ pub struct Delays {
 
 impl Delays {
     pub fn new(retry: &Retry, jitter: Xoshiro256PlusPlus) -> Self {
-        Self { kind: retry.backoff.unwrap_or_default(), base: retry.base().0, max: retry.max().0, previous: 0, jitter }
+        Self {
+            kind: retry.backoff.unwrap_or_default(),
+            base: retry.base().0,
+            max: retry.max().0,
+            previous: 0,
+            jitter,
+        }
     }
 
     /// The delay after an operation's failed attempt number `attempt`, from 1.
@@ -31,8 +37,14 @@ impl Delays {
             Backoff::Exponential => ceiling,
             Backoff::FullJitter => self.jitter.random_range(0..=ceiling),
             Backoff::Decorrelated => {
-                let previous = if attempt == 1 { self.base } else { self.previous.max(self.base) };
-                self.jitter.random_range(self.base..=previous * 3).min(self.max)
+                let previous = if attempt == 1 {
+                    self.base
+                } else {
+                    self.previous.max(self.base)
+                };
+                self.jitter
+                    .random_range(self.base..=previous * 3)
+                    .min(self.max)
             }
         };
         self.previous
@@ -56,7 +68,12 @@ mod tests {
     use crate::workload::{Span, Stream, stream};
 
     fn delays(backoff: Backoff) -> Vec<Nanos> {
-        let retry = Retry { backoff: Some(backoff), base: Some(Span(100)), max: Some(Span(500)), attempts: None };
+        let retry = Retry {
+            backoff: Some(backoff),
+            base: Some(Span(100)),
+            max: Some(Span(500)),
+            attempts: None,
+        };
         let mut delays = Delays::new(&retry, stream(1, 0, Stream::Backoff, 0));
         (1..=1000).map(|attempt| delays.after(attempt)).collect()
     }
@@ -69,6 +86,10 @@ mod tests {
         let jittered = delays(Backoff::FullJitter);
         assert!(jittered[0] <= 100 && (jittered.iter().sum::<u64>() / 1000).abs_diff(250) < 15);
         let decorrelated = delays(Backoff::Decorrelated);
-        assert!(decorrelated.windows(2).all(|pair| (100..=500.min(3 * pair[0])).contains(&pair[1])));
+        assert!(
+            decorrelated
+                .windows(2)
+                .all(|pair| (100..=500.min(3 * pair[0])).contains(&pair[1]))
+        );
     }
 }

@@ -9,7 +9,9 @@ use super::feed::{Feed, Place};
 use super::reporter::{Event, Progress, Reporter};
 use crate::clock::{Meter, yield_now};
 use crate::metrics::OperationStats;
-use crate::model::{Decision, Exclusion, Failure, HolderFault, Kind, Nanos, Outcome, Record, Strategy};
+use crate::model::{
+    Decision, Exclusion, Failure, HolderFault, Kind, Nanos, Outcome, Record, Strategy,
+};
 use crate::workload::{Stream, stream};
 
 pub struct Client<S: Strategy> {
@@ -36,11 +38,21 @@ struct Backoff {
 impl<S: Strategy> Client<S> {
     pub fn new(context: Rc<WorkerContext>, number: u32, strategy: S, meter: Rc<Meter>) -> Self {
         let state = &context.state;
-        let jitter = stream(state.workload.seed, state.trial, Stream::Backoff, number.into());
+        let jitter = stream(
+            state.workload.seed,
+            state.trial,
+            Stream::Backoff,
+            number.into(),
+        );
         Self {
             strategy,
             meter,
-            place: Place { client: number, taken: 0, began_in_warmup: false, free_since: state.start() },
+            place: Place {
+                client: number,
+                taken: 0,
+                began_in_warmup: false,
+                free_since: state.start(),
+            },
             delays: Delays::new(&state.retry, jitter),
             losses_in_a_row: 0,
             progress: Progress::default(),
@@ -52,8 +64,14 @@ impl<S: Strategy> Client<S> {
     }
 
     pub async fn run(mut self, feed: Rc<Feed>) {
-        while let Some(turn) = feed.next(&self.context, &mut self.place, &mut self.progress.operation).await {
-            self.progress.stats = OperationStats { scheduled: turn.scheduled, ..OperationStats::default() };
+        while let Some(turn) = feed
+            .next(&self.context, &mut self.place, &mut self.progress.operation)
+            .await
+        {
+            self.progress.stats = OperationStats {
+                scheduled: turn.scheduled,
+                ..OperationStats::default()
+            };
             self.progress.stats.phases.queue = turn.now.saturating_sub(turn.scheduled);
             self.progress.now = turn.now.max(turn.scheduled);
             self.if_cut_off = Some(Outcome::Dropped);
@@ -87,7 +105,8 @@ impl<S: Strategy> Client<S> {
                 ControlFlow::Break(outcome) => return outcome,
                 ControlFlow::Continue(backoff) => backoff,
             };
-            self.rest_until((self.progress.now + backoff.delay).min(deadline)).await;
+            self.rest_until((self.progress.now + backoff.delay).min(deadline))
+                .await;
             self.progress.stats.phases.backoff += self.lap();
             if self.attempts_are_spent() || self.progress.now >= deadline {
                 return backoff.if_last;
@@ -131,19 +150,35 @@ impl<S: Strategy> Client<S> {
                 self.progress.stats.retries.count(reason);
                 if !self.attempts_are_spent() {
                     let delay = self.delays.after(self.progress.stats.attempts);
-                    return ControlFlow::Continue(Backoff { delay, if_last: Outcome::TimedOut });
+                    return ControlFlow::Continue(Backoff {
+                        delay,
+                        if_last: Outcome::TimedOut,
+                    });
                 }
-                if self.progress.operation.kind == Kind::Job { Outcome::Skipped } else { Outcome::GaveUp }
+                if self.progress.operation.kind == Kind::Job {
+                    Outcome::Skipped
+                } else {
+                    Outcome::GaveUp
+                }
             }
         })
     }
 
     async fn attempt(&mut self, deadline: Nanos) -> Result<Outcome, Failure> {
         self.progress.records.clear();
-        let entered = self.strategy.enter(&self.progress.operation, deadline, &mut self.progress.records).await;
+        let entered = self
+            .strategy
+            .enter(
+                &self.progress.operation,
+                deadline,
+                &mut self.progress.records,
+            )
+            .await;
         self.progress.stats.phases.acquire += self.lap();
         let result = match entered {
-            Ok(()) if self.progress.operation.already_ran(&self.progress.records) => Ok(Outcome::Skipped),
+            Ok(()) if self.progress.operation.already_ran(&self.progress.records) => {
+                Ok(Outcome::Skipped)
+            }
             Ok(()) => match self.hold().await {
                 Some(result) => result,
                 None => return Ok(Outcome::Failed),
@@ -160,7 +195,9 @@ impl<S: Strategy> Client<S> {
 
     /// Runs the attempt from its read to just before the release; none if the holder crashed.
     async fn hold(&mut self) -> Option<Result<Outcome, Failure>> {
-        self.report(Event::Entered { exclusive: self.strategy.exclusion() != Exclusion::Never });
+        self.report(Event::Entered {
+            exclusive: self.strategy.exclusion() != Exclusion::Never,
+        });
         let fault = self.progress.operation.fault.take();
         self.progress.stats.struck |= fault.is_some();
         if fault == Some(HolderFault::Disconnect) {
@@ -178,7 +215,10 @@ impl<S: Strategy> Client<S> {
         }
         self.progress.stats.phases.work += self.lap();
 
-        let granted = self.progress.operation.apply(&self.progress.records, &mut self.writes);
+        let granted = self
+            .progress
+            .operation
+            .apply(&self.progress.records, &mut self.writes);
         if let Some(HolderFault::Crash { silent }) = fault {
             self.crash(granted, silent).await;
             return None;
@@ -205,19 +245,39 @@ impl<S: Strategy> Client<S> {
         }
         let sent_at = self.progress.now;
         self.if_cut_off = Some(Outcome::Unknown);
-        let result = self.strategy.commit(&self.progress.operation, &self.writes).await;
+        let result = self
+            .strategy
+            .commit(&self.progress.operation, &self.writes)
+            .await;
         self.progress.stats.phases.commit += self.lap();
-        self.report(Event::Wrote { result: &result, sent_at });
+        self.report(Event::Wrote {
+            result: &result,
+            sent_at,
+        });
         let is_committed = result == Ok(Decision::Committed);
-        self.if_cut_off = Some(if is_committed { Outcome::Committed } else { Outcome::Failed });
-        result.map(|_| if is_committed { Outcome::Committed } else { Outcome::Rejected })
+        self.if_cut_off = Some(if is_committed {
+            Outcome::Committed
+        } else {
+            Outcome::Failed
+        });
+        result.map(|_| {
+            if is_committed {
+                Outcome::Committed
+            } else {
+                Outcome::Rejected
+            }
+        })
     }
 
     async fn crash(&mut self, granted: bool, silent: bool) {
         self.report(Event::LetGo);
         self.report(Event::Crashing);
         let operation = &self.progress.operation;
-        let writes = if granted && operation.kind != Kind::Read { &self.writes[..] } else { &[] };
+        let writes = if granted && operation.kind != Kind::Read {
+            &self.writes[..]
+        } else {
+            &[]
+        };
         self.if_cut_off = Some(Outcome::Unknown);
         let partial_write = self.strategy.abandon(operation, writes, silent).await;
         self.report(Event::Crashed(partial_write));
@@ -251,9 +311,13 @@ impl<S: Strategy> Client<S> {
 
 impl<S: Strategy> Drop for Client<S> {
     fn drop(&mut self) {
-        let Some(outcome) = self.if_cut_off else { return };
+        let Some(outcome) = self.if_cut_off else {
+            return;
+        };
         // An operation that a stop cuts off has not failed, and only its write can matter.
-        if self.context.state.is_stopped() && !matches!(outcome, Outcome::Unknown | Outcome::Committed) {
+        if self.context.state.is_stopped()
+            && !matches!(outcome, Outcome::Unknown | Outcome::Committed)
+        {
             return;
         }
         if outcome == Outcome::Unknown {

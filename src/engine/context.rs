@@ -22,7 +22,13 @@ pub struct WorkerContext {
 impl WorkerContext {
     pub fn new(state: Arc<TrialState>, clock: Clock) -> Self {
         let recorder = RefCell::new(Recorder::new(&state.workload));
-        Self { state, clock, recorder, under_way: Cell::new(0), live_counts: RefCell::default() }
+        Self {
+            state,
+            clock,
+            recorder,
+            under_way: Cell::new(0),
+            live_counts: RefCell::default(),
+        }
     }
 
     /// Sleeps until something is due and records how late that was noticed; none if it is due
@@ -42,13 +48,17 @@ impl WorkerContext {
     }
 
     pub fn record(&self, operation: &Operation, outcome: Outcome, stats: &OperationStats) {
-        self.recorder.borrow_mut().record(self.state.window(), operation, outcome, stats);
+        self.recorder
+            .borrow_mut()
+            .record(self.state.window(), operation, outcome, stats);
         let limit = self.state.workload.stop.and_then(|stop| stop.p99);
         *self.live_counts.borrow_mut() += LiveCounts {
             ended: 1,
             committed: (outcome == Outcome::Committed).into(),
             unsuccessful: (!outcome.is_success()).into(),
-            slow: limit.is_some_and(|limit| stats.ended - stats.scheduled > limit.0).into(),
+            slow: limit
+                .is_some_and(|limit| stats.ended - stats.scheduled > limit.0)
+                .into(),
         };
     }
 }

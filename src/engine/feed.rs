@@ -20,7 +20,8 @@ const ARRIVALS_PER_TURN: usize = 256;
 pub struct Feed {
     drawer: RefCell<Drawer>,
     pace: Pace,
-    /// The operations that belong to the window, counted apart from their outcomes. So one that never gets an outcome shows as a gap.
+    /// The operations that belong to the window, counted apart from their outcomes. So one that
+    /// never gets an outcome shows as a gap.
     handed_out: Cell<u64>,
 }
 
@@ -65,7 +66,10 @@ impl Feed {
         let pace = match (workload.job_period(), Arrivals::new(workload, state.trial)) {
             (Some(every), _) => Pace::Ticks { every: every.0 },
             (None, Some(all)) => {
-                let mine = all.skip(part.index as usize).step_by(part.of as usize).peekable();
+                let mine = all
+                    .skip(part.index as usize)
+                    .step_by(part.of as usize)
+                    .peekable();
                 Pace::Open {
                     coming: RefCell::new(mine.clone()),
                     waiting: RefCell::new(mine),
@@ -78,14 +82,22 @@ impl Feed {
                 think: workload.load.think.unwrap_or_default().0,
             },
         };
-        Self { drawer: RefCell::new(Drawer::new(workload, state.trial, state.order)), pace, handed_out: Cell::new(0) }
+        Self {
+            drawer: RefCell::new(Drawer::new(workload, state.trial, state.order)),
+            pace,
+            handed_out: Cell::new(0),
+        }
     }
 
     /// Announces an open loop's arrivals as they fall due, whatever the clients are doing.
     pub async fn pace(self: Rc<Self>, context: Rc<WorkerContext>, clients: usize) {
-        let Pace::Open { arrived, .. } = &self.pace else { return };
+        let Pace::Open { arrived, .. } = &self.pace else {
+            return;
+        };
         for count in 0.. {
-            let Some(due) = self.count_arrival(&context.state) else { break };
+            let Some(due) = self.count_arrival(&context.state) else {
+                break;
+            };
             if context.await_due(due).await.is_none() {
                 break;
             }
@@ -100,15 +112,22 @@ impl Feed {
 
     /// Counts an open loop's next arrival, and returns when it is due; none after the window.
     fn count_arrival(&self, state: &TrialState) -> Option<Nanos> {
-        let Pace::Open { coming, .. } = &self.pace else { return None };
+        let Pace::Open { coming, .. } = &self.pace else {
+            return None;
+        };
         let window = state.window();
-        let due = state.start() + coming.borrow_mut().next_if(|arrival| state.start() + arrival.at < window.end)?.at;
+        let due = state.start()
+            + coming
+                .borrow_mut()
+                .next_if(|arrival| state.start() + arrival.at < window.end)?
+                .at;
         self.count_if(due >= window.start);
         Some(due)
     }
 
     fn count_if(&self, belongs_to_window: bool) {
-        self.handed_out.update(|count| count + u64::from(belongs_to_window));
+        self.handed_out
+            .update(|count| count + u64::from(belongs_to_window));
     }
 
     /// How many operations the window was offered, once a trial has run its whole length.
@@ -118,17 +137,29 @@ impl Feed {
     }
 
     /// Waits for the client's next operation and draws it; none once the window has closed.
-    pub async fn next(&self, context: &WorkerContext, place: &mut Place, operation: &mut Operation) -> Option<Turn> {
+    pub async fn next(
+        &self,
+        context: &WorkerContext,
+        place: &mut Place,
+        operation: &mut Operation,
+    ) -> Option<Turn> {
         let state = &context.state;
         place.taken += 1;
         match &self.pace {
             Pace::Closed { next, step, think } => {
-                // An operation of the warm-up belongs to the window only if it lasts through all of it.
-                if std::mem::take(&mut place.began_in_warmup) && place.free_since < state.window().end {
+                // An operation of the warm-up belongs to the window only if it lasts through all of
+                // it.
+                if std::mem::take(&mut place.began_in_warmup)
+                    && place.free_since < state.window().end
+                {
                     self.handed_out.update(|count| count - 1);
                 }
-                let scheduled =
-                    place.free_since + if place.taken == 1 { self.stagger(state, place, *think) } else { *think };
+                let scheduled = place.free_since
+                    + if place.taken == 1 {
+                        self.stagger(state, place, *think)
+                    } else {
+                        *think
+                    };
                 let now = if *think == 0 {
                     (scheduled < state.window().end).then_some(scheduled)?
                 } else {
@@ -136,23 +167,38 @@ impl Feed {
                 };
                 place.began_in_warmup = scheduled < state.window().start;
                 self.count_if(true);
-                self.drawer.borrow_mut().draw(next.replace(next.get() + step), operation);
-                Some(Turn { scheduled, now, superseded: false })
+                self.drawer
+                    .borrow_mut()
+                    .draw(next.replace(next.get() + step), operation);
+                Some(Turn {
+                    scheduled,
+                    now,
+                    superseded: false,
+                })
             }
             Pace::Open { arrived, .. } => {
                 arrived.acquire().await.ok()?.forget();
                 let scheduled = self.take_queued(state, operation)?;
-                Some(Turn { scheduled, now: context.clock.now(), superseded: false })
+                Some(Turn {
+                    scheduled,
+                    now: context.clock.now(),
+                    superseded: false,
+                })
             }
             Pace::Ticks { every } => {
                 let tick = place.taken - 1;
                 let scheduled = state.start() + tick * every;
                 let now = context.await_due(scheduled).await?;
                 self.count_if(scheduled >= state.window().start);
-                let number = tick * u64::from(state.workload.load.clients) + u64::from(place.client);
+                let number =
+                    tick * u64::from(state.workload.load.clients) + u64::from(place.client);
                 self.drawer.borrow_mut().draw(number, operation);
                 operation.amount = place.taken as i64;
-                Some(Turn { scheduled, now, superseded: now >= scheduled + every })
+                Some(Turn {
+                    scheduled,
+                    now,
+                    superseded: now >= scheduled + every,
+                })
             }
         }
     }
@@ -164,8 +210,12 @@ impl Feed {
 
     /// Draws an open loop's oldest arrival that no client has taken, and returns its time.
     pub fn take_queued(&self, state: &TrialState, operation: &mut Operation) -> Option<Nanos> {
-        let Pace::Open { waiting, .. } = &self.pace else { return None };
-        let arrival = waiting.borrow_mut().next_if(|arrival| state.start() + arrival.at < state.window().end)?;
+        let Pace::Open { waiting, .. } = &self.pace else {
+            return None;
+        };
+        let arrival = waiting
+            .borrow_mut()
+            .next_if(|arrival| state.start() + arrival.at < state.window().end)?;
         self.drawer.borrow_mut().draw(arrival.number, operation);
         Some(state.start() + arrival.at)
     }

@@ -27,7 +27,10 @@ pub struct StopMonitor {
 
 impl StopMonitor {
     pub fn new(rules: Option<Stop>) -> Self {
-        Self { rules: rules.unwrap_or_default(), since: Default::default() }
+        Self {
+            rules: rules.unwrap_or_default(),
+            since: Default::default(),
+        }
     }
 
     /// The rule that was broken lately, if any. It judges no stretch under a second.
@@ -48,15 +51,29 @@ impl StopMonitor {
     }
 
     fn judge(&self, stretch: LiveCounts) -> Option<String> {
-        let exceeds = |count: u64, share: f64| count >= FEWEST_OFFENDERS && count as f64 > share * stretch.ended as f64;
-        let LiveCounts { ended, unsuccessful, slow, .. } = stretch;
-        let errors = self.rules.error_share.filter(|share| exceeds(unsuccessful, share.0));
+        let exceeds = |count: u64, share: f64| {
+            count >= FEWEST_OFFENDERS && count as f64 > share * stretch.ended as f64
+        };
+        let LiveCounts {
+            ended,
+            unsuccessful,
+            slow,
+            ..
+        } = stretch;
+        let errors = self
+            .rules
+            .error_share
+            .filter(|share| exceeds(unsuccessful, share.0));
         let errors = errors.map(|_| {
-            format!("stop.error_share ended the run: {unsuccessful} of the last {ended} operations were unsuccessful")
+            format!(
+                "stop.error_share ended the run: {unsuccessful} of the last {ended} operations \
+                 were unsuccessful"
+            )
         });
         let p99 = self.rules.p99.filter(|_| exceeds(slow, 0.01));
-        errors
-            .or(p99.map(|p99| format!("stop.p99 ended the run: {slow} of the last {ended} operations took over {p99}")))
+        errors.or(p99.map(|p99| {
+            format!("stop.p99 ended the run: {slow} of the last {ended} operations took over {p99}")
+        }))
     }
 }
 
@@ -67,14 +84,35 @@ mod tests {
 
     #[test]
     fn only_the_last_second_counts() {
-        let mut stop_monitor =
-            StopMonitor::new(Some(Stop { error_share: Some(Share(0.1)), p99: Some(Span::millis(5)) }));
-        let live_counts = |ended, unsuccessful, slow| LiveCounts { ended, unsuccessful, slow, committed: 0 };
-        assert_eq!(stop_monitor.check(SECOND / 2, live_counts(10, 10, 10)), None);
-        assert_eq!(stop_monitor.check(SECOND, live_counts(100_000, 10, 1_000)), None);
-        assert!(
-            stop_monitor.check(2 * SECOND, live_counts(101_000, 111, 1_000)).unwrap().contains("101 of the last 1000")
+        let mut stop_monitor = StopMonitor::new(Some(Stop {
+            error_share: Some(Share(0.1)),
+            p99: Some(Span::millis(5)),
+        }));
+        let live_counts = |ended, unsuccessful, slow| LiveCounts {
+            ended,
+            unsuccessful,
+            slow,
+            committed: 0,
+        };
+        assert_eq!(
+            stop_monitor.check(SECOND / 2, live_counts(10, 10, 10)),
+            None
         );
-        assert!(stop_monitor.check(3 * SECOND, live_counts(102_000, 111, 1_011)).unwrap().contains("took over 5ms"));
+        assert_eq!(
+            stop_monitor.check(SECOND, live_counts(100_000, 10, 1_000)),
+            None
+        );
+        assert!(
+            stop_monitor
+                .check(2 * SECOND, live_counts(101_000, 111, 1_000))
+                .unwrap()
+                .contains("101 of the last 1000")
+        );
+        assert!(
+            stop_monitor
+                .check(3 * SECOND, live_counts(102_000, 111, 1_011))
+                .unwrap()
+                .contains("took over 5ms")
+        );
     }
 }

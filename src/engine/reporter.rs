@@ -5,7 +5,9 @@ use std::rc::Rc;
 use super::context::WorkerContext;
 use crate::audit::Holder;
 use crate::metrics::OperationStats;
-use crate::model::{Decision, Failure, HolderFault, Kind, Nanos, Operation, Outcome, PartialWrite, Reason, Record};
+use crate::model::{
+    Decision, Failure, HolderFault, Kind, Nanos, Operation, Outcome, PartialWrite, Reason, Record,
+};
 
 /// An operation under way.
 #[derive(Default)]
@@ -75,7 +77,9 @@ impl Reporter {
     #[inline(always)]
     pub fn report(&mut self, event: Event<'_>, progress: &mut Progress) {
         let state = &self.context.state;
-        let Progress { operation, records, .. } = &*progress;
+        let Progress {
+            operation, records, ..
+        } = &*progress;
         match event {
             Event::Taken => self.context.under_way.update(|count| count + 1),
             Event::Began => self.began(progress),
@@ -94,7 +98,11 @@ impl Reporter {
             },
             Event::Crashing => {
                 let orphans = operation.keys.iter().map(|&key| (key, progress.now));
-                state.orphans.lock().expect("no holder panics").extend(orphans);
+                state
+                    .orphans
+                    .lock()
+                    .expect("no holder panics")
+                    .extend(orphans);
             }
             Event::Crashed(PartialWrite::Nothing) => {}
             Event::Crashed(PartialWrite::Possible) | Event::CutOffInWrite => {
@@ -131,16 +139,34 @@ impl Reporter {
     /// Records how long the operation's keys stood unused after their last holder crashed.
     fn time_takeover(&self, progress: &Progress) {
         let mut orphans = self.context.state.orphans.lock().expect("no holder panics");
-        let crashed_at = progress.operation.keys.iter().filter_map(|key| orphans.remove(key)).min();
+        let crashed_at = progress
+            .operation
+            .keys
+            .iter()
+            .filter_map(|key| orphans.remove(key))
+            .min();
         if let Some(crashed_at) = crashed_at {
-            self.context.recorder.borrow_mut().record_takeover(progress.now.saturating_sub(crashed_at));
+            self.context
+                .recorder
+                .borrow_mut()
+                .record_takeover(progress.now.saturating_sub(crashed_at));
         }
     }
 
     fn committed(&self, sent_at: Nanos, progress: &mut Progress) {
         let state = &self.context.state;
-        let Progress { operation, records, stats, now } = progress;
-        stats.held = *now - if records.is_empty() { sent_at } else { self.entered_at };
+        let Progress {
+            operation,
+            records,
+            stats,
+            now,
+        } = progress;
+        stats.held = *now
+            - if records.is_empty() {
+                sent_at
+            } else {
+                self.entered_at
+            };
         state.ledger.acknowledge(operation, records);
         let start = state.start();
         for (&key, record) in operation.keys.iter().zip(records) {
@@ -170,6 +196,9 @@ impl Reporter {
 
 impl Drop for Reporter {
     fn drop(&mut self) {
-        self.context.recorder.borrow_mut().record_client(self.commits);
+        self.context
+            .recorder
+            .borrow_mut()
+            .record_client(self.commits);
     }
 }

@@ -23,7 +23,10 @@ impl Partition {
     pub const WHOLE: Self = Self { index: 0, of: 1 };
 
     pub fn split(self, ways: u32) -> impl Iterator<Item = Self> {
-        (0..ways).map(move |way| Self { index: self.index + way * self.of, of: self.of * ways })
+        (0..ways).map(move |way| Self {
+            index: self.index + way * self.of,
+            of: self.of * ways,
+        })
     }
 
     pub fn among(self, total: u32) -> impl Iterator<Item = u32> {
@@ -53,7 +56,11 @@ impl TrialState {
         let ledger = Ledger::new(workload.keys.count);
         Self {
             trial,
-            ledger: if workload.has_wide_reads() { ledger.with_torn_read_check() } else { ledger },
+            ledger: if workload.has_wide_reads() {
+                ledger.with_torn_read_check()
+            } else {
+                ledger
+            },
             order: strategy.order,
             retry: strategy.retry.unwrap_or_default().over(&workload.retry),
             start: AtomicU64::new(0),
@@ -70,7 +77,10 @@ impl TrialState {
     /// Sets when the warm-up starts. Call it before any worker works.
     pub fn open(&self, start: Nanos) {
         self.start.store(start, Relaxed);
-        self.end.fetch_min(start + self.workload.load.warmup.0 + self.workload.load.duration.0, Relaxed);
+        self.end.fetch_min(
+            start + self.workload.load.warmup.0 + self.workload.load.duration.0,
+            Relaxed,
+        );
     }
 
     /// Closes the window early.
@@ -88,7 +98,10 @@ impl TrialState {
     }
 
     pub fn window(&self) -> Window {
-        Window { start: self.start() + self.workload.load.warmup.0, end: self.end.load(Relaxed) }
+        Window {
+            start: self.start() + self.workload.load.warmup.0,
+            end: self.end.load(Relaxed),
+        }
     }
 
     /// The counts of all workers. Each adds its own every 50 ms, so they may be that old.
@@ -107,6 +120,11 @@ impl TrialState {
 
     /// How many ticks of a job fell before the end.
     pub fn ticks_due(&self) -> Option<u64> {
-        Some(self.window().end.saturating_sub(self.start()).div_ceil(self.workload.job_period()?.0))
+        Some(
+            self.window()
+                .end
+                .saturating_sub(self.start())
+                .div_ceil(self.workload.job_period()?.0),
+        )
     }
 }

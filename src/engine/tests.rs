@@ -53,10 +53,19 @@ impl Strategy for Scripted {
         script.refusal.clone().map_or(Ok(()), Err)?;
         self.guard = match (script.unguarded, operation.kind) {
             (true, _) => None,
-            (false, Kind::Job) => Some(script.lock.clone().try_lock_owned().map_err(|_| Failure::Retry(Reason::Busy))?),
-            (false, _) => {
-                Some(self.clock.before(deadline, script.lock.clone().lock_owned()).await.ok_or(Failure::TimedOut)?)
-            }
+            (false, Kind::Job) => Some(
+                script
+                    .lock
+                    .clone()
+                    .try_lock_owned()
+                    .map_err(|_| Failure::Retry(Reason::Busy))?,
+            ),
+            (false, _) => Some(
+                self.clock
+                    .before(deadline, script.lock.clone().lock_owned())
+                    .await
+                    .ok_or(Failure::TimedOut)?,
+            ),
         };
         records.push(script.record.get());
         Ok(())
@@ -94,24 +103,54 @@ struct Run {
 /// `settings` are overrides, apart by spaces.
 async fn run_on(workers: u32, script: Script, settings: &str) -> Run {
     let text = "seed = 7\nkeys.count = 1\nload.warmup = '0s'\noperation.op.kind = 'increment'\n[strategy.scripted]";
-    let overrides: Vec<_> = settings.split_whitespace().map(|setting| setting.parse().unwrap()).collect();
+    let overrides: Vec<_> = settings
+        .split_whitespace()
+        .map(|setting| setting.parse().unwrap())
+        .collect();
     let workload = Arc::new(Source::new("test", text).with(&overrides).load().unwrap());
     let state = Arc::new(TrialState::new(workload.clone(), &workload.strategy[0], 0));
-    let (script, clock) = (Rc::new(script), Clock::paused());
-    script.record.set(Record { value: workload.initial(), version: 0 });
+    let script = Rc::new(script);
+    let clock = Clock::paused();
+    script.record.set(Record {
+        value: workload.initial(),
+        version: 0,
+    });
     state.open(0);
     let reports = join_all(Partition::WHOLE.split(workers).map(|part| {
-        let client = |_| (Scripted { script: script.clone(), clock: clock.clone(), guard: None }, Rc::default());
-        work(state.clone(), clock.clone(), part, part.among(workload.load.clients).map(client).collect())
+        let client = |_| {
+            (
+                Scripted {
+                    script: script.clone(),
+                    clock: clock.clone(),
+                    guard: None,
+                },
+                Rc::default(),
+            )
+        };
+        work(
+            state.clone(),
+            clock.clone(),
+            part,
+            part.among(workload.load.clients).map(client).collect(),
+        )
     }));
     let mut tally = Tally::default();
-    reports.await.iter().for_each(|report| tally.add(&report.tally));
+    reports
+        .await
+        .iter()
+        .for_each(|report| tally.add(&report.tally));
     let mut auditor = Auditor::new(&state.ledger, workload.initial(), true, state.ticks_due());
     auditor.see(0, script.record.get());
     let counts = tally.metrics.counts;
     assert_eq!(tally.profile.latency_us.all.count, counts.outcomes.offered);
     assert_eq!(counts.outcomes.ended(), counts.outcomes.offered);
-    Run { tally, counts, audit: auditor.finish(Retention::Kept), script, took: clock.now() }
+    Run {
+        tally,
+        counts,
+        audit: auditor.finish(Retention::Kept),
+        script,
+        took: clock.now(),
+    }
 }
 
 async fn run(script: Script, settings: &str) -> Run {
@@ -119,13 +158,19 @@ async fn run(script: Script, settings: &str) -> Run {
 }
 
 fn unguarded() -> Script {
-    Script { unguarded: true, ..Script::default() }
+    Script {
+        unguarded: true,
+        ..Script::default()
+    }
 }
 
 #[track_caller]
 fn assert_near(measured: Option<f64>, expected: f64, tolerance: f64) {
     let measured = measured.unwrap();
-    assert!((measured / expected - 1.0).abs() <= tolerance, "{measured} is not within {tolerance} of {expected}");
+    assert!(
+        (measured / expected - 1.0).abs() <= tolerance,
+        "{measured} is not within {tolerance} of {expected}"
+    );
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
@@ -136,39 +181,81 @@ async fn one_key_commits_once_per_hold_and_obeys_littles_law() {
     )
     .await;
     assert_eq!(run.counts.completed, 1000);
-    assert_near(run.tally.profile.latency_us.all.mean.map(|latency| 100.0 * (latency / 1e6 + 0.020)), 8.0, 0.002);
+    assert_near(
+        run.tally
+            .profile
+            .latency_us
+            .all
+            .mean
+            .map(|latency| 100.0 * (latency / 1e6 + 0.020)),
+        8.0,
+        0.002,
+    );
     assert_near(run.tally.metrics.service.fairness(), 1.0, 0.0001);
     assert_eq!(
         (run.counts.contended, run.audit.status, run.audit.overlaps),
         (run.counts.begun, AuditStatus::Valid, Some(0))
     );
-    assert!(run.audit.acknowledged_writes >= 1100, "the audit covers the warm-up");
+    assert!(
+        run.audit.acknowledged_writes >= 1100,
+        "the audit covers the warm-up"
+    );
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn poisson_arrivals_wait_as_m_d_1_says() {
-    for (utilisation, holds_waited, tolerance) in [(0.5, 0.5, 0.05), (0.8, 2.0, 0.08), (0.9, 4.5, 0.15)] {
+    for (utilisation, holds_waited, tolerance) in
+        [(0.5, 0.5, 0.05), (0.8, 2.0, 0.08), (0.9, 4.5, 0.15)]
+    {
         let rate = utilisation * 10.0;
-        let settings = format!("operation.op.work=100ms load.rate={rate} load.duration=8000s load.deadline=60s");
-        let latency = run(Script::default(), &settings).await.tally.profile.latency_us.all.mean;
-        assert_near(latency.map(|latency| latency / 1e5 - 1.0), holds_waited, tolerance);
+        let settings = format!(
+            "operation.op.work=100ms load.rate={rate} load.duration=8000s load.deadline=60s"
+        );
+        let latency = run(Script::default(), &settings)
+            .await
+            .tally
+            .profile
+            .latency_us
+            .all
+            .mean;
+        assert_near(
+            latency.map(|latency| latency / 1e5 - 1.0),
+            holds_waited,
+            tolerance,
+        );
     }
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_stall_shows_in_the_tail_though_only_one_client_met_it() {
-    let script = Script { stall: SECOND..3 * SECOND, ..Script::default() };
-    let run = run(script, "load.clients=1 load.rate=100 load.arrivals=even load.duration=10s load.deadline=5s").await;
-    assert_eq!((run.counts.outcomes.offered, run.counts.outcomes.committed), (1000, 1000));
+    let script = Script {
+        stall: SECOND..3 * SECOND,
+        ..Script::default()
+    };
+    let run = run(
+        script,
+        "load.clients=1 load.rate=100 load.arrivals=even load.duration=10s load.deadline=5s",
+    )
+    .await;
+    assert_eq!(
+        (run.counts.outcomes.offered, run.counts.outcomes.committed),
+        (1000, 1000)
+    );
     assert_near(run.tally.profile.latency_us.all.p90, 1e6, 0.02);
     assert_eq!(run.tally.profile.schedule_lag_us.max, Some(0.0));
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_stall_through_the_whole_window_is_not_an_empty_result() {
-    let script = Script { stall: SECOND / 2..4 * SECOND, ..Script::default() };
-    let run =
-        run(script, "operation.op.work=1ms load.clients=3 load.warmup=1s load.duration=2s load.deadline=9s").await;
+    let script = Script {
+        stall: SECOND / 2..4 * SECOND,
+        ..Script::default()
+    };
+    let run = run(
+        script,
+        "operation.op.work=1ms load.clients=3 load.warmup=1s load.duration=2s load.deadline=9s",
+    )
+    .await;
     assert_eq!((run.counts.completed, run.counts.outcomes.offered), (0, 3));
     assert_near(run.tally.profile.latency_us.all.p50, 3.5e6, 0.01);
 }
@@ -181,36 +268,85 @@ async fn overload_is_a_result_and_draining_is_not_throughput() {
     )
     .await;
     let outcomes = run.counts.outcomes;
-    assert_eq!((outcomes.offered, outcomes.committed + outcomes.timed_out), (2000, 2000));
-    assert!(run.counts.completed <= 400 && outcomes.committed > 490, "{:?}", run.counts);
+    assert_eq!(
+        (outcomes.offered, outcomes.committed + outcomes.timed_out),
+        (2000, 2000)
+    );
+    assert!(
+        run.counts.completed <= 400 && outcomes.committed > 490,
+        "{:?}",
+        run.counts
+    );
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn failing_fast_does_not_improve_the_tail() {
-    let script = Script { refusal: Some(Failure::Retry(Reason::Conflict)), ..Script::default() };
-    let run = run(script, "load.rate=10 load.arrivals=even retry.attempts=3 retry.backoff=fixed").await;
-    assert_eq!((run.counts.outcomes.gave_up, run.counts.attempts, run.counts.retries.conflict), (50, 150, 150));
+    let script = Script {
+        refusal: Some(Failure::Retry(Reason::Conflict)),
+        ..Script::default()
+    };
+    let run = run(
+        script,
+        "load.rate=10 load.arrivals=even retry.attempts=3 retry.backoff=fixed",
+    )
+    .await;
+    assert_eq!(
+        (
+            run.counts.outcomes.gave_up,
+            run.counts.attempts,
+            run.counts.retries.conflict
+        ),
+        (50, 150, 150)
+    );
     assert_near(run.tally.profile.latency_us.all.min, 1e6, 0.001);
     assert_near(run.tally.profile.phases_us.backoff.max, 2e3, 0.001);
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_lost_server_is_not_hammered_and_a_refusal_stops_the_trial() {
-    let lost =
-        run(Script { refusal: Some(Failure::lost("gone")), ..Script::default() }, "load.clients=1 retry.backoff=none")
-            .await;
-    assert_eq!((lost.counts.outcomes.failed, lost.counts.outcomes.offered), (5, 5));
+    let lost = run(
+        Script {
+            refusal: Some(Failure::lost("gone")),
+            ..Script::default()
+        },
+        "load.clients=1 retry.backoff=none",
+    )
+    .await;
+    assert_eq!(
+        (lost.counts.outcomes.failed, lost.counts.outcomes.offered),
+        (5, 5)
+    );
     assert!(lost.counts.retries.connection < 60);
-    let refused = run(Script { refusal: Some(Failure::fatal("denied")), ..Script::default() }, "load.clients=1").await;
-    assert_eq!((refused.script.entered.borrow().len(), refused.took), (1, 0));
+    let refused = run(
+        Script {
+            refusal: Some(Failure::fatal("denied")),
+            ..Script::default()
+        },
+        "load.clients=1",
+    )
+    .await;
+    assert_eq!(
+        (refused.script.entered.borrow().len(), refused.took),
+        (1, 0)
+    );
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_commit_that_never_returns_is_unknown_and_the_trial_still_ends() {
-    let run =
-        run(Script { commit_hangs: true, ..Script::default() }, "load.clients=1 load.rate=2 load.arrivals=even").await;
+    let run = run(
+        Script {
+            commit_hangs: true,
+            ..Script::default()
+        },
+        "load.clients=1 load.rate=2 load.arrivals=even",
+    )
+    .await;
     assert_eq!(
-        (run.counts.outcomes.unknown, run.counts.outcomes.dropped, run.audit.status),
+        (
+            run.counts.outcomes.unknown,
+            run.counts.outcomes.dropped,
+            run.audit.status
+        ),
         (1, 9, AuditStatus::Valid)
     );
     assert_eq!(run.took, (5 + 1 + 10) * SECOND);
@@ -218,31 +354,58 @@ async fn a_commit_that_never_returns_is_unknown_and_the_trial_still_ends() {
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn two_buyers_of_ten_leave_nine_unguarded_and_eight_guarded() {
-    let settings = "operation.op={kind='debit',work='10ms'} keys.initial=10 load.clients=2 load.duration=5ms";
-    let (raced, guarded) = (run(unguarded(), settings).await, run(Script::default(), settings).await);
-    assert_eq!((raced.script.record.get().value, raced.audit.lost_updates, raced.audit.overlaps), (9, 1, Some(1)));
-    assert_eq!(raced.audit.evidence[0].holders.map(|holder| (holder.client, holder.version_read)), [(0, 0), (1, 0)]);
-    assert_eq!((guarded.script.record.get().value, guarded.audit.status), (8, AuditStatus::Valid));
+    let settings =
+        "operation.op={kind='debit',work='10ms'} keys.initial=10 load.clients=2 load.duration=5ms";
+    let raced = run(unguarded(), settings).await;
+    let guarded = run(Script::default(), settings).await;
+    assert_eq!(
+        (
+            raced.script.record.get().value,
+            raced.audit.lost_updates,
+            raced.audit.overlaps
+        ),
+        (9, 1, Some(1))
+    );
+    assert_eq!(
+        raced.audit.evidence[0]
+            .holders
+            .map(|holder| (holder.client, holder.version_read)),
+        [(0, 0), (1, 0)]
+    );
+    assert_eq!(
+        (guarded.script.record.get().value, guarded.audit.status),
+        (8, AuditStatus::Valid)
+    );
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_sold_out_rejection_is_no_throughput() {
-    let run =
-        run(Script::default(), "operation.op={kind='debit',work='10ms',amount=80} keys.initial=100 load.clients=2")
-            .await;
-    assert_eq!((run.counts.completed, run.counts.outcomes.success()), (1, Some(1.0)));
+    let run = run(
+        Script::default(),
+        "operation.op={kind='debit',work='10ms',amount=80} keys.initial=100 load.clients=2",
+    )
+    .await;
+    assert_eq!(
+        (run.counts.completed, run.counts.outcomes.success()),
+        (1, Some(1.0))
+    );
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn any_number_of_workers_is_offered_the_same_operations() {
     let mut offered = Vec::new();
     for workers in [1, 3] {
-        let run =
-            run_on(workers, unguarded(), "load.rate=200 operation.op.work={distribution='exponential',mean='3ms'}")
-                .await;
+        let run = run_on(
+            workers,
+            unguarded(),
+            "load.rate=200 operation.op.work={distribution='exponential',mean='3ms'}",
+        )
+        .await;
         offered.push(run.script.entered.take());
     }
-    offered.iter_mut().for_each(|operations| operations.sort_by_key(|operation| operation.number));
+    offered
+        .iter_mut()
+        .for_each(|operations| operations.sort_by_key(|operation| operation.number));
     assert!(offered[0].len() > 900);
     assert_eq!(offered[0], offered[1]);
 }
@@ -250,17 +413,38 @@ async fn any_number_of_workers_is_offered_the_same_operations() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn each_tick_of_a_job_runs_once_only_under_a_lock() {
     let settings = "operation.op={kind='job',every='100ms',work='10ms'} load.clients=5";
-    let (guarded, raced) = (run(Script::default(), settings).await, run(unguarded(), settings).await);
-    assert_eq!((guarded.counts.outcomes.committed, guarded.counts.outcomes.skipped), (50, 200));
-    assert_eq!((guarded.audit.status, guarded.audit.ticks.unwrap().missed), (AuditStatus::Valid, 0));
-    assert_eq!((raced.audit.status, raced.audit.ticks.unwrap().run_twice), (AuditStatus::Violated, 50));
+    let guarded = run(Script::default(), settings).await;
+    let raced = run(unguarded(), settings).await;
+    assert_eq!(
+        (
+            guarded.counts.outcomes.committed,
+            guarded.counts.outcomes.skipped
+        ),
+        (50, 200)
+    );
+    assert_eq!(
+        (guarded.audit.status, guarded.audit.ticks.unwrap().missed),
+        (AuditStatus::Valid, 0)
+    );
+    assert_eq!(
+        (raced.audit.status, raced.audit.ticks.unwrap().run_twice),
+        (AuditStatus::Violated, 50)
+    );
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_crashed_holder_fails_and_is_replaced() {
-    let run = run(Script::default(), "operation.op.work=1ms load.clients=2 fault=[{kind='crash',share=0.25}]").await;
+    let run = run(
+        Script::default(),
+        "operation.op.work=1ms load.clients=2 fault=[{kind='crash',share=0.25}]",
+    )
+    .await;
     let outcomes = run.counts.outcomes;
-    assert_near(Some(outcomes.failed as f64 / outcomes.offered as f64), 0.25, 0.1);
+    assert_near(
+        Some(outcomes.failed as f64 / outcomes.offered as f64),
+        0.25,
+        0.1,
+    );
     assert_eq!(run.audit.status, AuditStatus::Valid);
     assert!(run.tally.profile.takeover_us.count + 1 >= outcomes.failed);
 }

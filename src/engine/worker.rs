@@ -38,8 +38,9 @@ pub async fn work<S: Strategy + 'static>(
     let state = &context.state;
     let count = clients.len();
     let numbered = part.among(state.workload.load.clients).zip(clients);
-    let clients: Vec<_> =
-        numbered.map(|(number, (strategy, meter))| Client::new(context.clone(), number, strategy, meter)).collect();
+    let clients: Vec<_> = numbered
+        .map(|(number, (strategy, meter))| Client::new(context.clone(), number, strategy, meter))
+        .collect();
 
     context.clock.sleep_until(state.start()).await;
     let pacer = spawn_local(feed.clone().pace(context.clone(), count));
@@ -60,13 +61,21 @@ pub async fn work<S: Strategy + 'static>(
         context.record(
             &operation,
             Outcome::Dropped,
-            &OperationStats { scheduled, ended: scheduled, ..OperationStats::default() },
+            &OperationStats {
+                scheduled,
+                ended: scheduled,
+                ..OperationStats::default()
+            },
         );
     }
     let mut tally = context.recorder.borrow().tally(state.window());
     // What a stop cuts off has no outcome, and so does not count as offered.
     let outcomes = &mut tally.metrics.counts.outcomes;
-    outcomes.offered = if state.is_stopped() { outcomes.ended() } else { feed.offered(state) };
+    outcomes.offered = if state.is_stopped() {
+        outcomes.ended()
+    } else {
+        feed.offered(state)
+    };
     WorkerReport { tally, cpu }
 }
 
@@ -74,31 +83,39 @@ pub async fn work<S: Strategy + 'static>(
 async fn watch(context: &WorkerContext, running: &mut JoinSet<()>) -> f64 {
     let workload = &context.state.workload;
     let overtime = workload.load.deadline.0 + workload.longest_hold() + 2 * IO_GRACE;
-    let (mut first, mut last) = (None, None);
+    let mut first = None;
+    let mut last = None;
     loop {
-        let (now, window) = (context.clock.now(), context.state.window());
+        let now = context.clock.now();
+        let window = context.state.window();
         *context.state.live_counts.lock().expect("no holder panics") += context.live_counts.take();
         if now >= window.start {
             first.get_or_insert_with(|| (now, thread_cpu()));
         }
         if now >= window.end {
             last.get_or_insert_with(|| (now, thread_cpu()));
-            let stopped =
-                context.state.is_stopped() && (context.under_way.get() == 0 || now >= window.end + STOP_GRACE);
+            let stopped = context.state.is_stopped()
+                && (context.under_way.get() == 0 || now >= window.end + STOP_GRACE);
             if running.is_empty() || stopped || now >= window.end + overtime {
                 break;
             }
         }
-        let wake =
-            [window.start, window.end].into_iter().filter(|edge| *edge > now).fold(now + WATCH_PERIOD, Nanos::min);
+        let wake = [window.start, window.end]
+            .into_iter()
+            .filter(|edge| *edge > now)
+            .fold(now + WATCH_PERIOD, Nanos::min);
         if running.is_empty() {
             context.clock.sleep_until(wake).await;
-        } else if let Some(Some(Err(failure))) = context.clock.before(wake, running.join_next()).await {
+        } else if let Some(Some(Err(failure))) =
+            context.clock.before(wake, running.join_next()).await
+        {
             std::panic::resume_unwind(failure.into_panic());
         }
     }
     match first.zip(last) {
-        Some(((from, used_before), (to, used))) if to > from => (used - used_before).as_secs_f64() / seconds(to - from),
+        Some(((from, used_before), (to, used))) if to > from => {
+            (used - used_before).as_secs_f64() / seconds(to - from)
+        }
         _ => 0.0,
     }
 }

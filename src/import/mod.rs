@@ -44,13 +44,24 @@ struct Header {
 }
 
 fn reader<R: Read>(source: R, separator: u8) -> Reader<R> {
-    ReaderBuilder::new().has_headers(false).flexible(true).delimiter(separator).from_reader(source)
+    ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(separator)
+        .from_reader(source)
 }
 
 /// Letters and digits only, in lower case, and without a unit in brackets.
 fn normal(name: &str) -> String {
-    let bare = name.split(['(', '[']).next().filter(|bare| !bare.trim().is_empty()).unwrap_or(name);
-    bare.chars().filter(|character| character.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    let bare = name
+        .split(['(', '['])
+        .next()
+        .filter(|bare| !bare.trim().is_empty())
+        .unwrap_or(name);
+    bare.chars()
+        .filter(|character| character.is_alphanumeric())
+        .flat_map(char::to_lowercase)
+        .collect()
 }
 
 /// A number, a date or a time.
@@ -62,15 +73,28 @@ fn is_figure(cell: &str) -> bool {
 impl Header {
     /// Marks it as flawed if it is a row of data in which a wanted name merely occurs.
     fn unless_data(mut self, previous_line: &[u8]) -> Self {
-        let previous = reader(previous_line, self.separator).into_byte_records().next().and_then(Result::ok);
-        let has_figure = |row: &ByteRecord| row.iter().any(|cell| is_figure(String::from_utf8_lossy(cell).trim()));
-        let follows_data = previous.is_some_and(|row| row.len() == self.names.len() && has_figure(&row));
-        let wanted_figure = self.places.iter().map(|place| &self.names[*place]).find(|name| is_figure(name));
-        if wanted_figure.is_some() || (follows_data && self.names.iter().any(|name| is_figure(name))) {
+        let previous = reader(previous_line, self.separator)
+            .into_byte_records()
+            .next()
+            .and_then(Result::ok);
+        let has_figure = |row: &ByteRecord| {
+            row.iter()
+                .any(|cell| is_figure(String::from_utf8_lossy(cell).trim()))
+        };
+        let follows_data =
+            previous.is_some_and(|row| row.len() == self.names.len() && has_figure(&row));
+        let wanted_figure = self
+            .places
+            .iter()
+            .map(|place| &self.names[*place])
+            .find(|name| is_figure(name));
+        if wanted_figure.is_some()
+            || (follows_data && self.names.iter().any(|name| is_figure(name)))
+        {
             let name = wanted_figure.unwrap_or(&self.names[self.places[0]]);
             self.flaw = Some(format!(
-                "line {}: it has `{name}`, but looks like data and not like a header; \
-                 put a line above the data that names each column with a word",
+                "line {}: it has `{name}`, but looks like data and not like a header; put a line \
+                 above the data that names each column with a word",
                 self.line
             ));
         }
@@ -80,26 +104,50 @@ impl Header {
     fn parse(text: &[u8], line: u64, wanted: &[&[&str]]) -> Option<Self> {
         let attempt = |separator| {
             let cells = reader(text, separator).into_byte_records().next()?.ok()?;
-            let cells: Vec<_> = cells.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect();
+            let cells: Vec<_> = cells
+                .iter()
+                .map(|cell| String::from_utf8_lossy(cell).trim().to_owned())
+                .collect();
             let mut doubled = None;
             let mut find = |name: &&str| {
                 let places = |same: &dyn Fn(&String) -> bool| {
-                    (0..cells.len()).filter(|place| same(&cells[*place])).collect::<Vec<_>>()
+                    (0..cells.len())
+                        .filter(|place| same(&cells[*place]))
+                        .collect::<Vec<_>>()
                 };
                 let places = Some(places(&|cell| cell == name))
                     .filter(|exact| !exact.is_empty())
                     .unwrap_or_else(|| places(&|cell| normal(cell) == normal(name)));
                 if places.len() > 1 {
-                    doubled = Some(format!("line {line}: several columns are called `{name}`; rename all but one"));
+                    doubled = Some(format!(
+                        "line {line}: several columns are called `{name}`; rename all but one"
+                    ));
                 }
                 places.first().copied()
             };
-            let places = wanted.iter().map(|names| names.iter().find_map(&mut find)).collect::<Option<_>>()?;
-            let separator = if cells.len() == 1 { NO_SEPARATOR } else { separator };
+            let places = wanted
+                .iter()
+                .map(|names| names.iter().find_map(&mut find))
+                .collect::<Option<_>>()?;
+            let separator = if cells.len() == 1 {
+                NO_SEPARATOR
+            } else {
+                separator
+            };
             let ends_with_line_feed = text.ends_with(b"\n");
-            Some(Self { line, ends_with_line_feed, separator, places, names: cells, flaw: doubled })
+            Some(Self {
+                line,
+                ends_with_line_feed,
+                separator,
+                places,
+                names: cells,
+                flaw: doubled,
+            })
         };
-        SEPARATORS.into_iter().filter_map(attempt).max_by_key(|header| header.names.len())
+        SEPARATORS
+            .into_iter()
+            .filter_map(attempt)
+            .max_by_key(|header| header.names.len())
     }
 }
 
@@ -108,31 +156,52 @@ impl TableReader {
     pub fn open(path: &Path, wanted: &[&[&str]]) -> Result<Self, Error> {
         let name = path.display().to_string();
         let unreadable = |error| Error::Input(format!("cannot read {name}: {error}"));
-        let (mut file, mut head) = (File::open(path).map_err(unreadable)?, Vec::new());
-        file.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
+        let mut file = File::open(path).map_err(unreadable)?;
+        let mut head = Vec::new();
+        file.by_ref()
+            .take(HEAD_BYTES)
+            .read_to_end(&mut head)
+            .map_err(unreadable)?;
 
-        let (mut offset, mut line) = (0, 1);
+        let mut offset = 0;
+        let mut line = 1;
         let mut previous: &[u8] = b"";
-        let headers = head.split_inclusive(|byte| b"\r\n".contains(byte)).take(2 * HEAD_LINES).filter_map(|text| {
-            let header = Header::parse(text, line, wanted).map(|header| header.unless_data(previous));
-            (offset, line) = (offset + text.len(), line + u64::from(text.ends_with(b"\n")));
-            if !text.trim_ascii().is_empty() {
-                previous = text;
-            }
-            Some((header?, offset))
-        });
+        let headers = head
+            .split_inclusive(|byte| b"\r\n".contains(byte))
+            .take(2 * HEAD_LINES)
+            .filter_map(|text| {
+                let header =
+                    Header::parse(text, line, wanted).map(|header| header.unless_data(previous));
+                (offset, line) = (offset + text.len(), line + u64::from(text.ends_with(b"\n")));
+                if !text.trim_ascii().is_empty() {
+                    previous = text;
+                }
+                Some((header?, offset))
+            });
         // A title may name a column too, but fills fewer cells.
-        let fullest =
-            headers.min_by_key(|(header, _)| Reverse(header.names.iter().filter(|name| !name.is_empty()).count()));
+        let fullest = headers.min_by_key(|(header, _)| {
+            Reverse(header.names.iter().filter(|name| !name.is_empty()).count())
+        });
         if let Some((header, offset)) = fullest {
             if let Some(flaw) = &header.flaw {
                 return Err(Error::Input(format!("{name}, {flaw}")));
             }
             // The header's own line end is read again, so that the reader counts lines from there.
-            let rest = Cursor::new(head[offset - usize::from(header.ends_with_line_feed)..].to_vec()).chain(file);
-            return Ok(Self { reader: reader(rest, header.separator), name, header, row: ByteRecord::new() });
+            let rest =
+                Cursor::new(head[offset - usize::from(header.ends_with_line_feed)..].to_vec())
+                    .chain(file);
+            return Ok(Self {
+                reader: reader(rest, header.separator),
+                name,
+                header,
+                row: ByteRecord::new(),
+            });
         }
-        let names = wanted.iter().map(|names| format!("`{}`", names[0])).collect::<Vec<_>>().join(" and ");
+        let names = wanted
+            .iter()
+            .map(|names| format!("`{}`", names[0]))
+            .collect::<Vec<_>>()
+            .join(" and ");
         let first: String = String::from_utf8_lossy(&head)
             .trim_start()
             .lines()
@@ -143,7 +212,8 @@ impl TableReader {
             .take(100)
             .collect();
         Err(Error::Input(format!(
-            "{name} has no header line with {names} (it begins \"{first}\"); name the columns so, and save it as CSV in UTF-8"
+            "{name} has no header line with {names} (it begins \"{first}\"); name the columns so, \
+             and save it as CSV in UTF-8"
         )))
     }
 
@@ -157,13 +227,20 @@ impl TableReader {
             if self.is_decoration() {
                 continue;
             }
-            if self.row.iter().skip(self.header.names.len()).any(|cell| !cell.trim_ascii().is_empty()) {
-                return Err(self
-                    .complain("it has more columns than the header; put a value that holds the separator in quotes"));
+            if self
+                .row
+                .iter()
+                .skip(self.header.names.len())
+                .any(|cell| !cell.trim_ascii().is_empty())
+            {
+                return Err(self.complain(
+                    "it has more columns than the header; put a value that holds the separator in \
+                     quotes",
+                ));
             }
             if let Some(rows) = self.swallowed_rows() {
-                let cause =
-                    "a quote is left open, and takes in the rows below; close it, or write it as \"\" inside quotes";
+                let cause = "a quote is left open, and takes in the rows below; close it, or \
+                             write it as \"\" inside quotes";
                 return Err(self.complain_of(self.line().saturating_sub(rows), cause));
             }
             return Ok(true);
@@ -173,12 +250,18 @@ impl TableReader {
 
     /// The further lines of the current row, if they look like rows themselves.
     fn swallowed_rows(&self) -> Option<u64> {
-        let Header { separator, names, .. } = &self.header;
-        let cell =
-            self.row.as_slice().contains(&b'\n').then(|| self.row.iter().find(|cell| cell.contains(&b'\n')))??;
+        let Header {
+            separator, names, ..
+        } = &self.header;
+        let cell = self
+            .row
+            .as_slice()
+            .contains(&b'\n')
+            .then(|| self.row.iter().find(|cell| cell.contains(&b'\n')))??;
         let lines: Vec<_> = cell.split(|byte| *byte == b'\n').collect();
         let is_row = |line: &&[u8]| {
-            line.split(|byte| byte == separator).count() == names.len() && !line.trim_ascii().ends_with(&[*separator])
+            line.split(|byte| byte == separator).count() == names.len()
+                && !line.trim_ascii().ends_with(&[*separator])
         };
         // The first began after the quote, and the last may end at another.
         let whole = &lines[1..lines.len() - 1];
@@ -195,14 +278,20 @@ impl TableReader {
     fn is_decoration(&self) -> bool {
         let text = self.row.as_slice().trim_ascii();
         let is_rule = text.len() >= 3 && text.iter().all(|byte| b"-+".contains(byte));
-        let is_footer =
-            || self.row.len() == 1 && text.starts_with(b"(") && (text.ends_with(b" rows)") || text.ends_with(b" row)"));
+        let is_footer = || {
+            self.row.len() == 1
+                && text.starts_with(b"(")
+                && (text.ends_with(b" rows)") || text.ends_with(b" row)"))
+        };
         text.is_empty() || is_rule || is_footer()
     }
 
     /// The current row's value in wanted column number `column`.
     pub fn cell(&self, column: usize) -> &[u8] {
-        self.row.get(self.header.places[column]).unwrap_or_default().trim_ascii()
+        self.row
+            .get(self.header.places[column])
+            .unwrap_or_default()
+            .trim_ascii()
     }
 
     /// Where the current row is, for a complaint that has to wait.

@@ -15,7 +15,14 @@ const SPREADSHEET_DAYS: std::ops::Range<f64> = 36_526.0..54_789.0;
 /// Two neighbouring rows further apart than this are not times of the same traffic.
 const WIDEST_GAP_YEARS: i64 = 10;
 const MICROS_A_YEAR: i64 = 365 * 24 * 3600 * 1_000_000;
-const CLOCKS: [&str; 6] = ["%H:%M:%S%.f", "%I:%M:%S%.f %p", "%H:%M:%S%.f %z", "%H:%M:%S%.f %:z", "%H:%M", "%I:%M %p"];
+const CLOCKS: [&str; 6] = [
+    "%H:%M:%S%.f",
+    "%I:%M:%S%.f %p",
+    "%H:%M:%S%.f %z",
+    "%H:%M:%S%.f %:z",
+    "%H:%M",
+    "%I:%M %p",
+];
 
 /// Reads the times of one column.
 pub struct Times {
@@ -35,27 +42,50 @@ impl Times {
     /// `day_first` says how to read 03/04/2026.
     pub fn new(column: &str, day_first: bool) -> Self {
         let slashed = if day_first { "%d/%m/%Y" } else { "%m/%d/%Y" };
-        let dates = [slashed, "%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"];
+        let dates = [
+            slashed,
+            "%Y/%m/%d",
+            "%Y-%m-%d",
+            "%d.%m.%Y",
+            "%d %b %Y",
+            "%d-%b-%Y",
+            "%b %d, %Y",
+        ];
         let camel_case = Regex::new("([a-z])([A-Z])").expect("the pattern is fixed");
         let name = camel_case.replace_all(column, "$1 $2").to_lowercase();
-        let unit = match name.rsplit(|character: char| !character.is_alphanumeric()).find(|word| !word.is_empty()) {
+        let unit = match name
+            .rsplit(|character: char| !character.is_alphanumeric())
+            .find(|word| !word.is_empty())
+        {
             Some("ms" | "millis" | "milliseconds") => Some(1e3),
             Some("us" | "µs" | "micros" | "microseconds") => Some(1.0),
             Some("ns" | "nanos" | "nanoseconds") => Some(1e-3),
             _ => None,
         };
-        let patterns = dates.iter().flat_map(|date| CLOCKS.map(|clock| format!("{date} {clock}"))).collect();
-        Self { patterns, unit, previous: None, is_compact: false, met_slashes: false }
+        let patterns = dates
+            .iter()
+            .flat_map(|date| CLOCKS.map(|clock| format!("{date} {clock}")))
+            .collect();
+        Self {
+            patterns,
+            unit,
+            previous: None,
+            is_compact: false,
+            met_slashes: false,
+        }
     }
 
     /// Reads a time as microseconds. A date with no zone is taken as UTC, as only the gaps matter.
     pub fn read(&mut self, text: &str) -> Result<i64, String> {
         let time = self.parse(text)?;
-        let years = self.previous.replace(time).map_or(0, |previous| time.saturating_sub(previous) / MICROS_A_YEAR);
+        let years = self
+            .previous
+            .replace(time)
+            .map_or(0, |previous| time.saturating_sub(previous) / MICROS_A_YEAR);
         if years.abs() >= WIDEST_GAP_YEARS {
             return Err(format!(
-                "`{text:.40}` lies {} years from the row before, so one of the two stands for a missing time; \
-                 mend or remove that row",
+                "`{text:.40}` lies {} years from the row before, so one of the two stands for a \
+                 missing time; mend or remove that row",
                 years.abs()
             ));
         }
@@ -65,10 +95,15 @@ impl Times {
     fn parse(&mut self, text: &str) -> Result<i64, String> {
         let is_first = self.previous.is_none();
         let refuse = |why: &str| {
-            format!("`{text:.40}` {why}; write times like 2026-03-31 14:05:09.250, or as seconds since 1970")
+            format!(
+                "`{text:.40}` {why}; write times like 2026-03-31 14:05:09.250, or as seconds \
+                 since 1970"
+            )
         };
         if text.contains(':') {
-            return self.date(text.trim_end_matches(" UTC")).ok_or_else(|| refuse("is not a date and time"));
+            return self
+                .date(text.trim_end_matches(" UTC"))
+                .ok_or_else(|| refuse("is not a date and time"));
         }
         if is_first && self.unit.is_none() {
             self.is_compact = compact_date(text).is_some();
@@ -77,12 +112,20 @@ impl Times {
             }
         }
         if self.is_compact {
-            return compact_date(text).ok_or_else(|| refuse("is not a date and time like those above it"));
+            return compact_date(text)
+                .ok_or_else(|| refuse("is not a date and time like those above it"));
         }
-        let number = text.parse().ok().or_else(|| Notation::of([text], false).read(text).ok());
-        let number = number.filter(|number: &f64| number.abs() < 1e19).ok_or_else(|| refuse("is not a time"))?;
+        let number = text
+            .parse()
+            .ok()
+            .or_else(|| Notation::of([text], false).read(text).ok());
+        let number = number
+            .filter(|number: &f64| number.abs() < 1e19)
+            .ok_or_else(|| refuse("is not a time"))?;
         let by_size = match number.abs() {
-            EARLIEST_EPOCH.. if text.contains(['e', 'E']) => return Err(refuse("has lost its last digits")),
+            EARLIEST_EPOCH.. if text.contains(['e', 'E']) => {
+                return Err(refuse("has lost its last digits"));
+            }
             _ if is_first && self.unit.is_none() && SPREADSHEET_DAYS.contains(&number) => {
                 return Err(refuse("could be seconds, or a spreadsheet's count of days"));
             }
@@ -96,7 +139,10 @@ impl Times {
 
     fn date(&mut self, text: &str) -> Option<i64> {
         let (civil, offset) = match Pieces::parse(text) {
-            Ok(iso) => (DateTime::from_parts(iso.date(), iso.time()?), iso.to_numeric_offset()),
+            Ok(iso) => (
+                DateTime::from_parts(iso.date(), iso.time()?),
+                iso.to_numeric_offset(),
+            ),
             Err(_) => {
                 self.met_slashes |= text.find('/').is_some_and(|place| place <= 2);
                 let text = &match text.rsplit_once(',') {
@@ -106,15 +152,28 @@ impl Times {
                 let attempt = |pattern: &String| {
                     let parsed = strtime::parse(pattern, text).ok()?;
                     // A year of two digits would let 03/04/26 pass as year, month and day.
-                    Some((parsed.to_datetime().ok().filter(|civil| civil.year() > 1900)?, parsed.offset()))
+                    Some((
+                        parsed
+                            .to_datetime()
+                            .ok()
+                            .filter(|civil| civil.year() > 1900)?,
+                        parsed.offset(),
+                    ))
                 };
-                let (place, read) =
-                    self.patterns.iter().enumerate().find_map(|(place, pattern)| Some((place, attempt(pattern)?)))?;
+                let (place, read) = self
+                    .patterns
+                    .iter()
+                    .enumerate()
+                    .find_map(|(place, pattern)| Some((place, attempt(pattern)?)))?;
                 self.patterns.swap(0, place);
                 read
             }
         };
-        let nanos = offset.unwrap_or(Offset::UTC).to_timestamp(civil).ok()?.as_nanosecond();
+        let nanos = offset
+            .unwrap_or(Offset::UTC)
+            .to_timestamp(civil)
+            .ok()?
+            .as_nanosecond();
         Some(((nanos + 500) / 1_000) as i64)
     }
 }
@@ -131,9 +190,12 @@ fn compact_date(text: &str) -> Option<i64> {
         14 => "",
         _ => return None,
     };
-    let civil = DateTime::strptime("%Y%m%d%H%M%S%.f", format!("{digits}{seconds}.{fraction}")).ok()?;
+    let civil =
+        DateTime::strptime("%Y%m%d%H%M%S%.f", format!("{digits}{seconds}.{fraction}")).ok()?;
     let time = Offset::UTC.to_timestamp(civil).ok()?;
-    (1990..2100).contains(&civil.year()).then(|| time.as_microsecond())
+    (1990..2100)
+        .contains(&civil.year())
+        .then(|| time.as_microsecond())
 }
 
 #[cfg(test)]
@@ -163,36 +225,62 @@ mod tests {
             "1774965909250000",
             "1774965909250000000",
         ] {
-            assert_eq!(Times::new("at", true).read(text), Ok(1_774_965_909_250_000), "{text}");
+            assert_eq!(
+                Times::new("at", true).read(text),
+                Ok(1_774_965_909_250_000),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn a_number_is_in_the_unit_of_its_column() {
-        assert_eq!(Times::new("offsetNs", true).read("200000000000"), Ok(200_000_000));
-        assert_eq!(["t", "Offset (ms)"].map(|column| Times::new(column, true).read("2")), [Ok(2_000_000), Ok(2_000)]);
+        assert_eq!(
+            Times::new("offsetNs", true).read("200000000000"),
+            Ok(200_000_000)
+        );
+        assert_eq!(
+            ["t", "Offset (ms)"].map(|column| Times::new(column, true).read("2")),
+            [Ok(2_000_000), Ok(2_000)]
+        );
     }
 
     #[test]
     fn a_compact_date_counts_sixty_seconds_to_the_minute() {
         let mut times = Times::new("at", true);
-        let [before, after] = ["20260304100059", "20260304100100"].map(|text| times.read(text).unwrap());
+        let [before, after] =
+            ["20260304100059", "20260304100100"].map(|text| times.read(text).unwrap());
         assert_eq!(after - before, 1_000_000);
         assert!(times.read("20260304100075").is_err());
     }
 
     #[test]
     fn a_stand_in_for_a_missing_time_is_refused() {
-        for pair in [["0", "1774965909"], ["1774965909250", "0"], ["2026-03-31 14:05:09", "1970-01-01 00:00:00"]] {
+        for pair in [
+            ["0", "1774965909"],
+            ["1774965909250", "0"],
+            ["2026-03-31 14:05:09", "1970-01-01 00:00:00"],
+        ] {
             let mut times = Times::new("at", true);
             times.read(pair[0]).unwrap();
-            assert!(times.read(pair[1]).unwrap_err().contains("56 years"), "{pair:?}");
+            assert!(
+                times.read(pair[1]).unwrap_err().contains("56 years"),
+                "{pair:?}"
+            );
         }
     }
 
     #[test]
     fn what_may_mean_two_things_is_refused() {
-        for text in ["46112.58", "1.77497E+12", "03/04/26 10:00:00", "2026-03-31", "20260331", "soon", ""] {
+        for text in [
+            "46112.58",
+            "1.77497E+12",
+            "03/04/26 10:00:00",
+            "2026-03-31",
+            "20260331",
+            "soon",
+            "",
+        ] {
             assert!(Times::new("at", true).read(text).is_err(), "{text}");
         }
     }

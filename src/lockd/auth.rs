@@ -42,7 +42,9 @@ impl Interceptor for TokenCheck {
                     Err(Status::unauthenticated("the token is wrong"))
                 }
             }
-            _ => Err(Status::unauthenticated("this server needs the header `authorization: Bearer <token>`")),
+            _ => Err(Status::unauthenticated(
+                "this server needs the header `authorization: Bearer <token>`",
+            )),
         }
     }
 }

@@ -20,11 +20,10 @@ pub(super) struct BusyPoller {
 impl BusyPoller {
     pub fn note_hand_over(&self) {
         let now = Instant::now();
-        if self
-            .last_hand_over
-            .lock()
-            .is_ok_and(|mut last| last.replace(now).is_some_and(|last| now - last < POLL_WINDOW))
-        {
+        if self.last_hand_over.lock().is_ok_and(|mut last| {
+            last.replace(now)
+                .is_some_and(|last| now - last < POLL_WINDOW)
+        }) {
             self.begun.notify_one();
         }
     }
@@ -32,7 +31,11 @@ impl BusyPoller {
     pub async fn keep(&self) {
         loop {
             self.begun.notified().await;
-            while self.last_hand_over.lock().is_ok_and(|last| last.is_some_and(|last| last.elapsed() < POLL_WINDOW)) {
+            while self
+                .last_hand_over
+                .lock()
+                .is_ok_and(|last| last.is_some_and(|last| last.elapsed() < POLL_WINDOW))
+            {
                 tokio::task::yield_now().await;
             }
         }

@@ -4,20 +4,25 @@ use tonic::{Code, Status};
 
 use super::limits::{MAX_KEY_BYTES, MAX_KEYS, MAX_LEASE_MS, MAX_WAIT_MS};
 use super::proto::{
-    AcquireReply, AcquireRequest, Call, Refusal, ReleaseReply, ReleaseRequest, RenewReply, RenewRequest, Reply,
-    call::Request, reply::Answer,
+    AcquireReply, AcquireRequest, Call, Refusal, ReleaseReply, ReleaseRequest, RenewReply,
+    RenewRequest, Reply, call::Request, reply::Answer,
 };
 use super::table::{Acquired, Ask, Decision, Full, Grant, Micros, Mode, Owner, Table};
 
 /// Applies one call of a stream. `None` means that it waits, and a [`Decision`] follows.
 pub(super) fn apply(table: &mut Table, owner: Owner, call: Call) -> Option<Reply> {
     let answer = match call.request {
-        Some(Request::Acquire(request)) => acquire(table, owner, call.tag, request).transpose()?.map(Answer::Acquire),
+        Some(Request::Acquire(request)) => acquire(table, owner, call.tag, request)
+            .transpose()?
+            .map(Answer::Acquire),
         Some(Request::Renew(request)) => renew(table, request).map(Answer::Renew),
         Some(Request::Release(request)) => Ok(Answer::Release(release(table, request))),
         None => Err(invalid("a call needs an acquire, renew or release".into())),
     };
-    Some(Reply { tag: call.tag, answer: Some(answer.unwrap_or_else(Answer::Refusal)) })
+    Some(Reply {
+        tag: call.tag,
+        answer: Some(answer.unwrap_or_else(Answer::Refusal)),
+    })
 }
 
 /// `None` means that it waits, and a [`Decision`] follows.
@@ -30,7 +35,11 @@ pub(super) fn acquire(
     check_keys(&request.keys)?;
     let ask = Ask {
         keys: request.keys,
-        mode: if request.shared { Mode::Shared } else { Mode::Exclusive },
+        mode: if request.shared {
+            Mode::Shared
+        } else {
+            Mode::Exclusive
+        },
         wait: duration("wait_ms", request.wait_ms, 0, MAX_WAIT_MS)?,
         lease: duration("lease_ms", request.lease_ms, 1, MAX_LEASE_MS)?,
     };
@@ -61,7 +70,10 @@ pub(super) fn acquire_reply(grant: Option<Grant>) -> AcquireReply {
 }
 
 pub(super) fn decision_reply(decision: Decision) -> Reply {
-    Reply { tag: decision.tag, answer: Some(Answer::Acquire(acquire_reply(decision.grant))) }
+    Reply {
+        tag: decision.tag,
+        answer: Some(Answer::Acquire(acquire_reply(decision.grant))),
+    }
 }
 
 impl From<Refusal> for Status {
@@ -73,11 +85,15 @@ impl From<Refusal> for Status {
 fn check_keys(keys: &[String]) -> Result<(), Refusal> {
     let count = keys.len();
     if !(1..=MAX_KEYS).contains(&count) {
-        return Err(invalid(format!("a request takes 1 to {MAX_KEYS} keys, not {count}")));
+        return Err(invalid(format!(
+            "a request takes 1 to {MAX_KEYS} keys, not {count}"
+        )));
     }
     let mut lengths = keys.iter().map(String::len);
     match lengths.find(|length| !(1..=MAX_KEY_BYTES).contains(length)) {
-        Some(length) => Err(invalid(format!("a key has 1 to {MAX_KEY_BYTES} bytes, not {length}"))),
+        Some(length) => Err(invalid(format!(
+            "a key has 1 to {MAX_KEY_BYTES} bytes, not {length}"
+        ))),
         None => Ok(()),
     }
 }
@@ -91,9 +107,15 @@ fn duration(field: &str, ms: u32, min: u32, max: u32) -> Result<Micros, Refusal>
 }
 
 fn invalid(message: String) -> Refusal {
-    Refusal { code: Code::InvalidArgument.into(), message }
+    Refusal {
+        code: Code::InvalidArgument.into(),
+        message,
+    }
 }
 
 fn exhausted(full: Full) -> Refusal {
-    Refusal { code: Code::ResourceExhausted.into(), message: full.to_string() }
+    Refusal {
+        code: Code::ResourceExhausted.into(),
+        message: full.to_string(),
+    }
 }

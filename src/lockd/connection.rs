@@ -26,7 +26,12 @@ pub(super) struct Connection<S = TcpStream> {
 impl<S> Connection<S> {
     /// It fails after one to two times `silence_limit`, so that a read needs no clock.
     pub fn new(socket: S, silence_limit: Duration) -> Self {
-        Self { socket, silence_limit, next_check: Box::pin(sleep(FIRST_BYTE_LIMIT)), heard_since_check: false }
+        Self {
+            socket,
+            silence_limit,
+            next_check: Box::pin(sleep(FIRST_BYTE_LIMIT)),
+            heard_since_check: false,
+        }
     }
 }
 
@@ -52,7 +57,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for Connection<S> {
 }
 
 impl AsyncWrite for Connection {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.socket).poll_write(context, bytes)
     }
 
@@ -95,7 +104,9 @@ mod tests {
             let (mut client, server) = duplex(64);
             let began = Instant::now();
             client.write_all(greeting.as_bytes()).await.unwrap();
-            let read = Connection::new(server, Duration::from_secs(15)).read_to_end(&mut Vec::new()).await;
+            let read = Connection::new(server, Duration::from_secs(15))
+                .read_to_end(&mut Vec::new())
+                .await;
             assert_eq!(read.unwrap_err().kind(), io::ErrorKind::TimedOut);
             assert_eq!(began.elapsed(), Duration::from_secs(seconds));
         }

@@ -63,7 +63,12 @@ impl Hub {
     pub fn new(capacity: Capacity) -> Arc<Self> {
         let table = Table::new(capacity, fence_at(SystemTime::now()), rand::make_rng());
         Arc::new(Self {
-            state: Mutex::new(State { table, mailboxes: FxHashMap::default(), alarm: None, stopped: false }),
+            state: Mutex::new(State {
+                table,
+                mailboxes: FxHashMap::default(),
+                alarm: None,
+                stopped: false,
+            }),
             origin: Instant::now(),
             alarm_moved: Notify::new(),
             busy_poller: BusyPoller::default(),
@@ -74,7 +79,10 @@ impl Hub {
         let mut state = self.lock_running()?;
         let owner = state.table.open();
         state.mailboxes.insert(owner, Mailbox::default());
-        Ok(Session { hub: Arc::clone(self), owner })
+        Ok(Session {
+            hub: Arc::clone(self),
+            owner,
+        })
     }
 
     /// Runs `step` on the table at the present time.
@@ -106,7 +114,9 @@ impl Hub {
         let mut state = self.lock();
         state.stopped = true;
         let mailboxes = state.mailboxes.drain();
-        mailboxes.filter_map(|(_, mailbox)| mailbox.waker).for_each(Waker::wake);
+        mailboxes
+            .filter_map(|(_, mailbox)| mailbox.waker)
+            .for_each(Waker::wake);
         self.alarm_moved.notify_one();
     }
 
@@ -137,7 +147,10 @@ impl Hub {
             state.alarm = Some(deadline);
             self.alarm_moved.notify_one();
         }
-        Stepped { value, woke_another }
+        Stepped {
+            value,
+            woke_another,
+        }
     }
 
     fn now(&self) -> Micros {
@@ -150,7 +163,11 @@ impl Hub {
 
     fn lock_running(&self) -> Result<MutexGuard<'_, State>, Stopped> {
         let state = self.lock();
-        if state.stopped { Err(Stopped) } else { Ok(state) }
+        if state.stopped {
+            Err(Stopped)
+        } else {
+            Ok(state)
+        }
     }
 }
 
@@ -184,7 +201,10 @@ pub(super) struct Session {
 impl Session {
     /// Runs `step` on the table at the present time. The caller then [collects](Self::collect)
     /// its own decisions, so they wake nobody.
-    pub fn step<T>(&self, step: impl FnOnce(&mut Table, Owner) -> T) -> Result<Stepped<T>, Stopped> {
+    pub fn step<T>(
+        &self,
+        step: impl FnOnce(&mut Table, Owner) -> T,
+    ) -> Result<Stepped<T>, Stopped> {
         let mut state = self.hub.lock_running()?;
         state.mailbox(self.owner).waker = None;
         let step = |table: &mut Table| step(table, self.owner);
@@ -192,9 +212,17 @@ impl Session {
     }
 
     /// Hands up to `limit` decisions to `receive`. If there are none, `waker` hears of the next.
-    pub fn collect(&self, limit: usize, waker: &Waker, receive: impl FnMut(Decision)) -> Result<(), Stopped> {
+    pub fn collect(
+        &self,
+        limit: usize,
+        waker: &Waker,
+        receive: impl FnMut(Decision),
+    ) -> Result<(), Stopped> {
         let mut state = self.hub.lock_running()?;
-        let Mailbox { decisions, waker: registered } = state.mailbox(self.owner);
+        let Mailbox {
+            decisions,
+            waker: registered,
+        } = state.mailbox(self.owner);
         if !decisions.is_empty() {
             let count = decisions.len().min(limit);
             decisions.drain(..count).for_each(receive);
@@ -209,7 +237,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         if let Ok(mut state) = self.hub.lock_running() {
             state.mailboxes.remove(&self.owner);
-            self.hub.step_locked(&mut state, |table| table.close(self.owner));
+            self.hub
+                .step_locked(&mut state, |table| table.close(self.owner));
         }
     }
 }

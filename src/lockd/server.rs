@@ -90,14 +90,17 @@ pub(super) async fn serve_hub(
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<(), ServeError> {
     let (mut health, health_service) = health_reporter();
-    health.set_service_status(SERVICE_NAME, ServingStatus::Serving).await;
+    health
+        .set_service_status(SERVICE_NAME, ServingStatus::Serving)
+        .await;
     let routes = guarded_routes(&hub, TokenCheck::new(options.token)?)?.add_service(health_service);
     let router = transport(options.tls)?.add_routes(routes);
 
     let running = StopOnDrop(Arc::clone(&hub));
     tokio::spawn(hub.run_timer());
     let drain = Notify::new();
-    let mut server = pin!(router.serve_with_incoming_shutdown(connections(listener), drain.notified()));
+    let mut server =
+        pin!(router.serve_with_incoming_shutdown(connections(listener), drain.notified()));
     tokio::select! {
         result = &mut server => return result.map_err(ServeError::Transport),
         () = shutdown => {}
@@ -121,14 +124,17 @@ impl Drop for StopOnDrop {
 
 fn guarded_routes(hub: &Arc<Hub>, check: TokenCheck) -> Result<Routes, ServeError> {
     let hub = Arc::clone(hub);
-    let locks = LockServiceServer::new(Service { hub }).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let locks =
+        LockServiceServer::new(Service { hub }).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTOR)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let v1 = reflection().build_v1().map_err(ServeError::Reflection)?;
-    let v1alpha = reflection().build_v1alpha().map_err(ServeError::Reflection)?;
+    let v1alpha = reflection()
+        .build_v1alpha()
+        .map_err(ServeError::Reflection)?;
     Ok(Routes::new(InterceptedService::new(locks, check.clone()))
         .add_service(InterceptedService::new(v1, check.clone()))
         .add_service(InterceptedService::new(v1alpha, check)))
@@ -145,7 +151,9 @@ fn transport(tls: Option<Identity>) -> Result<Server, ServeError> {
     let Some(identity) = tls else {
         return Ok(server);
     };
-    let tls = ServerTlsConfig::new().identity(identity).timeout(TLS_HANDSHAKE_TIMEOUT);
+    let tls = ServerTlsConfig::new()
+        .identity(identity)
+        .timeout(TLS_HANDSHAKE_TIMEOUT);
     server.tls_config(tls).map_err(ServeError::Tls)
 }
 
@@ -169,7 +177,9 @@ fn connections(listener: TcpListener) -> impl Stream<Item = Result<Connection, I
 /// An open watch would keep its connection, and so the shutdown, waiting.
 async fn end_health_watches(health: &mut HealthReporter) {
     for name in HEALTH_NAMES {
-        health.set_service_status(name, ServingStatus::NotServing).await;
+        health
+            .set_service_status(name, ServingStatus::NotServing)
+            .await;
         health.clear_service_status(name).await;
     }
 }

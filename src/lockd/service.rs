@@ -9,8 +9,8 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::hub::{Hub, Session, Stopped};
 use super::proto::{
-    AcquireReply, AcquireRequest, CallBatch, ReleaseReply, ReleaseRequest, RenewReply, RenewRequest,
-    lock_service_server::LockService,
+    AcquireReply, AcquireRequest, CallBatch, ReleaseReply, ReleaseRequest, RenewReply,
+    RenewRequest, lock_service_server::LockService,
 };
 use super::stream::ReplyStream;
 use super::{VERSION_HEADER, calls};
@@ -21,7 +21,10 @@ pub(super) struct Service {
 
 #[tonic::async_trait]
 impl LockService for Service {
-    async fn acquire(&self, request: Request<AcquireRequest>) -> Result<Response<AcquireReply>, Status> {
+    async fn acquire(
+        &self,
+        request: Request<AcquireRequest>,
+    ) -> Result<Response<AcquireReply>, Status> {
         // If the call is cancelled, the session takes its wait or its unannounced lease with it.
         let session = self.hub.open()?;
         let request = request.into_inner();
@@ -42,7 +45,10 @@ impl LockService for Service {
         Ok(Response::new(reply))
     }
 
-    async fn release(&self, request: Request<ReleaseRequest>) -> Result<Response<ReleaseReply>, Status> {
+    async fn release(
+        &self,
+        request: Request<ReleaseRequest>,
+    ) -> Result<Response<ReleaseReply>, Status> {
         let request = request.into_inner();
         let reply = self.hub.step(|table| calls::release(table, request))?;
         Ok(Response::new(reply))
@@ -50,7 +56,10 @@ impl LockService for Service {
 
     type StreamStream = ReplyStream;
 
-    async fn stream(&self, request: Request<Streaming<CallBatch>>) -> Result<Response<ReplyStream>, Status> {
+    async fn stream(
+        &self,
+        request: Request<Streaming<CallBatch>>,
+    ) -> Result<Response<ReplyStream>, Status> {
         let replies = ReplyStream::new(self.hub.open()?, request.into_inner());
         Ok(with_version(replies))
     }

@@ -27,7 +27,12 @@ pub(super) struct ReplyStream {
 
 impl ReplyStream {
     pub fn new(session: Session, batches: Streaming<CallBatch>) -> Self {
-        Self { session: Some(session), batches, unapplied: Vec::new().into_iter(), replies: Vec::new() }
+        Self {
+            session: Some(session),
+            batches,
+            unapplied: Vec::new().into_iter(),
+            replies: Vec::new(),
+        }
     }
 
     fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<ReplyBatch, Status>>> {

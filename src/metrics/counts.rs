@@ -39,7 +39,17 @@ impl Outcomes {
     }
 
     pub fn named(&self) -> [(&'static str, u64); 8] {
-        let Self { offered: _, committed, rejected, skipped, timed_out, gave_up, dropped, failed, unknown } = *self;
+        let Self {
+            offered: _,
+            committed,
+            rejected,
+            skipped,
+            timed_out,
+            gave_up,
+            dropped,
+            failed,
+            unknown,
+        } = *self;
         [
             ("committed", committed),
             ("rejected", rejected),
@@ -88,8 +98,20 @@ impl Retries {
     }
 
     pub fn named(&self) -> [(&'static str, u64); 5] {
-        let Self { conflict, busy, deadlock, fenced, connection } = *self;
-        [("conflict", conflict), ("busy", busy), ("deadlock", deadlock), ("fenced", fenced), ("connection", connection)]
+        let Self {
+            conflict,
+            busy,
+            deadlock,
+            fenced,
+            connection,
+        } = *self;
+        [
+            ("conflict", conflict),
+            ("busy", busy),
+            ("deadlock", deadlock),
+            ("fenced", fenced),
+            ("connection", connection),
+        ]
     }
 
     /// The retries that another client caused by being in the way.
@@ -141,11 +163,22 @@ pub struct ClientCommits {
 
 impl ClientCommits {
     pub fn of_one_client(commits: u64) -> Self {
-        Self { clients: 1, commits, sum_of_squares: (commits as f64).powi(2), fewest: commits, most: commits }
+        Self {
+            clients: 1,
+            commits,
+            sum_of_squares: (commits as f64).powi(2),
+            fewest: commits,
+            most: commits,
+        }
     }
 
     pub fn add(&mut self, other: &Self) {
-        self.fewest = [*self, *other].iter().filter(|side| side.clients > 0).map(|side| side.fewest).min().unwrap_or(0);
+        self.fewest = [*self, *other]
+            .iter()
+            .filter(|side| side.clients > 0)
+            .map(|side| side.fewest)
+            .min()
+            .unwrap_or(0);
         self.most = self.most.max(other.most);
         self.clients += other.clients;
         self.commits += other.commits;
@@ -154,8 +187,9 @@ impl ClientCommits {
 
     /// Jain's index: 1 if all were served alike, 1/n if one got everything.
     pub fn fairness(&self) -> Option<f64> {
-        (self.commits > 0)
-            .then(|| ((self.commits as f64).powi(2) / (self.clients as f64 * self.sum_of_squares)).min(1.0))
+        (self.commits > 0).then(|| {
+            ((self.commits as f64).powi(2) / (self.clients as f64 * self.sum_of_squares)).min(1.0)
+        })
     }
 }
 
@@ -167,9 +201,14 @@ mod tests {
     fn fairness_runs_from_one_over_n_to_one() {
         let fairness = |commits: [u64; 4]| {
             let mut all = ClientCommits::default();
-            commits.iter().for_each(|commits| all.add(&ClientCommits::of_one_client(*commits)));
+            commits
+                .iter()
+                .for_each(|commits| all.add(&ClientCommits::of_one_client(*commits)));
             all.fairness()
         };
-        assert_eq!([fairness([5; 4]), fairness([0, 9, 0, 0]), fairness([0; 4])], [Some(1.0), Some(0.25), None]);
+        assert_eq!(
+            [fairness([5; 4]), fairness([0, 9, 0, 0]), fairness([0; 4])],
+            [Some(1.0), Some(0.25), None]
+        );
     }
 }

@@ -6,8 +6,8 @@ use indexmap::IndexMap;
 use super::spread::histogram;
 use super::tally::{OperationSummary, OperationTally};
 use super::{
-    ClientCommits, Counts, Interval, KeyShare, Latencies, Leases, Outcomes, Phases, Profile, Retries, Spread, Tally,
-    TrialMetrics,
+    ClientCommits, Counts, Interval, KeyShare, Latencies, Leases, Outcomes, Phases, Profile,
+    Retries, Spread, Tally, TrialMetrics,
 };
 use crate::model::{Kind, MILLISECOND, Nanos, Operation, Outcome, SECOND, seconds};
 use crate::workload::Workload;
@@ -78,9 +78,15 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(workload: &Workload) -> Self {
         let duration = workload.load.duration.0;
-        let (interval, commit_step) = (interval_length(duration), Self::commit_step(duration));
+        let interval = interval_length(duration);
+        let commit_step = Self::commit_step(duration);
         // Two digits keep the many interval histograms small; they are within 1%.
-        let idle = |_| LiveInterval { completed: 0, unsuccessful: 0, struck: 0, latency: histogram(2) };
+        let idle = |_| LiveInterval {
+            completed: 0,
+            unsuccessful: 0,
+            struck: 0,
+            latency: histogram(2),
+        };
         Self {
             deadline: workload.load.deadline.0,
             is_closed_loop: workload.load.rate.is_none() && workload.job_period().is_none(),
@@ -97,7 +103,10 @@ impl Recorder {
             lag: histogram(3),
             takeover: histogram(3),
             hottest: (0..workload.keys.count.min(HOTTEST_KEYS))
-                .map(|key| KeyShare { key, ..KeyShare::default() })
+                .map(|key| KeyShare {
+                    key,
+                    ..KeyShare::default()
+                })
                 .collect(),
             service: ClientCommits::default(),
             interval,
@@ -109,19 +118,30 @@ impl Recorder {
 
     /// The length of one step of [`Tally::commit_series`].
     pub fn commit_step(duration: Nanos) -> Nanos {
-        duration.div_ceil(COMMIT_STEPS).next_multiple_of(MILLISECOND)
+        duration
+            .div_ceil(COMMIT_STEPS)
+            .next_multiple_of(MILLISECOND)
     }
 
-    pub fn record(&mut self, window: Window, operation: &Operation, outcome: Outcome, stats: &OperationStats) {
+    pub fn record(
+        &mut self,
+        window: Window,
+        operation: &Operation,
+        outcome: Outcome,
+        stats: &OperationStats,
+    ) {
         if outcome == Outcome::Committed && window.contains(stats.ended) {
             let offset = stats.ended - window.start;
             self.counts.completed += 1;
             self.timeline[(offset / self.interval) as usize].completed += 1;
             self.commit_series[(offset / self.commit_step) as usize] += 1;
         }
-        // A closed loop's client that waits through the whole window would otherwise leave no trace.
-        let starved =
-            self.is_closed_loop && stats.scheduled < window.start && stats.ended >= window.end && window.length() > 0;
+        // A closed loop's client that waits through the whole window would otherwise leave no
+        // trace.
+        let starved = self.is_closed_loop
+            && stats.scheduled < window.start
+            && stats.ended >= window.end
+            && window.length() > 0;
         if !window.contains(stats.scheduled) && !starved {
             return;
         }
@@ -136,26 +156,44 @@ impl Recorder {
         counts.leases += stats.leases;
 
         // Failing fast must not improve the tail.
-        let latency = (stats.ended - stats.scheduled).max(if outcome.is_success() { 0 } else { self.deadline });
-        note(if operation.hot { &mut self.hot } else { &mut self.cold }, latency);
+        let latency = (stats.ended - stats.scheduled).max(if outcome.is_success() {
+            0
+        } else {
+            self.deadline
+        });
+        note(
+            if operation.hot {
+                &mut self.hot
+            } else {
+                &mut self.cold
+            },
+            latency,
+        );
         if outcome == Outcome::Committed {
             note(&mut self.committed, latency);
         }
         let (_, outcomes, latencies) = &mut self.operations[operation.class];
         outcomes.count(outcome);
         note(latencies, latency);
-        let interval = &mut self.timeline[(stats.scheduled.saturating_sub(window.start) / self.interval) as usize];
+        let interval = &mut self.timeline
+            [(stats.scheduled.saturating_sub(window.start) / self.interval) as usize];
         interval.unsuccessful += u64::from(!outcome.is_success());
         interval.struck += u64::from(stats.struck);
         note(&mut interval.latency, latency);
-        for (histogram, (_, spent)) in self.phases.each_mut().into_iter().zip(stats.phases.named()) {
+        for (histogram, (_, spent)) in self.phases.each_mut().into_iter().zip(stats.phases.named())
+        {
             note(histogram, *spent);
         }
         for &key in &operation.keys {
             if let Some(share) = self.hottest.get_mut(key as usize) {
                 share.operations += 1;
-                share.waiting_ns += (stats.phases.acquire + stats.phases.backoff) / operation.keys.len() as u64;
-                share.held_ns += if operation.kind == Kind::Read { 0 } else { stats.held };
+                share.waiting_ns +=
+                    (stats.phases.acquire + stats.phases.backoff) / operation.keys.len() as u64;
+                share.held_ns += if operation.kind == Kind::Read {
+                    0
+                } else {
+                    stats.held
+                };
             }
         }
     }
@@ -174,7 +212,8 @@ impl Recorder {
 
     /// `window` may be shorter than planned, if the trial was cut short.
     pub fn tally(&self, window: Window) -> Tally {
-        let (hot, cold) = (Spread::new(&self.hot), Spread::new(&self.cold));
+        let hot = Spread::new(&self.hot);
+        let cold = Spread::new(&self.cold);
         let mut all = hot.clone();
         all.add(&cold);
         let starts = (0..window.length()).step_by(self.interval as usize);
@@ -187,11 +226,22 @@ impl Recorder {
             latency_us: Spread::new(&live.latency),
         });
         let operations = self.operations.iter().map(|(name, outcomes, latencies)| {
-            let outcomes = Outcomes { offered: latencies.len(), ..*outcomes };
-            (name.clone(), OperationTally { outcomes, latency_us: Spread::new(latencies) })
+            let outcomes = Outcomes {
+                offered: latencies.len(),
+                ..*outcomes
+            };
+            (
+                name.clone(),
+                OperationTally {
+                    outcomes,
+                    latency_us: Spread::new(latencies),
+                },
+            )
         });
         let operations: IndexMap<_, _> = operations.collect();
-        let summary = |(name, tally): (&String, &OperationTally)| (name.clone(), OperationSummary::of(tally.clone()));
+        let summary = |(name, tally): (&String, &OperationTally)| {
+            (name.clone(), OperationSummary::of(tally.clone()))
+        };
         let summaries = operations.iter().map(summary).collect();
         Tally {
             metrics: TrialMetrics {
@@ -199,17 +249,28 @@ impl Recorder {
                 latency_us: all.clone(),
                 service: self.service,
                 timeline: timeline.collect(),
-                operations: if operations.len() > 1 { operations } else { IndexMap::new() },
+                operations: if operations.len() > 1 {
+                    operations
+                } else {
+                    IndexMap::new()
+                },
             },
             profile: Profile {
-                latency_us: Latencies { all, committed: Spread::new(&self.committed), hot, cold },
+                latency_us: Latencies {
+                    all,
+                    committed: Spread::new(&self.committed),
+                    hot,
+                    cold,
+                },
                 phases_us: self.phases.map(Spread::new),
                 operations: summaries,
                 schedule_lag_us: Spread::new(&self.lag),
                 takeover_us: Spread::new(&self.takeover),
                 hottest_keys: self.hottest.clone(),
             },
-            commit_series: self.commit_series[..window.length().div_ceil(self.commit_step) as usize].to_vec(),
+            commit_series: self.commit_series
+                [..window.length().div_ceil(self.commit_step) as usize]
+                .to_vec(),
         }
     }
 }
@@ -220,6 +281,9 @@ fn note(histogram: &mut Histogram<u64>, value: Nanos) {
 
 /// A round length that gives a short trial up to 20 intervals, and a long one up to 120.
 fn interval_length(duration: Nanos) -> Nanos {
-    let short = [100, 250, 500].map(|millis| millis * MILLISECOND).into_iter().find(|length| duration <= 20 * length);
+    let short = [100, 250, 500]
+        .map(|millis| millis * MILLISECOND)
+        .into_iter()
+        .find(|length| duration <= 20 * length);
     short.unwrap_or_else(|| duration.div_ceil(120).next_multiple_of(SECOND))
 }

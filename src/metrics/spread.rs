@@ -19,12 +19,16 @@ pub struct Packed(Box<[u8]>);
 impl Packed {
     pub(super) fn new(histogram: &Histogram<u64>) -> Self {
         let mut bytes = Vec::new();
-        V2Serializer::new().serialize(histogram, &mut bytes).expect("counts stay far below 2^63");
+        V2Serializer::new()
+            .serialize(histogram, &mut bytes)
+            .expect("counts stay far below 2^63");
         Self(bytes.into())
     }
 
     pub fn unpack(&self) -> Histogram<u64> {
-        let mut histogram = Deserializer::new().deserialize(&mut &self.0[..]).expect("it was packed here");
+        let mut histogram = Deserializer::new()
+            .deserialize(&mut &self.0[..])
+            .expect("it was packed here");
         histogram.auto(true);
         histogram
     }
@@ -34,7 +38,9 @@ impl TryFrom<String> for Packed {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let bytes = BASE64_STANDARD.decode(text).map_err(|error| format!("a histogram is damaged: {error}"))?;
+        let bytes = BASE64_STANDARD
+            .decode(text)
+            .map_err(|error| format!("a histogram is damaged: {error}"))?;
         let histogram = Deserializer::new()
             .deserialize(&mut &bytes[..])
             .map_err(|error| format!("a histogram is damaged: {error}"))?;
@@ -45,7 +51,9 @@ impl TryFrom<String> for Packed {
 impl From<Packed> for String {
     fn from(packed: Packed) -> Self {
         let mut bytes = Vec::new();
-        V2DeflateSerializer::new().serialize(&packed.unpack(), &mut bytes).expect("counts stay far below 2^63");
+        V2DeflateSerializer::new()
+            .serialize(&packed.unpack(), &mut bytes)
+            .expect("counts stay far below 2^63");
         BASE64_STANDARD.encode(bytes)
     }
 }
@@ -99,7 +107,11 @@ impl Spread {
 
     /// The p99 of all the `parts` together, with each left out in turn.
     pub fn p99s_leaving_one_out(parts: &[&Self]) -> Vec<f64> {
-        let histograms = || parts.iter().filter_map(|part| Some(part.histogram.as_ref()?.unpack()));
+        let histograms = || {
+            parts
+                .iter()
+                .filter_map(|part| Some(part.histogram.as_ref()?.unpack()))
+        };
         let mut all = histogram(3);
         histograms().for_each(|part| all.add(part).expect("it grows as needed"));
         let without = |part: Histogram<u64>| {
@@ -132,7 +144,9 @@ mod tests {
 
     fn spread(values: impl IntoIterator<Item = u64>) -> Spread {
         let mut histogram = histogram(3);
-        values.into_iter().for_each(|value| histogram.record(value).unwrap());
+        values
+            .into_iter()
+            .for_each(|value| histogram.record(value).unwrap());
         Spread::new(&histogram)
     }
 
@@ -147,6 +161,9 @@ mod tests {
 
     #[test]
     fn an_empty_spread_has_no_figures() {
-        assert_eq!((spread([]).count, spread([]).p50, spread([]).max), (0, None, None));
+        assert_eq!(
+            (spread([]).count, spread([]).p50, spread([]).max),
+            (0, None, None)
+        );
     }
 }

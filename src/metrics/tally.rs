@@ -18,12 +18,18 @@ impl Tally {
     pub fn add(&mut self, other: &Self) {
         self.profile.add(&other.profile);
         self.metrics.add(&other.metrics);
-        add_each(&mut self.commit_series, &other.commit_series, |mine, theirs| *mine += theirs);
+        add_each(
+            &mut self.commit_series,
+            &other.commit_series,
+            |mine, theirs| *mine += theirs,
+        );
     }
 }
 
 fn add_each<T: Clone>(mine: &mut Vec<T>, theirs: &[T], add: impl Fn(&mut T, &T)) {
-    mine.iter_mut().zip(theirs).for_each(|(mine, theirs)| add(mine, theirs));
+    mine.iter_mut()
+        .zip(theirs)
+        .for_each(|(mine, theirs)| add(mine, theirs));
     mine.extend(theirs.iter().skip(mine.len()).cloned());
 }
 
@@ -41,24 +47,38 @@ pub struct Profile {
 
 impl Profile {
     pub fn add(&mut self, other: &Self) {
-        let (mine, theirs) = (&mut self.latency_us, &other.latency_us);
+        let mine = &mut self.latency_us;
+        let theirs = &other.latency_us;
         mine.all.add(&theirs.all);
         mine.committed.add(&theirs.committed);
         mine.hot.add(&theirs.hot);
         mine.cold.add(&theirs.cold);
-        for (mine, (_, theirs)) in self.phases_us.each_mut().into_iter().zip(other.phases_us.named()) {
+        for (mine, (_, theirs)) in self
+            .phases_us
+            .each_mut()
+            .into_iter()
+            .zip(other.phases_us.named())
+        {
             mine.add(theirs);
         }
         for (name, theirs) in &other.operations {
-            self.operations.entry(name.clone()).or_default().tally.add(&theirs.tally);
+            self.operations
+                .entry(name.clone())
+                .or_default()
+                .tally
+                .add(&theirs.tally);
         }
         self.schedule_lag_us.add(&other.schedule_lag_us);
         self.takeover_us.add(&other.takeover_us);
-        add_each(&mut self.hottest_keys, &other.hottest_keys, |mine, theirs| {
-            mine.operations += theirs.operations;
-            mine.waiting_ns += theirs.waiting_ns;
-            mine.held_ns += theirs.held_ns;
-        });
+        add_each(
+            &mut self.hottest_keys,
+            &other.hottest_keys,
+            |mine, theirs| {
+                mine.operations += theirs.operations;
+                mine.waiting_ns += theirs.waiting_ns;
+                mine.held_ns += theirs.held_ns;
+            },
+        );
     }
 }
 
@@ -84,7 +104,14 @@ pub struct Phases<T> {
 
 impl<T> Phases<T> {
     pub fn named(&self) -> [(&'static str, &T); 6] {
-        let Self { queue, acquire, work, commit, release, backoff } = self;
+        let Self {
+            queue,
+            acquire,
+            work,
+            commit,
+            release,
+            backoff,
+        } = self;
         [
             ("queue", queue),
             ("acquire", acquire),
@@ -96,13 +123,28 @@ impl<T> Phases<T> {
     }
 
     pub fn each_mut(&mut self) -> [&mut T; 6] {
-        let Self { queue, acquire, work, commit, release, backoff } = self;
+        let Self {
+            queue,
+            acquire,
+            work,
+            commit,
+            release,
+            backoff,
+        } = self;
         [queue, acquire, work, commit, release, backoff]
     }
 
     pub fn map<U>(&self, convert: impl Fn(&T) -> U) -> Phases<U> {
-        let [queue, acquire, work, commit, release, backoff] = self.named().map(|(_, phase)| convert(phase));
-        Phases { queue, acquire, work, commit, release, backoff }
+        let [queue, acquire, work, commit, release, backoff] =
+            self.named().map(|(_, phase)| convert(phase));
+        Phases {
+            queue,
+            acquire,
+            work,
+            commit,
+            release,
+            backoff,
+        }
     }
 }
 
@@ -184,7 +226,8 @@ pub struct Interval {
     pub length_s: f64,
     /// Commits that finished in it.
     pub completed: u64,
-    /// The unsuccessful ones of the operations scheduled in the interval. The latency is of those too.
+    /// The unsuccessful ones of the operations scheduled in the interval. The latency is of those
+    /// too.
     pub unsuccessful: u64,
     /// The operations that a fault struck as they held their keys.
     #[serde(default)]

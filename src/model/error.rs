@@ -44,7 +44,9 @@ pub fn redact(text: &str) -> String {
         ]
         .map(|pattern| Regex::new(pattern).expect("the pattern is fixed"))
     });
-    SECRETS.iter().fold(text.to_owned(), |text, secret| secret.replace_all(&text, "${1}***${2}").into_owned())
+    SECRETS.iter().fold(text.to_owned(), |text, secret| {
+        secret.replace_all(&text, "${1}***${2}").into_owned()
+    })
 }
 
 #[cfg(test)]
@@ -54,12 +56,27 @@ mod tests {
     #[test]
     fn masks_passwords_however_they_are_written() {
         for (given, shown) in [
-            ("mysql://app:s3cret@db:3306/shop", "mysql://app:***@db:3306/shop"),
-            ("at redis://:p@ss/w#rd@cache failed", "at redis://:***@cache failed"),
+            (
+                "mysql://app:s3cret@db:3306/shop",
+                "mysql://app:***@db:3306/shop",
+            ),
+            (
+                "at redis://:p@ss/w#rd@cache failed",
+                "at redis://:***@cache failed",
+            ),
             ("app:s3cret@db", "app:***@db"),
-            ("mysql://a+b$@c:s3cret@db/shop", "mysql://a+b$@c:***@db/shop"),
-            ("postgres://db/x?password=abc&sslmode=require", "postgres://db/x?password=***&sslmode=require"),
-            ("mysql://root@127.0.0.1:3306/x", "mysql://root@127.0.0.1:3306/x"),
+            (
+                "mysql://a+b$@c:s3cret@db/shop",
+                "mysql://a+b$@c:***@db/shop",
+            ),
+            (
+                "postgres://db/x?password=abc&sslmode=require",
+                "postgres://db/x?password=***&sslmode=require",
+            ),
+            (
+                "mysql://root@127.0.0.1:3306/x",
+                "mysql://root@127.0.0.1:3306/x",
+            ),
         ] {
             assert_eq!(redact(given), shown);
         }

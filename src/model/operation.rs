@@ -104,8 +104,17 @@ mod tests {
 
     fn applied(kind: Kind, amount: i64, values: &[i64]) -> Option<Vec<i64>> {
         let keys = (0..values.len() as Key).collect();
-        let operation = Operation { kind, keys, source: 1, amount, ..Operation::default() };
-        let records: Vec<_> = values.iter().map(|&value| Record { value, version: 7 }).collect();
+        let operation = Operation {
+            kind,
+            keys,
+            source: 1,
+            amount,
+            ..Operation::default()
+        };
+        let records: Vec<_> = values
+            .iter()
+            .map(|&value| Record { value, version: 7 })
+            .collect();
         let mut writes = Vec::new();
         let granted = operation.apply(&records, &mut writes);
         assert!(writes.iter().all(|write| write.version == 8));

@@ -21,7 +21,9 @@ impl Outcome {
 }
 
 /// How measured figures stand against an SLO, from best to worst.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum SloStatus {
     /// The whole 95% interval meets it.

@@ -1,6 +1,9 @@
 //! The steps of one attempt: what the engine asks of a strategy, and a strategy of its lock and
 //! store.
-#![expect(async_fn_in_trait, reason = "a client never leaves its thread, so no future needs Send")]
+#![expect(
+    async_fn_in_trait,
+    reason = "a client never leaves its thread, so no future needs Send"
+)]
 
 use smallbox::{SmallBox, smallbox, space::S32};
 
@@ -43,8 +46,12 @@ pub trait Strategy {
     fn exclusion(&self) -> Exclusion;
 
     /// Takes the locks and reads. `records` stays empty if the write needs no read.
-    async fn enter(&mut self, operation: &Operation, deadline: Nanos, records: &mut Vec<Record>)
-    -> Result<(), Failure>;
+    async fn enter(
+        &mut self,
+        operation: &Operation,
+        deadline: Nanos,
+        records: &mut Vec<Record>,
+    ) -> Result<(), Failure>;
 
     /// Runs `work` while keeping any lease alive.
     async fn hold(&mut self, work: impl Future<Output = ()>) {
@@ -56,13 +63,22 @@ pub trait Strategy {
         pause.await;
     }
 
-    async fn commit(&mut self, operation: &Operation, writes: &[Record]) -> Result<Decision, Failure>;
+    async fn commit(
+        &mut self,
+        operation: &Operation,
+        writes: &[Record],
+    ) -> Result<Decision, Failure>;
 
     /// Frees whatever is held. It follows every `enter`, failed or not.
     async fn leave(&mut self) -> ReleaseOutcome;
 
     /// Dies in place of `commit` and `leave`.
-    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> PartialWrite;
+    async fn abandon(
+        &mut self,
+        operation: &Operation,
+        writes: &[Record],
+        silent: bool,
+    ) -> PartialWrite;
 
     /// Loses the connection that the lock was taken on.
     fn disconnect(&mut self);

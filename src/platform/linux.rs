@@ -23,17 +23,30 @@ impl AsRawFd for Descriptor {
 }
 
 impl Alarm {
-    #[expect(unsafe_code, reason = "tokio cannot check that a descriptor stays open")]
+    #[expect(
+        unsafe_code,
+        reason = "tokio cannot check that a descriptor stays open"
+    )]
     pub fn new() -> io::Result<Self> {
-        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC)?;
-        // SAFETY: `Descriptor` owns the one descriptor that it returns, and closes it only when dropped.
-        Ok(Self(unsafe { AsyncFd::register_with_interest(Descriptor(timer), Interest::READABLE) }?))
+        let timer = TimerFd::new(
+            ClockId::CLOCK_MONOTONIC,
+            TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC,
+        )?;
+        // SAFETY: `Descriptor` owns the one descriptor that it returns, and closes it only when
+        // dropped.
+        Ok(Self(unsafe {
+            AsyncFd::register_with_interest(Descriptor(timer), Interest::READABLE)
+        }?))
     }
 
     pub fn set(&self, after: Duration) {
         // Zero would disarm the timer.
         let once = Expiration::OneShot(after.max(Duration::from_nanos(1)).into());
-        self.0.get_ref().0.set(once, TimerSetTimeFlags::empty()).expect("a timerfd takes any positive time");
+        self.0
+            .get_ref()
+            .0
+            .set(once, TimerSetTimeFlags::empty())
+            .expect("a timerfd takes any positive time");
     }
 
     /// Each expiry is a new edge and `set` clears the count, so the descriptor is never read.
@@ -45,12 +58,19 @@ impl Alarm {
 }
 
 /// Has the kernel send `signal` to the child when the *thread* that spawns it ends.
-#[expect(unsafe_code, reason = "there is no safe way to run code between fork and exec")]
+#[expect(
+    unsafe_code,
+    reason = "there is no safe way to run code between fork and exec"
+)]
 pub fn tie_to_this_thread(command: &mut Command, signal: Signal) {
     let parent = getpid();
     let tie = move || {
         nix::sys::prctl::set_pdeathsig(signal)?;
-        if getppid() == parent { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+        if getppid() == parent {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::Interrupted.into())
+        }
     };
     // SAFETY: the closure makes two system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(tie) };
@@ -58,8 +78,12 @@ pub fn tie_to_this_thread(command: &mut Command, signal: Signal) {
 
 /// The process and all that descend from it.
 pub fn process_tree(pid: u32) -> Vec<u32> {
-    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-    let descendants = children.split_whitespace().filter_map(|child| child.parse().ok()).flat_map(process_tree);
+    let children =
+        fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    let descendants = children
+        .split_whitespace()
+        .filter_map(|child| child.parse().ok())
+        .flat_map(process_tree);
     std::iter::once(pid).chain(descendants).collect()
 }
 
@@ -75,15 +99,25 @@ pub fn processes_named<'a>(names: &[&'a str]) -> Vec<(u32, &'a str)> {
     let named = |entry: fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
         let name = fs::read_to_string(entry.path().join("comm")).ok()?;
-        Some((pid, *names.iter().find(|wanted| **wanted == name.trim_end())?))
+        Some((
+            pid,
+            *names.iter().find(|wanted| **wanted == name.trim_end())?,
+        ))
     };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(named).collect()
+    fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(named)
+        .collect()
 }
 
 pub fn machine_cpu() -> Option<super::MachineCpu> {
     let stat = fs::read_to_string("/proc/stat").ok()?;
     let fields: Vec<_> = stat.split_whitespace().skip(1).take(8).collect();
-    let [user, nice, system, _idle, _waiting, _irq, _soft_irq, stolen] = fields[..] else { return None };
+    let [user, nice, system, _idle, _waiting, _irq, _soft_irq, stolen] = fields[..] else {
+        return None;
+    };
     Some(super::MachineCpu {
         used: sum_of_ticks([user, nice, system].into_iter())?,
         stolen: sum_of_ticks([stolen].into_iter())?,
@@ -91,7 +125,9 @@ pub fn machine_cpu() -> Option<super::MachineCpu> {
 }
 
 fn sum_of_ticks<'a>(fields: impl Iterator<Item = &'a str>) -> Option<Duration> {
-    let ticks: u64 = fields.map(|field| field.parse::<u64>().ok()).sum::<Option<_>>()?;
+    let ticks: u64 = fields
+        .map(|field| field.parse::<u64>().ok())
+        .sum::<Option<_>>()?;
     let per_second = sysconf(SysconfVar::CLK_TCK).ok()??;
     Some(Duration::from_secs_f64(ticks as f64 / per_second as f64))
 }

@@ -3,7 +3,10 @@
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(any(test, not(target_os = "linux")))]
-#[cfg_attr(target_os = "linux", expect(dead_code, reason = "built on Linux only to be tested"))]
+#[cfg_attr(
+    target_os = "linux",
+    expect(dead_code, reason = "built on Linux only to be tested")
+)]
 mod portable;
 
 #[cfg(target_os = "linux")]
@@ -27,17 +30,23 @@ pub struct MachineCpu {
 
 /// CPU time that the calling thread has used.
 pub fn thread_cpu() -> Duration {
-    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from).unwrap_or_default()
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID)
+        .map(Duration::from)
+        .unwrap_or_default()
 }
 
 /// Whether this process was started with SIGHUP ignored, as by nohup.
-#[expect(unsafe_code, reason = "no safe call reads a signal's action without changing it")]
+#[expect(
+    unsafe_code,
+    reason = "no safe call reads a signal's action without changing it"
+)]
 pub fn ignores_hang_up() -> bool {
     use nix::libc;
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }
 
@@ -47,7 +56,9 @@ pub fn cores() -> usize {
 
 /// Raises the open-file limit towards `wanted`, for children too, and returns the limit in force.
 pub fn allow_open_files(wanted: u64) -> u64 {
-    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return wanted };
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else {
+        return wanted;
+    };
     let raised = wanted.clamp(soft, hard);
     setrlimit(Resource::RLIMIT_NOFILE, raised, hard).map_or(soft, |()| raised)
 }

@@ -33,7 +33,9 @@ impl Alarm {
     }
 
     pub fn set(&self, after: Duration) {
-        self.settings.send(Instant::now() + after).expect("the thread lives as long as the alarm");
+        self.settings
+            .send(Instant::now() + after)
+            .expect("the thread lives as long as the alarm");
     }
 
     pub async fn rung(&self) {

@@ -9,17 +9,32 @@ type Row = Vec<(String, String)>;
 
 /// A spreadsheet would run text that starts like a formula; a leading apostrophe keeps it text.
 fn inert(text: &str) -> String {
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']);
-    if is_formula { format!("'{text}") } else { text.into() }
+    let is_formula =
+        text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']);
+    if is_formula {
+        format!("'{text}")
+    } else {
+        text.into()
+    }
 }
 
 /// The columns that name the cell, and then the `figures`, which are empty where there is none.
 fn row<'a>(cell: &Cell, figures: impl IntoIterator<Item = (&'a str, Option<f64>)>) -> Row {
-    let settings = cell.settings.iter().map(|(field, value)| (inert(field), inert(&plain_text(value))));
-    let figures = figures
+    let settings = cell
+        .settings
+        .iter()
+        .map(|(field, value)| (inert(field), inert(&plain_text(value))));
+    let figures = figures.into_iter().map(|(name, figure)| {
+        (
+            name.into(),
+            figure.map(|figure| figure.to_string()).unwrap_or_default(),
+        )
+    });
+    [("strategy".into(), inert(&cell.strategy))]
         .into_iter()
-        .map(|(name, figure)| (name.into(), figure.map(|figure| figure.to_string()).unwrap_or_default()));
-    [("strategy".into(), inert(&cell.strategy))].into_iter().chain(settings).chain(figures).collect()
+        .chain(settings)
+        .chain(figures)
+        .collect()
 }
 
 fn render(rows: impl Iterator<Item = Row>) -> csv::Result<Vec<u8>> {
@@ -30,7 +45,9 @@ fn render(rows: impl Iterator<Item = Row>) -> csv::Result<Vec<u8>> {
         }
         writer.write_record(row.iter().map(|(_, value)| value))?;
     }
-    writer.into_inner().map_err(|error| error.into_error().into())
+    writer
+        .into_inner()
+        .map_err(|error| error.into_error().into())
 }
 
 fn count(count: u64) -> Option<f64> {
@@ -39,7 +56,9 @@ fn count(count: u64) -> Option<f64> {
 
 pub fn summary(result: &RunResult) -> csv::Result<Vec<u8>> {
     render(result.cells.iter().map(|cell| {
-        let (outcomes, latency, audit) = (&cell.counts.outcomes, &cell.profile.latency_us, &cell.audit);
+        let outcomes = &cell.counts.outcomes;
+        let latency = &cell.profile.latency_us;
+        let audit = &cell.audit;
         let figures = [
             ("trials", count(cell.trials.len() as u64)),
             ("throughput", cell.throughput.estimate),
@@ -71,18 +90,29 @@ pub fn summary(result: &RunResult) -> csv::Result<Vec<u8>> {
             ("lost_updates", count(audit.lost_updates)),
             ("oversold", count(audit.oversold)),
         ];
-        let warnings = cell.warnings.iter().map(|warning| warning.code.as_str()).collect::<Vec<_>>().join(" ");
+        let warnings = cell
+            .warnings
+            .iter()
+            .map(|warning| warning.code.as_str())
+            .collect::<Vec<_>>()
+            .join(" ");
         let words = [
             ("audit", audit.status.name().into()),
             ("unsafe", cell.info.is_unsafe.to_string()),
             ("warnings", inert(&warnings)),
         ];
-        row(cell, figures).into_iter().chain(words.map(|(name, word)| (name.into(), word))).collect()
+        row(cell, figures)
+            .into_iter()
+            .chain(words.map(|(name, word)| (name.into(), word)))
+            .collect()
     }))
 }
 
 pub fn timeline(result: &RunResult) -> csv::Result<Vec<u8>> {
-    let trials = result.cells.iter().flat_map(|cell| cell.trials.iter().map(move |trial| (cell, trial)));
+    let trials = result
+        .cells
+        .iter()
+        .flat_map(|cell| cell.trials.iter().map(move |trial| (cell, trial)));
     render(trials.flat_map(|(cell, trial)| {
         trial.metrics.timeline.iter().map(|interval| {
             let figures = [

@@ -36,21 +36,42 @@ pub struct ResultFolder {
 }
 
 fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::Input(format!("cannot write to {}: {error}; choose another folder with --out", path.display()))
+    move |error| {
+        Error::Input(format!(
+            "cannot write to {}: {error}; choose another folder with --out",
+            path.display()
+        ))
+    }
 }
 
 impl ResultFolder {
     pub fn at(path: &Path) -> Result<Self, Error> {
-        let mut names = DERIVED.iter().map(|(name, _)| *name).rev().chain([RunResult::FILE]).rev();
+        let mut names = DERIVED
+            .iter()
+            .map(|(name, _)| *name)
+            .rev()
+            .chain([RunResult::FILE])
+            .rev();
         if let Some(name) = names.find(|name| path.join(name).exists()) {
             return Err(Error::Input(format!(
-                "{} already holds {name}, and a result is never overwritten; choose another folder with --out",
+                "{} already holds {name}, and a result is never overwritten; choose another \
+                 folder with --out",
                 path.display()
             )));
         }
-        let made = path.ancestors().take_while(|folder| !folder.exists()).map(Path::to_owned).collect();
-        let folder = Self { path: path.into(), made, has_saved: Cell::new(false) };
-        fs::create_dir_all(path).and_then(|()| NamedTempFile::new_in(path)).map_err(unwritable(path))?;
+        let made = path
+            .ancestors()
+            .take_while(|folder| !folder.exists())
+            .map(Path::to_owned)
+            .collect();
+        let folder = Self {
+            path: path.into(),
+            made,
+            has_saved: Cell::new(false),
+        };
+        fs::create_dir_all(path)
+            .and_then(|()| NamedTempFile::new_in(path))
+            .map_err(unwritable(path))?;
         Ok(folder)
     }
 
@@ -63,22 +84,45 @@ impl ResultFolder {
     pub fn usual_path(name: &str, ending: &str) -> PathBuf {
         let name: String = name
             .chars()
-            .map(|character| if character.is_alphanumeric() || character == '_' { character } else { '-' })
+            .map(|character| {
+                if character.is_alphanumeric() || character == '_' {
+                    character
+                } else {
+                    '-'
+                }
+            })
             .collect();
         Path::new(USUAL_PARENT).join(format!("{name}-{ending}"))
     }
 
     /// A new folder whose name ends in the UTC time, with a number after it if that is taken.
     fn named_after(name: &str) -> Result<Self, Error> {
-        let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
+        let time = humantime::format_rfc3339_seconds(SystemTime::now())
+            .to_string()
+            .replace(['-', ':'], "");
         let parent_is_new = fs::create_dir(USUAL_PARENT).is_ok();
-        let mut candidates = (1..)
-            .map(|number| Self::usual_path(name, &if number == 1 { time.clone() } else { format!("{time}-{number}") }));
-        let taken =
-            |path: &PathBuf| fs::create_dir(path).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists);
-        let path = candidates.find(|path| !taken(path)).expect("there is always a next number");
+        let mut candidates = (1..).map(|number| {
+            Self::usual_path(
+                name,
+                &if number == 1 {
+                    time.clone()
+                } else {
+                    format!("{time}-{number}")
+                },
+            )
+        });
+        let taken = |path: &PathBuf| {
+            fs::create_dir(path).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
+        };
+        let path = candidates
+            .find(|path| !taken(path))
+            .expect("there is always a next number");
         let mut folder = Self::at(&path)?;
-        folder.made = path.ancestors().take(1 + usize::from(parent_is_new)).map(Path::to_owned).collect();
+        folder.made = path
+            .ancestors()
+            .take(1 + usize::from(parent_is_new))
+            .map(Path::to_owned)
+            .collect();
         Ok(folder)
     }
 
@@ -92,11 +136,16 @@ impl ResultFolder {
         let json = result.to_json() + "\n";
         let save = || -> io::Result<()> {
             fs::create_dir_all(&self.path)?;
-            let mut file =
-                tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(&self.path)?;
+            let mut file = tempfile::Builder::new()
+                .permissions(PermissionsExt::from_mode(0o666))
+                .tempfile_in(&self.path)?;
             file.write_all(json.as_bytes())?;
             let path = self.path.join(RunResult::FILE);
-            if self.has_saved.get() { file.persist(path) } else { file.persist_noclobber(path) }?;
+            if self.has_saved.get() {
+                file.persist(path)
+            } else {
+                file.persist_noclobber(path)
+            }?;
             self.has_saved.set(true);
             Ok(())
         };
@@ -107,20 +156,32 @@ impl ResultFolder {
 impl Drop for ResultFolder {
     fn drop(&mut self) {
         // Only an empty folder can be removed.
-        self.made.iter().for_each(|folder| _ = fs::remove_dir(folder));
+        self.made
+            .iter()
+            .for_each(|folder| _ = fs::remove_dir(folder));
     }
 }
 
 /// Writes every file but `result.json`.
 pub fn write_derived(result: &RunResult, folder: &Path) -> Result<(), Error> {
     let write = |(name, render): &(&str, Render)| fs::write(folder.join(name), render(result)?);
-    fs::create_dir_all(folder).and_then(|()| DERIVED.iter().try_for_each(write)).map_err(unwritable(folder))
+    fs::create_dir_all(folder)
+        .and_then(|()| DERIVED.iter().try_for_each(write))
+        .map_err(unwritable(folder))
 }
 
 /// Makes the file's folder too.
 pub fn write_file(path: &Path, text: &str) -> Result<(), Error> {
-    let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text));
-    written.map_err(|error| Error::Input(format!("cannot write {}: {error}; name another file", path.display())))
+    let written = path
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::write(path, text));
+    written.map_err(|error| {
+        Error::Input(format!(
+            "cannot write {}: {error}; name another file",
+            path.display()
+        ))
+    })
 }
 
 /// Writes a comparison's page, but never over that of a result.
@@ -132,5 +193,7 @@ pub fn write_comparison(comparison: &Comparison, name: &str, folder: &Path) -> R
         )));
     }
     let write = || fs::write(folder.join(PAGE), page::comparison(comparison, name)?);
-    fs::create_dir_all(folder).and_then(|()| write()).map_err(unwritable(folder))
+    fs::create_dir_all(folder)
+        .and_then(|()| write())
+        .map_err(unwritable(folder))
 }

@@ -14,7 +14,11 @@ const NOT_IN_TAGS: &AsciiSet = &CONTROLS.add(b' ').add(b',').add(b'%');
 
 fn tag(cell: &Cell) -> String {
     let settings = describe(&cell.settings).replace(", ", ";");
-    utf8_percent_encode(format!("{};{settings}", cell.strategy).trim_end_matches(';'), NOT_IN_TAGS).to_string()
+    utf8_percent_encode(
+        format!("{};{settings}", cell.strategy).trim_end_matches(';'),
+        NOT_IN_TAGS,
+    )
+    .to_string()
 }
 
 pub fn interval_log(result: &RunResult) -> io::Result<Vec<u8>> {
@@ -22,13 +26,18 @@ pub fn interval_log(result: &RunResult) -> io::Result<Vec<u8>> {
     for cell in &result.cells {
         for trial in &cell.trials {
             intervals.extend(
-                trial.metrics.timeline.iter().map(|interval| (trial.started_s + interval.start_s, interval, cell)),
+                trial
+                    .metrics
+                    .timeline
+                    .iter()
+                    .map(|interval| (trial.started_s + interval.start_s, interval, cell)),
             );
         }
     }
     intervals.sort_by(|a, b| a.0.total_cmp(&b.0));
 
-    let (mut bytes, mut serializer) = (Vec::new(), V2DeflateSerializer::new());
+    let mut bytes = Vec::new();
+    let mut serializer = V2DeflateSerializer::new();
     let started = humantime::parse_rfc3339(&result.environment.started_at).unwrap_or(UNIX_EPOCH);
     let mut log = IntervalLogWriterBuilder::new()
         .with_start_time(started)

@@ -37,16 +37,34 @@ pub fn junit(comparison: &Comparison, name: &str, strict: bool) -> String {
     };
     let mut cases: Vec<Value> = Vec::new();
     for (status, row) in rows(comparison) {
-        let [title, figure, before, after, change, interval, finding] = &row[..] else { continue };
-        let detail = if change.is_empty() { String::new() } else { format!(", {change} (95%: {interval})") };
-        cases.push(case(status, title, figure, &format!("{finding}: {before} to {after}{detail}")));
+        let [title, figure, before, after, change, interval, finding] = &row[..] else {
+            continue;
+        };
+        let detail = if change.is_empty() {
+            String::new()
+        } else {
+            format!(", {change} (95%: {interval})")
+        };
+        cases.push(case(
+            status,
+            title,
+            figure,
+            &format!("{finding}: {before} to {after}{detail}"),
+        ));
     }
     if comparison.status == Status::NotComparable {
-        let message = format!("{} {}", conclusion(comparison), comparison.differences.join("; "));
+        let message = format!(
+            "{} {}",
+            conclusion(comparison),
+            comparison.differences.join("; ")
+        );
         cases.push(case(comparison.status, name, "comparable", &message));
     }
     // A name that ends in .xml has every value escaped.
-    let rendered =
-        Environment::new().render_named_str("junit.xml", TEMPLATE, context! { name => printable(name), cases });
+    let rendered = Environment::new().render_named_str(
+        "junit.xml",
+        TEMPLATE,
+        context! { name => printable(name), cases },
+    );
     rendered.expect("the template is fixed") + "\n"
 }

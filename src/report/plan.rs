@@ -7,7 +7,8 @@ use crate::results::figures::{counted, number, roughly};
 pub fn plan(plan: &Plan) -> String {
     let load = &plan.workload.load;
     let heading = format!(
-        "{}: {} and {} in all, of {} warm-up and {} each, with {} on {}. That takes about {}, of which {} under load.",
+        "{}: {} and {} in all, of {} warm-up and {} each, with {} on {}. That takes about {}, of \
+         which {} under load.",
         plan.workload.name,
         counted(plan.cells as u64, "cell"),
         counted(plan.trials, "trial"),
@@ -19,44 +20,78 @@ pub fn plan(plan: &Plan) -> String {
         roughly(plan.seconds_under_load),
     );
     let servers = plan.servers.iter().map(|server| {
-        let place = server
-            .address
-            .clone()
-            .unwrap_or_else(|| format!("throw-away: {}", server.program.as_deref().unwrap_or_default()));
-        vec![server.name.clone(), server.nodes.to_string(), server.connections.to_string(), place]
+        let place = server.address.clone().unwrap_or_else(|| {
+            format!(
+                "throw-away: {}",
+                server.program.as_deref().unwrap_or_default()
+            )
+        });
+        vec![
+            server.name.clone(),
+            server.nodes.to_string(),
+            server.connections.to_string(),
+            place,
+        ]
     });
     let servers = if plan.servers.is_empty() {
         "It needs no server.".into()
     } else {
-        table(&["server", "nodes", "connections", "where"], &[0, 3], servers)
+        table(
+            &["server", "nodes", "connections", "where"],
+            &[0, 3],
+            servers,
+        )
     };
     let block = |title: String, statements: &[String]| {
-        let indented = statements.iter().flat_map(|statement| statement.lines()).map(|line| hanging("  ", line));
+        let indented = statements
+            .iter()
+            .flat_map(|statement| statement.lines())
+            .map(|line| hanging("  ", line));
         lines(
-            [title]
-                .into_iter()
-                .chain(indented)
-                .chain(statements.is_empty().then(|| "  nothing: it stays within this process".into())),
+            [title].into_iter().chain(indented).chain(
+                statements
+                    .is_empty()
+                    .then(|| "  nothing: it stays within this process".into()),
+            ),
         )
     };
     let strategies = plan.strategies.iter().map(|strategy| {
-        let connections = strategy
-            .connections
-            .iter()
-            .map(|(server, count)| format!(", {} to {server}", counted((*count).into(), "connection")));
-        let sends = block(format!("{}{}, sends:", strategy.strategy, String::from_iter(connections)), &strategy.statements);
+        let connections = strategy.connections.iter().map(|(server, count)| {
+            format!(", {} to {server}", counted((*count).into(), "connection"))
+        });
+        let sends = block(
+            format!(
+                "{}{}, sends:",
+                strategy.strategy,
+                String::from_iter(connections)
+            ),
+            &strategy.statements,
+        );
         let history = strategy.history.as_ref().map(|history| {
-            let in_all = history.most_bytes.map(|bytes| format!(", and about {} MB in all", number(bytes / 1e6)));
-            hanging("  ", &format!(
-                "It adds about {} MB of history to {} for each 10,000 locks{}. That stays until the server is compacted, \
-                 which lockbench never does to yours; it stops at half of the server's quota.",
-                number(history.bytes_per_lock as f64 / 100.0),
-                history.server,
-                in_all.unwrap_or_default()
-            ))
+            let in_all = history
+                .most_bytes
+                .map(|bytes| format!(", and about {} MB in all", number(bytes / 1e6)));
+            hanging(
+                "  ",
+                &format!(
+                    "It adds about {} MB of history to {} for each 10,000 locks{}. That stays \
+                     until the server is compacted, which lockbench never does to yours; it stops \
+                     at half of the server's quota.",
+                    number(history.bytes_per_lock as f64 / 100.0),
+                    history.server,
+                    in_all.unwrap_or_default()
+                ),
+            )
         });
         lines([sends].into_iter().chain(history))
     });
-    let creates = block("Each trial makes, under its own run id and number, and removes again:".into(), &plan.creates);
-    sections([paragraph(&heading), servers, creates].into_iter().chain(strategies))
+    let creates = block(
+        "Each trial makes, under its own run id and number, and removes again:".into(),
+        &plan.creates,
+    );
+    sections(
+        [paragraph(&heading), servers, creates]
+            .into_iter()
+            .chain(strategies),
+    )
 }

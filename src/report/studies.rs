@@ -10,7 +10,11 @@ pub fn sweep(result: &RunResult) -> String {
     let mut rows = Vec::new();
     for ((settings, cells), verdict) in result.points().into_iter().zip(&result.verdicts) {
         for (place, cell) in cells.into_iter().enumerate() {
-            let values = settings.values().map(plain_text).collect::<Vec<_>>().join(", ");
+            let values = settings
+                .values()
+                .map(plain_text)
+                .collect::<Vec<_>>()
+                .join(", ");
             rows.push(vec![
                 if place == 0 { values } else { String::new() },
                 cell.strategy.clone(),
@@ -24,15 +28,42 @@ pub fn sweep(result: &RunResult) -> String {
             ]);
         }
     }
-    let fields = result.cells[0].settings.keys().cloned().collect::<Vec<_>>().join(",\n");
-    let header = [&fields, "strategy", "commits/s", "95%", "p99", "success", "conflicts", "audit", ""];
-    sections([table(&header, &[0, 1], rows), lines(result.scalability.iter().map(fit))])
+    let fields = result.cells[0]
+        .settings
+        .keys()
+        .cloned()
+        .collect::<Vec<_>>()
+        .join(",\n");
+    let header = [
+        &fields,
+        "strategy",
+        "commits/s",
+        "95%",
+        "p99",
+        "success",
+        "conflicts",
+        "audit",
+        "",
+    ];
+    sections([
+        table(&header, &[0, 1], rows),
+        lines(result.scalability.iter().map(fit)),
+    ])
 }
 
 pub fn capacity(result: &RunResult) -> String {
-    let rows = result.capacity.iter().map(|capacity| words::capacity_row(result, capacity).into());
-    let evidence = result.capacity.iter().map(|capacity| paragraph(&words::capacity_evidence(capacity)));
-    sections([table(&words::CAPACITY_HEADER, &[0, 5, 6], rows), lines(evidence)])
+    let rows = result
+        .capacity
+        .iter()
+        .map(|capacity| words::capacity_row(result, capacity).into());
+    let evidence = result
+        .capacity
+        .iter()
+        .map(|capacity| paragraph(&words::capacity_evidence(capacity)));
+    sections([
+        table(&words::CAPACITY_HEADER, &[0, 5, 6], rows),
+        lines(evidence),
+    ])
 }
 
 pub fn fit(law: &Scalability) -> String {

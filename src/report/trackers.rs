@@ -11,19 +11,34 @@ fn figures(result: &RunResult, latency: bool) -> Vec<(String, Range)> {
         (true, _) => result
             .cells
             .iter()
-            .map(|cell| (named(&cell.title()), if latency { cell.p99_us } else { cell.throughput }))
+            .map(|cell| {
+                (
+                    named(&cell.title()),
+                    if latency {
+                        cell.p99_us
+                    } else {
+                        cell.throughput
+                    },
+                )
+            })
             .collect(),
-        (false, false) => result.capacity.iter().map(|capacity| (named(&capacity.strategy), capacity.rate)).collect(),
+        (false, false) => result
+            .capacity
+            .iter()
+            .map(|capacity| (named(&capacity.strategy), capacity.rate))
+            .collect(),
         (false, true) => Vec::new(),
     };
-    all.into_iter().filter(|(_, range)| range.estimate.is_some()).collect()
+    all.into_iter()
+        .filter(|(_, range)| range.estimate.is_some())
+        .collect()
 }
 
-/// For github-action-benchmark's `customBiggerIsBetter`, or with `latency`, `customSmallerIsBetter`.
+/// For github-action-benchmark's `customBiggerIsBetter`, or with `latency`,
+/// `customSmallerIsBetter`.
 pub fn github_action(result: &RunResult, latency: bool) -> Value {
     let entry = |(name, range): (String, Range)| {
-        let mut entry =
-            json!({"name": name, "unit": if latency { "us at p99" } else { "operations/s" }, "value": range.estimate});
+        let mut entry = json!({"name": name, "unit": if latency { "us at p99" } else { "operations/s" }, "value": range.estimate});
         if let Some((high, estimate)) = range.high.zip(range.estimate) {
             entry["range"] = format!("± {:.1}", high - estimate).into();
         }
@@ -37,7 +52,11 @@ pub fn bencher(result: &RunResult) -> Value {
     let mut benchmarks = json!({});
     for (measure, latency, scale) in [("throughput", false, 1.0), ("latency", true, 1e3)] {
         for (name, range) in figures(result, latency) {
-            let fields = [("value", range.estimate), ("lower_value", range.low), ("upper_value", range.high)];
+            let fields = [
+                ("value", range.estimate),
+                ("lower_value", range.low),
+                ("upper_value", range.high),
+            ];
             let metric: Map<_, _> = fields
                 .into_iter()
                 .filter_map(|(field, figure)| Some((field.to_owned(), (figure? * scale).into())))

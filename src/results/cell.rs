@@ -15,7 +15,11 @@ pub type Settings = IndexMap<String, Value>;
 
 /// "load.clients=8, keys.hot=2"
 pub fn describe(settings: &Settings) -> String {
-    settings.iter().map(|(field, value)| format!("{field}={}", plain_text(value))).collect::<Vec<_>>().join(", ")
+    settings
+        .iter()
+        .map(|(field, value)| format!("{field}={}", plain_text(value)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// What the strategy is.
@@ -69,7 +73,8 @@ pub struct Trial {
     /// When its window opened, from the start of the run.
     pub started_s: f64,
     pub measured_s: f64,
-    /// Whether the trial was stopped early. It then stays out of the ranges, unless there is no other.
+    /// Whether the trial was stopped early. It then stays out of the ranges, unless there is no
+    /// other.
     pub cut_short: bool,
     /// How closely the processes started, if there were several.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -121,12 +126,14 @@ pub struct FaultEffect {
     pub at_s: f64,
     pub length_s: Option<f64>,
     pub without_progress_s: f64,
-    /// The time from the fault until throughput was back to 80% of what it had been, if it ever was.
+    /// The time from the fault until throughput was back to 80% of what it had been, if it ever
+    /// was.
     pub recovered_after_s: Option<f64>,
 }
 
 impl Trial {
-    /// Adds what another process measured in the same trial. What concerns the whole run is shard 0's alone.
+    /// Adds what another process measured in the same trial. What concerns the whole run is shard
+    /// 0's alone.
     pub fn add_shard(&mut self, other: &Self) {
         self.metrics.add(&other.metrics);
         self.audit.add(&other.audit);
@@ -135,7 +142,12 @@ impl Trial {
         self.first_loss = self.first_loss.take().or_else(|| other.first_loss.clone());
         self.cpu.generator += other.cpu.generator;
         self.cpu.busiest_thread = self.cpu.busiest_thread.max(other.cpu.busiest_thread);
-        self.cpu.others = self.cpu.others.into_iter().chain(other.cpu.others).reduce(f64::max);
+        self.cpu.others = self
+            .cpu
+            .others
+            .into_iter()
+            .chain(other.cpu.others)
+            .reduce(f64::max);
         self.start = self.start.zip(other.start).map(|(mine, theirs)| Start {
             earliest_unix_us: mine.earliest_unix_us.min(theirs.earliest_unix_us),
             latest_unix_us: mine.latest_unix_us.max(theirs.latest_unix_us),
@@ -145,8 +157,11 @@ impl Trial {
     }
 
     pub fn derive_figures(&mut self) {
-        self.throughput =
-            if self.measured_s > 0.0 { self.metrics.counts.completed as f64 / self.measured_s } else { 0.0 };
+        self.throughput = if self.measured_s > 0.0 {
+            self.metrics.counts.completed as f64 / self.measured_s
+        } else {
+            0.0
+        };
         self.p99_us = self.metrics.latency_us.p99;
     }
 }
@@ -199,7 +214,10 @@ impl Cell {
     }
 
     pub fn savepoint(&self) -> Savepoint {
-        Savepoint { trials: self.trials.len(), profile: self.profile.clone() }
+        Savepoint {
+            trials: self.trials.len(),
+            profile: self.profile.clone(),
+        }
     }
 
     /// Throws away the trials since `savepoint`, as their round is to be run again.
@@ -217,7 +235,9 @@ impl Cell {
             self.granted_lease = trial.granted_lease;
             for (server, counters) in &trial.server_counters {
                 let sums = self.server_counters.entry(server.clone()).or_default();
-                counters.iter().for_each(|(name, count)| *sums.entry(name.clone()).or_default() += count);
+                counters
+                    .iter()
+                    .for_each(|(name, count)| *sums.entry(name.clone()).or_default() += count);
             }
         }
         let counts = &self.counts;
@@ -227,13 +247,17 @@ impl Cell {
         self.contention_rate = ratio(counts.contended, counts.begun);
         self.retries_per_commit = ratio(counts.retries.total(), counts.outcomes.committed);
         self.round_trips_per_commit = ratio(counts.round_trips, counts.outcomes.committed);
-        self.fairness = self.mean(|trial| trial.metrics.service.fairness()).filter(|_| self.terms.rate.is_none());
+        self.fairness = self
+            .mean(|trial| trial.metrics.service.fairness())
+            .filter(|_| self.terms.rate.is_none());
     }
 
     /// The trials that count as evidence.
     pub fn samples(&self) -> impl Iterator<Item = &Trial> {
         let any_whole = self.trials.iter().any(|trial| !trial.cut_short);
-        self.trials.iter().filter(move |trial| !(trial.cut_short && (any_whole || trial.measured_s == 0.0)))
+        self.trials
+            .iter()
+            .filter(move |trial| !(trial.cut_short && (any_whole || trial.measured_s == 0.0)))
     }
 
     /// The mean of a figure, over the trials that have it.
@@ -260,11 +284,18 @@ impl Cell {
     }
 
     pub fn p99_is_floor(&self) -> bool {
-        self.p99_us.estimate.is_some_and(|p99| self.is_floor(&self.counts.outcomes, p99))
+        self.p99_us
+            .estimate
+            .is_some_and(|p99| self.is_floor(&self.counts.outcomes, p99))
     }
 
     /// The worst of `[slo]` and the operations' own; none if it has no SLO at all.
     pub fn worst_slo(&self) -> Option<SloStatus> {
-        self.profile.operations.values().filter_map(|operation| operation.slo).chain(self.slo).max()
+        self.profile
+            .operations
+            .values()
+            .filter_map(|operation| operation.slo)
+            .chain(self.slo)
+            .max()
     }
 }

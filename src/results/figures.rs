@@ -14,8 +14,17 @@ fn significant(number: f64) -> String {
 /// 12,345
 pub fn grouped(number: f64) -> String {
     let digits = format!("{:.0}", number.abs());
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    format!("{}{}", if number < 0.0 { "-" } else { "" }, groups.join(","))
+    let groups: Vec<_> = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect();
+    format!(
+        "{}{}",
+        if number < 0.0 { "-" } else { "" },
+        groups.join(",")
+    )
 }
 
 pub fn number(value: impl Into<Option<f64>>) -> String {
@@ -49,7 +58,14 @@ pub fn listed<S: AsRef<str>>(items: &[S]) -> String {
         [] => String::new(),
         [only] => only.as_ref().into(),
         [most @ .., last] => {
-            format!("{} and {}", most.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(", "), last.as_ref())
+            format!(
+                "{} and {}",
+                most.iter()
+                    .map(AsRef::as_ref)
+                    .collect::<Vec<_>>()
+                    .join(", "),
+                last.as_ref()
+            )
         }
     }
 }
@@ -74,7 +90,11 @@ pub fn roughly(seconds: f64) -> String {
 
 /// "1 trial", "3 trials"
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(count as f64), if count == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(count as f64),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 #[cfg(test)]
@@ -83,8 +103,17 @@ mod tests {
 
     #[test]
     fn keeps_three_digits_and_does_not_flatter() {
-        assert_eq!([1_234_567.0, 99.96, 0.5].map(number), ["1,234,567", "100", "0.50"]);
-        assert_eq!([12.34, 999.7, 2_500_000.0].map(time), ["12.3us", "1.00ms", "2.50s"]);
-        assert_eq!([0.00001, 0.25, 0.999, 0.99999, 1.0].map(percent), ["<0.1%", "25%", "99.90%", "99.99%", "100%"]);
+        assert_eq!(
+            [1_234_567.0, 99.96, 0.5].map(number),
+            ["1,234,567", "100", "0.50"]
+        );
+        assert_eq!(
+            [12.34, 999.7, 2_500_000.0].map(time),
+            ["12.3us", "1.00ms", "2.50s"]
+        );
+        assert_eq!(
+            [0.00001, 0.25, 0.999, 0.99999, 1.0].map(percent),
+            ["<0.1%", "25%", "99.90%", "99.99%", "100%"]
+        );
     }
 }

@@ -12,8 +12,8 @@ mod saved;
 mod scope;
 
 pub use cell::{
-    Cell, FaultEffect, LoadSettings, Savepoint, ServerCounters, Settings, Start, StrategyInfo, Trial, TrialResult,
-    Usage, describe,
+    Cell, FaultEffect, LoadSettings, Savepoint, ServerCounters, Settings, Start, StrategyInfo,
+    Trial, TrialResult, Usage, describe,
 };
 pub use findings::{Capacity, Scalability, Verdict, Warning};
 pub use merge::merge;

@@ -17,7 +17,11 @@ impl Sample {
     pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
         let values: Vec<f64> = values.into_iter().collect();
         let count = values.len();
-        (count > 0).then(|| Self { count, mean: (&values).mean(), error: (values.variance() / count as f64).sqrt() })
+        (count > 0).then(|| Self {
+            count,
+            mean: (&values).mean(),
+            error: (values.variance() / count as f64).sqrt(),
+        })
     }
 
     /// The standard deviation of one trial's figure.
@@ -27,7 +31,10 @@ impl Sample {
 
     /// Student's 95% interval; none for a single trial.
     pub fn interval(&self) -> Option<(f64, f64)> {
-        let margin = StudentsT::new(0.0, 1.0, self.count as f64 - 1.0).ok()?.inverse_cdf(0.975) * self.error;
+        let margin = StudentsT::new(0.0, 1.0, self.count as f64 - 1.0)
+            .ok()?
+            .inverse_cdf(0.975)
+            * self.error;
         Some((self.mean - margin, self.mean + margin))
     }
 }
@@ -45,16 +52,27 @@ impl Range {
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
         let sample = Sample::of(values);
         let (low, high) = sample.and_then(|sample| sample.interval()).unzip();
-        Self { estimate: sample.map(|sample| sample.mean), low: low.map(|low| low.max(0.0)), high }
+        Self {
+            estimate: sample.map(|sample| sample.mean),
+            low: low.map(|low| low.max(0.0)),
+            high,
+        }
     }
 
     /// For a figure of all trials pooled, from its value with each trial left out (the jackknife).
     pub fn pooled(estimate: Option<f64>, leaving_one_out: Vec<f64>) -> Self {
         let sample = Sample::of(leaving_one_out).zip(estimate);
-        let sample =
-            sample.map(|(sample, mean)| Sample { mean, error: sample.error * (sample.count - 1) as f64, ..sample });
+        let sample = sample.map(|(sample, mean)| Sample {
+            mean,
+            error: sample.error * (sample.count - 1) as f64,
+            ..sample
+        });
         let (low, high) = sample.and_then(|sample| sample.interval()).unzip();
-        Self { estimate, low: low.map(|low| low.max(0.0)), high }
+        Self {
+            estimate,
+            low: low.map(|low| low.max(0.0)),
+            high,
+        }
     }
 
     /// Half the interval's width, as a share of the estimate.
@@ -76,12 +94,20 @@ mod tests {
 
     #[test]
     fn the_jackknife_of_a_mean_is_students_interval() {
-        let (pooled, plain) = (Range::pooled(Some(10.0), vec![10.5, 10.0, 9.5]), Range::of([9.0, 10.0, 11.0]));
+        let pooled = Range::pooled(Some(10.0), vec![10.5, 10.0, 9.5]);
+        let plain = Range::of([9.0, 10.0, 11.0]);
         assert!((pooled.high.unwrap() - plain.high.unwrap()).abs() < 1e-9);
     }
 
     #[test]
     fn one_trial_has_no_interval() {
-        assert_eq!(Range::of([3.0]), Range { estimate: Some(3.0), low: None, high: None });
+        assert_eq!(
+            Range::of([3.0]),
+            Range {
+                estimate: Some(3.0),
+                low: None,
+                high: None
+            }
+        );
     }
 }

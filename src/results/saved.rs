@@ -90,9 +90,9 @@ const UPGRADE: &str = "upgrade lockbench to open a newer result";
 fn known_format<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     match u64::deserialize(deserializer)? {
         FORMAT => Ok(FORMAT),
-        other => {
-            Err(D::Error::custom(format!("has format {other}, but this lockbench reads format {FORMAT}; {UPGRADE}")))
-        }
+        other => Err(D::Error::custom(format!(
+            "has format {other}, but this lockbench reads format {FORMAT}; {UPGRADE}"
+        ))),
     }
 }
 
@@ -119,16 +119,27 @@ impl RunResult {
 
     /// `given` is a result folder or its file.
     pub fn path(given: &Path) -> PathBuf {
-        if given.is_dir() { given.join(Self::FILE) } else { given.into() }
+        if given.is_dir() {
+            given.join(Self::FILE)
+        } else {
+            given.into()
+        }
     }
 
     pub fn open(given: &Path) -> Result<Self, Error> {
         let path = Self::path(given);
         let unreadable = |error| {
-            Error::Input(format!("cannot read {}: {error}; give a result folder or its result.json", path.display()))
+            Error::Input(format!(
+                "cannot read {}: {error}; give a result folder or its result.json",
+                path.display()
+            ))
         };
         let mut file = BufReader::new(File::open(&path).map_err(unreadable)?);
-        if file.fill_buf().map_err(unreadable)?.starts_with(BYTE_ORDER_MARK) {
+        if file
+            .fill_buf()
+            .map_err(unreadable)?
+            .starts_with(BYTE_ORDER_MARK)
+        {
             file.consume(BYTE_ORDER_MARK.len());
         }
         Self::parse(file).map_err(|cause| Error::Input(format!("{} {cause}", path.display())))
@@ -138,10 +149,14 @@ impl RunResult {
     fn parse(source: impl Read) -> Result<Self, String> {
         let damaged = |cause: String| match cause.split_once(UPGRADE) {
             Some((finding, _)) => format!("{}{UPGRADE}", finding.trim_start_matches("format: ")),
-            None => format!("is not a whole lockbench result ({cause}); run the workload again, or restore the file"),
+            None => format!(
+                "is not a whole lockbench result ({cause}); run the workload again, or restore \
+                 the file"
+            ),
         };
         let mut json = serde_json::Deserializer::from_reader(source);
-        let result: Self = serde_path_to_error::deserialize(&mut json).map_err(|error| damaged(error.to_string()))?;
+        let result: Self = serde_path_to_error::deserialize(&mut json)
+            .map_err(|error| damaged(error.to_string()))?;
         json.end().map_err(|error| damaged(error.to_string()))?;
         if result.cells.is_empty() || result.cells.iter().any(|cell| cell.trials.is_empty()) {
             return Err(damaged("it lacks measurements".into()));
@@ -155,7 +170,8 @@ impl RunResult {
 
     /// How many rounds were thrown away and run again, over all points.
     pub fn retaken_rounds(&self) -> u64 {
-        let of_point = |(_, cells): (_, Vec<&Cell>)| cells.iter().map(|cell| u64::from(cell.retaken)).max();
+        let of_point =
+            |(_, cells): (_, Vec<&Cell>)| cells.iter().map(|cell| u64::from(cell.retaken)).max();
         self.points().into_iter().filter_map(of_point).sum()
     }
 
@@ -163,7 +179,11 @@ impl RunResult {
     pub fn points(&self) -> Vec<(&Settings, Vec<&Cell>)> {
         let mut points: IndexMap<String, (&Settings, Vec<&Cell>)> = IndexMap::new();
         for cell in &self.cells {
-            points.entry(super::describe(&cell.settings)).or_insert_with(|| (&cell.settings, Vec::new())).1.push(cell);
+            points
+                .entry(super::describe(&cell.settings))
+                .or_insert_with(|| (&cell.settings, Vec::new()))
+                .1
+                .push(cell);
         }
         points.into_values().collect()
     }
@@ -194,16 +214,27 @@ mod tests {
 
     #[test]
     fn endless_junk_is_refused_at_its_first_byte() {
-        assert!(RunResult::parse(std::io::repeat(b'x')).unwrap_err().contains("not a whole lockbench result"));
+        assert!(
+            RunResult::parse(std::io::repeat(b'x'))
+                .unwrap_err()
+                .contains("not a whole lockbench result")
+        );
     }
 
     #[test]
     fn a_result_of_every_format_version_opens_whole() {
         for format in 1..=FORMAT {
-            let path = format!("{}/tests/fixtures/format-{format}.json", env!("CARGO_MANIFEST_DIR"));
+            let path = format!(
+                "{}/tests/fixtures/format-{format}.json",
+                env!("CARGO_MANIFEST_DIR")
+            );
             let text = std::fs::read_to_string(path).unwrap();
             let opened = RunResult::parse(text.as_bytes()).unwrap().to_json();
-            assert_kept(&serde_json::from_str(&text).unwrap(), &serde_json::from_str(&opened).unwrap(), "");
+            assert_kept(
+                &serde_json::from_str(&text).unwrap(),
+                &serde_json::from_str(&opened).unwrap(),
+                "",
+            );
         }
     }
 }

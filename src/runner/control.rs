@@ -12,7 +12,10 @@ pub struct Control {
 
 impl Control {
     pub fn new(interrupt: Interrupt) -> Self {
-        Self { interrupt, halt: None }
+        Self {
+            interrupt,
+            halt: None,
+        }
     }
 
     /// Only the first cause is kept.

@@ -20,13 +20,21 @@ impl OwnTables {
         if self.standing.as_ref() != Some(&script) {
             // If it fails, no teardown follows: the table that was in its way is somebody else's.
             self.standing = None;
-            strategy.store.run_script(setup, &script).await.map_err(|error| error.context("store.setup"))?;
+            strategy
+                .store
+                .run_script(setup, &script)
+                .await
+                .map_err(|error| error.context("store.setup"))?;
             self.standing = Some(script);
         }
         Ok(())
     }
 
-    pub async fn tear_down(&mut self, strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
+    pub async fn tear_down(
+        &mut self,
+        strategy: &StrategyConfig,
+        setup: &Setup,
+    ) -> Result<(), Error> {
         let store = &strategy.workload.store;
         let table = setup.names.table();
         if store.teardown.is_empty() || self.standing != Some(store.setup.on(&table)) {
@@ -42,11 +50,20 @@ impl OwnTables {
 }
 
 pub async fn load(strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
-    strategy.store.load(setup).await.map_err(|error| error.context("cannot make the trial's data"))
+    strategy
+        .store
+        .load(setup)
+        .await
+        .map_err(|error| error.context("cannot make the trial's data"))
 }
 
-/// Makes what the loaded data needs beside it: the workload's own tables, and a place for the locks.
-pub async fn prepare(strategy: &StrategyConfig, setup: &Setup, own_tables: &mut OwnTables) -> Result<(), Error> {
+/// Makes what the loaded data needs beside it: the workload's own tables, and a place for the
+/// locks.
+pub async fn prepare(
+    strategy: &StrategyConfig,
+    setup: &Setup,
+    own_tables: &mut OwnTables,
+) -> Result<(), Error> {
     own_tables.set_up(strategy, setup).await?;
     strategy.store.dry_run(setup).await?;
     match strategy.lock {
@@ -57,13 +74,24 @@ pub async fn prepare(strategy: &StrategyConfig, setup: &Setup, own_tables: &mut 
 
 pub async fn audit(strategy: &StrategyConfig, setup: &Setup, state: &TrialState) -> Audit {
     let exclusive = strategy.exclusion() != Exclusion::Never;
-    let auditor = || Auditor::new(&state.ledger, strategy.workload.initial(), exclusive, state.ticks_due());
+    let auditor = || {
+        Auditor::new(
+            &state.ledger,
+            strategy.workload.initial(),
+            exclusive,
+            state.ticks_due(),
+        )
+    };
     let judged = with_retries(async || {
         let mut auditor = auditor();
-        let retention = strategy.read_back(setup, &mut |key, record| auditor.see(key, record)).await?;
+        let retention = strategy
+            .read_back(setup, &mut |key, record| auditor.see(key, record))
+            .await?;
         Ok(auditor.finish(retention))
     });
-    judged
-        .await
-        .unwrap_or_else(|error| auditor().give_up(redact(&format!("the store could not be read back: {error}"))))
+    judged.await.unwrap_or_else(|error| {
+        auditor().give_up(redact(&format!(
+            "the store could not be read back: {error}"
+        )))
+    })
 }

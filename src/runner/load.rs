@@ -39,7 +39,11 @@ impl RunContext<'_> {
 
     /// Only shard 0 reads the servers' counters.
     pub async fn counters(&self, strategy: &StrategyConfig) -> ServerCounters {
-        if self.study.options.leads() { counters(self.servers, strategy).await } else { ServerCounters::new() }
+        if self.study.options.leads() {
+            counters(self.servers, strategy).await
+        } else {
+            ServerCounters::new()
+        }
     }
 }
 
@@ -61,19 +65,32 @@ impl Load<'_, '_> {
     pub async fn drive(mut self, setup: &Arc<Setup>) -> Result<LoadReport, Halt> {
         let study = self.run.study;
         let interrupt = self.run.control.interrupt.clone();
-        let parts = study.options.part().split(study.threads(&self.strategy.workload));
-        let mut workers = WorkerThreads::spawn(self.strategy, setup, self.state, self.run.origin, parts);
+        let parts = study
+            .options
+            .part()
+            .split(study.threads(&self.strategy.workload));
+        let mut workers =
+            WorkerThreads::spawn(self.strategy, setup, self.state, self.run.origin, parts);
         let opening = async {
             workers.connected().await?;
             let counted = self.run.counters(self.strategy).await;
             self.faults.inject_due(0, self.run.servers).await?;
             Ok((counted, self.set_start(setup.names.number).await?))
         };
-        match interrupt.unless(opening).await.unwrap_or(Err(Halt::Interrupted)) {
+        match interrupt
+            .unless(opening)
+            .await
+            .unwrap_or(Err(Halt::Interrupted))
+        {
             Ok((counters_before, start)) => {
                 let mut samples = Vec::new();
                 let reports = self.watch(workers, &mut samples).await;
-                Ok(LoadReport { cpu: usage(&samples, &reports), reports, start, counters_before })
+                Ok(LoadReport {
+                    cpu: usage(&samples, &reports),
+                    reports,
+                    start,
+                    counters_before,
+                })
             }
             Err(halt) => {
                 workers.cancel().await;
@@ -91,17 +108,28 @@ impl Load<'_, '_> {
             self.state.open(self.run.now() + lead);
             return Ok(None);
         };
-        let (instant, start) = coordinator.agree_on_start(trial, lead, load.warmup.0 + load.duration.0).await?;
-        self.state.open(instant.duration_since(self.run.origin).as_nanos() as Nanos);
+        let (instant, start) = coordinator
+            .agree_on_start(trial, lead, load.warmup.0 + load.duration.0)
+            .await?;
+        self.state
+            .open(instant.duration_since(self.run.origin).as_nanos() as Nanos);
         Ok(Some(start))
     }
 
     /// Starts the workers and waits for them. It adds a CPU reading at each end of the window.
-    async fn watch(&mut self, workers: WorkerThreads, samples: &mut Vec<CpuSample>) -> Vec<WorkerReport> {
+    async fn watch(
+        &mut self,
+        workers: WorkerThreads,
+        samples: &mut Vec<CpuSample>,
+    ) -> Vec<WorkerReport> {
         let state = self.state;
         let interrupt = self.run.control.interrupt.clone();
         let mut working = pin!(workers.start());
-        let mut storage_is_full = pin!(self.run.servers.watch_storage(self.strategy, self.run.study.options.leads()));
+        let mut storage_is_full = pin!(
+            self.run
+                .servers
+                .watch_storage(self.strategy, self.run.study.options.leads())
+        );
         let mut stop_monitor = StopMonitor::new(state.workload.stop);
         let reports = loop {
             let window = state.window();
@@ -125,7 +153,9 @@ impl Load<'_, '_> {
         };
         samples.extend((samples.len() == 1).then(|| CpuSample::take(self.run.servers)));
         if let Some(rule) = stop_monitor.check_rest(state.live_counts()) {
-            self.run.control.halt_for(&self.strategy.label, Error::Server(rule));
+            self.run
+                .control
+                .halt_for(&self.strategy.label, Error::Server(rule));
         }
         self.pass_on_stop();
         reports
@@ -136,7 +166,10 @@ impl Load<'_, '_> {
         let elapsed = self.run.now().saturating_sub(self.state.start());
         let live_counts = self.state.live_counts();
         let injected = self.faults.inject_due(elapsed, self.run.servers).await;
-        if let Some(error) = injected.err().or(stop_monitor.check(elapsed, live_counts).map(Error::Server)) {
+        if let Some(error) = injected
+            .err()
+            .or(stop_monitor.check(elapsed, live_counts).map(Error::Server))
+        {
             self.stop_for(error);
         }
         self.pass_on_stop();

@@ -16,7 +16,12 @@ pub async fn measure_all(mut runner: Runner<'_>) -> Ending {
 /// Adds the point's cells to `cells`.
 async fn measure_point(runner: &mut Runner<'_>, point: &Point, cells: &mut Vec<Cell>) {
     let first = cells.len();
-    cells.extend(point.strategies.iter().map(|strategy| runner.empty_cell(point, strategy)));
+    cells.extend(
+        point
+            .strategies
+            .iter()
+            .map(|strategy| runner.empty_cell(point, strategy)),
+    );
     for round in 0..point.workload().load.trials {
         let savepoints: Vec<_> = cells[first..].iter().map(Cell::savepoint).collect();
         while !run_round(runner, point, round, cells).await {
@@ -35,7 +40,11 @@ async fn run_round(runner: &mut Runner<'_>, point: &Point, round: u32, cells: &m
     let mut may_retake = cells[first].retaken < point.workload().load.retakes;
     for place in (0..count).map(|turn| (turn + round as usize) % count) {
         let cell = &mut cells[first + place];
-        let Some(TrialResult { trial, profile, .. }) = runner.run_trial(cell, point, place, round).await else { break };
+        let Some(TrialResult { trial, profile, .. }) =
+            runner.run_trial(cell, point, place, round).await
+        else {
+            break;
+        };
         may_retake &= may_discard(cell, &trial);
         let is_disturbed = is_disturbed(&trial);
         cell.add_trial(trial, &profile);

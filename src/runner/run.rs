@@ -14,7 +14,9 @@ use crate::backend::ServerEndpoint;
 use crate::metrics::Profile;
 use crate::model::{Halt, redact};
 use crate::platform::cores;
-use crate::results::{Cell, Environment, LoadSettings, RunResult, Shard, StrategyInfo, Trial, TrialResult};
+use crate::results::{
+    Cell, Environment, LoadSettings, RunResult, Shard, StrategyInfo, Trial, TrialResult,
+};
 use crate::servers::{Registrations, Servers};
 use crate::shards::{ShardGroup, TrialRequest};
 use crate::strategy::{Role, StrategyConfig};
@@ -29,7 +31,8 @@ pub struct Runner<'a> {
     registrations: Registrations,
     own_tables: OwnTables,
     observer: &'a dyn Observer,
-    /// When the run began, by the monotonic clock that all its times are counted on, and by the calendar.
+    /// When the run began, by the monotonic clock that all its times are counted on, and by the
+    /// calendar.
     began: (Instant, SystemTime),
     trials_begun: u64,
 }
@@ -43,8 +46,15 @@ pub struct Ending {
 
 impl<'a> Runner<'a> {
     /// Starts or reaches the servers. Call it on a thread that lasts as long as they should.
-    pub async fn open(study: &'a Study, observer: &'a dyn Observer, interrupt: Interrupt) -> Result<Self, Halt> {
-        let servers = interrupt.unless(Servers::provide(study)).await.ok_or(Halt::Interrupted)??;
+    pub async fn open(
+        study: &'a Study,
+        observer: &'a dyn Observer,
+        interrupt: Interrupt,
+    ) -> Result<Self, Halt> {
+        let servers = interrupt
+            .unless(Servers::provide(study))
+            .await
+            .ok_or(Halt::Interrupted)??;
         for warning in servers.0.iter().flat_map(|server| &server.warnings) {
             observer.warn(warning);
         }
@@ -63,10 +73,22 @@ impl<'a> Runner<'a> {
         observer: &'a dyn Observer,
         interrupt: Interrupt,
     ) -> Self {
-        Self::new(study, Servers::inherited(study, endpoints), observer, interrupt).join_shards().await
+        Self::new(
+            study,
+            Servers::inherited(study, endpoints),
+            observer,
+            interrupt,
+        )
+        .join_shards()
+        .await
     }
 
-    fn new(study: &'a Study, servers: Servers, observer: &'a dyn Observer, interrupt: Interrupt) -> Self {
+    fn new(
+        study: &'a Study,
+        servers: Servers,
+        observer: &'a dyn Observer,
+        interrupt: Interrupt,
+    ) -> Self {
         Self {
             study,
             control: Control::new(interrupt),
@@ -82,7 +104,11 @@ impl<'a> Runner<'a> {
 
     /// The run is halted from the start if the other shards do not come.
     async fn join_shards(mut self) -> Self {
-        let joined = self.control.interrupt.unless(self.shards.join(self.study, &self.servers)).await;
+        let joined = self
+            .control
+            .interrupt
+            .unless(self.shards.join(self.study, &self.servers))
+            .await;
         if let Err(halt) = joined.unwrap_or(Err(Halt::Interrupted)) {
             self.control.halt(halt);
         }
@@ -101,10 +127,20 @@ impl<'a> Runner<'a> {
             return None;
         }
         let load = &point.workload().load;
-        self.observer.trial_begins(cell, round, load.warmup.0 + load.duration.0);
+        self.observer
+            .trial_begins(cell, round, load.warmup.0 + load.duration.0);
         self.registrations.renew(&self.study.options.run_id).await;
         let label = point.strategies[place].label.clone();
-        self.execute(point, &TrialRequest { changes: point.changes.clone(), label, round, retaken: cell.retaken }).await
+        self.execute(
+            point,
+            &TrialRequest {
+                changes: point.changes.clone(),
+                label,
+                round,
+                retaken: cell.retaken,
+            },
+        )
+        .await
     }
 
     /// Waits for shard 0 to ask for the next trial; none once the run has ended.
@@ -112,14 +148,26 @@ impl<'a> Runner<'a> {
         if self.control.is_halted() {
             return None;
         }
-        let next = self.shards.coordinator.as_ref()?.next_request(self.trials_begun + 1);
+        let next = self
+            .shards
+            .coordinator
+            .as_ref()?
+            .next_request(self.trials_begun + 1);
         let heard = self.control.interrupt.unless(next).await?;
         heard.map_err(|halt| self.control.halt(halt)).ok()?
     }
 
-    pub(super) async fn execute(&mut self, point: &Point, request: &TrialRequest) -> Option<TrialResult> {
+    pub(super) async fn execute(
+        &mut self,
+        point: &Point,
+        request: &TrialRequest,
+    ) -> Option<TrialResult> {
         let is_requested = |strategy: &&StrategyConfig| strategy.label == request.label;
-        let strategy = point.strategies.iter().find(is_requested).expect("all shards have the same strategies");
+        let strategy = point
+            .strategies
+            .iter()
+            .find(is_requested)
+            .expect("all shards have the same strategies");
         self.trials_begun += 1;
         let context = RunContext {
             study: self.study,
@@ -129,17 +177,23 @@ impl<'a> Runner<'a> {
             observer: self.observer,
             origin: self.began.0,
         };
-        TrialRun::new(context, strategy, self.trials_begun, request.round).run(request, &mut self.own_tables).await
+        TrialRun::new(context, strategy, self.trials_begun, request.round)
+            .run(request, &mut self.own_tables)
+            .await
     }
 
     pub(super) fn checkpoint(&self, cells: impl Fn() -> Vec<Cell>) {
         let cause = "it was killed, or is still going";
-        self.observer.trial_ended(&|| self.result(cells(), Some(cause.into())));
+        self.observer
+            .trial_ended(&|| self.result(cells(), Some(cause.into())));
     }
 
     pub(super) fn empty_cell(&self, point: &Point, strategy: &StrategyConfig) -> Cell {
-        let (setup, spec, workload) =
-            (self.study.setup(strategy, 0, |role| self.servers.endpoint(role)), strategy.spec(), &strategy.workload);
+        let setup = self
+            .study
+            .setup(strategy, 0, |role| self.servers.endpoint(role));
+        let spec = strategy.spec();
+        let workload = &strategy.workload;
         let info = StrategyInfo {
             name: spec.name().into(),
             is_unsafe: spec.is_unsafe,
@@ -156,7 +210,13 @@ impl<'a> Runner<'a> {
             slo: workload.slo,
             operation_slos: workload.operation_slos(),
         };
-        Cell { strategy: strategy.label.clone(), settings: point.settings(), info, terms, ..Cell::default() }
+        Cell {
+            strategy: strategy.label.clone(),
+            settings: point.settings(),
+            info,
+            terms,
+            ..Cell::default()
+        }
     }
 
     /// Leaves the other shards and the servers.
@@ -166,11 +226,18 @@ impl<'a> Runner<'a> {
         if let (Some(Halt::Missing(_)), Some(cause)) = (&halt, &stopped_by) {
             note_the_gap(&mut cells, cause);
         }
-        if let Err(error) = self.shards.leave(self.study, &self.servers, halt.as_ref()).await {
+        if let Err(error) = self
+            .shards
+            .leave(self.study, &self.servers, halt.as_ref())
+            .await
+        {
             self.control.halt(error);
         }
         std::mem::take(&mut self.registrations).end().await;
-        Ending { result: self.result(cells, stopped_by), halt: self.control.into_cause() }
+        Ending {
+            result: self.result(cells, stopped_by),
+            halt: self.control.into_cause(),
+        }
     }
 
     fn result(&self, mut cells: Vec<Cell>, stopped_by: Option<String>) -> Option<RunResult> {
@@ -182,15 +249,26 @@ impl<'a> Runner<'a> {
         let result = RunResult {
             partial: stopped_by.is_some(),
             stopped_by,
-            trace: workload.keys.trace.as_ref().map(|trace| trace.record.clone()),
+            trace: workload
+                .keys
+                .trace
+                .as_ref()
+                .map(|trace| trace.record.clone()),
             ..RunResult::new((**workload).clone(), self.environment(), cells)
         };
         Some(result).filter(|result| !result.cells.is_empty())
     }
 
     fn environment(&self) -> Environment {
-        let (study, options, part) = (self.study, &self.study.options, self.study.options.part());
-        let threads = study.points.iter().map(|point| study.threads(point.workload())).max().unwrap_or(1);
+        let study = self.study;
+        let options = &self.study.options;
+        let part = self.study.options.part();
+        let threads = study
+            .points
+            .iter()
+            .map(|point| study.threads(point.workload()))
+            .max()
+            .unwrap_or(1);
         let is_whole = options.leads() && options.gathers();
         Environment {
             lockbench: env!("CARGO_PKG_VERSION").into(),
@@ -199,23 +277,39 @@ impl<'a> Runner<'a> {
             cores: cores() as u32,
             threads: if is_whole { threads * part.of } else { threads },
             processes: options.sharding.map(|_| part.of),
-            shard: (!is_whole).then(|| Shard { index: part.index, token: self.shards.token.clone() }),
+            shard: (!is_whole).then(|| Shard {
+                index: part.index,
+                token: self.shards.token.clone(),
+            }),
             run_id: options.run_id.clone(),
             started_at: humantime::format_rfc3339_seconds(self.began.1).to_string(),
             command: options.command.clone(),
-            servers: self.servers.0.iter().map(|server| server.record()).collect(),
+            servers: self
+                .servers
+                .0
+                .iter()
+                .map(|server| server.record())
+                .collect(),
         }
     }
 }
 
 /// If a shard went missing between trials, the trial that was due stands as one that is unknown.
 fn note_the_gap(cells: &mut [Cell], cause: &str) {
-    if cells.iter().flat_map(|cell| &cell.trials).all(|trial| trial.audit.status != AuditStatus::Unknown)
+    if cells
+        .iter()
+        .flat_map(|cell| &cell.trials)
+        .all(|trial| trial.audit.status != AuditStatus::Unknown)
         && let Some(cell) = cells.iter_mut().min_by_key(|cell| cell.trials.len())
     {
         let round = cell.trials.len() as u32;
         cell.add_trial(
-            Trial { round, cut_short: true, audit: Audit::unknown(cause.into()), ..Trial::default() },
+            Trial {
+                round,
+                cut_short: true,
+                audit: Audit::unknown(cause.into()),
+                ..Trial::default()
+            },
             &Profile::default(),
         );
     }

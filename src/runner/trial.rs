@@ -29,9 +29,20 @@ impl<'a> TrialRun<'a> {
     /// `number` counts all trials of the run, from 1.
     pub fn new(run: RunContext<'a>, strategy: &'a StrategyConfig, number: u64, round: u32) -> Self {
         Self {
-            setup: Arc::new(run.study.setup(strategy, number, |role| run.servers.endpoint(role))),
-            state: Arc::new(TrialState::new(strategy.workload.clone(), strategy.spec(), round)),
-            faults: if run.study.options.leads() { FaultInjector::against(strategy) } else { FaultInjector::default() },
+            setup: Arc::new(
+                run.study
+                    .setup(strategy, number, |role| run.servers.endpoint(role)),
+            ),
+            state: Arc::new(TrialState::new(
+                strategy.workload.clone(),
+                strategy.spec(),
+                round,
+            )),
+            faults: if run.study.options.leads() {
+                FaultInjector::against(strategy)
+            } else {
+                FaultInjector::default()
+            },
             strategy,
             run,
         }
@@ -42,7 +53,11 @@ impl<'a> TrialRun<'a> {
     }
 
     /// Returns what was measured, if anything, and halts the run if it cannot go on.
-    pub async fn run(mut self, request: &TrialRequest, own_tables: &mut OwnTables) -> Option<TrialResult> {
+    pub async fn run(
+        mut self,
+        request: &TrialRequest,
+        own_tables: &mut OwnTables,
+    ) -> Option<TrialResult> {
         let leads = self.run.study.options.leads();
         let loaded = self.prepare_and_load(request, own_tables).await;
         if let Err(error) = self.faults.end_all(self.run.servers).await {
@@ -81,19 +96,34 @@ impl<'a> TrialRun<'a> {
     ) -> Result<LoadReport, Halt> {
         if self.run.study.options.leads() {
             let loading = data::load(self.strategy, &self.setup);
-            self.run.control.interrupt.unless(loading).await.ok_or(Halt::Interrupted)??;
+            self.run
+                .control
+                .interrupt
+                .unless(loading)
+                .await
+                .ok_or(Halt::Interrupted)??;
             data::prepare(self.strategy, &self.setup, own_tables).await?;
             if let Some(coordinator) = &self.run.shards.coordinator {
-                coordinator.request(self.setup.names.number, request).await?;
+                coordinator
+                    .request(self.setup.names.number, request)
+                    .await?;
             }
         }
-        let load = Load { run: &mut self.run, strategy: self.strategy, state: &self.state, faults: &mut self.faults };
+        let load = Load {
+            run: &mut self.run,
+            strategy: self.strategy,
+            state: &self.state,
+            faults: &mut self.faults,
+        };
         load.drive(&self.setup).await
     }
 
     fn own_figures(&self, report: &LoadReport) -> TrialResult {
         let mut tally = Tally::default();
-        report.reports.iter().for_each(|report| tally.add(&report.tally));
+        report
+            .reports
+            .iter()
+            .for_each(|report| tally.add(&report.tally));
         let window = self.state.window();
         let trial = Trial {
             round: self.state.trial,
@@ -108,29 +138,46 @@ impl<'a> TrialRun<'a> {
             metrics: tally.metrics,
             ..Trial::default()
         };
-        TrialResult { trial, profile: tally.profile, commit_series: tally.commit_series }
+        TrialResult {
+            trial,
+            profile: tally.profile,
+            commit_series: tally.commit_series,
+        }
     }
 
     /// Adds the figures that need every shard's commits. None if the trial is too short to keep.
     fn complete(&self, mut measured: TrialResult) -> Option<TrialResult> {
         let length = self.state.window().length();
         let duration = self.strategy.workload.load.duration.0;
-        let commit_series = CommitSeries { commits: &measured.commit_series, step: Recorder::commit_step(duration) };
+        let commit_series = CommitSeries {
+            commits: &measured.commit_series,
+            step: Recorder::commit_step(duration),
+        };
         let trial = &mut measured.trial;
         trial.longest_stall_s = commit_series.longest_stall(0, length);
         trial.faults = fault_effects(self.strategy, &commit_series, length);
         trial.derive_figures();
         // A sliver of a window shows nothing, but broken data always counts.
-        let is_sliver = length < duration && (length < 100 * MILLISECOND || trial.metrics.counts.completed == 0);
+        let is_sliver = length < duration
+            && (length < 100 * MILLISECOND || trial.metrics.counts.completed == 0);
         (!is_sliver || trial.audit.status == AuditStatus::Violated).then_some(measured)
     }
 
     /// For shard 0: audits the writes of all shards, and removes the data.
-    async fn judge(&mut self, report: &LoadReport, measured: &mut TrialResult, own_tables: &mut OwnTables) {
+    async fn judge(
+        &mut self,
+        report: &LoadReport,
+        measured: &mut TrialResult,
+        own_tables: &mut OwnTables,
+    ) {
         let coordinator = self.run.shards.coordinator.as_ref();
         let number = self.setup.names.number;
         let collected = match coordinator {
-            Some(coordinator) => coordinator.collect(number, measured, &self.state.ledger).await,
+            Some(coordinator) => {
+                coordinator
+                    .collect(number, measured, &self.state.ledger)
+                    .await
+            }
             None => Ok(Default::default()),
         };
         let (generators, their_halt) = match collected {
@@ -147,7 +194,10 @@ impl<'a> TrialRun<'a> {
         let trial = &mut measured.trial;
         // A server that went away may have started counting anew, and may not answer.
         if self.state.first_loss().is_none() {
-            trial.server_counters = rise(&report.counters_before, self.run.counters(self.strategy).await);
+            trial.server_counters = rise(
+                &report.counters_before,
+                self.run.counters(self.strategy).await,
+            );
         }
         trial.audit = data::audit(self.strategy, &self.setup, &self.state).await;
         if self.store_restarted().await {
@@ -155,8 +205,14 @@ impl<'a> TrialRun<'a> {
         }
         if let Some(coordinator) = coordinator {
             // No process sees who is inside in another.
-            trial.audit.overlaps = trial.audit.overlaps.filter(|_| !coordinator.has_followers());
-            if let Err(error) = coordinator.send_audit(number, &trial.audit, generators).await {
+            trial.audit.overlaps = trial
+                .audit
+                .overlaps
+                .filter(|_| !coordinator.has_followers());
+            if let Err(error) = coordinator
+                .send_audit(number, &trial.audit, generators)
+                .await
+            {
                 self.halt(error);
             }
         }
@@ -170,9 +226,17 @@ impl<'a> TrialRun<'a> {
 
     /// For a follower: leaves the audit to shard 0.
     async fn submit(&mut self, measured: &mut TrialResult) {
-        let coordinator = self.run.shards.coordinator.as_ref().expect("a follower has a coordinator");
+        let coordinator = self
+            .run
+            .shards
+            .coordinator
+            .as_ref()
+            .expect("a follower has a coordinator");
         let halt = self.run.control.cause().cloned();
-        if let Err(halt) = coordinator.report(self.setup.names.number, measured, &self.state.ledger, halt).await {
+        if let Err(halt) = coordinator
+            .report(self.setup.names.number, measured, &self.state.ledger, halt)
+            .await
+        {
             self.leave_unjudged(&mut measured.trial, halt);
         }
     }
@@ -186,7 +250,9 @@ impl<'a> TrialRun<'a> {
 
     /// Whether a fault killed the store, or it is no longer the instance that the run began with.
     async fn store_restarted(&self) -> bool {
-        let Some(role) = self.strategy.store_server() else { return false };
+        let Some(role) = self.strategy.store_server() else {
+            return false;
+        };
         let server = self.run.servers.get(&role);
         let is_another = async || {
             let info = role.system.inspect(server.address.first()).await;
@@ -197,28 +263,58 @@ impl<'a> TrialRun<'a> {
 
     /// Fails if the store or the lock's server is gone, so that the run cannot go on.
     async fn check_servers_remain(&self, audit: &Audit) -> Result<(), Error> {
-        if let Some(cause) = audit.cause.as_ref().filter(|_| audit.status == AuditStatus::Unknown) {
-            let stays = self.strategy.store_server().is_some_and(|role| self.run.servers.get(&role).nodes.is_empty());
-            let cure = if stays { "; the trial's data stays, and `lockbench cleanup` removes it" } else { "" };
-            return Err(Error::Server(format!("the audit is unknown: {cause}{cure}")));
+        if let Some(cause) = audit
+            .cause
+            .as_ref()
+            .filter(|_| audit.status == AuditStatus::Unknown)
+        {
+            let stays = self
+                .strategy
+                .store_server()
+                .is_some_and(|role| self.run.servers.get(&role).nodes.is_empty());
+            let cure = if stays {
+                "; the trial's data stays, and `lockbench cleanup` removes it"
+            } else {
+                ""
+            };
+            return Err(Error::Server(format!(
+                "the audit is unknown: {cause}{cure}"
+            )));
         }
         let may_be_gone = |role: &ServerRole| self.state.first_loss().is_some() && !role.fails_over;
-        let Some(role) = self.strategy.lock_server().filter(may_be_gone) else { return Ok(()) };
+        let Some(role) = self.strategy.lock_server().filter(may_be_gone) else {
+            return Ok(());
+        };
         let server = self.run.servers.get(&role);
-        let answered = with_retries(async || role.system.inspect(server.address.first()).await).await;
-        answered.map(drop).map_err(|error| error.context(format!("{server} was lost")))
+        let answered =
+            with_retries(async || role.system.inspect(server.address.first()).await).await;
+        answered
+            .map(drop)
+            .map_err(|error| error.context(format!("{server} was lost")))
     }
 
     /// Removes what the trial made, but for what `--keep-data` keeps.
     async fn clear(&mut self, own_tables: &mut OwnTables) {
-        let kept = self.strategy.store_server().filter(|_| self.run.study.options.keep_data);
+        let kept = self
+            .strategy
+            .store_server()
+            .filter(|_| self.run.study.options.keep_data);
         if kept.is_none()
             && let Err(error) = own_tables.tear_down(self.strategy, &self.setup).await
         {
             self.halt(error);
         }
-        for role in self.strategy.servers().filter(|role| kept.as_ref() != Some(role)) {
-            if let Err(error) = self.run.servers.clear(self.run.study, &role, &self.setup.names).await {
+        for role in self
+            .strategy
+            .servers()
+            .filter(|role| kept.as_ref() != Some(role))
+        {
+            if let Err(error) = self
+                .run
+                .servers
+                .clear(self.run.study, &role, &self.setup.names)
+                .await
+            {
                 self.halt(error);
             }
         }
@@ -226,10 +322,17 @@ impl<'a> TrialRun<'a> {
 }
 
 /// What each server fault did to the commits, up to the next fault.
-fn fault_effects(strategy: &StrategyConfig, commit_series: &CommitSeries<'_>, end: Nanos) -> Vec<FaultEffect> {
+fn fault_effects(
+    strategy: &StrategyConfig,
+    commit_series: &CommitSeries<'_>,
+    end: Nanos,
+) -> Vec<FaultEffect> {
     let strike = |(fault, outage, _): (&Fault, &Outage, _)| {
-        let next =
-            strategy.outages().map(|(_, other, _)| other.at.0).filter(|at| *at > outage.at.0).fold(end, Nanos::min);
+        let next = strategy
+            .outages()
+            .map(|(_, other, _)| other.at.0)
+            .filter(|at| *at > outage.at.0)
+            .fold(end, Nanos::min);
         Some(FaultEffect {
             kind: fault.in_server()?.0.into(),
             server: outage.server.clone(),
@@ -239,5 +342,9 @@ fn fault_effects(strategy: &StrategyConfig, commit_series: &CommitSeries<'_>, en
             recovered_after_s: commit_series.recovery(outage.at.0, next),
         })
     };
-    strategy.outages().filter(|(_, outage, _)| outage.at.0 < end).filter_map(strike).collect()
+    strategy
+        .outages()
+        .filter(|(_, outage, _)| outage.at.0 < end)
+        .filter_map(strike)
+        .collect()
 }

@@ -43,20 +43,33 @@ impl WorkerThreads {
     ) -> Self {
         let start = watch::Sender::new(false);
         let spawn_one = |part| {
-            let assignment =
-                Assignment { strategy: strategy.clone(), setup: setup.clone(), state: state.clone(), origin, part };
-            let ((report, connected), start) = (oneshot::channel(), start.subscribe());
-            (connected, spawn_blocking(move || assignment.execute(report, start)))
+            let assignment = Assignment {
+                strategy: strategy.clone(),
+                setup: setup.clone(),
+                state: state.clone(),
+                origin,
+                part,
+            };
+            let (report, connected) = oneshot::channel();
+            let start = start.subscribe();
+            (
+                connected,
+                spawn_blocking(move || assignment.execute(report, start)),
+            )
         };
         let (connected, threads) = parts.map(spawn_one).unzip();
-        Self { connected, start, threads }
+        Self {
+            connected,
+            start,
+            threads,
+        }
     }
 
     pub async fn connected(&mut self) -> Result<(), Error> {
         let reports = join_all(self.connected.drain(..)).await;
-        reports
-            .into_iter()
-            .try_for_each(|report| report.unwrap_or_else(|_| Err(Error::Server("a worker thread ended early".into()))))
+        reports.into_iter().try_for_each(|report| {
+            report.unwrap_or_else(|_| Err(Error::Server("a worker thread ended early".into())))
+        })
     }
 
     pub async fn start(self) -> Vec<WorkerReport> {
@@ -73,7 +86,9 @@ impl WorkerThreads {
     async fn join(threads: Vec<JoinHandle<Option<WorkerReport>>>) -> Vec<WorkerReport> {
         let ended = join_all(threads).await.into_iter();
         ended
-            .filter_map(|thread| thread.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic())))
+            .filter_map(|thread| {
+                thread.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic()))
+            })
             .collect()
     }
 }
@@ -84,12 +99,18 @@ impl Assignment {
         report: oneshot::Sender<Result<(), Error>>,
         mut start: watch::Receiver<bool>,
     ) -> Option<WorkerReport> {
-        let started =
-            tuned_runtime().and_then(|runtime| Ok((runtime.block_on(async { Clock::new(self.origin) })?, runtime)));
+        let started = tuned_runtime().and_then(|runtime| {
+            Ok((
+                runtime.block_on(async { Clock::new(self.origin) })?,
+                runtime,
+            ))
+        });
         let (clock, runtime) = match started {
             Ok(started) => started,
             Err(error) => {
-                _ = report.send(Err(Error::Server(format!("cannot start a worker thread: {error}"))));
+                _ = report.send(Err(Error::Server(format!(
+                    "cannot start a worker thread: {error}"
+                ))));
                 return None;
             }
         };
@@ -105,7 +126,9 @@ impl Assignment {
             };
             _ = report.send(opened.as_ref().map(drop).map_err(Error::clone));
             let worker_report = match opened {
-                Ok(clients) if start.changed().await.is_ok() => Some(work(self.state, clock, self.part, clients).await),
+                Ok(clients) if start.changed().await.is_ok() => {
+                    Some(work(self.state, clock, self.part, clients).await)
+                }
                 _ => None,
             };
             _ = timeout(GOODBYE_LIMIT, group.leave()).await;

@@ -18,7 +18,8 @@ enum FaultAction {
 
 #[derive(Default)]
 pub struct FaultInjector {
-    /// The actions still due, latest first: the time since the warm-up began, and the fault's place.
+    /// The actions still due, latest first: the time since the warm-up began, and the fault's
+    /// place.
     due: Vec<(Nanos, FaultAction, usize)>,
     /// For each fault: its server, and the node that it hit.
     targets: Vec<(ServerRole, Option<usize>)>,
@@ -28,19 +29,30 @@ pub struct FaultInjector {
 impl FaultInjector {
     /// The faults that aim at a server which `strategy` uses.
     pub fn against(strategy: &StrategyConfig) -> Self {
-        let (workload, mut faults) = (&strategy.workload, Self::default());
+        let workload = &strategy.workload;
+        let mut faults = Self::default();
         for (fault, outage, role) in strategy.outages() {
             let at = workload.load.warmup.0 + outage.at.0;
             let end = at + outage.length.unwrap_or_default().0;
             let actions = match fault {
                 Fault::Freeze(_) => vec![(at, FaultAction::Freeze), (end, FaultAction::Thaw)],
                 Fault::Restart(_) => vec![(at, FaultAction::Kill), (end, FaultAction::Revive)],
-                _ => [(at.saturating_sub(outage.lag().0), FaultAction::StopReplication), (at, FaultAction::Kill)]
-                    .into_iter()
-                    .chain(outage.length.map(|_| (end, FaultAction::Rejoin)))
-                    .collect(),
+                _ => [
+                    (
+                        at.saturating_sub(outage.lag().0),
+                        FaultAction::StopReplication,
+                    ),
+                    (at, FaultAction::Kill),
+                ]
+                .into_iter()
+                .chain(outage.length.map(|_| (end, FaultAction::Rejoin)))
+                .collect(),
             };
-            faults.due.extend(actions.into_iter().map(|(at, action)| (at, action, faults.targets.len())));
+            faults.due.extend(
+                actions
+                    .into_iter()
+                    .map(|(at, action)| (at, action, faults.targets.len())),
+            );
             faults.targets.push((role, None));
         }
         faults.due.sort_by_key(|(at, ..)| *at);
@@ -62,9 +74,14 @@ impl FaultInjector {
                 // A cluster that is between leaders loses its first node.
                 None => *hit.insert(leader(server).await.unwrap_or(0)),
             };
-            if action == FaultAction::Rejoin && leader(server).await.is_none_or(|leader| leader == place) {
+            if action == FaultAction::Rejoin
+                && leader(server).await.is_none_or(|leader| leader == place)
+            {
                 let later = now + 100 * MILLISECOND;
-                self.due.insert(self.due.partition_point(|(at, ..)| *at > later), (later, action, fault));
+                self.due.insert(
+                    self.due.partition_point(|(at, ..)| *at > later),
+                    (later, action, fault),
+                );
                 continue;
             }
             let node = &mut server.nodes[place];
@@ -103,6 +120,10 @@ impl FaultInjector {
 }
 
 async fn leader(server: &Server) -> Option<usize> {
-    let urls: Vec<_> = server.nodes.iter().map(|node| node.url().to_owned()).collect();
+    let urls: Vec<_> = server
+        .nodes
+        .iter()
+        .map(|node| node.url().to_owned())
+        .collect();
     server.role.system.leader(&urls).await
 }

@@ -1,4 +1,5 @@
-//! Manners on servers that were given by URL: signing in and out, and finding what killed runs left.
+//! Manners on servers that were given by URL: signing in and out, and finding what killed runs
+//! left.
 
 use indexmap::IndexMap;
 
@@ -19,9 +20,13 @@ pub struct Registrations(IndexMap<String, Registered>);
 
 impl Registrations {
     pub async fn begin(servers: &Servers, options: &Options) -> Result<Self, Error> {
-        let (run, mut hosts, mut registrations) = (&options.run_id, IndexMap::new(), Self::default());
+        let run = &options.run_id;
+        let mut hosts = IndexMap::new();
+        let mut registrations = Self::default();
         for server in servers.0.iter().filter(|server| server.nodes.is_empty()) {
-            let Some(registry) = server.role.system.run_registry() else { continue };
+            let Some(registry) = server.role.system.run_registry() else {
+                continue;
+            };
             hosts.extend(server.address.0.iter().map(|url| (url, (registry, server))));
         }
         for (url, (registry, server)) in hosts.iter().filter(|_| options.id_is_chosen) {
@@ -39,7 +44,15 @@ impl Registrations {
         }
         for (url, (registry, server)) in hosts {
             match registry.register(url, run).await {
-                Ok(registration) => _ = registrations.0.insert(url.clone(), Registered { registry, registration }),
+                Ok(registration) => {
+                    _ = registrations.0.insert(
+                        url.clone(),
+                        Registered {
+                            registry,
+                            registration,
+                        },
+                    )
+                }
                 Err(error) => {
                     registrations.end().await;
                     return Err(error.context(format!("cannot use {server}")));
@@ -62,15 +75,21 @@ impl Registrations {
 
     pub async fn end(self) {
         // What stays on a server that is away is found by `leftovers`.
-        futures_util::future::join_all(self.0.into_values().map(|registered| registered.registration.deregister()))
-            .await;
+        futures_util::future::join_all(
+            self.0
+                .into_values()
+                .map(|registered| registered.registration.deregister()),
+        )
+        .await;
     }
 }
 
 /// A follower with a server of its own would get a lock blamed for updates that it lost.
 pub async fn check_shared(servers: &Servers, run: &str) -> Result<(), Error> {
     for server in &servers.0 {
-        let Some(registry) = server.role.system.run_registry() else { continue };
+        let Some(registry) = server.role.system.run_registry() else {
+            continue;
+        };
         for url in &server.address.0 {
             // Many shards that ask at once can outrun the answers.
             let is_there = async || match registry.is_running(url, run).await? {
@@ -93,19 +112,35 @@ pub struct Leftover {
 }
 
 /// Lists what runs have left at `url`. With `remove`, it removes that of the runs that have ended.
-pub async fn leftovers(system: &dyn System, url: &str, remove: bool) -> Result<Vec<Leftover>, Error> {
+pub async fn leftovers(
+    system: &dyn System,
+    url: &str,
+    remove: bool,
+) -> Result<Vec<Leftover>, Error> {
     let survey = async {
         system.check_url(url).map_err(Error::Input)?;
         system.inspect(url).await?;
-        let (Some(registry), mut found) = (system.run_registry(), Vec::new()) else { return Ok(Vec::new()) };
+        let (Some(registry), mut found) = (system.run_registry(), Vec::new()) else {
+            return Ok(Vec::new());
+        };
         for (run, things) in registry.leftovers_by_run(url).await? {
             let is_running = registry.is_running(url, &run).await?;
             if remove && !is_running {
                 registry.remove_leftovers(url, &run).await?;
             }
-            found.push(Leftover { run, things, is_running });
+            found.push(Leftover {
+                run,
+                things,
+                is_running,
+            });
         }
         Ok(found)
     };
-    survey.await.map_err(|error: Error| error.context(format!("cannot use {} at {}", system.name(), Address::of(url))))
+    survey.await.map_err(|error: Error| {
+        error.context(format!(
+            "cannot use {} at {}",
+            system.name(),
+            Address::of(url)
+        ))
+    })
 }

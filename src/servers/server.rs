@@ -34,17 +34,25 @@ pub struct Servers(pub Vec<Server>);
 
 impl Servers {
     pub async fn provide(study: &Study) -> Result<Self, Error> {
-        let (requirements, given) = (study.requirements(), &study.options.given);
-        let (theirs, ours): (Vec<_>, Vec<_>) =
-            requirements.iter().partition(|need| given.contains_key(&need.role.name));
+        let requirements = study.requirements();
+        let given = &study.options.given;
+        let (theirs, ours): (Vec<_>, Vec<_>) = requirements
+            .iter()
+            .partition(|need| given.contains_key(&need.role.name));
         check_open_files(&requirements, study.options.part().of)?;
         // What can fail at once comes before the slow starts.
         for need in &ours {
             need.role.system.program()?;
         }
-        let mut servers =
-            try_join_all(theirs.into_iter().map(|need| Server::connect(need, &given[&need.role.name]))).await?;
-        Folder::abandoned().into_iter().for_each(|folder| _ = fs::remove_dir_all(folder));
+        let mut servers = try_join_all(
+            theirs
+                .into_iter()
+                .map(|need| Server::connect(need, &given[&need.role.name])),
+        )
+        .await?;
+        Folder::abandoned()
+            .into_iter()
+            .for_each(|folder| _ = fs::remove_dir_all(folder));
         servers.extend(try_join_all(ours.into_iter().map(Server::launch)).await?);
         Ok(Self(servers))
     }
@@ -52,62 +60,114 @@ impl Servers {
     /// The servers that the parent process has provided, in the order of the study's requirements.
     pub fn inherited(study: &Study, endpoints: Vec<ServerEndpoint>) -> Self {
         let server = |(need, endpoint): (ServerRequirement, ServerEndpoint)| Server {
-            info: ServerInfo { version: endpoint.version, ..ServerInfo::default() },
+            info: ServerInfo {
+                version: endpoint.version,
+                ..ServerInfo::default()
+            },
             ..Server::at(&need, endpoint.address)
         };
-        Self(study.requirements().into_iter().zip(endpoints).map(server).collect())
+        Self(
+            study
+                .requirements()
+                .into_iter()
+                .zip(endpoints)
+                .map(server)
+                .collect(),
+        )
     }
 
     pub fn get(&self, role: &ServerRole) -> &Server {
-        self.0.iter().find(|server| server.role == *role).expect("every role was provided for")
+        self.0
+            .iter()
+            .find(|server| server.role == *role)
+            .expect("every role was provided for")
     }
 
     pub fn get_mut(&mut self, role: &ServerRole) -> &mut Server {
-        self.0.iter_mut().find(|server| server.role == *role).expect("every role was provided for")
+        self.0
+            .iter_mut()
+            .find(|server| server.role == *role)
+            .expect("every role was provided for")
     }
 
     /// Removes what one trial made on a server. One that has failed over is replaced by a new one.
-    pub async fn clear(&mut self, study: &Study, role: &ServerRole, names: &Namespace) -> Result<(), Error> {
+    pub async fn clear(
+        &mut self,
+        study: &Study,
+        role: &ServerRole,
+        names: &Namespace,
+    ) -> Result<(), Error> {
         let server = self.get_mut(role);
         if !role.fails_over {
             let cleared = role.system.clear(&server.address, names).await;
-            return cleared.map_err(|error| error.context(format!("cannot remove the trial's data from {server}")));
+            return cleared.map_err(|error| {
+                error.context(format!("cannot remove the trial's data from {server}"))
+            });
         }
         server.nodes.iter_mut().for_each(Node::kill);
-        let need = study.requirements().into_iter().find(|need| need.role == *role).expect("every role is needed");
+        let need = study
+            .requirements()
+            .into_iter()
+            .find(|need| need.role == *role)
+            .expect("every role is needed");
         *server = Server::launch(&need).await?;
         Ok(())
     }
 
     /// Resolves when the load has filled one of the user's own servers as far as it may.
-    pub fn watch_storage(&self, strategy: &StrategyConfig, is_watcher: bool) -> impl Future<Output = Error> + use<> {
-        let given =
-            strategy.servers().map(|role| self.get(&role)).filter(|server| is_watcher && server.nodes.is_empty());
+    pub fn watch_storage(
+        &self,
+        strategy: &StrategyConfig,
+        is_watcher: bool,
+    ) -> impl Future<Output = Error> + use<> {
+        let given = strategy
+            .servers()
+            .map(|role| self.get(&role))
+            .filter(|server| is_watcher && server.nodes.is_empty());
         let watch = |server: &Server| {
-            let (system, address, name) = (server.role.system, server.address.clone(), server.to_string());
-            async move { system.watch_storage(&address).await.context(format!("the load on {name} was stopped")) }
-                .boxed_local()
+            let system = server.role.system;
+            let address = server.address.clone();
+            let name = server.to_string();
+            async move {
+                system
+                    .watch_storage(&address)
+                    .await
+                    .context(format!("the load on {name} was stopped"))
+            }
+            .boxed_local()
         };
         select_all(given.map(watch).chain([pending().boxed_local()])).map(|(error, ..)| error)
     }
 
     pub fn endpoint(&self, role: &ServerRole) -> ServerEndpoint {
         let server = self.get(role);
-        ServerEndpoint { address: server.address.clone(), version: server.info.version.clone(), rtt: 0 }
+        ServerEndpoint {
+            address: server.address.clone(),
+            version: server.info.version.clone(),
+            rtt: 0,
+        }
     }
 }
 
 fn check_open_files(requirements: &[ServerRequirement], processes: u32) -> Result<(), Error> {
-    let sockets =
-        |need: &ServerRequirement| u64::from(need.connections.div_ceil(processes)) * u64::from(need.role.nodes);
+    let sockets = |need: &ServerRequirement| {
+        u64::from(need.connections.div_ceil(processes)) * u64::from(need.role.nodes)
+    };
     // A trial uses two servers at most: its store's and its lock's.
-    let most =
-        |holds_data| requirements.iter().filter(|need| need.holds_data == holds_data).map(sockets).max().unwrap_or(0);
+    let most = |holds_data| {
+        requirements
+            .iter()
+            .filter(|need| need.holds_data == holds_data)
+            .map(sockets)
+            .max()
+            .unwrap_or(0)
+    };
     let wanted = most(true) + most(false) + SPARE_FILES;
     // A server wants several files for each of its connections.
     let limit = allow_open_files(wanted * u64::from(processes) * 10 + 10_000);
     if limit < wanted {
-        let cure = format!("raise it (ulimit -n {wanted}), or lower load.connections or load.clients");
+        let cure =
+            format!("raise it (ulimit -n {wanted}), or lower load.connections or load.clients");
         return Err(Error::Server(format!(
             "the run needs {wanted} open files, but the open-file limit is {limit}; {cure}"
         )));
@@ -131,15 +191,35 @@ impl Server {
         let mut server = Self::at(need, address.clone());
         // The first node is the one that counts, and so comes last.
         for url in address.0.iter().rev() {
-            server.info =
-                need.role.system.inspect(url).await.map_err(|error| error.context(format!("cannot use {server}")))?;
-            if let Some(eviction) = server.info.eviction.as_ref().filter(|_| server.warnings.is_empty()) {
-                let victims = if eviction.includes_data && need.holds_data { "locks and data" } else { "locks" };
+            server.info = need
+                .role
+                .system
+                .inspect(url)
+                .await
+                .map_err(|error| error.context(format!("cannot use {server}")))?;
+            if let Some(eviction) = server
+                .info
+                .eviction
+                .as_ref()
+                .filter(|_| server.warnings.is_empty())
+            {
+                let victims = if eviction.includes_data && need.holds_data {
+                    "locks and data"
+                } else {
+                    "locks"
+                };
                 let message = format!("{server} may evict {victims} {}.", eviction.description);
-                server.warnings.push(Warning { code: "eviction".into(), message });
+                server.warnings.push(Warning {
+                    code: "eviction".into(),
+                    message,
+                });
             }
         }
-        need.role.system.check_storage(address).await.map_err(|error| error.context(format!("cannot use {server}")))?;
+        need.role
+            .system
+            .check_storage(address)
+            .await
+            .map_err(|error| error.context(format!("cannot use {server}")))?;
         server.check_capacity(need).map(|()| server)
     }
 
@@ -147,18 +227,27 @@ impl Server {
         let mut tries = 1;
         loop {
             match Self::launch_once(need).await {
-                Err(error) if tries < LAUNCH_TRIES && error.to_string().to_lowercase().contains("already in use") => {
+                Err(error)
+                    if tries < LAUNCH_TRIES
+                        && error.to_string().to_lowercase().contains("already in use") =>
+                {
                     tries += 1
                 }
-                Err(error) => return Err(error.context(format!("cannot start a throw-away {}", need.role.name))),
+                Err(error) => {
+                    return Err(
+                        error.context(format!("cannot start a throw-away {}", need.role.name))
+                    );
+                }
                 Ok(server) => return server.check_capacity(need).map(|()| server),
             }
         }
     }
 
     async fn launch_once(need: &ServerRequirement) -> Result<Self, Error> {
-        let (role, failed) = (&need.role, |error: std::io::Error| Error::Server(error.to_string()));
-        let (program, folder) = (role.system.program()?, Folder::new().map_err(failed)?);
+        let role = &need.role;
+        let failed = |error: std::io::Error| Error::Server(error.to_string());
+        let program = role.system.program()?;
+        let folder = Folder::new().map_err(failed)?;
         // The last trial's connections may still be closing when the next one's open.
         let connections = 2 * need.connections + 50;
         let launch = Launch {
@@ -172,11 +261,22 @@ impl Server {
         };
         let mut nodes = Vec::new();
         for recipe in role.system.recipes(&launch).map_err(failed)? {
-            nodes.push(Node::start(recipe, folder.path().join(format!("{}.log", nodes.len()))).await?);
+            nodes.push(
+                Node::start(recipe, folder.path().join(format!("{}.log", nodes.len()))).await?,
+            );
         }
-        let address =
-            Address(nodes.iter().filter(|node| node.is_for_clients()).map(|node| node.url().to_owned()).collect());
-        let mut server = Self { nodes, _folder: Some(folder), ..Self::at(need, address) };
+        let address = Address(
+            nodes
+                .iter()
+                .filter(|node| node.is_for_clients())
+                .map(|node| node.url().to_owned())
+                .collect(),
+        );
+        let mut server = Self {
+            nodes,
+            _folder: Some(folder),
+            ..Self::at(need, address)
+        };
         server.await_ready().await?;
         Ok(server)
     }
@@ -184,7 +284,9 @@ impl Server {
     pub async fn await_ready(&mut self) -> Result<(), Error> {
         for node in self.nodes.iter_mut().rev() {
             let url = node.url().to_owned();
-            let info = node.await_ready(async || self.role.system.ready(&url).await).await?;
+            let info = node
+                .await_ready(async || self.role.system.ready(&url).await)
+                .await?;
             if node.is_for_clients() {
                 self.info = info;
             }
@@ -201,10 +303,15 @@ impl Server {
                 "{self} has room for {room} more connections, but the run needs {wanted}; {cure}"
             )));
         }
-        if let Some((room, setting)) = self.info.statement_room.filter(|(room, _)| *room < need.prepared_statements) {
+        if let Some((room, setting)) = self
+            .info
+            .statement_room
+            .filter(|(room, _)| *room < need.prepared_statements)
+        {
             return Err(Error::Server(format!(
-                "{self} has room for {room} more prepared statements, for all its users together, but the run may need {}; \
-                 raise {setting}, or lower load.connections or load.clients",
+                "{self} has room for {room} more prepared statements, for all its users together, \
+                 but the run may need {}; raise {setting}, or lower load.connections or \
+                 load.clients",
                 need.prepared_statements
             )));
         }

@@ -21,14 +21,23 @@ pub struct CpuSample {
 
 impl CpuSample {
     pub fn take(servers: &Servers) -> Self {
-        let (mut by_process, mut has_hidden_server) = (HashMap::new(), false);
-        for server in servers.0.iter().filter(|server| server.address.is_loopback()) {
+        let mut by_process = HashMap::new();
+        let mut has_hidden_server = false;
+        for server in servers
+            .0
+            .iter()
+            .filter(|server| server.address.is_loopback())
+        {
             let mut processes: Vec<_> = server.nodes.iter().flat_map(|node| node.cpu()).collect();
             if server.nodes.is_empty() {
                 processes = given_server_cpu(server.role.system.process_names());
                 has_hidden_server |= processes.is_empty();
             }
-            by_process.extend(processes.into_iter().map(|(pid, used)| (pid, (server.role.name.clone(), used))));
+            by_process.extend(
+                processes
+                    .into_iter()
+                    .map(|(pid, used)| (pid, (server.role.name.clone(), used))),
+            );
         }
         Self {
             at: Instant::now(),
@@ -48,42 +57,66 @@ fn given_server_cpu(names: &[&'static str]) -> Vec<(u32, Duration)> {
     if processes.iter().all(|(_, name)| *name == FORWARDER) {
         return Vec::new();
     }
-    processes.into_iter().filter_map(|(pid, _)| Some((pid, process_cpu(pid)?))).collect()
+    processes
+        .into_iter()
+        .filter_map(|(pid, _)| Some((pid, process_cpu(pid)?)))
+        .collect()
 }
 
-/// The system counts in hundredths of a second, which says nothing about a shorter window than this.
+/// The system counts in hundredths of a second, which says nothing about a shorter window than
+/// this.
 const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
 
 pub fn usage(samples: &[CpuSample], reports: &[WorkerReport]) -> Usage {
     let threads = reports.iter().map(|report| report.cpu);
-    let mut usage =
-        Usage { generator: threads.clone().sum(), busiest_thread: threads.fold(0.0, f64::max), ..Usage::default() };
+    let mut usage = Usage {
+        generator: threads.clone().sum(),
+        busiest_thread: threads.fold(0.0, f64::max),
+        ..Usage::default()
+    };
     let [first, last] = samples else { return usage };
     if last.at - first.at < SHORTEST_WINDOW {
         return usage;
     }
-    let cores = |before: Duration, after: Duration| after.saturating_sub(before).div_duration_f64(last.at - first.at);
+    let cores = |before: Duration, after: Duration| {
+        after
+            .saturating_sub(before)
+            .div_duration_f64(last.at - first.at)
+    };
     for (pid, (name, used)) in &last.servers {
-        *usage.servers.entry(name.clone()).or_default() +=
-            cores(first.servers.get(pid).map_or(Duration::ZERO, |(_, used)| *used), *used);
+        *usage.servers.entry(name.clone()).or_default() += cores(
+            first
+                .servers
+                .get(pid)
+                .map_or(Duration::ZERO, |(_, used)| *used),
+            *used,
+        );
     }
     usage.servers.sort_keys();
-    let between = |sample: fn(&CpuSample) -> Option<Duration>| Some(cores(sample(first)?, sample(last)?));
+    let between =
+        |sample: fn(&CpuSample) -> Option<Duration>| Some(cores(sample(first)?, sample(last)?));
     let used = between(|sample| Some(sample.machine?.used)).zip(between(|sample| sample.own));
-    let neighbours = used.map(|(machine, own)| (machine - own - usage.servers.values().sum::<f64>()).max(0.0));
+    let neighbours =
+        used.map(|(machine, own)| (machine - own - usage.servers.values().sum::<f64>()).max(0.0));
     // A server's own work must never be taken for a neighbour's.
-    let neighbours = neighbours.filter(|_| !last.has_hidden_server).unwrap_or(0.0);
+    let neighbours = neighbours
+        .filter(|_| !last.has_hidden_server)
+        .unwrap_or(0.0);
     usage.others = between(|sample| Some(sample.machine?.stolen)).map(|stolen| neighbours + stolen);
     usage
 }
 
-/// The counters of the strategy's servers, summed over their nodes. One that cannot be read has none.
+/// The counters of the strategy's servers, summed over their nodes. One that cannot be read has
+/// none.
 pub async fn counters(servers: &Servers, strategy: &StrategyConfig) -> ServerCounters {
     let mut all = ServerCounters::new();
     for role in strategy.servers().filter(|role| !role.fails_over) {
         for url in &servers.get(&role).address.0 {
             for (name, count) in role.system.counters(url).await.unwrap_or_default() {
-                *all.entry(role.name.clone()).or_default().entry(name).or_default() += count;
+                *all.entry(role.name.clone())
+                    .or_default()
+                    .entry(name)
+                    .or_default() += count;
             }
         }
     }

@@ -27,8 +27,14 @@ pub struct ChildConfig {
 
 impl ChildConfig {
     pub fn receive() -> Result<(Study, Vec<ServerEndpoint>), Error> {
-        let refused = |error| Error::Input(format!("this command is only for --processes: {error}"));
-        let Self { source, axes, options, endpoints } = serde_json::from_reader(io::stdin().lock()).map_err(refused)?;
+        let refused =
+            |error| Error::Input(format!("this command is only for --processes: {error}"));
+        let Self {
+            source,
+            axes,
+            options,
+            endpoints,
+        } = serde_json::from_reader(io::stdin().lock()).map_err(refused)?;
         Ok((Study::new(source, &axes, options)?, endpoints))
     }
 }
@@ -40,17 +46,30 @@ pub struct ChildProcesses(Vec<Child>);
 impl ChildProcesses {
     pub fn start(study: &Study, servers: &Servers) -> io::Result<Self> {
         let mut children = Self::default();
-        let Some(mut sharding) = study.options.sharding.filter(|sharding| sharding.local) else { return Ok(children) };
+        let Some(mut sharding) = study.options.sharding.filter(|sharding| sharding.local) else {
+            return Ok(children);
+        };
         for index in 1..sharding.part.of {
             sharding.part.index = index;
             let config = ChildConfig {
                 source: study.source.clone(),
                 axes: study.axes.clone(),
-                options: Options { sharding: Some(sharding), ..study.options.clone() },
-                endpoints: study.requirements().iter().map(|need| servers.endpoint(&need.role)).collect(),
+                options: Options {
+                    sharding: Some(sharding),
+                    ..study.options.clone()
+                },
+                endpoints: study
+                    .requirements()
+                    .iter()
+                    .map(|need| servers.endpoint(&need.role))
+                    .collect(),
             };
             let mut command = Command::new(std::env::current_exe()?);
-            command.arg("follow").stdin(Stdio::piped()).stdout(Stdio::null()).process_group(0);
+            command
+                .arg("follow")
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .process_group(0);
             restore_system_roots(&mut command);
             tie_to_this_thread(&mut command, Signal::SIGKILL);
             let mut child = command.spawn()?;
@@ -64,7 +83,9 @@ impl ChildProcesses {
     /// Asks the children to stop the load, and to report what they have.
     pub fn interrupt(&self) {
         // None has been waited for, so each id is still its own.
-        self.0.iter().for_each(|child| _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM));
+        self.0
+            .iter()
+            .for_each(|child| _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM));
     }
 }
 

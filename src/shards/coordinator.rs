@@ -38,7 +38,8 @@ pub struct TrialRequest {
     pub changes: Vec<Override>,
     pub label: String,
     pub round: u32,
-    /// How many rounds of this point were thrown away so far. When it rises, so was the current one.
+    /// How many rounds of this point were thrown away so far. When it rises, so was the current
+    /// one.
     pub retaken: u32,
 }
 
@@ -66,23 +67,37 @@ pub struct Generators(HashMap<String, f64>);
 
 impl Generators {
     fn discount(&self, host: &str, trial: &mut Trial) {
-        let beside = self.0.get(host).map_or(0.0, |all| all - trial.cpu.generator);
+        let beside = self
+            .0
+            .get(host)
+            .map_or(0.0, |all| all - trial.cpu.generator);
         trial.cpu.others = trial.cpu.others.map(|others| (others - beside).max(0.0));
     }
 }
 
 fn host() -> String {
-    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into()
+    nix::unistd::gethostname()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into()
 }
 
 /// Equal for shards that would offer the same load. Its hash is the same in every build.
 fn fingerprint(study: &Study) -> u64 {
     let mut hasher = fnv::FnvHasher::default();
-    let run = serde_json::json!([env!("CARGO_PKG_VERSION"), study.options.part().of, study.options.gathers()]);
+    let run = serde_json::json!([
+        env!("CARGO_PKG_VERSION"),
+        study.options.part().of,
+        study.options.gathers()
+    ]);
     hasher.write(run.to_string().as_bytes());
     for workload in study.points.iter().map(Point::workload) {
         let trace = workload.keys.trace.as_ref().map(|trace| &trace.record);
-        hasher.write(serde_json::json!([**workload, trace]).to_string().as_bytes());
+        hasher.write(
+            serde_json::json!([**workload, trace])
+                .to_string()
+                .as_bytes(),
+        );
     }
     hasher.finish()
 }
@@ -117,18 +132,31 @@ impl ShardCoordinator {
     }
 
     /// Returns once all shards are there, or for a follower, once shard 0 is. `token` is set early.
-    pub async fn join(&self, study: &Study, servers: &Servers, token: &mut Option<String>) -> Result<(), Halt> {
-        let (fingerprint, since) = (fingerprint(study), Instant::now());
+    pub async fn join(
+        &self,
+        study: &Study,
+        servers: &Servers,
+        token: &mut Option<String>,
+    ) -> Result<(), Halt> {
+        let fingerprint = fingerprint(study);
+        let since = Instant::now();
         let foreign = |shard| {
-            let cure = "give all shards the same workload, flags, count of shards and version of lockbench";
-            Error::Input(format!("shard {shard} and shard 0 are not set for the same run; {cure}")).into()
+            let cure = "give all shards the same workload, flags, count of shards and version of \
+                        lockbench";
+            Error::Input(format!(
+                "shard {shard} and shard 0 are not set for the same run; {cure}"
+            ))
+            .into()
         };
         if !study.options.leads() {
             let run_info: RunInfo = self.0.receive("charter", 0, 0, since).await?;
             self.0.join().await?;
             // Shard 0 stays signed in at least until this shard's hello.
-            let shared =
-                if self.0.sharding.local { Ok(()) } else { check_shared(servers, &study.options.run_id).await };
+            let shared = if self.0.sharding.local {
+                Ok(())
+            } else {
+                check_shared(servers, &study.options.run_id).await
+            };
             self.0.post("hello", 0, &fingerprint).await?;
             *token = Some(run_info.token);
             return if run_info.fingerprint == fingerprint {
@@ -141,20 +169,38 @@ impl ShardCoordinator {
             .create_note_store()
             .await
             .map_err(|error| error.context("cannot make the place where the shards meet"))?;
-        let token = token.insert(format!("{:016x}", rand::random::<u64>())).clone();
+        let token = token
+            .insert(format!("{:016x}", rand::random::<u64>()))
+            .clone();
         self.0.join().await?;
-        self.0.post("charter", 0, &RunInfo { fingerprint, token }).await?;
+        self.0
+            .post("charter", 0, &RunInfo { fingerprint, token })
+            .await?;
         let mut hellos = Vec::new();
-        // All are heard before one is refused, or the later ones would wait for a note store that is gone.
+        // All are heard before one is refused, or the later ones would wait for a note store that
+        // is gone.
         for shard in self.0.followers() {
-            hellos.push((shard, self.0.receive::<u64>("hello", 0, shard, since).await?));
+            hellos.push((
+                shard,
+                self.0.receive::<u64>("hello", 0, shard, since).await?,
+            ));
         }
-        hellos.into_iter().find(|(_, theirs)| *theirs != fingerprint).map_or(Ok(()), |(shard, _)| Err(foreign(shard)))
+        hellos
+            .into_iter()
+            .find(|(_, theirs)| *theirs != fingerprint)
+            .map_or(Ok(()), |(shard, _)| Err(foreign(shard)))
     }
 
-    /// Returns when this shard's clients are to start. They need `lead`, and then load for `length`.
-    pub async fn agree_on_start(&self, trial: u64, lead: Nanos, length: Nanos) -> Result<(Instant, Start), Halt> {
-        let (since, part) = (Instant::now(), self.0.sharding.part);
+    /// Returns when this shard's clients are to start. They need `lead`, and then load for
+    /// `length`.
+    pub async fn agree_on_start(
+        &self,
+        trial: u64,
+        lead: Nanos,
+        length: Nanos,
+    ) -> Result<(Instant, Start), Halt> {
+        let since = Instant::now();
+        let part = self.0.sharding.part;
         let notice = NOTICE + NOTICE_PER_SHARD * part.of + Duration::from_nanos(lead);
         let (clock, start) = if part.index == 0 {
             for shard in self.0.followers() {
@@ -171,11 +217,23 @@ impl ShardCoordinator {
             (self.0.read_clock().await?, start)
         };
         let start = clock.instant(start);
-        self.0.suspend(start.duration_since(Instant::now()) + Duration::from_nanos(length)).await?;
+        self.0
+            .suspend(start.duration_since(Instant::now()) + Duration::from_nanos(length))
+            .await?;
         let (now, wall) = (Instant::now(), SystemTime::now());
-        let wall = (wall + start.duration_since(now)).duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
+        let wall = (wall + start.duration_since(now))
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_micros() as u64;
         let doubt_us = (clock.uncertainty + now.duration_since(start)).as_secs_f64() * 1e6;
-        Ok((start, Start { earliest_unix_us: wall, latest_unix_us: wall, doubt_us }))
+        Ok((
+            start,
+            Start {
+                earliest_unix_us: wall,
+                latest_unix_us: wall,
+                doubt_us,
+            },
+        ))
     }
 
     /// A follower's end of a trial: it reports, and takes over shard 0's verdict.
@@ -195,30 +253,46 @@ impl ShardCoordinator {
             halt,
         };
         self.0.post("report", trial, &report).await?;
-        let AuditReply { status, cause, generators } = self.0.receive("ruling", trial, 0, Instant::now()).await?;
+        let AuditReply {
+            status,
+            cause,
+            generators,
+        } = self.0.receive("ruling", trial, 0, Instant::now()).await?;
         generators.discount(&report.host, &mut own.trial);
-        own.trial.audit = Audit { status, cause, ..Audit::default() };
+        own.trial.audit = Audit {
+            status,
+            cause,
+            ..Audit::default()
+        };
         Ok(())
     }
 
-    /// Adds the followers' writes to `ledger` and their commit series to `own`; if it gathers, all their figures.
-    /// Also returns why the first of them that halted did.
+    /// Adds the followers' writes to `ledger` and their commit series to `own`; if it gathers, all
+    /// their figures. Also returns why the first of them that halted did.
     pub async fn collect(
         &self,
         trial: u64,
         own: &mut TrialResult,
         ledger: &Ledger,
     ) -> Result<(Generators, Option<Halt>), Halt> {
-        let (since, mut others, mut halt) = (Instant::now(), Vec::new(), None);
+        let since = Instant::now();
+        let mut others = Vec::new();
+        let mut halt = None;
         let mut generators = Generators([(host(), own.trial.cpu.generator)].into());
         let heard = async {
             for shard in self.0.followers() {
                 let report: Report = self.0.receive("report", trial, shard, since).await?;
                 ledger.merge(report.ledger);
-                own.commit_series.resize(own.commit_series.len().max(report.commit_series.len()), 0);
-                own.commit_series.iter_mut().zip(report.commit_series).for_each(|(mine, theirs)| *mine += theirs);
+                own.commit_series
+                    .resize(own.commit_series.len().max(report.commit_series.len()), 0);
+                own.commit_series
+                    .iter_mut()
+                    .zip(report.commit_series)
+                    .for_each(|(mine, theirs)| *mine += theirs);
                 *generators.0.entry(report.host.clone()).or_default() += report.trial.cpu.generator;
-                halt = halt.take().or(report.halt.map(|why| MissingNote::Left(shard, Some(why)).into()));
+                halt = halt.take().or(report
+                    .halt
+                    .map(|why| MissingNote::Left(shard, Some(why)).into()));
                 if let Some(profile) = report.profile {
                     own.profile.add(&profile);
                     others.push((report.host, report.trial));
@@ -237,7 +311,22 @@ impl ShardCoordinator {
         heard.map(|()| (generators, halt))
     }
 
-    pub async fn send_audit(&self, trial: u64, audit: &Audit, generators: Generators) -> Result<(), Error> {
-        self.0.post("ruling", trial, &AuditReply { status: audit.status, cause: audit.cause.clone(), generators }).await
+    pub async fn send_audit(
+        &self,
+        trial: u64,
+        audit: &Audit,
+        generators: Generators,
+    ) -> Result<(), Error> {
+        self.0
+            .post(
+                "ruling",
+                trial,
+                &AuditReply {
+                    status: audit.status,
+                    cause: audit.cause.clone(),
+                    generators,
+                },
+            )
+            .await
     }
 }

@@ -1,7 +1,8 @@
 //! How the shards of a run talk: through notes on a note store in the store, by the store's clock.
 //!
 //! Each shard keeps a note that says until when it counts as alive, and leaves with a goodbye.
-//! So a wait for a note ends with the note, with its writer's goodbye, or with its writer's silence.
+//! So a wait for a note ends with the note, with its writer's goodbye, or with its writer's
+//! silence.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -35,7 +36,9 @@ pub enum MissingNote {
 impl From<MissingNote> for Halt {
     fn from(lack: MissingNote) -> Self {
         match lack {
-            MissingNote::Silent(what) | MissingNote::Left(_, Some(Self::Missing(what))) => Self::Missing(what),
+            MissingNote::Silent(what) | MissingNote::Left(_, Some(Self::Missing(what))) => {
+                Self::Missing(what)
+            }
             MissingNote::Left(shard, why) => {
                 let why = why.map_or("it has finished".into(), |why| why.to_string());
                 Error::Server(format!("shard {shard} ended the run: {why}")).into()
@@ -70,12 +73,22 @@ fn encode(note: &impl Serialize) -> String {
 }
 
 fn decode<T: DeserializeOwned>(text: String) -> Result<T, Error> {
-    let note = BASE64_STANDARD.decode(text).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    note.ok_or_else(|| Error::Server("its note cannot be read; do all shards run the same lockbench?".into()))
+    let note = BASE64_STANDARD
+        .decode(text)
+        .ok()
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    note.ok_or_else(|| {
+        Error::Server("its note cannot be read; do all shards run the same lockbench?".into())
+    })
 }
 
 impl Mailbox {
-    pub fn new(sharding: Sharding, store: &'static dyn StoreKind, url: &str, run: &str) -> Rc<Self> {
+    pub fn new(
+        sharding: Sharding,
+        store: &'static dyn StoreKind,
+        url: &str,
+        run: &str,
+    ) -> Rc<Self> {
         let (note_store, posted, has_joined) = Default::default();
         let suspended_until = Cell::new(Instant::now());
         Rc::new(Self {
@@ -104,33 +117,52 @@ impl Mailbox {
             Some(note_store) => note_store,
             None => self.store.note_store(&self.url, &self.run).await?,
         };
-        exchange(&mut *note_store).await.inspect(|_| *slot = Some(note_store))
+        exchange(&mut *note_store)
+            .await
+            .inspect(|_| *slot = Some(note_store))
     }
 
-    async fn look<T: DeserializeOwned>(&self, topic: &str, step: u64, shard: u32) -> Result<Option<T>, Error> {
+    async fn look<T: DeserializeOwned>(
+        &self,
+        topic: &str,
+        step: u64,
+        shard: u32,
+    ) -> Result<Option<T>, Error> {
         let name = format!("{topic}:{step}:{shard}");
-        self.with_note_store(async |note_store| note_store.get(&name).await).await?.map(decode).transpose()
+        self.with_note_store(async |note_store| note_store.get(&name).await)
+            .await?
+            .map(decode)
+            .transpose()
     }
 
     pub async fn create_note_store(&self) -> Result<(), Error> {
-        self.with_note_store(async |note_store| note_store.create().await).await
+        self.with_note_store(async |note_store| note_store.create().await)
+            .await
     }
 
     /// Takes this shard's place, and shows from now on that it is alive.
     pub async fn join(self: &Rc<Self>) -> Result<(), Error> {
-        let (shard, run) = (self.sharding.part.index, &self.run);
+        let shard = self.sharding.part.index;
+        let run = &self.run;
         if self.look::<u64>(ALIVE, 0, shard).await?.is_some() {
             let cure = "give each process its own --shard, and each run its own --run-id";
-            return Err(Error::Input(format!("shard {shard} has joined the run {run} already; {cure}")));
+            return Err(Error::Input(format!(
+                "shard {shard} has joined the run {run} already; {cure}"
+            )));
         }
-        self.post(ALIVE, 0, &self.read_clock().await?.micros).await?;
+        self.post(ALIVE, 0, &self.read_clock().await?.micros)
+            .await?;
         self.has_joined.set(true);
-        let (mailbox, period) = (Rc::downgrade(self), self.sharding.patience.duration() / 5);
+        let mailbox = Rc::downgrade(self);
+        let period = self.sharding.patience.duration() / 5;
         spawn_local(async move {
             let mut next = Instant::now() + period;
             loop {
                 sleep_until(next).await;
-                let Some(mailbox) = mailbox.upgrade().filter(|mailbox| mailbox.has_joined.get()) else { return };
+                let Some(mailbox) = mailbox.upgrade().filter(|mailbox| mailbox.has_joined.get())
+                else {
+                    return;
+                };
                 if mailbox.suspended_until.get() + period <= Instant::now() {
                     // One that fails is made up for by the next.
                     _ = mailbox.extend_liveness(Duration::ZERO).await;
@@ -161,20 +193,35 @@ impl Mailbox {
         self.with_note_store(async |note_store| {
             let mut samples = Vec::new();
             for _ in 0..CLOCK_SAMPLES {
-                let (asked, micros) = (Instant::now(), note_store.clock().await?);
+                let asked = Instant::now();
+                let micros = note_store.clock().await?;
                 let uncertainty = asked.elapsed() / 2;
-                samples.push(ClockSample { micros, at: asked + uncertainty, uncertainty });
+                samples.push(ClockSample {
+                    micros,
+                    at: asked + uncertainty,
+                    uncertainty,
+                });
             }
-            Ok(samples.into_iter().min_by_key(|sample| sample.uncertainty).expect("there are some"))
+            Ok(samples
+                .into_iter()
+                .min_by_key(|sample| sample.uncertainty)
+                .expect("there are some"))
         })
         .await
     }
 
     /// The shards go in step, so the last note on the same topic has been read, and is blanked.
-    pub async fn post(&self, topic: &'static str, step: u64, note: &impl Serialize) -> Result<(), Error> {
+    pub async fn post(
+        &self,
+        topic: &'static str,
+        step: u64,
+        note: &impl Serialize,
+    ) -> Result<(), Error> {
         let name = format!("{topic}:{step}:{}", self.sharding.part.index);
         // A connection that was cut during the load fails here, and is made anew below.
-        _ = self.with_note_store(async |note_store| note_store.clock().await).await;
+        _ = self
+            .with_note_store(async |note_store| note_store.clock().await)
+            .await;
         let last = self.posted.borrow_mut().insert(topic, name.clone());
         let posted = self.with_note_store(async |note_store| {
             if let Some(last) = last {
@@ -182,7 +229,9 @@ impl Mailbox {
             }
             note_store.add(&name, &encode(note)).await
         });
-        posted.await.map_err(|error| error.context("cannot write to the other shards"))
+        posted
+            .await
+            .map_err(|error| error.context("cannot write to the other shards"))
     }
 
     /// Waits for `shard`'s note. Its silence counts from `since` at the earliest.
@@ -195,8 +244,10 @@ impl Mailbox {
     ) -> Result<T, MissingNote> {
         let patience = self.sharding.patience;
         // Many shards ask less often, so that together they are no load.
-        let period = Duration::from_micros(200 * u64::from(self.sharding.part.of)).max(Duration::from_millis(5));
-        let (mut alive_until, mut next_inquiry) = (None, since + INQUIRY_PERIOD);
+        let period = Duration::from_micros(200 * u64::from(self.sharding.part.of))
+            .max(Duration::from_millis(5));
+        let mut alive_until = None;
+        let mut next_inquiry = since + INQUIRY_PERIOD;
         loop {
             let turn = async {
                 let mut goodbye = None;
@@ -207,7 +258,10 @@ impl Mailbox {
                 }
                 // It is looked for last, as it may have been posted just before the goodbye.
                 let note = self.look(topic, step, shard).await?;
-                Ok::<_, Error>(note.map(Ok).or(goodbye.map(|why| Err(MissingNote::Left(shard, why)))))
+                Ok::<_, Error>(
+                    note.map(Ok)
+                        .or(goodbye.map(|why| Err(MissingNote::Left(shard, why)))),
+                )
             };
             let trouble = match turn.await {
                 Ok(Some(ending)) => return ending,
@@ -216,21 +270,42 @@ impl Mailbox {
             if Instant::now() > alive_until.unwrap_or(since) + patience.duration() {
                 return Err(MissingNote::Silent(match (alive_until, trouble) {
                     (None, _) if step == 0 => {
-                        format!("shard {shard} did not arrive within {patience}; --patience allows longer")
+                        format!(
+                            "shard {shard} did not arrive within {patience}; --patience allows \
+                             longer"
+                        )
                     }
                     (_, None) => format!("shard {shard} has been silent for {patience}"),
-                    (_, Some(error)) => format!("shard {shard} has not been heard for {patience}: {error}"),
+                    (_, Some(error)) => {
+                        format!("shard {shard} has not been heard for {patience}: {error}")
+                    }
                 }));
             }
-            sleep(if trouble.is_some() { INQUIRY_PERIOD } else { period }).await;
+            sleep(if trouble.is_some() {
+                INQUIRY_PERIOD
+            } else {
+                period
+            })
+            .await;
         }
     }
 
     /// Until when `shard` counts as alive, by this process's clock.
     async fn alive_until(&self, shard: u32) -> Result<Option<Instant>, Error> {
-        let Some(until) = self.look(ALIVE, 0, shard).await? else { return Ok(None) };
-        let micros = self.with_note_store(async |note_store| note_store.clock().await).await?;
-        Ok(Some(ClockSample { micros, at: Instant::now(), uncertainty: Duration::ZERO }.instant(until)))
+        let Some(until) = self.look(ALIVE, 0, shard).await? else {
+            return Ok(None);
+        };
+        let micros = self
+            .with_note_store(async |note_store| note_store.clock().await)
+            .await?;
+        Ok(Some(
+            ClockSample {
+                micros,
+                at: Instant::now(),
+                uncertainty: Duration::ZERO,
+            }
+            .instant(until),
+        ))
     }
 
     /// Shard 0 stays until the others have left or fallen silent, as the note store goes with it.
@@ -241,7 +316,9 @@ impl Mailbox {
         let since = Instant::now();
         for shard in self.followers().filter(|_| self.sharding.part.index == 0) {
             if matches!(self.alive_until(shard).await, Ok(Some(_))) {
-                _ = self.receive::<Option<Halt>>(GOODBYE, 0, shard, since - INQUIRY_PERIOD).await;
+                _ = self
+                    .receive::<Option<Halt>>(GOODBYE, 0, shard, since - INQUIRY_PERIOD)
+                    .await;
             }
         }
         self.has_joined.set(false);
@@ -252,6 +329,10 @@ impl ClockSample {
     /// When, by our own clock, the store's says `micros`.
     pub fn instant(&self, micros: u64) -> Instant {
         let gap = Duration::from_micros(micros.abs_diff(self.micros));
-        if micros >= self.micros { self.at + gap } else { self.at.checked_sub(gap).unwrap_or(self.at) }
+        if micros >= self.micros {
+            self.at + gap
+        } else {
+            self.at.checked_sub(gap).unwrap_or(self.at)
+        }
     }
 }

@@ -62,7 +62,9 @@ impl StrategyConfig {
         let servers: Vec<_> = all.iter().flat_map(Self::servers).collect();
         for strategy in &all {
             let clashes = |own: ServerRole| {
-                servers.iter().any(|other| other.name == own.name && other.system.name() != own.system.name())
+                servers
+                    .iter()
+                    .any(|other| other.name == own.name && other.system.name() != own.system.name())
             };
             ensure(
                 !strategy.lock_server().is_some_and(clashes),
@@ -78,7 +80,11 @@ impl StrategyConfig {
     }
 
     pub fn role(&self) -> Role {
-        if self.lock.is_some() { Role::Choice } else { self.scheme.role(&self.workload) }
+        if self.lock.is_some() {
+            Role::Choice
+        } else {
+            self.scheme.role(&self.workload)
+        }
     }
 
     /// Until when it claims to keep other operations out of its keys.
@@ -90,7 +96,11 @@ impl StrategyConfig {
     }
 
     /// Shows `see` each key of which the store still has every row.
-    pub async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
+    pub async fn read_back(
+        &self,
+        setup: &Setup,
+        see: &mut dyn FnMut(Key, Record),
+    ) -> Result<Retention, Error> {
         let layout = &setup.layout;
         let mut incomplete: HashMap<Key, Vec<Record>> = HashMap::new();
         let mut see_row = |number, record| {
@@ -111,8 +121,15 @@ impl StrategyConfig {
     pub fn store_server(&self) -> Option<ServerRole> {
         let system = self.store.system()?;
         // One strategy's wish for a server that it shares with the store holds for all alike.
-        let sharers = self.workload.strategy.values().filter(|spec| spec.server.is_none());
-        let durable = sharers.map(Some).chain([None]).any(|spec| system.is_durable(&self.workload, spec));
+        let sharers = self
+            .workload
+            .strategy
+            .values()
+            .filter(|spec| spec.server.is_none());
+        let durable = sharers
+            .map(Some)
+            .chain([None])
+            .any(|spec| system.is_durable(&self.workload, spec));
         Some(ServerRole {
             system,
             name: system.name().into(),
@@ -123,7 +140,8 @@ impl StrategyConfig {
     }
 
     pub fn lock_server(&self) -> Option<ServerRole> {
-        let (system, spec) = (self.lock?.system(&self.workload)?, self.spec());
+        let system = self.lock?.system(&self.workload)?;
+        let spec = self.spec();
         let name = spec.server.clone().unwrap_or_else(|| system.name().into());
         let own = || ServerRole {
             system,
@@ -132,12 +150,18 @@ impl StrategyConfig {
             nodes: spec.nodes.unwrap_or(1),
             durable: system.is_durable(&self.workload, Some(spec)),
         };
-        Some(self.store_server().filter(|store| store.name == name).unwrap_or_else(own))
+        Some(
+            self.store_server()
+                .filter(|store| store.name == name)
+                .unwrap_or_else(own),
+        )
     }
 
     pub fn servers(&self) -> impl Iterator<Item = ServerRole> + use<> {
         let store = self.store_server();
-        let lock = self.lock_server().filter(|lock| store.as_ref() != Some(lock));
+        let lock = self
+            .lock_server()
+            .filter(|lock| store.as_ref() != Some(lock));
         store.into_iter().chain(lock)
     }
 
@@ -145,13 +169,23 @@ impl StrategyConfig {
     pub fn outages(&self) -> impl Iterator<Item = (&Fault, &Outage, ServerRole)> {
         self.workload.fault.iter().filter_map(|fault| {
             let (_, outage) = fault.in_server()?;
-            Some((fault, outage, self.servers().find(|role| role.name == outage.server)?))
+            Some((
+                fault,
+                outage,
+                self.servers().find(|role| role.name == outage.server)?,
+            ))
         })
     }
 
     /// `locate` says where a server is; in a plan, nowhere.
-    pub fn setup(&self, names: Namespace, threads: u32, locate: impl Fn(&ServerRole) -> ServerEndpoint) -> Setup {
-        let (store, lock) = (self.store_server(), self.lock_server());
+    pub fn setup(
+        &self,
+        names: Namespace,
+        threads: u32,
+        locate: impl Fn(&ServerRole) -> ServerEndpoint,
+    ) -> Setup {
+        let store = self.store_server();
+        let lock = self.lock_server();
         let endpoint = |role: &ServerRole| ServerEndpoint {
             rtt: self.workload.rtt(&role.name, role.system.name()).0,
             ..locate(role)
@@ -165,7 +199,9 @@ impl StrategyConfig {
             threads,
             lock_beside_store: store.is_some()
                 && store == lock
-                && !self.lock.is_some_and(|lock| lock.shares_connections(self.spec())),
+                && !self
+                    .lock
+                    .is_some_and(|lock| lock.shares_connections(self.spec())),
             store: store.as_ref().map(endpoint).unwrap_or_default(),
             lock: lock.as_ref().map(endpoint).unwrap_or_default(),
             granted_lease: OnceLock::new(),
@@ -175,38 +211,56 @@ impl StrategyConfig {
 
     /// How many connections its clients open to each node of `server`.
     pub fn connections(&self, setup: &Setup, server: &ServerRole) -> u32 {
-        let store = (self.store_server().as_ref() == Some(server)).then(|| self.store.connections(setup));
-        let lock =
-            self.lock.filter(|_| self.lock_server().as_ref() == Some(server)).map(|lock| lock.connections(setup));
+        let store =
+            (self.store_server().as_ref() == Some(server)).then(|| self.store.connections(setup));
+        let lock = self
+            .lock
+            .filter(|_| self.lock_server().as_ref() == Some(server))
+            .map(|lock| lock.connections(setup));
         store.unwrap_or(0) + lock.unwrap_or(0)
     }
 
     /// The most statements that its clients keep prepared on each node of `server`.
     pub fn prepared_statements(&self, setup: &Setup, server: &ServerRole) -> u64 {
-        let store = (self.store_server().as_ref() == Some(server)).then(|| self.store.prepared_statements(setup));
-        let lock = self.lock.filter(|_| self.lock_server().as_ref() == Some(server));
+        let store = (self.store_server().as_ref() == Some(server))
+            .then(|| self.store.prepared_statements(setup));
+        let lock = self
+            .lock
+            .filter(|_| self.lock_server().as_ref() == Some(server));
         store.unwrap_or(0) + lock.map_or(0, |lock| lock.prepared_statements(setup))
     }
 
     pub fn all_connections(&self, setup: &Setup) -> IndexMap<String, u32> {
-        self.servers().map(|role| (role.name.clone(), self.connections(setup, &role))).collect()
+        self.servers()
+            .map(|role| (role.name.clone(), self.connections(setup, &role)))
+            .collect()
     }
 
     pub fn statements(&self, setup: &Setup) -> Vec<String> {
-        self.lock.iter().flat_map(|lock| lock.statements(setup)).chain(self.store.statements(setup)).collect()
+        self.lock
+            .iter()
+            .flat_map(|lock| lock.statements(setup))
+            .chain(self.store.statements(setup))
+            .collect()
     }
 
     /// What someone who chooses it must know.
     pub fn caveats(&self) -> Vec<String> {
         let spec = self.spec();
-        let Some(lock) = self.lock.filter(|_| spec.then.is_none()) else { return Vec::from_iter(self.scheme.caveat()) };
+        let Some(lock) = self.lock.filter(|_| spec.then.is_none()) else {
+            return Vec::from_iter(self.scheme.caveat());
+        };
         let lease = spec.lease.filter(|_| !spec.is_fenced());
         [
             lease.map(|lease| {
-                format!("Its lease has no fencing: a holder that stalls for over {lease} can write over its successor.")
+                format!(
+                    "Its lease has no fencing: a holder that stalls for over {lease} can write \
+                     over its successor."
+                )
             }),
-            (spec.granularity == Some(Granularity::KeySet))
-                .then(|| "Key sets that overlap without being equal do not exclude each other.".into()),
+            (spec.granularity == Some(Granularity::KeySet)).then(|| {
+                "Key sets that overlap without being equal do not exclude each other.".into()
+            }),
             lock.traits().caveat.map(str::to_owned),
         ]
         .into_iter()

@@ -15,23 +15,40 @@ use crate::model::*;
 use crate::workload::{Granularity, Order};
 
 /// Connects the group's clients.
-pub async fn open_clients(strategy: &StrategyConfig, group: &ClientGroup) -> Result<Vec<(Guarded, Rc<Meter>)>, Error> {
+pub async fn open_clients(
+    strategy: &StrategyConfig,
+    group: &ClientGroup,
+) -> Result<Vec<(Guarded, Rc<Meter>)>, Error> {
     let Clients { stores, locks } = match strategy.lock {
         Some(lock) => lock.open_with_store(strategy.store, group).await?,
-        None => Clients { stores: strategy.store.open(group).await?, locks: Vec::new() },
+        None => Clients {
+            stores: strategy.store.open(group).await?,
+            locks: Vec::new(),
+        },
     };
     let mut locks = locks.into_iter();
     let row_by_row = !strategy.workload.store.transactions;
-    let stores = stores.into_iter().map(|store| if row_by_row { Box::new(RowByRow::new(store)) } else { store });
+    let stores = stores.into_iter().map(|store| {
+        if row_by_row {
+            Box::new(RowByRow::new(store))
+        } else {
+            store
+        }
+    });
     let exclusion = strategy.exclusion();
     let client = |store| Guarded {
-        guard: locks.next().map(|lock| Guard::new(lock, &group.setup, group.clock.clone())),
+        guard: locks
+            .next()
+            .map(|lock| Guard::new(lock, &group.setup, group.clock.clone())),
         store: strategy.scheme.wrap(store, group),
         exclusion,
         row_by_row,
         fence: None,
     };
-    Ok(stores.map(client).zip(group.meters.iter().cloned()).collect())
+    Ok(stores
+        .map(client)
+        .zip(group.meters.iter().cloned())
+        .collect())
 }
 
 pub struct Guarded {
@@ -56,7 +73,11 @@ impl Strategy for Guarded {
         if let Some(guard) = &mut self.guard {
             self.fence = guard.acquire(operation, deadline).await?;
         }
-        renewing(&mut self.guard, pin!(self.store.read(operation, self.fence, deadline, records))).await
+        renewing(
+            &mut self.guard,
+            pin!(self.store.read(operation, self.fence, deadline, records)),
+        )
+        .await
     }
 
     async fn hold(&mut self, work: impl Future<Output = ()>) {
@@ -68,8 +89,16 @@ impl Strategy for Guarded {
         pause.await;
     }
 
-    async fn commit(&mut self, operation: &Operation, writes: &[Record]) -> Result<Decision, Failure> {
-        renewing(&mut self.guard, pin!(self.store.write(operation, self.fence, writes))).await
+    async fn commit(
+        &mut self,
+        operation: &Operation,
+        writes: &[Record],
+    ) -> Result<Decision, Failure> {
+        renewing(
+            &mut self.guard,
+            pin!(self.store.write(operation, self.fence, writes)),
+        )
+        .await
     }
 
     async fn leave(&mut self) -> ReleaseOutcome {
@@ -80,11 +109,19 @@ impl Strategy for Guarded {
         }
     }
 
-    async fn abandon(&mut self, operation: &Operation, writes: &[Record], silent: bool) -> PartialWrite {
+    async fn abandon(
+        &mut self,
+        operation: &Operation,
+        writes: &[Record],
+        silent: bool,
+    ) -> PartialWrite {
         // Without transactions the worst moment to die is between two rows.
         let mut partial_write = PartialWrite::Nothing;
         if self.row_by_row && writes.len() > 1 {
-            let first = Operation { keys: operation.keys[..1].into(), ..*operation };
+            let first = Operation {
+                keys: operation.keys[..1].into(),
+                ..*operation
+            };
             partial_write = match self.store.write(&first, self.fence, &writes[..1]).await {
                 Ok(Decision::Committed) => PartialWrite::Certain,
                 Err(Failure::Unknown(_)) => PartialWrite::Possible,
@@ -146,7 +183,11 @@ impl Guard {
     fn new(lock: Box<dyn AnyLock>, setup: &Setup, clock: Clock) -> Self {
         let spec = &setup.spec;
         Self {
-            lease: setup.granted_lease.get().copied().or(spec.lease.map(|lease| lease.0)),
+            lease: setup
+                .granted_lease
+                .get()
+                .copied()
+                .or(spec.lease.map(|lease| lease.0)),
             lock,
             clock,
             granularity: spec.granularity.unwrap_or_default(),
@@ -159,15 +200,32 @@ impl Guard {
     }
 
     fn new_lease(&self) -> Option<HeldLease> {
-        let (lease, now) = (self.lease?, self.clock.now());
-        Some(HeldLease { ends: now + lease, renew_at: now + lease / 3, lost: false })
+        let lease = self.lease?;
+        let now = self.clock.now();
+        Some(HeldLease {
+            ends: now + lease,
+            renew_at: now + lease / 3,
+            lost: false,
+        })
     }
 
-    async fn acquire(&mut self, operation: &Operation, deadline: Nanos) -> Result<Option<Fence>, Failure> {
-        name_locks(&operation.keys, self.granularity, self.order, &mut self.names);
+    async fn acquire(
+        &mut self,
+        operation: &Operation,
+        deadline: Nanos,
+    ) -> Result<Option<Fence>, Failure> {
+        name_locks(
+            &operation.keys,
+            self.granularity,
+            self.order,
+            &mut self.names,
+        );
         let shared = operation.kind == Kind::Read;
-        let request =
-            LockRequest { names: &self.names, shared, deadline: (operation.kind != Kind::Job).then_some(deadline) };
+        let request = LockRequest {
+            names: &self.names,
+            shared,
+            deadline: (operation.kind != Kind::Job).then_some(deadline),
+        };
         let fence = self.lock.acquire(request).await?;
         self.held = self.new_lease();
         Ok((self.fences && !shared).then_some(fence))
@@ -180,15 +238,25 @@ impl Guard {
             self.held = match self.lock.renew().await {
                 Ok(true) => self.new_lease(),
                 Ok(false) => Some(HeldLease { lost: true, ..held }),
-                Err(_) => self.new_lease().map(|next| HeldLease { renew_at: next.renew_at, ..held }),
+                Err(_) => self.new_lease().map(|next| HeldLease {
+                    renew_at: next.renew_at,
+                    ..held
+                }),
             };
         }
     }
 
     async fn release(&mut self) -> ReleaseOutcome {
-        let overdue = self.held.take().is_some_and(|held| held.lost || self.clock.recent() > held.ends);
-        // A release that fails changes no outcome: the lease or the closed connection frees the lock.
-        ReleaseOutcome { lease_expired: overdue, not_owner: self.lock.release().await == Ok(false) }
+        let overdue = self
+            .held
+            .take()
+            .is_some_and(|held| held.lost || self.clock.recent() > held.ends);
+        // A release that fails changes no outcome: the lease or the closed connection frees the
+        // lock.
+        ReleaseOutcome {
+            lease_expired: overdue,
+            not_owner: self.lock.release().await == Ok(false),
+        }
     }
 }
 
@@ -228,8 +296,14 @@ mod tests {
 
     #[test]
     fn stripes_are_taken_once_each_and_in_their_own_order() {
-        assert_eq!(named(&[3, 5, 7], Granularity::Stripes(4), Order::Sorted), [1, 3]);
-        assert_eq!(named(&[3, 5, 7], Granularity::Stripes(4), Order::Drawn), [3, 1]);
+        assert_eq!(
+            named(&[3, 5, 7], Granularity::Stripes(4), Order::Sorted),
+            [1, 3]
+        );
+        assert_eq!(
+            named(&[3, 5, 7], Granularity::Stripes(4), Order::Drawn),
+            [3, 1]
+        );
     }
 
     #[test]

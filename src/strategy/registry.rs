@@ -7,34 +7,84 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::schemes::{self, Scheme};
-use crate::backend::{LockKind, StoreKind, System, etcd, file, grpc, memory, mysql, postgres, redis, sql, zookeeper};
+use crate::backend::{
+    LockKind, StoreKind, System, etcd, file, grpc, memory, mysql, postgres, redis, sql, zookeeper,
+};
 use crate::workload::{OptionSet, OwnOptions};
 
-pub static SYSTEMS: &[&dyn System] =
-    &[&mysql::MySql, &redis::Redis, &grpc::Grpc, &postgres::Postgres, &etcd::Etcd, &zookeeper::ZooKeeper];
+pub static SYSTEMS: &[&dyn System] = &[
+    &mysql::MySql,
+    &redis::Redis,
+    &grpc::Grpc,
+    &postgres::Postgres,
+    &etcd::Etcd,
+    &zookeeper::ZooKeeper,
+];
 
-pub static STORES: &[&dyn StoreKind] = &[&memory::MemoryStore, mysql::STORE, postgres::STORE, &redis::RedisStore];
+pub static STORES: &[&dyn StoreKind] = &[
+    &memory::MemoryStore,
+    mysql::STORE,
+    postgres::STORE,
+    &redis::RedisStore,
+];
 
 pub static STRATEGIES: &[Row] = &[
     scheme::<schemes::Unguarded>("none", "Read, then write. The control: always unsafe"),
-    scheme::<schemes::Optimistic>("optimistic", "Write only if the version is unchanged; else retry"),
+    scheme::<schemes::Optimistic>(
+        "optimistic",
+        "Write only if the version is unchanged; else retry",
+    ),
     scheme::<schemes::RowLock>("row-lock", "SELECT … FOR UPDATE in a transaction"),
-    scheme::<schemes::Atomic>("atomic", "One conditional statement. A ceiling, for work that needs no read"),
+    scheme::<schemes::Atomic>(
+        "atomic",
+        "One conditional statement. A ceiling, for work that needs no read",
+    ),
     scheme::<schemes::Serializable>("serializable", "A serializable transaction, retried"),
     lock("get-lock", mysql::GET_LOCK, "MySQL's GET_LOCK"),
     lock(
         "insert-lock",
-        &sql::InsertLock(&[(&mysql::MySql, &mysql::MYSQL), (&postgres::Postgres, &postgres::POSTGRES)]),
+        &sql::InsertLock(&[
+            (&mysql::MySql, &mysql::MYSQL),
+            (&postgres::Postgres, &postgres::POSTGRES),
+        ]),
         "An insert into a unique index",
     ),
-    lock("advisory-lock", postgres::ADVISORY_LOCK, "PostgreSQL's advisory lock"),
-    lock("redis-lock", &redis::RedisLock, "SET NX PX with an owner token, and an owner-checked release"),
-    lock("redlock", &redis::Redlock, "A majority of independent Redis servers"),
+    lock(
+        "advisory-lock",
+        postgres::ADVISORY_LOCK,
+        "PostgreSQL's advisory lock",
+    ),
+    lock(
+        "redis-lock",
+        &redis::RedisLock,
+        "SET NX PX with an owner token, and an owner-checked release",
+    ),
+    lock(
+        "redlock",
+        &redis::Redlock,
+        "A majority of independent Redis servers",
+    ),
     lock("grpc-lock", &grpc::GrpcLock, "lockbench's own lock server"),
-    lock("etcd-lock", &etcd::EtcdLock, "A lease, and a watch on the predecessor"),
-    lock("zookeeper-lock", &zookeeper::ZooKeeperLock, "An ephemeral sequential node, and a watch on the predecessor"),
-    lock("file-lock", &file::FileLock, "flock, between the processes of one machine"),
-    lock("local-mutex", &memory::LocalMutex, "A first-come, first-served lock within one process"),
+    lock(
+        "etcd-lock",
+        &etcd::EtcdLock,
+        "A lease, and a watch on the predecessor",
+    ),
+    lock(
+        "zookeeper-lock",
+        &zookeeper::ZooKeeperLock,
+        "An ephemeral sequential node, and a watch on the predecessor",
+    ),
+    lock(
+        "file-lock",
+        &file::FileLock,
+        "flock, between the processes of one machine",
+    ),
+    lock(
+        "local-mutex",
+        &memory::LocalMutex,
+        "A first-come, first-served lock within one process",
+    ),
 ];
 
 pub struct Row {
@@ -59,13 +109,17 @@ where
 }
 
 const fn lock(name: &'static str, lock: &'static dyn LockKind, summary: &'static str) -> Row {
-    Row { lock: Some(lock), ..scheme::<schemes::Unguarded>(name, summary) }
+    Row {
+        lock: Some(lock),
+        ..scheme::<schemes::Unguarded>(name, summary)
+    }
 }
 
 impl Row {
     /// The options that only this strategy has.
     pub fn options(&self) -> OptionSet {
-        self.lock.map_or(self.scheme_options, |lock| lock.traits().options)
+        self.lock
+            .map_or(self.scheme_options, |lock| lock.traits().options)
     }
 
     /// `options` must have been resolved by [`Self::options`].

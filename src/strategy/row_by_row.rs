@@ -11,7 +11,11 @@ pub struct RowByRow {
 
 impl RowByRow {
     pub fn new(store: Box<dyn AnyStore>) -> Self {
-        Self { store, part: Operation::default(), read: Vec::new() }
+        Self {
+            store,
+            part: Operation::default(),
+            read: Vec::new(),
+        }
     }
 
     fn narrow(&mut self, operation: &Operation, place: usize) {
@@ -33,7 +37,9 @@ impl Store for RowByRow {
         for place in 0..operation.keys.len() {
             self.narrow(operation, place);
             self.read.clear();
-            self.store.read(&self.part, fence, deadline, &mut self.read).await?;
+            self.store
+                .read(&self.part, fence, deadline, &mut self.read)
+                .await?;
             records.extend(&self.read);
         }
         Ok(())
@@ -47,11 +53,21 @@ impl Store for RowByRow {
     ) -> Result<Decision, Failure> {
         for place in 0..operation.keys.len() {
             self.narrow(operation, place);
-            match self.store.write(&self.part, fence, writes.get(place..=place).unwrap_or_default()).await {
+            match self
+                .store
+                .write(
+                    &self.part,
+                    fence,
+                    writes.get(place..=place).unwrap_or_default(),
+                )
+                .await
+            {
                 Ok(Decision::Committed) => {}
                 refused if place == 0 => return refused,
                 // If the last row was written after all, the operation is whole. The audit tells.
-                Err(unknown @ Failure::Unknown(_)) if place + 1 == operation.keys.len() => return Err(unknown),
+                Err(unknown @ Failure::Unknown(_)) if place + 1 == operation.keys.len() => {
+                    return Err(unknown);
+                }
                 _ => return Err(Failure::Torn),
             }
         }

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use super::registry::{STORES, STRATEGIES};
 use crate::workload::{Workload, choices};
 
-/// The schema of each strategy's own options. Where several have one name, it takes the choices of all.
+/// The schema of each strategy's own options. Where several have one name, it takes the choices of
+/// all.
 fn own_options() -> IndexMap<String, Value> {
     let mut owners = IndexMap::<_, Vec<_>>::new();
     for row in STRATEGIES {
@@ -15,25 +16,37 @@ fn own_options() -> IndexMap<String, Value> {
             owners.entry(name).or_default().push((row.name, field));
         }
     }
-    owners.into_iter().map(|(name, fields)| (name, merged(&fields))).collect()
+    owners
+        .into_iter()
+        .map(|(name, fields)| (name, merged(&fields)))
+        .collect()
 }
 
 fn merged(fields: &[(&str, Value)]) -> Value {
-    let words: IndexSet<_> = fields.iter().flat_map(|(_, field)| choices(field)).collect();
+    let words: IndexSet<_> = fields
+        .iter()
+        .flat_map(|(_, field)| choices(field))
+        .collect();
     if words.is_empty() {
         return fields[0].1.clone();
     }
-    let describe = |(strategy, field): &(&str, Value)| format!("For {strategy}: {}.", choices(field).join(" or "));
+    let describe = |(strategy, field): &(&str, Value)| {
+        format!("For {strategy}: {}.", choices(field).join(" or "))
+    };
     let uses: Vec<_> = fields.iter().map(describe).collect();
     json!({"description": uses.join(" "), "enum": Vec::from_iter(words)})
 }
 
 pub fn workload_schema() -> Value {
     // Draft 7 is the one that TOML editors know.
-    let mut schema = SchemaSettings::draft07().into_generator().into_root_schema_for::<Workload>().to_value();
+    let mut schema = SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<Workload>()
+        .to_value();
     schema["required"] = json!(["operation", "strategy"]);
     let types = &mut schema["definitions"];
-    types["StoreSpec"]["properties"]["kind"]["enum"] = STORES.iter().map(|store| store.name()).collect();
+    types["StoreSpec"]["properties"]["kind"]["enum"] =
+        STORES.iter().map(|store| store.name()).collect();
 
     types["StoreSpec"]["additionalProperties"] = false.into();
     for (name, field) in STORES.iter().flat_map(|store| store.options().fields()) {
@@ -46,8 +59,12 @@ pub fn workload_schema() -> Value {
         strategy["properties"][name] = field;
     }
     let table = schema["properties"]["strategy"]["additionalProperties"].clone();
-    let labels =
-        STRATEGIES.iter().map(|row| (row.name.to_owned(), json!({"description": row.summary, "allOf": [table]})));
+    let labels = STRATEGIES.iter().map(|row| {
+        (
+            row.name.to_owned(),
+            json!({"description": row.summary, "allOf": [table]}),
+        )
+    });
     schema["properties"]["strategy"]["properties"] = Value::Object(labels.collect());
     schema
 }

@@ -8,9 +8,27 @@ use crate::backend::{Access, LockKind, LockTraits, StoreKind};
 use crate::model::Exclusion;
 use crate::workload::{Problem, Span, StrategySpec, Workload, ensure, suggestion};
 
-const STORE_FIELDS: [&str; 6] = ["kind", "durable", "isolation", "transactions", "setup", "teardown"];
-const STRATEGY_FIELDS: [&str; 11] =
-    ["use", "unsafe", "order", "retry", "server", "then", "granularity", "lease", "renew", "fencing", "nodes"];
+const STORE_FIELDS: [&str; 6] = [
+    "kind",
+    "durable",
+    "isolation",
+    "transactions",
+    "setup",
+    "teardown",
+];
+const STRATEGY_FIELDS: [&str; 11] = [
+    "use",
+    "unsafe",
+    "order",
+    "retry",
+    "server",
+    "then",
+    "granularity",
+    "lease",
+    "renew",
+    "fencing",
+    "nodes",
+];
 
 /// What a strategy table stands for.
 pub struct Parts {
@@ -22,18 +40,35 @@ pub struct Parts {
 /// be run on each.
 pub fn store(workload: &mut Workload) -> Result<&'static dyn StoreKind, Problem> {
     let spec = &mut workload.store;
-    let own = STORES.iter().flat_map(|store| store.options().fields()).map(|(name, _)| name);
+    let own = STORES
+        .iter()
+        .flat_map(|store| store.options().fields())
+        .map(|(name, _)| name);
     let known: Vec<_> = own.chain(STORE_FIELDS.map(String::from)).collect();
-    if let Some(name) = spec.own.names().find(|name| !known.iter().any(|known| known == name)) {
-        return Err(Problem::at(&["store", name], format!("unknown field `{name}`; {}", suggestion(name, known))));
+    if let Some(name) = spec
+        .own
+        .names()
+        .find(|name| !known.iter().any(|known| known == name))
+    {
+        return Err(Problem::at(
+            &["store", name],
+            format!("unknown field `{name}`; {}", suggestion(name, known)),
+        ));
     }
     for store in STORES {
         store.options().resolve(&mut spec.own, &["store"])?;
     }
-    STORES.iter().copied().find(|store| store.name() == spec.kind).ok_or_else(|| {
-        let hint = suggestion(&spec.kind, STORES.iter().map(|store| store.name()));
-        Problem::at(&["store", "kind"], format!("unknown store `{}`; {hint}", spec.kind))
-    })
+    STORES
+        .iter()
+        .copied()
+        .find(|store| store.name() == spec.kind)
+        .ok_or_else(|| {
+            let hint = suggestion(&spec.kind, STORES.iter().map(|store| store.name()));
+            Problem::at(
+                &["store", "kind"],
+                format!("unknown store `{}`; {hint}", spec.kind),
+            )
+        })
 }
 
 pub fn strategy(
@@ -47,19 +82,30 @@ pub fn strategy(
     resolve_own_options(label, spec, row)?;
     check_common_fields(label, spec, row, workload)?;
     let (scheme_name, scheme) = match &spec.then {
-        Some(then) => (then.as_str(), scheme_behind_lock(then).map_err(|why| Problem::at(&field("then"), why))?),
+        Some(then) => (
+            then.as_str(),
+            scheme_behind_lock(then).map_err(|why| Problem::at(&field("then"), why))?,
+        ),
         None => (row.name, row.scheme(&spec.own)),
     };
-    let parts = Parts { lock: row.lock, scheme };
-    check_store_serves(scheme_name, &parts, workload, store).map_err(|why| Problem::at(&["strategy", label], why))?;
-    parts.scheme.validate(workload).map_err(|(name, message)| Problem::at(&field(name), message))?;
+    let parts = Parts {
+        lock: row.lock,
+        scheme,
+    };
+    check_store_serves(scheme_name, &parts, workload, store)
+        .map_err(|why| Problem::at(&["strategy", label], why))?;
+    parts
+        .scheme
+        .validate(workload)
+        .map_err(|(name, message)| Problem::at(&field(name), message))?;
     ensure(
         !spec.is_fenced() || spec.then.is_none(),
         &field("fencing"),
         "the store's own scheme already guards the write; remove `fencing` or `then`",
     )?;
     if let Some(lock) = row.lock {
-        lock.validate(spec, workload).map_err(|(name, message)| Problem::at(&field(name), message))?;
+        lock.validate(spec, workload)
+            .map_err(|(name, message)| Problem::at(&field(name), message))?;
         fill_lock_defaults(spec, &lock.traits());
     }
     spec.is_unsafe |= row.lock.is_none() && parts.scheme.role(workload) == Role::Control;
@@ -67,22 +113,35 @@ pub fn strategy(
 }
 
 fn find_row(label: &str, name: &str) -> Result<&'static Row, Problem> {
-    STRATEGIES.iter().find(|row| row.name == name).ok_or_else(|| {
-        let message = format!("unknown strategy `{name}`; {}", suggestion(name, STRATEGIES.iter().map(|row| row.name)));
-        if name == label {
-            Problem::at(&["strategy", label], message + " (a label of your own needs use = \"NAME\")")
-        } else {
-            Problem::at(&["strategy", label, "use"], message)
-        }
-    })
+    STRATEGIES
+        .iter()
+        .find(|row| row.name == name)
+        .ok_or_else(|| {
+            let message = format!(
+                "unknown strategy `{name}`; {}",
+                suggestion(name, STRATEGIES.iter().map(|row| row.name))
+            );
+            if name == label {
+                Problem::at(
+                    &["strategy", label],
+                    message + " (a label of your own needs use = \"NAME\")",
+                )
+            } else {
+                Problem::at(&["strategy", label, "use"], message)
+            }
+        })
 }
 
 fn scheme_behind_lock(name: &str) -> Result<Arc<dyn Scheme>, String> {
     let fits = |row: &&Row| row.lock.is_none() && row.default_scheme().takes_lock_in_front();
-    let row = STRATEGIES.iter().filter(fits).find(|row| row.name == name).ok_or_else(|| {
-        let hint = suggestion(name, STRATEGIES.iter().filter(fits).map(|row| row.name));
-        format!("a lock cannot stand in front of `{name}`; {hint}")
-    })?;
+    let row = STRATEGIES
+        .iter()
+        .filter(fits)
+        .find(|row| row.name == name)
+        .ok_or_else(|| {
+            let hint = suggestion(name, STRATEGIES.iter().filter(fits).map(|row| row.name));
+            format!("a lock cannot stand in front of `{name}`; {hint}")
+        })?;
     Ok(row.default_scheme())
 }
 
@@ -97,7 +156,10 @@ fn fill_lock_defaults(spec: &mut StrategySpec, traits: &LockTraits) {
 fn resolve_own_options(label: &str, spec: &mut StrategySpec, row: &Row) -> Result<(), Problem> {
     let fields = row.options().fields();
     if let Some(name) = spec.own.names().find(|name| !fields.contains_key(*name)) {
-        let hint = suggestion(name, fields.keys().map(String::as_str).chain(STRATEGY_FIELDS));
+        let hint = suggestion(
+            name,
+            fields.keys().map(String::as_str).chain(STRATEGY_FIELDS),
+        );
         return Err(Problem::at(
             &["strategy", label, name],
             format!("unknown field `{name}` for {}; {hint}", row.name),
@@ -106,35 +168,95 @@ fn resolve_own_options(label: &str, spec: &mut StrategySpec, row: &Row) -> Resul
     row.options().resolve(&mut spec.own, &["strategy", label])
 }
 
-fn check_common_fields(label: &str, spec: &StrategySpec, row: &Row, workload: &Workload) -> Result<(), Problem> {
+fn check_common_fields(
+    label: &str,
+    spec: &StrategySpec,
+    row: &Row,
+    workload: &Workload,
+) -> Result<(), Problem> {
     let traits = row.lock.map_or(LockTraits::PLAIN, |lock| lock.traits());
-    let (is_lock, system) = (row.lock.is_some(), row.lock.and_then(|lock| lock.system(workload)));
+    let is_lock = row.lock.is_some();
+    let system = row.lock.and_then(|lock| lock.system(workload));
     for (name, given, honoured, because) in [
-        ("then", spec.then.is_some(), is_lock, "is the store's own scheme, not a lock in front of it"),
-        ("granularity", spec.granularity.is_some(), is_lock, "is the store's own scheme, which works by row"),
-        ("server", spec.server.is_some(), system.is_some(), "has no server of its own"),
-        ("lease", spec.lease.is_some(), traits.expires, "does not expire"),
-        ("renew", spec.renew == Some(true), traits.expires, "does not expire"),
-        ("fencing", spec.is_fenced(), traits.fences, "has no rising token"),
-        ("nodes", spec.nodes.is_some(), !traits.nodes.is_empty(), "is not a cluster"),
+        (
+            "then",
+            spec.then.is_some(),
+            is_lock,
+            "is the store's own scheme, not a lock in front of it",
+        ),
+        (
+            "granularity",
+            spec.granularity.is_some(),
+            is_lock,
+            "is the store's own scheme, which works by row",
+        ),
+        (
+            "server",
+            spec.server.is_some(),
+            system.is_some(),
+            "has no server of its own",
+        ),
+        (
+            "lease",
+            spec.lease.is_some(),
+            traits.expires,
+            "does not expire",
+        ),
+        (
+            "renew",
+            spec.renew == Some(true),
+            traits.expires,
+            "does not expire",
+        ),
+        (
+            "fencing",
+            spec.is_fenced(),
+            traits.fences,
+            "has no rising token",
+        ),
+        (
+            "nodes",
+            spec.nodes.is_some(),
+            !traits.nodes.is_empty(),
+            "is not a cluster",
+        ),
     ] {
-        ensure(!given || honoured, &["strategy", label, name], format!("{} {because}; remove this", row.name))?;
+        ensure(
+            !given || honoured,
+            &["strategy", label, name],
+            format!("{} {because}; remove this", row.name),
+        )?;
     }
-    ensure(spec.lease() >= Span::millis(1), &["strategy", label, "lease"], "must be at least 1ms")?;
-    let sizes = traits.nodes.iter().map(u32::to_string).collect::<Vec<_>>().join(" or ");
+    ensure(
+        spec.lease() >= Span::millis(1),
+        &["strategy", label, "lease"],
+        "must be at least 1ms",
+    )?;
+    let sizes = traits
+        .nodes
+        .iter()
+        .map(u32::to_string)
+        .collect::<Vec<_>>()
+        .join(" or ");
     ensure(
         spec.nodes.is_none_or(|nodes| traits.nodes.contains(&nodes)),
         &["strategy", label, "nodes"],
         format!("must be {sizes}"),
     )?;
     if let Some((server, own)) = spec.server.as_ref().zip(system) {
-        let is_plain =
-            !server.is_empty() && server.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        let is_taken = server == "rtt" || SYSTEMS.iter().any(|system| system.name() == server && server != own.name());
+        let is_plain = !server.is_empty()
+            && server
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let is_taken = server == "rtt"
+            || SYSTEMS
+                .iter()
+                .any(|system| system.name() == server && server != own.name());
         ensure(
             is_plain && !is_taken,
             &["strategy", label, "server"],
-            "give a name of letters, digits and dashes that is no other system's; its URL goes in --server NAME=URL",
+            "give a name of letters, digits and dashes that is no other system's; its URL goes in \
+             --server NAME=URL",
         )?;
     }
     Ok(())
@@ -150,18 +272,22 @@ fn check_store_serves(
     let kind = &workload.store.kind;
     if !scheme.store(store).supports(scheme.access()) {
         return Err(format!(
-            "{name} needs a SQL store, not `{kind}`; set store.kind = \"mysql\", or leave it out with --only"
+            "{name} needs a SQL store, not `{kind}`; set store.kind = \"mysql\", or leave it out \
+             with --only"
         ));
     }
     let keeps_out = parts.lock.is_some() || scheme.exclusion() != Exclusion::Never;
     if workload.job_period().is_some() && !keeps_out && scheme.role(workload) != Role::Control {
         return Err(format!(
-            "{name} lets every client do the work before one wins, so it cannot guard a job; use a lock"
+            "{name} lets every client do the work before one wins, so it cannot guard a job; use \
+             a lock"
         ));
     }
-    if !workload.store.transactions && scheme.access() != Access::UNGUARDED && workload.widest() > 1 {
+    if !workload.store.transactions && scheme.access() != Access::UNGUARDED && workload.widest() > 1
+    {
         return Err(format!(
-            "{name} needs a transaction for several keys, but store.transactions is false; use a lock"
+            "{name} needs a transaction for several keys, but store.transactions is false; use a \
+             lock"
         ));
     }
     Ok(())

@@ -49,7 +49,8 @@ pub struct Sharding {
 
 impl Options {
     pub fn part(&self) -> Partition {
-        self.sharding.map_or(Partition::WHOLE, |sharding| sharding.part)
+        self.sharding
+            .map_or(Partition::WHOLE, |sharding| sharding.part)
     }
 
     /// Whether this process is the one that chooses the trials, makes the data and audits it.
@@ -71,13 +72,21 @@ pub struct Point {
 impl Point {
     pub fn new(source: &Source, changes: &[Override]) -> Result<Self, Error> {
         let source = source.with(changes);
-        let strategies = StrategyConfig::all(source.load()?).map_err(|problem| source.explain(&problem))?;
-        Ok(Self { changes: changes.into(), strategies })
+        let strategies =
+            StrategyConfig::all(source.load()?).map_err(|problem| source.explain(&problem))?;
+        Ok(Self {
+            changes: changes.into(),
+            strategies,
+        })
     }
 
     pub fn settings(&self) -> Settings {
-        let setting =
-            |change: &Override| Some((change.field.clone(), serde_json::to_value(change.value.as_ref()?).ok()?));
+        let setting = |change: &Override| {
+            Some((
+                change.field.clone(),
+                serde_json::to_value(change.value.as_ref()?).ok()?,
+            ))
+        };
         self.changes.iter().filter_map(setting).collect()
     }
 
@@ -107,20 +116,34 @@ impl Study {
     pub fn new(source: Source, axes: &[Vec<Override>], options: Options) -> Result<Self, Error> {
         let first: Vec<_> = axes.iter().map(|axis| axis[0].clone()).collect();
         let strategies = Point::new(&source, &first)?.strategies.len();
-        let cells = axes.iter().fold(strategies, |cells, axis| cells.saturating_mul(axis.len()));
+        let cells = axes
+            .iter()
+            .fold(strategies, |cells, axis| cells.saturating_mul(axis.len()));
         if cells > MAX_CELLS {
             return Err(Error::Input(format!(
-                "that makes {cells} cells, past the limit of {MAX_CELLS}; take fewer values or strategies"
+                "that makes {cells} cells, past the limit of {MAX_CELLS}; take fewer values or \
+                 strategies"
             )));
         }
         let combinations = axes.iter().fold(vec![Vec::new()], |so_far, axis| {
             so_far
                 .iter()
-                .flat_map(|earlier| axis.iter().map(move |value| [&earlier[..], std::slice::from_ref(value)].concat()))
+                .flat_map(|earlier| {
+                    axis.iter()
+                        .map(move |value| [&earlier[..], std::slice::from_ref(value)].concat())
+                })
                 .collect()
         });
-        let points = combinations.iter().map(|changes| Point::new(&source, changes)).collect::<Result<_, _>>()?;
-        let study = Self { source, axes: axes.into(), points, options };
+        let points = combinations
+            .iter()
+            .map(|changes| Point::new(&source, changes))
+            .collect::<Result<_, _>>()?;
+        let study = Self {
+            source,
+            axes: axes.into(),
+            points,
+            options,
+        };
         placement::check_servers(&study, &first)?;
         placement::check_sharding(&study)?;
         Ok(study)
@@ -138,13 +161,28 @@ impl Study {
             .fold(0, Nanos::saturating_add)
     }
 
-    /// This process's worker threads. By default they get half of the cores, and the servers the rest.
+    /// This process's worker threads. By default they get half of the cores, and the servers the
+    /// rest.
     pub fn threads(&self, workload: &Workload) -> u32 {
-        let (load, processes) = (&workload.load, self.options.part().of);
-        let neighbours = if self.options.sharding.is_some_and(|sharding| sharding.local) { processes } else { 1 };
-        let wanted = self.options.threads.unwrap_or((cores() as u32 / 2 / neighbours).min(MOST_THREADS_BY_DEFAULT));
+        let load = &workload.load;
+        let processes = self.options.part().of;
+        let neighbours = if self.options.sharding.is_some_and(|sharding| sharding.local) {
+            processes
+        } else {
+            1
+        };
+        let wanted = self
+            .options
+            .threads
+            .unwrap_or((cores() as u32 / 2 / neighbours).min(MOST_THREADS_BY_DEFAULT));
         // Connections belong to one thread, and a store and a lock may have to share the allowance.
-        wanted.min(load.clients.min(load.connections.map_or(u32::MAX, |all| all / 2)) / processes).max(1)
+        wanted
+            .min(
+                load.clients
+                    .min(load.connections.map_or(u32::MAX, |all| all / 2))
+                    / processes,
+            )
+            .max(1)
     }
 
     pub fn setup(
@@ -153,8 +191,15 @@ impl Study {
         number: u64,
         locate: impl Fn(&ServerRole) -> ServerEndpoint,
     ) -> Setup {
-        let names = Namespace { run: self.options.run_id.clone(), number };
-        strategy.setup(names, self.threads(&strategy.workload) * self.options.part().of, locate)
+        let names = Namespace {
+            run: self.options.run_id.clone(),
+            number,
+        };
+        strategy.setup(
+            names,
+            self.threads(&strategy.workload) * self.options.part().of,
+            locate,
+        )
     }
 
     /// The setup of a trial whose servers are not known yet.
@@ -167,11 +212,19 @@ impl Study {
         for strategy in self.strategies() {
             let setup = self.sketch(strategy);
             for role in strategy.servers() {
-                let (connections, holds_data) =
-                    (strategy.connections(&setup, &role), strategy.store_server().as_ref() == Some(&role));
-                let meeting = self.options.sharding.filter(|_| holds_data).map_or(0, |sharding| sharding.part.of);
+                let connections = strategy.connections(&setup, &role);
+                let holds_data = strategy.store_server().as_ref() == Some(&role);
+                let meeting = self
+                    .options
+                    .sharding
+                    .filter(|_| holds_data)
+                    .map_or(0, |sharding| sharding.part.of);
                 let connections = connections + meeting;
-                let keys = if holds_data { strategy.workload.keys.count } else { 0 };
+                let keys = if holds_data {
+                    strategy.workload.keys.count
+                } else {
+                    0
+                };
                 let prepared_statements = strategy.prepared_statements(&setup, &role);
                 match requirements.iter_mut().find(|need| need.role == role) {
                     None => requirements.push(ServerRequirement {
@@ -183,7 +236,8 @@ impl Study {
                     }),
                     Some(need) => {
                         need.connections = need.connections.max(connections);
-                        need.prepared_statements = need.prepared_statements.max(prepared_statements);
+                        need.prepared_statements =
+                            need.prepared_statements.max(prepared_statements);
                         need.keys = need.keys.max(keys);
                         need.holds_data |= holds_data;
                     }

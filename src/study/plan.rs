@@ -13,7 +13,8 @@ const SECONDS_PER_KEY_ON_A_SERVER: f64 = 6e-6;
 fn history(study: &Study, strategy: &StrategyConfig) -> Option<History> {
     let bytes_per_lock = Some(strategy.lock?.history_bytes()).filter(|bytes| *bytes > 0)?;
     let locks = |each: &StrategyConfig| {
-        let (workload, load) = (&each.workload, &each.workload.load);
+        let workload = &each.workload;
+        let load = &each.workload.load;
         Some(
             load.rate?
                 * seconds(load.warmup.0 + load.duration.0)
@@ -21,17 +22,29 @@ fn history(study: &Study, strategy: &StrategyConfig) -> Option<History> {
                 * f64::from(workload.widest()),
         )
     };
-    let locks: Option<f64> = study.strategies().filter(|each| each.label == strategy.label).map(locks).sum();
+    let locks: Option<f64> = study
+        .strategies()
+        .filter(|each| each.label == strategy.label)
+        .map(locks)
+        .sum();
     let most_bytes = locks.map(|locks| locks * bytes_per_lock as f64);
-    Some(History { server: strategy.lock_server()?.name, bytes_per_lock, most_bytes })
+    Some(History {
+        server: strategy.lock_server()?.name,
+        bytes_per_lock,
+        most_bytes,
+    })
 }
 
 /// A sweep's statements are those of its first point.
 pub fn plan(study: &Study) -> Plan {
     let server = |need: ServerRequirement| {
         let given = study.options.given.get(&need.role.name);
-        let program =
-            || need.role.system.program().map_or_else(|missing| missing.to_string(), |path| path.display().to_string());
+        let program = || {
+            need.role.system.program().map_or_else(
+                |missing| missing.to_string(),
+                |path| path.display().to_string(),
+            )
+        };
         let nodes = given.map_or(need.role.nodes, |address| address.0.len() as u32);
         PlannedServer {
             address: given.map(ToString::to_string),
@@ -43,13 +56,16 @@ pub fn plan(study: &Study) -> Plan {
     };
     let servers: Vec<_> = study.requirements().into_iter().map(server).collect();
     let around = study.strategies().map(|strategy| {
-        let loading = strategy
-            .store
-            .system()
-            .map_or(0.0, |_| f64::from(strategy.workload.keys.count) * SECONDS_PER_KEY_ON_A_SERVER);
+        let loading = strategy.store.system().map_or(0.0, |_| {
+            f64::from(strategy.workload.keys.count) * SECONDS_PER_KEY_ON_A_SERVER
+        });
         f64::from(strategy.workload.load.trials) * (SECONDS_AROUND_A_TRIAL + loading)
     });
-    let starting = servers.iter().filter(|server| server.address.is_none()).count() as f64 * SECONDS_TO_START_A_SERVER;
+    let starting = servers
+        .iter()
+        .filter(|server| server.address.is_none())
+        .count() as f64
+        * SECONDS_TO_START_A_SERVER;
     let first = &study.points[0];
     let strategies = first.strategies.iter().map(|strategy| {
         let setup = study.sketch(strategy);
@@ -63,12 +79,17 @@ pub fn plan(study: &Study) -> Plan {
     Plan {
         workload: (**first.workload()).clone(),
         cells: study.strategies().count(),
-        trials: study.strategies().map(|strategy| u64::from(strategy.workload.load.trials)).sum(),
+        trials: study
+            .strategies()
+            .map(|strategy| u64::from(strategy.workload.load.trials))
+            .sum(),
         threads: study.threads(first.workload()) * study.options.part().of,
         processes: study.options.part().of,
         seconds_under_load: seconds(study.time_under_load()),
         estimated_seconds: seconds(study.time_under_load()) + around.sum::<f64>() + starting,
-        creates: first.strategies[0].store.creates(&study.sketch(&first.strategies[0])),
+        creates: first.strategies[0]
+            .store
+            .creates(&study.sketch(&first.strategies[0])),
         strategies: strategies.collect(),
         servers,
     }

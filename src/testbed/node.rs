@@ -25,7 +25,9 @@ pub fn free_port() -> io::Result<u16> {
     static GIVEN: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
     let mut given = GIVEN.lock().expect("no holder panics");
     loop {
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+            .local_addr()?
+            .port();
         if !given.contains(&port) {
             given.push_front(port);
             given.truncate(PORTS_REMEMBERED);
@@ -48,7 +50,13 @@ pub struct Recipe {
 
 impl Recipe {
     pub fn new(url: String, serve: Command) -> Self {
-        Self { url, for_clients: true, prepare: None, serve, kill: Signal::SIGKILL }
+        Self {
+            url,
+            for_clients: true,
+            prepare: None,
+            serve,
+            kill: Signal::SIGKILL,
+        }
     }
 }
 
@@ -68,8 +76,14 @@ struct ThawGuard(Child);
 impl ThawGuard {
     fn start(processes: &[u32]) -> io::Result<Self> {
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", "read -r _; kill -CONT \"$@\"", "thaw"]).args(processes.iter().map(u32::to_string));
-        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
+        shell
+            .args(["-c", "read -r _; kill -CONT \"$@\"", "thaw"])
+            .args(processes.iter().map(u32::to_string));
+        shell
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0);
         shell.spawn().map(Self)
     }
 }
@@ -89,24 +103,33 @@ impl Node {
                     .create(true)
                     .append(true)
                     .open(&log)
-                    .map_err(|error| Error::Server(format!("cannot write {}: {error}", log.display())))
+                    .map_err(|error| {
+                        Error::Server(format!("cannot write {}: {error}", log.display()))
+                    })
             };
             // In a group of its own it is spared the terminal's Ctrl-C, and can still be audited.
-            command.stdin(Stdio::null()).stdout(output()?).stderr(output()?).process_group(0);
+            command
+                .stdin(Stdio::null())
+                .stdout(output()?)
+                .stderr(output()?)
+                .process_group(0);
             tie_to_this_thread(command, recipe.kill);
         }
-        let mut node = Self { recipe, log, child: None, thaw_guard: None };
+        let mut node = Self {
+            recipe,
+            log,
+            child: None,
+            thaw_guard: None,
+        };
         if let Some(mut prepare) = node.recipe.prepare.take() {
             node.child = Some(spawn(&mut prepare)?);
             let began = Instant::now();
             while node.is_running() && began.elapsed() < START_LIMIT {
                 tokio::time::sleep(POLL_PERIOD).await;
             }
-            if !node
-                .child
-                .as_mut()
-                .is_some_and(|child| matches!(child.try_wait(), Ok(Some(status)) if status.success()))
-            {
+            if !node.child.as_mut().is_some_and(
+                |child| matches!(child.try_wait(), Ok(Some(status)) if status.success()),
+            ) {
                 return Err(node.failure(&format!("{} failed", prepare.get_program().display())));
             }
         }
@@ -123,12 +146,18 @@ impl Node {
     }
 
     /// Asks `probe` until it succeeds.
-    pub async fn await_ready<T>(&mut self, probe: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+    pub async fn await_ready<T>(
+        &mut self,
+        probe: impl AsyncFn() -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let began = Instant::now();
         loop {
             match probe().await {
                 _ if !self.is_running() => {
-                    return Err(self.failure(&format!("{} ended", self.recipe.serve.get_program().display())));
+                    return Err(self.failure(&format!(
+                        "{} ended",
+                        self.recipe.serve.get_program().display()
+                    )));
                 }
                 Ok(answer) => return Ok(answer),
                 Err(error) if began.elapsed() > START_LIMIT => {
@@ -140,16 +169,23 @@ impl Node {
     }
 
     pub fn is_running(&mut self) -> bool {
-        self.child.as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(None)))
+        self.child
+            .as_mut()
+            .is_some_and(|child| matches!(child.try_wait(), Ok(None)))
     }
 
     fn processes(&self) -> Vec<u32> {
-        self.child.as_ref().map(|child| process_tree(child.id())).unwrap_or_default()
+        self.child
+            .as_ref()
+            .map(|child| process_tree(child.id()))
+            .unwrap_or_default()
     }
 
     /// The CPU time of each of its processes, where the system tells.
     pub fn cpu(&self) -> impl Iterator<Item = (u32, Duration)> {
-        self.processes().into_iter().filter_map(|pid| Some((pid, process_cpu(pid)?)))
+        self.processes()
+            .into_iter()
+            .filter_map(|pid| Some((pid, process_cpu(pid)?)))
     }
 
     pub fn signal(&mut self, signal: Signal) {
@@ -170,7 +206,8 @@ impl Node {
             _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGSTOP);
         }
         let guard = ThawGuard::start(&self.processes());
-        self.thaw_guard = Some(guard.map_err(|error| Error::Server(format!("cannot start /bin/sh: {error}")))?);
+        self.thaw_guard =
+            Some(guard.map_err(|error| Error::Server(format!("cannot start /bin/sh: {error}")))?);
         self.signal(Signal::SIGSTOP);
         Ok(())
     }
@@ -206,7 +243,10 @@ impl Node {
         let log = fs::read(&self.log).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<_> = log.lines().collect();
-        Error::Server(format!("{what}. Its last words:\n  {}", lines[lines.len().saturating_sub(8)..].join("\n  ")))
+        Error::Server(format!(
+            "{what}. Its last words:\n  {}",
+            lines[lines.len().saturating_sub(8)..].join("\n  ")
+        ))
     }
 }
 
@@ -217,5 +257,10 @@ impl Drop for Node {
 }
 
 fn spawn(command: &mut Command) -> Result<Child, Error> {
-    command.spawn().map_err(|error| Error::Server(format!("cannot start {}: {error}", command.get_program().display())))
+    command.spawn().map_err(|error| {
+        Error::Server(format!(
+            "cannot start {}: {error}",
+            command.get_program().display()
+        ))
+    })
 }

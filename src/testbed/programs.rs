@@ -38,8 +38,12 @@ impl Program {
 /// The first of `names` in the earliest folder that has one.
 pub fn find_program(names: &[&str], last: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    let mut folders = env::split_paths(&path).chain(USUAL_FOLDERS.map(PathBuf::from)).chain(last);
+    let mut folders = env::split_paths(&path)
+        .chain(USUAL_FOLDERS.map(PathBuf::from))
+        .chain(last);
     folders.find_map(|folder| {
-        names.iter().find_map(|name| which::which(std::path::absolute(folder.join(name)).ok()?).ok())
+        names
+            .iter()
+            .find_map(|name| which::which(std::path::absolute(folder.join(name)).ok()?).ok())
     })
 }

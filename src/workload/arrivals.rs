@@ -30,21 +30,35 @@ pub struct Arrivals {
 #[derive(Clone)]
 enum Law {
     Even,
-    Poisson { random: Xoshiro256PlusPlus, mean_gaps_elapsed: f64 },
-    Replayed { trace: Arc<Trace>, speed: f64 },
+    Poisson {
+        random: Xoshiro256PlusPlus,
+        mean_gaps_elapsed: f64,
+    },
+    Replayed {
+        trace: Arc<Trace>,
+        speed: f64,
+    },
 }
 
 impl Arrivals {
     /// The schedule of that trial; none for a closed loop.
     pub fn new(workload: &Workload, trial: u32) -> Option<Self> {
-        let law = match (workload.keys.trace.clone().zip(workload.keys.speed), workload.load.arrivals) {
+        let law = match (
+            workload.keys.trace.clone().zip(workload.keys.speed),
+            workload.load.arrivals,
+        ) {
             (Some((trace, speed)), _) => Law::Replayed { trace, speed },
             (None, Spacing::Even) => Law::Even,
-            (None, Spacing::Poisson) => {
-                Law::Poisson { random: stream(workload.seed, trial, Stream::Arrivals, 0), mean_gaps_elapsed: 0.0 }
-            }
+            (None, Spacing::Poisson) => Law::Poisson {
+                random: stream(workload.seed, trial, Stream::Arrivals, 0),
+                mean_gaps_elapsed: 0.0,
+            },
         };
-        Some(Self { number: 0, mean_gap: SECOND as f64 / workload.load.rate?, law })
+        Some(Self {
+            number: 0,
+            mean_gap: SECOND as f64 / workload.load.rate?,
+            law,
+        })
     }
 }
 
@@ -52,10 +66,14 @@ impl Iterator for Arrivals {
     type Item = Arrival;
 
     fn next(&mut self) -> Option<Arrival> {
-        let (number, after) = (self.number, |mean_gaps: f64| (mean_gaps * self.mean_gap).round() as Nanos);
+        let number = self.number;
+        let after = |mean_gaps: f64| (mean_gaps * self.mean_gap).round() as Nanos;
         let at = match &mut self.law {
             Law::Even => after(number as f64),
-            Law::Poisson { random, mean_gaps_elapsed } => {
+            Law::Poisson {
+                random,
+                mean_gaps_elapsed,
+            } => {
                 *mean_gaps_elapsed += random.sample::<f64, _>(Exp1);
                 after(*mean_gaps_elapsed)
             }

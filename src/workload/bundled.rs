@@ -10,7 +10,12 @@ fn files() -> impl Iterator<Item = &'static include_dir::File<'static>> {
 
 /// Each workload's name and text.
 pub fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
-    files().filter_map(|file| Some((file.path().to_str()?.strip_suffix(".toml")?, file.contents_utf8()?)))
+    files().filter_map(|file| {
+        Some((
+            file.path().to_str()?.strip_suffix(".toml")?,
+            file.contents_utf8()?,
+        ))
+    })
 }
 
 /// The workload called `name`, which may also be spelt as its path in the repository.
@@ -22,5 +27,8 @@ pub fn find(name: &str) -> Option<(&'static str, &'static str)> {
 
 /// A workload's opening comment line.
 pub fn summary(text: &str) -> &str {
-    text.lines().next().unwrap_or_default().trim_start_matches(['#', ' '])
+    text.lines()
+        .next()
+        .unwrap_or_default()
+        .trim_start_matches(['#', ' '])
 }

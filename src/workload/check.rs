@@ -2,7 +2,8 @@
 
 use super::fault::check_faults;
 use super::{
-    Distribution, DrawnWork, Granularity, Keys, Load, OperationSpec, Problem, Retry, Span, Work, Workload, ensure,
+    Distribution, DrawnWork, Granularity, Keys, Load, OperationSpec, Problem, Retry, Span, Work,
+    Workload, ensure,
 };
 use crate::model::{Kind, MILLISECOND};
 
@@ -37,8 +38,16 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
     for (name, operation) in &workload.operation {
         check_operation(name, operation, workload)?;
     }
-    let weights: f64 = workload.operation.values().map(|operation| operation.weight).sum();
-    ensure(weights.is_finite(), &["operation"], "the weights are too large; scale them down")?;
+    let weights: f64 = workload
+        .operation
+        .values()
+        .map(|operation| operation.weight)
+        .sum();
+    ensure(
+        weights.is_finite(),
+        &["operation"],
+        "the weights are too large; scale them down",
+    )?;
     ensure(
         !workload.strategy.is_empty(),
         &["strategy"],
@@ -46,14 +55,26 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
     )?;
     for (label, strategy) in &workload.strategy {
         check_name(label, &["strategy", label])?;
-        check_retry(&strategy.retry.unwrap_or_default(), &["strategy", label, "retry"])?;
+        check_retry(
+            &strategy.retry.unwrap_or_default(),
+            &["strategy", label, "retry"],
+        )?;
         let stripes = ["strategy", label, "granularity"];
-        ensure(strategy.granularity != Some(Granularity::Stripes(0)), &stripes, "must be at least 1 stripe")?;
+        ensure(
+            strategy.granularity != Some(Granularity::Stripes(0)),
+            &stripes,
+            "must be at least 1 stripe",
+        )?;
     }
-    for (section, p99) in
-        [("slo", workload.slo.and_then(|slo| slo.p99)), ("stop", workload.stop.and_then(|stop| stop.p99))]
-    {
-        ensure(p99 != Some(Span(0)), &[section, "p99"], "must be more than zero, like \"50ms\"")?;
+    for (section, p99) in [
+        ("slo", workload.slo.and_then(|slo| slo.p99)),
+        ("stop", workload.stop.and_then(|stop| stop.p99)),
+    ] {
+        ensure(
+            p99 != Some(Span(0)),
+            &[section, "p99"],
+            "must be more than zero, like \"50ms\"",
+        )?;
     }
     check_faults(workload)
 }
@@ -67,19 +88,40 @@ fn check_name(name: &str, path: &[&str]) -> Result<(), Problem> {
     )
 }
 
-fn within<T: PartialOrd + std::fmt::Display>(value: T, least: T, most: T, path: &[&str]) -> Result<(), Problem> {
-    ensure(value >= least, path, format!("{value} is too little; it must be at least {least}"))?;
-    ensure(value <= most, path, format!("{value} is past the limit; it can be at most {most}"))
+fn within<T: PartialOrd + std::fmt::Display>(
+    value: T,
+    least: T,
+    most: T,
+    path: &[&str],
+) -> Result<(), Problem> {
+    ensure(
+        value >= least,
+        path,
+        format!("{value} is too little; it must be at least {least}"),
+    )?;
+    ensure(
+        value <= most,
+        path,
+        format!("{value} is past the limit; it can be at most {most}"),
+    )
 }
 
 fn check_keys(keys: &Keys) -> Result<(), Problem> {
     within(keys.count, 1, MAX_KEYS, &["keys", "count"])?;
     within(keys.hot(), 1, MAX_KEYS, &["keys", "hot"])?;
-    let too_many =
-        format!("{} hot keys are more than the {} that exist; lower it, or raise keys.count", keys.hot(), keys.count);
+    let too_many = format!(
+        "{} hot keys are more than the {} that exist; lower it, or raise keys.count",
+        keys.hot(),
+        keys.count
+    );
     ensure(keys.hot() <= keys.count, &["keys", "hot"], too_many)?;
     within(keys.exponent, 0.0, 10.0, &["keys", "exponent"])?;
-    within(keys.initial.unwrap_or(0), 0, MAX_INITIAL, &["keys", "initial"])
+    within(
+        keys.initial.unwrap_or(0),
+        0,
+        MAX_INITIAL,
+        &["keys", "initial"],
+    )
 }
 
 impl Workload {
@@ -92,13 +134,36 @@ fn check_load(load: &Load, highest_rate: f64) -> Result<(), Problem> {
     within(load.clients, 1, MAX_CLIENTS, &["load", "clients"])?;
     within(load.trials, 1, MAX_TRIALS, &["load", "trials"])?;
     within(load.retakes, 0, MAX_TRIALS, &["load", "retakes"])?;
-    within(load.connections.unwrap_or(1), 1, MAX_CLIENTS, &["load", "connections"])?;
-    within(load.deadline, Span(MILLISECOND), MAX_DEADLINE, &["load", "deadline"])?;
-    within(load.duration, Span(MILLISECOND), Span(u64::MAX), &["load", "duration"])?;
+    within(
+        load.connections.unwrap_or(1),
+        1,
+        MAX_CLIENTS,
+        &["load", "connections"],
+    )?;
+    within(
+        load.deadline,
+        Span(MILLISECOND),
+        MAX_DEADLINE,
+        &["load", "deadline"],
+    )?;
+    within(
+        load.duration,
+        Span(MILLISECOND),
+        Span(u64::MAX),
+        &["load", "duration"],
+    )?;
     if let Some(rate) = load.rate {
-        ensure(rate > 0.0, &["load", "rate"], "must be more than zero; leave it out for a closed loop")?;
+        ensure(
+            rate > 0.0,
+            &["load", "rate"],
+            "must be more than zero; leave it out for a closed loop",
+        )?;
         within(rate, 0.001, highest_rate, &["load", "rate"])?;
-        ensure(load.think.is_none(), &["load", "think"], "only a closed loop has think time; remove it or load.rate")?;
+        ensure(
+            load.think.is_none(),
+            &["load", "think"],
+            "only a closed loop has think time; remove it or load.rate",
+        )?;
     }
     Ok(())
 }
@@ -107,24 +172,48 @@ fn check_retry(retry: &Retry, section: &[&str]) -> Result<(), Problem> {
     let field = |name| [section, &[name]].concat();
     within(retry.attempts.unwrap_or(1), 1, u32::MAX, &field("attempts"))?;
     for (name, delay) in [("base", retry.base), ("max", retry.max)] {
-        ensure(delay != Some(Span(0)), &field(name), "must be more than zero; for no delay, write backoff = \"none\"")?;
+        ensure(
+            delay != Some(Span(0)),
+            &field(name),
+            "must be more than zero; for no delay, write backoff = \"none\"",
+        )?;
     }
     let ordered = retry.max.is_none_or(|max| max >= retry.base());
-    ensure(ordered, &field("max"), format!("must be at least the base of {}", retry.base()))
+    ensure(
+        ordered,
+        &field("max"),
+        format!("must be at least the base of {}", retry.base()),
+    )
 }
 
-fn check_operation(name: &str, operation: &OperationSpec, workload: &Workload) -> Result<(), Problem> {
+fn check_operation(
+    name: &str,
+    operation: &OperationSpec,
+    workload: &Workload,
+) -> Result<(), Problem> {
     let field = |field| ["operation", name, field];
     check_name(name, &["operation", name])?;
     within(operation.amount, 1, MAX_AMOUNT, &field("amount"))?;
-    ensure(operation.weight > 0.0, &field("weight"), "must be more than zero; remove an operation that is not wanted")?;
+    ensure(
+        operation.weight > 0.0,
+        &field("weight"),
+        "must be more than zero; remove an operation that is not wanted",
+    )?;
 
     let has_zero_target = operation.slo.is_some_and(|slo| slo.p99 == Some(Span(0)));
-    ensure(!has_zero_target, &["operation", name, "slo", "p99"], "must be more than zero, like \"50ms\"")?;
+    ensure(
+        !has_zero_target,
+        &["operation", name, "slo", "p99"],
+        "must be more than zero, like \"50ms\"",
+    )?;
     let [fewest, most] = operation.keys().bounds();
     within(fewest, 1, MAX_KEYS_PER_OPERATION, &field("keys"))?;
     within(most, 1, MAX_KEYS_PER_OPERATION, &field("keys"))?;
-    ensure(fewest <= most, &field("keys"), format!("the range runs backwards; write [{most}, {fewest}]"))?;
+    ensure(
+        fewest <= most,
+        &field("keys"),
+        format!("the range runs backwards; write [{most}, {fewest}]"),
+    )?;
     let keys = &workload.keys;
     let drawable = match (keys.distribution, keys.hot_share.0) {
         (Distribution::Hotspot, 1.0) => keys.hot(),
@@ -134,7 +223,10 @@ fn check_operation(name: &str, operation: &OperationSpec, workload: &Workload) -
     ensure(
         most <= drawable,
         &field("keys"),
-        format!("it takes {most} distinct keys, but only {drawable} can be drawn; lower it, or give [keys] more"),
+        format!(
+            "it takes {most} distinct keys, but only {drawable} can be drawn; lower it, or give \
+             [keys] more"
+        ),
     )?;
     ensure(
         operation.kind != Kind::Transfer || [fewest, most] == [2, 2],
@@ -143,9 +235,11 @@ fn check_operation(name: &str, operation: &OperationSpec, workload: &Workload) -
     )?;
 
     match operation.work {
-        Work::Drawn(DrawnWork::Exponential { mean }) => {
-            ensure(mean.0 > 0, &field("work"), "the mean must be more than zero")?
-        }
+        Work::Drawn(DrawnWork::Exponential { mean }) => ensure(
+            mean.0 > 0,
+            &field("work"),
+            "the mean must be more than zero",
+        )?,
         Work::Drawn(DrawnWork::Lognormal { median, p99 }) => {
             ensure(
                 median.0 > 0 && p99 >= median,
@@ -163,11 +257,23 @@ fn check_operation(name: &str, operation: &OperationSpec, workload: &Workload) -
             "only a job has ticks; use load.rate to pace other operations",
         );
     }
-    let every = operation
-        .every
-        .ok_or_else(|| Problem::at(&field("kind"), "a job needs the time between its ticks, like every = \"100ms\""))?;
-    within(every, Span(MILLISECOND), workload.load.duration, &field("every"))?;
-    ensure(workload.operation.len() == 1, &field("kind"), "a job must be the workload's only operation")?;
+    let every = operation.every.ok_or_else(|| {
+        Problem::at(
+            &field("kind"),
+            "a job needs the time between its ticks, like every = \"100ms\"",
+        )
+    })?;
+    within(
+        every,
+        Span(MILLISECOND),
+        workload.load.duration,
+        &field("every"),
+    )?;
+    ensure(
+        workload.operation.len() == 1,
+        &field("kind"),
+        "a job must be the workload's only operation",
+    )?;
     ensure(most == 1, &field("keys"), "a job has one key; remove this")?;
     ensure(
         workload.initial() == 0,

@@ -71,12 +71,16 @@ impl Drawer {
             mix: WeightedIndex::new(workload.operation.values().map(|class| class.weight))
                 .expect("weights were checked"),
             law: match keys.distribution {
-                Distribution::Hotspot if keys.hot() < keys.count => KeyLaw::Hotspot { share: keys.hot_share.0 },
+                Distribution::Hotspot if keys.hot() < keys.count => KeyLaw::Hotspot {
+                    share: keys.hot_share.0,
+                },
                 Distribution::Uniform | Distribution::Hotspot => KeyLaw::Uniform,
-                Distribution::Trace => KeyLaw::Trace(keys.trace.clone().expect("it was read with the workload")),
-                Distribution::Zipf => {
-                    KeyLaw::Zipf(Zipf::new(keys.count.into(), keys.exponent).expect("keys were checked"))
+                Distribution::Trace => {
+                    KeyLaw::Trace(keys.trace.clone().expect("it was read with the workload"))
                 }
+                Distribution::Zipf => KeyLaw::Zipf(
+                    Zipf::new(keys.count.into(), keys.exponent).expect("keys were checked"),
+                ),
             },
             count: keys.count,
             hot: keys.hot(),
@@ -119,9 +123,16 @@ impl Drawer {
     }
 
     fn take_key(&mut self, random: &mut Xoshiro256PlusPlus) -> Key {
-        let free = |key| self.taken.binary_search(&key).err().map(|place| (place, key));
+        let free = |key| {
+            self.taken
+                .binary_search(&key)
+                .err()
+                .map(|place| (place, key))
+        };
         let drawn = (0..REDRAWS).find_map(|_| free(self.draw_key(random)));
-        let (place, key) = drawn.or_else(|| (0..self.count).find_map(free)).expect("there are enough keys");
+        let (place, key) = drawn
+            .or_else(|| (0..self.count).find_map(free))
+            .expect("there are enough keys");
         self.taken.insert(place, key);
         key
     }
@@ -130,7 +141,11 @@ impl Drawer {
         match &self.law {
             KeyLaw::Uniform => random.random_range(0..self.count),
             KeyLaw::Hotspot { share } => {
-                let range = if random.random_bool(*share) { 0..self.hot } else { self.hot..self.count };
+                let range = if random.random_bool(*share) {
+                    0..self.hot
+                } else {
+                    self.hot..self.count
+                };
                 random.random_range(range)
             }
             KeyLaw::Trace(trace) => trace.key(random.random()),
@@ -142,7 +157,9 @@ impl Drawer {
 fn draw_work(work: Work, random: &mut Xoshiro256PlusPlus) -> Nanos {
     let drawn = match work {
         Work::Fixed(length) => return length.0,
-        Work::Drawn(DrawnWork::Exponential { mean }) => mean.0 as f64 * random.sample::<f64, _>(Exp1),
+        Work::Drawn(DrawnWork::Exponential { mean }) => {
+            mean.0 as f64 * random.sample::<f64, _>(Exp1)
+        }
         Work::Drawn(DrawnWork::Lognormal { median, p99 }) => {
             let sigma = (p99.0 as f64 / median.0 as f64).ln() / Z_99;
             median.0 as f64 * (sigma * random.sample::<f64, _>(StandardNormal)).exp()

@@ -67,12 +67,16 @@ impl Fault {
     /// The share of operations struck, and how.
     pub fn in_holder(&self) -> Option<(f64, HolderFault)> {
         Some(match *self {
-            Self::Pause { share, length, before: PausePoint::Commit } => {
-                (share.0, HolderFault::PauseBeforeCommit(length.0))
-            }
-            Self::Pause { share, length, before: PausePoint::Release } => {
-                (share.0, HolderFault::PauseBeforeRelease(length.0))
-            }
+            Self::Pause {
+                share,
+                length,
+                before: PausePoint::Commit,
+            } => (share.0, HolderFault::PauseBeforeCommit(length.0)),
+            Self::Pause {
+                share,
+                length,
+                before: PausePoint::Release,
+            } => (share.0, HolderFault::PauseBeforeRelease(length.0)),
             Self::Crash { share, silent } => (share.0, HolderFault::Crash { silent }),
             Self::Disconnect { share } => (share.0, HolderFault::Disconnect),
             Self::Freeze(_) | Self::Restart(_) | Self::Failover(_) => return None,
@@ -97,11 +101,14 @@ impl Workload {
 
     /// Whether a fault cuts connections, which then cannot be shared between clients.
     pub fn cuts_connections(&self) -> bool {
-        self.holder_faults().any(|(_, fault)| matches!(fault, HolderFault::Crash { .. } | HolderFault::Disconnect))
+        self.holder_faults()
+            .any(|(_, fault)| matches!(fault, HolderFault::Crash { .. } | HolderFault::Disconnect))
     }
 
     pub fn fails_over(&self, server: &str) -> bool {
-        self.fault.iter().any(|fault| matches!(fault, Fault::Failover(outage) if outage.server == server))
+        self.fault
+            .iter()
+            .any(|fault| matches!(fault, Fault::Failover(outage) if outage.server == server))
     }
 }
 
@@ -110,20 +117,42 @@ pub(super) fn check_faults(workload: &Workload) -> Result<(), Problem> {
         let index = place.to_string();
         let field = |name| ["fault", &index, name];
         if let Fault::Pause { length, .. } = fault {
-            ensure(length.0 > 0, &field("length"), "must be more than zero, like \"300ms\"")?;
+            ensure(
+                length.0 > 0,
+                &field("length"),
+                "must be more than zero, like \"300ms\"",
+            )?;
         }
-        let Some((kind, outage)) = fault.in_server() else { continue };
-        let (duration, is_failover) = (workload.load.duration, matches!(fault, Fault::Failover(_)));
-        ensure(outage.at < duration, &field("at"), format!("must lie within the measured window of {duration}"))?;
+        let Some((kind, outage)) = fault.in_server() else {
+            continue;
+        };
+        let duration = workload.load.duration;
+        let is_failover = matches!(fault, Fault::Failover(_));
+        ensure(
+            outage.at < duration,
+            &field("at"),
+            format!("must lie within the measured window of {duration}"),
+        )?;
         ensure(
             !matches!(fault, Fault::Freeze(_)) || outage.length > Some(Span(0)),
             &field("length"),
             "a freeze needs a length, like \"500ms\"",
         )?;
-        ensure(is_failover || outage.lag.is_none(), &field("lag"), format!("a {kind} has no lag; remove this"))?;
-        ensure(outage.lag() <= LONGEST_LAG, &field("lag"), format!("can be at most {LONGEST_LAG}"))?;
+        ensure(
+            is_failover || outage.lag.is_none(),
+            &field("lag"),
+            format!("a {kind} has no lag; remove this"),
+        )?;
+        ensure(
+            outage.lag() <= LONGEST_LAG,
+            &field("lag"),
+            format!("can be at most {LONGEST_LAG}"),
+        )?;
         for earlier in &workload.fault[..place] {
-            let Some((_, other)) = earlier.in_server().filter(|(_, other)| other.server == outage.server) else {
+            let Some((_, other)) = earlier
+                .in_server()
+                .filter(|(_, other)| other.server == outage.server)
+            else {
                 continue;
             };
             let ends = |outage: &Outage| outage.at.0 + outage.length.unwrap_or_default().0;
@@ -145,8 +174,11 @@ pub(super) fn check_faults(workload: &Workload) -> Result<(), Problem> {
         &["fault"],
         "the shares add up to more than 1, but an operation meets one fault at most",
     )?;
-    let pooled =
-        workload.cuts_connections() && workload.load.connections.is_some_and(|count| count < workload.load.clients);
+    let pooled = workload.cuts_connections()
+        && workload
+            .load
+            .connections
+            .is_some_and(|count| count < workload.load.clients);
     ensure(
         !pooled,
         &["load", "connections"],

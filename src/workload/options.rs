@@ -54,8 +54,12 @@ impl OptionSet {
     pub const fn of<T: Serialize + DeserializeOwned + JsonSchema>() -> Self {
         Self {
             schema: || {
-                let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-                settings.into_generator().into_root_schema_for::<T>().to_value()
+                let settings =
+                    SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+                settings
+                    .into_generator()
+                    .into_root_schema_for::<T>()
+                    .to_value()
             },
             fill_defaults: |options| options.parse::<T>().map(|parsed| options.set(&parsed)),
         }
@@ -63,16 +67,29 @@ impl OptionSet {
 
     /// The JSON Schema of each option, by name.
     pub fn fields(&self) -> Map<String, Value> {
-        (self.schema)()["properties"].as_object().cloned().unwrap_or_default()
+        (self.schema)()["properties"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default()
     }
 
-    /// Checks the options that it knows, and writes out their defaults. `table` is where they stand.
+    /// Checks the options that it knows, and writes out their defaults. `table` is where they
+    /// stand.
     pub fn resolve(&self, options: &mut OwnOptions, table: &[&str]) -> Result<(), Problem> {
         for (name, schema) in self.fields() {
             let choices = choices(&schema);
-            if let Some(value) = options.0.get(&name).filter(|_| !choices.is_empty()).map(plain_text) {
+            if let Some(value) = options
+                .0
+                .get(&name)
+                .filter(|_| !choices.is_empty())
+                .map(plain_text)
+            {
                 let message = format!("unknown value `{value}`; {}", suggestion(&value, &choices));
-                ensure(choices.contains(&value.as_str()), &[table, &[&name]].concat(), message)?;
+                ensure(
+                    choices.contains(&value.as_str()),
+                    &[table, &[&name]].concat(),
+                    message,
+                )?;
             }
         }
         (self.fill_defaults)(options).map_err(|problem| problem.within(table))
@@ -81,5 +98,10 @@ impl OptionSet {
 
 /// The words that an option may be, the default first; none if it is not such an option.
 pub fn choices(schema: &Value) -> Vec<&str> {
-    schema["enum"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+    schema["enum"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .collect()
 }

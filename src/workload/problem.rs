@@ -32,18 +32,32 @@ impl Problem {
                 format!("unknown value `{given}`; {}", suggestion(given, quoted))
             }
             _ => [
-                ("expected u32", "expected a whole number that is not negative and within the limits"),
-                ("expected u64", "expected a whole number that is not negative"),
+                (
+                    "expected u32",
+                    "expected a whole number that is not negative and within the limits",
+                ),
+                (
+                    "expected u64",
+                    "expected a whole number that is not negative",
+                ),
                 ("expected i64", "expected a whole number"),
                 ("expected f64", "expected a number"),
                 ("expected a sequence", "expected a list"),
                 ("expected a map", "expected a table"),
-                ("expected struct OperationSpec", "expected a table with a name, like [operation.checkout]"),
-                ("expected struct StrategySpec", "expected a table with a name, like [strategy.optimistic]"),
+                (
+                    "expected struct OperationSpec",
+                    "expected a table with a name, like [operation.checkout]",
+                ),
+                (
+                    "expected struct StrategySpec",
+                    "expected a table with a name, like [strategy.optimistic]",
+                ),
                 ("expected struct ", "expected a table of "),
             ]
             .iter()
-            .fold(complaint.to_owned(), |text, (rust, plain)| text.replace(rust, plain)),
+            .fold(complaint.to_owned(), |text, (rust, plain)| {
+                text.replace(rust, plain)
+            }),
         };
         Self { path, message }
     }
@@ -55,20 +69,33 @@ impl Problem {
     }
 
     pub fn at(path: &[&str], message: impl Into<String>) -> Self {
-        Self { path: path.iter().map(ToString::to_string).collect(), message: message.into() }
+        Self {
+            path: path.iter().map(ToString::to_string).collect(),
+            message: message.into(),
+        }
     }
 }
 
 pub fn ensure(holds: bool, path: &[&str], message: impl Into<String>) -> Result<(), Problem> {
-    if holds { Ok(()) } else { Err(Problem::at(path, message)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Problem::at(path, message))
+    }
 }
 
 /// "did you mean …?" if one of `choices` is close to `given`, and else all of them.
 pub fn suggestion<S: AsRef<str>>(given: &str, choices: impl IntoIterator<Item = S>) -> String {
-    let choices: Vec<String> = choices.into_iter().map(|choice| choice.as_ref().to_owned()).collect();
+    let choices: Vec<String> = choices
+        .into_iter()
+        .map(|choice| choice.as_ref().to_owned())
+        .collect();
     let given: String = given.to_lowercase().chars().take(64).collect();
     let likeness = |choice: &String| strsim::jaro_winkler(&given, &choice.to_lowercase());
-    match choices.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    match choices
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    {
         Some(closest) if likeness(closest) > 0.8 => format!("did you mean `{closest}`?"),
         Some(_) => format!("choose from {}", choices.join(", ")),
         None => "there is none to choose from".into(),

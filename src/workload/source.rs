@@ -13,7 +13,16 @@ use super::{Problem, Workload, bundled, check::check, ensure, suggestion};
 use crate::model::Error;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const FREE_TEXT: &[&str] = &["name", "file", "column", "time_column", "server", "sql", "setup", "teardown"];
+const FREE_TEXT: &[&str] = &[
+    "name",
+    "file",
+    "column",
+    "time_column",
+    "server",
+    "sql",
+    "setup",
+    "teardown",
+];
 
 /// `FIELD=VALUE` from the command line. An empty value removes the field.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -38,8 +47,14 @@ impl Override {
     fn path(&self) -> Vec<String> {
         // A label with a dot in it is quoted, as in the file.
         let mut path = Vec::new();
-        let mut rest = format!("{} = 0", self.field).parse::<Table>().ok().map(Value::Table);
-        while let Some((name, inner)) = rest.take().and_then(|value| value.as_table()?.clone().into_iter().next()) {
+        let mut rest = format!("{} = 0", self.field)
+            .parse::<Table>()
+            .ok()
+            .map(Value::Table);
+        while let Some((name, inner)) = rest
+            .take()
+            .and_then(|value| value.as_table()?.clone().into_iter().next())
+        {
             path.push(name);
             rest = Some(inner);
         }
@@ -49,19 +64,34 @@ impl Override {
     fn apply(&self, root: &mut Value) -> Result<(), Error> {
         let refuse = |why: String| Error::Input(format!("cannot set {}: {why}", self.field));
         let mut path = self.path();
-        let last = path.pop().ok_or_else(|| refuse("write the field as a dotted path, like load.clients".into()))?;
+        let last = path
+            .pop()
+            .ok_or_else(|| refuse("write the field as a dotted path, like load.clients".into()))?;
         let mut place = root;
         for name in path {
             place = match place {
                 Value::Table(table) => table.entry(name).or_insert_with(|| Table::new().into()),
                 Value::Array(items) => {
-                    let item = name.parse().ok().and_then(|index: usize| items.get_mut(index));
-                    item.ok_or_else(|| refuse(format!("the list has no item {name}; its items are numbered from 0")))?
+                    let item = name
+                        .parse()
+                        .ok()
+                        .and_then(|index: usize| items.get_mut(index));
+                    item.ok_or_else(|| {
+                        refuse(format!(
+                            "the list has no item {name}; its items are numbered from 0"
+                        ))
+                    })?
                 }
-                _ => return Err(refuse(format!("what comes before `{name}` is a single value, not a table"))),
+                _ => {
+                    return Err(refuse(format!(
+                        "what comes before `{name}` is a single value, not a table"
+                    )));
+                }
             };
         }
-        let table = place.as_table_mut().ok_or_else(|| refuse(format!("what comes before `{last}` is not a table")))?;
+        let table = place
+            .as_table_mut()
+            .ok_or_else(|| refuse(format!("what comes before `{last}` is not a table")))?;
         match &self.value {
             Some(value) => drop(table.insert(last, value.clone())),
             None => drop(table.remove(&last)),
@@ -74,7 +104,9 @@ impl std::str::FromStr for Override {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (field, value) = text.split_once('=').ok_or("write FIELD=VALUE, like load.clients=128")?;
+        let (field, value) = text
+            .split_once('=')
+            .ok_or("write FIELD=VALUE, like load.clients=128")?;
         Ok(Self::new(field, value))
     }
 }
@@ -102,29 +134,49 @@ impl Source {
         if !path.exists() || path.is_dir() {
             let names = bundled::all().map(|(name, _)| name);
             let missing = || {
-                Error::Input(format!("there is no file or bundled workload `{given}`; {}", suggestion(given, names)))
+                Error::Input(format!(
+                    "there is no file or bundled workload `{given}`; {}",
+                    suggestion(given, names)
+                ))
             };
-            return bundled::find(given).map(|(name, text)| Self::new(name, text)).ok_or_else(missing);
+            return bundled::find(given)
+                .map(|(name, text)| Self::new(name, text))
+                .ok_or_else(missing);
         }
         let unreadable = |error| Error::Input(format!("cannot read {given}: {error}"));
         let mut bytes = Vec::new();
-        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(unreadable)?;
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(unreadable)?;
         if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(Error::Input(format!("{given} is past the limit of 1 MiB for a workload file")));
+            return Err(Error::Input(format!(
+                "{given} is past the limit of 1 MiB for a workload file"
+            )));
         }
         let text = String::from_utf8(bytes)
             .map_err(|_| Error::Input(format!("{given} is not UTF-8 text; save it as UTF-8")))?;
-        Ok(Self { folder: path.with_file_name(""), ..Self::new(given, &text) })
+        Ok(Self {
+            folder: path.with_file_name(""),
+            ..Self::new(given, &text)
+        })
     }
 
     pub fn new(origin: &str, text: &str) -> Self {
         // 32 bits stay exact in every JSON reader, and are easy to type again.
         let seed = rand::random::<u32>().into();
-        Self { origin: origin.into(), text: text.into(), seed, ..Self::default() }
+        Self {
+            origin: origin.into(),
+            text: text.into(),
+            seed,
+            ..Self::default()
+        }
     }
 
     pub fn with(&self, more: &[Override]) -> Self {
-        Self { overrides: [&self.overrides, more].concat(), ..self.clone() }
+        Self {
+            overrides: [&self.overrides, more].concat(),
+            ..self.clone()
+        }
     }
 
     pub fn load(&self) -> Result<Workload, Error> {
@@ -134,21 +186,32 @@ impl Source {
             } else {
                 ""
             };
-            self.pointing_at(error.span().map(|span| span.start), &format!("{}{hint}", error.message()))
+            self.pointing_at(
+                error.span().map(|span| span.start),
+                &format!("{}{hint}", error.message()),
+            )
         })?;
-        let stem = Path::new(&self.origin).file_stem().unwrap_or_default().to_string_lossy();
-        table.entry("name").or_insert_with(|| stem.chars().take(64).collect::<String>().into());
+        let stem = Path::new(&self.origin)
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy();
+        table
+            .entry("name")
+            .or_insert_with(|| stem.chars().take(64).collect::<String>().into());
         table.entry("seed").or_insert((self.seed as i64).into());
         let mut root = Value::Table(table);
         for change in &self.overrides {
             change.apply(&mut root)?;
         }
         lower_choices(&mut root);
-        self.interpret(root).map_err(|problem| self.explain(&problem))
+        self.interpret(root)
+            .map_err(|problem| self.explain(&problem))
     }
 
     fn interpret(&self, root: Value) -> Result<Workload, Problem> {
-        let keys = root.get("keys").filter(|keys| keys.get("distribution").is_none());
+        let keys = root
+            .get("keys")
+            .filter(|keys| keys.get("distribution").is_none());
         for (field, distribution) in [
             ("hot_share", "hotspot"),
             ("exponent", "zipf"),
@@ -165,11 +228,21 @@ impl Source {
         }
         let mut workload: Workload = serde_path_to_error::deserialize(root)
             .map_err(|error| Problem::of_type(error.path(), error.inner().message()))?;
-        for label in self.only.iter().filter(|label| !workload.strategy.contains_key(*label)) {
+        for label in self
+            .only
+            .iter()
+            .filter(|label| !workload.strategy.contains_key(*label))
+        {
             let hint = suggestion(label, workload.strategy.keys());
-            ensure(false, &[], format!("--only names `{label}`, which is not a strategy of this workload; {hint}"))?;
+            ensure(
+                false,
+                &[],
+                format!("--only names `{label}`, which is not a strategy of this workload; {hint}"),
+            )?;
         }
-        workload.strategy.retain(|label, _| self.only.is_empty() || self.only.contains(label));
+        workload
+            .strategy
+            .retain(|label, _| self.only.is_empty() || self.only.contains(label));
         self.traces.attach(&mut workload, &self.folder)?;
         check(&workload)?;
         workload.resolve();
@@ -179,40 +252,69 @@ impl Source {
     /// The error for `problem`, pointing at the override or the line that it came from.
     pub fn explain(&self, problem: &Problem) -> Error {
         let field = problem.path.join(".");
-        let message = if field.is_empty() { problem.message.clone() } else { format!("{field}: {}", problem.message) };
+        let message = if field.is_empty() {
+            problem.message.clone()
+        } else {
+            format!("{field}: {}", problem.message)
+        };
         let (offset, found) = self.locate(&problem.path);
         let blamed = self.overrides.iter().rev().find(|change| {
             let path = change.path();
             problem.path.starts_with(&path) || (!found && path.starts_with(&problem.path))
         });
         match blamed {
-            Some(change) => Error::Input(format!("{message} (from {} on the command line)", change.field)),
+            Some(change) => Error::Input(format!(
+                "{message} (from {} on the command line)",
+                change.field
+            )),
             None => self.pointing_at(offset, &message),
         }
     }
 
     /// Where the field is written, or else its closest section; and whether it was the field.
     fn locate(&self, path: &[String]) -> (Option<usize>, bool) {
-        let Ok(root) = DeTable::parse(&self.text) else { return (None, false) };
+        let Ok(root) = DeTable::parse(&self.text) else {
+            return (None, false);
+        };
         let root = DeValue::Table(root.into_inner());
-        let (mut place, mut offset) = (&root, None);
+        let mut place = &root;
+        let mut offset = None;
         for name in path {
             let next = match place {
-                DeValue::Array(items) => name.parse().ok().and_then(|index: usize| items.get(index)),
+                DeValue::Array(items) => {
+                    name.parse().ok().and_then(|index: usize| items.get(index))
+                }
                 table => table.get(name.as_str()),
             };
-            let Some(next) = next else { return (offset, false) };
+            let Some(next) = next else {
+                return (offset, false);
+            };
             (place, offset) = (next.get_ref(), Some(next.span().start));
         }
         (offset, true)
     }
 
     fn pointing_at(&self, offset: Option<usize>, message: &str) -> Error {
-        let Some(offset) = offset else { return Error::Input(format!("{}: {message}", self.origin)) };
-        let number = self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        let Some(offset) = offset else {
+            return Error::Input(format!("{}: {message}", self.origin));
+        };
+        let number = self
+            .text
+            .bytes()
+            .take(offset)
+            .filter(|byte| *byte == b'\n')
+            .count()
+            + 1;
         let line = self.text.lines().nth(number - 1).unwrap_or_default();
-        let line: String = line.chars().filter(|character| !character.is_control()).take(120).collect();
-        Error::Input(format!("{}, line {number}: {message}\n  {number} | {line}", self.origin))
+        let line: String = line
+            .chars()
+            .filter(|character| !character.is_control())
+            .take(120)
+            .collect();
+        Error::Input(format!(
+            "{}, line {number}: {message}\n  {number} | {line}",
+            self.origin
+        ))
     }
 }
 
@@ -222,7 +324,9 @@ fn lower_choices(value: &mut Value) {
         Value::Table(table) => {
             for (field, value) in table {
                 match value {
-                    Value::String(word) if !FREE_TEXT.contains(&field.as_str()) && is_word(word) => {
+                    Value::String(word)
+                        if !FREE_TEXT.contains(&field.as_str()) && is_word(word) =>
+                    {
                         word.make_ascii_lowercase();
                     }
                     _ => lower_choices(value),
@@ -235,5 +339,6 @@ fn lower_choices(value: &mut Value) {
 }
 
 fn is_word(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
+    text.bytes()
+        .all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
 }

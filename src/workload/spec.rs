@@ -8,7 +8,10 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{DrawnWork, Fault, KeyCount, OwnOptions, Retry, Share, Span, Statements, StrategySpec, Trace, Work};
+use super::{
+    DrawnWork, Fault, KeyCount, OwnOptions, Retry, Share, Span, Statements, StrategySpec, Trace,
+    Work,
+};
 use crate::model::{Kind, Nanos};
 
 /// A lockbench workload.
@@ -58,7 +61,8 @@ pub struct StoreSpec {
     pub isolation: Option<Isolation>,
     /// If false, each row is read and written by itself.
     pub transactions: bool,
-    /// SQL that makes the tables of your own statements, before a trial. `{table}` is the trial's table.
+    /// SQL that makes the tables of your own statements, before a trial. `{table}` is the trial's
+    /// table.
     #[serde(skip_serializing_if = "Statements::is_empty")]
     pub setup: Statements,
     /// SQL that drops them again, after the trial.
@@ -198,7 +202,12 @@ fn one<T: From<u8>>() -> T {
 
 impl OperationSpec {
     pub fn keys(&self) -> KeyCount {
-        self.keys.unwrap_or(KeyCount::Exactly(if self.kind == Kind::Transfer { 2 } else { 1 }))
+        self.keys
+            .unwrap_or(KeyCount::Exactly(if self.kind == Kind::Transfer {
+                2
+            } else {
+                1
+            }))
     }
 }
 
@@ -263,7 +272,10 @@ pub struct Slo {
 
 impl Default for Slo {
     fn default() -> Self {
-        Self { p99: None, success: Share(0.999) }
+        Self {
+            p99: None,
+            success: Share(0.999),
+        }
     }
 }
 
@@ -297,25 +309,43 @@ impl Workload {
     }
 
     pub fn initial(&self) -> i64 {
-        let drains = self.operation.values().any(|operation| operation.kind.takes_away());
-        self.keys.initial.unwrap_or(if drains { 1_000_000_000_000 } else { 0 })
+        let drains = self
+            .operation
+            .values()
+            .any(|operation| operation.kind.takes_away());
+        self.keys
+            .initial
+            .unwrap_or(if drains { 1_000_000_000_000 } else { 0 })
     }
 
     pub fn job_period(&self) -> Option<Span> {
-        self.operation.values().find(|operation| operation.kind == Kind::Job)?.every
+        self.operation
+            .values()
+            .find(|operation| operation.kind == Kind::Job)?
+            .every
     }
 
     /// Each field that holds SQL, by its path.
     pub fn own_sql(&self) -> impl Iterator<Item = (Vec<&str>, &Statements)> {
-        let scripts = [(vec!["store", "setup"], &self.store.setup), (vec!["store", "teardown"], &self.store.teardown)];
-        let operations =
-            self.operation.iter().map(|(name, operation)| (vec!["operation", name, "sql"], &operation.sql));
-        operations.chain(scripts).filter(|(_, statements)| !statements.is_empty())
+        let scripts = [
+            (vec!["store", "setup"], &self.store.setup),
+            (vec!["store", "teardown"], &self.store.teardown),
+        ];
+        let operations = self
+            .operation
+            .iter()
+            .map(|(name, operation)| (vec!["operation", name, "sql"], &operation.sql));
+        operations
+            .chain(scripts)
+            .filter(|(_, statements)| !statements.is_empty())
     }
 
     /// The operations that have an SLO of their own.
     pub fn operation_slos(&self) -> IndexMap<String, Slo> {
-        self.operation.iter().filter_map(|(name, operation)| Some((name.clone(), operation.slo?))).collect()
+        self.operation
+            .iter()
+            .filter_map(|(name, operation)| Some((name.clone(), operation.slo?)))
+            .collect()
     }
 
     pub fn has_slo(&self) -> bool {
@@ -324,27 +354,45 @@ impl Workload {
 
     /// Whether some read takes several keys.
     pub fn has_wide_reads(&self) -> bool {
-        self.operation.values().any(|operation| operation.kind == Kind::Read && operation.keys().bounds()[1] > 1)
+        self.operation
+            .values()
+            .any(|operation| operation.kind == Kind::Read && operation.keys().bounds()[1] > 1)
     }
 
     /// The most keys that one operation takes.
     pub fn widest(&self) -> u32 {
-        self.operation.values().map(|operation| operation.keys().bounds()[1]).max().unwrap_or(1)
+        self.operation
+            .values()
+            .map(|operation| operation.keys().bounds()[1])
+            .max()
+            .unwrap_or(1)
     }
 
     /// A time that hardly any holder's work and pause together exceed.
     pub fn longest_hold(&self) -> Nanos {
-        let work = self.operation.values().map(|operation| match operation.work {
-            Work::Fixed(length) => length.0,
-            Work::Drawn(DrawnWork::Exponential { mean }) => 20 * mean.0,
-            Work::Drawn(DrawnWork::Lognormal { p99, .. }) => 10 * p99.0,
+        let work = self
+            .operation
+            .values()
+            .map(|operation| match operation.work {
+                Work::Fixed(length) => length.0,
+                Work::Drawn(DrawnWork::Exponential { mean }) => 20 * mean.0,
+                Work::Drawn(DrawnWork::Lognormal { p99, .. }) => 10 * p99.0,
+            });
+        let pauses = self.fault.iter().map(|fault| {
+            if let Fault::Pause { length, .. } = fault {
+                length.0
+            } else {
+                0
+            }
         });
-        let pauses = self.fault.iter().map(|fault| if let Fault::Pause { length, .. } = fault { length.0 } else { 0 });
         work.max().unwrap_or(0) + pauses.max().unwrap_or(0)
     }
 
     /// The delay to the server called `server`, which belongs to `system`.
     pub fn rtt(&self, server: &str, system: &str) -> Span {
-        [server, system, "rtt"].into_iter().find_map(|name| self.network.get(name).copied()).unwrap_or_default()
+        [server, system, "rtt"]
+            .into_iter()
+            .find_map(|name| self.network.get(name).copied())
+            .unwrap_or_default()
     }
 }

@@ -71,7 +71,10 @@ pub enum Order {
 
 /// What one lock covers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case", expecting = "write \"key\", \"key-set\", \"global\" or a number of stripes")]
+#[serde(
+    rename_all = "kebab-case",
+    expecting = "write \"key\", \"key-set\", \"global\" or a number of stripes"
+)]
 pub enum Granularity {
     #[default]
     Key,
@@ -124,7 +127,8 @@ impl Retry {
     }
 
     pub fn base(&self) -> Span {
-        self.base.unwrap_or(Span::millis(1).min(self.max.unwrap_or(Span::millis(1))))
+        self.base
+            .unwrap_or(Span::millis(1).min(self.max.unwrap_or(Span::millis(1))))
     }
 
     pub fn max(&self) -> Span {

@@ -7,11 +7,20 @@ use crate::model::{Operation, SECOND};
 const SMALLEST: &str = "seed = 1\n[operation.add]\nkind = \"increment\"\n[strategy.optimistic]\n";
 
 fn source(text: &str, overrides: &[&str]) -> Source {
-    Source::new("shop.toml", text).with(&overrides.iter().map(|text| text.parse().unwrap()).collect::<Vec<_>>())
+    Source::new("shop.toml", text).with(
+        &overrides
+            .iter()
+            .map(|text| text.parse().unwrap())
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn drawn(overrides: &[&str], count: u64) -> Vec<Operation> {
-    let mut drawer = Drawer::new(&source(SMALLEST, overrides).load().unwrap(), 0, Order::Drawn);
+    let mut drawer = Drawer::new(
+        &source(SMALLEST, overrides).load().unwrap(),
+        0,
+        Order::Drawn,
+    );
     let mut operation = Operation::default();
     (0..count)
         .map(|number| {
@@ -22,29 +31,48 @@ fn drawn(overrides: &[&str], count: u64) -> Vec<Operation> {
 }
 
 fn share(operations: &[Operation], wanted: impl Fn(&Operation) -> bool) -> f64 {
-    operations.iter().filter(|operation| wanted(operation)).count() as f64 / operations.len() as f64
+    operations
+        .iter()
+        .filter(|operation| wanted(operation))
+        .count() as f64
+        / operations.len() as f64
 }
 
 #[test]
 fn defaults_are_written_out_and_survive_saving() {
-    let workload = source(SMALLEST, &["operation.add.kind=debit"]).load().unwrap();
+    let workload = source(SMALLEST, &["operation.add.kind=debit"])
+        .load()
+        .unwrap();
     let saved = serde_json::to_value(&workload).unwrap();
     assert_eq!(saved["name"], "shop");
-    assert_eq!((&saved["keys"]["hot"], &saved["keys"]["initial"]), (&100.into(), &1_000_000_000_000_i64.into()));
-    assert_eq!(saved["retry"], serde_json::json!({"backoff": "full-jitter", "base": "1ms", "max": "50ms"}));
+    assert_eq!(
+        (&saved["keys"]["hot"], &saved["keys"]["initial"]),
+        (&100.into(), &1_000_000_000_000_i64.into())
+    );
+    assert_eq!(
+        saved["retry"],
+        serde_json::json!({"backoff": "full-jitter", "base": "1ms", "max": "50ms"})
+    );
     assert_eq!(serde_json::from_value::<Workload>(saved).unwrap(), workload);
 }
 
 #[test]
 fn a_file_from_windows_reads_the_same() {
     let windows = format!("\u{feff}{}", SMALLEST.replace('\n', "\r\n\r\n"));
-    assert_eq!(source(&windows, &[]).load().unwrap(), source(SMALLEST, &[]).load().unwrap());
+    assert_eq!(
+        source(&windows, &[]).load().unwrap(),
+        source(SMALLEST, &[]).load().unwrap()
+    );
 }
 
 #[test]
 fn a_choice_may_have_any_letter_case_and_a_name_keeps_its_own() {
-    let text = format!("name = 'Shop'\n{SMALLEST}[strategy.Mine]\nuse = 'redis-lock'\nwait = 'notify'");
-    let typed = source(&text.replace("increment", "Increment"), &["store.kind=MySQL", "strategy.Mine.wait=NOTIFY"]);
+    let text =
+        format!("name = 'Shop'\n{SMALLEST}[strategy.Mine]\nuse = 'redis-lock'\nwait = 'notify'");
+    let typed = source(
+        &text.replace("increment", "Increment"),
+        &["store.kind=MySQL", "strategy.Mine.wait=NOTIFY"],
+    );
     let typed = typed.load().unwrap();
     assert_eq!(typed, source(&text, &["store.kind=mysql"]).load().unwrap());
     assert!(typed.name == "Shop" && typed.strategy.contains_key("Mine"));
@@ -53,23 +81,41 @@ fn a_choice_may_have_any_letter_case_and_a_name_keeps_its_own() {
 #[test]
 fn a_mistake_is_shown_with_its_line_and_cure() {
     for (addition, expected) in [
-        ("[load]\nclinets = 4", "line 6: load.clinets: unknown field `clinets`; did you mean `clients`?"),
-        ("[load]\nclients = 0", "line 6: load.clients: 0 is too little"),
+        (
+            "[load]\nclinets = 4",
+            "line 6: load.clinets: unknown field `clinets`; did you mean `clients`?",
+        ),
+        (
+            "[load]\nclients = 0",
+            "line 6: load.clients: 0 is too little",
+        ),
         ("[load]\nclients = 100_001", "at most 100000"),
-        ("[load]\nduration = 5", "line 6: load.duration: 5 has no unit; write \"5ms\" or \"5s\""),
+        (
+            "[load]\nduration = 5",
+            "line 6: load.duration: 5 has no unit; write \"5ms\" or \"5s\"",
+        ),
         ("[load]\nduration = 5s", "line 6"),
         ("[load]\nrate = nan", "line 6: load.rate"),
         ("[load]\nrate = 5\nthink = \"1ms\"", "line 7: load.think"),
         ("[keys]\ndistribution = \"Zipff\"", "did you mean `zipf`?"),
         ("[keys]\nhot_share = 0.5", "add distribution = \"hotspot\""),
-        ("[keys]\ncount = 2\n[operation.b]\nkind = \"read\"\nkeys = [1, 3]", "line 9: operation.b.keys: it takes 3"),
+        (
+            "[keys]\ncount = 2\n[operation.b]\nkind = \"read\"\nkeys = [1, 3]",
+            "line 9: operation.b.keys: it takes 3",
+        ),
         (
             "[operation.b]\nkind = \"read\"\nwork = { distribution = \"exponential\", men = \"1ms\" }",
             "did you mean `mean`?",
         ),
-        ("[[fault]]\nkind = \"crash\"\nshare = 0.1\nsilnt = true", "line 8: fault.0.silnt"),
+        (
+            "[[fault]]\nkind = \"crash\"\nshare = 0.1\nsilnt = true",
+            "line 8: fault.0.silnt",
+        ),
     ] {
-        let error = source(&format!("{SMALLEST}{addition}"), &[]).load().unwrap_err().to_string();
+        let error = source(&format!("{SMALLEST}{addition}"), &[])
+            .load()
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(expected), "{addition} gave: {error}");
     }
 }
@@ -77,10 +123,25 @@ fn a_mistake_is_shown_with_its_line_and_cure() {
 #[test]
 fn overrides_set_remove_and_take_the_blame() {
     let text = format!("{SMALLEST}[load]\nrate = 9\n[strategy.\"a.b\"]\n");
-    let workload = source(&text, &["load.rate=", "load.deadline=1.5s", "strategy.\"a.b\".unsafe=true"]).load().unwrap();
-    assert_eq!((workload.load.rate, workload.load.deadline), (None, Span::millis(1500)));
+    let workload = source(
+        &text,
+        &[
+            "load.rate=",
+            "load.deadline=1.5s",
+            "strategy.\"a.b\".unsafe=true",
+        ],
+    )
+    .load()
+    .unwrap();
+    assert_eq!(
+        (workload.load.rate, workload.load.deadline),
+        (None, Span::millis(1500))
+    );
     assert!(workload.strategy["a.b"].is_unsafe);
-    let error = source(&text, &["load.rate=0"]).load().unwrap_err().to_string();
+    let error = source(&text, &["load.rate=0"])
+        .load()
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("on the command line"), "{error}");
 }
 
@@ -92,18 +153,34 @@ fn the_hottest_of_a_thousand_zipf_keys_gets_its_known_share() {
 
 #[test]
 fn hot_keys_and_weights_get_their_shares() {
-    let operations =
-        drawn(&["keys.distribution=hotspot", "keys.hot=10", "operation.b={kind='read', weight=3}"], 100_000);
+    let operations = drawn(
+        &[
+            "keys.distribution=hotspot",
+            "keys.hot=10",
+            "operation.b={kind='read', weight=3}",
+        ],
+        100_000,
+    );
     assert!((share(&operations, |operation| operation.hot) - 0.8).abs() < 0.005);
     assert!((share(&operations, |operation| operation.class == 1) - 0.75).abs() < 0.005);
 }
 
 #[test]
 fn drawn_work_has_the_stated_mean_median_and_tail() {
-    let exponential = drawn(&["operation.add.work={distribution='exponential', mean='1ms'}"], 100_000);
-    let mean = exponential.iter().map(|operation| operation.work).sum::<u64>() / 100_000;
+    let exponential = drawn(
+        &["operation.add.work={distribution='exponential', mean='1ms'}"],
+        100_000,
+    );
+    let mean = exponential
+        .iter()
+        .map(|operation| operation.work)
+        .sum::<u64>()
+        / 100_000;
     assert!(mean.abs_diff(1_000_000) < 10_000);
-    let lognormal = drawn(&["operation.add.work={distribution='lognormal', median='1ms', p99='9ms'}"], 100_000);
+    let lognormal = drawn(
+        &["operation.add.work={distribution='lognormal', median='1ms', p99='9ms'}"],
+        100_000,
+    );
     assert!((share(&lognormal, |operation| operation.work < 1_000_000) - 0.5).abs() < 0.005);
     assert!((share(&lognormal, |operation| operation.work < 9_000_000) - 0.99).abs() < 0.001);
 }
@@ -111,8 +188,13 @@ fn drawn_work_has_the_stated_mean_median_and_tail() {
 #[test]
 fn arrivals_keep_their_rate() {
     let within_ten_seconds = |spacing| {
-        let workload = source(SMALLEST, &["load.rate=3000", spacing]).load().unwrap();
-        Arrivals::new(&workload, 0).unwrap().take_while(|arrival| arrival.at < 10 * SECOND).count()
+        let workload = source(SMALLEST, &["load.rate=3000", spacing])
+            .load()
+            .unwrap();
+        Arrivals::new(&workload, 0)
+            .unwrap()
+            .take_while(|arrival| arrival.at < 10 * SECOND)
+            .count()
     };
     assert_eq!(within_ten_seconds("load.arrivals=even"), 30_000);
     assert!(within_ten_seconds("load.arrivals=poisson").abs_diff(30_000) < 600);

@@ -51,25 +51,38 @@ struct Names {
 
 impl Names {
     fn text(&self, number: Key) -> &[u8] {
-        let start = number.checked_sub(1).map_or(0, |previous| self.ends[previous as usize]);
+        let start = number
+            .checked_sub(1)
+            .map_or(0, |previous| self.ends[previous as usize]);
         &self.bytes[start..self.ends[number as usize]]
     }
 
     fn number(&mut self, text: &[u8]) -> Key {
-        let (hash, widened) = (self.hasher.hash_one(text) as u32, |hash: u32| u64::from(hash) << 32 | u64::from(hash));
-        let found = self.numbers.find(widened(hash), |&(number, known)| known == hash && self.text(number) == text);
+        let (hash, widened) = (self.hasher.hash_one(text) as u32, |hash: u32| {
+            u64::from(hash) << 32 | u64::from(hash)
+        });
+        let found = self.numbers.find(widened(hash), |&(number, known)| {
+            known == hash && self.text(number) == text
+        });
         found.map(|(number, _)| *number).unwrap_or_else(|| {
             let number = self.ends.len() as Key;
             self.bytes.extend(text);
             self.ends.push(self.bytes.len());
-            self.numbers.insert_unique(widened(hash), (number, hash), |(_, hash)| widened(*hash));
+            self.numbers
+                .insert_unique(widened(hash), (number, hash), |(_, hash)| widened(*hash));
             number
         })
     }
 }
 
 impl Trace {
-    fn load(Wanted { path, column, time_column }: &Wanted) -> Result<Self, Error> {
+    fn load(
+        Wanted {
+            path,
+            column,
+            time_column,
+        }: &Wanted,
+    ) -> Result<Self, Error> {
         let Some(time_column) = time_column else {
             return Self::read(path, TableReader::open(path, &[&[column]])?, None);
         };
@@ -84,37 +97,56 @@ impl Trace {
         }
         match (day_first, read(false)?.0) {
             (Ok(one), Ok(other)) if one != other => Err(Error::Input(format!(
-                "the dates in {} could be day/month or month/day; export them like 2026-03-31 14:05:09",
+                "the dates in {} could be day/month or month/day; export them like 2026-03-31 \
+                 14:05:09",
                 path.display()
             ))),
             (one, other) => one.or(other),
         }
     }
 
-    fn read(path: &Path, mut table: TableReader, mut times: Option<&mut Times>) -> Result<Self, Error> {
+    fn read(
+        path: &Path,
+        mut table: TableReader,
+        mut times: Option<&mut Times>,
+    ) -> Result<Self, Error> {
         let mut names = Names::default();
-        let (mut keys, mut micros) = (Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut micros = Vec::new();
         while table.advance()? {
             let key = table.cell(0);
             if key.is_empty() {
-                return Err(
-                    table.complain(&format!("the row has no `{}`; fill it in, or remove the row", table.heading(0)))
-                );
+                return Err(table.complain(&format!(
+                    "the row has no `{}`; fill it in, or remove the row",
+                    table.heading(0)
+                )));
             }
             if key.len() > MAX_KEY_BYTES || key.contains(&b'\n') {
-                let limit = format!("a key is one line of at most {MAX_KEY_BYTES} bytes; is a quote left open above?");
+                let limit = format!(
+                    "a key is one line of at most {MAX_KEY_BYTES} bytes; is a quote left open \
+                     above?"
+                );
                 return Err(table.complain(&limit));
             }
             keys.push(names.number(key));
             if keys.len() > MAX_ROWS || names.ends.len() > MAX_KEYS as usize {
-                return Err(table.complain(&format!("the limit is {MAX_ROWS} rows with {MAX_KEYS} keys; export fewer")));
+                return Err(table.complain(&format!(
+                    "the limit is {MAX_ROWS} rows with {MAX_KEYS} keys; export fewer"
+                )));
             }
             if let Some(times) = &mut times {
-                micros.push(times.read(&String::from_utf8_lossy(table.cell(1))).map_err(|why| table.complain(&why))?);
+                micros.push(
+                    times
+                        .read(&String::from_utf8_lossy(table.cell(1)))
+                        .map_err(|why| table.complain(&why))?,
+                );
             }
         }
         if keys.is_empty() {
-            return Err(Error::Input(format!("{} has no row below its header", path.display())));
+            return Err(Error::Input(format!(
+                "{} has no row below its header",
+                path.display()
+            )));
         }
         if !micros.is_sorted() {
             let mut rows: Vec<_> = micros.into_iter().zip(keys).collect();
@@ -123,11 +155,16 @@ impl Trace {
         }
         let hottest = number_by_frequency(&mut keys, names.ends.len());
         let first = micros.first().copied().unwrap_or(0);
-        micros.iter_mut().for_each(|time| *time = time.saturating_sub(first));
+        micros
+            .iter_mut()
+            .for_each(|time| *time = time.saturating_sub(first));
         let gaps = micros.windows(2).filter(|pair| pair[0] != pair[1]).count();
         if gaps == 0 && !micros.is_empty() {
             let cure = "export the times with their seconds, or remove keys.time_column";
-            return Err(Error::Input(format!("all rows of {} have the same time; {cure}", path.display())));
+            return Err(Error::Input(format!(
+                "all rows of {} have the same time; {cure}",
+                path.display()
+            )));
         }
         let mut digest = fnv::FnvHasher::default();
         keys.iter()
@@ -137,11 +174,22 @@ impl Trace {
         let record = TraceRecord {
             rows: keys.len(),
             digest: format!("{:016x}", digest.finish()),
-            hottest_keys: hottest.into_iter().map(|name| String::from_utf8_lossy(names.text(name)).into()).collect(),
+            hottest_keys: hottest
+                .into_iter()
+                .map(|name| String::from_utf8_lossy(names.text(name)).into())
+                .collect(),
         };
         // One mean gap lies between the last row and the first of the next round.
-        let period = micros.last().map_or(0.0, |last| *last as f64 * (gaps + 1) as f64 / gaps as f64);
-        Ok(Self { keys, micros, period, count: names.ends.len() as Key, record })
+        let period = micros
+            .last()
+            .map_or(0.0, |last| *last as f64 * (gaps + 1) as f64 / gaps as f64);
+        Ok(Self {
+            keys,
+            micros,
+            period,
+            count: names.ends.len() as Key,
+            record,
+        })
     }
 
     /// The key of `row`. Past the last row the trace starts again.
@@ -159,21 +207,26 @@ impl Trace {
 
     fn rows_before(&self, time: Nanos, speed: f64) -> f64 {
         let micros = time as f64 / 1e3 * speed;
-        let (rounds, rest) = (micros.div_euclid(self.period), micros.rem_euclid(self.period));
-        rounds * self.micros.len() as f64 + self.micros.partition_point(|row| (*row as f64) < rest) as f64
+        let rounds = micros.div_euclid(self.period);
+        let rest = micros.rem_euclid(self.period);
+        rounds * self.micros.len() as f64
+            + self.micros.partition_point(|row| (*row as f64) < rest) as f64
     }
 }
 
 /// Renumbers `keys`, ties by first appearance, and returns the old numbers of the first few.
 fn number_by_frequency(keys: &mut [Key], count: usize) -> Vec<Key> {
-    let (mut frequency, mut order) = (vec![0_u32; count], Vec::with_capacity(count));
+    let mut frequency = vec![0_u32; count];
+    let mut order = Vec::with_capacity(count);
     for &key in &*keys {
         order.extend((frequency[key as usize] == 0).then_some(key));
         frequency[key as usize] += 1;
     }
     order.sort_by_key(|key| Reverse(frequency[*key as usize]));
     let mut rank = frequency;
-    (0..).zip(&order).for_each(|(place, key)| rank[*key as usize] = place);
+    (0..)
+        .zip(&order)
+        .for_each(|(place, key)| rank[*key as usize] = place);
     keys.iter_mut().for_each(|key| *key = rank[*key as usize]);
     order.truncate(NAMES_KEPT);
     order
@@ -196,29 +249,57 @@ impl Traces {
     /// Gives `workload` its trace, with the count of keys and the rate that follow from it.
     pub fn attach(&self, workload: &mut Workload, folder: &Path) -> Result<(), Problem> {
         let is_job = workload.job_period().is_some();
-        let (keys, load) = (&mut workload.keys, &mut workload.load);
+        let keys = &mut workload.keys;
+        let load = &mut workload.load;
         let untimed = keys.speed.is_some() && keys.time_column.is_none();
-        ensure(!untimed, &["keys", "speed"], "it scales a trace's own times; add keys.time_column, or set load.rate")?;
+        ensure(
+            !untimed,
+            &["keys", "speed"],
+            "it scales a trace's own times; add keys.time_column, or set load.rate",
+        )?;
         if keys.distribution != Distribution::Trace {
             return Ok(());
         }
         let blame = ["keys", "distribution"];
-        ensure(!is_job, &blame, "a job has one key, and replays no trace; remove this")?;
+        ensure(
+            !is_job,
+            &blame,
+            "a job has one key, and replays no trace; remove this",
+        )?;
         let (file, column) = keys.file.as_ref().zip(keys.column.clone()).ok_or_else(|| {
-            Problem::at(&blame, "a trace needs its file and column, like file = \"orders.csv\" and column = \"sku\"")
+            Problem::at(
+                &blame,
+                "a trace needs its file and column, like file = \"orders.csv\" and column = \
+                 \"sku\"",
+            )
         })?;
-        let wanted = Wanted { path: folder.join(file), column, time_column: keys.time_column.clone() };
-        let trace = self.get(wanted).map_err(|error| Problem::at(&["keys", "file"], error.to_string()))?;
+        let wanted = Wanted {
+            path: folder.join(file),
+            column,
+            time_column: keys.time_column.clone(),
+        };
+        let trace = self
+            .get(wanted)
+            .map_err(|error| Problem::at(&["keys", "file"], error.to_string()))?;
         keys.count = trace.count;
         if keys.time_column.is_some() {
             let paced = load.rate.is_some() || load.think.is_some();
-            let cure = "it sets the arrivals; remove load.rate and load.think, and scale them with keys.speed";
+            let cure = "it sets the arrivals; remove load.rate and load.think, and scale them \
+                        with keys.speed";
             ensure(!paced, &["keys", "time_column"], cure)?;
             let (speed, blame) = (*keys.speed.get_or_insert(1.0), ["keys", "speed"]);
-            ensure(speed > 0.0 && speed.is_finite(), &blame, "must be more than zero, like 2 for twice as fast")?;
-            let rows =
-                trace.rows_before(load.warmup.0 + load.duration.0, speed) - trace.rows_before(load.warmup.0, speed);
-            ensure(rows > 0.0, &blame, "no row falls into the measured window; raise this, or load.duration")?;
+            ensure(
+                speed > 0.0 && speed.is_finite(),
+                &blame,
+                "must be more than zero, like 2 for twice as fast",
+            )?;
+            let rows = trace.rows_before(load.warmup.0 + load.duration.0, speed)
+                - trace.rows_before(load.warmup.0, speed);
+            ensure(
+                rows > 0.0,
+                &blame,
+                "no row falls into the measured window; raise this, or load.duration",
+            )?;
             load.rate = Some(rows / seconds(load.duration.0));
         }
         keys.trace = Some(trace);

@@ -10,7 +10,9 @@ use serde_json::Value;
 use crate::model::{MILLISECOND, Nanos, SECOND};
 
 /// A length of time with its unit, such as "500us", "2ms" or "1.5s".
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(try_from = "Value", into = "String")]
 #[schemars(with = "String")]
 pub struct Span(pub Nanos);
@@ -43,13 +45,19 @@ impl TryFrom<Value> for Span {
         let text = plain_text(&value).trim().to_lowercase();
         match text.parse::<f64>() {
             Ok(0.0) => return Ok(Self(0)),
-            Ok(number) if number > 0.0 => return Err(format!("{text} has no unit; write \"{text}ms\" or \"{text}s\"")),
+            Ok(number) if number > 0.0 => {
+                return Err(format!(
+                    "{text} has no unit; write \"{text}ms\" or \"{text}s\""
+                ));
+            }
             _ => {}
         }
         match humantime::parse_duration(&text) {
             Ok(length) if length <= Self::LONGEST => Ok(Self(length.as_nanos() as Nanos)),
             Ok(_) => Err(format!("{value} is past the limit of 24h")),
-            Err(_) => Err(format!("{value} is not a duration; write one like \"500us\", \"2ms\" or \"1.5s\"")),
+            Err(_) => Err(format!(
+                "{value} is not a duration; write one like \"500us\", \"2ms\" or \"1.5s\""
+            )),
         }
     }
 }
@@ -57,7 +65,10 @@ impl TryFrom<Value> for Span {
 impl fmt::Display for Span {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units = [(SECOND, "s"), (MILLISECOND, "ms"), (1_000, "us")];
-        let (size, unit) = units.into_iter().find(|(size, _)| self.0.is_multiple_of(*size)).unwrap_or((1, "ns"));
+        let (size, unit) = units
+            .into_iter()
+            .find(|(size, _)| self.0.is_multiple_of(*size))
+            .unwrap_or((1, "ns"));
         write!(formatter, "{}{unit}", self.0 / size)
     }
 }
@@ -70,7 +81,9 @@ impl From<Span> for String {
 
 /// A value as a person would type it: a string without its quotes.
 pub fn plain_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// A part of the whole, as 0.8 or "80%".
@@ -89,15 +102,18 @@ impl TryFrom<Value> for Share {
             None => text.trim().parse(),
         };
         let share = number.ok().filter(|share| (0.0..=1.0).contains(share));
-        share
-            .map(Self)
-            .ok_or_else(|| format!("{value} is not a share; write one from 0 to 1, like 0.8, or like \"80%\""))
+        share.map(Self).ok_or_else(|| {
+            format!("{value} is not a share; write one from 0 to 1, like 0.8, or like \"80%\"")
+        })
     }
 }
 
 /// How many distinct keys an operation takes: a number, or a range such as [1, 3].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "write a number of keys, such as 2, or a range, such as [1, 3]")]
+#[serde(
+    untagged,
+    expecting = "write a number of keys, such as 2, or a range, such as [1, 3]"
+)]
 pub enum KeyCount {
     Exactly(u32),
     Between([u32; 2]),
@@ -140,7 +156,9 @@ impl TryFrom<Value> for Work {
 
     fn try_from(value: Value) -> Result<Self, String> {
         if value.is_object() {
-            serde_json::from_value(value).map(Self::Drawn).map_err(|error| error.to_string())
+            serde_json::from_value(value)
+                .map(Self::Drawn)
+                .map_err(|error| error.to_string())
         } else {
             value.try_into().map(Self::Fixed)
         }
@@ -148,7 +166,9 @@ impl TryFrom<Value> for Work {
 }
 
 /// One SQL statement, or a list of them.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, derive_more::Deref)]
+#[derive(
+    Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, derive_more::Deref,
+)]
 #[serde(from = "OneOrMore")]
 pub struct Statements(Vec<String>);
 
@@ -165,8 +185,14 @@ impl From<OneOrMore> for Statements {
             OneOrMore::One(statement) => vec![statement],
             OneOrMore::More(statements) => statements,
         };
-        let bare = all.iter().map(|statement| statement.trim().trim_end_matches(';'));
-        Self(bare.filter(|statement| !statement.is_empty()).map(str::to_owned).collect())
+        let bare = all
+            .iter()
+            .map(|statement| statement.trim().trim_end_matches(';'));
+        Self(
+            bare.filter(|statement| !statement.is_empty())
+                .map(str::to_owned)
+                .collect(),
+        )
     }
 }
 
@@ -179,6 +205,8 @@ impl Statements {
 
     /// The statements, with the name of the trial's table filled in.
     pub fn on(&self, table: &str) -> Vec<String> {
-        self.iter().map(|statement| statement.replace(Self::TABLE, table)).collect()
+        self.iter()
+            .map(|statement| statement.replace(Self::TABLE, table))
+            .collect()
     }
 }

@@ -8,11 +8,20 @@ use crate::common::*;
 /// Saves `base.json`, and `new.json` with its throughputs times `factor` and then `change` made.
 fn results(factor: f64, change: fn(&mut Value)) -> Workspace {
     let workspace = Workspace::with(&format!("{COUNTER}[strategy.'a|<b>']\nuse = 'atomic'"));
-    let mut result = workspace.run("run w.toml --json --set load.duration=20ms --set load.trials=4").exits(0).json();
+    let mut result = workspace
+        .run("run w.toml --json --set load.duration=20ms --set load.trials=4")
+        .exits(0)
+        .json();
     let mut save = |name, factor: f64, change: fn(&mut Value)| {
         for cell in result["cells"].as_array_mut().unwrap() {
-            for (round, trial) in cell["trials"].as_array_mut().unwrap().iter_mut().enumerate() {
-                (trial["throughput"], trial["p99_us"]) = ((factor * (1000.0 + round as f64)).into(), 5000.into());
+            for (round, trial) in cell["trials"]
+                .as_array_mut()
+                .unwrap()
+                .iter_mut()
+                .enumerate()
+            {
+                (trial["throughput"], trial["p99_us"]) =
+                    ((factor * (1000.0 + round as f64)).into(), 5000.into());
             }
         }
         change(&mut result);
@@ -26,14 +35,39 @@ fn results(factor: f64, change: fn(&mut Value)) -> Workspace {
 #[test]
 fn a_slowdown_is_exit_1_unless_it_is_tolerated_or_shared_by_the_reference() {
     let workspace = results(0.75, |_| {});
-    workspace.run("compare base.json base.json --strict").exits(0).says("No regression beyond 10%");
-    workspace.run("compare base.json new.json").exits(1).says("local-mutex's throughput -25%");
-    workspace.run("compare base.json new.json --tolerance 30%").exits(0);
-    workspace.run("compare base.json new.json --tolerance 30").exits(2).says("like 10%");
-    workspace.run("compare base.json new.json --relative-to local-mutex").exits(0);
-    workspace.run("compare base.json new.json --relative-to local").exits(2).says("did you mean");
-    workspace.run("compare base.json new.json --markdown").exits(1).says(r"| **a\|\<b\>** | **throughput** |");
-    assert_eq!(workspace.run("compare base.json new.json --json").exits(1).json()["status"], "regression");
+    workspace
+        .run("compare base.json base.json --strict")
+        .exits(0)
+        .says("No regression beyond 10%");
+    workspace
+        .run("compare base.json new.json")
+        .exits(1)
+        .says("local-mutex's throughput -25%");
+    workspace
+        .run("compare base.json new.json --tolerance 30%")
+        .exits(0);
+    workspace
+        .run("compare base.json new.json --tolerance 30")
+        .exits(2)
+        .says("like 10%");
+    workspace
+        .run("compare base.json new.json --relative-to local-mutex")
+        .exits(0);
+    workspace
+        .run("compare base.json new.json --relative-to local")
+        .exits(2)
+        .says("did you mean");
+    workspace
+        .run("compare base.json new.json --markdown")
+        .exits(1)
+        .says(r"| **a\|\<b\>** | **throughput** |");
+    assert_eq!(
+        workspace
+            .run("compare base.json new.json --json")
+            .exits(1)
+            .json()["status"],
+        "regression"
+    );
 }
 
 #[test]
@@ -45,41 +79,82 @@ fn one_trial_is_inconclusive_which_only_strict_minds() {
             .iter_mut()
             .for_each(|cell| cell["trials"].as_array_mut().unwrap().truncate(1))
     });
-    workspace.run("compare base.json new.json").exits(0).says("Inconclusive").says("load.trials=5");
-    workspace.run("compare base.json new.json --strict").exits(5);
+    workspace
+        .run("compare base.json new.json")
+        .exits(0)
+        .says("Inconclusive")
+        .says("load.trials=5");
+    workspace
+        .run("compare base.json new.json --strict")
+        .exits(5);
 }
 
 #[test]
 fn another_workload_or_a_partial_result_is_exit_5_unless_forced() {
-    let workspace =
-        results(1.0, |result| (result["workload"]["load"]["clients"], result["partial"]) = (9.into(), true.into()));
-    workspace.run("compare base.json new.json").exits(5).says("load.clients: 8 → 9").says("the candidate is partial");
+    let workspace = results(1.0, |result| {
+        (result["workload"]["load"]["clients"], result["partial"]) = (9.into(), true.into())
+    });
+    workspace
+        .run("compare base.json new.json")
+        .exits(5)
+        .says("load.clients: 8 → 9")
+        .says("the candidate is partial");
     workspace.run("compare base.json new.json --force").exits(0);
 }
 
 #[test]
 fn a_field_may_be_allowed_to_differ_and_junit_has_a_case_for_each_finding() {
-    let workspace = results(0.75, |result| result["workload"]["load"]["clients"] = 9.into());
-    workspace.run("compare base.json new.json --junit x/refused.xml").exits(5).says("--allow");
-    assert!(workspace.read("x/refused.xml").contains(r#"tests="1" failures="0" errors="1""#));
+    let workspace = results(0.75, |result| {
+        result["workload"]["load"]["clients"] = 9.into()
+    });
+    workspace
+        .run("compare base.json new.json --junit x/refused.xml")
+        .exits(5)
+        .says("--allow");
+    assert!(
+        workspace
+            .read("x/refused.xml")
+            .contains(r#"tests="1" failures="0" errors="1""#)
+    );
     workspace
         .run("compare base.json new.json --allow load.clients --junit found.xml")
         .exits(1)
         .says("Note: load.clients");
     let junit = workspace.read("found.xml");
-    assert!(junit.contains(r#"classname="a|&lt;b&gt;" name="throughput"><failure message="#), "{junit}");
-    assert_eq!([junit.matches("<testcase ").count(), junit.matches("<failure ").count()], [21, 3]);
+    assert!(
+        junit.contains(r#"classname="a|&lt;b&gt;" name="throughput"><failure message="#),
+        "{junit}"
+    );
+    assert_eq!(
+        [
+            junit.matches("<testcase ").count(),
+            junit.matches("<failure ").count()
+        ],
+        [21, 3]
+    );
 }
 
 #[test]
 fn report_exports_what_the_trackers_read() {
     let workspace = results(1.0, |_| {});
     let saved: Value = serde_json::from_str(&workspace.read("base.json")).unwrap();
-    let github = workspace.run("report base.json --format github-throughput").exits(0).json();
+    let github = workspace
+        .run("report base.json --format github-throughput")
+        .exits(0)
+        .json();
     assert_eq!(
         (&github[0]["name"], &github[0]["value"]),
-        (&"w/local-mutex".into(), &saved["cells"][0]["throughput"]["estimate"])
+        (
+            &"w/local-mutex".into(),
+            &saved["cells"][0]["throughput"]["estimate"]
+        )
     );
-    let bencher = workspace.run("report base.json --format bencher").exits(0).json();
-    assert_eq!(figure(&bencher["w/local-mutex"], "latency.value"), 1000.0 * figure(&saved, "cells.0.p99_us.estimate"));
+    let bencher = workspace
+        .run("report base.json --format bencher")
+        .exits(0)
+        .json();
+    assert_eq!(
+        figure(&bencher["w/local-mutex"], "latency.value"),
+        1000.0 * figure(&saved, "cells.0.p99_us.estimate")
+    );
 }

@@ -17,11 +17,16 @@ fn the_schema_is_current() {
 
 #[test]
 fn the_schema_takes_every_bundled_workload_and_no_misspelt_one() {
-    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
-    compiler.add_resource("urn:workload", serde_json::from_str(SCHEMA).unwrap()).unwrap();
+    let mut compiler = boon::Compiler::new();
+    let mut schemas = boon::Schemas::new();
+    compiler
+        .add_resource("urn:workload", serde_json::from_str(SCHEMA).unwrap())
+        .unwrap();
     let schema = compiler.compile("urn:workload", &mut schemas).unwrap();
     let check = |text: &str| {
-        schemas.validate(&toml::from_str::<Value>(text).unwrap(), schema).map_err(|error| format!("{error:#}"))
+        schemas
+            .validate(&toml::from_str::<Value>(text).unwrap(), schema)
+            .map_err(|error| format!("{error:#}"))
     };
     for (name, text) in bundled::all() {
         assert_eq!(check(text), Ok(()), "{name}");
@@ -33,7 +38,13 @@ fn the_schema_takes_every_bundled_workload_and_no_misspelt_one() {
         "strategy.b.leas = '1s'",
         "keys.hot_share = 2",
     ] {
-        assert!(check(&format!("operation.a.kind = 'read'\nstrategy.none = {{}}\n{mistake}")).is_err(), "{mistake}");
+        assert!(
+            check(&format!(
+                "operation.a.kind = 'read'\nstrategy.none = {{}}\n{mistake}"
+            ))
+            .is_err(),
+            "{mistake}"
+        );
     }
 }
 
@@ -41,14 +52,18 @@ fn the_schema_takes_every_bundled_workload_and_no_misspelt_one() {
 fn help_has_examples_and_no_colour_when_none_is_wanted() {
     let workspace = Workspace::new();
     for command in [
-        "", "run", "plan", "sweep", "capacity", "fit", "compare", "report", "merge", "cleanup", "serve", "init",
-        "schema",
+        "", "run", "plan", "sweep", "capacity", "fit", "compare", "report", "merge", "cleanup",
+        "serve", "init", "schema",
     ] {
-        Running::start(workspace.command(&format!("{command} --help")).env("NO_COLOR", "1"))
-            .finish()
-            .exits(0)
-            .says("Example")
-            .hides("\x1b");
+        Running::start(
+            workspace
+                .command(&format!("{command} --help"))
+                .env("NO_COLOR", "1"),
+        )
+        .finish()
+        .exits(0)
+        .says("Example")
+        .hides("\x1b");
     }
 }
 
@@ -57,7 +72,9 @@ fn a_closed_pipe_is_no_error() {
     let workspace = Workspace::with(crate::COUNTER);
     for command in ["list", "schema", "completions bash", "run w.toml --out r"] {
         let (_, writer) = std::io::pipe().unwrap();
-        Running::start(workspace.command(command).stdout(writer)).finish().exits(0);
+        Running::start(workspace.command(command).stdout(writer))
+            .finish()
+            .exits(0);
     }
     assert!(workspace.path("r/result.json").exists());
 }

@@ -13,9 +13,18 @@ fn a_host_that_is_not_known_as_loopback_needs_a_yes() {
     );
     let workspace = Workspace::with(COUNTER);
     listener.set_nonblocking(true).unwrap();
-    workspace.run(&run).exits(2).says("HMGET").says("--yes").hides("hunter2");
+    workspace
+        .run(&run)
+        .exits(2)
+        .says("HMGET")
+        .says("--yes")
+        .hides("hunter2");
     assert!(listener.accept().is_err());
-    workspace.run(&format!("{run} --yes")).exits(3).says("HMGET").hides("hunter2");
+    workspace
+        .run(&format!("{run} --yes"))
+        .exits(3)
+        .says("HMGET")
+        .hides("hunter2");
     assert!(listener.accept().is_ok());
 }
 
@@ -24,12 +33,24 @@ fn a_stop_rule_ends_the_run_with_what_was_measured() {
     let workspace = Workspace::with(COUNTER);
     for (flags, rule) in [
         ("--set stop.p99=500us --set load.duration=1h", "stop.p99"),
-        ("--set stop.error_share=10% --set load.deadline=2ms", "stop.error_share"),
+        (
+            "--set stop.error_share=10% --set load.deadline=2ms",
+            "stop.error_share",
+        ),
     ] {
-        let result = workspace.run(&format!("run w.toml --json {flags}")).exits(3).says(rule).json();
-        assert_eq!((&result["partial"], items(&result["cells"]).len()), (&true.into(), 1));
+        let result = workspace
+            .run(&format!("run w.toml --json {flags}"))
+            .exits(3)
+            .says(rule)
+            .json();
+        assert_eq!(
+            (&result["partial"], items(&result["cells"]).len()),
+            (&true.into(), 1)
+        );
     }
-    workspace.run("run w.toml --set stop.p99=1m --set stop.error_share=0").exits(0);
+    workspace
+        .run("run w.toml --set stop.p99=1m --set stop.error_share=0")
+        .exits(0);
 }
 
 #[test]
@@ -37,12 +58,27 @@ fn sql_that_could_not_work_is_refused_before_any_server_starts() {
     let workspace = Workspace::with(COUNTER);
     for (flags, words) in [
         ("--set 'operation.add.sql=SELECT 1'", "needs a SQL store"),
-        ("--set store.kind=mysql --set operation.add.sql=commit", "`COMMIT` cannot be part"),
-        ("--set store.kind=mysql --set 'operation.add.sql=SELECT :amuont'", "did you mean `:amount`"),
-        ("--set store.kind=mysql --set 'operation.add.sql=SELECT :key2'", "unknown parameter `:key2`"),
-        ("--set store.kind=mysql --set 'operation.add.sql=SELECT 1' --set store.transactions=false", "transaction"),
+        (
+            "--set store.kind=mysql --set operation.add.sql=commit",
+            "`COMMIT` cannot be part",
+        ),
+        (
+            "--set store.kind=mysql --set 'operation.add.sql=SELECT :amuont'",
+            "did you mean `:amount`",
+        ),
+        (
+            "--set store.kind=mysql --set 'operation.add.sql=SELECT :key2'",
+            "unknown parameter `:key2`",
+        ),
+        (
+            "--set store.kind=mysql --set 'operation.add.sql=SELECT 1' --set store.transactions=false",
+            "transaction",
+        ),
     ] {
-        workspace.run(&format!("plan w.toml {flags}")).exits(2).says(words);
+        workspace
+            .run(&format!("plan w.toml {flags}"))
+            .exits(2)
+            .says(words);
     }
     workspace
         .run("plan order-rows")
@@ -57,15 +93,29 @@ fn shards_need_servers_that_they_can_share() {
     let workspace = Workspace::with(COUNTER);
     for (flags, words) in [
         ("--processes 2", "the memory store lies within one process"),
-        ("--set store.kind=redis --processes 9", "each of the 9 processes"),
-        ("--set store.kind=redis --shard 0/2 --run-id a", "give --redis"),
+        (
+            "--set store.kind=redis --processes 9",
+            "each of the 9 processes",
+        ),
+        (
+            "--set store.kind=redis --shard 0/2 --run-id a",
+            "give --redis",
+        ),
         ("--shard 0/2", "--run-id"),
         ("--shard 0/2 --run-id Sale-1", "small letters and digits"),
     ] {
-        workspace.run(&format!("run w.toml {flags}")).exits(2).says(words);
+        workspace
+            .run(&format!("run w.toml {flags}"))
+            .exits(2)
+            .says(words);
     }
-    let seed =
-        |id| workspace.run(&format!("plan w.toml --json --run-id {id}")).exits(0).json()["workload"]["seed"].clone();
+    let seed = |id| {
+        workspace
+            .run(&format!("plan w.toml --json --run-id {id}"))
+            .exits(0)
+            .json()["workload"]["seed"]
+            .clone()
+    };
     assert!(seed("a") == seed("a") && seed("a") != seed("b"));
     workspace.run("cleanup").exits(2).says("which server");
 }

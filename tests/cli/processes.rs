@@ -17,16 +17,28 @@ load = { clients = 4, warmup = '0s', duration = '200ms', trials = 1000 }
 /// Starts a run, waits until a trial is over, and returns it with its lock server's process id.
 fn under_way(workspace: &Workspace) -> (Running, String) {
     fs::create_dir(workspace.path("tmp")).unwrap();
-    let running = Running::start(workspace.command("run w.toml --out r").env("TMPDIR", workspace.path("tmp")));
+    let running = Running::start(
+        workspace
+            .command("run w.toml --out r")
+            .env("TMPDIR", workspace.path("tmp")),
+    );
     // Each trial has its own timer and connections, so the sockets tell trials apart.
-    let (pid, mut sockets) = (running.id(), std::collections::HashSet::new());
+    let pid = running.id();
+    let mut sockets = std::collections::HashSet::new();
     wait_until("several trials have connected", || {
-        let links =
-            fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
+        let links = fs::read_dir(format!("/proc/{pid}/fd"))
+            .unwrap()
+            .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
         sockets.extend(links.filter(|link| link.to_string_lossy().starts_with("socket:")));
         sockets.len() > 30
     });
-    (running, fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().into())
+    (
+        running,
+        fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"))
+            .unwrap()
+            .trim()
+            .into(),
+    )
 }
 
 #[test]
@@ -36,7 +48,10 @@ fn ctrl_c_saves_what_was_measured_and_cleans_up() {
     running.signal(Signal::SIGINT);
     running.finish().exits(130).says("PARTIAL");
     let result = workspace.result("r");
-    assert_eq!((&result["partial"], &result["cells"][0]["audit"]["verdict"]), (&true.into(), &"valid".into()));
+    assert_eq!(
+        (&result["partial"], &result["cells"][0]["audit"]["verdict"]),
+        (&true.into(), &"valid".into())
+    );
     assert_accounted_for(&result["cells"][0]);
     assert!(!is_alive(&server));
     assert_eq!(fs::read_dir(workspace.path("tmp")).unwrap().count(), 0);
@@ -50,10 +65,13 @@ fn a_hang_up_is_an_interrupt_except_under_nohup() {
     running.finish().exits(130);
     assert_eq!(workspace.result("r")["stopped_by"], "interrupted");
 
-    let running = Running::start(
-        &mut workspace.command_of("nohup", &format!("{PROGRAM} run w.toml --out n --set load.trials=9")),
-    );
-    wait_until("a trial is saved", || workspace.path("n/result.json").exists());
+    let running = Running::start(&mut workspace.command_of(
+        "nohup",
+        &format!("{PROGRAM} run w.toml --out n --set load.trials=9"),
+    ));
+    wait_until("a trial is saved", || {
+        workspace.path("n/result.json").exists()
+    });
     running.signal(Signal::SIGHUP);
     running.finish().exits(0);
 }
@@ -62,7 +80,9 @@ fn a_hang_up_is_an_interrupt_except_under_nohup() {
 fn a_sweep_that_is_killed_leaves_its_trials_so_far() {
     let workspace = Workspace::with(ENDLESS);
     let running = workspace.start("sweep w.toml --out r --vary load.clients=1,2");
-    wait_until("a trial is saved", || workspace.path("r/result.json").exists());
+    wait_until("a trial is saved", || {
+        workspace.path("r/result.json").exists()
+    });
     running.signal(Signal::SIGKILL);
     running.finish();
     workspace.run("report r").exits(0).says("PARTIAL");
@@ -73,14 +93,22 @@ fn a_sweep_that_is_killed_leaves_its_trials_so_far() {
 fn an_answer_that_cannot_be_written_is_an_error() {
     let workspace = Workspace::new();
     workspace.write("old.json", include_str!("../fixtures/format-1.json"));
-    for command in ["report old.json", "compare old.json old.json --json", "schema", "--help"] {
+    for command in [
+        "report old.json",
+        "compare old.json old.json --json",
+        "schema",
+        "--help",
+    ] {
         let full = fs::File::create("/dev/full").unwrap();
         Running::start(workspace.command(command).stdout(full))
             .finish()
             .exits(2)
             .says("cannot write to standard output");
     }
-    workspace.run("report /dev/zero").exits(2).says("not a whole lockbench result");
+    workspace
+        .run("report /dev/zero")
+        .exits(2)
+        .says("not a whole lockbench result");
 }
 
 #[test]
@@ -90,9 +118,13 @@ fn no_server_survives_kill_9_and_the_next_run_removes_its_folder() {
     assert!(is_alive(&server));
     running.signal(Signal::SIGKILL);
     wait_until("the server has ended", || !is_alive(&server));
-    Running::start(workspace.command(&format!("run w.toml {BRIEFLY}")).env("TMPDIR", workspace.path("tmp")))
-        .finish()
-        .exits(0);
+    Running::start(
+        workspace
+            .command(&format!("run w.toml {BRIEFLY}"))
+            .env("TMPDIR", workspace.path("tmp")),
+    )
+    .finish()
+    .exits(0);
     assert_eq!(fs::read_dir(workspace.path("tmp")).unwrap().count(), 0);
 }
 

@@ -3,7 +3,8 @@
 use crate::COUNTER;
 use crate::common::*;
 
-const SDM91: &str = "load,throughput\n1,64.9\n18,995.9\n36,1652.4\n72,1853.2\n108,1828.9\n144,1775.0\n216,1702.2\n";
+const SDM91: &str =
+    "load,throughput\n1,64.9\n18,995.9\n36,1652.4\n72,1853.2\n108,1828.9\n144,1775.0\n216,1702.2\n";
 
 #[test]
 fn the_verdict_passes_over_the_control_and_the_ceiling_and_states_its_caveat() {
@@ -14,17 +15,38 @@ fn the_verdict_passes_over_the_control_and_the_ceiling_and_states_its_caveat() {
     let verdict = &ran.json()["verdicts"][0];
     assert_eq!(verdict["recommended"], "local-mutex");
     let reason = verdict["reason"].as_str().unwrap();
-    assert!(reason.contains("one process") && reason.contains("atomic would give"), "{reason}");
+    assert!(
+        reason.contains("one process") && reason.contains("atomic would give"),
+        "{reason}"
+    );
 }
 
 #[test]
 fn a_missed_slo_is_exit_1() {
     let workspace = Workspace::with(COUNTER);
-    workspace.run("run w.toml --set slo.p99=500us").exits(1).says("No safe strategy meets the SLO");
-    workspace.run("run w.toml --set slo.p99=1h").exits(0).says("meets the SLO");
-    workspace.run("run w.toml --set slo.p99=1h --set load.trials=1").exits(0).says("unproven");
-    let own = workspace.run("run w.toml --json --set slo.p99=1h --set operation.add.slo.p99=500us").exits(1).json();
-    assert_eq!([&own["cells"][0]["slo"], &own["cells"][0]["operations"]["add"]["slo"]], ["met", "missed"]);
+    workspace
+        .run("run w.toml --set slo.p99=500us")
+        .exits(1)
+        .says("No safe strategy meets the SLO");
+    workspace
+        .run("run w.toml --set slo.p99=1h")
+        .exits(0)
+        .says("meets the SLO");
+    workspace
+        .run("run w.toml --set slo.p99=1h --set load.trials=1")
+        .exits(0)
+        .says("unproven");
+    let own = workspace
+        .run("run w.toml --json --set slo.p99=1h --set operation.add.slo.p99=500us")
+        .exits(1)
+        .json();
+    assert_eq!(
+        [
+            &own["cells"][0]["slo"],
+            &own["cells"][0]["operations"]["add"]["slo"]
+        ],
+        ["met", "missed"]
+    );
 }
 
 #[test]
@@ -48,26 +70,47 @@ fn a_sweep_has_a_cell_and_a_verdict_for_each_point_and_fits_the_clients() {
         .says("About 8 trials")
         .says("Over load.clients, with operation.add.keys=[1,2]: local-mutex throughout");
     let result = workspace.result("r");
-    assert_eq!(["cells", "verdicts", "scalability"].map(|list| items(&result[list]).len()), [8, 8, 2]);
-    assert_eq!(result["cells"][3]["settings"], serde_json::json!({"load.clients": 2, "operation.add.keys": [1, 2]}));
+    assert_eq!(
+        ["cells", "verdicts", "scalability"].map(|list| items(&result[list]).len()),
+        [8, 8, 2]
+    );
+    assert_eq!(
+        result["cells"][3]["settings"],
+        serde_json::json!({"load.clients": 2, "operation.add.keys": [1, 2]})
+    );
 }
 
 #[test]
 fn a_bad_point_or_too_many_stop_a_sweep_before_it_starts() {
-    let (workspace, many) =
-        (Workspace::with(COUNTER), (1..=101).map(|number| number.to_string()).collect::<Vec<_>>().join(","));
-    workspace.run("sweep w.toml --vary load.clients=4,0").exits(2).says("load.clients: 0 is too little");
-    workspace.run("sweep w.toml --vary load.clinets=4").exits(2).says("did you mean `clients`?");
+    let workspace = Workspace::with(COUNTER);
+    let many = (1..=101)
+        .map(|number| number.to_string())
+        .collect::<Vec<_>>()
+        .join(",");
     workspace
-        .run(&format!("sweep w.toml --vary load.clients={many} --vary keys.count={many}"))
+        .run("sweep w.toml --vary load.clients=4,0")
+        .exits(2)
+        .says("load.clients: 0 is too little");
+    workspace
+        .run("sweep w.toml --vary load.clinets=4")
+        .exits(2)
+        .says("did you mean `clients`?");
+    workspace
+        .run(&format!(
+            "sweep w.toml --vary load.clients={many} --vary keys.count={many}"
+        ))
         .exits(2)
         .says("limit of 10000");
 }
 
 #[test]
 fn a_plan_connects_to_nothing_and_writes_nothing() {
-    let (workspace, listener) = (Workspace::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
-    let plan = format!("plan flash-sale --mysql mysql://u:hunter2@{}/d", listener.local_addr().unwrap());
+    let workspace = Workspace::new();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let plan = format!(
+        "plan flash-sale --mysql mysql://u:hunter2@{}/d",
+        listener.local_addr().unwrap()
+    );
     workspace
         .run(&plan)
         .exits(0)
@@ -76,7 +119,10 @@ fn a_plan_connects_to_nothing_and_writes_nothing() {
         .says("64 connections to mysql")
         .hides("hunter2");
     assert_eq!(
-        figure(&workspace.run(&format!("{plan} --json")).exits(0).json(), "seconds_under_load"),
+        figure(
+            &workspace.run(&format!("{plan} --json")).exits(0).json(),
+            "seconds_under_load"
+        ),
         7.0 * 3.0 * 2.5
     );
     listener.set_nonblocking(true).unwrap();
@@ -86,17 +132,32 @@ fn a_plan_connects_to_nothing_and_writes_nothing() {
 #[test]
 fn capacity_keeps_every_probe_and_confirms_a_rate_that_met_the_slo() {
     let workspace = Workspace::with(COUNTER);
-    workspace.run("capacity w.toml").exits(2).says("--set slo.p99=50ms");
-    let flags =
-        "--only local-mutex --set slo.p99=300ms --set load.rate=500 --set load.deadline=400ms --set load.trials=1";
-    workspace.run(&format!("capacity w.toml --out r {flags}")).exits(0).says("bottleneck");
+    workspace
+        .run("capacity w.toml")
+        .exits(2)
+        .says("--set slo.p99=50ms");
+    let flags = "--only local-mutex --set slo.p99=300ms --set load.rate=500 --set load.deadline=400ms --set load.trials=1";
+    workspace
+        .run(&format!("capacity w.toml --out r {flags}"))
+        .exits(0)
+        .says("bottleneck");
     let result = workspace.result("r");
     let rate = figure(&result, "capacity.0.rate.estimate");
-    assert!(rate >= 90.0, "even 20 arrivals in a trial missed a target of 300 ms");
-    assert!(rate < 2500.0, "at a millisecond each, 220 ms of arrivals would leave too long a queue");
+    assert!(
+        rate >= 90.0,
+        "even 20 arrivals in a trial missed a target of 300 ms"
+    );
+    assert!(
+        rate < 2500.0,
+        "at a millisecond each, 220 ms of arrivals would leave too long a queue"
+    );
     assert_eq!(figure(&result, "capacity.0.headroom"), rate / 500.0);
     let probes = items(&result["cells"]);
-    assert!(probes.iter().any(|cell| cell["settings"]["load.rate"].as_f64() > Some(rate)));
+    assert!(
+        probes
+            .iter()
+            .any(|cell| cell["settings"]["load.rate"].as_f64() > Some(rate))
+    );
     assert!(
         probes
             .iter()
@@ -107,11 +168,16 @@ fn capacity_keeps_every_probe_and_confirms_a_rate_that_met_the_slo() {
 
 #[test]
 fn a_probe_that_sold_out_proves_nothing() {
-    let flags =
-        "--only local-mutex --set slo.p99=20s --set load.trials=1 --set operation.add.kind=debit --set keys.initial=40";
-    let result = Workspace::with(COUNTER).run(&format!("capacity w.toml --json {flags}")).exits(0).json();
+    let flags = "--only local-mutex --set slo.p99=20s --set load.trials=1 --set operation.add.kind=debit --set keys.initial=40";
+    let result = Workspace::with(COUNTER)
+        .run(&format!("capacity w.toml --json {flags}"))
+        .exits(0)
+        .json();
     assert_eq!(
-        (&result["capacity"][0]["bottleneck"], &result["capacity"][0]["is_floor"]),
+        (
+            &result["capacity"][0]["bottleneck"],
+            &result["capacity"][0]["is_floor"]
+        ),
         (&"sold-out".into(), &true.into())
     );
     assert!((90.0..400.0).contains(&figure(&result, "capacity.0.rate.estimate")));
@@ -126,12 +192,20 @@ fn fit_reads_a_table_however_it_was_saved() {
     };
     let clean = fit(SDM91).exits(0).json();
     assert!((figure(&clean, "peak_load") - 96.5).abs() < 0.05);
-    let german = SDM91.replace(',', ";").replace('.', ",").replace("1652", "1.652");
+    let german = SDM91
+        .replace(',', ";")
+        .replace('.', ",")
+        .replace("1652", "1.652");
     let titled = format!(
         "\u{feff}Results, May\r\n\r\n{}",
-        SDM91.replace("load,throughput", " Load , Throughput (ops/s)").replace('\n', "\r\n,\r\n")
+        SDM91
+            .replace("load,throughput", " Load , Throughput (ops/s)")
+            .replace('\n', "\r\n,\r\n")
     );
-    let psql = SDM91.replace(',', " | ").replacen('\n', "\n-----+------\n", 1) + "(7 rows)\n";
+    let psql = SDM91
+        .replace(',', " | ")
+        .replacen('\n', "\n-----+------\n", 1)
+        + "(7 rows)\n";
     for text in [german, titled, psql, SDM91.replace(',', "\t")] {
         assert_eq!(fit(&text).exits(0).json(), clean, "{text}");
     }
@@ -140,7 +214,13 @@ fn fit_reads_a_table_however_it_was_saved() {
             .exits(2)
             .says("line 6: `n/a` is not a number");
     }
-    fit(&SDM91.replace("64.9", "64,9")).exits(2).says("line 2: it has more columns");
-    fit("load,throughput\n1,5\n2,9\n").exits(2).says("at least 4");
-    fit("a,b\n1,5\n").exits(2).says("no header line with `load` and `throughput`");
+    fit(&SDM91.replace("64.9", "64,9"))
+        .exits(2)
+        .says("line 2: it has more columns");
+    fit("load,throughput\n1,5\n2,9\n")
+        .exits(2)
+        .says("at least 4");
+    fit("a,b\n1,5\n")
+        .exits(2)
+        .says("no header line with `load` and `throughput`");
 }

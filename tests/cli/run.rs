@@ -6,8 +6,16 @@ use crate::common::*;
 #[test]
 fn the_first_run_needs_no_server_and_fits_a_terminal() {
     let workspace = Workspace::new();
-    let ran = workspace.run(&format!("run {BRIEFLY}")).exits(0).says("hot p99").says("none broke the data");
-    assert!(ran.stdout.lines().all(|line| line.chars().count() <= 100), "{}", ran.stdout);
+    let ran = workspace
+        .run(&format!("run {BRIEFLY}"))
+        .exits(0)
+        .says("hot p99")
+        .says("none broke the data");
+    assert!(
+        ran.stdout.lines().all(|line| line.chars().count() <= 100),
+        "{}",
+        ran.stdout
+    );
     assert!(!ran.stderr.contains('\r'), "progress is for terminals only");
 
     let folder = std::fs::read_dir(workspace.path("results"))
@@ -21,35 +29,71 @@ fn the_first_run_needs_no_server_and_fits_a_terminal() {
     assert!(folder.starts_with("embedded-2"));
     for cell in items(&workspace.result(&format!("results/{folder}"))["cells"]) {
         assert_accounted_for(cell);
-        assert_eq!(cell["audit"]["verdict"], if cell["strategy"] == "none" { "violated" } else { "valid" });
+        assert_eq!(
+            cell["audit"]["verdict"],
+            if cell["strategy"] == "none" {
+                "violated"
+            } else {
+                "valid"
+            }
+        );
     }
 }
 
 #[test]
 fn the_files_agree_with_each_other() {
     let workspace = Workspace::with(COUNTER);
-    let result = workspace.run("run w.toml --out r --json --threads 2 --only local-mutex").exits(0).json();
+    let result = workspace
+        .run("run w.toml --out r --json --threads 2 --only local-mutex")
+        .exits(0)
+        .json();
     assert_eq!(result, workspace.result("r"));
     let cell = cell(&result, "local-mutex");
-    assert!(figure(cell, "throughput.estimate") <= 1005.0, "one key with 1 ms of work");
+    assert!(
+        figure(cell, "throughput.estimate") <= 1005.0,
+        "one key with 1 ms of work"
+    );
 
     let column = |file: &str, name: &str| -> f64 {
         let mut reader = csv::Reader::from_path(workspace.path(file)).unwrap();
-        let place = reader.headers().unwrap().iter().position(|header| header == name).unwrap();
-        reader.records().map(|row| row.unwrap()[place].parse::<f64>().unwrap()).sum()
+        let place = reader
+            .headers()
+            .unwrap()
+            .iter()
+            .position(|header| header == name)
+            .unwrap();
+        reader
+            .records()
+            .map(|row| row.unwrap()[place].parse::<f64>().unwrap())
+            .sum()
     };
-    assert_eq!(column("r/summary.csv", "throughput"), figure(cell, "throughput.estimate"));
-    assert_eq!(column("r/timeline.csv", "offered"), figure(cell, "outcomes.offered"));
-    assert!((column("r/timeline.csv", "committed") / 0.4 - figure(cell, "throughput.estimate")).abs() < 1e-6);
+    assert_eq!(
+        column("r/summary.csv", "throughput"),
+        figure(cell, "throughput.estimate")
+    );
+    assert_eq!(
+        column("r/timeline.csv", "offered"),
+        figure(cell, "outcomes.offered")
+    );
+    assert!(
+        (column("r/timeline.csv", "committed") / 0.4 - figure(cell, "throughput.estimate")).abs()
+            < 1e-6
+    );
 
-    let (log, mut logged) = (workspace.read("r/latency.hlog"), 0);
+    let log = workspace.read("r/latency.hlog");
+    let mut logged = 0;
     for entry in IntervalLogIterator::new(log.as_bytes()) {
         if let LogEntry::Interval(interval) = entry.unwrap() {
             assert_eq!(interval.tag().unwrap().as_str(), "local-mutex");
-            let bytes =
-                base64::Engine::decode(&base64::prelude::BASE64_STANDARD, interval.encoded_histogram()).unwrap();
-            logged +=
-                hdrhistogram::serialization::Deserializer::new().deserialize::<u64, _>(&mut &bytes[..]).unwrap().len();
+            let bytes = base64::Engine::decode(
+                &base64::prelude::BASE64_STANDARD,
+                interval.encoded_histogram(),
+            )
+            .unwrap();
+            logged += hdrhistogram::serialization::Deserializer::new()
+                .deserialize::<u64, _>(&mut &bytes[..])
+                .unwrap()
+                .len();
         }
     }
     assert_eq!(logged as f64, figure(cell, "outcomes.offered"));
@@ -62,22 +106,46 @@ fn the_control_is_caught_overselling() {
         .exits(0)
         .json();
     assert!(figure(cell(&result, "none"), "audit.oversold") > 0.0);
-    assert_eq!(figure(cell(&result, "local-mutex"), "audit.acknowledged_writes"), 20.0, "ten in each of two trials");
+    assert_eq!(
+        figure(cell(&result, "local-mutex"), "audit.acknowledged_writes"),
+        20.0,
+        "ten in each of two trials"
+    );
 }
 
 #[test]
 fn breaking_the_data_is_exit_4_unless_marked_unsafe() {
-    let workspace = Workspace::with(&format!("{COUNTER}[strategy.short]\nuse = 'grpc-lock'\nlease = '2ms'"));
+    let workspace = Workspace::with(&format!(
+        "{COUNTER}[strategy.short]\nuse = 'grpc-lock'\nlease = '2ms'"
+    ));
     let run = "run w.toml --only short --set operation.add.work=20ms";
-    workspace.run(run).exits(4).says("short BROKE THE DATA").says("key 0: client");
-    workspace.run(&format!("{run} --set strategy.short.unsafe=true")).exits(0).says("violated");
+    workspace
+        .run(run)
+        .exits(4)
+        .says("short BROKE THE DATA")
+        .says("key 0: client");
+    workspace
+        .run(&format!("{run} --set strategy.short.unsafe=true"))
+        .exits(0)
+        .says("violated");
 }
 
 #[test]
 fn trials_are_interleaved_in_a_rotating_order() {
-    let result = Workspace::with(COUNTER).run("run w.toml --json").exits(0).json();
+    let result = Workspace::with(COUNTER)
+        .run("run w.toml --json")
+        .exits(0)
+        .json();
     let started = |label, trial: usize| figure(&cell(&result, label)["trials"][trial], "started_s");
-    assert!([started("local-mutex", 0), started("none", 0), started("none", 1), started("local-mutex", 1)].is_sorted());
+    assert!(
+        [
+            started("local-mutex", 0),
+            started("none", 0),
+            started("none", 1),
+            started("local-mutex", 1)
+        ]
+        .is_sorted()
+    );
 }
 
 #[test]
@@ -85,11 +153,15 @@ fn a_seed_repeats_the_operations_on_any_number_of_threads() {
     let workspace = Workspace::with(COUNTER);
     let offered = |flags: &str| {
         let result = workspace
-            .run(&format!("run w.toml --json --only none --set load.rate=2000 --set keys.count=20 {flags}"))
+            .run(&format!(
+                "run w.toml --json --only none --set load.rate=2000 --set keys.count=20 {flags}"
+            ))
             .exits(0)
             .json();
-        let keys: Vec<_> =
-            items(&result["cells"][0]["hottest_keys"]).iter().map(|key| figure(key, "operations")).collect();
+        let keys: Vec<_> = items(&result["cells"][0]["hottest_keys"])
+            .iter()
+            .map(|key| figure(key, "operations"))
+            .collect();
         (keys, result["workload"]["seed"].clone())
     };
     let (first, seed) = offered("--threads 1");

@@ -25,17 +25,39 @@ fn replay(file: &str, flags: &str) -> Ran {
 }
 
 fn operations_by_key(result: &Value) -> Vec<f64> {
-    items(&result["cells"][0]["hottest_keys"]).iter().map(|key| figure(key, "operations")).collect()
+    items(&result["cells"][0]["hottest_keys"])
+        .iter()
+        .map(|key| figure(key, "operations"))
+        .collect()
 }
 
 #[test]
 fn a_trace_loops_at_its_own_times_or_at_the_loads() {
     let result = replay(CLEAN, "").exits(0).json();
-    assert_eq!(result["trace"]["hottest_keys"], json!(["jam, red", "tea", "茶"]));
-    assert_eq!((operations_by_key(&result), figure(&result, "workload.load.rate")), (vec![20.0, 10.0, 10.0], 100.0));
-    assert_eq!(operations_by_key(&replay(CLEAN, "--set keys.speed=2 --threads 2").exits(0).json()), [40.0, 20.0, 20.0]);
+    assert_eq!(
+        result["trace"]["hottest_keys"],
+        json!(["jam, red", "tea", "茶"])
+    );
+    assert_eq!(
+        (
+            operations_by_key(&result),
+            figure(&result, "workload.load.rate")
+        ),
+        (vec![20.0, 10.0, 10.0], 100.0)
+    );
+    assert_eq!(
+        operations_by_key(
+            &replay(CLEAN, "--set keys.speed=2 --threads 2")
+                .exits(0)
+                .json()
+        ),
+        [40.0, 20.0, 20.0]
+    );
     let paced = "--set keys.time_column= --set load.rate=20 --set load.arrivals=even";
-    assert_eq!(operations_by_key(&replay(CLEAN, paced).exits(0).json()), [4.0, 2.0, 2.0]);
+    assert_eq!(
+        operations_by_key(&replay(CLEAN, paced).exits(0).json()),
+        [4.0, 2.0, 2.0]
+    );
     let both = replay(CLEAN, "--set operation.buy.keys=3").exits(0).json();
     assert_eq!(operations_by_key(&both), [40.0; 3]);
 }
@@ -50,30 +72,67 @@ fn an_export_as_people_save_it_replays_as_the_clean_one() {
         "id\tSku\tcreated_at\n4\t茶\t1772618400030\n3\tjam, red\t1772618400020\n2\tjam, red\t1772618400010\n1\ttea\t1772618400000",
         " sku | created_at\n-----+---\n tea | 03/04/2026 10:00:00\n jam, red | 03/04/2026 10:00:00.01\n jam, red | 03/04/2026 10:00:00.02\n 茶 | 03/04/2026 10:00:00.03\n(4 rows)\n",
     ] {
-        assert_eq!(replay(file, "").exits(0).json()["trace"], clean["trace"], "{file}");
+        assert_eq!(
+            replay(file, "").exits(0).json()["trace"],
+            clean["trace"],
+            "{file}"
+        );
     }
 }
 
 #[test]
 fn a_title_that_names_the_column_is_not_the_header() {
-    let result = replay("SKU (last week)\nsku,order\na,1\na,2\n", "--set keys.time_column=").exits(0).json();
+    let result = replay(
+        "SKU (last week)\nsku,order\na,1\na,2\n",
+        "--set keys.time_column=",
+    )
+    .exits(0)
+    .json();
     assert_eq!(result["trace"]["hottest_keys"], json!(["a"]));
 }
 
 #[test]
 fn a_flawed_export_is_refused_with_its_line_and_cause() {
     for (file, flags, words) in [
-        ("sku,created_at\na,1\n\nb,soon\n", "", "line 4: `soon` is not a time"),
-        ("sku,created_at\na,1\n,2\n", "", "line 3: the row has no `sku`"),
+        (
+            "sku,created_at\na,1\n\nb,soon\n",
+            "",
+            "line 4: `soon` is not a time",
+        ),
+        (
+            "sku,created_at\na,1\n,2\n",
+            "",
+            "line 3: the row has no `sku`",
+        ),
         ("created_at,sku\n1,\"a\n2,b\n", "", "is a quote left open"),
-        ("sku,created_at,note\na,1,\"5 inch\nb,2,x\nc,3,y\n", "", "line 2: a quote is left open"),
-        ("7,1\n2,5\n", "--set keys.column='\"2\"' --set keys.time_column=", "line 2: it has `2`, but looks like data"),
-        ("sku,created_at\na,1772618400\nb,0\n", "", "line 3: `0` lies 56 years from the row before"),
+        (
+            "sku,created_at,note\na,1,\"5 inch\nb,2,x\nc,3,y\n",
+            "",
+            "line 2: a quote is left open",
+        ),
+        (
+            "7,1\n2,5\n",
+            "--set keys.column='\"2\"' --set keys.time_column=",
+            "line 2: it has `2`, but looks like data",
+        ),
+        (
+            "sku,created_at\na,1772618400\nb,0\n",
+            "",
+            "line 3: `0` lies 56 years from the row before",
+        ),
         ("item,created_at\na,1\n", "", "no header line with `sku`"),
         ("sku,created_at\n", "", "no row below its header"),
         ("sku,created_at\na,1\nb,1\n", "", "the same time"),
-        ("sku,created_at\na,03/04/2026 10:00:00\nb,04/04/2026 10:00:00\n", "", "day/month or month/day"),
-        (CLEAN, "--set keys.file=none.csv", "cannot read shop/none.csv"),
+        (
+            "sku,created_at\na,03/04/2026 10:00:00\nb,04/04/2026 10:00:00\n",
+            "",
+            "day/month or month/day",
+        ),
+        (
+            CLEAN,
+            "--set keys.file=none.csv",
+            "cannot read shop/none.csv",
+        ),
         (CLEAN, "--set load.rate=5", "scale them with keys.speed"),
         (CLEAN, "--set keys.speed=0", "more than zero"),
         (CLEAN, "--set operation.buy.keys=4", "only 3 can be drawn"),

@@ -54,8 +54,13 @@ impl Workspace {
 
     pub fn command_of(&self, program: &str, arguments: &str) -> Command {
         let mut command = Command::new(program);
-        command.args(shlex::split(arguments).unwrap()).current_dir(self.0.path());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(shlex::split(arguments).unwrap())
+            .current_dir(self.0.path());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         // The developer's own servers must never be loaded.
         for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("LOCKBENCH_")) {
             command.env_remove(name);
@@ -77,7 +82,9 @@ pub struct Running(pub Option<Child>);
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
-        Self(Some(command.spawn().unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()))))
+        Self(Some(command.spawn().unwrap_or_else(|error| {
+            panic!("cannot start {:?}: {error}", command.get_program())
+        })))
     }
 
     pub fn id(&self) -> u32 {
@@ -91,7 +98,11 @@ impl Running {
     pub fn finish(mut self) -> Ran {
         let output = self.0.take().unwrap().wait_with_output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Ran {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 }
 
@@ -113,7 +124,13 @@ pub struct Ran {
 impl Ran {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "{}\n{:.600}", self.stderr, self.stdout);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "{}\n{:.600}",
+            self.stderr,
+            self.stdout
+        );
         self
     }
 
@@ -121,7 +138,13 @@ impl Ran {
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
         let all = format!("{} {}", self.stdout, self.stderr);
-        assert!(all.split_whitespace().collect::<Vec<_>>().join(" ").contains(words), "no `{words}` in:\n{all:.6000}");
+        assert!(
+            all.split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+                .contains(words),
+            "no `{words}` in:\n{all:.6000}"
+        );
         self
     }
 
@@ -147,7 +170,10 @@ pub fn items(list: &Value) -> &[Value] {
 
 #[track_caller]
 pub fn cell<'a>(result: &'a Value, label: &str) -> &'a Value {
-    items(&result["cells"]).iter().find(|cell| cell["strategy"] == label).unwrap_or_else(|| panic!("no cell {label}"))
+    items(&result["cells"])
+        .iter()
+        .find(|cell| cell["strategy"] == label)
+        .unwrap_or_else(|| panic!("no cell {label}"))
 }
 
 /// The number at a dotted `path`.
@@ -163,26 +189,48 @@ pub fn figure(value: &Value, path: &str) -> f64 {
 #[track_caller]
 pub fn assert_accounted_for(cell: &Value) {
     let offered = figure(cell, "outcomes.offered");
-    let outcomes: f64 = cell["outcomes"].as_object().unwrap().values().filter_map(Value::as_f64).sum();
+    let outcomes: f64 = cell["outcomes"]
+        .as_object()
+        .unwrap()
+        .values()
+        .filter_map(Value::as_f64)
+        .sum();
     assert_eq!(outcomes, 2.0 * offered);
     assert_eq!(figure(cell, "latency_us.all.count"), offered);
     assert_eq!(cell["p99_us"]["estimate"], cell["latency_us"]["all"]["p99"]);
-    assert_eq!(figure(cell, "latency_us.hot.count") + figure(cell, "latency_us.cold.count"), offered);
-    assert_eq!(items(&cell["trials"]).iter().map(|trial| figure(trial, "outcomes.offered")).sum::<f64>(), offered);
+    assert_eq!(
+        figure(cell, "latency_us.hot.count") + figure(cell, "latency_us.cold.count"),
+        offered
+    );
+    assert_eq!(
+        items(&cell["trials"])
+            .iter()
+            .map(|trial| figure(trial, "outcomes.offered"))
+            .sum::<f64>(),
+        offered
+    );
 }
 
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        assert!(
+            began.elapsed() < Duration::from_secs(120),
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(20));
     }
 }
 
 /// The letter by which Linux tells whether a process runs, is stopped and so on.
 pub fn process_state(pid: &str) -> Option<char> {
-    fs::read_to_string(format!("/proc/{pid}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+    fs::read_to_string(format!("/proc/{pid}/stat"))
+        .ok()?
+        .rsplit_once(") ")?
+        .1
+        .chars()
+        .next()
 }
 
 pub fn is_alive(pid: &str) -> bool {

@@ -37,20 +37,34 @@ fn variants() -> Vec<(String, String)> {
     for row in STRATEGIES {
         let mut own = Vec::new();
         for (name, field) in row.options().fields() {
-            let others = choices(&field).into_iter().skip(1).filter(|value| !MISTAKES.contains(value));
+            let others = choices(&field)
+                .into_iter()
+                .skip(1)
+                .filter(|value| !MISTAKES.contains(value));
             own.extend(others.map(|value| format!("{name}='{value}'")));
         }
-        let common = ["order='drawn'", "fencing=true", "then='row-lock'", "granularity=3"].map(String::from);
+        let common = [
+            "order='drawn'",
+            "fencing=true",
+            "then='row-lock'",
+            "granularity=3",
+        ]
+        .map(String::from);
         for option in [String::new()].into_iter().chain(own).chain(common) {
             let label = format!("{} {option}", row.name).trim().replace('\'', "");
-            all.push((label.clone(), format!("'{label}' = {{ use = '{}', {option} }}\n", row.name)));
+            all.push((
+                label.clone(),
+                format!("'{label}' = {{ use = '{}', {option} }}\n", row.name),
+            ));
         }
     }
     all
 }
 
 fn strategy(store: &str, line: &str) -> Option<StrategyConfig> {
-    let workload = Source::new("case", &format!("store.kind = '{store}'\n{MIX}{line}")).load().unwrap();
+    let workload = Source::new("case", &format!("store.kind = '{store}'\n{MIX}{line}"))
+        .load()
+        .unwrap();
     StrategyConfig::all(workload).ok()?.pop()
 }
 
@@ -60,10 +74,15 @@ fn cases(store: &str) -> Vec<(String, StrategyConfig)> {
     let repeats = |case: &StrategyConfig| {
         let is_own_option = case.lock.is_some()
             && case.label.contains('=')
-            && !["redis-lock fencing=true", "local-mutex then=row-lock"].contains(&case.label.as_str());
-        is_own_option && store != "memory" && case.lock_server().is_none_or(|server| server.name != store)
+            && !["redis-lock fencing=true", "local-mutex then=row-lock"]
+                .contains(&case.label.as_str());
+        is_own_option
+            && store != "memory"
+            && case.lock_server().is_none_or(|server| server.name != store)
     };
-    let valid = variants().into_iter().filter_map(|(_, line)| Some((strategy(store, &line)?, line)));
+    let valid = variants()
+        .into_iter()
+        .filter_map(|(_, line)| Some((strategy(store, &line)?, line)));
     // Locks taken one by one in any order deadlock until their deadline, as they should.
     let can_hang = |case: &StrategyConfig| {
         case.lock.is_some()
@@ -76,12 +95,20 @@ fn cases(store: &str) -> Vec<(String, StrategyConfig)> {
         .collect()
 }
 
-fn servers_for(cases: &[(String, StrategyConfig)], store: &str, program: Option<&Path>) -> HashMap<String, Server> {
+fn servers_for(
+    cases: &[(String, StrategyConfig)],
+    store: &str,
+    program: Option<&Path>,
+) -> HashMap<String, Server> {
     let mut servers = HashMap::new();
     for role in cases.iter().flat_map(|(_, case)| case.servers()) {
         let name = role.system.name();
-        let program = program.filter(|_| name == store).map_or_else(|| programs(name).remove(0), Path::to_owned);
-        servers.entry(role.name.clone()).or_insert_with(|| Server::start_with(name, &program, role.nodes, |_, _| {}));
+        let program = program
+            .filter(|_| name == store)
+            .map_or_else(|| programs(name).remove(0), Path::to_owned);
+        servers
+            .entry(role.name.clone())
+            .or_insert_with(|| Server::start_with(name, &program, role.nodes, |_, _| {}));
     }
     servers
 }
@@ -97,15 +124,28 @@ struct Probe<S> {
 impl<S: Strategy> Probe<S> {
     /// Enters, and tries again as the engine would, until `patience` is over.
     async fn enter(&mut self, kind: Kind, keys: &[u32], patience: u64) -> bool {
-        self.operation = Operation { kind, keys: keys.into(), source: keys[0], amount: 1, ..Operation::default() };
+        self.operation = Operation {
+            kind,
+            keys: keys.into(),
+            source: keys[0],
+            amount: 1,
+            ..Operation::default()
+        };
         let deadline = self.clock.now() + patience;
         self.meter.deadline.set(deadline);
         loop {
             self.records.clear();
-            let Err(failure) = self.client.enter(&self.operation, deadline, &mut self.records).await else {
+            let Err(failure) = self
+                .client
+                .enter(&self.operation, deadline, &mut self.records)
+                .await
+            else {
                 return true;
             };
-            assert!(matches!(failure, Failure::Retry(_) | Failure::TimedOut), "{failure:?}");
+            assert!(
+                matches!(failure, Failure::Retry(_) | Failure::TimedOut),
+                "{failure:?}"
+            );
             self.client.leave().await;
             if self.clock.sleep(5 * MILLISECOND).await >= deadline {
                 return false;
@@ -132,26 +172,45 @@ async fn locks_exclude_and_let_go<S: Strategy>([a, b, c]: &mut [Probe<S>; 3]) {
     let mut quickest = u64::MAX;
     for _ in 0..5 {
         let began = b.clock.now();
-        assert!(!b.enter(Kind::Debit, &[0, 1], SHORT).await, "two holders at once");
+        assert!(
+            !b.enter(Kind::Debit, &[0, 1], SHORT).await,
+            "two holders at once"
+        );
         quickest = quickest.min(b.clock.now() - began);
         if quickest < 9 * SHORT {
             break;
         }
     }
     assert!(quickest < 9 * SHORT, "a wait of 100 ms took {quickest} ns");
-    assert!(c.enter(Kind::Debit, &[0], AMPLE).await, "a failed attempt kept a key");
+    assert!(
+        c.enter(Kind::Debit, &[0], AMPLE).await,
+        "a failed attempt kept a key"
+    );
     c.leave().await;
 
     let release_soon = async {
         a.clock.sleep(20 * MILLISECOND).await;
         a.commit().await
     };
-    assert_eq!(tokio::join!(b.enter(Kind::Debit, &[1], AMPLE), release_soon), (true, true));
-    assert_eq!(b.records, [Record { value: 29, version: 1 }], "the waiter must see its predecessor's write");
+    assert_eq!(
+        tokio::join!(b.enter(Kind::Debit, &[1], AMPLE), release_soon),
+        (true, true)
+    );
+    assert_eq!(
+        b.records,
+        [Record {
+            value: 29,
+            version: 1
+        }],
+        "the waiter must see its predecessor's write"
+    );
     assert!(b.commit().await);
 
     assert!(a.enter(Kind::Read, &[1, 2], AMPLE).await);
-    assert!(!b.enter(Kind::Debit, &[2], SHORT).await, "a writer got past a reader");
+    assert!(
+        !b.enter(Kind::Debit, &[2], SHORT).await,
+        "a writer got past a reader"
+    );
     a.leave().await;
     assert!(c.enter(Kind::Debit, &[1, 2], AMPLE).await);
     c.leave().await;
@@ -170,9 +229,18 @@ async fn step_by_step(case: &StrategyConfig, number: u64, servers: &HashMap<Stri
     // The statements' bounds are tenths of the workload's deadline.
     let mut workload = (*case.workload).clone();
     workload.load.deadline.0 = 1000 * MILLISECOND;
-    let case = &StrategyConfig { workload: Arc::new(workload), ..case.clone() };
-    let setup =
-        Arc::new(case.setup(Namespace { run: "probe".into(), number }, 1, |role| servers[&role.name].endpoint.clone()));
+    let case = &StrategyConfig {
+        workload: Arc::new(workload),
+        ..case.clone()
+    };
+    let setup = Arc::new(case.setup(
+        Namespace {
+            run: "probe".into(),
+            number,
+        },
+        1,
+        |role| servers[&role.name].endpoint.clone(),
+    ));
     case.store.load(&setup).await.unwrap();
     if let Some(lock) = case.lock {
         lock.prepare(&setup).await.unwrap();
@@ -182,7 +250,13 @@ async fn step_by_step(case: &StrategyConfig, number: u64, servers: &HashMap<Stri
     let mut clients = open_clients(case, &group).await.unwrap().into_iter();
     let mut probes = std::array::from_fn(|_| {
         let (client, meter) = clients.next().unwrap();
-        Probe { client, meter, clock: clock.clone(), operation: Operation::default(), records: Vec::new() }
+        Probe {
+            client,
+            meter,
+            clock: clock.clone(),
+            operation: Operation::default(),
+            records: Vec::new(),
+        }
     });
     if probes[0].client.exclusion() == Exclusion::Never {
         two_buyers_both_count(&mut probes).await;
@@ -190,31 +264,77 @@ async fn step_by_step(case: &StrategyConfig, number: u64, servers: &HashMap<Stri
         locks_exclude_and_let_go(&mut probes).await;
     }
     let mut records = Vec::new();
-    case.read_back(&setup, &mut |key, record| records.extend((key == 1).then_some(record))).await.unwrap();
-    assert_eq!(records, [Record { value: 28, version: 2 }]);
+    case.read_back(&setup, &mut |key, record| {
+        records.extend((key == 1).then_some(record))
+    })
+    .await
+    .unwrap();
+    assert_eq!(
+        records,
+        [Record {
+            value: 28,
+            version: 2
+        }]
+    );
     group.leave().await;
     for role in case.servers() {
-        role.system.clear(&servers[&role.name].endpoint.address, &setup.names).await.unwrap();
+        role.system
+            .clear(&servers[&role.name].endpoint.address, &setup.names)
+            .await
+            .unwrap();
     }
 }
 
-fn under_load(store: &str, cases: &[(String, StrategyConfig)], servers: &HashMap<String, Server>, flags: &str) {
+fn under_load(
+    store: &str,
+    cases: &[(String, StrategyConfig)],
+    servers: &HashMap<String, Server>,
+    flags: &str,
+) {
     let lines: String = cases.iter().map(|(line, _)| line.as_str()).collect();
     let workspace = Workspace::with(&format!("store.kind = '{store}'\n{MIX}{lines}none = {{}}"));
-    let used = |name: &String| cases.iter().flat_map(|(_, case)| case.servers()).any(|role| role.name == *name);
+    let used = |name: &String| {
+        cases
+            .iter()
+            .flat_map(|(_, case)| case.servers())
+            .any(|role| role.name == *name)
+    };
     let urls = servers
         .iter()
         .filter(|(name, _)| used(name))
-        .flat_map(|(name, server)| server.endpoint.address.0.iter().map(move |url| format!("--server {name}={url} ")));
-    let result = workspace.run(&format!("run w.toml --json {flags} {}", String::from_iter(urls))).exits(0).json();
+        .flat_map(|(name, server)| {
+            server
+                .endpoint
+                .address
+                .0
+                .iter()
+                .map(move |url| format!("--server {name}={url} "))
+        });
+    let result = workspace
+        .run(&format!(
+            "run w.toml --json {flags} {}",
+            String::from_iter(urls)
+        ))
+        .exits(0)
+        .json();
     for (_, case) in cases {
         let cell = cell(&result, &case.label);
         assert_accounted_for(cell);
         let audit = &cell["audit"];
-        assert!(audit["verdict"] == "valid" && figure(audit, "acknowledged_writes") > 0.0, "{}: {audit}", case.label);
-        assert!(audit["overlaps"].is_null() || audit["overlaps"] == 0, "{}: {audit}", case.label);
+        assert!(
+            audit["verdict"] == "valid" && figure(audit, "acknowledged_writes") > 0.0,
+            "{}: {audit}",
+            case.label
+        );
+        assert!(
+            audit["overlaps"].is_null() || audit["overlaps"] == 0,
+            "{}: {audit}",
+            case.label
+        );
         assert_eq!(
-            figure(cell, "outcomes.failed") + figure(cell, "outcomes.unknown") + figure(cell, "leases.not_owned"),
+            figure(cell, "outcomes.failed")
+                + figure(cell, "outcomes.unknown")
+                + figure(cell, "leases.not_owned"),
             0.0,
             "{}",
             case.label
@@ -238,7 +358,9 @@ fn conform(store: &str, program: Option<&Path>) {
     };
     let plain: Vec<_> = cases
         .into_iter()
-        .filter(|(_, case)| (!case.label.contains('=') || case.label.contains("notify")) && can_pool(case))
+        .filter(|(_, case)| {
+            (!case.label.contains('=') || case.label.contains("notify")) && can_pool(case)
+        })
         .collect();
     under_load(store, &plain, &servers, "--set load.connections=3");
 
@@ -262,7 +384,9 @@ fn conform(store: &str, program: Option<&Path>) {
 fn conform_on(wanted: fn(&dyn StoreKind) -> bool) {
     for store in STORES.iter().filter(|store| wanted(**store)) {
         match store.system() {
-            Some(system) => programs(system.name()).iter().for_each(|program| conform(store.name(), Some(program))),
+            Some(system) => programs(system.name())
+                .iter()
+                .for_each(|program| conform(store.name(), Some(program))),
             None => conform(store.name(), None),
         }
     }
@@ -279,5 +403,7 @@ fn every_strategy_conforms_on_the_other_stores() {
 }
 
 fn has_transactions(store: &dyn StoreKind) -> bool {
-    STRATEGIES.iter().all(|row| store.supports(row.default_scheme().access()))
+    STRATEGIES
+        .iter()
+        .all(|row| store.supports(row.default_scheme().access()))
 }

@@ -18,20 +18,32 @@ fn run(lock: &str, system: &str, url: &str) -> Ran {
 }
 
 fn run_with(variables: &[(&str, &Path)], lock: &str, system: &str, url: &str) -> Ran {
-    let workspace = Workspace::with(&format!("operation.add.kind = 'increment'\nload.clients = 2\n[strategy.{lock}]"));
+    let workspace = Workspace::with(&format!(
+        "operation.add.kind = 'increment'\nload.clients = 2\n[strategy.{lock}]"
+    ));
     let mut command = workspace.command(&format!("run w.toml --json {BRIEFLY} --{system} '{url}'"));
-    Running::start(command.envs(variables.iter().copied())).finish().hides(PASSWORD).hides(ENCODED)
+    Running::start(command.envs(variables.iter().copied()))
+        .finish()
+        .hides(PASSWORD)
+        .hides(ENCODED)
 }
 
 #[track_caller]
 fn works(lock: &str, system: &str, url: &str, tls: bool) {
     let result = run(lock, system, url).exits(0).json();
-    assert!(figure(&result, "cells.0.audit.acknowledged_writes") > 0.0, "{url}");
+    assert!(
+        figure(&result, "cells.0.audit.acknowledged_writes") > 0.0,
+        "{url}"
+    );
     assert_eq!(result["environment"]["servers"][0]["tls"], tls, "{url}");
 }
 
 /// A server with certificates in its folder, and that folder.
-fn secured(system: &str, program: &Path, adjust: impl FnOnce(&Path, &mut Recipe)) -> (Server, PathBuf) {
+fn secured(
+    system: &str,
+    program: &Path,
+    adjust: impl FnOnce(&Path, &mut Recipe),
+) -> (Server, PathBuf) {
     let mut home = PathBuf::new();
     let server = Server::start_with(system, program, 1, |folder, recipes| {
         certificates::write_to(folder);
@@ -41,27 +53,40 @@ fn secured(system: &str, program: &Path, adjust: impl FnOnce(&Path, &mut Recipe)
     (server, home)
 }
 
-/// With the right authority it works, and with another it is refused. `url` ends where the file goes.
+/// With the right authority it works, and with another it is refused. `url` ends where the file
+/// goes.
 #[track_caller]
 fn checks_the_certificate(lock: &str, system: &str, url: &str, folder: &Path) {
-    works(lock, system, &format!("{url}{}", folder.join("ca.pem").display()), true);
+    works(
+        lock,
+        system,
+        &format!("{url}{}", folder.join("ca.pem").display()),
+        true,
+    );
     let stranger = Workspace::new();
     certificates::write_to(&stranger.path(""));
     // The system trusts the right one, but the authority that is named takes its place.
     let system_roots = [("SSL_CERT_FILE", &*folder.join("ca.pem"))];
-    run_with(&system_roots, lock, system, &format!("{url}{}", stranger.path("ca.pem").display()))
-        .exits(3)
-        .says("ertificate");
+    run_with(
+        &system_roots,
+        lock,
+        system,
+        &format!("{url}{}", stranger.path("ca.pem").display()),
+    )
+    .exits(3)
+    .says("ertificate");
 }
 
 #[test]
 fn mysql() {
     for program in programs("mysql") {
         let (server, folder) = secured("mysql", &program, |folder, recipe| {
-            // Each user logs in for the first time, when caching_sha2_password needs its long exchange.
+            // Each user logs in for the first time, when caching_sha2_password needs its long
+            // exchange.
             for user in ["plain@'%'", "secured@'%'", "socket@localhost"] {
-                let account =
-                    format!("CREATE USER {user} IDENTIFIED BY '{PASSWORD}';\nGRANT ALL ON lockbench.* TO {user};");
+                let account = format!(
+                    "CREATE USER {user} IDENTIFIED BY '{PASSWORD}';\nGRANT ALL ON lockbench.* TO {user};"
+                );
                 append(&folder.join("accounts.sql"), &account);
             }
             let file = |flag: &str, name: &str| format!("--{flag}={}", folder.join(name).display());
@@ -74,10 +99,25 @@ fn mysql() {
         });
         let url = |user: &str| server.url_as(&format!("{user}:{ENCODED}"));
         works("get-lock", "mysql", &url("plain"), false);
-        works("get-lock", "mysql", &url("plain").replace("127.0.0.1", "[::1]"), false);
-        works("get-lock", "mysql", &format!("{}?socket={}/socket", url("socket"), folder.display()), false);
+        works(
+            "get-lock",
+            "mysql",
+            &url("plain").replace("127.0.0.1", "[::1]"),
+            false,
+        );
+        works(
+            "get-lock",
+            "mysql",
+            &format!("{}?socket={}/socket", url("socket"), folder.display()),
+            false,
+        );
         checks_the_certificate("get-lock", "mysql", &(url("secured") + "?ssl-ca="), &folder);
-        checks_the_certificate("get-lock", "mysql", &(url("secured") + "?ssl-mode=verify-ca&ssl-ca="), &folder);
+        checks_the_certificate(
+            "get-lock",
+            "mysql",
+            &(url("secured") + "?ssl-mode=verify-ca&ssl-ca="),
+            &folder,
+        );
     }
 }
 
@@ -99,16 +139,48 @@ fn postgres() {
     });
     server.sql(&format!("CREATE USER odd PASSWORD '{PASSWORD}'"));
     let url = server.url_as(&format!("odd:{ENCODED}"));
-    works("advisory-lock", "postgres", &url.replace("127.0.0.1", "[::1]"), false);
-    works("advisory-lock", "postgres", &format!("{url}?host={}", folder.display()), false);
-    let (strict, authority) = (("PGSSLMODE", Path::new("verify-full")), folder.join("ca.pem"));
-    run_with(&[strict], "advisory-lock", "postgres", &url).exits(3).says("ertificate");
-    run_with(&[("PGSSLMODE", Path::new("verify"))], "advisory-lock", "postgres", &url).exits(2).says("PGSSLMODE");
+    works(
+        "advisory-lock",
+        "postgres",
+        &url.replace("127.0.0.1", "[::1]"),
+        false,
+    );
+    works(
+        "advisory-lock",
+        "postgres",
+        &format!("{url}?host={}", folder.display()),
+        false,
+    );
+    let strict = ("PGSSLMODE", Path::new("verify-full"));
+    let authority = folder.join("ca.pem");
+    run_with(&[strict], "advisory-lock", "postgres", &url)
+        .exits(3)
+        .says("ertificate");
+    run_with(
+        &[("PGSSLMODE", Path::new("verify"))],
+        "advisory-lock",
+        "postgres",
+        &url,
+    )
+    .exits(2)
+    .says("PGSSLMODE");
     for trusted_by in ["PGSSLROOTCERT", "SSL_CERT_FILE"] {
-        let result = run_with(&[strict, (trusted_by, &authority)], "advisory-lock", "postgres", &url).exits(0).json();
+        let result = run_with(
+            &[strict, (trusted_by, &authority)],
+            "advisory-lock",
+            "postgres",
+            &url,
+        )
+        .exits(0)
+        .json();
         assert_eq!(result["environment"]["servers"][0]["tls"], true);
     }
-    checks_the_certificate("advisory-lock", "postgres", &(url + "?sslrootcert="), &folder);
+    checks_the_certificate(
+        "advisory-lock",
+        "postgres",
+        &(url + "?sslrootcert="),
+        &folder,
+    );
 }
 
 #[test]
@@ -118,20 +190,52 @@ fn redis() {
         let tls = format!(
             "--tls-port {tls_port} --tls-cert-file ../server.pem --tls-key-file ../server.key --tls-auth-clients no"
         );
-        recipe.serve.args(tls.split(' ')).args(["--bind", "127.0.0.1", "::1", "--unixsocket", "../socket"]);
+        recipe.serve.args(tls.split(' ')).args([
+            "--bind",
+            "127.0.0.1",
+            "::1",
+            "--unixsocket",
+            "../socket",
+        ]);
     });
     server.redis::<()>(&format!("ACL SETUSER odd on '>{PASSWORD}' ~* +@all"));
-    works("redis-lock", "redis", &server.url_as(&format!("odd:{ENCODED}")).replace("127.0.0.1", "[::1]"), false);
-    works("redis-lock", "redis", &format!("redis+unix://{}/socket?user=odd&pass={ENCODED}", folder.display()), false);
-    checks_the_certificate("redis-lock", "redis", &format!("rediss://odd:{ENCODED}@127.0.0.1:{tls_port}?ca="), &folder);
+    works(
+        "redis-lock",
+        "redis",
+        &server
+            .url_as(&format!("odd:{ENCODED}"))
+            .replace("127.0.0.1", "[::1]"),
+        false,
+    );
+    works(
+        "redis-lock",
+        "redis",
+        &format!(
+            "redis+unix://{}/socket?user=odd&pass={ENCODED}",
+            folder.display()
+        ),
+        false,
+    );
+    checks_the_certificate(
+        "redis-lock",
+        "redis",
+        &format!("rediss://odd:{ENCODED}@127.0.0.1:{tls_port}?ca="),
+        &folder,
+    );
 }
 
 #[test]
 fn redis_by_sentinel_but_not_as_a_cluster() {
     let primary = Server::start("redis");
-    let (password, port) = primary.url().strip_prefix("redis://:").unwrap().split_once("@127.0.0.1:").unwrap();
+    let (password, port) = primary
+        .url()
+        .strip_prefix("redis://:")
+        .unwrap()
+        .split_once("@127.0.0.1:")
+        .unwrap();
     let sentinel = Server::start_with("redis", &programs("redis")[0], 1, |_, recipes| {
-        let (recipe, own_port) = (&mut recipes[0], free_port().unwrap());
+        let recipe = &mut recipes[0];
+        let own_port = free_port().unwrap();
         let settings = format!(
             "port {own_port}\nbind 127.0.0.1\nsentinel monitor shop 127.0.0.1 {port} 1\nsentinel auth-pass shop {password}\n"
         );
@@ -140,13 +244,26 @@ fn redis_by_sentinel_but_not_as_a_cluster() {
         recipe.url = format!("redis+sentinel://:{password}@127.0.0.1:{own_port}/shop");
     });
     works("redis-lock", "redis", sentinel.url(), false);
-    run("redis-lock", "redis", &sentinel.url().replace("shop", "other")).exits(3).says("no service `other`");
+    run(
+        "redis-lock",
+        "redis",
+        &sentinel.url().replace("shop", "other"),
+    )
+    .exits(3)
+    .says("no service `other`");
 
-    let (workspace, [port, bus]) = (Workspace::new(), [(); 2].map(|()| free_port().unwrap()));
-    let flags = format!("--port {port} --bind 127.0.0.1 --cluster-enabled yes --cluster-port {bus}");
-    let _cluster = Running::start(&mut workspace.command_of(programs("redis")[0].to_str().unwrap(), &flags));
-    wait_until("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
-    run("redis-lock", "redis", &format!("redis://127.0.0.1:{port}")).exits(3).says("Redis Cluster");
+    let workspace = Workspace::new();
+    let [port, bus] = [(); 2].map(|()| free_port().unwrap());
+    let flags =
+        format!("--port {port} --bind 127.0.0.1 --cluster-enabled yes --cluster-port {bus}");
+    let _cluster =
+        Running::start(&mut workspace.command_of(programs("redis")[0].to_str().unwrap(), &flags));
+    wait_until("it listens", || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
+    run("redis-lock", "redis", &format!("redis://127.0.0.1:{port}"))
+        .exits(3)
+        .says("Redis Cluster");
 }
 
 #[test]
@@ -154,7 +271,14 @@ fn etcd() {
     let port = free_port().unwrap();
     let (_server, folder) = secured("etcd", &programs("etcd")[0], |_, recipe| {
         let urls = format!("--listen-client-urls={},https://[::1]:{port}", recipe.url);
-        recipe.serve.args([&urls, "--cert-file=server.pem", "--key-file=server.key"]);
+        recipe
+            .serve
+            .args([&urls, "--cert-file=server.pem", "--key-file=server.key"]);
     });
-    checks_the_certificate("etcd-lock", "etcd", &format!("https://[::1]:{port}?ca="), &folder);
+    checks_the_certificate(
+        "etcd-lock",
+        "etcd",
+        &format!("https://[::1]:{port}?ca="),
+        &folder,
+    );
 }

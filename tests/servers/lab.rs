@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use lockbench::unstable::{Address, Folder, Launch, Node, Recipe, ServerEndpoint, System, registry, tuned_runtime};
+use lockbench::unstable::{
+    Address, Folder, Launch, Node, Recipe, ServerEndpoint, System, registry, tuned_runtime,
+};
 use sqlx::{AssertSqlSafe, Connection, Row};
 
 use crate::common::PROGRAM;
@@ -12,7 +14,10 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 }
 
 pub fn system(name: &str) -> &'static dyn System {
-    *registry::SYSTEMS.iter().find(|system| system.name() == name).unwrap()
+    *registry::SYSTEMS
+        .iter()
+        .find(|system| system.name() == name)
+        .unwrap()
 }
 
 /// Every build of a system that is to be tested.
@@ -36,8 +41,14 @@ impl Server {
     }
 
     /// `adjust` may change the recipes, and the files in the server's folder.
-    pub fn start_with(name: &str, program: &Path, nodes: u32, adjust: impl FnOnce(&Path, &mut [Recipe])) -> Self {
-        let (system, folder) = (system(name), Folder::new().unwrap());
+    pub fn start_with(
+        name: &str,
+        program: &Path,
+        nodes: u32,
+        adjust: impl FnOnce(&Path, &mut [Recipe]),
+    ) -> Self {
+        let system = system(name);
+        let folder = Folder::new().unwrap();
         let launch = Launch {
             program,
             folder: folder.path(),
@@ -50,22 +61,37 @@ impl Server {
         let mut recipes = system.recipes(&launch).unwrap();
         adjust(folder.path(), &mut recipes);
         block_on(async {
-            let (mut nodes, mut endpoint) = (Vec::new(), ServerEndpoint::default());
+            let mut nodes = Vec::new();
+            let mut endpoint = ServerEndpoint::default();
             for recipe in recipes {
-                nodes.push(Node::start(recipe, folder.path().join("log")).await.unwrap());
+                nodes.push(
+                    Node::start(recipe, folder.path().join("log"))
+                        .await
+                        .unwrap(),
+                );
             }
             endpoint.address = Address(nodes.iter().map(|node| node.url().to_owned()).collect());
             for (node, url) in nodes.iter_mut().zip(&endpoint.address.0) {
-                endpoint.version = node.await_ready(async || system.inspect(url).await).await.unwrap().version;
+                endpoint.version = node
+                    .await_ready(async || system.inspect(url).await)
+                    .await
+                    .unwrap()
+                    .version;
             }
-            Self { endpoint, nodes, _folder: folder }
+            Self {
+                endpoint,
+                nodes,
+                _folder: folder,
+            }
         })
     }
 
     /// Each build of MySQL, where `root_sql` has been run with every privilege.
     pub fn each_mysql(root_sql: &str) -> impl Iterator<Item = Self> {
         programs("mysql").into_iter().map(move |program| {
-            Self::start_with("mysql", &program, 1, |folder, _| append(&folder.join("accounts.sql"), root_sql))
+            Self::start_with("mysql", &program, 1, |folder, _| {
+                append(&folder.join("accounts.sql"), root_sql)
+            })
         })
     }
 
@@ -85,9 +111,12 @@ impl Server {
 
     /// Its tables or keys, sorted.
     pub fn contents(&self) -> Vec<String> {
-        let tables =
-            "SELECT table_name FROM information_schema.tables WHERE table_schema IN ('lockbench', 'public', 'bench')";
-        let mut names = if self.system() == "redis" { self.redis("KEYS *") } else { self.sql(tables) };
+        let tables = "SELECT table_name FROM information_schema.tables WHERE table_schema IN ('lockbench', 'public', 'bench')";
+        let mut names = if self.system() == "redis" {
+            self.redis("KEYS *")
+        } else {
+            self.sql(tables)
+        };
         names.sort();
         names
     }
@@ -98,7 +127,14 @@ impl Server {
 
     /// Its URL with another `user:password`, and no parameters.
     pub fn url_as(&self, login: &str) -> String {
-        let place = self.url().rsplit_once('@').unwrap().1.split('?').next().unwrap();
+        let place = self
+            .url()
+            .rsplit_once('@')
+            .unwrap()
+            .1
+            .split('?')
+            .next()
+            .unwrap();
         format!("{}://{login}@{place}", self.system())
     }
 
@@ -108,19 +144,34 @@ impl Server {
             ($connection:ty) => {
                 block_on(async {
                     let mut connection = <$connection>::connect(self.url()).await.unwrap();
-                    let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection).await.unwrap();
+                    let rows = sqlx::raw_sql(AssertSqlSafe(sql))
+                        .fetch_all(&mut connection)
+                        .await
+                        .unwrap();
                     connection.close().await.unwrap();
-                    rows.iter().map(|row| row.try_get_unchecked(0).unwrap_or_default()).collect()
+                    rows.iter()
+                        .map(|row| row.try_get_unchecked(0).unwrap_or_default())
+                        .collect()
                 })
             };
         }
-        if self.url().starts_with("mysql") { ask!(sqlx::MySqlConnection) } else { ask!(sqlx::PgConnection) }
+        if self.url().starts_with("mysql") {
+            ask!(sqlx::MySqlConnection)
+        } else {
+            ask!(sqlx::PgConnection)
+        }
     }
 
     /// `command` is split as a shell would.
     pub fn redis<T: ::redis::FromRedisValue>(&self, command: &str) -> T {
-        let mut connection = ::redis::Client::open(self.url()).unwrap().get_connection().unwrap();
-        ::redis::Cmd::new().arg(shlex::split(command).unwrap()).query(&mut connection).unwrap()
+        let mut connection = ::redis::Client::open(self.url())
+            .unwrap()
+            .get_connection()
+            .unwrap();
+        ::redis::Cmd::new()
+            .arg(shlex::split(command).unwrap())
+            .query(&mut connection)
+            .unwrap()
     }
 }
 

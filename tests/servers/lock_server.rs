@@ -27,30 +27,53 @@ fn grpcurl(workspace: &Workspace, arguments: &str) -> Ran {
 
 #[test]
 fn a_lock_is_taken_renewed_and_freed_and_fences_rise_across_a_clean_stop() {
-    let (workspace, mut fences) = (Workspace::new(), Vec::new());
+    let workspace = Workspace::new();
+    let mut fences = Vec::new();
     for _ in 0..2 {
         let (server, address, warnings) = serve(&workspace, "--listen 127.0.0.1:0");
         assert_eq!(warnings, "");
         let call = |method: &str, request: &str| {
             grpcurl(
                 &workspace,
-                &format!("-plaintext -emit-defaults -d '{request}' {address} lockbench.v1.LockService/{method}"),
+                &format!(
+                    "-plaintext -emit-defaults -d '{request}' {address} lockbench.v1.LockService/{method}"
+                ),
             )
         };
-        grpcurl(&workspace, &format!("-plaintext {address} grpc.health.v1.Health/Check")).exits(0).says("SERVING");
+        grpcurl(
+            &workspace,
+            &format!("-plaintext {address} grpc.health.v1.Health/Check"),
+        )
+        .exits(0)
+        .says("SERVING");
         let request = r#"{"keys": ["a", "b"], "lease_ms": 600000}"#;
         let grant = call("Acquire", request).exits(0).json();
         assert_eq!(call("Acquire", request).json()["granted"], false);
         let lease = grant.get("leaseId").or(grant.get("lease_id")).unwrap();
-        assert_eq!(call("Renew", &format!(r#"{{"lease_id": {lease}, "lease_ms": 600000}}"#)).json()["held"], true);
-        let released: [Value; 2] =
-            std::array::from_fn(|_| call("Release", &format!(r#"{{"lease_id": {lease}}}"#)).json()["held"].clone());
+        assert_eq!(
+            call(
+                "Renew",
+                &format!(r#"{{"lease_id": {lease}, "lease_ms": 600000}}"#)
+            )
+            .json()["held"],
+            true
+        );
+        let released: [Value; 2] = std::array::from_fn(|_| {
+            call("Release", &format!(r#"{{"lease_id": {lease}}}"#)).json()["held"].clone()
+        });
         assert_eq!(released, [true, false]);
 
-        call("Stream", &format!(r#"{{"calls": [{{"tag": 7, "acquire": {request}}}]}}"#))
-            .exits(0)
-            .says(r#""granted": true"#);
-        assert_eq!(call("Acquire", request).json()["granted"], true, "the stream's lock ends with it");
+        call(
+            "Stream",
+            &format!(r#"{{"calls": [{{"tag": 7, "acquire": {request}}}]}}"#),
+        )
+        .exits(0)
+        .says(r#""granted": true"#);
+        assert_eq!(
+            call("Acquire", request).json()["granted"],
+            true,
+            "the stream's lock ends with it"
+        );
         call("Acquire", r#"{"keys": [], "lease_ms": 1}"#).says("InvalidArgument");
         fences.push(grant["fence"].as_str().unwrap().parse::<u64>().unwrap());
         server.signal(Signal::SIGTERM);
@@ -64,17 +87,37 @@ fn tls_and_a_token_keep_strangers_out() {
     let workspace = Workspace::new();
     certificates::write_to(&workspace.path(""));
     workspace.write("token", "hunter2\n");
-    let (_server, address, _) =
-        serve(&workspace, "--listen 127.0.0.1:0 --tls-cert server.pem --tls-key server.key --token-file token");
-    grpcurl(&workspace, &format!("-cacert ca.pem -H 'authorization: Bearer hunter2' {address} list"))
-        .exits(0)
-        .says("lockbench.v1.LockService");
+    let (_server, address, _) = serve(
+        &workspace,
+        "--listen 127.0.0.1:0 --tls-cert server.pem --tls-key server.key --token-file token",
+    );
+    grpcurl(
+        &workspace,
+        &format!("-cacert ca.pem -H 'authorization: Bearer hunter2' {address} list"),
+    )
+    .exits(0)
+    .says("lockbench.v1.LockService");
     grpcurl(&workspace, &format!("-cacert ca.pem {address} list")).says("Unauthenticated");
 
-    let run = |url: &str| workspace.run(&format!("run --json --only grpc-lock {BRIEFLY} --grpc {url}"));
-    let result = run(&format!("https://:hunter2@{address}?ca=ca.pem")).exits(0).hides("hunter2").json();
+    let run = |url: &str| {
+        workspace.run(&format!(
+            "run --json --only grpc-lock {BRIEFLY} --grpc {url}"
+        ))
+    };
+    let result = run(&format!("https://:hunter2@{address}?ca=ca.pem"))
+        .exits(0)
+        .hides("hunter2")
+        .json();
     assert_eq!(result["environment"]["servers"][0]["tls"], true);
-    run(&format!("https://:wrong@{address}?ca=ca.pem")).exits(3).says("Unauthenticated");
-    run(&format!("https://:hunter2@{address}")).exits(3).says("certificate").hides("hunter2");
-    workspace.run("serve --listen 127.0.0.1:0 --tls-cert server.pem --tls-key token").exits(2).says("cannot be used");
+    run(&format!("https://:wrong@{address}?ca=ca.pem"))
+        .exits(3)
+        .says("Unauthenticated");
+    run(&format!("https://:hunter2@{address}"))
+        .exits(3)
+        .says("certificate")
+        .hides("hunter2");
+    workspace
+        .run("serve --listen 127.0.0.1:0 --tls-cert server.pem --tls-key token")
+        .exits(2)
+        .says("cannot be used");
 }

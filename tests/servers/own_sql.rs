@@ -28,16 +28,35 @@ local-mutex = {}
 fn there_is_one_order_row_for_each_commit_however_many_retries_and_rejections() {
     for server in Server::each_sql() {
         let workspace = Workspace::with(SHOP);
-        let result = workspace.run(&format!("run w.toml --json --keep-data {}", server.flags())).exits(0).json();
+        let result = workspace
+            .run(&format!("run w.toml --json --keep-data {}", server.flags()))
+            .exits(0)
+            .json();
         assert!(figure(cell(&result, "optimistic"), "retries.conflict") > 0.0);
-        for trial in items(&result["cells"]).iter().flat_map(|cell| items(&cell["trials"])) {
+        for trial in items(&result["cells"])
+            .iter()
+            .flat_map(|cell| items(&cell["trials"]))
+        {
             let table = trial["table"].as_str().unwrap();
             let ordered = server.sql(&format!("SELECT SUM(quantity) FROM {table}_orders WHERE note = 'at 10:30, :key' GROUP BY product ORDER BY product"));
-            assert_eq!(ordered, server.sql(&format!("SELECT 40 - value FROM {table} WHERE value < 40 ORDER BY id")));
+            assert_eq!(
+                ordered,
+                server.sql(&format!(
+                    "SELECT 40 - value FROM {table} WHERE value < 40 ORDER BY id"
+                ))
+            );
             assert!(!ordered.is_empty());
         }
-        workspace.run(&format!("cleanup --yes --{} {}", server.system(), server.url())).exits(0);
-        workspace.run(&format!("run order-rows {BRIEFLY} {}", server.flags())).exits(0);
+        workspace
+            .run(&format!(
+                "cleanup --yes --{} {}",
+                server.system(),
+                server.url()
+            ))
+            .exits(0);
+        workspace
+            .run(&format!("run order-rows {BRIEFLY} {}", server.flags()))
+            .exits(0);
         assert_eq!(server.contents(), [""; 0]);
     }
 }
@@ -45,7 +64,9 @@ fn there_is_one_order_row_for_each_commit_however_many_retries_and_rejections() 
 #[test]
 fn a_wrong_statement_fails_before_any_load_and_harms_nothing() {
     for server in Server::each_sql() {
-        let run = |flags: &str| Workspace::with(SHOP).run(&format!("run w.toml {} {flags}", server.flags()));
+        let run = |flags: &str| {
+            Workspace::with(SHOP).run(&format!("run w.toml {} {flags}", server.flags()))
+        };
         run("--set 'operation.buy.sql=INSERT INTO {table}_orders (nosuch) VALUES (1)'")
             .exits(2)
             .says("nosuch")

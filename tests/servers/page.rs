@@ -28,7 +28,11 @@ const PAUSE: &str = r#"{kind="pause", share=0.01, length="5ms"}"#;
 fn every_kind_of_result_makes_a_sound_page() {
     let workspace = Workspace::with(SHOP);
     let eight_more: String = (1..=8)
-        .map(|stripes| format!("--set 'strategy.stripes-{stripes}={{use=\"local-mutex\",granularity={stripes}}}' "))
+        .map(|stripes| {
+            format!(
+                "--set 'strategy.stripes-{stripes}={{use=\"local-mutex\",granularity={stripes}}}' "
+            )
+        })
         .collect();
     let runs = [
         ("plain", "run w.toml".to_owned()),
@@ -45,15 +49,26 @@ fn every_kind_of_result_makes_a_sound_page() {
     fs::create_dir(workspace.path("partial")).unwrap();
     workspace.write(
         "partial/result.json",
-        workspace.read("single/result.json").replace(r#""partial":false"#, r#""partial":true"#),
+        workspace
+            .read("single/result.json")
+            .replace(r#""partial":false"#, r#""partial":true"#),
     );
     workspace.run("report partial").exits(0);
     assert!(workspace.read("partial/report.html").contains("PARTIAL"));
-    assert!(workspace.read("faults/report.html").contains("freeze of grpc"));
-    workspace.run("compare twelve plain --out compared").exits(1);
+    assert!(
+        workspace
+            .read("faults/report.html")
+            .contains("freeze of grpc")
+    );
+    workspace
+        .run("compare twelve plain --out compared")
+        .exits(1);
 
-    let mut folders: Vec<String> =
-        runs.iter().map(|(folder, _)| folder.to_string()).chain(["partial".into(), "compared".into()]).collect();
+    let mut folders: Vec<String> = runs
+        .iter()
+        .map(|(folder, _)| folder.to_string())
+        .chain(["partial".into(), "compared".into()])
+        .collect();
     for reference in ["flash-sale", "crossover", "capacity"] {
         fs::create_dir(workspace.path(reference)).unwrap();
         fs::copy(
@@ -65,7 +80,15 @@ fn every_kind_of_result_makes_a_sound_page() {
         assert!(workspace.read(&format!("{reference}/report.html")).len() < 2_000_000);
         folders.push(reference.into());
     }
-    let chromium = find_program(&["chromium", "chromium-browser", "google-chrome"], []).expect("Chromium is installed");
+    let chromium = find_program(&["chromium", "chromium-browser", "google-chrome"], [])
+        .expect("Chromium is installed");
     let mut browse = workspace.command_of("node", "");
-    Running::start(browse.arg(format!("{ROOT}/tests/page/browse.mjs")).arg(chromium).args(folders)).finish().exits(0);
+    Running::start(
+        browse
+            .arg(format!("{ROOT}/tests/page/browse.mjs"))
+            .arg(chromium)
+            .args(folders),
+    )
+    .finish()
+    .exits(0);
 }

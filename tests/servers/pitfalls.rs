@@ -7,16 +7,30 @@ use crate::common::*;
 
 /// The mistake's figure at `path`, and the highest of the cures'.
 fn shown(name: &str, path: &str) -> (f64, f64, Value) {
-    let result = Workspace::new().run(&format!("run pitfalls/{name} --json")).exits(0).json();
-    items(&result["cells"]).iter().for_each(assert_accounted_for);
-    let cures: Vec<_> = items(&result["cells"]).iter().filter(|cell| cell["strategy"] != "mistake").collect();
+    let result = Workspace::new()
+        .run(&format!("run pitfalls/{name} --json"))
+        .exits(0)
+        .json();
+    items(&result["cells"])
+        .iter()
+        .for_each(assert_accounted_for);
+    let cures: Vec<_> = items(&result["cells"])
+        .iter()
+        .filter(|cell| cell["strategy"] != "mistake")
+        .collect();
     assert!(
         !cures.is_empty()
-            && cures
-                .iter()
-                .all(|cure| cure["audit"]["verdict"] == "valid" && figure(cure, "audit.acknowledged_writes") > 0.0)
+            && cures.iter().all(|cure| cure["audit"]["verdict"] == "valid"
+                && figure(cure, "audit.acknowledged_writes") > 0.0)
     );
-    (figure(cell(&result, "mistake"), path), cures.iter().map(|cure| figure(cure, path)).fold(0.0, f64::max), result)
+    (
+        figure(cell(&result, "mistake"), path),
+        cures
+            .iter()
+            .map(|cure| figure(cure, path))
+            .fold(0.0, f64::max),
+        result,
+    )
 }
 
 macro_rules! pitfalls {
@@ -55,7 +69,8 @@ fn double_spend() {
     let (mistake, _, result) = shown("double-spend", "audit.oversold");
     assert_eq!(mistake, 10.0);
     assert_eq!(
-        ["cure-version", "cure-row-lock"].map(|cure| figure(cell(&result, cure), "audit.acknowledged_writes")),
+        ["cure-version", "cure-row-lock"]
+            .map(|cure| figure(cell(&result, cure), "audit.acknowledged_writes")),
         [1.0; 2]
     );
 }
@@ -63,9 +78,15 @@ fn double_spend() {
 #[test]
 fn long_pause() {
     let (lost, _, result) = shown("long-pause", "audit.lost_updates");
-    let (mistake, cure) = (cell(&result, "mistake"), cell(&result, "cure"));
+    let mistake = cell(&result, "mistake");
+    let cure = cell(&result, "cure");
     assert!(lost > 0.0 && !items(&mistake["audit"]["evidence"]).is_empty());
-    for counter in ["leases.expired", "leases.not_owned", "leases.fenced_writes", "audit.overlaps"] {
+    for counter in [
+        "leases.expired",
+        "leases.not_owned",
+        "leases.fenced_writes",
+        "audit.overlaps",
+    ] {
         assert!(figure(cure, counter) > 0.0, "{counter}");
     }
 }

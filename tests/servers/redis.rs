@@ -9,43 +9,74 @@ load = { clients = 6, deadline = '10s', warmup = '0s', duration = '500ms', trial
 ";
 
 fn calls(server: &Server, command: &str) -> f64 {
-    let statistics =
-        server.redis::<::redis::InfoDict>("INFO commandstats").get::<String>(&format!("cmdstat_{command}"));
-    statistics.map_or(0.0, |line| line.split(['=', ',']).nth(1).unwrap().parse().unwrap())
+    let statistics = server
+        .redis::<::redis::InfoDict>("INFO commandstats")
+        .get::<String>(&format!("cmdstat_{command}"));
+    statistics.map_or(0.0, |line| {
+        line.split(['=', ',']).nth(1).unwrap().parse().unwrap()
+    })
 }
 
 #[test]
 fn attempts_and_round_trips_agree_with_the_servers_own_count() {
     let server = Server::start("redis");
-    let result = Workspace::with(HOT).run(&format!("run w.toml --json --redis {}", server.url())).exits(0).json();
+    let result = Workspace::with(HOT)
+        .run(&format!("run w.toml --json --redis {}", server.url()))
+        .exits(0)
+        .json();
     let cell = cell(&result, "redis-lock");
     assert_eq!(figure(cell, "attempts"), calls(&server, "set"));
-    assert_eq!(figure(cell, "outcomes.committed"), calls(&server, "evalsha"));
-    assert_eq!(figure(cell, "round_trips"), calls(&server, "set") + calls(&server, "evalsha"));
+    assert_eq!(
+        figure(cell, "outcomes.committed"),
+        calls(&server, "evalsha")
+    );
+    assert_eq!(
+        figure(cell, "round_trips"),
+        calls(&server, "set") + calls(&server, "evalsha")
+    );
     assert!(figure(cell, "retries.busy") > 0.0);
 }
 
 #[test]
 fn a_woken_waiter_never_retries() {
-    let result = Workspace::with(&format!("{HOT}wait = 'notify'")).run("run w.toml --json").exits(0).json();
+    let result = Workspace::with(&format!("{HOT}wait = 'notify'"))
+        .run("run w.toml --json")
+        .exits(0)
+        .json();
     let cell = cell(&result, "redis-lock");
-    assert_eq!([figure(cell, "conflict_rate"), figure(cell, "outcomes.timed_out")], [0.0; 2]);
+    assert_eq!(
+        [
+            figure(cell, "conflict_rate"),
+            figure(cell, "outcomes.timed_out")
+        ],
+        [0.0; 2]
+    );
     assert!(figure(cell, "contention_rate") > 0.9);
 }
 
 #[test]
 fn scripts_that_the_server_forgets_are_loaded_again() {
-    let (server, workspace) = (Server::start("redis"), Workspace::with(HOT));
-    let running = workspace.start(&format!("run w.toml --json --set load.duration=2s --redis {}", server.url()));
-    wait_until("locks are being released", || calls(&server, "evalsha") > 0.0);
+    let server = Server::start("redis");
+    let workspace = Workspace::with(HOT);
+    let running = workspace.start(&format!(
+        "run w.toml --json --set load.duration=2s --redis {}",
+        server.url()
+    ));
+    wait_until("locks are being released", || {
+        calls(&server, "evalsha") > 0.0
+    });
     server.redis::<()>("SCRIPT FLUSH");
     let result = running.finish().exits(0).json();
-    assert_eq!(figure(&result, "cells.0.outcomes.committed"), figure(&result, "cells.0.outcomes.offered"));
+    assert_eq!(
+        figure(&result, "cells.0.outcomes.committed"),
+        figure(&result, "cells.0.outcomes.offered")
+    );
 }
 
 #[test]
 fn a_wrong_password_or_a_missing_right_is_exit_3() {
-    let (server, workspace) = (Server::start("redis"), Workspace::with(HOT));
+    let server = Server::start("redis");
+    let workspace = Workspace::with(HOT);
     server.redis::<()>("ACL SETUSER nosets on >hunter2 ~* +@all -set");
     workspace
         .run(&format!("run w.toml --redis {}", server.url_as(":hunter2")))
@@ -53,7 +84,10 @@ fn a_wrong_password_or_a_missing_right_is_exit_3() {
         .says("assword")
         .hides("hunter2");
     workspace
-        .run(&format!("run w.toml --redis {}", server.url_as("nosets:hunter2")))
+        .run(&format!(
+            "run w.toml --redis {}",
+            server.url_as("nosets:hunter2")
+        ))
         .exits(3)
         .says("the user needs this command")
         .hides("hunter2");

@@ -17,11 +17,18 @@ insert-lock = {}
 
 #[track_caller]
 fn runs_undisturbed(server: &Server) {
-    let result =
-        Workspace::with(COUNTER).run(&format!("run w.toml --json --processes 2 {}", server.flags())).exits(0).json();
+    let result = Workspace::with(COUNTER)
+        .run(&format!(
+            "run w.toml --json --processes 2 {}",
+            server.flags()
+        ))
+        .exits(0)
+        .json();
     for cell in items(&result["cells"]) {
         assert_eq!(cell["audit"]["verdict"], "valid");
-        assert!(figure(cell, "outcomes.committed") > 0.0 && figure(cell, "retries.connection") == 0.0);
+        assert!(
+            figure(cell, "outcomes.committed") > 0.0 && figure(cell, "retries.connection") == 0.0
+        );
     }
 }
 
@@ -36,7 +43,10 @@ fn no_default_of_mysql_changes_what_is_loaded_or_read_back() {
 fn no_default_of_postgres_changes_what_is_loaded_or_read_back() {
     let server = Server::start("postgres");
     let set = |setting| format!("ALTER ROLE postgres SET {setting};");
-    let defaults = ["idle_in_transaction_session_timeout = 15", "default_transaction_isolation = serializable"];
+    let defaults = [
+        "idle_in_transaction_session_timeout = 15",
+        "default_transaction_isolation = serializable",
+    ];
     server.sql(&defaults.map(set).concat());
     runs_undisturbed(&server);
 }
@@ -44,10 +54,16 @@ fn no_default_of_postgres_changes_what_is_loaded_or_read_back() {
 #[test]
 fn a_run_that_could_use_up_the_prepared_statements_is_refused() {
     for server in Server::each_mysql("SET GLOBAL max_prepared_stmt_count = 50;") {
-        let (workspace, run) = (Workspace::with(COUNTER), format!("run w.toml {}", server.flags()));
-        workspace.run(&run).exits(3).says("raise max_prepared_stmt_count");
+        let workspace = Workspace::with(COUNTER);
+        let run = format!("run w.toml {}", server.flags());
+        workspace
+            .run(&run)
+            .exits(3)
+            .says("raise max_prepared_stmt_count");
         assert_eq!(server.sql("SHOW TABLES"), [""; 0]);
-        workspace.run(&format!("{run} --set load.clients=1")).exits(0);
+        workspace
+            .run(&format!("{run} --set load.clients=1"))
+            .exits(0);
     }
 }
 
@@ -60,26 +76,45 @@ load = { clients = 4, warmup = '0s', duration = '2s', trials = 1 }
 
 #[test]
 fn a_store_that_evicts_our_data_is_warned_of_and_blamed() {
-    let (server, workspace) = (Server::start("redis"), Workspace::with(ON_REDIS));
+    let server = Server::start("redis");
+    let workspace = Workspace::with(ON_REDIS);
     server.redis::<()>("CONFIG SET maxmemory-policy allkeys-lru maxmemory 1gb");
     let running = workspace.start(&format!("run w.toml --out r {}", server.flags()));
-    wait_until("writes are made", || server.redis::<String>("INFO commandstats").contains("evalsha"));
+    wait_until("writes are made", || {
+        server
+            .redis::<String>("INFO commandstats")
+            .contains("evalsha")
+    });
     server.redis::<()>("FLUSHALL");
-    let ran = running.finish().exits(4).says("THE STORE LOST DATA").hides("BROKE").hides("client 0");
-    assert!(ran.stderr.contains("may evict locks and data"), "{}", ran.stderr);
+    let ran = running
+        .finish()
+        .exits(4)
+        .says("THE STORE LOST DATA")
+        .hides("BROKE")
+        .hides("client 0");
+    assert!(
+        ran.stderr.contains("may evict locks and data"),
+        "{}",
+        ran.stderr
+    );
     assert_eq!(workspace.result("r")["cells"][0]["audit"]["cause"], "store");
 }
 
 #[test]
 fn a_store_that_comes_back_with_old_data_is_blamed() {
-    let (mut server, workspace) = (Server::start("redis"), Workspace::with(ON_REDIS));
-    let running =
-        workspace.start(&format!("run w.toml --json --set load.duration=4s --set load.clients=1 {}", server.flags()));
+    let mut server = Server::start("redis");
+    let workspace = Workspace::with(ON_REDIS);
+    let running = workspace.start(&format!(
+        "run w.toml --json --set load.duration=4s --set load.clients=1 {}",
+        server.flags()
+    ));
     let writes = |server: &Server| {
         let statistics = server.redis::<String>("INFO commandstats");
         statistics
             .split_once("cmdstat_evalsha:calls=")
-            .map_or(0, |(_, rest)| rest.split(',').next().unwrap().parse().unwrap())
+            .map_or(0, |(_, rest)| {
+                rest.split(',').next().unwrap().parse().unwrap()
+            })
     };
     wait_until("writes are made", || writes(&server) > 0);
     server.redis::<()>("SAVE");
@@ -87,32 +122,50 @@ fn a_store_that_comes_back_with_old_data_is_blamed() {
     wait_until("more writes are made", || writes(&server) > saved + 5);
     server.nodes[0].kill();
     server.nodes[0].revive().unwrap();
-    assert_eq!(running.finish().exits(4).json()["cells"][0]["audit"]["cause"], "store");
+    assert_eq!(
+        running.finish().exits(4).json()["cells"][0]["audit"]["cause"],
+        "store"
+    );
 }
 
 #[test]
 fn a_local_server_given_by_url_is_no_neighbour() {
     let server = Server::start("redis");
-    let run = format!("run w.toml --json --set operation.add.work=0 --set load.duration=1s {}", server.flags());
+    let run = format!(
+        "run w.toml --json --set operation.add.work=0 --set load.duration=1s {}",
+        server.flags()
+    );
     let result = Workspace::with(ON_REDIS).run(&run).exits(0).json();
     assert!(figure(&result, "cells.0.trials.0.cpu.servers.redis") > 0.0);
 }
 
 #[test]
 fn every_shard_throws_a_disturbed_round_away_whole() {
-    let (server, workspace) = (Server::start("redis"), Workspace::with(&format!("{ON_REDIS}[strategy.atomic]")));
-    let neighbours = [(); 4].map(|()| Running::start(&mut workspace.command_of("sh", "-c 'while :; do :; done'")));
-    let flags =
-        format!("--set load.duration=300ms --set load.trials=2 --set load.retakes=1 --run-id a {}", server.flags());
-    let shards =
-        [0, 1].map(|shard| workspace.start(&format!("run w.toml {flags} --shard {shard}/2 --out r/shard-{shard}")));
+    let server = Server::start("redis");
+    let workspace = Workspace::with(&format!("{ON_REDIS}[strategy.atomic]"));
+    let neighbours = [(); 4]
+        .map(|()| Running::start(&mut workspace.command_of("sh", "-c 'while :; do :; done'")));
+    let flags = format!(
+        "--set load.duration=300ms --set load.trials=2 --set load.retakes=1 --run-id a {}",
+        server.flags()
+    );
+    let shards = [0, 1].map(|shard| {
+        workspace.start(&format!(
+            "run w.toml {flags} --shard {shard}/2 --out r/shard-{shard}"
+        ))
+    });
     for shard in shards {
         shard.finish().exits(0).says("1 round run again");
     }
-    neighbours.iter().for_each(|neighbour| neighbour.signal(Signal::SIGKILL));
+    neighbours
+        .iter()
+        .for_each(|neighbour| neighbour.signal(Signal::SIGKILL));
     for cell in items(&workspace.run("merge r --json").exits(0).json()["cells"]) {
         assert_accounted_for(cell);
-        assert_eq!((figure(cell, "retaken"), items(&cell["trials"]).len()), (1.0, 2));
+        assert_eq!(
+            (figure(cell, "retaken"), items(&cell["trials"]).len()),
+            (1.0, 2)
+        );
     }
 }
 
@@ -121,12 +174,28 @@ fn a_run_stops_well_before_it_fills_etcd() {
     let server = Server::start_with("etcd", &programs("etcd")[0], 1, |_, recipes| {
         recipes[0].serve.arg("--quota-backend-bytes=600000");
     });
-    let workspace = Workspace::with("operation.add.kind = 'increment'\nload.duration = '1h'\n[strategy.etcd-lock]");
-    workspace.run("plan w.toml").exits(0).says("MB of history to etcd");
+    let workspace = Workspace::with(
+        "operation.add.kind = 'increment'\nload.duration = '1h'\n[strategy.etcd-lock]",
+    );
+    workspace
+        .run("plan w.toml")
+        .exits(0)
+        .says("MB of history to etcd");
     let run = format!("run w.toml --set load.clients=8 --etcd {}", server.url());
-    workspace.run(&run).exits(3).says("was stopped").says("quota of 0.6 MB");
-    workspace.run(&run).exits(3).says("cannot use etcd").says("compact");
+    workspace
+        .run(&run)
+        .exits(3)
+        .says("was stopped")
+        .says("quota of 0.6 MB");
+    workspace
+        .run(&run)
+        .exits(3)
+        .says("cannot use etcd")
+        .says("compact");
     let put = r#"{"key": "YQ==", "value": "YQ=="}"#;
-    let mut curl = workspace.command_of("curl", &format!("--silent --fail --data '{put}' {}/v3/kv/put", server.url()));
+    let mut curl = workspace.command_of(
+        "curl",
+        &format!("--silent --fail --data '{put}' {}/v3/kv/put", server.url()),
+    );
     Running::start(&mut curl).finish().exits(0);
 }

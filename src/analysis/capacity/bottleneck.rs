@@ -7,26 +7,45 @@ use crate::results::figures::{number, percent, time};
 
 /// What the lowest rate that failed shows.
 pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
-    let (profile, counts) = (&cell.profile, &cell.counts);
+    let profile = &cell.profile;
+    let counts = &cell.counts;
     let phases = profile.phases_us.map(|phase| phase.total());
     let serving = phases.acquire + phases.work + phases.commit + phases.release + phases.backoff;
-    let window_ns = cell.trials.iter().map(|trial| trial.measured_s * 1e9).sum::<f64>();
-    let hottest = profile.hottest_keys.iter().map(|key| key.held_ns as f64 / window_ns).fold(0.0, f64::max);
-    let (contention, retries) =
-        (cell.contention_rate.unwrap_or(0.0), ratio(counts.retries.total(), counts.attempts).unwrap_or(0.0));
-    let (pool_wait, retrying) =
-        (counts.connection_wait_ns as f64 / 1e3 / serving, (phases.backoff + retries * phases.work) / serving);
-    let allowed = slo::targets(cell).filter_map(|(slo, _)| slo.p99).min().unwrap_or(cell.terms.deadline).micros();
+    let window_ns = cell
+        .trials
+        .iter()
+        .map(|trial| trial.measured_s * 1e9)
+        .sum::<f64>();
+    let hottest = profile
+        .hottest_keys
+        .iter()
+        .map(|key| key.held_ns as f64 / window_ns)
+        .fold(0.0, f64::max);
+    let contention = cell.contention_rate.unwrap_or(0.0);
+    let retries = ratio(counts.retries.total(), counts.attempts).unwrap_or(0.0);
+    let pool_wait = counts.connection_wait_ns as f64 / 1e3 / serving;
+    let retrying = (phases.backoff + retries * phases.work) / serving;
+    let allowed = slo::targets(cell)
+        .filter_map(|(slo, _)| slo.p99)
+        .min()
+        .unwrap_or(cell.terms.deadline)
+        .micros();
     let lag = profile.schedule_lag_us.p99.unwrap_or(0.0);
     let at = format!("At {} a second", number(cell.terms.rate));
 
     if warnings::sold_out(cell).is_some() {
-        ("sold-out", format!("{at} the data sold out, so the probe proves nothing. Raise keys.initial."))
+        (
+            "sold-out",
+            format!("{at} the data sold out, so the probe proves nothing. Raise keys.initial."),
+        )
     } else if warnings::saturated(cell).is_some() || lag > 0.5 * allowed {
         let busy = percent(cell.mean(|trial| Some(trial.cpu.busiest_thread.min(1.0))));
         (
             "generator",
-            format!("{at} a generator thread was {busy} busy, and {} late at p99. Give it more cores.", time(lag)),
+            format!(
+                "{at} a generator thread was {busy} busy, and {} late at p99. Give it more cores.",
+                time(lag)
+            ),
         )
     } else if pool_wait >= 0.3 {
         (
@@ -45,18 +64,25 @@ pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
                 percent(retrying)
             ),
         )
-    } else if contention >= 0.2 && (hottest >= 0.5 || (hottest >= 0.2 && phases.acquire >= 0.5 * serving)) {
+    } else if contention >= 0.2
+        && (hottest >= 0.5 || (hottest >= 0.2 && phases.acquire >= 0.5 * serving))
+    {
         let held = percent(hottest.min(1.0));
         (
             "hot-key",
             format!(
-                "{at} the hottest key was between a read and its write for {held} of the time, and {} of the operations met another.",
+                "{at} the hottest key was between a read and its write for {held} of the time, \
+                 and {} of the operations met another.",
                 percent(contention)
             ),
         )
     } else if phases.work < 0.7 * serving && !cell.info.connections.is_empty() {
-        let cpu = cell.mean(|trial| (!trial.cpu.servers.is_empty()).then(|| trial.cpu.servers.values().sum()));
-        let cpu = cpu.map(|cores| format!(", and the servers used {} cores", number(cores))).unwrap_or_default();
+        let cpu = cell.mean(|trial| {
+            (!trial.cpu.servers.is_empty()).then(|| trial.cpu.servers.values().sum())
+        });
+        let cpu = cpu
+            .map(|cores| format!(", and the servers used {} cores", number(cores)))
+            .unwrap_or_default();
         (
             "server",
             format!(
@@ -64,7 +90,9 @@ pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
                 percent(1.0 - (phases.work + phases.backoff) / serving)
             ),
         )
-    } else if profile.phases_us.queue.p99.unwrap_or(0.0) >= 0.25 * allowed.min(cell.p99_us.estimate.unwrap_or(0.0)) {
+    } else if profile.phases_us.queue.p99.unwrap_or(0.0)
+        >= 0.25 * allowed.min(cell.p99_us.estimate.unwrap_or(0.0))
+    {
         (
             "connections",
             format!(
@@ -73,6 +101,12 @@ pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
             ),
         )
     } else {
-        ("work", format!("{at} the work alone took {} at p99.", time(profile.phases_us.work.p99)))
+        (
+            "work",
+            format!(
+                "{at} the work alone took {} at p99.",
+                time(profile.phases_us.work.p99)
+            ),
+        )
     }
 }

@@ -21,20 +21,27 @@ pub fn passes(cell: &Cell) -> bool {
 
 /// The highest p99 as a share of its target. It is infinite if the cell fails for another reason.
 pub fn strain(cell: &Cell) -> f64 {
-    let shares = slo::targets(cell).filter_map(|(slo, scope)| Some(scope.pooled().latency_us.p99? / slo.p99?.micros()));
+    let shares = slo::targets(cell)
+        .filter_map(|(slo, scope)| Some(scope.pooled().latency_us.p99? / slo.p99?.micros()));
     let highest = shares.fold(0.0, f64::max);
-    if highest > 1.0 || passes(cell) { highest } else { f64::INFINITY }
+    if highest > 1.0 || passes(cell) {
+        highest
+    } else {
+        f64::INFINITY
+    }
 }
 
 fn offered_rate(cell: &Cell) -> f64 {
     cell.terms.rate.unwrap_or(0.0)
 }
 
-/// Student's interval of the logarithms of the rounds' `limits`, widened by two rungs below and one above, and to hold
-/// the `confirmed` rate.
+/// Student's interval of the logarithms of the rounds' `limits`, widened by two rungs below and one
+/// above, and to hold the `confirmed` rate.
 fn interval(limits: &[f64], confirmed: f64) -> Range {
     let ends = if limits.contains(&0.0) {
-        Sample::of(limits.iter().copied()).and_then(|sample| sample.interval()).map(|(_, high)| (0.0, high))
+        Sample::of(limits.iter().copied())
+            .and_then(|sample| sample.interval())
+            .map(|(_, high)| (0.0, high))
     } else {
         // The p99 of many trials together is set by the worse ones, so the truth may lie a whole
         // standard deviation below the mean of the rounds.
@@ -51,11 +58,23 @@ fn interval(limits: &[f64], confirmed: f64) -> Range {
 }
 
 /// `limits` are the rounds' own, and `probes` the strategy's.
-pub fn finding(strategy: &str, limits: Vec<f64>, confirmed: f64, probes: &[&Cell], own_rate: Option<f64>) -> Capacity {
-    let failed_above = probes.iter().copied().filter(|cell| offered_rate(cell) > confirmed && !passes(cell));
+pub fn finding(
+    strategy: &str,
+    limits: Vec<f64>,
+    confirmed: f64,
+    probes: &[&Cell],
+    own_rate: Option<f64>,
+) -> Capacity {
+    let failed_above = probes
+        .iter()
+        .copied()
+        .filter(|cell| offered_rate(cell) > confirmed && !passes(cell));
     let (bottleneck, evidence) = failed_above
         .min_by(|a, b| offered_rate(a).total_cmp(&offered_rate(b)))
-        .map_or(("generator", "No higher rate was tried.".into()), bottleneck);
+        .map_or(
+            ("generator", "No higher rate was tried.".into()),
+            bottleneck,
+        );
     Capacity {
         strategy: strategy.into(),
         rate: interval(&limits, confirmed),
@@ -71,12 +90,25 @@ pub fn finding(strategy: &str, limits: Vec<f64>, confirmed: f64, probes: &[&Cell
 /// Lowers each saved capacity whose probe misses the SLO to the highest probe that meets it.
 pub(super) fn recheck(result: &mut RunResult) {
     for saved in &mut result.capacity {
-        let probes: Vec<_> = result.cells.iter().filter(|cell| cell.strategy == saved.strategy).collect();
+        let probes: Vec<_> = result
+            .cells
+            .iter()
+            .filter(|cell| cell.strategy == saved.strategy)
+            .collect();
         let claimed = saved.rate.estimate.unwrap_or(0.0);
-        let passing = probes.iter().filter(|cell| passes(cell)).map(|cell| offered_rate(cell));
+        let passing = probes
+            .iter()
+            .filter(|cell| passes(cell))
+            .map(|cell| offered_rate(cell));
         let confirmed = passing.filter(|rate| *rate <= claimed).fold(0.0, f64::max);
         if confirmed < claimed {
-            *saved = finding(&saved.strategy, saved.limits.clone(), confirmed, &probes, result.workload.load.rate);
+            *saved = finding(
+                &saved.strategy,
+                saved.limits.clone(),
+                confirmed,
+                &probes,
+                result.workload.load.rate,
+            );
         }
     }
 }

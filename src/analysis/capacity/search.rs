@@ -1,9 +1,10 @@
 //! Which rates to probe. Rates lie on a ladder, and each round searches for its own limit; the
 //! rounds' median is then confirmed by all of them together.
 //!
-//! A stall can only make a probe fail, and a search never returns above a failure. So a failure that
-//! would end a round, and is far worse than the rung below it, is run again before it is believed.
-//! One that is only a little worse stands, as a second try would favour the machine's good moments.
+//! A stall can only make a probe fail, and a search never returns above a failure. So a failure
+//! that would end a round, and is far worse than the rung below it, is run again before it is
+//! believed. One that is only a little worse stands, as a second try would favour the machine's
+//! good moments.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -21,7 +22,9 @@ const OUTLIER_RUNGS: i32 = 3;
 const SURPRISE: f64 = 3.0;
 
 pub fn rate_of(rung: i32) -> f64 {
-    format!("{:.2e}", STEP.powi(rung)).parse().expect("it was a number")
+    format!("{:.2e}", STEP.powi(rung))
+        .parse()
+        .expect("it was a number")
 }
 
 pub fn rung_of(rate: f64) -> i32 {
@@ -54,7 +57,12 @@ pub struct Search {
 
 impl Search {
     pub fn new(ladder: RangeInclusive<i32>, start: i32) -> Self {
-        Self { ladder, start, probes: HashMap::new(), limits: Vec::new() }
+        Self {
+            ladder,
+            start,
+            probes: HashMap::new(),
+            limits: Vec::new(),
+        }
     }
 
     /// Each round's highest passing rate, or 0.
@@ -64,11 +72,18 @@ impl Search {
 
     /// How many probes failed, and passed when they were run again.
     pub fn overturned(&self) -> u32 {
-        self.probes.values().filter(|probe| probe.runs > 1 && probe.strain <= 1.0).count() as u32
+        self.probes
+            .values()
+            .filter(|probe| probe.runs > 1 && probe.strain <= 1.0)
+            .count() as u32
     }
 
     fn rate(&self, rung: i32) -> f64 {
-        if self.ladder.contains(&rung) { rate_of(rung) } else { 0.0 }
+        if self.ladder.contains(&rung) {
+            rate_of(rung)
+        } else {
+            0.0
+        }
     }
 
     fn median(&self) -> Option<i32> {
@@ -79,10 +94,21 @@ impl Search {
     }
 
     /// Runs the probe if it is new, or is a surprising failure with fewer than `most_runs`.
-    async fn passes(&mut self, prober: &mut impl Prober, rung: i32, round: u32, most_runs: u32) -> Option<bool> {
-        let neighbours = [rung - 1, rung + 1].into_iter().filter_map(|rung| self.probes.get(&(rung, round)));
+    async fn passes(
+        &mut self,
+        prober: &mut impl Prober,
+        rung: i32,
+        round: u32,
+        most_runs: u32,
+    ) -> Option<bool> {
+        let neighbours = [rung - 1, rung + 1]
+            .into_iter()
+            .filter_map(|rung| self.probes.get(&(rung, round)));
         let expected = neighbours.map(|probe| probe.strain).fold(1.0, f64::min);
-        let probe = self.probes.entry((rung, round)).or_insert(Probe { runs: 0, strain: f64::INFINITY });
+        let probe = self.probes.entry((rung, round)).or_insert(Probe {
+            runs: 0,
+            strain: f64::INFINITY,
+        });
         if probe.runs < most_runs && probe.strain > f64::max(1.0, SURPRISE * expected) {
             probe.strain = prober.probe(rung, round).await?;
             probe.runs += 1;
@@ -93,20 +119,34 @@ impl Search {
     /// Searches the next round. None once the run is halted.
     pub async fn add_round(&mut self, prober: &mut impl Prober) -> Option<()> {
         let round = self.limits.len() as u32;
-        let (start, stride) = self.median().map_or((self.start, FIRST_STRIDE), |median| (median, 2));
-        let limit =
-            bisect(self.ladder.clone(), start, stride, async |rung| self.passes(prober, rung, round, 1).await).await?;
+        let (start, stride) = self
+            .median()
+            .map_or((self.start, FIRST_STRIDE), |median| (median, 2));
+        let limit = bisect(self.ladder.clone(), start, stride, async |rung| {
+            self.passes(prober, rung, round, 1).await
+        })
+        .await?;
         let limit = self.challenge(prober, limit, round, 2).await?;
         self.limits.push(limit);
         Some(())
     }
 
-    /// Runs the failure just above `limit` again, and searches on for as long as such failures pass.
-    async fn challenge(&mut self, prober: &mut impl Prober, mut limit: i32, round: u32, most_runs: u32) -> Option<i32> {
+    /// Runs the failure just above `limit` again, and searches on for as long as such failures
+    /// pass.
+    async fn challenge(
+        &mut self,
+        prober: &mut impl Prober,
+        mut limit: i32,
+        round: u32,
+        most_runs: u32,
+    ) -> Option<i32> {
         let top = *self.ladder.end();
         while limit < top && self.passes(prober, limit + 1, round, most_runs).await? {
             let above = limit + 2;
-            limit = bisect(above..=top, above, 1, async |rung| self.passes(prober, rung, round, 1).await).await?;
+            limit = bisect(above..=top, above, 1, async |rung| {
+                self.passes(prober, rung, round, 1).await
+            })
+            .await?;
         }
         Some(limit)
     }
@@ -117,11 +157,17 @@ impl Search {
         let median = self.median()?;
         for round in 0..self.limits.len() {
             if self.limits[round] <= median - OUTLIER_RUNGS {
-                self.limits[round] = self.challenge(prober, self.limits[round], round as u32, 3).await?;
+                self.limits[round] = self
+                    .challenge(prober, self.limits[round], round as u32, 3)
+                    .await?;
             }
         }
-        let (bottom, median) = (*self.ladder.start(), self.median()?);
-        let rung = bisect(bottom..=median, median, 1, async |rung| self.passes_together(prober, rung).await).await?;
+        let bottom = *self.ladder.start();
+        let median = self.median()?;
+        let rung = bisect(bottom..=median, median, 1, async |rung| {
+            self.passes_together(prober, rung).await
+        })
+        .await?;
         Some(self.rate(rung))
     }
 
@@ -147,11 +193,16 @@ pub(super) async fn bisect(
     mut stride: i32,
     mut passes: impl AsyncFnMut(i32) -> Option<bool>,
 ) -> Option<i32> {
-    let (mut good, mut bad) = (ladder.start() - 1, ladder.end() + 1);
+    let mut good = ladder.start() - 1;
+    let mut bad = ladder.end() + 1;
     let mut next = start;
     while bad - good > 1 {
         let rung = next.clamp(good + 1, bad - 1);
-        *if passes(rung).await? { &mut good } else { &mut bad } = rung;
+        *if passes(rung).await? {
+            &mut good
+        } else {
+            &mut bad
+        } = rung;
         next = match (ladder.contains(&good), ladder.contains(&bad)) {
             (true, true) => good + (bad - good) / 2,
             (true, false) => good + stride,

@@ -22,7 +22,10 @@ fn the_search_finds_any_limit_from_any_start_in_few_probes() {
                 probed.push(rung);
                 Some(rung <= limit)
             };
-            assert_eq!(bisect(10..=100, start, stride, passes).now_or_never(), Some(Some(limit)));
+            assert_eq!(
+                bisect(10..=100, start, stride, passes).now_or_never(),
+                Some(Some(limit))
+            );
             assert!(probed.len() <= 12);
         }
     }
@@ -32,24 +35,42 @@ fn the_search_finds_any_limit_from_any_start_in_few_probes() {
 #[test]
 fn a_lock_held_for_a_millisecond_keeps_p99_under_ten_up_to_about_775_a_second() {
     let passes = async |rung| {
-        let text = format!("seed = 1\nload.rate = {}\noperation.a.kind = 'read'\n[strategy.a]", rate_of(rung));
-        let (mut free_at, mut late) = (0, 0);
+        let text = format!(
+            "seed = 1\nload.rate = {}\noperation.a.kind = 'read'\n[strategy.a]",
+            rate_of(rung)
+        );
+        let mut free_at = 0;
+        let mut late = 0;
         for arrival in Arrivals::new(&Source::new("md1", &text).load().unwrap(), 0)?.take(400_000) {
             free_at = arrival.at.max(free_at) + 1_000_000;
             late += u32::from(free_at - arrival.at > 10_000_000);
         }
         Some(late <= 4_000)
     };
-    let limit = rate_of(bisect(0..=400, rung_of(100.0), 16, passes).now_or_never().flatten().unwrap());
-    assert!((775.0 / STEP / 1.01..=775.0 * 1.01).contains(&limit), "{limit}");
+    let limit = rate_of(
+        bisect(0..=400, rung_of(100.0), 16, passes)
+            .now_or_never()
+            .flatten()
+            .unwrap(),
+    );
+    assert!(
+        (775.0 / STEP / 1.01..=775.0 * 1.01).contains(&limit),
+        "{limit}"
+    );
 }
 
 #[test]
 fn the_bottleneck_is_read_from_the_measurements() {
     let named = |change: fn(&mut Cell)| {
         let mut cell = open("a", 90.0, 0);
-        let lasting = |micros| Spread { count: 3000, mean: Some(micros), p99: Some(micros), ..Spread::default() };
-        (cell.profile.phases_us.work, cell.profile.phases_us.acquire) = (lasting(1000.0), lasting(4000.0));
+        let lasting = |micros| Spread {
+            count: 3000,
+            mean: Some(micros),
+            p99: Some(micros),
+            ..Spread::default()
+        };
+        (cell.profile.phases_us.work, cell.profile.phases_us.acquire) =
+            (lasting(1000.0), lasting(4000.0));
         cell.info.connections.insert("mysql".into(), 64);
         change(&mut cell);
         let finding = finding("a", vec![900.0, 950.0], 920.0, &[&cell], Some(460.0));
@@ -57,13 +78,30 @@ fn the_bottleneck_is_read_from_the_measurements() {
         (finding.bottleneck, finding.is_floor)
     };
     assert_eq!(named(|_| {}), ("server".into(), false));
-    assert_eq!(named(|cell| cell.counts.outcomes.rejected = 900), ("sold-out".into(), true));
-    assert_eq!(named(|cell| cell.profile.schedule_lag_us.p99 = Some(40_000.0)), ("generator".into(), true));
-    assert_eq!(named(|cell| cell.counts.connection_wait_ns = 9_000_000_000).0, "connections");
-    assert_eq!(named(|cell| cell.profile.phases_us.backoff = cell.profile.phases_us.acquire.clone()).0, "retries");
+    assert_eq!(
+        named(|cell| cell.counts.outcomes.rejected = 900),
+        ("sold-out".into(), true)
+    );
+    assert_eq!(
+        named(|cell| cell.profile.schedule_lag_us.p99 = Some(40_000.0)),
+        ("generator".into(), true)
+    );
+    assert_eq!(
+        named(|cell| cell.counts.connection_wait_ns = 9_000_000_000).0,
+        "connections"
+    );
+    assert_eq!(
+        named(|cell| cell.profile.phases_us.backoff = cell.profile.phases_us.acquire.clone()).0,
+        "retries"
+    );
     let hot = |cell: &mut Cell| {
-        (cell.contention_rate, cell.profile.hottest_keys) =
-            (Some(0.8), vec![KeyShare { held_ns: 2_400_000_000, ..KeyShare::default() }])
+        (cell.contention_rate, cell.profile.hottest_keys) = (
+            Some(0.8),
+            vec![KeyShare {
+                held_ns: 2_400_000_000,
+                ..KeyShare::default()
+            }],
+        )
     };
     assert_eq!(named(hot).0, "hot-key");
 }
@@ -81,12 +119,24 @@ struct NoisyLock {
 
 impl NoisyLock {
     fn new(seed: u64, noise: f64, stall_chance: f64) -> Self {
-        Self { seed, noise, stall_chance, machine: stream(seed, 0, Stream::Backoff, 0), trials: BTreeMap::new() }
+        Self {
+            seed,
+            noise,
+            stall_chance,
+            machine: stream(seed, 0, Stream::Backoff, 0),
+            trials: BTreeMap::new(),
+        }
     }
 
     fn search(mut self, rounds: u32) -> Range {
         let mut search = Search::new(rung_of(10.0)..=rung_of(1e6), rung_of(100.0));
-        (0..rounds).for_each(|_| search.add_round(&mut self).now_or_never().flatten().unwrap());
+        (0..rounds).for_each(|_| {
+            search
+                .add_round(&mut self)
+                .now_or_never()
+                .flatten()
+                .unwrap()
+        });
         let confirmed = search.confirm(&mut self).now_or_never().flatten().unwrap();
         interval(&search.limits(), confirmed)
     }
@@ -95,10 +145,16 @@ impl NoisyLock {
         let hold = 0.004 * (self.noise * self.machine.sample::<f64, _>(StandardNormal)).exp();
         let mut stalls = self.machine.random_bool(self.stall_chance);
         let mut arrivals = stream(self.seed, round, Stream::Arrivals, 0);
-        let (mut at, mut free_at, mut latencies) = (-0.3, f64::MIN, Vec::new());
+        let mut at = -0.3;
+        let mut free_at = f64::MIN;
+        let mut latencies = Vec::new();
         while at < 2.0 {
             at += arrivals.sample::<f64, _>(Exp1) / rate;
-            let stall = if at > 1.0 && std::mem::take(&mut stalls) { 0.2 } else { 0.0 };
+            let stall = if at > 1.0 && std::mem::take(&mut stalls) {
+                0.2
+            } else {
+                0.0
+            };
             free_at = free_at.max(at) + hold + stall;
             latencies.extend((at >= 0.0).then_some((free_at - at) / 0.05));
         }
@@ -108,7 +164,9 @@ impl NoisyLock {
 
 fn p99(mut latencies: Vec<f64>) -> f64 {
     let slower = latencies.len() / 100;
-    *latencies.select_nth_unstable_by(slower, |a, b| b.total_cmp(a)).1
+    *latencies
+        .select_nth_unstable_by(slower, |a, b| b.total_cmp(a))
+        .1
 }
 
 impl Prober for NoisyLock {
@@ -119,7 +177,12 @@ impl Prober for NoisyLock {
     }
 
     fn passes_pooled(&self, rung: i32) -> bool {
-        p99(self.trials.range((rung, 0)..(rung + 1, 0)).flat_map(|(_, trial)| trial.clone()).collect()) <= 1.0
+        p99(self
+            .trials
+            .range((rung, 0)..(rung + 1, 0))
+            .flat_map(|(_, trial)| trial.clone())
+            .collect())
+            <= 1.0
     }
 }
 
@@ -127,22 +190,37 @@ impl Prober for NoisyLock {
 fn true_capacity(noise: f64) -> f64 {
     let passes = async |rate: i32| {
         let mut lock = NoisyLock::new(0, noise, 0.0);
-        Some(p99((0..1_000).flat_map(|round| lock.trial(rate.into(), round)).collect()) <= 1.0)
+        Some(
+            p99((0..1_000)
+                .flat_map(|round| lock.trial(rate.into(), round))
+                .collect())
+                <= 1.0,
+        )
     };
-    bisect(150..=250, 200, 16, passes).now_or_never().flatten().unwrap().into()
+    bisect(150..=250, 200, 16, passes)
+        .now_or_never()
+        .flatten()
+        .unwrap()
+        .into()
 }
 
 #[test]
 fn the_interval_covers_the_true_capacity_nine_times_in_ten_despite_noise_and_stalls() {
     const SEARCHES: u64 = 200;
-    for (rounds, noise, stall_chance) in
-        [(5, 0.02, 0.0), (5, 0.02, 0.1), (5, 0.08, 0.1), (3, 0.05, 0.2), (10, 0.05, 0.1)]
-    {
+    for (rounds, noise, stall_chance) in [
+        (5, 0.02, 0.0),
+        (5, 0.02, 0.1),
+        (5, 0.08, 0.1),
+        (3, 0.05, 0.2),
+        (10, 0.05, 0.1),
+    ] {
         let truth = true_capacity(noise);
-        let found: Vec<_> =
-            (0..SEARCHES).map(|seed| NoisyLock::new(seed, noise, stall_chance).search(rounds)).collect();
-        let share =
-            |holds: &dyn Fn(&Range) -> bool| found.iter().filter(|range| holds(range)).count() as f64 / SEARCHES as f64;
+        let found: Vec<_> = (0..SEARCHES)
+            .map(|seed| NoisyLock::new(seed, noise, stall_chance).search(rounds))
+            .collect();
+        let share = |holds: &dyn Fn(&Range) -> bool| {
+            found.iter().filter(|range| holds(range)).count() as f64 / SEARCHES as f64
+        };
         let covered = share(&|range| range.low <= Some(truth) && Some(truth) <= range.high);
         let close = share(&|range| (range.estimate.unwrap() / truth - 1.0).abs() <= 0.15);
         println!(
@@ -168,9 +246,13 @@ impl Prober for OneHiccup {
 
 #[test]
 fn a_hiccup_in_an_early_probe_does_not_lower_the_answer() {
-    let (mut search, mut prober) = (Search::new(0..=300, 50), OneHiccup(true));
+    let mut search = Search::new(0..=300, 50);
+    let mut prober = OneHiccup(true);
     search.add_round(&mut prober).now_or_never();
-    assert_eq!(search.confirm(&mut prober).now_or_never(), Some(Some(rate_of(100))));
+    assert_eq!(
+        search.confirm(&mut prober).now_or_never(),
+        Some(Some(rate_of(100)))
+    );
     assert_eq!(search.overturned(), 1);
 }
 
@@ -179,5 +261,9 @@ fn a_rate_on_which_the_rounds_disagree_is_not_stated_plainly() {
     let mut result = crate::analysis::fixtures::unconcluded(vec![open("a", 10.0, 0)]);
     result.capacity = vec![finding("a", vec![0.0, 400.0, 420.0], 284.0, &[], None)];
     let verdict = verdict(&result);
-    assert!(!verdict.proven && verdict.reason.contains("(95%: 0 to") && verdict.reason.contains("disagree"));
+    assert!(
+        !verdict.proven
+            && verdict.reason.contains("(95%: 0 to")
+            && verdict.reason.contains("disagree")
+    );
 }

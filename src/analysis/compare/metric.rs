@@ -29,7 +29,11 @@ impl Metric {
 
     /// +1 if more is worse, -1 if less is.
     pub(super) fn harm(self) -> f64 {
-        if matches!(self, Self::Capacity | Self::Throughput | Self::Success) { -1.0 } else { 1.0 }
+        if matches!(self, Self::Capacity | Self::Throughput | Self::Success) {
+            -1.0
+        } else {
+            1.0
+        }
     }
 
     /// The scale on which its noise is about the same at any level.
@@ -66,12 +70,13 @@ impl Metric {
         }
     }
 
-    /// The largest change for the worse that is tolerated, for a candidate of that many `operations`.
+    /// The largest change for the worse that is tolerated, for a candidate of that many
+    /// `operations`.
     pub(super) fn allowance(self, tolerance: f64, baseline: f64, operations: u64) -> f64 {
         match self {
-            Self::Failures => {
-                (tolerance * baseline).max(LEAST_FAILURE_RISE).max(FEWEST_EXTRA_FAILURES / operations.max(1) as f64)
-            }
+            Self::Failures => (tolerance * baseline)
+                .max(LEAST_FAILURE_RISE)
+                .max(FEWEST_EXTRA_FAILURES / operations.max(1) as f64),
             _ => tolerance,
         }
     }

@@ -61,14 +61,18 @@ impl CellChange {
     pub fn audit_status(&self) -> Status {
         match self.candidate_audit {
             None => Status::Regression,
-            Some(AuditStatus::Violated) if self.baseline_audit != AuditStatus::Violated => Status::Regression,
+            Some(AuditStatus::Violated) if self.baseline_audit != AuditStatus::Violated => {
+                Status::Regression
+            }
             Some(AuditStatus::Unknown) => Status::Inconclusive,
             Some(_) => Status::Same,
         }
     }
 
     fn new(title: &str, before: &Subject, after: Option<&Subject>, tolerance: f64) -> Self {
-        let change = |(measure, series)| Change::new(measure, series, after?.series.get(measure)?, tolerance);
+        let change = |(measure, series)| {
+            Change::new(measure, series, after?.series.get(measure)?, tolerance)
+        };
         Self {
             strategy: before.strategy.clone(),
             settings: before.settings.clone(),
@@ -95,19 +99,33 @@ pub struct Comparison {
 fn subjects(result: &RunResult, relative_to: Option<&str>) -> IndexMap<String, Subject> {
     let mut all = subject::subjects(result);
     let Some(label) = relative_to else { return all };
-    let references: Vec<_> = all.values().filter(|subject| subject.strategy == label).cloned().collect();
+    let references: Vec<_> = all
+        .values()
+        .filter(|subject| subject.strategy == label)
+        .cloned()
+        .collect();
     for subject in all.values_mut() {
-        let reference = references.iter().find(|reference| reference.settings == subject.settings);
+        let reference = references
+            .iter()
+            .find(|reference| reference.settings == subject.settings);
         subject.divide_by(reference.filter(|_| subject.strategy != label));
     }
     all
 }
 
-pub fn compare(baseline: &RunResult, candidate: &RunResult, rules: &Rules) -> Result<Comparison, Error> {
+pub fn compare(
+    baseline: &RunResult,
+    candidate: &RunResult,
+    rules: &Rules,
+) -> Result<Comparison, Error> {
     let relative_to = rules.relative_to.as_deref();
-    if let Some(label) = relative_to.filter(|label| !baseline.cells.iter().any(|cell| cell.strategy == *label)) {
+    if let Some(label) =
+        relative_to.filter(|label| !baseline.cells.iter().any(|cell| cell.strategy == *label))
+    {
         let hint = suggestion(label, baseline.workload.strategy.keys());
-        return Err(Error::Input(format!("the baseline has no strategy `{label}`; {hint}")));
+        return Err(Error::Input(format!(
+            "the baseline has no strategy `{label}`; {hint}"
+        )));
     }
     let (differences, notes) = differences(baseline, candidate, &rules.allowed);
     let mut comparison = Comparison {
@@ -119,29 +137,47 @@ pub fn compare(baseline: &RunResult, candidate: &RunResult, rules: &Rules) -> Re
         cells: Vec::new(),
     };
     if comparison.differences.is_empty() || rules.force {
-        comparison.judge(&subjects(baseline, relative_to), &subjects(candidate, relative_to));
+        comparison.judge(
+            &subjects(baseline, relative_to),
+            &subjects(candidate, relative_to),
+        );
     }
     Ok(comparison)
 }
 
 impl Comparison {
     fn judge(&mut self, before: &IndexMap<String, Subject>, after: &IndexMap<String, Subject>) {
-        let cells =
-            before.iter().map(|(title, subject)| CellChange::new(title, subject, after.get(title), self.tolerance));
+        let cells = before.iter().map(|(title, subject)| {
+            CellChange::new(title, subject, after.get(title), self.tolerance)
+        });
         self.cells = cells.collect();
         change::judge_together(self.cells.iter_mut().flat_map(|cell| &mut cell.metrics));
         for cell in &mut self.cells {
             for change in &mut cell.metrics {
-                // A capacity that is only a floor may hide any higher one: the candidate's proves no
-                // loss, and the baseline's proves nothing else.
-                let side = if change.status == Status::Regression { after } else { before };
+                // A capacity that is only a floor may hide any higher one: the candidate's proves
+                // no loss, and the baseline's proves nothing else.
+                let side = if change.status == Status::Regression {
+                    after
+                } else {
+                    before
+                };
                 if side[&cell.title].is_floor {
                     (change.status, change.trials_needed) = (Status::Inconclusive, None);
-                    self.notes.push(format!("the capacity of {} is only a floor", cell.strategy));
+                    self.notes
+                        .push(format!("the capacity of {} is only a floor", cell.strategy));
                 }
             }
-            cell.status = cell.metrics.iter().map(|change| change.status).fold(cell.audit_status(), Status::max);
+            cell.status = cell
+                .metrics
+                .iter()
+                .map(|change| change.status)
+                .fold(cell.audit_status(), Status::max);
         }
-        self.status = self.cells.iter().map(|cell| cell.status).max().unwrap_or(Status::Same);
+        self.status = self
+            .cells
+            .iter()
+            .map(|cell| cell.status)
+            .max()
+            .unwrap_or(Status::Same);
     }
 }

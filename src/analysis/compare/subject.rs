@@ -34,9 +34,15 @@ pub struct Subject {
 pub fn subjects(result: &RunResult) -> IndexMap<String, Subject> {
     let mut all = IndexMap::new();
     for cell in &result.cells {
-        match result.capacity.iter().find(|capacity| capacity.strategy == cell.strategy) {
+        match result
+            .capacity
+            .iter()
+            .find(|capacity| capacity.strategy == cell.strategy)
+        {
             Some(capacity) => {
-                let subject = all.entry(cell.strategy.clone()).or_insert_with(|| Subject::of_search(capacity));
+                let subject = all
+                    .entry(cell.strategy.clone())
+                    .or_insert_with(|| Subject::of_search(capacity));
                 subject.audit = subject.audit.max(cell.audit.status);
             }
             None => _ = all.insert(cell.title(), Subject::of_cell(cell)),
@@ -49,7 +55,9 @@ impl Subject {
     fn of_search(capacity: &Capacity) -> Self {
         let series = Series {
             overall: capacity.rate.estimate.unwrap_or(0.0),
-            by_round: (0..).zip(capacity.limits.iter().map(|limit| limit.max(0.5))).collect(),
+            by_round: (0..)
+                .zip(capacity.limits.iter().map(|limit| limit.max(0.5)))
+                .collect(),
             operations: 0,
         };
         Self {
@@ -64,25 +72,45 @@ impl Subject {
     fn of_cell(cell: &Cell) -> Self {
         let all = cell.all_operations();
         let p99 = |figures: Figures<'_>| figures.latency_us.p99;
-        let failures = |figures: Figures<'_>| ratio(figures.outcomes.unsuccessful(), figures.outcomes.offered);
+        let failures =
+            |figures: Figures<'_>| ratio(figures.outcomes.unsuccessful(), figures.outcomes.offered);
         let mut found = vec![
             (Metric::Throughput, None, throughput(cell)),
             (
                 Metric::P99,
                 None,
-                of_scope(all, p99).map(|series| Series { by_round: by_round(cell, |trial| trial.p99_us), ..series }),
+                of_scope(all, p99).map(|series| Series {
+                    by_round: by_round(cell, |trial| trial.p99_us),
+                    ..series
+                }),
             ),
-            (Metric::Success, None, of_scope(all, |figures| figures.outcomes.success())),
+            (
+                Metric::Success,
+                None,
+                of_scope(all, |figures| figures.outcomes.success()),
+            ),
             (Metric::Failures, None, of_scope(all, failures)),
-            (Metric::RetriesPerCommit, None, per_commit(cell, |counts| counts.retries.total())),
-            (Metric::RoundTripsPerCommit, None, per_commit(cell, |counts| counts.round_trips)),
+            (
+                Metric::RetriesPerCommit,
+                None,
+                per_commit(cell, |counts| counts.retries.total()),
+            ),
+            (
+                Metric::RoundTripsPerCommit,
+                None,
+                per_commit(cell, |counts| counts.round_trips),
+            ),
         ];
-        for scope in cell.each_operation().filter(|_| cell.profile.operations.len() > 1) {
+        for scope in cell
+            .each_operation()
+            .filter(|_| cell.profile.operations.len() > 1)
+        {
             found.push((Metric::P99, scope.operation, of_scope(scope, p99)));
             found.push((Metric::Failures, scope.operation, of_scope(scope, failures)));
         }
-        let series =
-            found.into_iter().filter_map(|(metric, name, series)| Some(((metric, name.map(str::to_owned)), series?)));
+        let series = found.into_iter().filter_map(|(metric, name, series)| {
+            Some(((metric, name.map(str::to_owned)), series?))
+        });
         Self {
             strategy: cell.strategy.clone(),
             settings: cell.settings.clone(),
@@ -99,25 +127,39 @@ impl Subject {
                 return true;
             }
             let divisor = reference.and_then(|reference| reference.series.get(measure));
-            let Some(divisor) = divisor.filter(|divisor| divisor.overall > 0.0) else { return false };
+            let Some(divisor) = divisor.filter(|divisor| divisor.overall > 0.0) else {
+                return false;
+            };
             series.overall /= divisor.overall;
-            series
-                .by_round
-                .retain(|round, figure| divisor.by_round.get(round).map(|divisor| *figure /= divisor).is_some());
+            series.by_round.retain(|round, figure| {
+                divisor
+                    .by_round
+                    .get(round)
+                    .map(|divisor| *figure /= divisor)
+                    .is_some()
+            });
             true
         });
     }
 }
 
 fn by_round<'a>(cell: &'a Cell, figure: impl Fn(&'a Trial) -> Option<f64>) -> IndexMap<u32, f64> {
-    cell.samples().filter_map(|trial| Some((trial.round, figure(trial)?))).collect()
+    cell.samples()
+        .filter_map(|trial| Some((trial.round, figure(trial)?)))
+        .collect()
 }
 
 fn throughput(cell: &Cell) -> Option<Series> {
     // No commit counts as half of one, so that it has a logarithm.
-    let by_round = by_round(cell, |trial| Some(trial.throughput.max(0.5 / trial.measured_s.max(0.001))));
+    let by_round = by_round(cell, |trial| {
+        Some(trial.throughput.max(0.5 / trial.measured_s.max(0.001)))
+    });
     let overall = Sample::of(cell.samples().map(|trial| trial.throughput))?.mean;
-    Some(Series { overall, by_round, operations: cell.counts.outcomes.offered })
+    Some(Series {
+        overall,
+        by_round,
+        operations: cell.counts.outcomes.offered,
+    })
 }
 
 fn of_scope(scope: Scope<'_>, figure: impl Fn(Figures<'_>) -> Option<f64>) -> Option<Series> {

@@ -12,27 +12,45 @@ fn compared(baseline: Vec<Cell>, candidate: Vec<Cell>, relative_to: Option<&str>
     compare(
         &result(baseline),
         &result(candidate),
-        &Rules { tolerance: 0.1, relative_to: relative_to.map(Into::into), ..Rules::default() },
+        &Rules {
+            tolerance: 0.1,
+            relative_to: relative_to.map(Into::into),
+            ..Rules::default()
+        },
     )
     .unwrap()
 }
 
 fn status(candidate: &[f64]) -> Status {
-    compared(vec![closed("a", &STEADY)], vec![closed("a", candidate)], None).status
+    compared(
+        vec![closed("a", &STEADY)],
+        vec![closed("a", candidate)],
+        None,
+    )
+    .status
 }
 
 #[test]
 fn a_regression_is_significant_and_beyond_the_tolerance() {
     assert_eq!(
         [0.75, 0.95, 1.0, 1.3].map(|factor| status(&times(factor))),
-        [Status::Regression, Status::Same, Status::Same, Status::Improved]
+        [
+            Status::Regression,
+            Status::Same,
+            Status::Same,
+            Status::Improved
+        ]
     );
 }
 
 #[test]
 fn too_few_or_too_noisy_trials_say_how_many_would_do() {
     for candidate in [&[500.0][..], &[500.0, 1200.0, 700.0]] {
-        let comparison = compared(vec![closed("a", &STEADY)], vec![closed("a", candidate)], None);
+        let comparison = compared(
+            vec![closed("a", &STEADY)],
+            vec![closed("a", candidate)],
+            None,
+        );
         assert_eq!(comparison.status, Status::Inconclusive);
         assert!(comparison.cells[0].metrics[0].trials_needed.unwrap() > candidate.len());
     }
@@ -42,39 +60,84 @@ fn too_few_or_too_noisy_trials_say_how_many_would_do() {
 fn a_missing_strategy_or_a_new_violation_fails_even_with_one_trial() {
     let mut broken = closed("a", &[1000.0]);
     broken.audit.status = AuditStatus::Violated;
-    assert_eq!(compared(vec![closed("a", &[1000.0])], vec![broken], None).status, Status::Regression);
-    assert_eq!(compared(vec![closed("a", &[1000.0])], vec![closed("b", &[1000.0])], None).status, Status::Regression);
+    assert_eq!(
+        compared(vec![closed("a", &[1000.0])], vec![broken], None).status,
+        Status::Regression
+    );
+    assert_eq!(
+        compared(
+            vec![closed("a", &[1000.0])],
+            vec![closed("b", &[1000.0])],
+            None
+        )
+        .status,
+        Status::Regression
+    );
 }
 
 #[test]
 fn a_slower_machine_cancels_out_against_a_reference() {
-    let run = |reference, other| vec![closed("reference", &times(reference)), closed("a", &times(other))];
-    assert_eq!(compared(run(1.0, 2.0), run(0.5, 1.0), Some("reference")).status, Status::Same);
-    assert_eq!(compared(run(1.0, 2.0), run(0.5, 0.7), Some("reference")).status, Status::Regression);
+    let run = |reference, other| {
+        vec![
+            closed("reference", &times(reference)),
+            closed("a", &times(other)),
+        ]
+    };
+    assert_eq!(
+        compared(run(1.0, 2.0), run(0.5, 1.0), Some("reference")).status,
+        Status::Same
+    );
+    assert_eq!(
+        compared(run(1.0, 2.0), run(0.5, 0.7), Some("reference")).status,
+        Status::Regression
+    );
 }
 
 #[test]
 fn only_some_differences_of_workload_forbid_a_comparison() {
-    let (baseline, mut candidate) = (result(vec![closed("a", &STEADY)]), result(vec![closed("a", &STEADY)]));
+    let baseline = result(vec![closed("a", &STEADY)]);
+    let mut candidate = result(vec![closed("a", &STEADY)]);
     let status = |candidate: &RunResult, force| {
-        compare(&baseline, candidate, &Rules { tolerance: 0.1, force, ..Rules::default() }).unwrap().status
+        compare(
+            &baseline,
+            candidate,
+            &Rules {
+                tolerance: 0.1,
+                force,
+                ..Rules::default()
+            },
+        )
+        .unwrap()
+        .status
     };
     (candidate.workload.seed, candidate.workload.load.trials) = (9, 9);
     assert_eq!(status(&candidate, false), Status::Same);
     candidate.workload.load.clients = 9;
-    assert_eq!([status(&candidate, false), status(&candidate, true)], [Status::NotComparable, Status::Same]);
+    assert_eq!(
+        [status(&candidate, false), status(&candidate, true)],
+        [Status::NotComparable, Status::Same]
+    );
 }
 
 #[test]
 fn sweeps_over_other_values_are_other_workloads() {
-    let at = |clients: u32| Cell { settings: [("load.clients".into(), clients.into())].into(), ..closed("a", &STEADY) };
+    let at = |clients: u32| Cell {
+        settings: [("load.clients".into(), clients.into())].into(),
+        ..closed("a", &STEADY)
+    };
     let comparison = compared(vec![at(8), at(16)], vec![at(8), at(32)], None);
     assert_eq!(comparison.differences, ["varied.load.clients: 16,8 → 32,8"]);
 }
 
 fn finding(baseline: Cell, candidate: Cell, metric: Metric, operation: Option<&str>) -> Change {
-    let mut metrics = compared(vec![baseline], vec![candidate], None).cells.remove(0).metrics.into_iter();
-    metrics.find(|change| change.metric == metric && change.operation.as_deref() == operation).unwrap()
+    let mut metrics = compared(vec![baseline], vec![candidate], None)
+        .cells
+        .remove(0)
+        .metrics
+        .into_iter();
+    metrics
+        .find(|change| change.metric == metric && change.operation.as_deref() == operation)
+        .unwrap()
 }
 
 #[test]
@@ -82,22 +145,38 @@ fn one_operation_in_300_that_slows_is_a_regression_even_against_an_older_result(
     let run = |millis: f64| {
         mixed(
             "a",
-            [1.0, 1.3, 0.9, 1.1]
-                .map(|noise| vec![Kind::new("read", 2990, noise), Kind::new("order", 10, noise * millis)]),
+            [1.0, 1.3, 0.9, 1.1].map(|noise| {
+                vec![
+                    Kind::new("read", 2990, noise),
+                    Kind::new("order", 10, noise * millis),
+                ]
+            }),
         )
     };
     let mut older = run(5.0);
-    older.trials.iter_mut().for_each(|trial| trial.metrics.operations.clear());
+    older
+        .trials
+        .iter_mut()
+        .for_each(|trial| trial.metrics.operations.clear());
     for baseline in [run(5.0), older] {
-        assert_eq!(finding(baseline.clone(), run(100.0), Metric::P99, None).status, Status::Inconclusive);
-        assert_eq!(finding(baseline, run(100.0), Metric::P99, Some("order")).status, Status::Regression);
+        assert_eq!(
+            finding(baseline.clone(), run(100.0), Metric::P99, None).status,
+            Status::Inconclusive
+        );
+        assert_eq!(
+            finding(baseline, run(100.0), Metric::P99, Some("order")).status,
+            Status::Regression
+        );
     }
 }
 
 #[test]
 fn failures_are_judged_above_a_floor() {
     let run = |failures: [u64; 3]| {
-        mixed("a", failures.map(|failed| vec![Kind::new("add", 1000 - failed, 5.0).timing_out(failed)]))
+        mixed(
+            "a",
+            failures.map(|failed| vec![Kind::new("add", 1000 - failed, 5.0).timing_out(failed)]),
+        )
     };
     let status = |before, after| finding(run(before), run(after), Metric::Failures, None).status;
     assert_eq!(status([17, 20, 24], [80, 93, 98]), Status::Regression);
@@ -109,8 +188,16 @@ fn failures_are_judged_above_a_floor() {
 #[test]
 fn a_collapse_in_half_of_the_trials_is_a_regression_and_its_change_is_that_of_the_columns() {
     let steady = closed("a", &[2032.0, 2000.0, 2064.0, 2032.0]);
-    let change = finding(steady, closed("a", &[2232.0, 200.0, 2232.0, 200.0]), Metric::Throughput, None);
-    assert_eq!((change.status, change.baseline, change.candidate), (Status::Regression, 2032.0, 1216.0));
+    let change = finding(
+        steady,
+        closed("a", &[2232.0, 200.0, 2232.0, 200.0]),
+        Metric::Throughput,
+        None,
+    );
+    assert_eq!(
+        (change.status, change.baseline, change.candidate),
+        (Status::Regression, 2032.0, 1216.0)
+    );
     assert!((change.change - (1216.0 / 2032.0 - 1.0)).abs() < 1e-9);
 }
 
@@ -124,12 +211,23 @@ fn the_trials_needed_for_a_fall_go_by_its_own_logarithm() {
 
 #[test]
 fn a_field_that_is_allowed_may_differ_and_no_other() {
-    let (baseline, mut candidate) = (result(vec![closed("a", &STEADY)]), result(vec![closed("a", &STEADY)]));
+    let baseline = result(vec![closed("a", &STEADY)]);
+    let mut candidate = result(vec![closed("a", &STEADY)]);
     candidate.workload.load.clients = 9;
-    for (field, status) in
-        [("load.clients", Status::Same), ("load", Status::Same), ("load.client", Status::NotComparable)]
-    {
-        let rules = Rules { tolerance: 0.1, allowed: vec![field.into()], ..Rules::default() };
-        assert_eq!(compare(&baseline, &candidate, &rules).unwrap().status, status, "{field}");
+    for (field, status) in [
+        ("load.clients", Status::Same),
+        ("load", Status::Same),
+        ("load.client", Status::NotComparable),
+    ] {
+        let rules = Rules {
+            tolerance: 0.1,
+            allowed: vec![field.into()],
+            ..Rules::default()
+        };
+        assert_eq!(
+            compare(&baseline, &candidate, &rules).unwrap().status,
+            status,
+            "{field}"
+        );
     }
 }

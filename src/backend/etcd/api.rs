@@ -18,7 +18,11 @@ pub struct Api(InterceptedService<Channel, Credential>);
 
 fn classify(status: Status) -> Failure {
     // The lease ran out; a new attempt gets another.
-    if status.code() == Code::NotFound { Failure::lost(status.message()) } else { grpc_channel::classify(status) }
+    if status.code() == Code::NotFound {
+        Failure::lost(status.message())
+    } else {
+        grpc_channel::classify(status)
+    }
 }
 
 impl Api {
@@ -27,7 +31,10 @@ impl Api {
         let token = match target.password.clone() {
             Some(password) => Some(
                 auth_client::AuthClient::new(channel.clone())
-                    .authenticate(Login { name: target.user.clone(), password })
+                    .authenticate(Login {
+                        name: target.user.clone(),
+                        password,
+                    })
                     .await
                     .map_err(classify)?
                     .into_inner()
@@ -35,7 +42,10 @@ impl Api {
             ),
             None => None,
         };
-        Ok(Self(InterceptedService::new(channel, Credential::new("token", token)?)))
+        Ok(Self(InterceptedService::new(
+            channel,
+            Credential::new("token", token)?,
+        )))
     }
 
     pub async fn status(&self) -> Result<MemberStatus, Failure> {
@@ -47,8 +57,17 @@ impl Api {
     }
 
     pub async fn transact(&self, actions: Vec<Action>) -> Result<Transacted, Failure> {
-        let steps = actions.into_iter().map(|action| Step { action: Some(action) }).collect();
-        Ok(kv_client::KvClient::new(self.0.clone()).txn(Transaction { steps }).await.map_err(classify)?.into_inner())
+        let steps = actions
+            .into_iter()
+            .map(|action| Step {
+                action: Some(action),
+            })
+            .collect();
+        Ok(kv_client::KvClient::new(self.0.clone())
+            .txn(Transaction { steps })
+            .await
+            .map_err(classify)?
+            .into_inner())
     }
 
     pub async fn grant(&self, seconds: i64) -> Result<LeaseState, Failure> {
@@ -61,14 +80,26 @@ impl Api {
 
     /// False if the lease has run out.
     pub async fn keep_alive(&self, id: i64) -> Result<bool, Failure> {
-        let replies =
-            lease_client::LeaseClient::new(self.0.clone()).lease_keep_alive(stream::iter([LeaseName { id }])).await;
-        let state = replies.map_err(classify)?.into_inner().message().await.map_err(classify)?;
-        Ok(state.ok_or_else(|| Failure::lost("etcd ended the stream"))?.seconds > 0)
+        let replies = lease_client::LeaseClient::new(self.0.clone())
+            .lease_keep_alive(stream::iter([LeaseName { id }]))
+            .await;
+        let state = replies
+            .map_err(classify)?
+            .into_inner()
+            .message()
+            .await
+            .map_err(classify)?;
+        Ok(state
+            .ok_or_else(|| Failure::lost("etcd ended the stream"))?
+            .seconds
+            > 0)
     }
 
     pub async fn revoke(&self, id: i64) -> Result<(), Failure> {
-        match lease_client::LeaseClient::new(self.0.clone()).lease_revoke(LeaseName { id }).await {
+        match lease_client::LeaseClient::new(self.0.clone())
+            .lease_revoke(LeaseName { id })
+            .await
+        {
             Err(status) if status.code() != Code::NotFound => Err(classify(status)),
             _ => Ok(()),
         }
@@ -77,11 +108,26 @@ impl Api {
     /// Watches from now on, and returns the revision that now is. A watch from an earlier revision
     /// would be served only every 100 ms.
     pub async fn watch(&self, key: Vec<u8>) -> Result<(i64, Streaming<WatchNews>), Failure> {
-        let calls = stream::iter([WatchCall { start: Some(WatchStart { key }) }]).chain(stream::pending());
-        let mut news =
-            watch_client::WatchClient::new(self.0.clone()).watch(calls).await.map_err(classify)?.into_inner();
-        let started = news.message().await.map_err(classify)?.and_then(|first| first.header);
-        Ok((started.ok_or_else(|| Failure::lost("etcd ended the watch"))?.revision, news))
+        let calls = stream::iter([WatchCall {
+            start: Some(WatchStart { key }),
+        }])
+        .chain(stream::pending());
+        let mut news = watch_client::WatchClient::new(self.0.clone())
+            .watch(calls)
+            .await
+            .map_err(classify)?
+            .into_inner();
+        let started = news
+            .message()
+            .await
+            .map_err(classify)?
+            .and_then(|first| first.header);
+        Ok((
+            started
+                .ok_or_else(|| Failure::lost("etcd ended the watch"))?
+                .revision,
+            news,
+        ))
     }
 }
 
@@ -93,11 +139,17 @@ fn past(prefix: &str) -> Vec<u8> {
 }
 
 pub fn put(key: String, lease: i64) -> Action {
-    Action::Put(Put { key: key.into(), lease })
+    Action::Put(Put {
+        key: key.into(),
+        lease,
+    })
 }
 
 pub fn find(key: String) -> Action {
-    Action::Find(Find { key: key.into(), ..Find::default() })
+    Action::Find(Find {
+        key: key.into(),
+        ..Find::default()
+    })
 }
 
 /// The two newest keys under `prefix` that were made up to `revision`, or with 0, at any time.
@@ -113,9 +165,15 @@ pub fn newest_two(prefix: String, revision: i64) -> Action {
 }
 
 pub fn delete(key: String) -> Action {
-    Action::Delete(Delete { key: key.into(), range_end: Vec::new() })
+    Action::Delete(Delete {
+        key: key.into(),
+        range_end: Vec::new(),
+    })
 }
 
 pub fn delete_under(prefix: &str) -> Action {
-    Action::Delete(Delete { key: prefix.into(), range_end: past(prefix) })
+    Action::Delete(Delete {
+        key: prefix.into(),
+        range_end: past(prefix),
+    })
 }

@@ -26,15 +26,28 @@ pub struct EtcdLock;
 #[async_trait(?Send)]
 impl LockKind for EtcdLock {
     fn traits(&self) -> LockTraits {
-        let caveat = Some("Its lease is the client's, so a holder that does not renew is sure of two thirds of it.");
-        LockTraits { expires: true, fences: true, nodes: &[1, 3], caveat, ..LockTraits::PLAIN }
+        let caveat = Some(
+            "Its lease is the client's, so a holder that does not renew is sure of two thirds of \
+             it.",
+        );
+        LockTraits {
+            expires: true,
+            fences: true,
+            nodes: &[1, 3],
+            caveat,
+            ..LockTraits::PLAIN
+        }
     }
 
     fn system(&self, _: &Workload) -> Option<&'static dyn System> {
         Some(&Etcd)
     }
 
-    fn validate(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(
+        &self,
+        spec: &mut StrategySpec,
+        workload: &Workload,
+    ) -> Result<(), (&'static str, String)> {
         let names = match spec.granularity.unwrap_or_default() {
             Granularity::Key => workload.widest(),
             Granularity::Stripes(stripes) => workload.widest().min(stripes),
@@ -43,7 +56,10 @@ impl LockKind for EtcdLock {
         if names > MOST_KEYS {
             Err((
                 "granularity",
-                format!("etcd takes at most {MOST_KEYS} locks at once; use fewer keys, or that many stripes"),
+                format!(
+                    "etcd takes at most {MOST_KEYS} locks at once; use fewer keys, or that many \
+                     stripes"
+                ),
             ))
         } else {
             Ok(())
@@ -58,7 +74,8 @@ impl LockKind for EtcdLock {
         let queue = setup.names.prefix() + "ID/";
         vec![
             format!(
-                "LeaseGrant {{TTL: {}}} -- once per client; LeaseKeepAlive when a third of it has passed",
+                "LeaseGrant {{TTL: {}}} -- once per client; LeaseKeepAlive when a third of it has \
+                 passed",
                 setup.spec.lease().0.div_ceil(SECOND)
             ),
             format!("Txn [Put {queue}TOKEN on the lease, Range {queue}* for the two newest]"),
@@ -73,11 +90,23 @@ impl LockKind for EtcdLock {
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let (setup, leases) = (&group.setup, Rc::<RefCell<HashSet<i64>>>::default());
-        let targets = setup.lock.address.0.iter().map(|url| Target::new(url)).collect::<Result<_, _>>()?;
-        let lines =
-            SharedConnection::open(Dialer { targets, turn: Cell::new(0) }, group.share_of(self.connections(setup)))
-                .await?;
+        let setup = &group.setup;
+        let leases = Rc::<RefCell<HashSet<i64>>>::default();
+        let targets = setup
+            .lock
+            .address
+            .0
+            .iter()
+            .map(|url| Target::new(url))
+            .collect::<Result<_, _>>()?;
+        let lines = SharedConnection::open(
+            Dialer {
+                targets,
+                turn: Cell::new(0),
+            },
+            group.share_of(self.connections(setup)),
+        )
+        .await?;
         let client = |(link, line)| Client {
             line,
             link,
@@ -90,14 +119,23 @@ impl LockKind for EtcdLock {
             queued: Vec::new(),
         };
         let mut clients: Vec<_> = group.links(&setup.lock).zip(lines).map(client).collect();
-        let (line, link) = (clients[0].line.clone(), Link { rtt: 0, ..clients[0].link.clone() });
+        let line = clients[0].line.clone();
+        let link = Link {
+            rtt: 0,
+            ..clients[0].link.clone()
+        };
         group.on_leaving(async move {
-            let Ok(api) = line.connection(&link).await else { return };
+            let Ok(api) = line.connection(&link).await else {
+                return;
+            };
             join_all(leases.take().into_iter().map(|id| api.revoke(id))).await;
         });
         let granted = try_join_all(clients.iter_mut().map(Client::fresh_lease)).await?;
         setup.granted_lease.get_or_init(|| granted[0].length);
-        Ok(clients.into_iter().map(|client| Box::new(client) as _).collect())
+        Ok(clients
+            .into_iter()
+            .map(|client| Box::new(client) as _)
+            .collect())
     }
 }
 
@@ -111,7 +149,8 @@ impl Dial for Dialer {
     type Connection = Api;
 
     async fn dial(&self) -> Result<Api, Failure> {
-        Api::connect(&self.targets[self.turn.replace(self.turn.get() + 1) % self.targets.len()]).await
+        Api::connect(&self.targets[self.turn.replace(self.turn.get() + 1) % self.targets.len()])
+            .await
     }
 }
 
@@ -142,7 +181,10 @@ fn revision(reply: &Transacted) -> i64 {
 }
 
 impl Client {
-    async fn call<T>(&self, exchange: impl AsyncFnOnce(&Api) -> Result<T, Failure>) -> Result<T, Failure> {
+    async fn call<T>(
+        &self,
+        exchange: impl AsyncFnOnce(&Api) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
         self.line.call(&self.link, false, exchange).await
     }
 
@@ -151,7 +193,10 @@ impl Client {
     }
 
     async fn fresh_lease(&mut self) -> Result<Lease, Failure> {
-        if self.lease.is_some_and(|lease| self.link.clock.now() >= lease.stale_at) {
+        if self
+            .lease
+            .is_some_and(|lease| self.link.clock.now() >= lease.stale_at)
+        {
             Lock::renew(self).await?;
         }
         if let Some(lease) = self.lease {
@@ -160,21 +205,38 @@ impl Client {
         let granted = self.call(async |api| api.grant(self.seconds).await).await?;
         self.leases.borrow_mut().insert(granted.id);
         let length = granted.seconds as Nanos * SECOND;
-        Ok(*self.lease.insert(Lease { id: granted.id, length, stale_at: self.link.clock.now() + length / 3 }))
+        Ok(*self.lease.insert(Lease {
+            id: granted.id,
+            length,
+            stale_at: self.link.clock.now() + length / 3,
+        }))
     }
 
     /// A key that stands before ours in some queue, from a reply to `newest_two`.
     fn predecessor(&self, reply: &Transacted) -> Result<Option<Vec<u8>>, Failure> {
-        let queues = || reply.results.iter().filter_map(|result| result.found.as_ref());
-        if !queues().all(|queue| queue.entries.first().is_some_and(|entry| entry.key.ends_with(self.token.as_bytes())))
-        {
+        let queues = || {
+            reply
+                .results
+                .iter()
+                .filter_map(|result| result.found.as_ref())
+        };
+        if !queues().all(|queue| {
+            queue
+                .entries
+                .first()
+                .is_some_and(|entry| entry.key.ends_with(self.token.as_bytes()))
+        }) {
             return Err(Failure::lost("the lease ran out during the wait"));
         }
         Ok(queues().find_map(|queue| Some(queue.entries.get(1)?.key.clone())))
     }
 
     async fn look_again(&self, joined: i64) -> Result<Transacted, Failure> {
-        let finds = self.queued.iter().map(|name| api::newest_two(self.queue(*name), joined)).collect();
+        let finds = self
+            .queued
+            .iter()
+            .map(|name| api::newest_two(self.queue(*name), joined))
+            .collect();
         self.call(async |api| api.transact(finds).await).await
     }
 
@@ -186,7 +248,9 @@ impl Client {
         seen: i64,
         deadline: Nanos,
     ) -> Result<Transacted, Failure> {
-        let (watching_from, mut news) = self.call(async |api| api.watch(blocker.clone()).await).await?;
+        let (watching_from, mut news) = self
+            .call(async |api| api.watch(blocker.clone()).await)
+            .await?;
         if watching_from > seen {
             let reply = self.look_again(joined).await?;
             if self.predecessor(&reply)? != Some(blocker) {
@@ -194,7 +258,13 @@ impl Client {
             }
         }
         while let Some(lease) = self.lease {
-            if self.link.clock.before(deadline.min(lease.stale_at), news.message()).await.is_some() {
+            if self
+                .link
+                .clock
+                .before(deadline.min(lease.stale_at), news.message())
+                .await
+                .is_some()
+            {
                 self.link.travel_back().await;
                 break;
             }
@@ -215,25 +285,41 @@ impl Lock for Client {
         }
         let lease = self.fresh_lease().await?;
         (self.token, self.queued) = (random_token(), request.names.into());
-        let join =
-            |name: &u64| [api::put(self.queue(*name) + &self.token, lease.id), api::newest_two(self.queue(*name), 0)];
+        let join = |name: &u64| {
+            [
+                api::put(self.queue(*name) + &self.token, lease.id),
+                api::newest_two(self.queue(*name), 0),
+            ]
+        };
         let steps = request.names.iter().flat_map(join).collect();
-        let mut reply = self.call(async |api| api.transact(steps).await).await.inspect_err(|_| {
-            // The keys may yet be made, after a release has found none.
-            self.tainted_lease = self.lease.take().map(|lease| lease.id);
-        })?;
+        let mut reply = self
+            .call(async |api| api.transact(steps).await)
+            .await
+            .inspect_err(|_| {
+                // The keys may yet be made, after a release has found none.
+                self.tainted_lease = self.lease.take().map(|lease| lease.id);
+            })?;
         let joined = revision(&reply);
         while let Some(blocker) = self.predecessor(&reply)? {
             let deadline = request.deadline.ok_or(Failure::Retry(Reason::Busy))?;
-            reply = self.wait_for(blocker, joined, revision(&reply), deadline).await?;
+            reply = self
+                .wait_for(blocker, joined, revision(&reply), deadline)
+                .await?;
         }
         Ok(joined)
     }
 
     async fn renew(&mut self) -> Result<bool, Failure> {
-        let Some(lease) = self.lease else { return Ok(false) };
-        let alive = self.call(async |api| api.keep_alive(lease.id).await).await?;
-        self.lease = alive.then(|| Lease { stale_at: self.link.clock.now() + lease.length / 3, ..lease });
+        let Some(lease) = self.lease else {
+            return Ok(false);
+        };
+        let alive = self
+            .call(async |api| api.keep_alive(lease.id).await)
+            .await?;
+        self.lease = alive.then(|| Lease {
+            stale_at: self.link.clock.now() + lease.length / 3,
+            ..lease
+        });
         Ok(alive)
     }
 
@@ -249,7 +335,10 @@ impl Lock for Client {
             .call(async |api| api.transact(deletes).await)
             .await
             .inspect_err(|_| self.tainted_lease = self.lease.take().map(|lease| lease.id))?;
-        Ok(reply.results.iter().all(|result| result.deleted.is_some_and(|deleted| deleted.count == 1)))
+        Ok(reply
+            .results
+            .iter()
+            .all(|result| result.deleted.is_some_and(|deleted| deleted.count == 1)))
     }
 
     fn disconnect(&mut self) {

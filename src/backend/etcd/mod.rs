@@ -13,7 +13,9 @@ use async_trait::async_trait;
 pub use lock::EtcdLock;
 
 use super::grpc_channel::Target;
-use super::{Address, Launch, Namespace, SHORT_TIMEOUT, ServerInfo, System, check_majority, within};
+use super::{
+    Address, Launch, Namespace, SHORT_TIMEOUT, ServerInfo, System, check_majority, within,
+};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe, free_port};
 use crate::workload::{StrategySpec, Workload};
@@ -38,7 +40,8 @@ impl System for Etcd {
     fn program(&self) -> Result<PathBuf, Error> {
         Program {
             names: &["etcd"],
-            install: "`apt install etcd-server`, `brew install etcd` or `conda install -c conda-forge etcd`",
+            install: "`apt install etcd-server`, `brew install etcd` or `conda install -c \
+                      conda-forge etcd`",
         }
         .find([])
     }
@@ -50,13 +53,33 @@ impl System for Etcd {
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
         let url = || Ok::<_, io::Error>(format!("http://127.0.0.1:{}", free_port()?));
         let peers: Vec<_> = (0..launch.nodes).map(|_| url()).collect::<Result<_, _>>()?;
-        let cluster =
-            peers.iter().enumerate().map(|(node, peer)| format!("node{node}={peer}")).collect::<Vec<_>>().join(",");
+        let cluster = peers
+            .iter()
+            .enumerate()
+            .map(|(node, peer)| format!("node{node}={peer}"))
+            .collect::<Vec<_>>()
+            .join(",");
         let recipe = |(node, peer): (usize, &String)| {
-            let (clients, mut serve) = (url()?, Command::new(launch.program));
-            serve.current_dir(launch.folder).args(["--name", &format!("node{node}"), "--initial-cluster", &cluster]);
-            serve.args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients]);
-            serve.args(["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer]);
+            let clients = url()?;
+            let mut serve = Command::new(launch.program);
+            serve.current_dir(launch.folder).args([
+                "--name",
+                &format!("node{node}"),
+                "--initial-cluster",
+                &cluster,
+            ]);
+            serve.args([
+                "--listen-client-urls",
+                &clients,
+                "--advertise-client-urls",
+                &clients,
+            ]);
+            serve.args([
+                "--listen-peer-urls",
+                peer,
+                "--initial-advertise-peer-urls",
+                peer,
+            ]);
             // The shortest lease is one and a half election time-outs, rounded up to a second.
             serve.args([
                 "--heartbeat-interval=50",
@@ -74,13 +97,19 @@ impl System for Etcd {
     }
 
     fn check_url(&self, url: &str) -> Result<(), String> {
-        Target::new(url).map(drop).map_err(|error| error.to_string())
+        Target::new(url)
+            .map(drop)
+            .map_err(|error| error.to_string())
     }
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
         let api = connect(url).await?;
         // A read needs a leader, and the right to our keys.
-        within(SHORT_TIMEOUT, api.transact(vec![api::find("lockbench:probe".into())])).await?;
+        within(
+            SHORT_TIMEOUT,
+            api.transact(vec![api::find("lockbench:probe".into())]),
+        )
+        .await?;
         Ok(ServerInfo {
             version: within(SHORT_TIMEOUT, api.status()).await?.version,
             tls: Target::new(url)?.tls,
@@ -103,7 +132,11 @@ impl System for Etcd {
     async fn leader(&self, urls: &[String]) -> Option<usize> {
         for (place, url) in urls.iter().enumerate() {
             let status = async { within(SHORT_TIMEOUT, connect(url).await?.status()).await }.await;
-            if status.is_ok_and(|status| status.header.is_some_and(|header| header.member_id == status.leader)) {
+            if status.is_ok_and(|status| {
+                status
+                    .header
+                    .is_some_and(|header| header.member_id == status.leader)
+            }) {
                 return Some(place);
             }
         }
@@ -111,8 +144,13 @@ impl System for Etcd {
     }
 
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
-        within(SHORT_TIMEOUT, connect(address.first()).await?.transact(vec![api::delete_under(&names.prefix())]))
-            .await
-            .map(drop)
+        within(
+            SHORT_TIMEOUT,
+            connect(address.first())
+                .await?
+                .transact(vec![api::delete_under(&names.prefix())]),
+        )
+        .await
+        .map(drop)
     }
 }

@@ -35,13 +35,20 @@ impl Gauge {
 
     /// Why no more may be written, if so.
     async fn refusal(&self) -> Result<Option<Error>, Error> {
-        let used = within(SHORT_TIMEOUT, self.api.status()).await?.database_bytes as f64;
+        let used = within(SHORT_TIMEOUT, self.api.status())
+            .await?
+            .database_bytes as f64;
         let quota = self.quota_bytes.unwrap_or(DEFAULT_QUOTA_BYTES);
-        let which = if self.quota_bytes.is_some() { "its quota" } else { "the default quota" };
+        let which = if self.quota_bytes.is_some() {
+            "its quota"
+        } else {
+            "the default quota"
+        };
         Ok((used >= USABLE_SHARE * quota).then(|| {
             Error::Server(format!(
-                "its database takes {:.1} MB, which is half or more of {which} of {:.1} MB. lockbench adds no more, \
-                 as a full etcd refuses everybody's writes; have its owner compact and defragment it, or leave the URL out",
+                "its database takes {:.1} MB, which is half or more of {which} of {:.1} MB. \
+                 lockbench adds no more, as a full etcd refuses everybody's writes; have its \
+                 owner compact and defragment it, or leave the URL out",
                 used / 1e6,
                 quota / 1e6
             ))
@@ -52,18 +59,31 @@ impl Gauge {
 async fn quota_from_metrics(url: &str) -> Option<f64> {
     let url = address::parse(url).ok()?;
     let client = HttpClient::new(&url).ok()?;
-    let metrics = within(SHORT_TIMEOUT, client.get(&(url.origin().ascii_serialization() + "/metrics"))).await.ok()?;
-    metrics.lines().find_map(|line| line.strip_prefix(QUOTA_METRIC)?.parse().ok()).filter(|quota| *quota > 0.0)
+    let metrics = within(
+        SHORT_TIMEOUT,
+        client.get(&(url.origin().ascii_serialization() + "/metrics")),
+    )
+    .await
+    .ok()?;
+    metrics
+        .lines()
+        .find_map(|line| line.strip_prefix(QUOTA_METRIC)?.parse().ok())
+        .filter(|quota| *quota > 0.0)
 }
 
 pub async fn check(address: &Address) -> Result<(), Error> {
-    let check_node = async |url: &String| Gauge::open(url).await?.refusal().await?.map_or(Ok(()), Err);
-    try_join_all(address.0.iter().map(check_node)).await.map(drop)
+    let check_node =
+        async |url: &String| Gauge::open(url).await?.refusal().await?.map_or(Ok(()), Err);
+    try_join_all(address.0.iter().map(check_node))
+        .await
+        .map(drop)
 }
 
 /// Returns when any node is too full.
 pub async fn watch(address: &Address) -> Error {
-    select_all(address.0.iter().map(|url| Box::pin(watch_node(url)))).await.0
+    select_all(address.0.iter().map(|url| Box::pin(watch_node(url))))
+        .await
+        .0
 }
 
 /// A node that does not answer is asked again, as it may be only restarting.

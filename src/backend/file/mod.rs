@@ -22,7 +22,10 @@ pub struct FileLock;
 #[async_trait(?Send)]
 impl LockKind for FileLock {
     fn traits(&self) -> LockTraits {
-        LockTraits { caveat: Some("It holds within one machine only."), ..LockTraits::PLAIN }
+        LockTraits {
+            caveat: Some("It holds within one machine only."),
+            ..LockTraits::PLAIN
+        }
     }
 
     fn system(&self, _: &Workload) -> Option<&'static dyn System> {
@@ -44,18 +47,19 @@ impl LockKind for FileLock {
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let (setup, workload) = (&group.setup, &group.setup.workload);
+        let setup = &group.setup;
+        let workload = &group.setup.workload;
         let wanted = u64::from(workload.load.clients) * u64::from(workload.widest()) + 64;
         if allow_open_files(2 * wanted) < wanted {
             return Err(Error::Server(format!(
-                "file-lock needs {wanted} open files; raise the open-file limit (ulimit -n), or lower load.clients"
+                "file-lock needs {wanted} open files; raise the open-file limit (ulimit -n), or \
+                 lower load.clients"
             )));
         }
         // Every worker of every process joins the folder, and the last one to leave removes it.
-        let folder = Arc::new(
-            Folder::shared(&setup.names.table())
-                .map_err(|error| Error::Server(format!("cannot make a folder for the lock files: {error}")))?,
-        );
+        let folder = Arc::new(Folder::shared(&setup.names.table()).map_err(|error| {
+            Error::Server(format!("cannot make a folder for the lock files: {error}"))
+        })?);
         let waits = Rc::<Waits>::default();
         let client = |_| {
             Box::new(Client {
@@ -86,17 +90,30 @@ impl Lock for Client {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         for name in request.names {
             let path = self.folder.path().join(itoa::Buffer::new().format(*name));
-            let (file, shared) =
-                (File::options().create(true).append(true).open(path).map_err(refused)?, request.shared);
-            self.held.push(match if shared { file.try_lock_shared() } else { file.try_lock() } {
-                Ok(()) => file,
-                Err(TryLockError::Error(error)) => return Err(refused(error)),
-                Err(TryLockError::WouldBlock) => {
-                    let deadline = request.deadline.ok_or(Failure::Retry(Reason::Busy))?;
-                    let locked = self.waits.lock(file, *name, shared, &self.clock, deadline).await;
-                    locked.ok_or(Failure::TimedOut)?.map_err(refused)?
-                }
-            });
+            let file = File::options()
+                .create(true)
+                .append(true)
+                .open(path)
+                .map_err(refused)?;
+            let shared = request.shared;
+            self.held.push(
+                match if shared {
+                    file.try_lock_shared()
+                } else {
+                    file.try_lock()
+                } {
+                    Ok(()) => file,
+                    Err(TryLockError::Error(error)) => return Err(refused(error)),
+                    Err(TryLockError::WouldBlock) => {
+                        let deadline = request.deadline.ok_or(Failure::Retry(Reason::Busy))?;
+                        let locked = self
+                            .waits
+                            .lock(file, *name, shared, &self.clock, deadline)
+                            .await;
+                        locked.ok_or(Failure::TimedOut)?.map_err(refused)?
+                    }
+                },
+            );
         }
         Ok(0)
     }
@@ -110,6 +127,7 @@ impl Lock for Client {
 
     /// A process that dies closes its files; one that hangs does not.
     fn abandon(&mut self, silent: bool) {
-        self.abandoned.extend(self.held.drain(..).filter(|_| silent));
+        self.abandoned
+            .extend(self.held.drain(..).filter(|_| silent));
     }
 }

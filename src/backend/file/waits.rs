@@ -1,7 +1,7 @@
 //! Waiting for `flock`, which blocks a thread and cannot be cancelled.
 //!
-//! A wait that its client gave up is taken over by the next one for that name. Otherwise a lock that
-//! is never freed would gather threads and open files without end.
+//! A wait that its client gave up is taken over by the next one for that name. Otherwise a lock
+//! that is never freed would gather threads and open files without end.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -39,23 +39,37 @@ impl Waits {
         let mut sender = Some(sender);
         let mut take_over = |recipient: &Recipient| {
             let mut recipient = recipient.lock().expect("no holder panics");
-            recipient.is_some().then(|| *recipient = sender.take()).is_some()
+            recipient
+                .is_some()
+                .then(|| *recipient = sender.take())
+                .is_some()
         };
         let next_given_up = || self.given_up.borrow_mut().get_mut(&(name, shared))?.pop();
-        let recipient = std::iter::from_fn(next_given_up).find(|recipient| take_over(recipient)).unwrap_or_else(|| {
-            let recipient = Recipient::new(Mutex::new(sender));
-            let awaiting = recipient.clone();
-            spawn_blocking(move || {
-                let locked = if shared { file.lock_shared() } else { file.lock() }.map(|()| file);
-                if let Some(recipient) = awaiting.lock().expect("no holder panics").take() {
-                    _ = recipient.send(locked);
-                }
+        let recipient = std::iter::from_fn(next_given_up)
+            .find(|recipient| take_over(recipient))
+            .unwrap_or_else(|| {
+                let recipient = Recipient::new(Mutex::new(sender));
+                let awaiting = recipient.clone();
+                spawn_blocking(move || {
+                    let locked = if shared {
+                        file.lock_shared()
+                    } else {
+                        file.lock()
+                    }
+                    .map(|()| file);
+                    if let Some(recipient) = awaiting.lock().expect("no holder panics").take() {
+                        _ = recipient.send(locked);
+                    }
+                });
+                recipient
             });
-            recipient
-        });
         let locked = clock.before(deadline, granted).await;
         if locked.is_none() {
-            self.given_up.borrow_mut().entry((name, shared)).or_default().push(recipient);
+            self.given_up
+                .borrow_mut()
+                .entry((name, shared))
+                .or_default()
+                .push(recipient);
         }
         locked?.ok()
     }
@@ -68,7 +82,8 @@ mod tests {
 
     #[tokio::test(flavor = "local")]
     async fn one_wait_serves_all_who_give_up_and_then_the_one_who_stays() {
-        let (waits, clock) = (Waits::default(), Clock::new(tokio::time::Instant::now()).unwrap());
+        let waits = Waits::default();
+        let clock = Clock::new(tokio::time::Instant::now()).unwrap();
         let path = tempfile::NamedTempFile::new().unwrap();
         let (open, holder) = (|| File::open(&path).unwrap(), File::open(&path).unwrap());
         holder.lock().unwrap();
@@ -76,7 +91,10 @@ mod tests {
             assert!(waits.lock(open(), 0, false, &clock, 0).await.is_none());
         }
         assert_eq!(waits.given_up.borrow()[&(0, false)].len(), 1);
-        let (locked, ()) = tokio::join!(waits.lock(open(), 0, false, &clock, 3600 * SECOND), async { drop(holder) });
+        let (locked, ()) =
+            tokio::join!(waits.lock(open(), 0, false, &clock, 3600 * SECOND), async {
+                drop(holder)
+            });
         assert!(matches!(locked, Some(Ok(_))) && open().try_lock().is_err());
     }
 }

@@ -15,7 +15,9 @@ use crate::backend::grpc_channel::{Target, classify};
 use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::Link;
 use crate::lockd::limits::MAX_LEASE_MS;
-use crate::lockd::proto::{AcquireRequest, ReleaseRequest, RenewRequest, call::Request, reply::Answer};
+use crate::lockd::proto::{
+    AcquireRequest, ReleaseRequest, RenewRequest, call::Request, reply::Answer,
+};
 use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::workload::{OptionSet, Span, StrategySpec, Workload};
 
@@ -55,7 +57,11 @@ impl LockKind for GrpcLock {
         Some(&Grpc)
     }
 
-    fn validate(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(
+        &self,
+        spec: &mut StrategySpec,
+        _: &Workload,
+    ) -> Result<(), (&'static str, String)> {
         let longest = Span::millis(MAX_LEASE_MS.into());
         if spec.lease() > longest {
             Err(("lease", format!("the lock server grants at most {longest}")))
@@ -69,21 +75,42 @@ impl LockKind for GrpcLock {
     }
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
-        let (prefix, lease) = (setup.names.prefix(), setup.spec.lease().whole_millis());
-        let way = if is_unary(setup) { "" } else { " -- batched on Stream" };
-        let mut calls = vec![format!("Acquire {{keys: [\"{prefix}ID\", …], shared, wait_ms, lease_ms: {lease}}}{way}")];
-        calls.extend((setup.spec.renew == Some(true)).then(|| format!("Renew {{lease_id, lease_ms: {lease}}}{way}")));
+        let prefix = setup.names.prefix();
+        let lease = setup.spec.lease().whole_millis();
+        let way = if is_unary(setup) {
+            ""
+        } else {
+            " -- batched on Stream"
+        };
+        let mut calls = vec![format!(
+            "Acquire {{keys: [\"{prefix}ID\", …], shared, wait_ms, lease_ms: {lease}}}{way}"
+        )];
+        calls.extend(
+            (setup.spec.renew == Some(true))
+                .then(|| format!("Renew {{lease_id, lease_ms: {lease}}}{way}")),
+        );
         calls.push(format!("Release {{lease_id}}{way}"));
         calls
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
         let setup = &group.setup;
-        let dialer = Dialer { target: Target::new(setup.lock.address.first())?, unary: is_unary(setup) };
+        let dialer = Dialer {
+            target: Target::new(setup.lock.address.first())?,
+            unary: is_unary(setup),
+        };
         let lines = SharedConnection::open(dialer, group.share_of(self.connections(setup))).await?;
-        let (prefix, lease_ms) = (Rc::<str>::from(setup.names.prefix()), setup.spec.lease().whole_millis() as u32);
-        let client =
-            |(link, line)| Box::new(Client { line, link, prefix: prefix.clone(), lease_ms, lease_id: None }) as _;
+        let prefix = Rc::<str>::from(setup.names.prefix());
+        let lease_ms = setup.spec.lease().whole_millis() as u32;
+        let client = |(link, line)| {
+            Box::new(Client {
+                line,
+                link,
+                prefix: prefix.clone(),
+                lease_ms,
+                lease_id: None,
+            }) as _
+        };
         Ok(group.links(&setup.lock).zip(lines).map(client).collect())
     }
 }
@@ -113,9 +140,21 @@ impl Dial for Dialer {
 
 async fn unary(mut service: Service, request: Request) -> Result<Answer, Status> {
     match request {
-        Request::Acquire(request) => service.acquire(request).await.map(Response::into_inner).map(Answer::Acquire),
-        Request::Renew(request) => service.renew(request).await.map(Response::into_inner).map(Answer::Renew),
-        Request::Release(request) => service.release(request).await.map(Response::into_inner).map(Answer::Release),
+        Request::Acquire(request) => service
+            .acquire(request)
+            .await
+            .map(Response::into_inner)
+            .map(Answer::Acquire),
+        Request::Renew(request) => service
+            .renew(request)
+            .await
+            .map(Response::into_inner)
+            .map(Answer::Renew),
+        Request::Release(request) => service
+            .release(request)
+            .await
+            .map(Response::into_inner)
+            .map(Answer::Release),
     }
 }
 
@@ -132,10 +171,14 @@ impl Client {
         let exchange = async |transport: &Transport| {
             let answer = match transport {
                 Transport::Stream(stream) => stream.call(request).await?,
-                Transport::Unary(service) => Box::pin(unary((**service).clone(), request)).await.map_err(classify)?,
+                Transport::Unary(service) => Box::pin(unary((**service).clone(), request))
+                    .await
+                    .map_err(classify)?,
             };
             match answer {
-                Answer::Refusal(refusal) => Err(classify(Status::new(refusal.code.into(), refusal.message))),
+                Answer::Refusal(refusal) => {
+                    Err(classify(Status::new(refusal.code.into(), refusal.message)))
+                }
                 answer => Ok(answer),
             }
         };
@@ -145,11 +188,14 @@ impl Client {
 
 impl Lock for Client {
     async fn acquire(&mut self, lock_request: LockRequest<'_>) -> Result<Fence, Failure> {
-        let keys =
-            lock_request.names.iter().map(|name| [&self.prefix, itoa::Buffer::new().format(*name)].concat()).collect();
-        let wait_ms = lock_request
-            .deadline
-            .map_or(0, |deadline| Span(deadline.saturating_sub(self.link.clock.recent())).whole_millis() as u32);
+        let keys = lock_request
+            .names
+            .iter()
+            .map(|name| [&self.prefix, itoa::Buffer::new().format(*name)].concat())
+            .collect();
+        let wait_ms = lock_request.deadline.map_or(0, |deadline| {
+            Span(deadline.saturating_sub(self.link.clock.recent())).whole_millis() as u32
+        });
         self.lease_id = None;
         match self
             .call(Request::Acquire(AcquireRequest {
@@ -164,17 +210,26 @@ impl Lock for Client {
                 self.lease_id = Some(grant.lease_id);
                 Ok(grant.fence as Fence)
             }
-            _ => Err(if lock_request.deadline.is_some() { Failure::TimedOut } else { Failure::Retry(Reason::Busy) }),
+            _ => Err(if lock_request.deadline.is_some() {
+                Failure::TimedOut
+            } else {
+                Failure::Retry(Reason::Busy)
+            }),
         }
     }
 
     async fn renew(&mut self) -> Result<bool, Failure> {
-        let request = RenewRequest { lease_id: self.lease_id.unwrap_or(0), lease_ms: self.lease_ms };
+        let request = RenewRequest {
+            lease_id: self.lease_id.unwrap_or(0),
+            lease_ms: self.lease_ms,
+        };
         Ok(matches!(self.call(Request::Renew(request)).await?, Answer::Renew(reply) if reply.held))
     }
 
     async fn release(&mut self) -> Result<bool, Failure> {
-        let Some(lease_id) = self.lease_id.take() else { return Ok(true) };
+        let Some(lease_id) = self.lease_id.take() else {
+            return Ok(true);
+        };
         Ok(
             matches!(self.call(Request::Release(ReleaseRequest { lease_id })).await?, Answer::Release(reply) if reply.held),
         )

@@ -31,7 +31,8 @@ impl System for Grpc {
     }
 
     fn program(&self) -> Result<PathBuf, Error> {
-        std::env::current_exe().map_err(|error| Error::Server(format!("cannot find lockbench's own program: {error}")))
+        std::env::current_exe()
+            .map_err(|error| Error::Server(format!("cannot find lockbench's own program: {error}")))
     }
 
     fn process_names(&self) -> &'static [&'static str] {
@@ -41,22 +42,38 @@ impl System for Grpc {
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
         let address = format!("127.0.0.1:{}", free_port()?);
         let mut serve = Command::new(launch.program);
-        serve.args(["serve", "--listen", &address]).env_remove("LOCKBENCH_TOKEN");
+        serve
+            .args(["serve", "--listen", &address])
+            .env_remove("LOCKBENCH_TOKEN");
         Ok(vec![Recipe::new(format!("http://{address}"), serve)])
     }
 
     fn check_url(&self, url: &str) -> Result<(), String> {
-        Target::new(url).map(drop).map_err(|error| error.to_string())
+        Target::new(url)
+            .map(drop)
+            .map_err(|error| error.to_string())
     }
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
         let target = Target::new(url)?;
         let empty = futures_util::stream::empty::<CallBatch>();
-        let reply =
-            within(SHORT_TIMEOUT, async { service::connect(&target).await?.stream(empty).await.map_err(classify) })
-                .await?;
-        let version =
-            reply.metadata().get(VERSION_HEADER).and_then(|version| version.to_str().ok()).unwrap_or("unknown");
-        Ok(ServerInfo { version: version.into(), tls: target.tls, ..ServerInfo::default() })
+        let reply = within(SHORT_TIMEOUT, async {
+            service::connect(&target)
+                .await?
+                .stream(empty)
+                .await
+                .map_err(classify)
+        })
+        .await?;
+        let version = reply
+            .metadata()
+            .get(VERSION_HEADER)
+            .and_then(|version| version.to_str().ok())
+            .unwrap_or("unknown");
+        Ok(ServerInfo {
+            version: version.into(),
+            tls: target.tls,
+            ..ServerInfo::default()
+        })
     }
 }

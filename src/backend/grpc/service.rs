@@ -10,6 +10,15 @@ use crate::model::Failure;
 pub type Service = LockServiceClient<InterceptedService<Channel, Credential>>;
 
 pub async fn connect(target: &Target) -> Result<Service, Failure> {
-    let credential = Credential::new("authorization", target.password.as_ref().map(|token| format!("Bearer {token}")))?;
-    Ok(LockServiceClient::with_interceptor(target.connect().await?, credential))
+    let credential = Credential::new(
+        "authorization",
+        target
+            .password
+            .as_ref()
+            .map(|token| format!("Bearer {token}")),
+    )?;
+    Ok(LockServiceClient::with_interceptor(
+        target.connect().await?,
+        credential,
+    ))
 }

@@ -30,15 +30,25 @@ impl Outbox {
     fn next_batch(&mut self, writer: &Waker) -> Poll<Option<CallBatch>> {
         if self.calls.is_empty() {
             self.writer = Some(writer.clone());
-            return if self.closed { Poll::Ready(None) } else { Poll::Pending };
+            return if self.closed {
+                Poll::Ready(None)
+            } else {
+                Poll::Pending
+            };
         }
         let mut keys = 0;
         let fitting = self.calls.iter().take_while(|call| {
-            keys += if let Some(Request::Acquire(acquire)) = &call.request { acquire.keys.len() } else { 1 };
+            keys += if let Some(Request::Acquire(acquire)) = &call.request {
+                acquire.keys.len()
+            } else {
+                1
+            };
             keys <= KEYS_PER_BATCH
         });
         let count = fitting.count();
-        Poll::Ready(Some(CallBatch { calls: self.calls.drain(..count).collect() }))
+        Poll::Ready(Some(CallBatch {
+            calls: self.calls.drain(..count).collect(),
+        }))
     }
 }
 
@@ -64,21 +74,38 @@ pub struct CallStream {
 
 impl CallStream {
     pub async fn open(mut service: Service) -> Result<Self, Failure> {
-        let (outbox, inbox) = (Arc::<Mutex<Outbox>>::default(), Rc::<RefCell<Inbox>>::default());
+        let outbox = Arc::<Mutex<Outbox>>::default();
+        let inbox = Rc::<RefCell<Inbox>>::default();
         let source = outbox.clone();
         let batches = futures_util::stream::poll_fn(move |context| {
-            source.lock().expect("no holder panics").next_batch(context.waker())
+            source
+                .lock()
+                .expect("no holder panics")
+                .next_batch(context.waker())
         });
-        let replies = service.stream(batches).await.map_err(classify)?.into_inner();
-        Ok(Self { reader: spawn_local(deliver(replies, inbox.clone())).abort_handle(), outbox, inbox })
+        let replies = service
+            .stream(batches)
+            .await
+            .map_err(classify)?
+            .into_inner();
+        Ok(Self {
+            reader: spawn_local(deliver(replies, inbox.clone())).abort_handle(),
+            outbox,
+            inbox,
+        })
     }
 
     pub async fn call(&self, request: Request) -> Result<Answer, Failure> {
-        let mut awaited = Awaited { inbox: &self.inbox, tag: None };
+        let mut awaited = Awaited {
+            inbox: &self.inbox,
+            tag: None,
+        };
         let mut request = Some(request);
         poll_fn(|context| {
             let mut inbox = self.inbox.borrow_mut();
-            if let Some(tag) = awaited.tag.take_if(|tag| matches!(inbox.slots[*tag], Slot::Answered(_)))
+            if let Some(tag) = awaited
+                .tag
+                .take_if(|tag| matches!(inbox.slots[*tag], Slot::Answered(_)))
                 && let Slot::Answered(answer) = inbox.slots.remove(tag)
             {
                 return Poll::Ready(Ok(answer));
@@ -88,8 +115,15 @@ impl CallStream {
             }
             // A client is one task, so the waker stored at first stays right.
             if request.is_some() {
-                let tag = *awaited.tag.insert(inbox.slots.insert(Slot::Waiting(context.waker().clone())));
-                self.with_outbox(|outbox| outbox.calls.push(Call { tag: tag as u64, request: request.take() }));
+                let tag = *awaited
+                    .tag
+                    .insert(inbox.slots.insert(Slot::Waiting(context.waker().clone())));
+                self.with_outbox(|outbox| {
+                    outbox.calls.push(Call {
+                        tag: tag as u64,
+                        request: request.take(),
+                    })
+                });
             }
             Poll::Pending
         })
@@ -136,8 +170,15 @@ async fn deliver(mut replies: Streaming<ReplyBatch>, inbox: Rc<RefCell<Inbox>>) 
             Err(status) => break classify(status),
         };
         let slots = &mut inbox.borrow_mut().slots;
-        for (tag, answer) in batch.replies.into_iter().filter_map(|reply| Some((reply.tag as usize, reply.answer?))) {
-            match slots.get_mut(tag).map(|slot| std::mem::replace(slot, Slot::Answered(answer))) {
+        for (tag, answer) in batch
+            .replies
+            .into_iter()
+            .filter_map(|reply| Some((reply.tag as usize, reply.answer?)))
+        {
+            match slots
+                .get_mut(tag)
+                .map(|slot| std::mem::replace(slot, Slot::Answered(answer)))
+            {
                 Some(Slot::Waiting(caller)) => caller.wake(),
                 Some(Slot::Abandoned) => _ = slots.remove(tag),
                 Some(Slot::Answered(_)) | None => {}

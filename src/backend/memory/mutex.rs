@@ -24,13 +24,17 @@ struct Names(Vec<Mutex<Held>>);
 
 impl Names {
     fn shard(&self, name: u64) -> MutexGuard<'_, Held> {
-        self.0[(name % SHARDS) as usize].lock().expect("no holder panics")
+        self.0[(name % SHARDS) as usize]
+            .lock()
+            .expect("no holder panics")
     }
 
     fn pass_on(&self, name: u64) {
         if let Entry::Occupied(mut waiters) = self.shard(name).entry(name) {
             // A waiter that has given up no longer listens.
-            if !std::iter::from_fn(|| waiters.get_mut().pop_front()).any(|waiter| waiter.send(()).is_ok()) {
+            if !std::iter::from_fn(|| waiters.get_mut().pop_front())
+                .any(|waiter| waiter.send(()).is_ok())
+            {
                 waiters.remove();
             }
         }
@@ -41,7 +45,10 @@ impl Names {
 impl LockKind for LocalMutex {
     fn traits(&self) -> LockTraits {
         LockTraits {
-            caveat: Some("It holds within one process only: a second instance of the service is not kept out."),
+            caveat: Some(
+                "It holds within one process only: a second instance of the service is not kept \
+                 out.",
+            ),
             ..LockTraits::PLAIN
         }
     }
@@ -59,11 +66,19 @@ impl LockKind for LocalMutex {
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let names = group.setup.shared(|| Names((0..SHARDS).map(|_| Mutex::default()).collect()));
+        let names = group
+            .setup
+            .shared(|| Names((0..SHARDS).map(|_| Mutex::default()).collect()));
         Ok(group
             .clients
             .iter()
-            .map(|_| Box::new(Client { names: names.clone(), clock: group.clock.clone(), held: Vec::new() }) as _)
+            .map(|_| {
+                Box::new(Client {
+                    names: names.clone(),
+                    clock: group.clock.clone(),
+                    held: Vec::new(),
+                }) as _
+            })
             .collect())
     }
 }
@@ -110,6 +125,9 @@ impl Lock for Client {
 
     /// A thread that dies unlocks as it unwinds; one that hangs never does.
     fn abandon(&mut self, silent: bool) {
-        self.held.drain(..).filter(|_| !silent).for_each(|name| self.names.pass_on(name));
+        self.held
+            .drain(..)
+            .filter(|_| !silent)
+            .for_each(|name| self.names.pass_on(name));
     }
 }

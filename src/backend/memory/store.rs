@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 
 use crate::backend::{Access, ClientGroup, Namespace, Setup, StoreKind, System, WriteMode};
 use crate::model::{
-    AnyStore, Decision, Error, Failure, Fence, Key, Nanos, Operation, Reason, Record, Retention, Store,
+    AnyStore, Decision, Error, Failure, Fence, Key, Nanos, Operation, Reason, Record, Retention,
+    Store,
 };
 
 pub struct MemoryStore;
@@ -21,8 +22,21 @@ struct Rows(Vec<Mutex<Row>>);
 
 impl Rows {
     fn of(setup: &Setup) -> Arc<Self> {
-        let row = |number| Row { record: Record { value: setup.layout.row(number).value, version: 0 }, fence: 0 };
-        setup.shared(|| Self((0..setup.layout.row_count()).map(row).map(Mutex::new).collect()))
+        let row = |number| Row {
+            record: Record {
+                value: setup.layout.row(number).value,
+                version: 0,
+            },
+            fence: 0,
+        };
+        setup.shared(|| {
+            Self(
+                (0..setup.layout.row_count())
+                    .map(row)
+                    .map(Mutex::new)
+                    .collect(),
+            )
+        })
     }
 
     /// The rows in the order of `keys`, locked in ascending order so that threads cannot deadlock.
@@ -33,7 +47,10 @@ impl Rows {
         }
         let mut places: SmallVec<[usize; 4]> = (0..keys.len()).collect();
         places.sort_unstable_by_key(|place| keys[*place]);
-        let mut rows: SmallVec<[_; 4]> = places.into_iter().map(|place| (place, lock(keys[place]))).collect();
+        let mut rows: SmallVec<[_; 4]> = places
+            .into_iter()
+            .map(|place| (place, lock(keys[place])))
+            .collect();
         rows.sort_unstable_by_key(|(place, _)| *place);
         rows.into_iter().map(|(_, row)| row).collect()
     }
@@ -71,11 +88,25 @@ impl StoreKind for MemoryStore {
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error> {
-        let (rows, access) = (Rows::of(&group.setup), group.setup.access);
-        Ok(group.clients.iter().map(|_| Box::new(Client { rows: rows.clone(), access }) as _).collect())
+        let rows = Rows::of(&group.setup);
+        let access = group.setup.access;
+        Ok(group
+            .clients
+            .iter()
+            .map(|_| {
+                Box::new(Client {
+                    rows: rows.clone(),
+                    access,
+                }) as _
+            })
+            .collect())
     }
 
-    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
+    async fn read_back(
+        &self,
+        setup: &Setup,
+        see: &mut dyn FnMut(Key, Record),
+    ) -> Result<Retention, Error> {
         let rows = Rows::of(setup);
         (0..setup.layout.row_count()).for_each(|key| see(key, rows.lock(&[key])[0].record));
         Ok(Retention::Kept)
@@ -122,13 +153,19 @@ impl Store for Client {
         match self.access.write {
             WriteMode::Unconditional => {}
             WriteMode::IfVersionUnchanged => {
-                if rows.iter().zip(writes).any(|(row, write)| row.record.version + 1 != write.version) {
+                if rows
+                    .iter()
+                    .zip(writes)
+                    .any(|(row, write)| row.record.version + 1 != write.version)
+                {
                     return Err(Failure::Retry(Reason::Conflict));
                 }
             }
             WriteMode::Relative => return Ok(add_to(&mut rows, operation)),
         }
-        rows.iter_mut().zip(writes).for_each(|(row, write)| row.record = *write);
+        rows.iter_mut()
+            .zip(writes)
+            .for_each(|(row, write)| row.record = *write);
         Ok(Decision::Committed)
     }
 }
@@ -136,11 +173,18 @@ impl Store for Client {
 /// Applies the operation to all its `rows`, or to none if one has too little.
 fn add_to(rows: &mut [MutexGuard<'_, Row>], operation: &Operation) -> Decision {
     let changed = |row: &Row, key: Key| row.record.value + operation.change(key, row.record.value);
-    if rows.iter().zip(&operation.keys).any(|(row, &key)| changed(row, key) < 0) {
+    if rows
+        .iter()
+        .zip(&operation.keys)
+        .any(|(row, &key)| changed(row, key) < 0)
+    {
         return Decision::Rejected;
     }
     for (row, &key) in rows.iter_mut().zip(&operation.keys) {
-        row.record = Record { value: changed(row, key), version: row.record.version + 1 };
+        row.record = Record {
+            value: changed(row, key),
+            version: row.record.version + 1,
+        };
     }
     Decision::Committed
 }

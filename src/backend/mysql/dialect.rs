@@ -23,23 +23,38 @@ impl_sql_connection!(sqlx::MySql, MySqlConnection);
 /// Overrides each default of a server that could leave a write uncommitted, cut an answer short,
 /// refuse one of our statements, or close a connection that waits in a pool. Each flavour skips
 /// the other's comment.
-const NEUTRAL_SESSION: &str = "SET autocommit = 1, completion_type = 0, sql_select_limit = 18446744073709551615, \
-    max_join_size = 18446744073709551615, sql_big_selects = 1, sql_safe_updates = 0, wait_timeout = 2000000 \
-    /*!50708 , max_execution_time = 0 */ /*M!100102 , max_statement_time = 0 */";
+const NEUTRAL_SESSION: &str = "SET autocommit = 1, completion_type = 0, sql_select_limit = \
+                               18446744073709551615, max_join_size = 18446744073709551615, \
+                               sql_big_selects = 1, sql_safe_updates = 0, wait_timeout = 2000000 \
+                               /*!50708 , max_execution_time = 0 */ /*M!100102 , \
+                               max_statement_time = 0 */";
 
 pub fn options(text: &str) -> Result<MySqlConnectOptions, String> {
     let mut url = address::parse_as(text, &["mysql", "mariadb"], super::MySql.example_url())?;
     address::allow_only(
         &url,
-        &["ssl-mode", "sslmode", "ssl-ca", "sslca", "ssl-cert", "sslcert", "ssl-key", "sslkey", "socket"],
+        &[
+            "ssl-mode", "sslmode", "ssl-ca", "sslca", "ssl-cert", "sslcert", "ssl-key", "sslkey",
+            "socket",
+        ],
     )?;
     // The driver knows only `verify_ca`, where PostgreSQL and our manual write `verify-ca`.
-    let query = url.query().map(|query| query.split('&').map(respell_mode).collect::<Vec<_>>().join("&"));
+    let query = url.query().map(|query| {
+        query
+            .split('&')
+            .map(respell_mode)
+            .collect::<Vec<_>>()
+            .join("&")
+    });
     url.set_query(query.as_deref());
     let authority = trust::sql_authority(&url);
     let mut options = MySqlConnectOptions::from_url(&url).map_err(|error| error.to_string())?;
     if options.get_database().is_none_or(str::is_empty) {
-        return Err("end it with the database in which lockbench may make its tables, like …:3306/lockbench".into());
+        return Err(
+            "end it with the database in which lockbench may make its tables, like \
+             …:3306/lockbench"
+                .into(),
+        );
     }
     let asked = address::parameter(&url, &["ssl-mode", "sslmode"]).map(|_| options.get_ssl_mode());
     options = options.ssl_mode(match asked {
@@ -54,12 +69,16 @@ pub fn options(text: &str) -> Result<MySqlConnectOptions, String> {
     if let Some(roots) = trust::hidden_system_roots().filter(|_| authority.is_none()) {
         options = options.ssl_ca_from_pem(roots);
     }
-    Ok(options.host(address::host(&url)).disable_statement_logging())
+    Ok(options
+        .host(address::host(&url))
+        .disable_statement_logging())
 }
 
 fn respell_mode(parameter: &str) -> String {
     match parameter.split_once('=') {
-        Some((name @ ("ssl-mode" | "sslmode"), mode)) => format!("{name}={}", mode.replace('-', "_")),
+        Some((name @ ("ssl-mode" | "sslmode"), mode)) => {
+            format!("{name}={}", mode.replace('-', "_"))
+        }
         _ => parameter.into(),
     }
 }
@@ -73,22 +92,35 @@ impl Dialect for Flavour {
         // fills the server's cache, and then it can.
         if options.get_socket().is_some()
             && matches!(connection, Err(sqlx::Error::Database(_)))
-            && let Ok(primer) = options.clone().ssl_mode(MySqlSslMode::Required).connect().await
+            && let Ok(primer) = options
+                .clone()
+                .ssl_mode(MySqlSslMode::Required)
+                .connect()
+                .await
         {
             _ = sqlx::Connection::close(primer).await;
             connection = options.connect().await;
         }
         let mut connection = connection.map_err(|error| self.classify(&error))?;
-        connection.texts(NEUTRAL_SESSION).await.map_err(|error| self.classify(&error))?;
+        connection
+            .texts(NEUTRAL_SESSION)
+            .await
+            .map_err(|error| self.classify(&error))?;
         Ok(Box::new(connection))
     }
 
     fn at(&self, endpoint: &ServerEndpoint) -> &'static dyn Dialect {
-        if endpoint.version.contains("MariaDB") { &MARIADB } else { &MYSQL }
+        if endpoint.version.contains("MariaDB") {
+            &MARIADB
+        } else {
+            &MYSQL
+        }
     }
 
     fn classify(&self, error: &sqlx::Error) -> Failure {
-        let Some(refusal) = error.as_database_error().and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>())
+        let Some(refusal) = error
+            .as_database_error()
+            .and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>())
         else {
             return Failure::lost(error);
         };
@@ -107,7 +139,9 @@ impl Dialect for Flavour {
                 Failure::lost(described())
             }
             1044 | 1142 => Failure::fatal(
-                described() + "; the user needs CREATE, DROP, SELECT, INSERT, UPDATE and DELETE on the database",
+                described()
+                    + "; the user needs CREATE, DROP, SELECT, INSERT, UPDATE and DELETE on the \
+                       database",
             ),
             1461 => Failure::fatal(described() + "; raise it, or lower load.connections"),
             3159 => Failure::fatal(described() + "; add ?ssl-mode=required to the URL"),
@@ -119,11 +153,21 @@ impl Dialect for Flavour {
         "?".into()
     }
 
-    fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, always_in_transaction: bool) -> String {
+    fn session_settings(
+        &self,
+        deadline: Span,
+        isolation: Option<Isolation>,
+        always_in_transaction: bool,
+    ) -> String {
         // Without autocommit a transaction needs no BEGIN, which saves a round trip.
-        let (autocommit, seconds) = (u8::from(!always_in_transaction), deadline.0.div_ceil(SECOND));
-        let level = isolation.map(|level| format!("; SET SESSION TRANSACTION ISOLATION LEVEL {}", level.sql()));
-        format!("SET autocommit = {autocommit}, innodb_lock_wait_timeout = {seconds}{}", level.unwrap_or_default())
+        let autocommit = u8::from(!always_in_transaction);
+        let seconds = deadline.0.div_ceil(SECOND);
+        let level = isolation
+            .map(|level| format!("; SET SESSION TRANSACTION ISOLATION LEVEL {}", level.sql()));
+        format!(
+            "SET autocommit = {autocommit}, innodb_lock_wait_timeout = {seconds}{}",
+            level.unwrap_or_default()
+        )
     }
 
     fn begin_within(&self, _: u64) -> Option<String> {
@@ -132,18 +176,33 @@ impl Dialect for Flavour {
 
     fn select_within(&self, select: &str, millis: u64) -> String {
         match self {
-            Self::MySql => select.replacen("SELECT", &format!("SELECT /*+ MAX_EXECUTION_TIME({millis}) */"), 1),
+            Self::MySql => select.replacen(
+                "SELECT",
+                &format!("SELECT /*+ MAX_EXECUTION_TIME({millis}) */"),
+                1,
+            ),
             // It ignores the hint.
-            Self::MariaDb => format!("SET STATEMENT max_statement_time = {} FOR {select}", millis as f64 / 1e3),
+            Self::MariaDb => format!(
+                "SET STATEMENT max_statement_time = {} FOR {select}",
+                millis as f64 / 1e3
+            ),
         }
     }
 
     fn wait_seconds(&self, millis: u64) -> f64 {
-        if *self == Self::MySql { millis.div_ceil(1000) as f64 } else { millis as f64 / 1e3 }
+        if *self == Self::MySql {
+            millis.div_ceil(1000) as f64
+        } else {
+            millis as f64 / 1e3
+        }
     }
 
     fn share_clause(&self) -> &'static str {
-        if *self == Self::MySql { "FOR SHARE" } else { "LOCK IN SHARE MODE" }
+        if *self == Self::MySql {
+            "FOR SHARE"
+        } else {
+            "LOCK IN SHARE MODE"
+        }
     }
 
     fn index_hint(&self) -> &'static str {
@@ -155,7 +214,8 @@ impl Dialect for Flavour {
     }
 
     fn list_tables(&self) -> &'static str {
-        "SELECT table_name, table_comment FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name LIKE 'lockbench%'"
+        "SELECT table_name, table_comment FROM information_schema.tables WHERE table_schema = \
+         DATABASE() AND table_name LIKE 'lockbench%'"
     }
 
     fn begin_snapshot(&self) -> &'static str {

@@ -10,7 +10,14 @@ fn name(names: &Namespace, key: usize) -> String {
 }
 
 impl NamedLockSql for GetLock {
-    fn acquire(&self, dialect: &dyn Dialect, names: &Namespace, width: usize, _: bool, millis: u64) -> String {
+    fn acquire(
+        &self,
+        dialect: &dyn Dialect,
+        names: &Namespace,
+        width: usize,
+        _: bool,
+        millis: u64,
+    ) -> String {
         // MySQL rounds this time-out to whole seconds, so the statement's bound does the real work.
         let seconds = dialect.wait_seconds(millis);
         let get = |key| format!("GET_LOCK({}, {seconds})", name(names, key));
@@ -19,10 +26,17 @@ impl NamedLockSql for GetLock {
             // CASE takes the names in order and stops at the first that fails.
             _ => format!(
                 "SELECT CASE {} ELSE 1 END",
-                list(width, " ", |key| format!("WHEN {} IS NOT TRUE THEN 0", get(key)))
+                list(width, " ", |key| format!(
+                    "WHEN {} IS NOT TRUE THEN 0",
+                    get(key)
+                ))
             ),
         };
-        if millis == 0 { select } else { dialect.select_within(&select, millis) }
+        if millis == 0 {
+            select
+        } else {
+            dialect.select_within(&select, millis)
+        }
     }
 
     fn release_one(&self, names: &Namespace, _: bool) -> String {

@@ -14,12 +14,19 @@ const BYTES_PER_KEY: u64 = 128;
 
 /// A source and, as any further node, a read-only replica of it.
 pub fn recipes(launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
-    let (source_port, password) = (free_port()?, random_token());
+    let source_port = free_port()?;
+    let password = random_token();
     let mut recipes = vec![recipe(launch, launch.folder, source_port, &password, None)?];
     for _ in 1..launch.nodes {
         let folder = launch.folder.join("replica");
         fs::create_dir(&folder)?;
-        recipes.push(recipe(launch, &folder, free_port()?, &password, Some(source_port))?);
+        recipes.push(recipe(
+            launch,
+            &folder,
+            free_port()?,
+            &password,
+            Some(source_port),
+        )?);
     }
     Ok(recipes)
 }
@@ -32,12 +39,22 @@ fn recipe(
     source_port: Option<u16>,
 ) -> io::Result<Recipe> {
     // A distribution may install MariaDB under the name mysqld.
-    let is_mariadb =
-        String::from_utf8_lossy(&Command::new(launch.program).arg("--version").output()?.stdout).contains("MariaDB");
+    let is_mariadb = String::from_utf8_lossy(
+        &Command::new(launch.program)
+            .arg("--version")
+            .output()?
+            .stdout,
+    )
+    .contains("MariaDB");
     let command = |program: &Path| {
         let mut command = Command::new(program);
-        command.current_dir(folder).arg("--no-defaults").arg(format!("--datadir={}", folder.join("data").display()));
-        command.arg(format!("--tmpdir={}", folder.display())).args(Uid::effective().is_root().then_some("--user=root"));
+        command
+            .current_dir(folder)
+            .arg("--no-defaults")
+            .arg(format!("--datadir={}", folder.join("data").display()));
+        command
+            .arg(format!("--tmpdir={}", folder.display()))
+            .args(Uid::effective().is_root().then_some("--user=root"));
         command
     };
 
@@ -47,27 +64,34 @@ fn recipe(
         prepare.args(["--skip-test-db", "--skip-name-resolve"]);
     } else {
         prepare = command(launch.program);
-        prepare.args(["--initialize-insecure", "--innodb-flush-log-at-trx-commit=0"]);
+        prepare.args([
+            "--initialize-insecure",
+            "--innodb-flush-log-at-trx-commit=0",
+        ]);
     }
 
     // Other users of the machine can reach the port, so it takes a password. The root account is
     // for the socket only, which is in the private folder.
     let mut accounts = format!(
-        "SET sql_log_bin = 0;\n\
-         CREATE DATABASE IF NOT EXISTS lockbench;\n\
-         CREATE USER IF NOT EXISTS lockbench@'127.0.0.1' IDENTIFIED BY '{password}';\n\
-         GRANT ALL ON lockbench.* TO lockbench@'127.0.0.1';\n\
-         GRANT PROCESS, REPLICATION SLAVE ON *.* TO lockbench@'127.0.0.1';\n"
+        "SET sql_log_bin = 0;\nCREATE DATABASE IF NOT EXISTS lockbench;\nCREATE USER IF NOT \
+         EXISTS lockbench@'127.0.0.1' IDENTIFIED BY '{password}';\nGRANT ALL ON lockbench.* TO \
+         lockbench@'127.0.0.1';\nGRANT PROCESS, REPLICATION SLAVE ON *.* TO \
+         lockbench@'127.0.0.1';\n"
     );
     if let Some(source_port) = source_port {
         let (change, source, key) = if is_mariadb {
             ("MASTER", "MASTER", "")
         } else {
-            ("REPLICATION SOURCE", "SOURCE", ", GET_SOURCE_PUBLIC_KEY = 1")
+            (
+                "REPLICATION SOURCE",
+                "SOURCE",
+                ", GET_SOURCE_PUBLIC_KEY = 1",
+            )
         };
         accounts += &format!(
-            "STOP REPLICA;\nCHANGE {change} TO {source}_HOST = '127.0.0.1', {source}_PORT = {source_port}, {source}_USER = 'lockbench', \
-             {source}_PASSWORD = '{password}', {source}_CONNECT_RETRY = 1{key};\nSTART REPLICA;\n"
+            "STOP REPLICA;\nCHANGE {change} TO {source}_HOST = '127.0.0.1', {source}_PORT = \
+             {source_port}, {source}_USER = 'lockbench', {source}_PASSWORD = '{password}', \
+             {source}_CONNECT_RETRY = 1{key};\nSTART REPLICA;\n"
         );
     }
     fs::write(folder.join("accounts.sql"), accounts)?;
@@ -77,7 +101,10 @@ fn recipe(
         format!("--port={port}"),
         format!("--init-file={}", folder.join("accounts.sql").display()),
         format!("--max-connections={}", launch.connections),
-        format!("--innodb-buffer-pool-size={}", (u64::from(launch.keys) * BYTES_PER_KEY).max(128 << 20)),
+        format!(
+            "--innodb-buffer-pool-size={}",
+            (u64::from(launch.keys) * BYTES_PER_KEY).max(128 << 20)
+        ),
     ]);
     // The socket's path is relative, as a whole one may be too long.
     serve.args([
@@ -93,13 +120,28 @@ fn recipe(
         ["--server-id=1", "--read-only=OFF"]
     });
     serve.args(match (launch.durable, launch.nodes) {
-        (true, _) => ["--innodb-flush-log-at-trx-commit=1", "--log-bin=binlog", "--sync-binlog=1"],
-        (false, 1) => ["--innodb-flush-log-at-trx-commit=2", "--skip-log-bin", "--sync-binlog=0"],
-        (false, _) => ["--innodb-flush-log-at-trx-commit=2", "--log-bin=binlog", "--sync-binlog=0"],
+        (true, _) => [
+            "--innodb-flush-log-at-trx-commit=1",
+            "--log-bin=binlog",
+            "--sync-binlog=1",
+        ],
+        (false, 1) => [
+            "--innodb-flush-log-at-trx-commit=2",
+            "--skip-log-bin",
+            "--sync-binlog=0",
+        ],
+        (false, _) => [
+            "--innodb-flush-log-at-trx-commit=2",
+            "--log-bin=binlog",
+            "--sync-binlog=0",
+        ],
     });
     Ok(Recipe {
         prepare: Some(prepare),
-        ..Recipe::new(format!("mysql://lockbench:{password}@127.0.0.1:{port}/lockbench"), serve)
+        ..Recipe::new(
+            format!("mysql://lockbench:{password}@127.0.0.1:{port}/lockbench"),
+            serve,
+        )
     })
 }
 
@@ -109,6 +151,11 @@ fn installer(server: &Path) -> io::Result<PathBuf> {
     let beside = [".", "../bin", "../scripts"]
         .into_iter()
         .flat_map(|folder| NAMES.map(|name| server.with_file_name("").join(folder).join(name)));
-    let found = beside.filter_map(|path| path.canonicalize().ok()).next().or_else(|| find_program(&NAMES, []));
-    found.ok_or_else(|| io::Error::other("mariadb-install-db is missing; install MariaDB's whole server package"))
+    let found = beside
+        .filter_map(|path| path.canonicalize().ok())
+        .next()
+        .or_else(|| find_program(&NAMES, []));
+    found.ok_or_else(|| {
+        io::Error::other("mariadb-install-db is missing; install MariaDB's whole server package")
+    })
 }

@@ -12,16 +12,25 @@ use async_trait::async_trait;
 pub use dialect::MYSQL;
 
 use super::sql::{Admin, NamedLock, SqlStore, Tables};
-use super::{Address, Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System};
+use super::{
+    Address, Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System,
+};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 
 pub struct MySql;
 
 static TABLES: Tables = Tables(&MYSQL);
-pub static STORE: &dyn StoreKind = &SqlStore { system: &MySql, dialect: &MYSQL };
-pub static GET_LOCK: &dyn LockKind =
-    &NamedLock { system: &MySql, dialect: &MYSQL, sql: &get_lock::GetLock, nodes: &[1, 2] };
+pub static STORE: &dyn StoreKind = &SqlStore {
+    system: &MySql,
+    dialect: &MYSQL,
+};
+pub static GET_LOCK: &dyn LockKind = &NamedLock {
+    system: &MySql,
+    dialect: &MYSQL,
+    sql: &get_lock::GetLock,
+    nodes: &[1, 2],
+};
 
 const RECORDED_SETTINGS: [&str; 6] = [
     "innodb_flush_log_at_trx_commit",
@@ -43,9 +52,13 @@ impl System for MySql {
     }
 
     fn program(&self) -> Result<PathBuf, Error> {
-        let install =
-            "`apt install mariadb-server`, `brew install mysql@8.4` or `conda install -c conda-forge mysql-server=8.4`";
-        Program { names: &["mysqld", "mariadbd"], install }.find([])
+        let install = "`apt install mariadb-server`, `brew install mysql@8.4` or `conda install \
+                       -c conda-forge mysql-server=8.4`";
+        Program {
+            names: &["mysqld", "mariadbd"],
+            install,
+        }
+        .find([])
     }
 
     fn process_names(&self) -> &'static [&'static str] {
@@ -64,11 +77,15 @@ impl System for MySql {
         let mut admin = Admin::connect(&MYSQL, url).await?;
         let names = RECORDED_SETTINGS.join("', '");
         let variables = format!(
-            "SHOW VARIABLES WHERE Variable_name IN ('{names}', 'version', 'server_id', 'hostname', 'read_only', \
-             'transaction_read_only', 'tx_read_only', 'max_connections', 'max_user_connections', 'max_prepared_stmt_count')"
+            "SHOW VARIABLES WHERE Variable_name IN ('{names}', 'version', 'server_id', \
+             'hostname', 'read_only', 'transaction_read_only', 'tx_read_only', 'max_connections', \
+             'max_user_connections', 'max_prepared_stmt_count')"
         );
         let all = admin
-            .pairs(&format!("{variables}; SHOW STATUS WHERE Variable_name IN ('Ssl_cipher', 'Threads_connected', 'Prepared_stmt_count')"))
+            .pairs(&format!(
+                "{variables}; SHOW STATUS WHERE Variable_name IN ('Ssl_cipher', \
+                 'Threads_connected', 'Prepared_stmt_count')"
+            ))
             .await?;
         let text = |name: &str| all.get(name).cloned().unwrap_or_default();
         let number = |name| text(name).parse::<u64>().ok().filter(|number| *number > 0);
@@ -81,9 +98,15 @@ impl System for MySql {
             version: text("version"),
             tls: !text("Ssl_cipher").is_empty(),
             room: limits.into_iter().flatten().min(),
-            statement_room: text("max_prepared_stmt_count").parse().ok().map(|most: u64| {
-                (most.saturating_sub(number("Prepared_stmt_count").unwrap_or(0)), "max_prepared_stmt_count")
-            }),
+            statement_room: text("max_prepared_stmt_count")
+                .parse()
+                .ok()
+                .map(|most: u64| {
+                    (
+                        most.saturating_sub(number("Prepared_stmt_count").unwrap_or(0)),
+                        "max_prepared_stmt_count",
+                    )
+                }),
             read_only: ["read_only", "transaction_read_only", "tx_read_only"]
                 .into_iter()
                 .find(|name| all.get(*name).is_some_and(|value| value != "OFF")),
@@ -115,11 +138,17 @@ impl System for MySql {
         // MySQL has its count of deadlocks only here, which takes the PROCESS privilege.
         all.extend(
             admin
-                .pairs("SELECT name, count FROM information_schema.innodb_metrics WHERE name = 'lock_deadlocks'")
+                .pairs(
+                    "SELECT name, count FROM information_schema.innodb_metrics WHERE name = \
+                     'lock_deadlocks'",
+                )
                 .await
                 .unwrap_or_default(),
         );
-        Ok(names.into_iter().filter_map(|(theirs, ours)| Some((ours.into(), all.get(theirs)?.parse().ok()?))).collect())
+        Ok(names
+            .into_iter()
+            .filter_map(|(theirs, ours)| Some((ours.into(), all.get(theirs)?.parse().ok()?)))
+            .collect())
     }
 
     fn run_registry(&self) -> Option<&'static dyn RunRegistry> {
@@ -127,6 +156,8 @@ impl System for MySql {
     }
 
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
-        TABLES.drop_those(address.first(), |owner| owner == names).await
+        TABLES
+            .drop_those(address.first(), |owner| owner == names)
+            .await
     }
 }

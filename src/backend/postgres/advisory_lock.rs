@@ -16,24 +16,39 @@ fn mode(shared: bool) -> &'static str {
 }
 
 impl NamedLockSql for AdvisoryLock {
-    fn acquire(&self, _: &dyn Dialect, names: &Namespace, width: usize, shared: bool, millis: u64) -> String {
+    fn acquire(
+        &self,
+        _: &dyn Dialect,
+        names: &Namespace,
+        width: usize,
+        shared: bool,
+        millis: u64,
+    ) -> String {
         let take = |key| {
             let call = format!("advisory_lock{}({})", mode(shared), name(names, key));
             let left = match (millis, key) {
                 (0, _) => return format!("WHEN NOT pg_try_{call} THEN 0"),
                 (_, 1) => format!("'{millis}'"),
                 _ => format!(
-                    "greatest(1, {millis} - 1000 * extract(epoch FROM clock_timestamp() - statement_timestamp()))::int::text"
+                    "greatest(1, {millis} - 1000 * extract(epoch FROM clock_timestamp() - \
+                     statement_timestamp()))::int::text"
                 ),
             };
-            format!("WHEN set_config('lock_timeout', {left}, true) IS NULL THEN 0 WHEN pg_{call} IS NULL THEN 0")
+            format!(
+                "WHEN set_config('lock_timeout', {left}, true) IS NULL THEN 0 WHEN pg_{call} IS \
+                 NULL THEN 0"
+            )
         };
         // CASE is the one way to have calls made in order.
         format!("SELECT CASE {} ELSE 1 END", list(width, " ", take))
     }
 
     fn release_one(&self, names: &Namespace, shared: bool) -> String {
-        format!("SELECT pg_advisory_unlock{}({})::int", mode(shared), name(names, 1))
+        format!(
+            "SELECT pg_advisory_unlock{}({})::int",
+            mode(shared),
+            name(names, 1)
+        )
     }
 
     fn release_all(&self) -> String {

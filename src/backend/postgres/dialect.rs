@@ -17,26 +17,51 @@ impl_sql_connection!(sqlx::Postgres, PgConnection);
 
 /// Turns off each time-out of a server that could end a load, a read-back or a waiting connection.
 /// Only newer releases have the last two.
-const NEUTRAL_SESSION: &str = "SET statement_timeout = 0; SET lock_timeout = 0; \
-    SET idle_in_transaction_session_timeout = 0; SET default_transaction_deferrable = off; \
-    SELECT set_config(name, '0', false) FROM unnest(ARRAY['idle_session_timeout', 'transaction_timeout']) AS name \
-    WHERE current_setting(name, true) IS NOT NULL";
+const NEUTRAL_SESSION: &str = "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = \
+     0; SET default_transaction_deferrable = off; SELECT set_config(name, '0', false) FROM \
+     unnest(ARRAY['idle_session_timeout', 'transaction_timeout']) AS name WHERE \
+     current_setting(name, true) IS NOT NULL";
 
 pub fn options(text: &str) -> Result<PgConnectOptions, String> {
-    let url = address::parse_as(text, &["postgres", "postgresql"], super::Postgres.example_url())?;
+    let url = address::parse_as(
+        text,
+        &["postgres", "postgresql"],
+        super::Postgres.example_url(),
+    )?;
     address::allow_only(
         &url,
-        &["sslmode", "sslrootcert", "sslcert", "sslkey", "host", "port", "user", "password", "dbname", "options"],
+        &[
+            "sslmode",
+            "sslrootcert",
+            "sslcert",
+            "sslkey",
+            "host",
+            "port",
+            "user",
+            "password",
+            "dbname",
+            "options",
+        ],
     )?;
     // The driver obeys these over the URL, and offers no way to turn that off.
-    if let Some(name) = ["PGHOSTADDR", "PGOPTIONS"].into_iter().find(|name| std::env::var_os(name).is_some()) {
-        return Err(format!("the variable {name} would change the run unnoticed; unset it"));
+    if let Some(name) = ["PGHOSTADDR", "PGOPTIONS"]
+        .into_iter()
+        .find(|name| std::env::var_os(name).is_some())
+    {
+        return Err(format!(
+            "the variable {name} would change the run unnoticed; unset it"
+        ));
     }
     let mut options = PgConnectOptions::from_url(&url).map_err(|error| error.to_string())?;
     let authority = trust::sql_authority(&url);
     let asked = address::parameter(&url, &["sslmode"]).or_else(|| std::env::var("PGSSLMODE").ok());
-    let asked = asked.filter(|mode| !mode.is_empty()).map(|mode| mode.parse::<PgSslMode>()).transpose();
-    let asked = asked.map_err(|_| "PGSSLMODE must be disable, allow, prefer, require, verify-ca or verify-full")?;
+    let asked = asked
+        .filter(|mode| !mode.is_empty())
+        .map(|mode| mode.parse::<PgSslMode>())
+        .transpose();
+    let asked = asked.map_err(
+        |_| "PGSSLMODE must be disable, allow, prefer, require, verify-ca or verify-full",
+    )?;
     options = options.ssl_mode(match asked {
         Some(mode @ (PgSslMode::Disable | PgSslMode::VerifyCa)) => mode,
         // In the weaker modes the driver would ignore the CA.
@@ -51,7 +76,9 @@ pub fn options(text: &str) -> Result<PgConnectOptions, String> {
     if options.get_host().starts_with('[') {
         options = options.host(address::host(&url));
     }
-    Ok(options.application_name("lockbench").disable_statement_logging())
+    Ok(options
+        .application_name("lockbench")
+        .disable_statement_logging())
 }
 
 #[async_trait(?Send)]
@@ -59,7 +86,10 @@ impl Dialect for PostgresDialect {
     async fn connect(&self, url: &str) -> Result<Box<dyn SqlConnection>, Failure> {
         let connection = options(url).map_err(Failure::fatal)?.connect().await;
         let mut connection = connection.map_err(|error| self.classify(&error))?;
-        connection.texts(NEUTRAL_SESSION).await.map_err(|error| self.classify(&error))?;
+        connection
+            .texts(NEUTRAL_SESSION)
+            .await
+            .map_err(|error| self.classify(&error))?;
         Ok(Box::new(connection))
     }
 
@@ -68,7 +98,9 @@ impl Dialect for PostgresDialect {
     }
 
     fn classify(&self, error: &sqlx::Error) -> Failure {
-        let Some(refusal) = error.as_database_error() else { return Failure::lost(error) };
+        let Some(refusal) = error.as_database_error() else {
+            return Failure::lost(error);
+        };
         let code = refusal.code().unwrap_or_default();
         let described = || format!("{} (SQLSTATE {code})", refusal.message());
         match &*code {
@@ -77,8 +109,11 @@ impl Dialect for PostgresDialect {
             // lock_timeout, or NOWAIT.
             "55P03" => Failure::Retry(Reason::Busy),
             "57014" => Failure::TimedOut,
-            "42501" => Failure::fatal(described() + "; the user needs CREATE and USAGE on a schema in its search path"),
-            // Full, or turned read-only by a failover; starting or shutting down; a broken connection.
+            "42501" => Failure::fatal(
+                described() + "; the user needs CREATE and USAGE on a schema in its search path",
+            ),
+            // Full, or turned read-only by a failover; starting or shutting down; a broken
+            // connection.
             "53300" | "25006" => Failure::lost(described()),
             _ if code.starts_with("57P") || code.starts_with("08") => Failure::lost(described()),
             _ => Failure::fatal(described()),
@@ -90,11 +125,13 @@ impl Dialect for PostgresDialect {
     }
 
     fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, _: bool) -> String {
-        // On a small table the planner would scan, and then lock rows in no fixed order. A scan that
-        // cannot be avoided then looks so dear that it would be compiled each time.
-        let level = isolation.map(|level| format!("; SET default_transaction_isolation = '{}'", level.sql()));
+        // On a small table the planner would scan, and then lock rows in no fixed order. A scan
+        // that cannot be avoided then looks so dear that it would be compiled each time.
+        let level = isolation
+            .map(|level| format!("; SET default_transaction_isolation = '{}'", level.sql()));
         format!(
-            "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; SET lock_timeout = {}{}",
+            "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; SET \
+             lock_timeout = {}{}",
             deadline.whole_millis(),
             level.unwrap_or_default()
         )
@@ -119,11 +156,15 @@ impl Dialect for PostgresDialect {
 
     /// Room on each page lets an update leave the index alone.
     fn create_table(&self, name: &str, columns: &str, comment: &str) -> String {
-        format!("CREATE TABLE {name} ({columns}) WITH (fillfactor = 70); COMMENT ON TABLE {name} IS '{comment}'")
+        format!(
+            "CREATE TABLE {name} ({columns}) WITH (fillfactor = 70); COMMENT ON TABLE {name} IS \
+             '{comment}'"
+        )
     }
 
     fn list_tables(&self) -> &'static str {
-        "SELECT relname, obj_description(oid, 'pg_class') FROM pg_class WHERE relkind = 'r' AND relname LIKE 'lockbench%' AND pg_table_is_visible(oid)"
+        "SELECT relname, obj_description(oid, 'pg_class') FROM pg_class WHERE relkind = 'r' AND \
+         relname LIKE 'lockbench%' AND pg_table_is_visible(oid)"
     }
 
     fn begin_snapshot(&self) -> &'static str {

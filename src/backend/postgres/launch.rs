@@ -16,14 +16,18 @@ use crate::testbed::{Recipe, free_port};
 const BYTES_PER_KEY: u64 = 160;
 
 pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
-    let (folder, port, password) = (launch.folder, free_port()?, random_token());
+    let folder = launch.folder;
+    let port = free_port()?;
+    let password = random_token();
     fs::write(folder.join("password"), &password)?;
     // It refuses to run as root.
     let user = match Uid::effective().is_root() {
         true => Some(
             User::from_name("postgres")?
                 .or(User::from_name("nobody")?)
-                .ok_or_else(|| io::Error::other("there is no user postgres or nobody to run it as"))?,
+                .ok_or_else(|| {
+                    io::Error::other("there is no user postgres or nobody to run it as")
+                })?,
         ),
         false => None,
     };
@@ -34,7 +38,10 @@ pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
     }
     let command = |program: &Path| {
         let mut command = Command::new(program);
-        command.current_dir(folder).arg("-D").arg(folder.join("data"));
+        command
+            .current_dir(folder)
+            .arg("-D")
+            .arg(folder.join("data"));
         if let Some(user) = &user {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
         }
@@ -52,13 +59,33 @@ pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
         "--encoding=UTF8",
     ]);
     let mut serve = command(&program);
-    serve.args(["-h", "127.0.0.1", "-k", "", "-p", &port.to_string(), "-N", &launch.connections.to_string()]);
-    serve.arg(format!("--shared_buffers={}MB", ((u64::from(launch.keys) * BYTES_PER_KEY) >> 20).max(128)));
+    serve.args([
+        "-h",
+        "127.0.0.1",
+        "-k",
+        "",
+        "-p",
+        &port.to_string(),
+        "-N",
+        &launch.connections.to_string(),
+    ]);
+    serve.arg(format!(
+        "--shared_buffers={}MB",
+        ((u64::from(launch.keys) * BYTES_PER_KEY) >> 20).max(128)
+    ));
     // With the default of a second, most deadlocks would pass as time-outs.
-    serve.args(["--deadlock_timeout=100ms", "--log_min_messages=fatal", "--max_locks_per_transaction=1024"]);
+    serve.args([
+        "--deadlock_timeout=100ms",
+        "--log_min_messages=fatal",
+        "--max_locks_per_transaction=1024",
+    ]);
     serve.args((!launch.durable).then_some("--fsync=off"));
     // The mode is stated, as PGSSLMODE is meant for the user's own servers.
     let url = format!("postgres://postgres:{password}@127.0.0.1:{port}/postgres?sslmode=disable");
     // SIGKILL would leave its shared memory behind.
-    Ok(Recipe { prepare: Some(prepare), kill: Signal::SIGQUIT, ..Recipe::new(url, serve) })
+    Ok(Recipe {
+        prepare: Some(prepare),
+        kill: Signal::SIGQUIT,
+        ..Recipe::new(url, serve)
+    })
 }

@@ -12,19 +12,29 @@ use async_trait::async_trait;
 pub use dialect::POSTGRES;
 
 use super::sql::{Admin, NamedLock, SqlStore, Tables};
-use super::{Address, Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System};
+use super::{
+    Address, Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System,
+};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 
 pub struct Postgres;
 
 static TABLES: Tables = Tables(&POSTGRES);
-pub static STORE: &dyn StoreKind = &SqlStore { system: &Postgres, dialect: &POSTGRES };
-pub static ADVISORY_LOCK: &dyn LockKind =
-    &NamedLock { system: &Postgres, dialect: &POSTGRES, sql: &advisory_lock::AdvisoryLock, nodes: &[] };
+pub static STORE: &dyn StoreKind = &SqlStore {
+    system: &Postgres,
+    dialect: &POSTGRES,
+};
+pub static ADVISORY_LOCK: &dyn LockKind = &NamedLock {
+    system: &Postgres,
+    dialect: &POSTGRES,
+    sql: &advisory_lock::AdvisoryLock,
+    nodes: &[],
+};
 
-const RECORDED_SETTINGS: &str = "SELECT name, current_setting(name) FROM pg_settings \
-    WHERE name IN ('fsync', 'synchronous_commit', 'default_transaction_isolation', 'deadlock_timeout')";
+const RECORDED_SETTINGS: &str = "SELECT name, current_setting(name) FROM pg_settings WHERE name \
+                                 IN ('fsync', 'synchronous_commit', \
+                                 'default_transaction_isolation', 'deadlock_timeout')";
 
 const STATE: &str = "SELECT 'version', current_setting('server_version')
     UNION ALL SELECT 'tls', ssl::text FROM pg_stat_ssl WHERE pid = pg_backend_pid()
@@ -32,7 +42,8 @@ const STATE: &str = "SELECT 'version', current_setting('server_version')
     UNION ALL SELECT 'standby', pg_is_in_recovery()::text
     UNION ALL SELECT 'read_only', current_setting('default_transaction_read_only')
     UNION ALL SELECT 'role_limit', rolconnlimit::text FROM pg_roles WHERE rolname = current_user
-    UNION ALL SELECT 'room', (current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
+    UNION ALL SELECT 'room', (current_setting('max_connections')::int - \
+                     current_setting('superuser_reserved_connections')::int
         - (SELECT sum(numbackends) - 1 FROM pg_stat_database))::text";
 
 #[async_trait(?Send)]
@@ -51,9 +62,13 @@ impl System for Postgres {
             .flatten()
             .flatten()
             .map(|version| version.path().join("bin"));
-        let install =
-            "`apt install postgresql`, `brew install postgresql` or `conda install -c conda-forge postgresql`";
-        Program { names: &["postgres"], install }.find(versions)
+        let install = "`apt install postgresql`, `brew install postgresql` or `conda install -c \
+                       conda-forge postgresql`";
+        Program {
+            names: &["postgres"],
+            install,
+        }
+        .find(versions)
     }
 
     fn process_names(&self) -> &'static [&'static str] {
@@ -77,10 +92,13 @@ impl System for Postgres {
             version: state.get("version").cloned().unwrap_or_default(),
             settings: admin.pairs(RECORDED_SETTINGS).await?,
             tls: is("tls", "true"),
-            room: [limit("room", "max_connections"), limit("role_limit", "the role's CONNECTION LIMIT")]
-                .into_iter()
-                .flatten()
-                .min(),
+            room: [
+                limit("room", "max_connections"),
+                limit("role_limit", "the role's CONNECTION LIMIT"),
+            ]
+            .into_iter()
+            .flatten()
+            .min(),
             read_only: is("standby", "true")
                 .then_some("hot_standby")
                 .or(is("read_only", "on").then_some("default_transaction_read_only")),
@@ -90,10 +108,14 @@ impl System for Postgres {
     }
 
     async fn counters(&self, url: &str) -> Result<Counters, Error> {
-        let query = "SELECT name, count FROM pg_stat_database, LATERAL (VALUES ('deadlocks', deadlocks), ('transactions', xact_commit + xact_rollback)) \
-            AS counters (name, count) WHERE datname = current_database()";
+        let query = "SELECT name, count FROM pg_stat_database, LATERAL (VALUES ('deadlocks', \
+                     deadlocks), ('transactions', xact_commit + xact_rollback)) AS counters \
+                     (name, count) WHERE datname = current_database()";
         let counters = Admin::connect(&POSTGRES, url).await?.pairs(query).await?;
-        Ok(counters.into_iter().filter_map(|(name, count)| Some((name, count.parse().ok()?))).collect())
+        Ok(counters
+            .into_iter()
+            .filter_map(|(name, count)| Some((name, count.parse().ok()?)))
+            .collect())
     }
 
     fn run_registry(&self) -> Option<&'static dyn RunRegistry> {
@@ -101,6 +123,8 @@ impl System for Postgres {
     }
 
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
-        TABLES.drop_those(address.first(), |owner| owner == names).await
+        TABLES
+            .drop_those(address.first(), |owner| owner == names)
+            .await
     }
 }

@@ -17,7 +17,10 @@ pub struct Admin {
 impl Admin {
     pub async fn connect(url: &str) -> Result<Self, Error> {
         let dialer = Dialer::new(url)?;
-        Ok(Self { connection: within(SHORT_TIMEOUT, dialer.dial()).await?, tls: dialer.tls })
+        Ok(Self {
+            connection: within(SHORT_TIMEOUT, dialer.dial()).await?,
+            tls: dialer.tls,
+        })
     }
 
     pub async fn ask<T: FromRedisValue>(&self, request: &impl Request) -> Result<T, Error> {
@@ -48,7 +51,9 @@ impl Admin {
         if text("cluster_enabled").as_deref() == Some("1") {
             return Err(Error::Server(NO_CLUSTER.into()));
         }
-        let room = info.get::<u64>("maxclients").zip(info.get::<u64>("connected_clients"));
+        let room = info
+            .get::<u64>("maxclients")
+            .zip(info.get::<u64>("connected_clients"));
         let mut settings: indexmap::IndexMap<String, String> =
             ["aof_enabled", "connected_slaves", "maxmemory_policy", "hz"]
                 .iter()
@@ -69,20 +74,32 @@ impl Admin {
                 .unwrap_or_default(),
             settings,
             tls: self.tls,
-            room: room.map(|(most, connected)| ((most + 1).saturating_sub(connected), "maxclients")),
+            room: room
+                .map(|(most, connected)| ((most + 1).saturating_sub(connected), "maxclients")),
             read_only: (text("role").as_deref() == Some("slave")).then_some("replicaof"),
             statement_room: None,
             instance: text("run_id"),
-            eviction: text("maxmemory_policy").and_then(|policy| eviction(&policy, info.get("maxmemory"))),
+            eviction: text("maxmemory_policy")
+                .and_then(|policy| eviction(&policy, info.get("maxmemory"))),
         })
     }
 
     /// `pattern` is as for `SCAN`.
     pub async fn keys(&self, pattern: &str) -> Result<Vec<String>, Error> {
-        let (mut cursor, mut keys) = (0_u64, Vec::new());
+        let mut cursor = 0_u64;
+        let mut keys = Vec::new();
         loop {
             let page: Vec<String>;
-            (cursor, page) = self.ask(cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000)).await?;
+            (cursor, page) = self
+                .ask(
+                    cmd("SCAN")
+                        .arg(cursor)
+                        .arg("MATCH")
+                        .arg(pattern)
+                        .arg("COUNT")
+                        .arg(1000),
+                )
+                .await?;
             keys.extend(page);
             if cursor == 0 {
                 return Ok(keys);
@@ -101,11 +118,16 @@ impl Admin {
 /// A lock expires, so the `volatile` policies may evict it; the others may evict any key.
 fn eviction(policy: &str, limit_bytes: Option<u64>) -> Option<Eviction> {
     let when = match limit_bytes {
-        Some(bytes @ 1..) => format!("when it reaches its maxmemory of {} MiB", bytes.div_ceil(1 << 20)),
+        Some(bytes @ 1..) => format!(
+            "when it reaches its maxmemory of {} MiB",
+            bytes.div_ceil(1 << 20)
+        ),
         _ => "once a maxmemory is set and reached".into(),
     };
     (policy != "noeviction").then(|| Eviction {
         includes_data: policy.starts_with("allkeys"),
-        description: format!("{when}, as its maxmemory-policy is {policy}. Only noeviction is safe"),
+        description: format!(
+            "{when}, as its maxmemory-policy is {policy}. Only noeviction is safe"
+        ),
     })
 }

@@ -28,22 +28,39 @@ impl Channel {
         url: &str,
         total: u32,
     ) -> Result<Vec<Self>, Error> {
-        super::Admin::connect(url).await?.ask::<()>(&scripts::load_all()).await?;
+        super::Admin::connect(url)
+            .await?
+            .ask::<()>(&scripts::load_all())
+            .await?;
         let lines = SharedConnection::open(Dialer::new(url)?, group.share_of(total)).await?;
-        Ok(group.links(endpoint).zip(lines).map(|(link, line)| Self { line, link }).collect())
+        Ok(group
+            .links(endpoint)
+            .zip(lines)
+            .map(|(link, line)| Self { line, link })
+            .collect())
     }
 
     pub async fn ask<T: FromRedisValue>(&self, request: &impl Request) -> Result<T, Failure> {
-        self.line.call(&self.link, false, async |connection| exchange(connection, request).await).await
+        self.line
+            .call(&self.link, false, async |connection| {
+                exchange(connection, request).await
+            })
+            .await
     }
 
     pub async fn write<T: FromRedisValue>(&self, request: &impl Request) -> Result<T, Failure> {
-        self.line.call(&self.link, true, async |connection| exchange(connection, request).await).await
+        self.line
+            .call(&self.link, true, async |connection| {
+                exchange(connection, request).await
+            })
+            .await
     }
 
     /// Sends `command` if that can be done at once, and ignores its reply.
     pub fn send_unconfirmed(&self, command: &mut Cmd) {
-        let Some(connection) = self.line.current() else { return };
+        let Some(connection) = self.line.current() else {
+            return;
+        };
         self.link.meter.round_trips.update(|count| count + 1);
         let mut connection = (*connection).clone();
         unconstrained(connection.send_packed_command(command.set_no_response(true))).now_or_never();
@@ -66,12 +83,16 @@ pub struct Name {
 
 impl Name {
     pub fn new(prefix: String) -> Self {
-        Self { prefix: prefix.len(), bytes: prefix.into() }
+        Self {
+            prefix: prefix.len(),
+            bytes: prefix.into(),
+        }
     }
 
     pub fn of(&mut self, number: u64) -> &[u8] {
         self.bytes.truncate(self.prefix);
-        self.bytes.extend(itoa::Buffer::new().format(number).as_bytes());
+        self.bytes
+            .extend(itoa::Buffer::new().format(number).as_bytes());
         &self.bytes
     }
 

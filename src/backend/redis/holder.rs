@@ -44,7 +44,12 @@ pub struct Holder {
 }
 
 impl Holder {
-    pub fn new(setup: &Setup, channel: Channel, release: Release, waiting: Option<Rc<Pool<Dialer>>>) -> Self {
+    pub fn new(
+        setup: &Setup,
+        channel: Channel,
+        release: Release,
+        waiting: Option<Rc<Pool<Dialer>>>,
+    ) -> Self {
         let prefix = setup.names.prefix();
         Self {
             channel,
@@ -73,7 +78,15 @@ impl Holder {
     /// Frees what it may hold without awaiting the answer, as the server may be frozen.
     pub fn release_unconfirmed(&mut self) {
         if self.may_hold() {
-            self.call(if self.held.len() == 1 { &RELEASE_ONE } else { &RELEASE }, false, false);
+            self.call(
+                if self.held.len() == 1 {
+                    &RELEASE_ONE
+                } else {
+                    &RELEASE
+                },
+                false,
+                false,
+            );
             self.held.clear();
             self.channel.send_unconfirmed(&mut self.command);
         }
@@ -81,17 +94,30 @@ impl Holder {
 
     /// Starts a call of `script` with the held locks' keys, and then the token.
     fn call(&mut self, script: &Script, with_lists: bool, with_counter: bool) -> &mut Cmd {
-        let (lists, counter) =
-            (if with_lists { &self.held[..] } else { &[] }, self.fence_counter.as_ref().filter(|_| with_counter));
-        let command = script.call(&mut self.command, self.held.len() + lists.len() + usize::from(counter.is_some()));
-        self.held.iter().for_each(|&name| _ = command.arg(self.lock.of(name)));
-        lists.iter().for_each(|&name| _ = command.arg(self.wake_list.of(name)));
+        let lists = if with_lists { &self.held[..] } else { &[] };
+        let counter = self.fence_counter.as_ref().filter(|_| with_counter);
+        let command = script.call(
+            &mut self.command,
+            self.held.len() + lists.len() + usize::from(counter.is_some()),
+        );
+        self.held
+            .iter()
+            .for_each(|&name| _ = command.arg(self.lock.of(name)));
+        lists
+            .iter()
+            .for_each(|&name| _ = command.arg(self.wake_list.of(name)));
         command.arg(counter).arg(self.token.current())
     }
 
     fn call_acquire(&mut self, woken_for: usize) {
-        let (lease, count, wakes) = (self.lease_millis, self.held.len(), self.waiting.is_some());
-        self.call(&ACQUIRE, wakes, true).arg(lease).arg(count).arg(u8::from(wakes)).arg(woken_for);
+        let lease = self.lease_millis;
+        let count = self.held.len();
+        let wakes = self.waiting.is_some();
+        self.call(&ACQUIRE, wakes, true)
+            .arg(lease)
+            .arg(count)
+            .arg(u8::from(wakes))
+            .arg(woken_for);
     }
 
     async fn take(&mut self, deadline: Option<Nanos>) -> Result<Fence, Failure> {
@@ -107,7 +133,11 @@ impl Holder {
                 .arg("NX")
                 .arg("PX")
                 .arg(self.lease_millis);
-            return if self.channel.ask(&self.command).await? { Ok(0) } else { Err(Failure::Retry(Reason::Busy)) };
+            return if self.channel.ask(&self.command).await? {
+                Ok(0)
+            } else {
+                Err(Failure::Retry(Reason::Busy))
+            };
         }
         self.call_acquire(0);
         let mut reply: (usize, i64) = self.channel.ask(&self.command).await?;
@@ -124,12 +154,23 @@ impl Holder {
 
     /// A mistake: two clients can both find the lock free.
     async fn get_then_set(&mut self) -> Result<Fence, Failure> {
-        let (mut gets, mut sets) = (Pipeline::new(), Pipeline::new());
+        let mut gets = Pipeline::new();
+        let mut sets = Pipeline::new();
         for &name in &self.held {
             gets.cmd("GET").arg(self.lock.of(name));
-            sets.cmd("SET").arg(self.lock.of(name)).arg(self.token.current()).arg("PX").arg(self.lease_millis);
+            sets.cmd("SET")
+                .arg(self.lock.of(name))
+                .arg(self.token.current())
+                .arg("PX")
+                .arg(self.lease_millis);
         }
-        if self.channel.ask::<Vec<Option<String>>>(&gets).await?.iter().any(Option::is_some) {
+        if self
+            .channel
+            .ask::<Vec<Option<String>>>(&gets)
+            .await?
+            .iter()
+            .any(Option::is_some)
+        {
             return Err(Failure::Retry(Reason::Busy));
         }
         self.channel.ask(&sets).await.map(|()| 0)
@@ -149,10 +190,16 @@ impl Holder {
         }
         let connection = pool.take(&link, deadline).await?;
         // No release follows a lease that runs out, so the wait ends with it.
-        let wait = Span(deadline.saturating_sub(link.clock.now()).min((ttl.max(0) as u64 + 1) * MILLISECOND));
+        let wait = Span(
+            deadline
+                .saturating_sub(link.clock.now())
+                .min((ttl.max(0) as u64 + 1) * MILLISECOND),
+        );
         self.call_acquire(blocker);
         let mut both = Pipeline::new();
-        both.cmd("BLPOP").arg(self.wake_list.of(self.held[blocker - 1])).arg(blocking_seconds(wait));
+        both.cmd("BLPOP")
+            .arg(self.wake_list.of(self.held[blocker - 1]))
+            .arg(blocking_seconds(wait));
         both.add_command(self.command.clone());
         let reply: Result<(Value, _), _> = link.call(exchange(&connection, &both)).await;
         pool.put(reply.is_ok().then_some(connection));
@@ -161,7 +208,17 @@ impl Holder {
 
     async fn free(&mut self) -> Result<usize, Failure> {
         match self.release {
-            Release::Script => _ = self.call(if self.held.len() == 1 { &RELEASE_ONE } else { &RELEASE }, false, false),
+            Release::Script => {
+                _ = self.call(
+                    if self.held.len() == 1 {
+                        &RELEASE_ONE
+                    } else {
+                        &RELEASE
+                    },
+                    false,
+                    false,
+                )
+            }
             Release::ScriptThatWakes => _ = self.call(&RELEASE_AND_WAKE, true, false),
             _ if self.held.len() == 1 => self.delete(self.held[0]),
             _ => return Box::pin(self.delete_each()).await,
@@ -170,7 +227,9 @@ impl Holder {
     }
 
     fn delete(&mut self, name: u64) {
-        let (command, lock, token) = (&mut self.command, self.lock.of(name), self.token.current());
+        let command = &mut self.command;
+        let lock = self.lock.of(name);
+        let token = self.token.current();
         command.clear();
         match self.release {
             Release::Del => command.arg("DEL").arg(lock),
@@ -240,7 +299,9 @@ mod tests {
     #[test]
     fn a_server_that_truncates_a_time_out_still_waits_as_long_as_asked() {
         for millis in 0..2_000 {
-            let just_below = blocking_seconds(Span::millis(millis)).next_down().next_down();
+            let just_below = blocking_seconds(Span::millis(millis))
+                .next_down()
+                .next_down();
             assert_eq!((just_below * 1e3) as u64, millis.max(1));
         }
     }

@@ -28,11 +28,16 @@ impl Release {
 
     /// Asks the server which of the two commands it has.
     async fn native(setup: &Setup) -> Result<Self, Error> {
-        let (admin, probe) = (Admin::connect(setup.lock.address.first()).await?, setup.names.prefix() + "probe");
-        let Err(refusal) = admin.ask::<()>(cmd("DELEX").arg(&probe).arg("IFEQ").arg(0)).await else {
+        let admin = Admin::connect(setup.lock.address.first()).await?;
+        let probe = setup.names.prefix() + "probe";
+        let Err(refusal) = admin
+            .ask::<()>(cmd("DELEX").arg(&probe).arg("IFEQ").arg(0))
+            .await
+        else {
             return Ok(Self::Delex);
         };
-        let cure = "release = \"native\" needs DELEX (Redis 8.4) or DELIFEQ (Valkey 9); write release = \"script\" for this server";
+        let cure = "release = \"native\" needs DELEX (Redis 8.4) or DELIFEQ (Valkey 9); write \
+                    release = \"script\" for this server";
         admin
             .ask::<()>(cmd("DELIFEQ").arg(&probe).arg(0))
             .await
@@ -48,7 +53,14 @@ fn notifies(setup: &Setup) -> bool {
 /// The connections that carry everything but waits, and those that `BLPOP` blocks.
 fn connection_counts(setup: &Setup) -> (u32, u32) {
     let allowed = setup.multiplexed(setup.lock_beside_store);
-    match (notifies(setup), setup.workload.load.connections.filter(|_| !setup.workload.cuts_connections())) {
+    match (
+        notifies(setup),
+        setup
+            .workload
+            .load
+            .connections
+            .filter(|_| !setup.workload.cuts_connections()),
+    ) {
         (false, _) => (allowed, 0),
         (true, None) => (allowed, setup.workload.load.clients),
         (true, Some(_)) => (setup.threads, (allowed - setup.threads).max(setup.threads)),
@@ -58,20 +70,37 @@ fn connection_counts(setup: &Setup) -> (u32, u32) {
 #[async_trait(?Send)]
 impl LockKind for RedisLock {
     fn traits(&self) -> LockTraits {
-        LockTraits { options: OptionSet::of::<LockOptions>(), expires: true, fences: true, ..LockTraits::PLAIN }
+        LockTraits {
+            options: OptionSet::of::<LockOptions>(),
+            expires: true,
+            fences: true,
+            ..LockTraits::PLAIN
+        }
     }
 
     fn system(&self, _: &Workload) -> Option<&'static dyn System> {
         Some(&Redis)
     }
 
-    fn validate(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(
+        &self,
+        spec: &mut StrategySpec,
+        _: &Workload,
+    ) -> Result<(), (&'static str, String)> {
         let options: LockOptions = spec.own.get();
         if options.wait == Wait::Notify && options.release != ReleaseBy::Script {
-            return Err(("release", "only the script can wake a waiter; remove this, or write wait = \"poll\"".into()));
+            return Err((
+                "release",
+                "only the script can wake a waiter; remove this, or write wait = \"poll\"".into(),
+            ));
         }
-        if options.acquire == Acquire::GetThenSet && (options.wait == Wait::Notify || spec.is_fenced()) {
-            return Err(("acquire", "waking and fencing need the acquiring script; remove this".into()));
+        if options.acquire == Acquire::GetThenSet
+            && (options.wait == Wait::Notify || spec.is_fenced())
+        {
+            return Err((
+                "acquire",
+                "waking and fencing need the acquiring script; remove this".into(),
+            ));
         }
         Ok(())
     }
@@ -89,9 +118,19 @@ impl LockKind for RedisLock {
         let lease = spec.lease().whole_millis();
         let takes_several = setup.workload.widest() > 1;
         let notifies = options.wait == Wait::Notify;
-        let lists = if notifies { format!(" {prefix}wake:ID …") } else { String::new() };
-        let counter = if spec.is_fenced() { format!(" {prefix}fence") } else { String::new() };
-        let script = ACQUIRE.shown(&format!("KEYS {lock} …{lists}{counter} TOKEN {lease} N WAKES WOKEN_FOR"));
+        let lists = if notifies {
+            format!(" {prefix}wake:ID …")
+        } else {
+            String::new()
+        };
+        let counter = if spec.is_fenced() {
+            format!(" {prefix}fence")
+        } else {
+            String::new()
+        };
+        let script = ACQUIRE.shown(&format!(
+            "KEYS {lock} …{lists}{counter} TOKEN {lease} N WAKES WOKEN_FOR"
+        ));
 
         let mut all = Vec::new();
         match options.acquire {
@@ -103,15 +142,21 @@ impl LockKind for RedisLock {
             }
         }
         if notifies {
-            all.push(format!("BLPOP {prefix}wake:ID SECONDS -- sent together with the next <acquire>"));
+            all.push(format!(
+                "BLPOP {prefix}wake:ID SECONDS -- sent together with the next <acquire>"
+            ));
         }
         if spec.renew == Some(true) {
             all.push(RENEW.shown(&format!("N {lock} … TOKEN {lease}")));
         }
         match options.release {
             ReleaseBy::Del => all.push(format!("DEL {lock}")),
-            ReleaseBy::Native => all.push(format!("DELEX {lock} IFEQ TOKEN -- on Valkey: DELIFEQ {lock} TOKEN")),
-            ReleaseBy::Script if notifies => all.push(RELEASE_AND_WAKE.shown(&format!("KEYS {lock} …{lists} TOKEN"))),
+            ReleaseBy::Native => all.push(format!(
+                "DELEX {lock} IFEQ TOKEN -- on Valkey: DELIFEQ {lock} TOKEN"
+            )),
+            ReleaseBy::Script if notifies => {
+                all.push(RELEASE_AND_WAKE.shown(&format!("KEYS {lock} …{lists} TOKEN")))
+            }
             ReleaseBy::Script => {
                 all.push(RELEASE_ONE.shown(&format!("1 {lock} TOKEN")));
                 all.extend(takes_several.then(|| RELEASE.shown(&format!("N {lock} … TOKEN"))));
@@ -121,10 +166,15 @@ impl LockKind for RedisLock {
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let (setup, url) = (&group.setup, group.setup.lock.address.first());
-        let (release, (shared, blocking)) = (Release::choose(setup).await?, connection_counts(setup));
-        let waiting =
-            if blocking > 0 { Some(Pool::open(Dialer::new(url)?, group.share_of(blocking)).await?) } else { None };
+        let setup = &group.setup;
+        let url = group.setup.lock.address.first();
+        let release = Release::choose(setup).await?;
+        let (shared, blocking) = connection_counts(setup);
+        let waiting = if blocking > 0 {
+            Some(Pool::open(Dialer::new(url)?, group.share_of(blocking)).await?)
+        } else {
+            None
+        };
         let channels = Channel::open(group, &setup.lock, url, shared).await?;
         Ok(channels
             .into_iter()

@@ -24,7 +24,9 @@ pub use lock::RedisLock;
 pub use redlock::Redlock;
 pub use store::RedisStore;
 
-use super::{Address, Counters, Launch, Namespace, RunRegistry, SHORT_TIMEOUT, ServerInfo, System, within};
+use super::{
+    Address, Counters, Launch, Namespace, RunRegistry, SHORT_TIMEOUT, ServerInfo, System, within,
+};
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 use crate::workload::{StrategySpec, Workload};
@@ -45,8 +47,13 @@ impl System for Redis {
     }
 
     fn program(&self) -> Result<PathBuf, Error> {
-        let install = "`apt install redis-server`, `brew install redis` or `conda install -c conda-forge redis-server`";
-        Program { names: &["redis-server", "valkey-server"], install }.find([])
+        let install = "`apt install redis-server`, `brew install redis` or `conda install -c \
+                       conda-forge redis-server`";
+        Program {
+            names: &["redis-server", "valkey-server"],
+            install,
+        }
+        .find([])
     }
 
     fn process_names(&self) -> &'static [&'static str] {
@@ -65,7 +72,9 @@ impl System for Redis {
     }
 
     fn check_url(&self, url: &str) -> Result<(), String> {
-        Dialer::new(url).map(drop).map_err(|error| error.to_string())
+        Dialer::new(url)
+            .map(drop)
+            .map_err(|error| error.to_string())
     }
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
@@ -73,8 +82,15 @@ impl System for Redis {
     }
 
     async fn counters(&self, url: &str) -> Result<Counters, Error> {
-        let commands = Admin::connect(url).await?.info().await.and_then(|info| info.get("total_commands_processed"));
-        Ok(commands.map(|count| ("commands".into(), count)).into_iter().collect())
+        let commands = Admin::connect(url)
+            .await?
+            .info()
+            .await
+            .and_then(|info| info.get("total_commands_processed"));
+        Ok(commands
+            .map(|count| ("commands".into(), count))
+            .into_iter()
+            .collect())
     }
 
     async fn ready(&self, url: &str) -> Result<ServerInfo, Error> {
@@ -87,17 +103,27 @@ impl System for Redis {
     }
 
     fn check_failover(&self, nodes: u32) -> Result<(), &'static str> {
-        if nodes == 1 { Ok(()) } else { Err("independent servers do not take over from each other; use a restart") }
+        if nodes == 1 {
+            Ok(())
+        } else {
+            Err("independent servers do not take over from each other; use a restart")
+        }
     }
 
     async fn leader(&self, urls: &[String]) -> Option<usize> {
-        let Some(sentinel) = Dialer::new(urls.last()?).ok()?.sentinel else { return Some(0) };
+        let Some(sentinel) = Dialer::new(urls.last()?).ok()?.sentinel else {
+            return Some(0);
+        };
         let (_, port) = within(SHORT_TIMEOUT, sentinel.primary()).await.ok()?;
-        urls.iter().position(|url| url.ends_with(&format!(":{port}")))
+        urls.iter()
+            .position(|url| url.ends_with(&format!(":{port}")))
     }
 
     async fn stop_replication(&self, url: &str) -> Result<(), Error> {
-        Admin::connect(url).await?.ask(redis::cmd("ACL").arg("DELUSER").arg(sentinel::REPLICA_USER)).await
+        Admin::connect(url)
+            .await?
+            .ask(redis::cmd("ACL").arg("DELUSER").arg(sentinel::REPLICA_USER))
+            .await
     }
 
     fn run_registry(&self) -> Option<&'static dyn RunRegistry> {
@@ -106,7 +132,10 @@ impl System for Redis {
 
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
         for url in &address.0 {
-            Admin::connect(url).await?.remove_keys(&(names.prefix() + "*")).await?;
+            Admin::connect(url)
+                .await?
+                .remove_keys(&(names.prefix() + "*"))
+                .await?;
         }
         Ok(())
     }

@@ -14,13 +14,21 @@ pub struct RedisNoteStore {
 
 impl RedisNoteStore {
     async fn add_field(&self, name: &str, note: &str) -> Result<(), Error> {
-        let added: bool = self.admin.ask(cmd("HSETNX").arg(&self.hash).arg(name).arg(note)).await?;
-        added.then_some(()).ok_or_else(|| Error::Server(format!("{} has the field {name} already", self.hash)))
+        let added: bool = self
+            .admin
+            .ask(cmd("HSETNX").arg(&self.hash).arg(name).arg(note))
+            .await?;
+        added
+            .then_some(())
+            .ok_or_else(|| Error::Server(format!("{} has the field {name} already", self.hash)))
     }
 
     /// A late shard must not bring a cleared note store back.
     async fn ensure_exists(&mut self) -> Result<(), Error> {
-        self.get("up").await?.map(drop).ok_or_else(|| Error::Server(format!("{} is gone", self.hash)))
+        self.get("up")
+            .await?
+            .map(drop)
+            .ok_or_else(|| Error::Server(format!("{} is gone", self.hash)))
     }
 }
 
@@ -37,7 +45,9 @@ impl NoteStore for RedisNoteStore {
 
     async fn replace(&mut self, name: &str, note: &str) -> Result<(), Error> {
         self.ensure_exists().await?;
-        self.admin.ask(cmd("HSET").arg(&self.hash).arg(name).arg(note)).await
+        self.admin
+            .ask(cmd("HSET").arg(&self.hash).arg(name).arg(note))
+            .await
     }
 
     async fn get(&mut self, name: &str) -> Result<Option<String>, Error> {
@@ -45,6 +55,9 @@ impl NoteStore for RedisNoteStore {
     }
 
     async fn clock(&mut self) -> Result<u64, Error> {
-        self.admin.ask(&cmd("TIME")).await.map(|(seconds, micros): (u64, u64)| seconds * 1_000_000 + micros)
+        self.admin
+            .ask(&cmd("TIME"))
+            .await
+            .map(|(seconds, micros): (u64, u64)| seconds * 1_000_000 + micros)
     }
 }

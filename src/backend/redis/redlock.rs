@@ -23,8 +23,10 @@ fn validity(lease: Span) -> Nanos {
 #[async_trait(?Send)]
 impl LockKind for Redlock {
     fn traits(&self) -> LockTraits {
-        let caveat =
-            Some("It relies on the servers' clocks, and on a restarted server staying down for a whole lease.");
+        let caveat = Some(
+            "It relies on the servers' clocks, and on a restarted server staying down for a whole \
+             lease.",
+        );
         LockTraits {
             options: OptionSet::of::<LockServerOptions>(),
             expires: true,
@@ -39,12 +41,22 @@ impl LockKind for Redlock {
         Some(&Redis)
     }
 
-    fn validate(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(
+        &self,
+        spec: &mut StrategySpec,
+        _: &Workload,
+    ) -> Result<(), (&'static str, String)> {
         if spec.server.get_or_insert_with(|| "redlock".into()) == Redis.name() {
-            return Err(("server", "it needs servers of its own; choose another name".into()));
+            return Err((
+                "server",
+                "it needs servers of its own; choose another name".into(),
+            ));
         }
         if validity(spec.lease()) == 0 {
-            Err(("lease", "the allowance for clock drift uses it all up; give at least 3ms".into()))
+            Err((
+                "lease",
+                "the allowance for clock drift uses it all up; give at least 3ms".into(),
+            ))
         } else {
             Ok(())
         }
@@ -55,13 +67,20 @@ impl LockKind for Redlock {
     }
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
-        ["-- to all servers at once:".into()].into_iter().chain(RedisLock.statements(setup)).collect()
+        ["-- to all servers at once:".into()]
+            .into_iter()
+            .chain(RedisLock.statements(setup))
+            .collect()
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let (setup, lease) = (&group.setup, group.setup.spec.lease());
+        let setup = &group.setup;
+        let lease = group.setup.spec.lease();
         // Small against the lease, so that a server that is down does not use it up.
-        let patience = (lease.0 / 200).max(50 * MILLISECOND).min(validity(lease) / 2) + setup.lock.rtt;
+        let patience = (lease.0 / 200)
+            .max(50 * MILLISECOND)
+            .min(validity(lease) / 2)
+            + setup.lock.rtt;
         let mut clients: Vec<_> = group
             .clients
             .iter()
@@ -74,15 +93,20 @@ impl LockKind for Redlock {
             })
             .collect();
         for url in &setup.lock.address.0 {
-            for (client, channel) in
-                clients.iter_mut().zip(Channel::open(group, &setup.lock, url, self.connections(setup)).await?)
+            for (client, channel) in clients
+                .iter_mut()
+                .zip(Channel::open(group, &setup.lock, url, self.connections(setup)).await?)
             {
-                client
-                    .nodes
-                    .push(Node { holder: Holder::new(setup, channel, Release::Script, None), is_silent: false });
+                client.nodes.push(Node {
+                    holder: Holder::new(setup, channel, Release::Script, None),
+                    is_silent: false,
+                });
             }
         }
-        Ok(clients.into_iter().map(|client| Box::new(client) as _).collect())
+        Ok(clients
+            .into_iter()
+            .map(|client| Box::new(client) as _)
+            .collect())
     }
 }
 
@@ -114,10 +138,18 @@ impl Client {
     }
 
     /// Asks all nodes at once, and stops listening when `enough` have said yes, or as many no.
-    async fn ask_all(&mut self, enough: usize, ask: impl AsyncFn(&mut Holder) -> Result<bool, Failure>) -> Votes {
+    async fn ask_all(
+        &mut self,
+        enough: usize,
+        ask: impl AsyncFn(&mut Holder) -> Result<bool, Failure>,
+    ) -> Votes {
         let give_up_at = self.clock.now() + self.patience;
         // A node that must be dialled is heard out, or it would never be connected again.
-        let enough = if self.nodes.iter().all(|node| node.holder.is_connected()) { enough } else { usize::MAX };
+        let enough = if self.nodes.iter().all(|node| node.holder.is_connected()) {
+            enough
+        } else {
+            usize::MAX
+        };
         let ask_node = async |node: &mut Node| {
             node.is_silent = true;
             let answer = ask(&mut node.holder).await;
@@ -140,14 +172,17 @@ impl Client {
     }
 
     /// True if a majority said yes within the lease's validity.
-    async fn poll(&mut self, ask: impl AsyncFn(&mut Holder) -> Result<bool, Failure>) -> Result<bool, Failure> {
-        let (began, majority) = (self.clock.now(), self.majority());
+    async fn poll(
+        &mut self,
+        ask: impl AsyncFn(&mut Holder) -> Result<bool, Failure>,
+    ) -> Result<bool, Failure> {
+        let began = self.clock.now();
+        let majority = self.majority();
         let votes = self.ask_all(majority, ask).await;
         match votes.failure {
             Some(refusal @ Failure::Fatal(_)) => Err(refusal),
-            failure if votes.yes + votes.no < majority => {
-                Err(failure.unwrap_or_else(|| Failure::lost("no majority of the servers answered in time")))
-            }
+            failure if votes.yes + votes.no < majority => Err(failure
+                .unwrap_or_else(|| Failure::lost("no majority of the servers answered in time"))),
             _ => Ok(votes.yes >= majority && self.clock.now() - began < self.validity),
         }
     }
@@ -161,31 +196,48 @@ impl Lock for Client {
         };
         self.holds = self.poll(take).await?;
         // The release that follows a failure frees the minority that was won.
-        if self.holds { Ok(0) } else { Err(Failure::Retry(Reason::Busy)) }
+        if self.holds {
+            Ok(0)
+        } else {
+            Err(Failure::Retry(Reason::Busy))
+        }
     }
 
     async fn renew(&mut self) -> Result<bool, Failure> {
-        self.poll(async |node| Ok(node.may_hold() && Lock::renew(node).await?)).await
+        self.poll(async |node| Ok(node.may_hold() && Lock::renew(node).await?))
+            .await
     }
 
     async fn release(&mut self) -> Result<bool, Failure> {
         let held = std::mem::take(&mut self.holds);
         let mut unconfirmed = 0;
-        for node in self.nodes.iter_mut().filter(|node| node.is_silent && node.holder.may_hold()) {
+        for node in self
+            .nodes
+            .iter_mut()
+            .filter(|node| node.is_silent && node.holder.may_hold())
+        {
             node.holder.release_unconfirmed();
             unconfirmed += 1;
         }
-        let votes = self.ask_all(usize::MAX, async |node| Ok(node.may_hold() && Lock::release(node).await?)).await;
+        let votes = self
+            .ask_all(usize::MAX, async |node| {
+                Ok(node.may_hold() && Lock::release(node).await?)
+            })
+            .await;
         // The lock was lost only if a majority is known to have been without it.
         Ok(!held || votes.no.saturating_sub(unconfirmed) < self.majority())
     }
 
     fn disconnect(&mut self) {
-        self.nodes.iter_mut().for_each(|node| Lock::disconnect(&mut node.holder));
+        self.nodes
+            .iter_mut()
+            .for_each(|node| Lock::disconnect(&mut node.holder));
     }
 
     fn abandon(&mut self, silent: bool) {
         self.holds = false;
-        self.nodes.iter_mut().for_each(|node| Lock::abandon(&mut node.holder, silent));
+        self.nodes
+            .iter_mut()
+            .for_each(|node| Lock::abandon(&mut node.holder, silent));
     }
 }

@@ -15,22 +15,27 @@ pub async fn connect(client: &Client) -> Result<MultiplexedConnection, Failure> 
         .set_connection_timeout(None)
         .set_response_timeout(None)
         .set_pipeline_buffer_size(REQUESTS_BUFFERED);
-    client.get_multiplexed_async_connection_with_config(&config).await.map_err(classify)
+    client
+        .get_multiplexed_async_connection_with_config(&config)
+        .await
+        .map_err(classify)
 }
 
 pub fn classify(error: RedisError) -> Failure {
     match error.code() {
         // It is starting, or no longer the primary: a new connection may do better.
         Some("LOADING" | "READONLY" | "MASTERDOWN" | "BUSY" | "UNBLOCKED") => Failure::lost(error),
-        Some("NOPERM") => Failure::fatal(format!("{error}; the user needs this command, and the keys ~lockbench:*")),
+        Some("NOPERM") => Failure::fatal(format!(
+            "{error}; the user needs this command, and the keys ~lockbench:*"
+        )),
         Some("MOVED" | "ASK" | "CLUSTERDOWN" | "CROSSSLOT") => Failure::fatal(NO_CLUSTER),
         None if error.kind() != redis::ErrorKind::AuthenticationFailed => Failure::lost(error),
         _ => Failure::fatal(error),
     }
 }
 
-pub const NO_CLUSTER: &str =
-    "this is a Redis Cluster, where one script cannot lock several keys; give a single server or a Sentinel address";
+pub const NO_CLUSTER: &str = "this is a Redis Cluster, where one script cannot lock several keys; \
+                              give a single server or a Sentinel address";
 
 pub fn convert<T: FromRedisValue>(value: Value) -> Result<T, Failure> {
     T::from_redis_value(value.extract_error().map_err(classify)?).map_err(Failure::fatal)
@@ -59,7 +64,10 @@ pub async fn exchange<T: FromRedisValue>(
 ) -> Result<T, Failure> {
     let mut connection = connection.clone();
     let mut reply = request.send(&mut connection).await;
-    if reply.as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT")) {
+    if reply
+        .as_ref()
+        .is_err_and(|error| error.code() == Some("NOSCRIPT"))
+    {
         reply = Box::pin(async {
             scripts::load_all().send(&mut connection).await?;
             request.send(&mut connection).await

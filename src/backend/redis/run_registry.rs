@@ -28,8 +28,13 @@ fn signature(run: &str) -> String {
 }
 
 async fn probe_liveness(admin: &Admin, run: &str) -> Result<bool, Error> {
-    admin.ask::<()>(cmd("RPUSH").arg(liveness_list(run)).arg(1)).await?;
-    Ok(admin.ask::<Option<u8>>(cmd("LPOP").arg(liveness_list(run))).await?.is_none())
+    admin
+        .ask::<()>(cmd("RPUSH").arg(liveness_list(run)).arg(1))
+        .await?;
+    Ok(admin
+        .ask::<Option<u8>>(cmd("LPOP").arg(liveness_list(run)))
+        .await?
+        .is_none())
 }
 
 /// The pattern of the keys of all the run's trials.
@@ -40,11 +45,16 @@ fn of_trials(run: &str) -> String {
 #[async_trait(?Send)]
 impl RunRegistry for Keys {
     async fn register(&self, url: &str, run: &str) -> Result<Box<dyn Registration>, Error> {
-        let (admin, keeper) = (Admin::connect(url).await?, Admin::connect(url).await?);
+        let admin = Admin::connect(url).await?;
+        let keeper = Admin::connect(url).await?;
         // A user who may not do these would fail under load, or could not tidy up.
         admin.ask::<()>(&scripts::load_all()).await?;
-        admin.ask::<()>(cmd("SCAN").arg(0).arg("MATCH").arg(liveness_list(run))).await?;
-        admin.ask::<()>(cmd("UNLINK").arg(liveness_list(run))).await?;
+        admin
+            .ask::<()>(cmd("SCAN").arg(0).arg("MATCH").arg(liveness_list(run)))
+            .await?;
+        admin
+            .ask::<()>(cmd("UNLINK").arg(liveness_list(run)))
+            .await?;
         let mut answers = redis::pipe();
         (0..PROBES_AWAITED).for_each(|_| _ = answers.cmd("BLPOP").arg(liveness_list(run)).arg(0));
         let keeper = spawn_local(async move {
@@ -54,14 +64,26 @@ impl RunRegistry for Keys {
                 }
             }
         });
-        let mut registered = Registered { url: url.into(), run: run.into(), keeper };
+        let mut registered = Registered {
+            url: url.into(),
+            run: run.into(),
+            keeper,
+        };
         while !probe_liveness(&admin, run).await? {
             if registered.keeper.is_finished() {
-                return Err((&mut registered.keeper).await.expect("it neither panics nor was aborted"));
+                return Err((&mut registered.keeper)
+                    .await
+                    .expect("it neither panics nor was aborted"));
             }
             yield_now().await;
         }
-        admin.ask::<()>(cmd("SETNX").arg(signature(run)).arg(format!("{SIGNATURE}{run}"))).await?;
+        admin
+            .ask::<()>(
+                cmd("SETNX")
+                    .arg(signature(run))
+                    .arg(format!("{SIGNATURE}{run}")),
+            )
+            .await?;
         Ok(Box::new(registered))
     }
 
@@ -70,16 +92,24 @@ impl RunRegistry for Keys {
     }
 
     async fn leftovers_by_run(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error> {
-        let (admin, mut runs) = (Admin::connect(url).await?, BTreeMap::new());
+        let admin = Admin::connect(url).await?;
+        let mut runs = BTreeMap::new();
         for key in admin.keys(&signature("*")).await? {
-            let Some(run) = key.split(':').nth(1).filter(|run| is_run_id(run) && key == signature(run)) else {
+            let Some(run) = key
+                .split(':')
+                .nth(1)
+                .filter(|run| is_run_id(run) && key == signature(run))
+            else {
                 continue;
             };
             // Somebody else's key may be of any type.
             let text = admin.ask::<String>(cmd("GET").arg(&key)).await;
             if text.is_ok_and(|text| text.strip_prefix(SIGNATURE) == Some(run)) {
                 let count = 1 + admin.keys(&of_trials(run)).await?.len();
-                runs.insert(run.into(), vec![format!("keys under lockbench:{run}: ({count})")]);
+                runs.insert(
+                    run.into(),
+                    vec![format!("keys under lockbench:{run}: ({count})")],
+                );
             }
         }
         Ok(runs)
@@ -88,7 +118,9 @@ impl RunRegistry for Keys {
     async fn remove_leftovers(&self, url: &str, run: &str) -> Result<(), Error> {
         let admin = Admin::connect(url).await?;
         admin.remove_keys(&of_trials(run)).await?;
-        admin.ask(cmd("UNLINK").arg(liveness_list(run)).arg(signature(run))).await
+        admin
+            .ask(cmd("UNLINK").arg(liveness_list(run)).arg(signature(run)))
+            .await
     }
 }
 
@@ -108,7 +140,9 @@ impl Registration for Registered {
     async fn deregister(self: Box<Self>) -> Result<(), Error> {
         let admin = Admin::connect(&self.url).await?;
         if admin.keys(&of_trials(&self.run)).await?.is_empty() {
-            admin.ask::<()>(cmd("UNLINK").arg(signature(&self.run))).await?;
+            admin
+                .ask::<()>(cmd("UNLINK").arg(signature(&self.run)))
+                .await?;
         }
         Ok(())
     }

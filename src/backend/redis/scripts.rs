@@ -12,7 +12,11 @@ pub struct Script {
 
 impl Script {
     const fn new(name: &'static str, source: &'static str) -> Self {
-        Self { name, source, hash: OnceLock::new() }
+        Self {
+            name,
+            source,
+            hash: OnceLock::new(),
+        }
     }
 
     /// Starts `command` anew as a call with that many keys.
@@ -20,19 +24,35 @@ impl Script {
         command.clear();
         command
             .arg("EVALSHA")
-            .arg(self.hash.get_or_init(|| redis::Script::new(self.source).get_hash().into()))
+            .arg(
+                self.hash
+                    .get_or_init(|| redis::Script::new(self.source).get_hash().into()),
+            )
             .arg(keys)
     }
 
     /// A call with these `arguments`, and the source, for people to read.
     pub fn shown(&self, arguments: &str) -> String {
-        format!("EVALSHA <{}> {arguments}\n  {}", self.name, self.source.replace('\n', "\n  "))
+        format!(
+            "EVALSHA <{}> {arguments}\n  {}",
+            self.name,
+            self.source.replace('\n', "\n  ")
+        )
     }
 }
 
 pub fn load_all() -> Pipeline {
     let mut pipeline = Pipeline::new();
-    for script in [&ACQUIRE, &RELEASE_ONE, &RELEASE, &RELEASE_AND_WAKE, &RENEW, &FENCED_READ, &GUARDED_WRITE, &ADD] {
+    for script in [
+        &ACQUIRE,
+        &RELEASE_ONE,
+        &RELEASE,
+        &RELEASE_AND_WAKE,
+        &RENEW,
+        &FENCED_READ,
+        &GUARDED_WRITE,
+        &ADD,
+    ] {
         pipeline.cmd("SCRIPT").arg("LOAD").arg(script.source);
     }
     pipeline

@@ -17,10 +17,12 @@ pub struct Sentinel {
     pub service: String,
 }
 
-/// Splits `redis+sentinel://…/SERVICE[/DB]` into an ordinary URL of the Sentinel with that database,
-/// and the service.
+/// Splits `redis+sentinel://…/SERVICE[/DB]` into an ordinary URL of the Sentinel with that
+/// database, and the service.
 pub fn split(url: &Url) -> Result<Option<(Url, String)>, String> {
-    let Some(scheme) = url.scheme().strip_suffix("+sentinel") else { return Ok(None) };
+    let Some(scheme) = url.scheme().strip_suffix("+sentinel") else {
+        return Ok(None);
+    };
     let mut parts = url.path_segments().into_iter().flatten();
     let service = parts
         .next()
@@ -28,23 +30,32 @@ pub fn split(url: &Url) -> Result<Option<(Url, String)>, String> {
         .ok_or("end it with the name of Sentinel's service, like …:26379/mymaster")?;
     let mut plain = url.clone();
     plain.set_path(parts.next().unwrap_or_default());
-    plain.set_scheme(scheme).map_err(|()| "its scheme is unknown")?;
+    plain
+        .set_scheme(scheme)
+        .map_err(|()| "its scheme is unknown")?;
     Ok(Some((plain, crate::backend::address::decoded(service))))
 }
 
 impl Sentinel {
     async fn ask<T: redis::FromRedisValue>(&self, question: &str) -> Result<T, Failure> {
         let connection = match connect(&self.clients[0]).await {
-            Err(Failure::Fatal(refusal)) => connect(&self.clients[1]).await.map_err(|_| Failure::Fatal(refusal))?,
+            Err(Failure::Fatal(refusal)) => connect(&self.clients[1])
+                .await
+                .map_err(|_| Failure::Fatal(refusal))?,
             connection => connection?,
         };
-        exchange(&connection, cmd("SENTINEL").arg(question).arg(&self.service)).await
+        exchange(
+            &connection,
+            cmd("SENTINEL").arg(question).arg(&self.service),
+        )
+        .await
     }
 
     /// Asks for the primary's host and port.
     pub async fn primary(&self) -> Result<(String, u16), Failure> {
         let primary: Option<_> = self.ask("GET-MASTER-ADDR-BY-NAME").await?;
-        primary.ok_or_else(|| Failure::fatal(format!("Sentinel knows no service `{}`", self.service)))
+        primary
+            .ok_or_else(|| Failure::fatal(format!("Sentinel knows no service `{}`", self.service)))
     }
 
     /// Whether it knows a replica that could take over.
@@ -53,6 +64,8 @@ impl Sentinel {
         let is = |replica: &HashMap<String, String>, field: &str, value| {
             replica.get(field).is_some_and(|actual| actual == value)
         };
-        Ok(replicas.iter().any(|replica| is(replica, "flags", "slave") && is(replica, "master-link-status", "ok")))
+        Ok(replicas.iter().any(|replica| {
+            is(replica, "flags", "slave") && is(replica, "master-link-status", "ok")
+        }))
     }
 }

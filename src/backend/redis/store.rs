@@ -8,9 +8,12 @@ use super::note_store::RedisNoteStore;
 use super::options::StoreOptions;
 use super::scripts::{ADD, FENCED_READ, GUARDED_WRITE};
 use super::{Admin, Redis};
-use crate::backend::{Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System, WriteMode};
+use crate::backend::{
+    Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System, WriteMode,
+};
 use crate::model::{
-    AnyStore, Decision, Error, Failure, Fence, Key, Nanos, Operation, Reason, Record, Retention, Store,
+    AnyStore, Decision, Error, Failure, Fence, Key, Nanos, Operation, Reason, Record, Retention,
+    Store,
 };
 use crate::workload::OptionSet;
 
@@ -47,7 +50,9 @@ impl Fields {
         command.clear();
         command.arg("HMGET").arg(&self.hash);
         for key in keys {
-            command.arg(self.value.of(key.into())).arg(self.version.of(key.into()));
+            command
+                .arg(self.value.of(key.into()))
+                .arg(self.version.of(key.into()));
         }
     }
 
@@ -63,15 +68,18 @@ impl Fields {
 
     /// A record that the server has lost reads as new, and the audit finds its writes missing.
     fn records(&self, fields: &[Option<i64>]) -> impl Iterator<Item = Record> {
-        fields
-            .chunks_exact(2)
-            .map(|pair| Record { value: pair[0].unwrap_or(self.initial), version: pair[1].unwrap_or(0) })
+        fields.chunks_exact(2).map(|pair| Record {
+            value: pair[0].unwrap_or(self.initial),
+            version: pair[1].unwrap_or(0),
+        })
     }
 }
 
 fn pages(setup: &Setup) -> impl Iterator<Item = std::ops::Range<Key>> {
     let count = setup.layout.row_count();
-    (0..count).step_by(KEYS_PER_COMMAND as usize).map(move |start| start..count.min(start + KEYS_PER_COMMAND))
+    (0..count)
+        .step_by(KEYS_PER_COMMAND as usize)
+        .map(move |start| start..count.min(start + KEYS_PER_COMMAND))
 }
 
 #[async_trait(?Send)]
@@ -101,10 +109,14 @@ impl StoreKind for RedisStore {
     }
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
-        let (hash, fields) = (Fields::new(setup).hash, "value:ID VALUE version:ID VERSION …");
+        let hash = Fields::new(setup).hash;
+        let fields = "value:ID VALUE version:ID VERSION …";
         let read = format!("HMGET {hash} value:ID version:ID …");
         match setup.access.write {
-            WriteMode::Relative => vec![ADD.shown(&format!("1 {hash} ID CHANGE …")), read + " -- for a read operation"],
+            WriteMode::Relative => vec![
+                ADD.shown(&format!("1 {hash} ID CHANGE …")),
+                read + " -- for a read operation",
+            ],
             _ if setup.spec.is_fenced() => {
                 vec![
                     FENCED_READ.shown(&format!("1 {hash} FENCE ID …")),
@@ -112,25 +124,38 @@ impl StoreKind for RedisStore {
                 ]
             }
             WriteMode::IfVersionUnchanged => {
-                vec![read, GUARDED_WRITE.shown(&format!("1 {hash} N version:ID VERSION_READ … {fields}"))]
+                vec![
+                    read,
+                    GUARDED_WRITE.shown(&format!("1 {hash} N version:ID VERSION_READ … {fields}")),
+                ]
             }
             WriteMode::Unconditional => vec![read, format!("HSET {hash} {fields}")],
         }
     }
 
     fn creates(&self, setup: &Setup) -> Vec<String> {
-        let (names, prefix) = (Fields::new(setup), setup.names.prefix());
+        let names = Fields::new(setup);
+        let prefix = setup.names.prefix();
         let fill = format!(
             "HSET {} value:ID {} version:ID 0 … -- for {} keys",
             names.hash, names.initial, setup.workload.keys.count
         );
-        vec![fill, format!("SCAN … MATCH {prefix}*, and UNLINK what it finds")]
+        vec![
+            fill,
+            format!("SCAN … MATCH {prefix}*, and UNLINK what it finds"),
+        ]
     }
 
     async fn load(&self, setup: &Setup) -> Result<(), Error> {
-        let (admin, mut names) = (Admin::connect(setup.store.address.first()).await?, Fields::new(setup));
-        let record = |row| Record { value: setup.layout.row(row).value, version: 0 };
-        admin.ask::<()>(cmd("HSET").arg(&names.hash).arg(LOADED).arg(1)).await?;
+        let admin = Admin::connect(setup.store.address.first()).await?;
+        let mut names = Fields::new(setup);
+        let record = |row| Record {
+            value: setup.layout.row(row).value,
+            version: 0,
+        };
+        admin
+            .ask::<()>(cmd("HSET").arg(&names.hash).arg(LOADED).arg(1))
+            .await?;
         for page in pages(setup) {
             let mut command = cmd("HSET");
             command.arg(&names.hash);
@@ -149,23 +174,46 @@ impl StoreKind for RedisStore {
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error> {
         let setup = &group.setup;
-        let channels = Channel::open(group, &setup.store, setup.store.address.first(), self.connections(setup)).await?;
+        let channels = Channel::open(
+            group,
+            &setup.store,
+            setup.store.address.first(),
+            self.connections(setup),
+        )
+        .await?;
         let client = |channel| {
-            Box::new(Client { channel, names: Fields::new(setup), access: setup.access, command: Cmd::new() }) as _
+            Box::new(Client {
+                channel,
+                names: Fields::new(setup),
+                access: setup.access,
+                command: Cmd::new(),
+            }) as _
         };
         Ok(channels.into_iter().map(client).collect())
     }
 
-    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
-        let (admin, mut names, mut command) =
-            (Admin::connect(setup.store.address.first()).await?, Fields::new(setup), Cmd::new());
+    async fn read_back(
+        &self,
+        setup: &Setup,
+        see: &mut dyn FnMut(Key, Record),
+    ) -> Result<Retention, Error> {
+        let admin = Admin::connect(setup.store.address.first()).await?;
+        let mut names = Fields::new(setup);
+        let mut command = Cmd::new();
         for page in pages(setup) {
             names.get(&mut command, page.clone());
             let fields: Vec<_> = admin.ask(&command).await?;
-            page.zip(names.records(&fields)).for_each(|(key, record)| see(key, record));
+            page.zip(names.records(&fields))
+                .for_each(|(key, record)| see(key, record));
         }
-        let is_kept = admin.ask(cmd("HEXISTS").arg(&names.hash).arg(LOADED)).await?;
-        Ok(if is_kept { Retention::Kept } else { Retention::Dropped })
+        let is_kept = admin
+            .ask(cmd("HEXISTS").arg(&names.hash).arg(LOADED))
+            .await?;
+        Ok(if is_kept {
+            Retention::Kept
+        } else {
+            Retention::Dropped
+        })
     }
 }
 
@@ -187,13 +235,23 @@ impl Store for Client {
         match fence {
             _ if !self.access.reads_for(operation.kind) => return Ok(()),
             Some(fence) => {
-                _ = FENCED_READ.call(&mut self.command, 1).arg(&self.names.hash).arg(fence).arg(&operation.keys)
+                _ = FENCED_READ
+                    .call(&mut self.command, 1)
+                    .arg(&self.names.hash)
+                    .arg(fence)
+                    .arg(&operation.keys)
             }
-            None => self.names.get(&mut self.command, operation.keys.iter().copied()),
+            None => self
+                .names
+                .get(&mut self.command, operation.keys.iter().copied()),
         }
         let fields: Vec<_> = self.channel.ask(&self.command).await?;
         records.extend(self.names.records(&fields));
-        if records.is_empty() { Err(Failure::Retry(Reason::Fenced)) } else { Ok(()) }
+        if records.is_empty() {
+            Err(Failure::Retry(Reason::Fenced))
+        } else {
+            Ok(())
+        }
     }
 
     async fn write(
@@ -202,7 +260,9 @@ impl Store for Client {
         fence: Option<Fence>,
         writes: &[Record],
     ) -> Result<Decision, Failure> {
-        let (command, names, keys) = (&mut self.command, &mut self.names, &operation.keys);
+        let command = &mut self.command;
+        let names = &mut self.names;
+        let keys = &operation.keys;
         let optimistic = match self.access.write {
             WriteMode::Unconditional => false,
             WriteMode::IfVersionUnchanged => true,
@@ -211,7 +271,11 @@ impl Store for Client {
                 for &key in keys {
                     command.arg(key).arg(operation.change(key, 0));
                 }
-                return Ok(if self.channel.write(command).await? { Decision::Committed } else { Decision::Rejected });
+                return Ok(if self.channel.write(command).await? {
+                    Decision::Committed
+                } else {
+                    Decision::Rejected
+                });
             }
         };
         let checks = keys.len() * (usize::from(optimistic) + usize::from(fence.is_some()));
@@ -227,7 +291,11 @@ impl Store for Client {
         }
         names.add_fields(command, keys.iter().copied().zip(writes.iter().copied()));
         match self.channel.write::<u64>(command).await? {
-            0 if checks > 0 => Err(Failure::Retry(if optimistic { Reason::Conflict } else { Reason::Fenced })),
+            0 if checks > 0 => Err(Failure::Retry(if optimistic {
+                Reason::Conflict
+            } else {
+                Reason::Fenced
+            })),
             _ => Ok(Decision::Committed),
         }
     }

@@ -21,18 +21,29 @@ pub struct Admin {
 
 impl Admin {
     pub async fn connect(dialect: &'static dyn Dialect, url: &str) -> Result<Self, Error> {
-        let mut admin = Self { dialect, connection: Some(within(SHORT_TIMEOUT, dialect.connect(url)).await?) };
+        let mut admin = Self {
+            dialect,
+            connection: Some(within(SHORT_TIMEOUT, dialect.connect(url)).await?),
+        };
         admin.ask(dialect.admin_settings()).await?;
         Ok(admin)
     }
 
     fn connection(&mut self) -> &mut dyn SqlConnection {
-        self.connection.as_deref_mut().expect("only dropping takes it")
+        self.connection
+            .as_deref_mut()
+            .expect("only dropping takes it")
     }
 
     async fn texts(&mut self, limit: Duration, sql: &str) -> Result<Vec<Vec<String>>, Error> {
         let dialect = self.dialect;
-        within(limit, async { self.connection().texts(sql).await.map_err(|error| dialect.classify(&error)) }).await
+        within(limit, async {
+            self.connection()
+                .texts(sql)
+                .await
+                .map_err(|error| dialect.classify(&error))
+        })
+        .await
     }
 
     pub async fn ask(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Error> {
@@ -60,48 +71,86 @@ impl Admin {
 
     /// Runs a prepared statement for its effect.
     pub async fn execute(&mut self, statement: &Statement, arguments: &[i64]) -> Result<(), Error> {
-        let (dialect, mut ignore) = (self.dialect, |_| {});
-        let exchange = self.connection().run(statement.sql.clone(), Some(arguments), &mut ignore);
-        within(LONG_TIMEOUT, async { exchange.await.map(drop).map_err(|error| dialect.classify(&error)) }).await
+        let dialect = self.dialect;
+        let mut ignore = |_| {};
+        let exchange = self
+            .connection()
+            .run(statement.sql.clone(), Some(arguments), &mut ignore);
+        within(LONG_TIMEOUT, async {
+            exchange
+                .await
+                .map(drop)
+                .map_err(|error| dialect.classify(&error))
+        })
+        .await
     }
 
     /// Runs a `CREATE TABLE`, unless the user could not drop the table again.
     pub async fn create(&mut self, statement: &str) -> Result<(), Error> {
-        self.change(&format!("DROP TABLE IF EXISTS lockbench_{}_probe", random_token())).await?;
+        self.change(&format!(
+            "DROP TABLE IF EXISTS lockbench_{}_probe",
+            random_token()
+        ))
+        .await?;
         self.change(statement).await
     }
 
     pub async fn load(&mut self, setup: &Setup) -> Result<(), Error> {
         self.create(&create_records(self.dialect, setup)).await?;
-        let (table, layout) = (setup.names.table(), &setup.layout);
+        let table = setup.names.table();
+        let layout = &setup.layout;
         if layout.extra_rows.is_empty() {
-            return self.insert_equal_rows(&table, layout.keys, layout.initial).await;
+            return self
+                .insert_equal_rows(&table, layout.keys, layout.initial)
+                .await;
         }
         for start in (0..layout.row_count()).step_by(ROWS_PER_STATEMENT as usize) {
-            let rows = (start..layout.row_count().min(start + ROWS_PER_STATEMENT)).map(|number| layout.row(number));
-            let rows: Vec<_> = rows.map(|row| format!("({},{},{})", row.number, row.key, row.value)).collect();
-            self.change(&format!("INSERT INTO {table} (slot, id, value) VALUES {}", rows.join(","))).await?;
-        }
-        Ok(())
-    }
-
-    async fn insert_equal_rows(&mut self, table: &str, count: u32, initial: i64) -> Result<(), Error> {
-        let first = count.min(ROWS_PER_STATEMENT);
-        let rows: Vec<_> = (0..first).map(|id| format!("({id},{initial})")).collect();
-        self.change(&format!("INSERT INTO {table} (id, value) VALUES {}", rows.join(","))).await?;
-        // The server copies the rest from the first rows, faster than it could parse them.
-        for start in (first..count).step_by(first as usize) {
-            let rows = first.min(count - start);
+            let rows = (start..layout.row_count().min(start + ROWS_PER_STATEMENT))
+                .map(|number| layout.row(number));
+            let rows: Vec<_> = rows
+                .map(|row| format!("({},{},{})", row.number, row.key, row.value))
+                .collect();
             self.change(&format!(
-                "INSERT INTO {table} (id, value) SELECT id + {start}, value FROM {table} WHERE id < {rows}"
+                "INSERT INTO {table} (slot, id, value) VALUES {}",
+                rows.join(",")
             ))
             .await?;
         }
         Ok(())
     }
 
-    pub async fn read_back(&mut self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<(), Error> {
-        let (dialect, table) = (self.dialect, setup.names.table());
+    async fn insert_equal_rows(
+        &mut self,
+        table: &str,
+        count: u32,
+        initial: i64,
+    ) -> Result<(), Error> {
+        let first = count.min(ROWS_PER_STATEMENT);
+        let rows: Vec<_> = (0..first).map(|id| format!("({id},{initial})")).collect();
+        self.change(&format!(
+            "INSERT INTO {table} (id, value) VALUES {}",
+            rows.join(",")
+        ))
+        .await?;
+        // The server copies the rest from the first rows, faster than it could parse them.
+        for start in (first..count).step_by(first as usize) {
+            let rows = first.min(count - start);
+            self.change(&format!(
+                "INSERT INTO {table} (id, value) SELECT id + {start}, value FROM {table} WHERE id \
+                 < {rows}"
+            ))
+            .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn read_back(
+        &mut self,
+        setup: &Setup,
+        see: &mut dyn FnMut(Key, Record),
+    ) -> Result<(), Error> {
+        let dialect = self.dialect;
+        let table = setup.names.table();
         self.ask(dialect.begin_snapshot()).await?;
         let row = row_column(&setup.layout);
         for start in (0..setup.layout.row_count()).step_by(ROWS_PER_STATEMENT as usize) {
@@ -114,8 +163,13 @@ impl Admin {
                     see(id as Key, Record { value, version });
                 }
             };
-            let rows = self.connection().run(AssertSqlSafe(page).into_sql_str(), None, &mut on_row);
-            within(SHORT_TIMEOUT, async { rows.await.map_err(|error| dialect.classify(&error)) }).await?;
+            let rows = self
+                .connection()
+                .run(AssertSqlSafe(page).into_sql_str(), None, &mut on_row);
+            within(SHORT_TIMEOUT, async {
+                rows.await.map_err(|error| dialect.classify(&error))
+            })
+            .await?;
         }
         self.ask("COMMIT").await.map(drop)
     }
@@ -125,7 +179,8 @@ impl Drop for Admin {
     /// Says goodbye, or the server logs an aborted connection.
     fn drop(&mut self) {
         if let Some(connection) = self.connection.take() {
-            // Sending the goodbye is the first thing that closing does; the rest need not be awaited.
+            // Sending the goodbye is the first thing that closing does; the rest need not be
+            // awaited.
             futures_util::FutureExt::now_or_never(connection.close());
         }
     }

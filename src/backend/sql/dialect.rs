@@ -23,7 +23,12 @@ pub trait Dialect: Sync {
     fn placeholder(&self, number: usize) -> String;
 
     /// Sets a session up. A wait for a row ends soon after `deadline` at the latest.
-    fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, always_in_transaction: bool) -> String;
+    fn session_settings(
+        &self,
+        deadline: Span,
+        isolation: Option<Isolation>,
+        always_in_transaction: bool,
+    ) -> String;
 
     /// What starts the transaction of a session that is always in one, and bounds its waits.
     fn begin_within(&self, millis: u64) -> Option<String>;
@@ -72,7 +77,12 @@ pub trait SqlConnection {
     async fn prepare(&mut self, sql: SqlStr, parameters: usize) -> sqlx::Result<()>;
 
     /// Runs a prepared statement or, without `arguments`, plain text. Returns the rows it matched.
-    async fn run(&mut self, sql: SqlStr, arguments: Option<&[i64]>, on_row: &mut dyn FnMut(Row)) -> sqlx::Result<u64>;
+    async fn run(
+        &mut self,
+        sql: SqlStr,
+        arguments: Option<&[i64]>,
+        on_row: &mut dyn FnMut(Row),
+    ) -> sqlx::Result<u64>;
 
     /// Runs plain text, and returns every column as text.
     async fn texts(&mut self, sql: &str) -> sqlx::Result<Vec<Vec<String>>>;
@@ -87,7 +97,9 @@ macro_rules! impl_sql_connection {
         impl $crate::backend::sql::SqlConnection for $connection {
             async fn prepare(&mut self, sql: sqlx::SqlStr, parameters: usize) -> sqlx::Result<()> {
                 let types = vec![<i64 as sqlx::Type<$database>>::type_info(); parameters];
-                sqlx::Executor::prepare_with(self, sql, &types).await.map(drop)
+                sqlx::Executor::prepare_with(self, sql, &types)
+                    .await
+                    .map(drop)
             }
 
             async fn run(
@@ -98,18 +110,22 @@ macro_rules! impl_sql_connection {
             ) -> sqlx::Result<u64> {
                 use sqlx::{Executor, Row};
                 let mut replies = match arguments {
-                    Some(arguments) => {
-                        self.fetch_many(arguments.iter().fold(sqlx::query(sql), |query, argument| query.bind(argument)))
-                    }
+                    Some(arguments) => self.fetch_many(
+                        arguments
+                            .iter()
+                            .fold(sqlx::query(sql), |query, argument| query.bind(argument)),
+                    ),
                     None => self.fetch_many(sqlx::raw_sql(sql)),
                 };
                 let mut matched = 0;
                 while let Some(reply) = futures_util::TryStreamExt::try_next(&mut replies).await? {
                     match reply {
                         sqlx::Either::Left(done) => matched += done.rows_affected(),
-                        sqlx::Either::Right(row) => on_row(
-                            [0, 1, 2].map(|column| row.try_get_unchecked::<Option<i64>, _>(column).ok().flatten()),
-                        ),
+                        sqlx::Either::Right(row) => on_row([0, 1, 2].map(|column| {
+                            row.try_get_unchecked::<Option<i64>, _>(column)
+                                .ok()
+                                .flatten()
+                        })),
                     }
                 }
                 Ok(matched)
@@ -117,11 +133,17 @@ macro_rules! impl_sql_connection {
 
             async fn texts(&mut self, sql: &str) -> sqlx::Result<Vec<Vec<String>>> {
                 use sqlx::{Executor, Row};
-                let rows = self.fetch_all(sqlx::raw_sql(sqlx::AssertSqlSafe(sql))).await?;
+                let rows = self
+                    .fetch_all(sqlx::raw_sql(sqlx::AssertSqlSafe(sql)))
+                    .await?;
                 let text = |row: &<$database as sqlx::Database>::Row, column| {
-                    row.try_get_unchecked::<String, _>(column).unwrap_or_default()
+                    row.try_get_unchecked::<String, _>(column)
+                        .unwrap_or_default()
                 };
-                Ok(rows.iter().map(|row| (0..row.len()).map(|column| text(row, column)).collect()).collect())
+                Ok(rows
+                    .iter()
+                    .map(|row| (0..row.len()).map(|column| text(row, column)).collect())
+                    .collect())
             }
 
             async fn close(self: Box<Self>) {

@@ -21,7 +21,11 @@ pub struct InsertLock(pub &'static [(&'static dyn System, &'static dyn Dialect)]
 
 impl InsertLock {
     fn host(&self, workload: &Workload) -> (&'static dyn System, &'static dyn Dialect) {
-        *self.0.iter().find(|(system, _)| system.name() == workload.store.kind).unwrap_or(&self.0[0])
+        *self
+            .0
+            .iter()
+            .find(|(system, _)| system.name() == workload.store.kind)
+            .unwrap_or(&self.0[0])
     }
 
     fn cache(&self, setup: &Setup) -> StatementCache {
@@ -66,14 +70,18 @@ impl StatementCache {
 }
 
 fn usual(setup: &Setup) -> impl Iterator<Item = (bool, usize)> + use<> {
-    (1..=setup.workload.widest().min(WIDEST_PREPARED) as usize).flat_map(|names| [(true, names), (false, names)])
+    (1..=setup.workload.widest().min(WIDEST_PREPARED) as usize)
+        .flat_map(|names| [(true, names), (false, names)])
 }
 
 #[async_trait(?Send)]
 impl LockKind for InsertLock {
     fn traits(&self) -> LockTraits {
         LockTraits {
-            caveat: Some("It never expires: a holder that dies keeps its lock until someone deletes the row."),
+            caveat: Some(
+                "It never expires: a holder that dies keeps its lock until someone deletes the \
+                 row.",
+            ),
             ..LockTraits::PLAIN
         }
     }
@@ -88,12 +96,22 @@ impl LockKind for InsertLock {
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
         let cache = self.cache(setup);
-        let create = format!("CREATE TABLE {} ({COLUMNS}) -- before the trial, and dropped after it", cache.table);
-        [create].into_iter().chain(usual(setup).map(|(inserts, names)| cache.text(inserts, names))).collect()
+        let create = format!(
+            "CREATE TABLE {} ({COLUMNS}) -- before the trial, and dropped after it",
+            cache.table
+        );
+        [create]
+            .into_iter()
+            .chain(usual(setup).map(|(inserts, names)| cache.text(inserts, names)))
+            .collect()
     }
 
     fn prepared_statements(&self, setup: &Setup) -> u64 {
-        let each = most_prepared(2 * setup.workload.widest() as usize, 0, setup.workload.load.deadline);
+        let each = most_prepared(
+            2 * setup.workload.widest() as usize,
+            0,
+            setup.workload.load.deadline,
+        );
         u64::from(self.connections(setup)) * each
     }
 
@@ -106,12 +124,34 @@ impl LockKind for InsertLock {
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
-        let (setup, cache) = (&group.setup, Rc::new(self.cache(&group.setup)));
-        let settings = cache.dialect.session_settings(setup.workload.load.deadline, None, false);
-        let sessions = Sessions::open(cache.dialect, group, &setup.lock, self.connections(setup), settings).await?;
-        sessions.prepare(usual(setup).map(|(inserts, names)| cache.get(inserts, names)).collect()).await?;
-        let client =
-            |session| Box::new(Client { session, cache: cache.clone(), owner: rand::random(), held: Vec::new() }) as _;
+        let setup = &group.setup;
+        let cache = Rc::new(self.cache(&group.setup));
+        let settings = cache
+            .dialect
+            .session_settings(setup.workload.load.deadline, None, false);
+        let sessions = Sessions::open(
+            cache.dialect,
+            group,
+            &setup.lock,
+            self.connections(setup),
+            settings,
+        )
+        .await?;
+        sessions
+            .prepare(
+                usual(setup)
+                    .map(|(inserts, names)| cache.get(inserts, names))
+                    .collect(),
+            )
+            .await?;
+        let client = |session| {
+            Box::new(Client {
+                session,
+                cache: cache.clone(),
+                owner: rand::random(),
+                held: Vec::new(),
+            }) as _
+        };
         Ok(sessions.each.into_iter().map(client).collect())
     }
 }
@@ -128,9 +168,21 @@ struct Client {
 
 impl Client {
     async fn run(&self, inserts: bool) -> Result<u64, Failure> {
-        let argument =
-            |parameter, place: usize| if parameter == Parameter::Id { self.owner } else { self.held[place] as i64 };
-        self.session.run(&self.cache.get(inserts, self.held.len()), argument, false, &mut |_| {}).await
+        let argument = |parameter, place: usize| {
+            if parameter == Parameter::Id {
+                self.owner
+            } else {
+                self.held[place] as i64
+            }
+        };
+        self.session
+            .run(
+                &self.cache.get(inserts, self.held.len()),
+                argument,
+                false,
+                &mut |_| {},
+            )
+            .await
     }
 
     async fn delete(&self) -> Result<u64, Failure> {
@@ -138,7 +190,8 @@ impl Client {
         loop {
             match self.run(false).await {
                 Err(Failure::Retry(_))
-                    if self.session.link.clock.now() < self.session.link.meter.deadline.get() + IO_GRACE => {}
+                    if self.session.link.clock.now()
+                        < self.session.link.meter.deadline.get() + IO_GRACE => {}
                 deleted => return deleted,
             }
         }
@@ -154,7 +207,11 @@ impl Lock for Client {
             Ok(inserted) if inserted == self.held.len() as u64 => return Ok(0),
             Ok(0) => Failure::Retry(Reason::Busy),
             // Some names were free, and must be given back.
-            Ok(_) => return Lock::release(self).await.and(Err(Failure::Retry(Reason::Busy))),
+            Ok(_) => {
+                return Lock::release(self)
+                    .await
+                    .and(Err(Failure::Retry(Reason::Busy)));
+            }
             Err(lost @ Failure::Lost(_)) => return Err(lost),
             Err(failure) => failure,
         };

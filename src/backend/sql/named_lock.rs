@@ -10,7 +10,8 @@ use super::session::{Session, Sessions};
 use super::statement::{Built, Statement, bound, most_prepared, width, widths};
 use super::{Dialect, SqlStore};
 use crate::backend::{
-    Address, ClientGroup, Clients, LockKind, LockTraits, Namespace, ServerEndpoint, Setup, StoreKind, System,
+    Address, ClientGroup, Clients, LockKind, LockTraits, Namespace, ServerEndpoint, Setup,
+    StoreKind, System,
 };
 use crate::model::{AnyLock, Error, Failure, Fence, Kind, Lock, LockRequest, Reason};
 use crate::workload::{Granularity, OptionSet, Span, StrategySpec, Workload};
@@ -18,7 +19,14 @@ use crate::workload::{Granularity, OptionSet, Span, StrategySpec, Workload};
 /// Each statement selects 1 if it succeeded. The names are `:key1`, `:key2` and so on.
 pub trait NamedLockSql: Sync {
     /// Takes the names in order. It waits up to `millis`, which may be 0.
-    fn acquire(&self, dialect: &dyn Dialect, names: &Namespace, width: usize, shared: bool, millis: u64) -> String;
+    fn acquire(
+        &self,
+        dialect: &dyn Dialect,
+        names: &Namespace,
+        width: usize,
+        shared: bool,
+        millis: u64,
+    ) -> String;
     fn release_one(&self, names: &Namespace, shared: bool) -> String;
     fn release_all(&self) -> String;
 }
@@ -52,8 +60,14 @@ pub struct NamedLock {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Query {
-    Acquire { width: usize, shared: bool, millis: u64 },
-    ReleaseOne { shared: bool },
+    Acquire {
+        width: usize,
+        shared: bool,
+        millis: u64,
+    },
+    ReleaseOne {
+        shared: bool,
+    },
     ReleaseAll,
 }
 
@@ -68,32 +82,47 @@ struct StatementCache {
 impl StatementCache {
     fn text(&self, query: Query) -> String {
         match query {
-            Query::Acquire { width, shared, millis } => {
-                self.sql.acquire(self.dialect, &self.names, width, shared, millis)
-            }
+            Query::Acquire {
+                width,
+                shared,
+                millis,
+            } => self
+                .sql
+                .acquire(self.dialect, &self.names, width, shared, millis),
             Query::ReleaseOne { shared } => self.sql.release_one(&self.names, shared),
             Query::ReleaseAll => self.sql.release_all(),
         }
     }
 
     fn get(&self, query: Query) -> Rc<Statement> {
-        self.built.get(query, || Statement::prepared(&self.text(query), self.dialect))
+        self.built.get(query, || {
+            Statement::prepared(&self.text(query), self.dialect)
+        })
     }
 
     /// What the workload's operations send when they have their whole deadline.
     fn usual(&self, setup: &Setup) -> impl Iterator<Item = Query> {
         let mut all = indexmap::IndexSet::new();
         for operation in setup.workload.operation.values() {
-            let (shared, millis) = (
-                operation.kind == Kind::Read,
-                if operation.kind == Kind::Job { 0 } else { self.deadline.whole_millis() },
-            );
-            let [fewest, most] = match (setup.spec.granularity.unwrap_or_default(), operation.keys().bounds()) {
+            let shared = operation.kind == Kind::Read;
+            let millis = if operation.kind == Kind::Job {
+                0
+            } else {
+                self.deadline.whole_millis()
+            };
+            let [fewest, most] = match (
+                setup.spec.granularity.unwrap_or_default(),
+                operation.keys().bounds(),
+            ) {
                 (Granularity::Key, bounds) => bounds,
                 (Granularity::Stripes(stripes), [_, most]) => [1, most.min(stripes)],
                 (Granularity::KeySet | Granularity::Global, _) => [1, 1],
             };
-            all.extend(widths(fewest, most).map(|width| Query::Acquire { width, shared, millis }));
+            all.extend(widths(fewest, most).map(|width| Query::Acquire {
+                width,
+                shared,
+                millis,
+            }));
             all.extend((fewest == 1).then_some(Query::ReleaseOne { shared }));
         }
         all.into_iter().chain([Query::ReleaseAll])
@@ -102,15 +131,31 @@ impl StatementCache {
 
 impl NamedLock {
     /// Deals the clients out over the sessions of these `nodes`.
-    async fn clients_on(&self, nodes: &[Sessions], group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    async fn clients_on(
+        &self,
+        nodes: &[Sessions],
+        group: &ClientGroup,
+    ) -> Result<Vec<Box<dyn AnyLock>>, Error> {
         let cache = Rc::new(self.cache(&group.setup));
         for sessions in nodes {
-            sessions.prepare(cache.usual(&group.setup).map(|query| cache.get(query)).collect()).await?;
+            sessions
+                .prepare(
+                    cache
+                        .usual(&group.setup)
+                        .map(|query| cache.get(query))
+                        .collect(),
+                )
+                .await?;
         }
         let per_statement = connection_use(&group.setup.spec) == Some(ConnectionUse::PerStatement);
         let client = |(place, number): (usize, &u32)| {
             let session = nodes[*number as usize % nodes.len()].each[place].clone();
-            Box::new(Client { session, cache: cache.clone(), per_statement, release: None }) as _
+            Box::new(Client {
+                session,
+                cache: cache.clone(),
+                per_statement,
+                release: None,
+            }) as _
         };
         Ok(group.clients.iter().enumerate().map(client).collect())
     }
@@ -134,7 +179,10 @@ impl LockKind for NamedLock {
             options: OptionSet::of::<Options>(),
             nodes: self.nodes,
             asks_every_node: true,
-            caveat: Some("It lasts only as long as its connection, and only on the one server that granted it."),
+            caveat: Some(
+                "It lasts only as long as its connection, and only on the one server that granted \
+                 it.",
+            ),
             ..LockTraits::PLAIN
         }
     }
@@ -143,22 +191,33 @@ impl LockKind for NamedLock {
         Some(self.system)
     }
 
-    fn validate(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(
+        &self,
+        spec: &mut StrategySpec,
+        workload: &Workload,
+    ) -> Result<(), (&'static str, String)> {
         let system = self.system.name();
         if spec.nodes > Some(1) {
-            spec.server.get_or_insert_with(|| format!("{system}-replicated"));
+            spec.server
+                .get_or_insert_with(|| format!("{system}-replicated"));
         }
-        let can_share = workload.store.kind == system && spec.server.as_ref().is_none_or(|server| server == system);
+        let can_share = workload.store.kind == system
+            && spec.server.as_ref().is_none_or(|server| server == system);
         let connection = match connection_use(spec) {
             Some(ConnectionUse::Shared) if !can_share => {
-                let cure = format!("only a {system} store on the same server has a connection to share; write \"own\"");
+                let cure = format!(
+                    "only a {system} store on the same server has a connection to share; write \
+                     \"own\""
+                );
                 return Err(("connection", cure));
             }
             Some(chosen) => chosen,
             None if can_share => ConnectionUse::Shared,
             None => ConnectionUse::Own,
         };
-        spec.own.set(&Options { connection: Some(connection) });
+        spec.own.set(&Options {
+            connection: Some(connection),
+        });
         Ok(())
     }
 
@@ -167,17 +226,29 @@ impl LockKind for NamedLock {
     }
 
     fn connections(&self, setup: &Setup) -> u32 {
-        if self.shares_connections(&setup.spec) { 0 } else { setup.pooled(setup.lock_beside_store) }
+        if self.shares_connections(&setup.spec) {
+            0
+        } else {
+            setup.pooled(setup.lock_beside_store)
+        }
     }
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
         let cache = self.cache(setup);
-        cache.usual(setup).map(|query| cache.text(query)).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+        cache
+            .usual(setup)
+            .map(|query| cache.text(query))
+            .collect::<indexmap::IndexSet<_>>()
+            .into_iter()
+            .collect()
     }
 
     fn prepared_statements(&self, setup: &Setup) -> u64 {
         let cache = self.cache(setup);
-        let bounded = cache.usual(setup).filter(|query| matches!(query, Query::Acquire { millis: 1.., .. })).count();
+        let bounded = cache
+            .usual(setup)
+            .filter(|query| matches!(query, Query::Acquire { millis: 1.., .. }))
+            .count();
         let each = most_prepared(cache.usual(setup).count(), bounded, cache.deadline);
         u64::from(setup.pooled(setup.lock_beside_store)) * each
     }
@@ -186,21 +257,48 @@ impl LockKind for NamedLock {
         let setup = &group.setup;
         let dialect = self.dialect.at(&setup.lock);
         let mut nodes = Vec::new();
-        for url in setup.lock.address.0.iter().take(setup.spec.nodes.unwrap_or(1) as usize) {
+        for url in setup
+            .lock
+            .address
+            .0
+            .iter()
+            .take(setup.spec.nodes.unwrap_or(1) as usize)
+        {
             let settings = dialect.session_settings(setup.workload.load.deadline, None, false);
-            let endpoint = ServerEndpoint { address: Address(vec![url.clone()]), ..setup.lock.clone() };
-            nodes.push(Sessions::open(dialect, group, &endpoint, self.connections(setup), settings).await?);
+            let endpoint = ServerEndpoint {
+                address: Address(vec![url.clone()]),
+                ..setup.lock.clone()
+            };
+            nodes.push(
+                Sessions::open(dialect, group, &endpoint, self.connections(setup), settings)
+                    .await?,
+            );
         }
         self.clients_on(&nodes, group).await
     }
 
-    async fn open_with_store(&self, store: &dyn StoreKind, group: &ClientGroup) -> Result<Clients, Error> {
+    async fn open_with_store(
+        &self,
+        store: &dyn StoreKind,
+        group: &ClientGroup,
+    ) -> Result<Clients, Error> {
         if !self.shares_connections(&group.setup.spec) {
-            return Ok(Clients { stores: store.open(group).await?, locks: self.open(group).await? });
+            return Ok(Clients {
+                stores: store.open(group).await?,
+                locks: self.open(group).await?,
+            });
         }
         // Only a store of this same system is allowed to share.
-        let (stores, sessions) = SqlStore { system: self.system, dialect: self.dialect }.open_sessions(group).await?;
-        Ok(Clients { stores, locks: self.clients_on(&[sessions], group).await? })
+        let (stores, sessions) = SqlStore {
+            system: self.system,
+            dialect: self.dialect,
+        }
+        .open_sessions(group)
+        .await?;
+        Ok(Clients {
+            stores,
+            locks: self.clients_on(&[sessions], group).await?,
+        })
     }
 }
 
@@ -229,7 +327,11 @@ impl Client {
     async fn select(&self, query: Query, names: &[u64]) -> Result<bool, Failure> {
         let mut succeeded = false;
         let name = |_, place: usize| names[place.min(names.len() - 1)] as i64;
-        self.session.run(&self.cache.get(query), name, false, &mut |row| succeeded = row[0] == Some(1)).await?;
+        self.session
+            .run(&self.cache.get(query), name, false, &mut |row| {
+                succeeded = row[0] == Some(1)
+            })
+            .await?;
         Ok(succeeded)
     }
 }
@@ -239,13 +341,25 @@ impl Lock for Client {
         self.session.pin();
         self.release = Some(Release::Nothing);
         self.session.connect(0).await?;
-        let left = request.deadline.map(|deadline| deadline.saturating_sub(self.session.link.clock.now()));
+        let left = request
+            .deadline
+            .map(|deadline| deadline.saturating_sub(self.session.link.clock.now()));
         let millis = left.map_or(0, |left| bound(left, self.cache.deadline));
         let granted = self
-            .select(Query::Acquire { width: width(request.names.len()), shared: request.shared, millis }, request.names)
+            .select(
+                Query::Acquire {
+                    width: width(request.names.len()),
+                    shared: request.shared,
+                    millis,
+                },
+                request.names,
+            )
             .await;
         self.release = Some(match (&granted, request.names) {
-            (Ok(true), &[name]) => Release::One { name, shared: request.shared },
+            (Ok(true), &[name]) => Release::One {
+                name,
+                shared: request.shared,
+            },
             (Ok(true), _) => Release::All,
             (Ok(false), [_]) if millis == 0 => Release::Nothing,
             _ => Release::Leftovers,
@@ -258,19 +372,25 @@ impl Lock for Client {
                 }
                 Ok(0)
             }
-            Ok(false) | Err(Failure::Retry(Reason::Busy)) => {
-                Err(if millis == 0 { Failure::Retry(Reason::Busy) } else { Failure::TimedOut })
-            }
+            Ok(false) | Err(Failure::Retry(Reason::Busy)) => Err(if millis == 0 {
+                Failure::Retry(Reason::Busy)
+            } else {
+                Failure::TimedOut
+            }),
             Err(failure) => Err(failure),
         }
     }
 
     async fn release(&mut self) -> Result<bool, Failure> {
-        let Some(release) = self.release.take() else { return Ok(true) };
+        let Some(release) = self.release.take() else {
+            return Ok(true);
+        };
         let owned = match (release, self.session.is_connected() || self.per_statement) {
             (Release::Nothing, _) | (Release::Leftovers, false) => Ok(true),
             (Release::One { .. } | Release::All, false) => Ok(false),
-            (Release::One { name, shared }, true) => self.select(Query::ReleaseOne { shared }, &[name]).await,
+            (Release::One { name, shared }, true) => {
+                self.select(Query::ReleaseOne { shared }, &[name]).await
+            }
             (Release::All, true) => self.select(Query::ReleaseAll, &[]).await,
             (Release::Leftovers, true) => self.select(Query::ReleaseAll, &[]).await.map(|_| true),
         };

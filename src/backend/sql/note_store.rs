@@ -7,7 +7,8 @@ use super::{Admin, Dialect};
 use crate::backend::{Namespace, NoteStore};
 use crate::model::Error;
 
-const COLUMNS: &str = "name VARCHAR(60), parts_left INT, note TEXT NOT NULL, PRIMARY KEY (name, parts_left)";
+const COLUMNS: &str =
+    "name VARCHAR(60), parts_left INT, note TEXT NOT NULL, PRIMARY KEY (name, parts_left)";
 /// MySQL's `TEXT` holds 65,535 bytes.
 const PART_BYTES: usize = 60_000;
 
@@ -20,19 +21,39 @@ pub struct SqlNoteStore {
 #[async_trait(?Send)]
 impl NoteStore for SqlNoteStore {
     async fn create(&mut self) -> Result<(), Error> {
-        self.admin.create(&create_table(self.dialect, &self.names.table(), COLUMNS, &self.names.run)).await
+        self.admin
+            .create(&create_table(
+                self.dialect,
+                &self.names.table(),
+                COLUMNS,
+                &self.names.run,
+            ))
+            .await
     }
 
     async fn add(&mut self, name: &str, note: &str) -> Result<(), Error> {
-        let (table, parts) = (self.names.table(), note.as_bytes().chunks(PART_BYTES));
-        for (left, part) in (0..parts.len()).rev().zip(parts.map(String::from_utf8_lossy)) {
-            self.admin.change(&format!("INSERT INTO {table} VALUES ('{name}', {left}, '{part}')")).await?;
+        let table = self.names.table();
+        let parts = note.as_bytes().chunks(PART_BYTES);
+        for (left, part) in (0..parts.len())
+            .rev()
+            .zip(parts.map(String::from_utf8_lossy))
+        {
+            self.admin
+                .change(&format!(
+                    "INSERT INTO {table} VALUES ('{name}', {left}, '{part}')"
+                ))
+                .await?;
         }
         Ok(())
     }
 
     async fn replace(&mut self, name: &str, note: &str) -> Result<(), Error> {
-        self.admin.change(&format!("UPDATE {} SET note = '{note}' WHERE name = '{name}'", self.names.table())).await
+        self.admin
+            .change(&format!(
+                "UPDATE {} SET note = '{note}' WHERE name = '{name}'",
+                self.names.table()
+            ))
+            .await
     }
 
     async fn get(&mut self, name: &str) -> Result<Option<String>, Error> {
@@ -40,12 +61,24 @@ impl NoteStore for SqlNoteStore {
         let rows = format!("FROM {table} WHERE name = '{name}'");
         // The last part is written last, and so tells that the note is whole.
         let whole = format!("EXISTS (SELECT 1 {rows} AND parts_left = 0)");
-        let parts = self.admin.ask(&format!("SELECT note {rows} AND {whole} ORDER BY parts_left DESC")).await?;
+        let parts = self
+            .admin
+            .ask(&format!(
+                "SELECT note {rows} AND {whole} ORDER BY parts_left DESC"
+            ))
+            .await?;
         Ok((!parts.is_empty()).then(|| parts.into_iter().flatten().collect()))
     }
 
     async fn clock(&mut self) -> Result<u64, Error> {
-        let answer = self.admin.ask(self.dialect.clock_micros()).await?.concat().concat();
-        answer.parse().map_err(|_| Error::Server(format!("the server's clock says `{answer}`")))
+        let answer = self
+            .admin
+            .ask(self.dialect.clock_micros())
+            .await?
+            .concat()
+            .concat();
+        answer
+            .parse()
+            .map_err(|_| Error::Server(format!("the server's clock says `{answer}`")))
     }
 }

@@ -11,31 +11,54 @@ use crate::model::{Error, Kind, Operation};
 use crate::workload::{Drawer, Order, Problem, Workload, ensure, suggestion};
 
 /// Any other could end the transaction, or outlast it.
-const VERBS: [&str; 8] = ["SELECT", "WITH", "INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "CALL"];
+const VERBS: [&str; 8] = [
+    "SELECT", "WITH", "INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "CALL",
+];
 /// `:id` is the trial's number times this, plus the operation's.
 const IDS_PER_TRIAL: u64 = 1_000_000_000_000;
 
 pub fn check(workload: &Workload) -> Result<(), Problem> {
-    static VERB: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?s)^(?:[\s(]|--[^\n]*|/\*.*?\*/)*(\w*)").expect("the pattern is fixed"));
+    static VERB: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?s)^(?:[\s(]|--[^\n]*|/\*.*?\*/)*(\w*)").expect("the pattern is fixed")
+    });
     for (name, operation) in &workload.operation {
-        let (path, [keys, _]) = (["operation", name, "sql"], operation.keys().bounds());
-        let verbs = if operation.kind == Kind::Read { &VERBS[..2] } else { &VERBS };
+        let path = ["operation", name, "sql"];
+        let [keys, _] = operation.keys().bounds();
+        let verbs = if operation.kind == Kind::Read {
+            &VERBS[..2]
+        } else {
+            &VERBS
+        };
         let further_keys = (2..=keys).map(|key| format!(":key{key}"));
-        let known: Vec<_> = [":key", ":amount", ":id"].map(String::from).into_iter().chain(further_keys).collect();
+        let known: Vec<_> = [":key", ":amount", ":id"]
+            .map(String::from)
+            .into_iter()
+            .chain(further_keys)
+            .collect();
         for statement in operation.sql.iter() {
             ensure(
                 workload.store.transactions,
                 &path,
                 "it shares the write's transaction, but store.transactions is false",
             )?;
-            let verb = VERB.captures(statement).map(|found| found[1].to_uppercase()).unwrap_or_default();
-            let cure = format!("`{verb}` cannot be part of this operation; start with one of {}", verbs.join(", "));
+            let verb = VERB
+                .captures(statement)
+                .map(|found| found[1].to_uppercase())
+                .unwrap_or_default();
+            let cure = format!(
+                "`{verb}` cannot be part of this operation; start with one of {}",
+                verbs.join(", ")
+            );
             ensure(verbs.contains(&verb.as_str()), &path, cure)?;
-            if let Some(unknown) = parameter_names(statement).find(|name| !known.contains(&name.to_lowercase())) {
+            if let Some(unknown) =
+                parameter_names(statement).find(|name| !known.contains(&name.to_lowercase()))
+            {
                 return Err(Problem::at(
                     &path,
-                    format!("unknown parameter `{unknown}`; {}", suggestion(unknown, &known)),
+                    format!(
+                        "unknown parameter `{unknown}`; {}",
+                        suggestion(unknown, &known)
+                    ),
                 ));
             }
         }
@@ -45,18 +68,32 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
 
 /// The first key is the one that was drawn first.
 pub fn argument(operation: &Operation, trial: u64, parameter: Parameter, place: usize) -> i64 {
-    let others = operation.keys.iter().filter(|key| **key != operation.source);
+    let others = operation
+        .keys
+        .iter()
+        .filter(|key| **key != operation.source);
     match parameter {
-        Parameter::Key => [&operation.source].into_iter().chain(others).nth(place).map_or(0, |key| (*key).into()),
+        Parameter::Key => [&operation.source]
+            .into_iter()
+            .chain(others)
+            .nth(place)
+            .map_or(0, |key| (*key).into()),
         Parameter::Amount => operation.amount,
         _ => (trial * IDS_PER_TRIAL + operation.number) as i64,
     }
 }
 
-/// Runs each operation's statements once and rolls them back, so that a mistake shows before any load.
+/// Runs each operation's statements once and rolls them back, so that a mistake shows before any
+/// load.
 pub async fn dry_run(dialect: &'static dyn Dialect, setup: &Setup) -> Result<(), Error> {
-    for (name, spec) in setup.workload.operation.iter().filter(|(_, spec)| !spec.sql.is_empty()) {
-        let (mut alone, mut operation) = ((*setup.workload).clone(), Operation::default());
+    for (name, spec) in setup
+        .workload
+        .operation
+        .iter()
+        .filter(|(_, spec)| !spec.sql.is_empty())
+    {
+        let mut alone = (*setup.workload).clone();
+        let mut operation = Operation::default();
         alone.operation.retain(|other, _| other == name);
         Drawer::new(&alone, 0, Order::Sorted).draw(0, &mut operation);
         let mut admin = Admin::connect(dialect, setup.store.address.first()).await?;
@@ -64,10 +101,15 @@ pub async fn dry_run(dialect: &'static dyn Dialect, setup: &Setup) -> Result<(),
         for text in spec.sql.on(&setup.names.table()) {
             let statement = Statement::prepared(&text, dialect);
             let bound = statement.parameters.iter().flatten();
-            let arguments: Vec<_> =
-                bound.map(|&(parameter, place)| argument(&operation, setup.names.number, parameter, place)).collect();
+            let arguments: Vec<_> = bound
+                .map(|&(parameter, place)| {
+                    argument(&operation, setup.names.number, parameter, place)
+                })
+                .collect();
             let tried = admin.execute(&statement, &arguments).await;
-            tried.map_err(|cause| Error::Input(format!("operation.{name}.sql: {cause}, in: {text}")))?;
+            tried.map_err(|cause| {
+                Error::Input(format!("operation.{name}.sql: {cause}, in: {text}"))
+            })?;
         }
         admin.ask("ROLLBACK").await?;
     }

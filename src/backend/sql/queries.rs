@@ -58,7 +58,12 @@ impl Queries {
             access: setup.access,
             fenced: spec.is_fenced(),
             drawn: spec.order == Order::Drawn,
-            own: setup.workload.operation.values().map(|operation| operation.sql.on(&setup.names.table())).collect(),
+            own: setup
+                .workload
+                .operation
+                .values()
+                .map(|operation| operation.sql.on(&setup.names.table()))
+                .collect(),
         }
     }
 
@@ -67,19 +72,28 @@ impl Queries {
             ReadMode::Serializable => Some(Isolation::Serializable),
             ReadMode::Plain | ReadMode::Locking { .. } => setup.workload.store.isolation,
         };
-        self.dialect.session_settings(setup.workload.load.deadline, isolation, self.access.reads_in_transaction())
+        self.dialect.session_settings(
+            setup.workload.load.deadline,
+            isolation,
+            self.access.reads_in_transaction(),
+        )
     }
 
     /// One statement locks rows in ascending order, so the drawn order takes one for each key.
     pub fn keys_per_select(&self, keys: usize) -> usize {
-        if self.drawn && self.access.reads_in_transaction() { 1 } else { keys }
+        if self.drawn && self.access.reads_in_transaction() {
+            1
+        } else {
+            keys
+        }
     }
 
     pub fn keys_per_update(&self, keys: usize) -> usize {
         // Under a lock the write cannot wait, so its order does not matter.
         let may_wait = match (self.access.read, self.access.write) {
             (ReadMode::Plain | ReadMode::Locking { .. }, WriteMode::Unconditional) => false,
-            (ReadMode::Serializable, _) | (_, WriteMode::IfVersionUnchanged | WriteMode::Relative) => true,
+            (ReadMode::Serializable, _)
+            | (_, WriteMode::IfVersionUnchanged | WriteMode::Relative) => true,
         };
         if self.drawn && may_wait { 1 } else { keys }
     }
@@ -92,7 +106,8 @@ impl Queries {
                 WriteMode::IfVersionUnchanged => true,
                 WriteMode::Relative => kind.takes_away(),
             };
-        !self.own[class].is_empty() || (keys > 1 && (conditional || self.keys_per_update(keys) < keys))
+        !self.own[class].is_empty()
+            || (keys > 1 && (conditional || self.keys_per_update(keys) < keys))
     }
 
     pub fn own_queries(&self, class: usize) -> impl Iterator<Item = Query> + use<> {
@@ -109,16 +124,25 @@ impl Queries {
         Query::Select {
             width,
             shared: can_share && kind == Kind::Read,
-            millis: if waits && kind != Kind::Job { millis } else { 0 },
+            millis: if waits && kind != Kind::Job {
+                millis
+            } else {
+                0
+            },
         }
     }
 
     /// What the workload's operations send when they have their whole deadline, in order.
     pub fn usual(&self, setup: &Setup) -> Vec<Query> {
-        let (workload, mut all) = (&setup.workload, indexmap::IndexSet::new());
+        let workload = &setup.workload;
+        let mut all = indexmap::IndexSet::new();
         let millis = bound(workload.load.deadline.0, workload.load.deadline);
         for (class, operation) in workload.operation.values().enumerate() {
-            let [fewest, most] = if workload.store.transactions { operation.keys().bounds() } else { [1, 1] };
+            let [fewest, most] = if workload.store.transactions {
+                operation.keys().bounds()
+            } else {
+                [1, 1]
+            };
             for width in widths(fewest, most) {
                 all.extend(self.sequence(class, operation.kind, width, millis));
             }
@@ -131,13 +155,20 @@ impl Queries {
     fn sequence(&self, class: usize, kind: Kind, width: usize, millis: u64) -> Vec<Query> {
         let writes = kind != Kind::Read;
         let reads_in_transaction = self.access.reads_in_transaction();
-        let begins_for_write = writes && !reads_in_transaction && self.write_needs_transaction(class, kind, width);
+        let begins_for_write =
+            writes && !reads_in_transaction && self.write_needs_transaction(class, kind, width);
         let mut queries = Vec::new();
         queries.extend(reads_in_transaction.then_some(Query::BeginWithin { millis }));
         queries.extend((self.fenced && writes).then_some(Query::RaiseFence { width }));
-        queries.extend(self.access.reads_for(kind).then(|| self.select(self.keys_per_select(width), kind, millis)));
+        queries.extend(
+            self.access
+                .reads_for(kind)
+                .then(|| self.select(self.keys_per_select(width), kind, millis)),
+        );
         queries.extend(begins_for_write.then_some(Query::Begin));
-        queries.extend(writes.then(|| Query::Update { width: self.keys_per_update(width) }));
+        queries.extend(writes.then(|| Query::Update {
+            width: self.keys_per_update(width),
+        }));
         queries.extend(self.own_queries(class));
         if begins_for_write || reads_in_transaction {
             queries.extend([Query::Commit, Query::Rollback]);
@@ -153,21 +184,39 @@ impl Queries {
             Query::Own { class, place } => self.own[class][place].clone(),
             Query::Commit => "COMMIT".into(),
             Query::Rollback => "ROLLBACK".into(),
-            Query::RaiseFence { width } => self.update_of(width, "fence = :fence") + " AND fence < :fence",
-            Query::Select { width, shared, millis } => self.select_text(width, shared, millis),
+            Query::RaiseFence { width } => {
+                self.update_of(width, "fence = :fence") + " AND fence < :fence"
+            }
+            Query::Select {
+                width,
+                shared,
+                millis,
+            } => self.select_text(width, shared, millis),
             Query::Update { width } => self.update_text(width),
         }
     }
 
     fn table_for(&self, width: usize) -> String {
-        format!("{}{}", self.table, if width > 1 { self.dialect.index_hint() } else { "" })
+        format!(
+            "{}{}",
+            self.table,
+            if width > 1 {
+                self.dialect.index_hint()
+            } else {
+                ""
+            }
+        )
     }
 
     /// Matches that many rows by number.
     fn condition(&self, width: usize) -> String {
         match width {
             1 => format!("{} = :key1", self.row_column),
-            _ => format!("{} IN ({})", self.row_column, list(width, ", ", |key| format!(":key{key}"))),
+            _ => format!(
+                "{} IN ({})",
+                self.row_column,
+                list(width, ", ", |key| format!(":key{key}"))
+            ),
         }
     }
 
@@ -181,13 +230,20 @@ impl Queries {
     }
 
     fn update_of(&self, width: usize, assignments: &str) -> String {
-        format!("UPDATE {} SET {assignments} WHERE {}", self.table_for(width), self.condition(width))
+        format!(
+            "UPDATE {} SET {assignments} WHERE {}",
+            self.table_for(width),
+            self.condition(width)
+        )
     }
 
     fn select_text(&self, width: usize, shared: bool, millis: u64) -> String {
         let row = self.row_column;
-        let mut select =
-            format!("SELECT {row}, value, version FROM {} WHERE {}", self.table_for(width), self.condition(width));
+        let mut select = format!(
+            "SELECT {row}, value, version FROM {} WHERE {}",
+            self.table_for(width),
+            self.condition(width)
+        );
         match self.access.read {
             ReadMode::Plain | ReadMode::Serializable => {}
             ReadMode::Locking { .. } => {
@@ -195,26 +251,46 @@ impl Queries {
                     select += &format!(" ORDER BY {row}");
                 }
                 select += " ";
-                select += if shared { self.dialect.share_clause() } else { "FOR UPDATE" };
+                select += if shared {
+                    self.dialect.share_clause()
+                } else {
+                    "FOR UPDATE"
+                };
                 select += if millis == 0 { " NOWAIT" } else { "" };
             }
         }
-        if millis == 0 { select } else { self.dialect.select_within(&select, millis) }
+        if millis == 0 {
+            select
+        } else {
+            self.dialect.select_within(&select, millis)
+        }
     }
 
     fn update_text(&self, width: usize) -> String {
         let each = |name| self.per_row(width, name);
-        let set = || self.update_of(width, &format!("value = {}, version = {}", each("value"), each("version")));
+        let set = || {
+            self.update_of(
+                width,
+                &format!("value = {}, version = {}", each("value"), each("version")),
+            )
+        };
         let update = match self.access.write {
             WriteMode::Unconditional => set(),
-            WriteMode::IfVersionUnchanged => format!("{} AND version = {}", set(), each("version_read")),
+            WriteMode::IfVersionUnchanged => {
+                format!("{} AND version = {}", set(), each("version_read"))
+            }
             WriteMode::Relative => {
                 let value = format!("value + {}", each("change"));
                 let add = self.update_of(width, &format!("value = {value}, version = version + 1"));
                 format!("{add} AND {value} >= 0")
             }
         };
-        update + if self.fenced { " AND fence = :fence" } else { "" }
+        update
+            + if self.fenced {
+                " AND fence = :fence"
+            } else {
+                ""
+            }
     }
 
     pub fn statement(&self, query: Query) -> Statement {

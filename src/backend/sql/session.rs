@@ -23,15 +23,24 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    async fn prepare(&self, connection: &mut dyn SqlConnection, statements: &[Rc<Statement>]) -> Result<(), Failure> {
+    async fn prepare(
+        &self,
+        connection: &mut dyn SqlConnection,
+        statements: &[Rc<Statement>],
+    ) -> Result<(), Failure> {
         for statement in statements {
-            let Some(parameters) = &statement.parameters else { continue };
-            connection.prepare(statement.sql.clone(), parameters.len()).await.map_err(|error| {
-                match self.dialect.classify(&error) {
-                    Failure::Fatal(cause) => Failure::fatal(format!("{cause}, in: {}", statement.sql.as_str())),
+            let Some(parameters) = &statement.parameters else {
+                continue;
+            };
+            connection
+                .prepare(statement.sql.clone(), parameters.len())
+                .await
+                .map_err(|error| match self.dialect.classify(&error) {
+                    Failure::Fatal(cause) => {
+                        Failure::fatal(format!("{cause}, in: {}", statement.sql.as_str()))
+                    }
                     other => other,
-                }
-            })?;
+                })?;
         }
         Ok(())
     }
@@ -42,7 +51,10 @@ impl Dial for Dialer {
 
     async fn dial(&self) -> Result<Box<dyn SqlConnection>, Failure> {
         let mut connection = self.dialect.connect(&self.url).await?;
-        connection.texts(&self.settings).await.map_err(|error| self.dialect.classify(&error))?;
+        connection
+            .texts(&self.settings)
+            .await
+            .map_err(|error| self.dialect.classify(&error))?;
         let statements = self.statements.borrow().clone();
         self.prepare(&mut *connection, &statements).await?;
         Ok(connection)
@@ -66,12 +78,19 @@ impl Sessions {
     ) -> Result<Self, Error> {
         let url = endpoint.address.first();
         let pool = Pool::open(
-            Dialer { dialect, url: url.into(), settings, statements: RefCell::default() },
+            Dialer {
+                dialect,
+                url: url.into(),
+                settings,
+                statements: RefCell::default(),
+            },
             group.share_of(total),
         )
         .await?;
         let closing = pool.clone();
-        group.on_leaving(async move { _ = join_all(closing.drain().into_iter().map(SqlConnection::close)).await });
+        group.on_leaving(async move {
+            _ = join_all(closing.drain().into_iter().map(SqlConnection::close)).await
+        });
         let session = |link| {
             Rc::new(Session {
                 pool: pool.clone(),
@@ -81,12 +100,17 @@ impl Sessions {
                 cut: Cell::new(false),
             })
         };
-        Ok(Self { each: group.links(endpoint).map(session).collect(), pool })
+        Ok(Self {
+            each: group.links(endpoint).map(session).collect(),
+            pool,
+        })
     }
 
     pub async fn prepare(&self, statements: Vec<Rc<Statement>>) -> Result<(), Error> {
         let dialer = &self.pool.dialer;
-        self.pool.with_each(async |connection| dialer.prepare(&mut **connection, &statements).await).await?;
+        self.pool
+            .with_each(async |connection| dialer.prepare(&mut **connection, &statements).await)
+            .await?;
         dialer.statements.borrow_mut().extend(statements);
         Ok(())
     }
@@ -121,7 +145,10 @@ impl Session {
     /// Gets a pinned session its connection now, waiting up to `grace` past the deadline.
     pub async fn connect(&self, grace: Nanos) -> Result<(), Failure> {
         if !self.is_connected() && !self.cut.get() {
-            let connection = self.pool.take(&self.link, self.link.meter.deadline.get() + grace).await?;
+            let connection = self
+                .pool
+                .take(&self.link, self.link.meter.deadline.get() + grace)
+                .await?;
             self.kept.replace(Some(connection));
         }
         Ok(())
@@ -153,10 +180,18 @@ impl Session {
         let kept = self.kept.take();
         let mut connection = match kept {
             Some(connection) => connection,
-            None => self.pool.take(&self.link, self.link.meter.deadline.get()).await?,
+            None => {
+                self.pool
+                    .take(&self.link, self.link.meter.deadline.get())
+                    .await?
+            }
         };
-        let bound =
-            |parameters: &Vec<_>| parameters.iter().map(|&(parameter, place)| argument(parameter, place)).collect();
+        let bound = |parameters: &Vec<_>| {
+            parameters
+                .iter()
+                .map(|&(parameter, place)| argument(parameter, place))
+                .collect()
+        };
         let arguments: Option<SmallVec<[i64; 16]>> = statement.parameters.as_ref().map(bound);
         let classify = |error: sqlx::Error| match error.as_database_error() {
             Some(refusal) if statement.duplicate_is_busy && refusal.is_unique_violation() => {
@@ -165,20 +200,32 @@ impl Session {
             _ => self.pool.dialer.dialect.classify(&error),
         };
         let exchange = connection.run(statement.sql.clone(), arguments.as_deref(), on_row);
-        let reply = self.link.call(async { exchange.await.map_err(classify) }).await;
+        let reply = self
+            .link
+            .call(async { exchange.await.map_err(classify) })
+            .await;
 
-        let (lost, pinned) = (matches!(reply, Err(Failure::Lost(_))), self.pins.get() > 0);
+        let lost = matches!(reply, Err(Failure::Lost(_)));
+        let pinned = self.pins.get() > 0;
         self.cut.set(lost && pinned);
         match (lost, pinned) {
             (true, _) => self.pool.put(None),
             (false, true) => *self.kept.borrow_mut() = Some(connection),
             (false, false) => self.pool.put(Some(connection)),
         }
-        reply.map_err(|failure| if commits { failure.during_write() } else { failure })
+        reply.map_err(|failure| {
+            if commits {
+                failure.during_write()
+            } else {
+                failure
+            }
+        })
     }
 
     /// Runs a statement that has no parameters and returns no rows.
     pub async fn command(&self, statement: &Statement, commits: bool) -> Result<(), Failure> {
-        self.run(statement, |_, _| 0, commits, &mut |_| {}).await.map(drop)
+        self.run(statement, |_, _| 0, commits, &mut |_| {})
+            .await
+            .map(drop)
     }
 }

@@ -19,13 +19,18 @@ const BOUND_STEPS: u64 = 10;
 
 // Quotes, comments and casts are matched only so that a colon within them is passed over.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?s)'(?:[^'\\]|\\.)*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|::|:([A-Za-z_]+)(\d*)\b"#)
-        .expect("the pattern is fixed")
+    Regex::new(
+        r#"(?s)'(?:[^'\\]|\\.)*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|::|:([A-Za-z_]+)(\d*)\b"#,
+    )
+    .expect("the pattern is fixed")
 });
 
 /// The parameters of a statement as they are written, each with its colon.
 pub fn parameter_names(template: &str) -> impl Iterator<Item = &str> {
-    TOKEN.find_iter(template).map(|token| token.as_str()).filter(|token| token.starts_with(':') && *token != "::")
+    TOKEN
+        .find_iter(template)
+        .map(|token| token.as_str())
+        .filter(|token| token.starts_with(':') && *token != "::")
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -51,13 +56,21 @@ pub struct Statement {
 impl Statement {
     /// A statement that cannot be prepared, such as `BEGIN`.
     pub fn text(sql: &str) -> Self {
-        Self { sql: AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str(), parameters: None, duplicate_is_busy: false }
+        Self {
+            sql: AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str(),
+            parameters: None,
+            duplicate_is_busy: false,
+        }
     }
 
     pub fn prepared(template: &str, dialect: &dyn Dialect) -> Self {
         let mut parameters = Vec::new();
         let sql = TOKEN.replace_all(template, |token: &Captures<'_>| {
-            let parameter = match token.get(1).map(|name| name.as_str().to_lowercase()).as_deref() {
+            let parameter = match token
+                .get(1)
+                .map(|name| name.as_str().to_lowercase())
+                .as_deref()
+            {
                 Some("key") => Parameter::Key,
                 Some("value") => Parameter::Value,
                 Some("version") => Parameter::Version,
@@ -68,17 +81,27 @@ impl Statement {
                 Some("id") => Parameter::Id,
                 _ => return token[0].to_owned(),
             };
-            parameters.push((parameter, token[2].parse::<usize>().unwrap_or(1).saturating_sub(1)));
+            parameters.push((
+                parameter,
+                token[2].parse::<usize>().unwrap_or(1).saturating_sub(1),
+            ));
             dialect.placeholder(parameters.len())
         });
-        Self { parameters: Some(parameters), ..Self::text(&sql) }
+        Self {
+            parameters: Some(parameters),
+            ..Self::text(&sql)
+        }
     }
 }
 
 /// The number of keys that the statement for `keys` is written for. Past eight it goes in powers
 /// of two, with the last key repeated, so that a connection prepares few statements.
 pub fn width(keys: usize) -> usize {
-    if keys <= 8 { keys } else { keys.next_power_of_two() }
+    if keys <= 8 {
+        keys
+    } else {
+        keys.next_power_of_two()
+    }
 }
 
 /// Every width from that of `fewest` keys to that of `most`.
@@ -93,7 +116,9 @@ pub fn list(width: usize, separator: &str, each: impl Fn(usize) -> String) -> St
 
 /// The time that a statement may wait, in milliseconds, with `left` until the deadline.
 pub fn bound(left: Nanos, deadline: Span) -> u64 {
-    let steps = (left * BOUND_STEPS).div_ceil(deadline.0).clamp(1, BOUND_STEPS);
+    let steps = (left * BOUND_STEPS)
+        .div_ceil(deadline.0)
+        .clamp(1, BOUND_STEPS);
     let rounded = deadline.0 * steps / BOUND_STEPS;
     let halvings = (rounded / left.max(MILLISECOND / 2)).max(1).ilog2();
     Span(rounded >> halvings).whole_millis()
@@ -117,7 +142,11 @@ impl<Shape: Hash + Eq> Built<Shape> {
     }
 
     pub fn get(&self, shape: Shape, build: impl FnOnce() -> Statement) -> Rc<Statement> {
-        self.0.borrow_mut().entry(shape).or_insert_with(|| Rc::new(build())).clone()
+        self.0
+            .borrow_mut()
+            .entry(shape)
+            .or_insert_with(|| Rc::new(build()))
+            .clone()
     }
 }
 
@@ -128,15 +157,26 @@ mod tests {
 
     #[test]
     fn binds_names_but_not_within_quotes_comments_or_casts() {
-        let statement =
-            Statement::prepared("SELECT :key2, ':key', 'it\\'s :id', x::id /* :id */, :ID, :other -- :key", &MYSQL);
-        assert_eq!(statement.sql.as_str(), "SELECT ?, ':key', 'it\\'s :id', x::id /* :id */, ?, :other -- :key");
-        assert_eq!(statement.parameters.unwrap(), [(Parameter::Key, 1), (Parameter::Id, 0)]);
+        let statement = Statement::prepared(
+            "SELECT :key2, ':key', 'it\\'s :id', x::id /* :id */, :ID, :other -- :key",
+            &MYSQL,
+        );
+        assert_eq!(
+            statement.sql.as_str(),
+            "SELECT ?, ':key', 'it\\'s :id', x::id /* :id */, ?, :other -- :key"
+        );
+        assert_eq!(
+            statement.parameters.unwrap(),
+            [(Parameter::Key, 1), (Parameter::Id, 0)]
+        );
     }
 
     #[test]
     fn bounds_round_up_and_never_to_zero() {
-        assert_eq!([0, 4, 11, 95, 100].map(|left| bound(left * MILLISECOND, Span::millis(100))), [1, 5, 20, 100, 100]);
+        assert_eq!(
+            [0, 4, 11, 95, 100].map(|left| bound(left * MILLISECOND, Span::millis(100))),
+            [1, 5, 20, 100, 100]
+        );
         assert_eq!(bound(0, Span::millis(1)), 1);
     }
 
@@ -144,13 +184,20 @@ mod tests {
     fn no_connection_prepares_more_than_was_reckoned() {
         for deadline in [1, 7, 100, 1_000, 30_000].map(Span::millis) {
             let lefts = (0..=deadline.0).step_by(100_000);
-            let bounds: std::collections::HashSet<_> = lefts.map(|left| bound(left, deadline)).collect();
-            assert!(bounds.len() as u64 <= most_prepared(1, 1, deadline), "{deadline}");
+            let bounds: std::collections::HashSet<_> =
+                lefts.map(|left| bound(left, deadline)).collect();
+            assert!(
+                bounds.len() as u64 <= most_prepared(1, 1, deadline),
+                "{deadline}"
+            );
         }
     }
 
     #[test]
     fn a_thousand_keys_need_few_statements() {
-        assert_eq!(widths(7, 1000).collect::<Vec<_>>(), [7, 8, 16, 32, 64, 128, 256, 512, 1024]);
+        assert_eq!(
+            widths(7, 1000).collect::<Vec<_>>(),
+            [7, 8, 16, 32, 64, 128, 256, 512, 1024]
+        );
     }
 }

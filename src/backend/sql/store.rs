@@ -12,10 +12,13 @@ use super::session::{Session, Sessions};
 use super::statement::{Built, Parameter, Statement, bound, most_prepared, width};
 use super::tables::create_records;
 use super::{Admin, Dialect, own_sql};
-use crate::backend::{Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System, WriteMode};
+use crate::backend::{
+    Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System, WriteMode,
+};
 use crate::clock::IO_GRACE;
 use crate::model::{
-    AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Retention, Store,
+    AnyStore, Decision, Error, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record,
+    Retention, Store,
 };
 use crate::workload::{Problem, Span, Workload};
 
@@ -26,7 +29,10 @@ pub struct SqlStore {
 
 impl SqlStore {
     /// The clients, and their sessions for a lock to share.
-    pub(super) async fn open_sessions(&self, group: &ClientGroup) -> Result<(Vec<Box<dyn AnyStore>>, Sessions), Error> {
+    pub(super) async fn open_sessions(
+        &self,
+        group: &ClientGroup,
+    ) -> Result<(Vec<Box<dyn AnyStore>>, Sessions), Error> {
         let setup = &group.setup;
         let dialect = self.dialect.at(&setup.store);
         let cache = Rc::new(StatementCache {
@@ -36,10 +42,30 @@ impl SqlStore {
             trial: setup.names.number,
         });
         let settings = cache.queries.session_settings(setup);
-        let sessions = Sessions::open(dialect, group, &setup.store, self.connections(setup), settings).await?;
-        sessions.prepare(cache.queries.usual(setup).into_iter().map(|query| cache.get(query)).collect()).await?;
+        let sessions = Sessions::open(
+            dialect,
+            group,
+            &setup.store,
+            self.connections(setup),
+            settings,
+        )
+        .await?;
+        sessions
+            .prepare(
+                cache
+                    .queries
+                    .usual(setup)
+                    .into_iter()
+                    .map(|query| cache.get(query))
+                    .collect(),
+            )
+            .await?;
         let client = |session: &Rc<Session>| {
-            Box::new(Client { session: session.clone(), cache: cache.clone(), in_transaction: false }) as _
+            Box::new(Client {
+                session: session.clone(),
+                cache: cache.clone(),
+                in_transaction: false,
+            }) as _
         };
         Ok((sessions.each.iter().map(client).collect(), sessions))
     }
@@ -73,25 +99,37 @@ impl StoreKind for SqlStore {
 
     fn statements(&self, setup: &Setup) -> Vec<String> {
         let queries = Queries::new(self.dialect.at(&setup.store), setup);
-        let texts = queries.usual(setup).into_iter().map(|query| queries.text(query)).filter(|text| !text.is_empty());
-        std::iter::once(queries.session_settings(setup) + " -- once per connection").chain(texts).collect()
+        let texts = queries
+            .usual(setup)
+            .into_iter()
+            .map(|query| queries.text(query))
+            .filter(|text| !text.is_empty());
+        std::iter::once(queries.session_settings(setup) + " -- once per connection")
+            .chain(texts)
+            .collect()
     }
 
     fn prepared_statements(&self, setup: &Setup) -> u64 {
         let usual = Queries::new(self.dialect, setup).usual(setup);
         let is_bounded = |query: &&Query| matches!(query, Query::Select { millis: 1.., .. });
-        let each = most_prepared(usual.len(), usual.iter().filter(is_bounded).count(), setup.workload.load.deadline);
+        let each = most_prepared(
+            usual.len(),
+            usual.iter().filter(is_bounded).count(),
+            setup.workload.load.deadline,
+        );
         u64::from(self.connections(setup)) * each
     }
 
     fn creates(&self, setup: &Setup) -> Vec<String> {
-        let (table, workload) = (setup.names.table(), &setup.workload);
+        let table = setup.names.table();
+        let workload = &setup.workload;
         let insert = format!(
             "INSERT INTO {table} … -- {} rows, each with the value {}",
             workload.keys.count,
             workload.initial()
         );
-        let (own, dropped) = (&workload.store, format!("DROP TABLE {table}"));
+        let own = &workload.store;
+        let dropped = format!("DROP TABLE {table}");
         [
             vec![create_records(self.dialect, setup), insert],
             own.setup.on(&table),
@@ -102,7 +140,10 @@ impl StoreKind for SqlStore {
     }
 
     async fn load(&self, setup: &Setup) -> Result<(), Error> {
-        Admin::connect(self.dialect, setup.store.address.first()).await?.load(setup).await
+        Admin::connect(self.dialect, setup.store.address.first())
+            .await?
+            .load(setup)
+            .await
     }
 
     async fn run_script(&self, setup: &Setup, statements: &[String]) -> Result<(), Error> {
@@ -111,7 +152,10 @@ impl StoreKind for SqlStore {
         }
         let mut admin = Admin::connect(self.dialect, setup.store.address.first()).await?;
         for statement in statements {
-            admin.change(statement).await.map_err(|cause| Error::Input(format!("{cause}, in: {statement}")))?;
+            admin
+                .change(statement)
+                .await
+                .map_err(|cause| Error::Input(format!("{cause}, in: {statement}")))?;
         }
         Ok(())
     }
@@ -122,15 +166,26 @@ impl StoreKind for SqlStore {
 
     async fn note_store(&self, url: &str, run: &str) -> Result<Box<dyn NoteStore>, Error> {
         let admin = Admin::connect(self.dialect, url).await?;
-        Ok(Box::new(SqlNoteStore { admin, dialect: self.dialect, names: Namespace::of_note_store(run) }))
+        Ok(Box::new(SqlNoteStore {
+            admin,
+            dialect: self.dialect,
+            names: Namespace::of_note_store(run),
+        }))
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error> {
         Ok(self.open_sessions(group).await?.0)
     }
 
-    async fn read_back(&self, setup: &Setup, see: &mut dyn FnMut(Key, Record)) -> Result<Retention, Error> {
-        Admin::connect(self.dialect, setup.store.address.first()).await?.read_back(setup, see).await?;
+    async fn read_back(
+        &self,
+        setup: &Setup,
+        see: &mut dyn FnMut(Key, Record),
+    ) -> Result<Retention, Error> {
+        Admin::connect(self.dialect, setup.store.address.first())
+            .await?
+            .read_back(setup, see)
+            .await?;
         Ok(Retention::Kept)
     }
 }
@@ -158,7 +213,8 @@ struct Arguments<'a> {
 
 impl Arguments<'_> {
     fn get(self, parameter: Parameter, place: usize) -> i64 {
-        let (operation, write) = (self.operation, self.writes.get(place).copied().unwrap_or_default());
+        let operation = self.operation;
+        let write = self.writes.get(place).copied().unwrap_or_default();
         match parameter {
             Parameter::Key => operation.keys[place].into(),
             Parameter::Value => write.value,
@@ -166,7 +222,9 @@ impl Arguments<'_> {
             Parameter::VersionRead => write.version - 1,
             Parameter::Change => operation.change(operation.keys[place], 0),
             Parameter::Fence => self.fence.unwrap_or(0),
-            Parameter::Amount | Parameter::Id => unreachable!("only a workload's own statements have these"),
+            Parameter::Amount | Parameter::Id => {
+                unreachable!("only a workload's own statements have these")
+            }
         }
     }
 }
@@ -178,7 +236,9 @@ struct Client {
 }
 
 fn pieces(keys: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..keys).step_by(size).map(move |start| start..start + size)
+    (0..keys)
+        .step_by(size)
+        .map(move |start| start..start + size)
 }
 
 impl Client {
@@ -191,11 +251,19 @@ impl Client {
         commits: bool,
         on_row: &mut dyn FnMut(Row),
     ) -> Result<bool, Failure> {
-        let argument = |parameter, place: usize| arguments.get(parameter, (places.start + place).min(places.end - 1));
-        match self.session.run(&self.cache.get(query), argument, commits, on_row).await {
+        let argument = |parameter, place: usize| {
+            arguments.get(parameter, (places.start + place).min(places.end - 1))
+        };
+        match self
+            .session
+            .run(&self.cache.get(query), argument, commits, on_row)
+            .await
+        {
             Ok(matched) => Ok(matched == places.len() as u64),
             // The servers report a wait that ran out as they report a refused NOWAIT.
-            Err(Failure::Retry(Reason::Busy)) if !matches!(query, Query::Select { millis: 0, .. }) => {
+            Err(Failure::Retry(Reason::Busy))
+                if !matches!(query, Query::Select { millis: 0, .. }) =>
+            {
                 Err(Failure::TimedOut)
             }
             Err(failure) => Err(failure),
@@ -203,9 +271,12 @@ impl Client {
     }
 
     async fn run_own(&self, operation: &Operation) -> Result<(), Failure> {
-        let argument = |parameter, place| own_sql::argument(operation, self.cache.trial, parameter, place);
+        let argument =
+            |parameter, place| own_sql::argument(operation, self.cache.trial, parameter, place);
         for query in self.cache.queries.own_queries(operation.class) {
-            self.session.run(&self.cache.get(query), argument, false, &mut |_| {}).await?;
+            self.session
+                .run(&self.cache.get(query), argument, false, &mut |_| {})
+                .await?;
         }
         Ok(())
     }
@@ -215,25 +286,48 @@ impl Client {
         self.in_transaction = true;
         self.session.connect(0).await?;
         let begin = self.cache.get(query());
-        if begin.sql.as_str().is_empty() { Ok(()) } else { self.session.command(&begin, false).await }
+        if begin.sql.as_str().is_empty() {
+            Ok(())
+        } else {
+            self.session.command(&begin, false).await
+        }
     }
 
     async fn update(&mut self, arguments: Arguments<'_>) -> Result<Decision, Failure> {
-        let Arguments { operation, fence, .. } = arguments;
-        let (cache, keys) = (self.cache.clone(), operation.keys.len());
-        if !self.in_transaction && cache.queries.write_needs_transaction(operation.class, operation.kind, keys) {
+        let Arguments {
+            operation, fence, ..
+        } = arguments;
+        let cache = self.cache.clone();
+        let keys = operation.keys.len();
+        if !self.in_transaction
+            && cache
+                .queries
+                .write_needs_transaction(operation.class, operation.kind, keys)
+        {
             self.begin(|| Query::Begin).await?;
         }
         for places in pieces(keys, cache.queries.keys_per_update(keys)) {
             if !self
-                .run(Query::Update { width: width(places.len()) }, arguments, places, !self.in_transaction, &mut |_| {})
+                .run(
+                    Query::Update {
+                        width: width(places.len()),
+                    },
+                    arguments,
+                    places,
+                    !self.in_transaction,
+                    &mut |_| {},
+                )
                 .await?
             {
                 return match cache.queries.access.write {
                     WriteMode::Relative => Ok(Decision::Rejected),
                     WriteMode::IfVersionUnchanged => Err(Failure::Retry(Reason::Conflict)),
-                    WriteMode::Unconditional if fence.is_some() => Err(Failure::Retry(Reason::Fenced)),
-                    WriteMode::Unconditional => Err(Failure::fatal("a row of the trial's table is gone")),
+                    WriteMode::Unconditional if fence.is_some() => {
+                        Err(Failure::Retry(Reason::Fenced))
+                    }
+                    WriteMode::Unconditional => {
+                        Err(Failure::fatal("a row of the trial's table is gone"))
+                    }
                 };
             }
         }
@@ -268,19 +362,34 @@ impl Store for Client {
         deadline: Nanos,
         records: &mut Vec<Record>,
     ) -> Result<(), Failure> {
-        let (cache, keys) = (self.cache.clone(), &operation.keys);
-        let (queries, clock) = (&cache.queries, self.session.link.clock.clone());
+        let cache = self.cache.clone();
+        let keys = &operation.keys;
+        let queries = &cache.queries;
+        let clock = self.session.link.clock.clone();
         if !queries.access.reads_for(operation.kind) {
             return Ok(());
         }
         let millis = || bound(deadline.saturating_sub(clock.now()), cache.deadline);
         if queries.access.reads_in_transaction() {
-            self.begin(|| Query::BeginWithin { millis: millis() }).await?;
+            self.begin(|| Query::BeginWithin { millis: millis() })
+                .await?;
         }
-        let arguments = Arguments { operation, fence, writes: &[] };
+        let arguments = Arguments {
+            operation,
+            fence,
+            writes: &[],
+        };
         if fence.is_some()
             && !self
-                .run(Query::RaiseFence { width: width(keys.len()) }, arguments, 0..keys.len(), false, &mut |_| {})
+                .run(
+                    Query::RaiseFence {
+                        width: width(keys.len()),
+                    },
+                    arguments,
+                    0..keys.len(),
+                    false,
+                    &mut |_| {},
+                )
                 .await?
         {
             return Err(Failure::Retry(Reason::Fenced));
@@ -289,8 +398,10 @@ impl Store for Client {
         let mut found = 0;
         let mut on_row = |row: Row| {
             if let [Some(id), Some(value), Some(version)] = row
-                && let Some(place) =
-                    keys.binary_search(&(id as Key)).ok().or_else(|| keys.iter().position(|key| i64::from(*key) == id))
+                && let Some(place) = keys
+                    .binary_search(&(id as Key))
+                    .ok()
+                    .or_else(|| keys.iter().position(|key| i64::from(*key) == id))
             {
                 records[place] = Record { value, version };
                 found += 1;
@@ -312,7 +423,11 @@ impl Store for Client {
         if operation.kind == Kind::Read {
             self.run_own(operation).await?;
         }
-        if found == keys.len() { Ok(()) } else { Err(Failure::fatal("a row of the trial's table is gone")) }
+        if found == keys.len() {
+            Ok(())
+        } else {
+            Err(Failure::fatal("a row of the trial's table is gone"))
+        }
     }
 
     async fn write(
@@ -324,7 +439,14 @@ impl Store for Client {
         // The work is done, so the deadline no longer stops the wait for a connection.
         self.session.pin();
         let written = match self.session.connect(IO_GRACE).await {
-            Ok(()) => self.update(Arguments { operation, fence, writes }).await,
+            Ok(()) => {
+                self.update(Arguments {
+                    operation,
+                    fence,
+                    writes,
+                })
+                .await
+            }
             Err(failure) => Err(failure),
         };
         self.session.unpin();

@@ -18,7 +18,11 @@ const RECORD_COLUMNS: &str =
 /// The column that holds a row's number. `id` is always the key, so it serves only while each key
 /// has one row.
 pub fn row_column(layout: &Layout) -> &'static str {
-    if layout.extra_rows.is_empty() { "id" } else { "slot" }
+    if layout.extra_rows.is_empty() {
+        "id"
+    } else {
+        "slot"
+    }
 }
 
 /// The table's comment is its run's signature.
@@ -28,12 +32,25 @@ pub fn create_table(dialect: &dyn Dialect, name: &str, columns: &str, run: &str)
 
 /// Its comment goes on with the endings of the names that `store.setup` builds on its own.
 pub fn create_records(dialect: &dyn Dialect, setup: &Setup) -> String {
-    static COMPANION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\{table\}(_\w+)").expect("the pattern is fixed"));
-    let found = setup.workload.store.setup.iter().flat_map(|statement| COMPANION.captures_iter(statement));
+    static COMPANION: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\{table\}(_\w+)").expect("the pattern is fixed"));
+    let found = setup
+        .workload
+        .store
+        .setup
+        .iter()
+        .flat_map(|statement| COMPANION.captures_iter(statement));
     let endings: IndexSet<_> = found.map(|name| format!(" {}", &name[1])).collect();
     let signed = format!("{}{}", setup.names.run, String::from_iter(endings));
-    let key_column = if setup.layout.extra_rows.is_empty() { "" } else { "id BIGINT NOT NULL, " };
-    let columns = format!("{} BIGINT PRIMARY KEY, {key_column}{RECORD_COLUMNS}", row_column(&setup.layout));
+    let key_column = if setup.layout.extra_rows.is_empty() {
+        ""
+    } else {
+        "id BIGINT NOT NULL, "
+    };
+    let columns = format!(
+        "{} BIGINT PRIMARY KEY, {key_column}{RECORD_COLUMNS}",
+        row_column(&setup.layout)
+    );
     create_table(dialect, &setup.names.table(), &columns, &signed)
 }
 
@@ -45,22 +62,49 @@ impl Tables {
         let all = admin.pairs(self.0.list_tables()).await?;
         let family = |(name, comment): (&String, &String)| {
             let mut words = comment.strip_prefix(SIGNATURE)?.split(' ');
-            let (run, stem) = (words.next().filter(|run| is_run_id(run))?, name.strip_suffix("_locks").unwrap_or(name));
-            let names = Namespace { run: run.into(), number: stem.rsplit('_').next()?.parse().ok()? };
-            let plain = |ending: &&str| ending.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            let run = words.next().filter(|run| is_run_id(run))?;
+            let stem = name.strip_suffix("_locks").unwrap_or(name);
+            let names = Namespace {
+                run: run.into(),
+                number: stem.rsplit('_').next()?.parse().ok()?,
+            };
+            let plain = |ending: &&str| {
+                ending
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+            };
             let exists = |table: &String| all.keys().any(|other| other.eq_ignore_ascii_case(table));
-            let companions = words.rev().filter(plain).map(|ending| format!("{name}{ending}")).filter(exists);
+            let companions = words
+                .rev()
+                .filter(plain)
+                .map(|ending| format!("{name}{ending}"))
+                .filter(exists);
             // A copy made with CREATE TABLE … LIKE has the comment too, under another name.
-            (stem == names.table())
-                .then(|| companions.chain([name.clone()]).map(|table| (names.clone(), table)).collect::<Vec<_>>())
+            (stem == names.table()).then(|| {
+                companions
+                    .chain([name.clone()])
+                    .map(|table| (names.clone(), table))
+                    .collect::<Vec<_>>()
+            })
         };
         Ok(all.iter().filter_map(family).flatten().collect())
     }
 
-    pub async fn drop_those(&self, url: &str, of: impl Fn(&Namespace) -> bool) -> Result<(), Error> {
+    pub async fn drop_those(
+        &self,
+        url: &str,
+        of: impl Fn(&Namespace) -> bool,
+    ) -> Result<(), Error> {
         let mut admin = Admin::connect(self.0, url).await?;
-        for (_, table) in self.own(&mut admin).await?.iter().filter(|(names, _)| of(names)) {
-            admin.change(&format!("DROP TABLE IF EXISTS {table}")).await?;
+        for (_, table) in self
+            .own(&mut admin)
+            .await?
+            .iter()
+            .filter(|(names, _)| of(names))
+        {
+            admin
+                .change(&format!("DROP TABLE IF EXISTS {table}"))
+                .await?;
         }
         Ok(())
     }
@@ -81,13 +125,18 @@ impl RunRegistry for Tables {
     }
 
     async fn is_running(&self, url: &str, run: &str) -> Result<bool, Error> {
-        Admin::connect(self.0, url).await?.confirms(&self.0.is_name_taken(&liveness_lock(run))).await
+        Admin::connect(self.0, url)
+            .await?
+            .confirms(&self.0.is_name_taken(&liveness_lock(run)))
+            .await
     }
 
     async fn leftovers_by_run(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error> {
         let mut runs = BTreeMap::<_, Vec<_>>::new();
         for (names, table) in self.own(&mut Admin::connect(self.0, url).await?).await? {
-            runs.entry(names.run).or_default().push(format!("table {table}"));
+            runs.entry(names.run)
+                .or_default()
+                .push(format!("table {table}"));
         }
         Ok(runs)
     }

@@ -12,7 +12,8 @@ use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions, Sess
 
 use super::{ZooKeeper, classify, connect, root};
 use crate::backend::{
-    ClientGroup, LONG_TIMEOUT, LockKind, LockTraits, SHORT_TIMEOUT, Setup, System, random_token, within,
+    ClientGroup, LONG_TIMEOUT, LockKind, LockTraits, SHORT_TIMEOUT, Setup, System, random_token,
+    within,
 };
 use crate::clock::Link;
 use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Nanos, Reason};
@@ -20,7 +21,8 @@ use crate::workload::{Granularity, Span, StrategySpec, Workload};
 
 /// The server removes a container some time after its last child has gone.
 const QUEUE: CreateOptions<'static> = CreateMode::Container.with_acls(Acls::anyone_all());
-const TICKET: CreateOptions<'static> = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
+const TICKET: CreateOptions<'static> =
+    CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
 
 /// Past this, listing the queues to remove them would near the server's limit on a reply.
 const MOST_QUEUES_PREPARED: u32 = 50_000;
@@ -45,29 +47,54 @@ async fn make_queues(client: &Client, root: &str, names: &[u32]) -> Result<(), F
     let mut request = client.new_multi_writer();
     for name in names {
         let child = format!("{root}/{name}/new");
-        request.add_create(&format!("{root}/{name}"), &[], &QUEUE).map_err(classify)?;
+        request
+            .add_create(&format!("{root}/{name}"), &[], &QUEUE)
+            .map_err(classify)?;
         request.add_create(&child, &[], &QUEUE).map_err(classify)?;
         request.add_delete(&child, None).map_err(classify)?;
     }
-    request.commit().await.map(drop).map_err(|error| classify(error.into()))
+    request
+        .commit()
+        .await
+        .map(drop)
+        .map_err(|error| classify(error.into()))
 }
 
 #[async_trait(?Send)]
 impl LockKind for ZooKeeperLock {
     fn traits(&self) -> LockTraits {
-        LockTraits { expires: true, fences: true, nodes: &[1, 3], ..LockTraits::PLAIN }
+        LockTraits {
+            expires: true,
+            fences: true,
+            nodes: &[1, 3],
+            ..LockTraits::PLAIN
+        }
     }
 
     fn system(&self, _: &Workload) -> Option<&'static dyn System> {
         Some(&ZooKeeper)
     }
 
-    fn validate(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(
+        &self,
+        spec: &mut StrategySpec,
+        workload: &Workload,
+    ) -> Result<(), (&'static str, String)> {
         if !*spec.renew.get_or_insert(true) {
-            return Err(("renew", "a ZooKeeper client always keeps its session alive; remove this".into()));
+            return Err((
+                "renew",
+                "a ZooKeeper client always keeps its session alive; remove this".into(),
+            ));
         }
-        if workload.load.connections.is_some_and(|connections| connections < workload.load.clients) {
-            return Err(("use", "each of its clients needs a session of its own; remove load.connections".into()));
+        if workload
+            .load
+            .connections
+            .is_some_and(|connections| connections < workload.load.clients)
+        {
+            return Err((
+                "use",
+                "each of its clients needs a session of its own; remove load.connections".into(),
+            ));
         }
         Ok(())
     }
@@ -79,10 +106,20 @@ impl LockKind for ZooKeeperLock {
     fn statements(&self, setup: &Setup) -> Vec<String> {
         let queue = root(&setup.names) + "/ID";
         vec![
-            format!("create -c {queue} -- before the trial, for the first {} names", prepared_names(setup)),
-            format!("create -e -s {queue}/w-TOKEN-, and getChildren {queue}, sent together -- a read: r-TOKEN-"),
-            format!("create -c {queue}, and those two again -- only if the queue does not exist yet"),
-            "getData with a watch on the predecessor, and getChildren when it goes -- only if there is one".into(),
+            format!(
+                "create -c {queue} -- before the trial, for the first {} names",
+                prepared_names(setup)
+            ),
+            format!(
+                "create -e -s {queue}/w-TOKEN-, and getChildren {queue}, sent together -- a read: \
+                 r-TOKEN-"
+            ),
+            format!(
+                "create -c {queue}, and those two again -- only if the queue does not exist yet"
+            ),
+            "getData with a watch on the predecessor, and getChildren when it goes -- only if \
+             there is one"
+                .into(),
             "delete the node".into(),
         ]
     }
@@ -90,7 +127,10 @@ impl LockKind for ZooKeeperLock {
     async fn prepare(&self, setup: &Setup) -> Result<(), Error> {
         let client = within(SHORT_TIMEOUT, connect(&setup.lock.address.0.join(","))).await?;
         let root = root(&setup.names);
-        within(SHORT_TIMEOUT, async { client.mkdir(&root, &QUEUE).await.map_err(classify) }).await?;
+        within(SHORT_TIMEOUT, async {
+            client.mkdir(&root, &QUEUE).await.map_err(classify)
+        })
+        .await?;
         for names in Vec::from_iter(0..prepared_names(setup)).chunks(QUEUES_PER_REQUEST) {
             within(LONG_TIMEOUT, make_queues(&client, &root, names)).await?;
         }
@@ -116,10 +156,16 @@ impl LockKind for ZooKeeperLock {
                 tickets: Vec::new(),
             };
             let granted = holder.session().await?.session_timeout();
-            setup.granted_lease.get_or_init(|| granted.as_nanos() as Nanos);
+            setup
+                .granted_lease
+                .get_or_init(|| granted.as_nanos() as Nanos);
             Ok::<_, Error>(Box::new(holder) as Box<dyn AnyLock>)
         };
-        stream::iter(group.links(&setup.lock)).map(start).buffered(16).try_collect().await
+        stream::iter(group.links(&setup.lock))
+            .map(start)
+            .buffered(16)
+            .try_collect()
+            .await
     }
 }
 
@@ -145,20 +191,38 @@ struct Holder {
 /// The last node before `mine` that it must wait for.
 fn predecessor<'a>(queue: &'a [String], mine: &str) -> Option<&'a String> {
     let number = |node: &str| node.rsplit('-').next()?.parse::<u64>().ok();
-    let conflicts = |node: &&String| number(node) < number(mine) && (node.starts_with('w') || mine.starts_with('w'));
-    queue.iter().filter(conflicts).max_by_key(|node| number(node))
+    let conflicts = |node: &&String| {
+        number(node) < number(mine) && (node.starts_with('w') || mine.starts_with('w'))
+    };
+    queue
+        .iter()
+        .filter(conflicts)
+        .max_by_key(|node| number(node))
 }
 
 impl Holder {
     async fn session(&mut self) -> Result<Client, Failure> {
-        if let Some(session) = self.session.as_ref().filter(|session| !session.state().is_terminated()) {
+        if let Some(session) = self
+            .session
+            .as_ref()
+            .filter(|session| !session.state().is_terminated())
+        {
             return Ok(session.clone());
         }
         let connect = async |earlier: Option<SessionInfo>| {
-            let mut connector =
-                Client::connector().with_session_timeout(self.settings.lease.duration()).with_fail_eagerly();
-            connector = if self.settings.struck { connector.with_detached() } else { connector };
-            earlier.into_iter().fold(connector, zk::Connector::with_session).connect(&self.settings.cluster).await
+            let mut connector = Client::connector()
+                .with_session_timeout(self.settings.lease.duration())
+                .with_fail_eagerly();
+            connector = if self.settings.struck {
+                connector.with_detached()
+            } else {
+                connector
+            };
+            earlier
+                .into_iter()
+                .fold(connector, zk::Connector::with_session)
+                .connect(&self.settings.cluster)
+                .await
         };
         let connecting = async {
             match connect(self.suspended.clone()).await {
@@ -166,7 +230,10 @@ impl Holder {
                 connected => connected,
             }
         };
-        let session = self.link.bounded(async { connecting.await.map_err(classify) }).await?;
+        let session = self
+            .link
+            .bounded(async { connecting.await.map_err(classify) })
+            .await?;
         self.suspended = None;
         Ok(self.session.insert(session).clone())
     }
@@ -183,64 +250,95 @@ impl Holder {
         for is_new in [false, true] {
             // Each request leaves as it is made, and the server keeps their order.
             let exchange = async {
-                let _making = is_new
-                    .then(|| [session.create(&self.settings.root, &[], &QUEUE), session.create(queue, &[], &QUEUE)]);
-                let (creating, listing) = (session.create(&path, &[], &TICKET), session.get_children(queue));
+                let _making = is_new.then(|| {
+                    [
+                        session.create(&self.settings.root, &[], &QUEUE),
+                        session.create(queue, &[], &QUEUE),
+                    ]
+                });
+                let creating = session.create(&path, &[], &TICKET);
+                let listing = session.get_children(queue);
                 match creating.await {
                     Err(zk::Error::NoNode) => Ok(None),
-                    created => {
-                        Ok(Some((format!("{stem}{}", created.map_err(classify)?.1), listing.await.map_err(classify)?)))
-                    }
+                    created => Ok(Some((
+                        format!("{stem}{}", created.map_err(classify)?.1),
+                        listing.await.map_err(classify)?,
+                    ))),
                 }
             };
             if let Some(joined) = self.link.call(exchange).await? {
                 return Ok(joined);
             }
         }
-        Err(Failure::fatal(format!("cannot make {queue}; the user needs the right to make nodes under /")))
+        Err(Failure::fatal(format!(
+            "cannot make {queue}; the user needs the right to make nodes under /"
+        )))
     }
 
     /// True if its node was still there.
-    async fn leave_queue(&self, session: &Client, queue: &str, node: Option<String>) -> Result<bool, zk::Error> {
+    async fn leave_queue(
+        &self,
+        session: &Client,
+        queue: &str,
+        node: Option<String>,
+    ) -> Result<bool, zk::Error> {
         let node = match node {
-            None => session.list_children(queue).await?.into_iter().find(|node| node.contains(&self.token)),
+            None => session
+                .list_children(queue)
+                .await?
+                .into_iter()
+                .find(|node| node.contains(&self.token)),
             known => known,
         };
         let Some(node) = node else { return Ok(true) };
-        session.delete(&format!("{queue}/{node}"), None).await.map(|()| true)
+        session
+            .delete(&format!("{queue}/{node}"), None)
+            .await
+            .map(|()| true)
     }
 }
 
 impl Lock for Holder {
     async fn acquire(&mut self, lock_request: LockRequest<'_>) -> Result<Fence, Failure> {
-        // A release that could not reconnect has left its nodes, which the session would keep alive.
+        // A release that could not reconnect has left its nodes, which the session would keep
+        // alive.
         Lock::release(self).await?;
-        let (session, mut fence) = (self.session().await?, 0);
+        let session = self.session().await?;
+        let mut fence = 0;
         self.token = random_token();
         for (place, name) in lock_request.names.iter().enumerate() {
             let queue = format!("{}/{name}", self.settings.root);
             self.tickets.push((queue.clone(), None));
-            let (mine, (mut nodes, mut stat)) = self.join(&session, &queue, lock_request.shared).await?;
+            let (mine, (mut nodes, mut stat)) =
+                self.join(&session, &queue, lock_request.shared).await?;
             self.tickets[place].1 = Some(mine.clone());
             while let Some(blocker) = predecessor(&nodes, &mine) {
-                let (deadline, blocker) =
-                    (lock_request.deadline.ok_or(Failure::Retry(Reason::Busy))?, format!("{queue}/{blocker}"));
+                let deadline = lock_request.deadline.ok_or(Failure::Retry(Reason::Busy))?;
+                let blocker = format!("{queue}/{blocker}");
                 let wait_for = async {
                     match session.get_and_watch_data(&blocker).await {
-                        Ok((.., watcher)) => {
-                            self.link.clock.before(deadline, watcher.changed()).await.map(drop).ok_or(Failure::TimedOut)
-                        }
+                        Ok((.., watcher)) => self
+                            .link
+                            .clock
+                            .before(deadline, watcher.changed())
+                            .await
+                            .map(drop)
+                            .ok_or(Failure::TimedOut),
                         Err(zk::Error::NoNode) => Ok(()),
                         Err(error) => Err(classify(error)),
                     }
                 };
                 self.link.call(wait_for).await?;
-                (nodes, stat) = self.link.call(async { session.get_children(&queue).await.map_err(classify) }).await?;
+                (nodes, stat) = self
+                    .link
+                    .call(async { session.get_children(&queue).await.map_err(classify) })
+                    .await?;
             }
             if !nodes.contains(&mine) {
                 return Err(Failure::lost("the session expired during the wait"));
             }
-            // The zxid of the change that made its node the first, and so above every earlier holder's.
+            // The zxid of the change that made its node the first, and so above every earlier
+            // holder's.
             fence = stat.pzxid;
         }
         Ok(fence)
@@ -248,7 +346,11 @@ impl Lock for Holder {
 
     /// The driver's pings do the renewing; this only takes a suspended session up again.
     async fn renew(&mut self) -> Result<bool, Failure> {
-        let earlier = self.session.as_ref().map(Client::session_id).or(self.suspended.as_ref().map(SessionInfo::id));
+        let earlier = self
+            .session
+            .as_ref()
+            .map(Client::session_id)
+            .or(self.suspended.as_ref().map(SessionInfo::id));
         Ok(earlier == Some(self.session().await?.session_id()))
     }
 
@@ -266,13 +368,25 @@ impl Lock for Holder {
                 left => return left.map_err(classify),
             }
         };
-        let left = self.link.call(futures_util::future::try_join_all(tickets.iter().map(leave))).await;
+        let left = self
+            .link
+            .call(futures_util::future::try_join_all(
+                tickets.iter().map(leave),
+            ))
+            .await;
         // A session that is kept alive would keep the nodes for good.
-        Ok(left.inspect_err(|_| self.session = None)?.into_iter().all(|owned| owned))
+        Ok(left
+            .inspect_err(|_| self.session = None)?
+            .into_iter()
+            .all(|owned| owned))
     }
 
     fn stall(&mut self) {
-        self.suspended = self.session.take().map(Client::into_session).or(self.suspended.take());
+        self.suspended = self
+            .session
+            .take()
+            .map(Client::into_session)
+            .or(self.suspended.take());
     }
 
     fn disconnect(&mut self) {
@@ -301,6 +415,9 @@ mod tests {
         ]
         .map(String::from);
         let waits_for = |mine: usize| predecessor(&queue, &queue[mine]).map(|node| &node[..3]);
-        assert_eq!([4, 3, 2, 5].map(waits_for), [Some("w-c"), Some("r-b"), Some("w-a"), None]);
+        assert_eq!(
+            [4, 3, 2, 5].map(waits_for),
+            [Some("w-c"), Some("r-b"), Some("w-a"), None]
+        );
     }
 }

@@ -15,7 +15,8 @@ use zookeeper_client::{self as zk, Client};
 pub use lock::ZooKeeperLock;
 
 use super::{
-    Address, LONG_TIMEOUT, Launch, Namespace, SHORT_TIMEOUT, ServerInfo, System, address, check_majority, within,
+    Address, LONG_TIMEOUT, Launch, Namespace, SHORT_TIMEOUT, ServerInfo, System, address,
+    check_majority, within,
 };
 use crate::model::{Error, Failure};
 use crate::testbed::Recipe;
@@ -26,9 +27,12 @@ pub struct ZooKeeper;
 fn classify(error: zk::Error) -> Failure {
     use zk::Error::*;
     match error {
-        NoAuth | InvalidAcl | AuthFailed | QuotaExceeded | Unimplemented | BadArguments(_) => Failure::fatal(error),
+        NoAuth | InvalidAcl | AuthFailed | QuotaExceeded | Unimplemented | BadArguments(_) => {
+            Failure::fatal(error)
+        }
         NoHosts => Failure::lost(
-            "no server took the connection (a server takes maxClientCnxns from one machine, 60 by default)",
+            "no server took the connection (a server takes maxClientCnxns from one machine, 60 by \
+             default)",
         ),
         _ => Failure::lost(error),
     }
@@ -40,7 +44,11 @@ fn root(names: &Namespace) -> String {
 }
 
 async fn connect(cluster: &str) -> Result<Client, Failure> {
-    Client::connector().with_fail_eagerly().connect(cluster).await.map_err(classify)
+    Client::connector()
+        .with_fail_eagerly()
+        .connect(cluster)
+        .await
+        .map_err(classify)
 }
 
 /// A field of the answer to `srvr`, which a server need not give.
@@ -51,8 +59,19 @@ async fn status(address: &str, field: &str) -> Option<String> {
         stream.write_all(b"srvr").await?;
         stream.read_to_string(&mut answer).await
     };
-    tokio::time::timeout(SHORT_TIMEOUT / 4, ask).await.ok()?.ok()?;
-    answer.lines().find_map(|line| Some(line.strip_prefix(field)?.split([',', '-']).next()?.trim().to_owned()))
+    tokio::time::timeout(SHORT_TIMEOUT / 4, ask)
+        .await
+        .ok()?
+        .ok()?;
+    answer.lines().find_map(|line| {
+        Some(
+            line.strip_prefix(field)?
+                .split([',', '-'])
+                .next()?
+                .trim()
+                .to_owned(),
+        )
+    })
 }
 
 #[async_trait(?Send)]
@@ -84,13 +103,19 @@ impl System for ZooKeeper {
     fn check_url(&self, text: &str) -> Result<(), String> {
         let url = address::parse_as(text, &["tcp"], self.example_url())?;
         let is_bare = url.port().is_some() && !text.contains(['/', '@', '?']);
-        if is_bare { Ok(()) } else { Err(format!("write it like {}", self.example_url())) }
+        if is_bare {
+            Ok(())
+        } else {
+            Err(format!("write it like {}", self.example_url()))
+        }
     }
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
         within(SHORT_TIMEOUT, connect(url)).await?;
         Ok(ServerInfo {
-            version: status(url, "Zookeeper version:").await.unwrap_or("unknown".into()),
+            version: status(url, "Zookeeper version:")
+                .await
+                .unwrap_or("unknown".into()),
             ..ServerInfo::default()
         })
     }
@@ -108,7 +133,10 @@ impl System for ZooKeeper {
 
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
         let client = within(SHORT_TIMEOUT, connect(&address.0.join(","))).await?;
-        within(LONG_TIMEOUT, async { remove_tree(&client, root(names)).await.map_err(classify) }).await
+        within(LONG_TIMEOUT, async {
+            remove_tree(&client, root(names)).await.map_err(classify)
+        })
+        .await
     }
 }
 
@@ -120,9 +148,20 @@ async fn remove_tree(client: &Client, path: String) -> Result<(), zk::Error> {
             deleted => return deleted,
         }
         let children = client.list_children(&path).await?;
-        let removals = children.iter().map(|child| Box::pin(remove_tree(client, format!("{path}/{child}"))));
-        join_all(removals).await.into_iter().collect::<Result<(), _>>()?;
+        let removals = children
+            .iter()
+            .map(|child| Box::pin(remove_tree(client, format!("{path}/{child}"))));
+        join_all(removals)
+            .await
+            .into_iter()
+            .collect::<Result<(), _>>()?;
         client.delete(&path, None).await
     };
-    removal.await.or_else(|error| if error == zk::Error::NoNode { Ok(()) } else { Err(error) })
+    removal.await.or_else(|error| {
+        if error == zk::Error::NoNode {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }

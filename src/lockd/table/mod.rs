@@ -97,7 +97,11 @@ pub struct Capacity {
 
 impl Default for Capacity {
     fn default() -> Self {
-        Self { waiters: MAX_WAITERS, leases: MAX_LEASES, key_memory: MAX_KEY_MEMORY_BYTES }
+        Self {
+            waiters: MAX_WAITERS,
+            leases: MAX_LEASES,
+            key_memory: MAX_KEY_MEMORY_BYTES,
+        }
     }
 }
 
@@ -229,7 +233,8 @@ impl Table {
                 request.unadmitted_claims += usize::from(!joined.admitted);
             }
         }
-        let (blocked, deadline) = (request.unadmitted_claims > 0, request.deadline);
+        let blocked = request.unadmitted_claims > 0;
+        let deadline = request.deadline;
         self.requests.insert(request);
 
         if !blocked {
@@ -315,14 +320,18 @@ impl Table {
                 break candidate;
             }
         };
-        self.leases.insert_unique(lease_id, (lease_id, id), |lease| lease.0);
+        self.leases
+            .insert_unique(lease_id, (lease_id, id), |lease| lease.0);
 
         let request = &mut self.requests[id];
         request.lease_id = Some(lease_id);
         request.deadline = self.now.saturating_add(request.lease);
         self.deadlines.insert((request.deadline, id));
         self.last_fence += 1;
-        Grant { lease_id, fence: self.last_fence }
+        Grant {
+            lease_id,
+            fence: self.last_fence,
+        }
     }
 
     fn grant_unblocked(&mut self) {

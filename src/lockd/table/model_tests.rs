@@ -71,7 +71,9 @@ impl History {
         let rng = &mut self.rng;
         let owner = self.owners[rng.random_range(0..self.owners.len())];
         let ask = Ask {
-            keys: (0..rng.random_range(1..=3)).map(|_| KEYS[rng.random_range(0..KEYS.len())].to_owned()).collect(),
+            keys: (0..rng.random_range(1..=3))
+                .map(|_| KEYS[rng.random_range(0..KEYS.len())].to_owned())
+                .collect(),
             mode: [Mode::Shared, Mode::Exclusive][rng.random_range(0..2)],
             wait: rng.random_range(0..6) * 10,
             lease: rng.random_range(1..40),
@@ -84,7 +86,13 @@ impl History {
             Ok(Acquired::Busy) if blocked && ask.wait == 0 => return,
             other => panic!("seed {}: {other:?} for {ask:?}", self.seed),
         };
-        self.entries.push(Entry { owner: Some(owner), tag, ask, lease_id, deadline: self.now + length });
+        self.entries.push(Entry {
+            owner: Some(owner),
+            tag,
+            ask,
+            lease_id,
+            deadline: self.now + length,
+        });
     }
 
     /// A recent lease, which may have ended.
@@ -106,7 +114,8 @@ impl History {
     }
 
     fn renew(&mut self) {
-        let (lease_id, lease) = (self.some_lease(), self.rng.random_range(1..40));
+        let lease_id = self.some_lease();
+        let lease = self.rng.random_range(1..40);
         let position = self.position(lease_id);
         let held = self.table.renew(lease_id, lease);
         assert_eq!(held, position.is_some(), "seed {}", self.seed);
@@ -180,8 +189,10 @@ impl History {
             .chain(timed_out.iter().map(|e| (e.tag, e.owner, false)))
             .collect();
         let decisions: Vec<_> = self.table.decisions().collect();
-        let mut actual: Vec<_> =
-            decisions.iter().map(|decision| (decision.tag, Some(decision.owner), decision.grant.is_some())).collect();
+        let mut actual: Vec<_> = decisions
+            .iter()
+            .map(|decision| (decision.tag, Some(decision.owner), decision.grant.is_some()))
+            .collect();
         expected.sort_by_key(|&(tag, ..)| tag);
         actual.sort_by_key(|&(tag, ..)| tag);
         assert_eq!(actual, expected, "seed {}", self.seed);

@@ -65,7 +65,13 @@ impl Queues {
     }
 
     /// Claims `name` for a request; `None` if the same `arrival` has claimed it already.
-    pub fn join(&mut self, name: String, mode: Mode, request: RequestId, arrival: u64) -> Option<Joined> {
+    pub fn join(
+        &mut self,
+        name: String,
+        mode: Mode,
+        request: RequestId,
+        arrival: u64,
+    ) -> Option<Joined> {
         let key_id = self.find_or_add(name);
         let key = &mut self.keys[key_id];
         if key.newest_arrival.replace(arrival) == Some(arrival) {
@@ -73,7 +79,14 @@ impl Queues {
         }
 
         let admitted = key.first.is_none() && key.has_room_for(mode);
-        let claim = self.claims.insert(Claim { key: key_id, request, mode, admitted, previous: key.last, next: None });
+        let claim = self.claims.insert(Claim {
+            key: key_id,
+            request,
+            mode,
+            admitted,
+            previous: key.last,
+            next: None,
+        });
         if admitted {
             key.admit(mode);
         } else {
@@ -114,7 +127,10 @@ impl Queues {
     fn find_or_add(&mut self, name: String) -> KeyId {
         let hash = self.hasher.hash_one(&name);
         let keys = &mut self.keys;
-        match self.by_name.entry(hash, |&id| keys[id].name == name, |&id| keys[id].hash) {
+        match self
+            .by_name
+            .entry(hash, |&id| keys[id].name == name, |&id| keys[id].hash)
+        {
             Entry::Occupied(entry) => *entry.get(),
             Entry::Vacant(entry) => {
                 let id = keys.insert(Key {
@@ -144,7 +160,12 @@ impl Queues {
 }
 
 /// Closes the gap between two neighbours in a key's list.
-fn unlink(key: &mut Key, claims: &mut Slab<Claim>, previous: Option<ClaimId>, next: Option<ClaimId>) {
+fn unlink(
+    key: &mut Key,
+    claims: &mut Slab<Claim>,
+    previous: Option<ClaimId>,
+    next: Option<ClaimId>,
+) {
     match previous {
         Some(previous) => claims[previous].next = next,
         None => key.first = next,

@@ -14,7 +14,12 @@ fn table_with(capacity: Capacity) -> (Table, Owner) {
 }
 
 fn ask(keys: &[&str], mode: Mode) -> Ask {
-    Ask { keys: keys.iter().map(|&key| key.to_owned()).collect(), mode, wait: WAIT, lease: LEASE }
+    Ask {
+        keys: keys.iter().map(|&key| key.to_owned()).collect(),
+        mode,
+        wait: WAIT,
+        lease: LEASE,
+    }
 }
 
 fn write(keys: &[&str]) -> Ask {
@@ -92,7 +97,10 @@ fn ten_thousand_waiters_are_served_in_order() {
 
 #[test]
 fn a_full_queue_refuses_only_those_who_would_wait() {
-    let (mut table, owner) = table_with(Capacity { waiters: 1, ..Capacity::default() });
+    let (mut table, owner) = table_with(Capacity {
+        waiters: 1,
+        ..Capacity::default()
+    });
     hold(&mut table, owner, write(&["a"]));
     queue(&mut table, owner, 1, write(&["a"]));
 
@@ -103,7 +111,10 @@ fn a_full_queue_refuses_only_those_who_would_wait() {
 
 #[test]
 fn waiters_count_towards_the_limit_of_leases() {
-    let (mut table, owner) = table_with(Capacity { leases: 2, ..Capacity::default() });
+    let (mut table, owner) = table_with(Capacity {
+        leases: 2,
+        ..Capacity::default()
+    });
     hold(&mut table, owner, write(&["a"]));
     queue(&mut table, owner, 1, write(&["a"]));
     assert_eq!(table.acquire(owner, 2, write(&["b"])), Err(Full::Leases));
@@ -111,7 +122,10 @@ fn waiters_count_towards_the_limit_of_leases() {
 
 #[test]
 fn a_release_gives_key_memory_back() {
-    let (mut table, owner) = table_with(Capacity { key_memory: 2 * (1 + KEY_OVERHEAD_BYTES), ..Capacity::default() });
+    let (mut table, owner) = table_with(Capacity {
+        key_memory: 2 * (1 + KEY_OVERHEAD_BYTES),
+        ..Capacity::default()
+    });
     let lease = hold(&mut table, owner, write(&["a", "b"]));
     assert_eq!(table.acquire(owner, 1, write(&["c"])), Err(Full::KeyMemory));
     table.release(lease);

@@ -16,7 +16,8 @@ use crate::lockd::hub::Hub;
 use crate::lockd::limits::{MAX_LEASE_MS, MAX_WAIT_MS};
 use crate::lockd::proto::lock_service_client::LockServiceClient;
 use crate::lockd::proto::{
-    AcquireReply, AcquireRequest, Call, CallBatch, ReleaseRequest, Reply, ReplyBatch, call::Request, reply::Answer,
+    AcquireReply, AcquireRequest, Call, CallBatch, ReleaseRequest, Reply, ReplyBatch,
+    call::Request, reply::Answer,
 };
 use crate::lockd::server::serve_hub;
 use crate::lockd::table::{Capacity, Usage};
@@ -77,7 +78,8 @@ impl TestServer {
 
     /// Starts a unary call that has to wait for `key`, and returns once it is queued.
     pub async fn waiter(&self, key: &str) -> JoinHandle<Result<AcquireReply, Status>> {
-        let (mut client, request) = (self.client().await, wait_for(key));
+        let mut client = self.client().await;
+        let request = wait_for(key);
         let before = self.hub.usage().waiters;
         let call = tokio::spawn(async move { Ok(client.acquire(request).await?.into_inner()) });
         self.until(|usage| usage.waiters > before).await;
@@ -101,11 +103,19 @@ pub async fn connect(address: SocketAddr) -> Channel {
 
 /// An exclusive request whose wait and lease outlast any test.
 pub fn wait_for(key: &str) -> AcquireRequest {
-    AcquireRequest { keys: vec![key.to_owned()], shared: false, wait_ms: MAX_WAIT_MS, lease_ms: MAX_LEASE_MS }
+    AcquireRequest {
+        keys: vec![key.to_owned()],
+        shared: false,
+        wait_ms: MAX_WAIT_MS,
+        lease_ms: MAX_LEASE_MS,
+    }
 }
 
 pub fn try_once(key: &str) -> AcquireRequest {
-    AcquireRequest { wait_ms: 0, ..wait_for(key) }
+    AcquireRequest {
+        wait_ms: 0,
+        ..wait_for(key)
+    }
 }
 
 pub async fn acquire(client: &mut Client, request: AcquireRequest) -> AcquireReply {
@@ -136,7 +146,11 @@ impl TestStream {
         let response = soon(client.stream(batches)).await.unwrap();
         let version = response.metadata().get("lockbench-version").unwrap();
         assert_eq!(version, env!("CARGO_PKG_VERSION"));
-        Self { calls, replies: response.into_inner(), unread: VecDeque::new() }
+        Self {
+            calls,
+            replies: response.into_inner(),
+            unread: VecDeque::new(),
+        }
     }
 
     pub async fn send(&self, calls: impl IntoIterator<Item = Call>) {

@@ -21,11 +21,17 @@ fn health_of(service: &str) -> HealthCheckRequest {
 }
 
 fn with_token(token: &str) -> Options {
-    Options { token: Some(token.to_owned()), ..Options::default() }
+    Options {
+        token: Some(token.to_owned()),
+        ..Options::default()
+    }
 }
 
 fn with_tls(certificate: &str, key: &str) -> Options {
-    Options { tls: Some(Identity::from_pem(certificate, key)), ..Options::default() }
+    Options {
+        tls: Some(Identity::from_pem(certificate, key)),
+        ..Options::default()
+    }
 }
 
 /// The names that one version of the reflection service lists, or the status that it fails with.
@@ -34,7 +40,8 @@ macro_rules! list_services {
         async {
             use tonic_reflection::pb::$version::{
                 ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
-                server_reflection_request::MessageRequest, server_reflection_response::MessageResponse,
+                server_reflection_request::MessageRequest,
+                server_reflection_response::MessageResponse,
             };
             let request = ServerReflectionRequest {
                 host: String::new(),
@@ -43,7 +50,8 @@ macro_rules! list_services {
             let mut client = ServerReflectionClient::new(connect($server.address).await);
             let call = client.server_reflection_info(stream::iter([request]));
             let response = call.await?.into_inner().message().await?.unwrap();
-            let Some(MessageResponse::ListServicesResponse(list)) = response.message_response else {
+            let Some(MessageResponse::ListServicesResponse(list)) = response.message_response
+            else {
                 panic!("not a list of services");
             };
             let names = list.service.into_iter().map(|service| service.name);
@@ -56,8 +64,14 @@ macro_rules! list_services {
 #[tokio::test]
 async fn a_connection_that_never_speaks_is_closed() {
     let server = TestServer::start().await;
-    let mut silent = tokio::net::TcpStream::connect(server.address).await.unwrap();
-    let received = soon(tokio::io::AsyncReadExt::read_to_end(&mut silent, &mut Vec::new())).await;
+    let mut silent = tokio::net::TcpStream::connect(server.address)
+        .await
+        .unwrap();
+    let received = soon(tokio::io::AsyncReadExt::read_to_end(
+        &mut silent,
+        &mut Vec::new(),
+    ))
+    .await;
     assert!(received.is_ok(), "{received:?}");
 }
 
@@ -124,7 +138,9 @@ async fn tls_serves_only_those_who_speak_it() {
     let mut plain = Client::new(plain.connect_lazy());
     assert!(soon(plain.acquire(try_once("a"))).await.is_err());
 
-    let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(made.cert.pem())).domain_name("localhost");
+    let tls = ClientTlsConfig::new()
+        .ca_certificate(Certificate::from_pem(made.cert.pem()))
+        .domain_name("localhost");
     let endpoint = Endpoint::from_shared(format!("https://{}", server.address)).unwrap();
     let mut client = Client::new(endpoint.tls_config(tls).unwrap().connect().await.unwrap());
     assert!(acquire(&mut client, try_once("a")).await.granted);

@@ -12,7 +12,8 @@ use tonic::Code;
 use super::harness::*;
 use crate::lockd::limits::MAX_MESSAGE_BYTES;
 use crate::lockd::proto::{
-    Call, CallBatch, ReleaseReply, ReleaseRequest, RenewReply, RenewRequest, call::Request, reply::Answer,
+    Call, CallBatch, ReleaseReply, ReleaseRequest, RenewReply, RenewRequest, call::Request,
+    reply::Answer,
 };
 use crate::lockd::server::{PING_INTERVAL, PING_TIMEOUT};
 
@@ -22,7 +23,10 @@ async fn a_waiting_call_does_not_hold_up_later_ones() {
     let mut stream = TestStream::open(&mut server.client().await).await;
     let lease_id = stream.hold("a").await.lease_id;
 
-    let renew = RenewRequest { lease_id, lease_ms: 600_000 };
+    let renew = RenewRequest {
+        lease_id,
+        lease_ms: 600_000,
+    };
     let calls = [
         call(1, Request::Acquire(wait_for("a"))),
         call(2, Request::Renew(renew)),
@@ -188,7 +192,10 @@ async fn a_client_that_stops_reading_is_held_back_alone() {
         assert!(sent < TOO_MANY_BATCHES, "the server kept reading");
     }
 
-    TestStream::open(&mut server.client().await).await.hold("b").await;
+    TestStream::open(&mut server.client().await)
+        .await
+        .hold("b")
+        .await;
     assert!(!acquire(&mut client, try_once("a")).await.granted);
     server.stop().await;
 }

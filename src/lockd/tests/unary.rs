@@ -55,7 +55,10 @@ async fn a_lease_that_ends_passes_the_key_on() {
     let lease_id = acquire(&mut client, try_once("a")).await.lease_id;
     let waiter = server.waiter("a").await;
 
-    let shorten = RenewRequest { lease_id, lease_ms: 5 };
+    let shorten = RenewRequest {
+        lease_id,
+        lease_ms: 5,
+    };
     assert!(client.renew(shorten).await.unwrap().into_inner().held);
     assert!(soon(waiter).await.unwrap().unwrap().granted);
     assert!(!client.renew(shorten).await.unwrap().into_inner().held);
@@ -82,7 +85,9 @@ async fn a_cancelled_acquire_leaves_nothing() {
 async fn the_largest_request_is_granted() {
     let server = TestServer::start().await;
     let mut largest = wait_for("");
-    largest.keys = (0..MAX_KEYS).map(|key| format!("{key:0MAX_KEY_BYTES$}")).collect();
+    largest.keys = (0..MAX_KEYS)
+        .map(|key| format!("{key:0MAX_KEY_BYTES$}"))
+        .collect();
     assert!(acquire(&mut server.client().await, largest).await.granted);
 }
 
@@ -118,7 +123,10 @@ async fn a_request_past_a_limit_is_invalid() {
 
 #[tokio::test]
 async fn a_full_server_is_exhausted() {
-    let capacity = Capacity { waiters: 1, ..Capacity::default() };
+    let capacity = Capacity {
+        waiters: 1,
+        ..Capacity::default()
+    };
     let server = TestServer::start_with(Options::default(), capacity).await;
     let mut client = server.client().await;
     acquire(&mut client, try_once("a")).await;

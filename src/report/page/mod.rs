@@ -1,5 +1,5 @@
-//! `report.html`: one file that opens offline. The tables are made here; the charts are drawn in the
-//! browser, by `charts.js`, from data that is embedded in the page.
+//! `report.html`: one file that opens offline. The tables are made here; the charts are drawn in
+//! the browser, by `charts.js`, from data that is embedded in the page.
 
 mod charts;
 mod tables;
@@ -19,11 +19,21 @@ fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_trim_blocks(true);
     let style = include_str!("style.css");
-    let scripts = [include_str!("vendor/d3.min.js"), include_str!("vendor/plot.umd.min.js"), include_str!("charts.js")];
+    let scripts = [
+        include_str!("vendor/d3.min.js"),
+        include_str!("vendor/plot.umd.min.js"),
+        include_str!("charts.js"),
+    ];
     let licences = include_str!("vendor/LICENSES");
     let html = templates
         .add_template("layout.html", include_str!("layout.html"))
-        .and_then(|()| templates.render_named_str("page.html", template, context! { page, style, scripts, licences }));
+        .and_then(|()| {
+            templates.render_named_str(
+                "page.html",
+                template,
+                context! { page, style, scripts, licences },
+            )
+        });
     html.map(String::into_bytes).map_err(io::Error::other)
 }
 

@@ -19,9 +19,18 @@ fn plain(cells: Vec<String>) -> Value {
 }
 
 /// What sets a strategy apart, as a class of the style sheet and in words.
-fn standing(cell: &Cell, audit: AuditStatus, verdict: Option<&Verdict>) -> (&'static str, &'static str) {
-    match (audit, verdict.map_or("", |verdict| words::standing(verdict, &cell.strategy))) {
-        (AuditStatus::Violated, _) if cell.audit.blames_store() => ("broken", "✕ the store lost data"),
+fn standing(
+    cell: &Cell,
+    audit: AuditStatus,
+    verdict: Option<&Verdict>,
+) -> (&'static str, &'static str) {
+    match (
+        audit,
+        verdict.map_or("", |verdict| words::standing(verdict, &cell.strategy)),
+    ) {
+        (AuditStatus::Violated, _) if cell.audit.blames_store() => {
+            ("broken", "✕ the store lost data")
+        }
         (AuditStatus::Violated, _) => ("broken", "✕ broke the data"),
         (AuditStatus::Unknown, _) => ("broken", "? not audited"),
         _ if cell.info.is_unsafe => ("aside", "unsafe"),
@@ -33,13 +42,25 @@ fn standing(cell: &Cell, audit: AuditStatus, verdict: Option<&Verdict>) -> (&'st
 }
 
 fn interval(range: &Range, shown: fn(Option<f64>) -> String) -> String {
-    range.low.map_or("-".into(), |_| format!("{} to {}", shown(range.low), shown(range.high)))
+    range.low.map_or("-".into(), |_| {
+        format!("{} to {}", shown(range.low), shown(range.high))
+    })
 }
 
 fn strategies(result: &RunResult) -> Value {
     let is_sweep = !result.cells[0].settings.is_empty();
-    let header =
-        ["strategy", "", "commits/s", "95% interval", "p50", "p99", "95% interval", "success", "conflicts", "audit"];
+    let header = [
+        "strategy",
+        "",
+        "commits/s",
+        "95% interval",
+        "p50",
+        "p99",
+        "95% interval",
+        "success",
+        "conflicts",
+        "audit",
+    ];
     let mut rows = Vec::new();
     for (place, (settings, mut cells)) in result.points().into_iter().enumerate() {
         let verdict = result.verdicts.get(place);
@@ -51,7 +72,8 @@ fn strategies(result: &RunResult) -> Value {
         cells.sort_by_key(rank);
         rows.extend(is_sweep.then(|| json!({"heading": describe(settings)})));
         rows.extend(cells.into_iter().map(|cell| {
-            let ((class, mark), outcomes) = (standing(cell, cell.audit.status, verdict), &cell.counts.outcomes);
+            let (class, mark) = standing(cell, cell.audit.status, verdict);
+            let outcomes = &cell.counts.outcomes;
             let cells = [
                 cell.strategy.clone(),
                 mark.into(),
@@ -82,24 +104,44 @@ fn capacities(result: &RunResult) -> Value {
         cells.insert(1, mark.into());
         Some(json!({"class": class, "colour": colour(result, &capacity.strategy), "cells": cells}))
     });
-    table(&[&["strategy", ""], &words::CAPACITY_HEADER[1..]].concat(), &[0, 1, 6, 7], rows)
+    table(
+        &[&["strategy", ""], &words::CAPACITY_HEADER[1..]].concat(),
+        &[0, 1, 6, 7],
+        rows,
+    )
 }
 
 pub fn of(result: &RunResult) -> Value {
-    let cells: Vec<_> = views(result).into_iter().flat_map(|(_, cells)| cells).collect();
+    let cells: Vec<_> = views(result)
+        .into_iter()
+        .flat_map(|(_, cells)| cells)
+        .collect();
     let each = |header: &[&str], figures: fn(&Cell) -> Vec<String>| {
         let row = |cell: &&Cell| json!({"class": "", "colour": colour(result, &cell.strategy), "cells": ([vec![cell.title()], figures(cell)].concat())});
-        table(&[&["strategy"], header].concat(), &[0], cells.iter().map(row))
+        table(
+            &[&["strategy"], header].concat(),
+            &[0],
+            cells.iter().map(row),
+        )
     };
     let servers = result.environment.servers.iter().map(|server| {
-        let settings: Vec<_> = server.durability.iter().map(|(name, value)| format!("{name} = {value}")).collect();
+        let settings: Vec<_> = server
+            .durability
+            .iter()
+            .map(|(name, value)| format!("{name} = {value}"))
+            .collect();
         plain(vec![words::server(server), settings.join(", ")])
     });
-    let statements: IndexSet<_> = result.cells.iter().map(|cell| (&cell.strategy, &cell.info.statements)).collect();
+    let statements: IndexSet<_> = result
+        .cells
+        .iter()
+        .map(|cell| (&cell.strategy, &cell.info.statements))
+        .collect();
     json!({
         "main": if result.capacity.is_empty() { strategies(result) } else { capacities(result) },
         "latency": each(&["p50", "p90", "p99", "p99.9", "max", "hot p99", "cold p99"], |cell| {
-            let (latencies, all) = (&cell.profile.latency_us, &cell.profile.latency_us.all);
+            let latencies = &cell.profile.latency_us;
+            let all = &cell.profile.latency_us.all;
             [all.p50, all.p90, all.p99, all.p999, all.max, latencies.hot.p99, latencies.cold.p99].map(|micros| words::latency(cell, &cell.counts.outcomes, micros)).into()
         }),
         "phases": each(&result.cells[0].profile.phases_us.named().map(|(name, _)| name), |cell| cell.profile.phases_us.named().map(|(_, phase)| time(phase.mean)).into()),

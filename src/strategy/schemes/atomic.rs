@@ -14,7 +14,10 @@ pub struct Atomic {}
 
 impl Scheme for Atomic {
     fn access(&self) -> Access {
-        Access { read: ReadMode::Plain, write: WriteMode::Relative }
+        Access {
+            read: ReadMode::Plain,
+            write: WriteMode::Relative,
+        }
     }
 
     fn exclusion(&self) -> Exclusion {

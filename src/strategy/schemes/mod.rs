@@ -64,7 +64,10 @@ pub trait Scheme: Send + Sync {
 
     /// A key's value and its number of commits, from all its rows as they were read back.
     fn fold(&self, rows: &[Record]) -> Record {
-        Record { value: rows.iter().map(|row| row.value).sum(), version: rows.iter().map(|row| row.version).sum() }
+        Record {
+            value: rows.iter().map(|row| row.value).sum(),
+            version: rows.iter().map(|row| row.version).sum(),
+        }
     }
 
     /// Puts steps of its own around those of one client of the store, such as choosing a key's row.
@@ -74,4 +77,5 @@ pub trait Scheme: Send + Sync {
 }
 
 /// The caveat of a scheme that lets several operations work at once, and repeats the losers.
-const REPEATS_WORK: &str = "A retry repeats the work, so the work must have no effect outside the store.";
+const REPEATS_WORK: &str =
+    "A retry repeats the work, so the work must have no effect outside the store.";

@@ -14,7 +14,10 @@ pub struct Optimistic {}
 
 impl Scheme for Optimistic {
     fn access(&self) -> Access {
-        Access { read: ReadMode::Plain, write: WriteMode::IfVersionUnchanged }
+        Access {
+            read: ReadMode::Plain,
+            write: WriteMode::IfVersionUnchanged,
+        }
     }
 
     fn exclusion(&self) -> Exclusion {

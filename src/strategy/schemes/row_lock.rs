@@ -24,7 +24,12 @@ enum Wait {
 
 impl Scheme for RowLock {
     fn access(&self) -> Access {
-        Access { read: ReadMode::Locking { waits: self.wait == Wait::Block }, write: WriteMode::Unconditional }
+        Access {
+            read: ReadMode::Locking {
+                waits: self.wait == Wait::Block,
+            },
+            write: WriteMode::Unconditional,
+        }
     }
 
     fn exclusion(&self) -> Exclusion {

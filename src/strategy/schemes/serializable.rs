@@ -14,7 +14,10 @@ pub struct Serializable {}
 
 impl Scheme for Serializable {
     fn access(&self) -> Access {
-        Access { read: ReadMode::Serializable, write: WriteMode::Unconditional }
+        Access {
+            read: ReadMode::Serializable,
+            write: WriteMode::Unconditional,
+        }
     }
 
     fn exclusion(&self) -> Exclusion {
