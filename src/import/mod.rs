@@ -64,6 +64,19 @@ fn normal(name: &str) -> String {
         .collect()
 }
 
+/// The columns called exactly `name`, or else those that differ from it only in spelling.
+fn places_of(name: &str, names: &[String]) -> Vec<usize> {
+    let exact: Vec<_> = (0..names.len())
+        .filter(|place| names[*place] == name)
+        .collect();
+    if !exact.is_empty() {
+        return exact;
+    }
+    (0..names.len())
+        .filter(|place| normal(&names[*place]) == normal(name))
+        .collect()
+}
+
 /// A number, a date or a time.
 fn is_figure(cell: &str) -> bool {
     let is_word = |character: char| character.is_alphabetic() && !"TZ".contains(character);
@@ -101,53 +114,46 @@ impl Header {
         self
     }
 
+    /// Reads a line as a header that has the `wanted` columns, by the separator that gives most cells.
     fn parse(text: &[u8], line: u64, wanted: &[&[&str]]) -> Option<Self> {
-        let attempt = |separator| {
-            let cells = reader(text, separator).into_byte_records().next()?.ok()?;
-            let cells: Vec<_> = cells
+        let headers = SEPARATORS
+            .into_iter()
+            .filter_map(|separator| Self::split_by(separator, text, line, wanted));
+        headers.max_by_key(|header| header.names.len())
+    }
+
+    fn split_by(separator: u8, text: &[u8], line: u64, wanted: &[&[&str]]) -> Option<Self> {
+        let cells = reader(text, separator).into_byte_records().next()?.ok()?;
+        let names: Vec<_> = cells
+            .iter()
+            .map(|cell| String::from_utf8_lossy(cell).trim().to_owned())
+            .collect();
+        let mut places = Vec::new();
+        let mut flaw = None;
+        for aliases in wanted {
+            let mut matches = aliases
                 .iter()
-                .map(|cell| String::from_utf8_lossy(cell).trim().to_owned())
-                .collect();
-            let mut doubled = None;
-            let mut find = |name: &&str| {
-                let places = |same: &dyn Fn(&String) -> bool| {
-                    (0..cells.len())
-                        .filter(|place| same(&cells[*place]))
-                        .collect::<Vec<_>>()
-                };
-                let places = Some(places(&|cell| cell == name))
-                    .filter(|exact| !exact.is_empty())
-                    .unwrap_or_else(|| places(&|cell| normal(cell) == normal(name)));
-                if places.len() > 1 {
-                    doubled = Some(format!(
-                        "line {line}: several columns are called `{name}`; rename all but one"
-                    ));
-                }
-                places.first().copied()
-            };
-            let places = wanted
-                .iter()
-                .map(|names| names.iter().find_map(&mut find))
-                .collect::<Option<_>>()?;
-            let separator = if cells.len() == 1 {
+                .map(|alias| (alias, places_of(alias, &names)));
+            let (alias, found) = matches.find(|(_, found)| !found.is_empty())?;
+            if found.len() > 1 {
+                flaw = Some(format!(
+                    "line {line}: several columns are called `{alias}`; rename all but one"
+                ));
+            }
+            places.push(found[0]);
+        }
+        Some(Self {
+            line,
+            ends_with_line_feed: text.ends_with(b"\n"),
+            separator: if names.len() == 1 {
                 NO_SEPARATOR
             } else {
                 separator
-            };
-            let ends_with_line_feed = text.ends_with(b"\n");
-            Some(Self {
-                line,
-                ends_with_line_feed,
-                separator,
-                places,
-                names: cells,
-                flaw: doubled,
-            })
-        };
-        SEPARATORS
-            .into_iter()
-            .filter_map(attempt)
-            .max_by_key(|header| header.names.len())
+            },
+            places,
+            names,
+            flaw,
+        })
     }
 }
 

@@ -31,9 +31,9 @@ pub struct Runner<'a> {
     registrations: Registrations,
     own_tables: OwnTables,
     observer: &'a dyn Observer,
-    /// When the run began, by the monotonic clock that all its times are counted on, and by the
-    /// calendar.
-    began: (Instant, SystemTime),
+    /// All times of the run are counted from it.
+    origin: Instant,
+    started_at: SystemTime,
     trials_begun: u64,
 }
 
@@ -97,7 +97,8 @@ impl<'a> Runner<'a> {
             registrations: Registrations::default(),
             own_tables: OwnTables::default(),
             observer,
-            began: (Instant::now(), SystemTime::now()),
+            origin: Instant::now(),
+            started_at: SystemTime::now(),
             trials_begun: 0,
         }
     }
@@ -175,7 +176,7 @@ impl<'a> Runner<'a> {
             shards: &self.shards,
             control: &mut self.control,
             observer: self.observer,
-            origin: self.began.0,
+            origin: self.origin,
         };
         TrialRun::new(context, strategy, self.trials_begun, request.round)
             .run(request, &mut self.own_tables)
@@ -282,7 +283,7 @@ impl<'a> Runner<'a> {
                 token: self.shards.token.clone(),
             }),
             run_id: options.run_id.clone(),
-            started_at: humantime::format_rfc3339_seconds(self.began.1).to_string(),
+            started_at: humantime::format_rfc3339_seconds(self.started_at).to_string(),
             command: options.command.clone(),
             servers: self
                 .servers

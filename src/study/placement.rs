@@ -2,179 +2,200 @@
 
 use indexmap::IndexSet;
 
-use super::{ServerRequirement, Study};
+use super::{Point, Study};
 use crate::model::Error;
-use crate::strategy::StrategyConfig;
 use crate::strategy::registry::SYSTEMS;
-use crate::workload::{Outage, Override, Problem, ensure, suggestion};
+use crate::strategy::{ServerRole, StrategyConfig};
+use crate::workload::{Override, Problem, Workload, ensure, suggestion};
 
+/// `changes` are those of the study's first point.
 pub(super) fn check_servers(study: &Study, changes: &[Override]) -> Result<(), Error> {
     // A name stays known when --only leaves its strategy out.
     let mut whole = study.source.with(changes);
     whole.only.clear();
     let workload = whole.load()?;
-    let given = &study.options.given;
-    let further = workload
+    let names = server_names(study, &workload);
+    if let Some(name) = study
+        .options
+        .given
+        .keys()
+        .find(|name| !names.contains(name.as_str()))
+    {
+        let hint = suggestion(name, names);
+        return Err(Error::Input(format!(
+            "no strategy says server = \"{name}\", so --server {name}=… would go unused; {hint}"
+        )));
+    }
+    check_network(&workload, &names)
+        .and_then(|()| {
+            study
+                .points
+                .iter()
+                .try_for_each(|point| check_faults(study, point, &names))
+        })
+        .and_then(|()| {
+            study
+                .strategies()
+                .try_for_each(|strategy| check_node_urls(study, strategy))
+        })
+        .map_err(|problem| whole.explain(&problem))?;
+    study
+        .requirements()
+        .iter()
+        .try_for_each(|need| check_urls(study, &need.role))
+}
+
+/// The systems' names, and those that strategies give to further servers.
+fn server_names<'a>(study: &'a Study, workload: &'a Workload) -> IndexSet<&'a str> {
+    let specs = workload
         .strategy
         .values()
-        .chain(study.strategies().map(StrategyConfig::spec))
-        .filter_map(|spec| spec.server.as_deref());
-    let names: IndexSet<_> = SYSTEMS
+        .chain(study.strategies().map(StrategyConfig::spec));
+    let further = specs.filter_map(|spec| spec.server.as_deref());
+    SYSTEMS
         .iter()
         .map(|system| system.name())
         .chain(further)
-        .collect();
-    if let Some(name) = given.keys().find(|name| !names.contains(name.as_str())) {
-        return Err(Error::Input(format!(
-            "no strategy says server = \"{name}\", so --server {name}=… would go unused; {}",
-            suggestion(name, names)
-        )));
-    }
-    let refuse = |path: &[&str], message: String| Err(whole.explain(&Problem::at(path, message)));
-    if let Some(name) = workload
-        .network
-        .keys()
-        .find(|name| *name != "rtt" && !names.contains(name.as_str()))
-    {
-        return refuse(
+        .collect()
+}
+
+fn check_network(workload: &Workload, names: &IndexSet<&str>) -> Result<(), Problem> {
+    for name in workload.network.keys().filter(|name| *name != "rtt") {
+        let hint = suggestion(name, names.iter().chain(&["rtt"]));
+        ensure(
+            names.contains(name.as_str()),
             &["network", name],
-            format!(
-                "unknown field `{name}`; {}",
-                suggestion(name, names.iter().chain(&["rtt"]))
-            ),
-        );
+            format!("unknown field `{name}`; {hint}"),
+        )?;
     }
-    for point in &study.points {
-        let roles: Vec<_> = point
-            .strategies
-            .iter()
-            .flat_map(StrategyConfig::servers)
-            .collect();
-        for (place, fault) in point.workload().fault.iter().enumerate() {
-            let Some((kind, Outage { server, .. })) = fault.in_server() else {
-                continue;
-            };
-            let path = ["fault", &place.to_string(), "server"];
-            let mut aimed_at = roles.iter().filter(|role| role.name == *server).peekable();
-            if given.contains_key(server) {
-                return refuse(
-                    &path,
-                    format!(
-                        "a {kind} is done only to a throw-away server, and {server} was given by \
-                         URL; leave the URL out"
-                    ),
-                );
-            }
-            if aimed_at.peek().is_none()
-                && (study.source.only.is_empty() || !names.contains(server.as_str()))
-            {
-                return refuse(
-                    &path,
-                    format!(
-                        "no strategy uses a server `{server}`; {}",
-                        suggestion(
-                            server,
-                            IndexSet::<_>::from_iter(roles.iter().map(|role| &role.name))
-                        )
-                    ),
-                );
-            }
-            if let Some(why) = aimed_at
-                .filter(|role| role.fails_over)
-                .find_map(|role| role.system.check_failover(role.nodes).err())
-            {
-                return refuse(&path, format!("{server} cannot fail over: {why}"));
-            }
-        }
-    }
-    for strategy in study.strategies().filter(|strategy| {
-        strategy
-            .lock
-            .is_some_and(|lock| lock.traits().asks_every_node)
-    }) {
-        let Some(role) = strategy.lock_server().filter(|role| role.nodes > 1) else {
+    Ok(())
+}
+
+/// A fault needs a throw-away server that some strategy uses, and that can take it.
+fn check_faults(study: &Study, point: &Point, names: &IndexSet<&str>) -> Result<(), Problem> {
+    let roles: Vec<_> = point
+        .strategies
+        .iter()
+        .flat_map(StrategyConfig::servers)
+        .collect();
+    for (place, fault) in point.workload().fault.iter().enumerate() {
+        let Some((kind, outage)) = fault.in_server() else {
             continue;
         };
-        if given.get(&role.name).is_some_and(|urls| {
-            urls.0.len() != role.nodes as usize
-                || IndexSet::<_>::from_iter(&urls.0).len() != urls.0.len()
-        }) {
-            let cure = format!(
-                "give --server {}=URL for {} different servers, or change this",
-                role.name, role.nodes
-            );
-            return refuse(&["strategy", &strategy.label, "nodes"], cure);
+        let server = &outage.server;
+        let refuse = |why: String| Err(Problem::at(&["fault", &place.to_string(), "server"], why));
+        if study.options.given.contains_key(server) {
+            return refuse(format!(
+                "a {kind} is done only to a throw-away server, and {server} was given by URL; \
+                 leave the URL out"
+            ));
         }
-    }
-    for ServerRequirement { role, .. } in study.requirements() {
-        for url in study
-            .options
-            .given
-            .get(&role.name)
-            .iter()
-            .flat_map(|address| &address.0)
-        {
-            role.system.check_url(url).map_err(|cause| {
-                Error::Input(format!("the URL of {} cannot be used: {cause}", role.name))
-            })?;
+        let targets: Vec<_> = roles.iter().filter(|role| role.name == *server).collect();
+        let is_left_out = !study.source.only.is_empty() && names.contains(server.as_str());
+        if targets.is_empty() && !is_left_out {
+            let used: IndexSet<_> = roles.iter().map(|role| &role.name).collect();
+            return refuse(format!(
+                "no strategy uses a server `{server}`; {}",
+                suggestion(server, used)
+            ));
+        }
+        for role in targets.iter().filter(|role| role.fails_over) {
+            if let Err(why) = role.system.check_failover(role.nodes) {
+                return refuse(format!("{server} cannot fail over: {why}"));
+            }
         }
     }
     Ok(())
+}
+
+/// A lock that asks every node needs a different URL for each.
+fn check_node_urls(study: &Study, strategy: &StrategyConfig) -> Result<(), Problem> {
+    let asks_every_node = strategy
+        .lock
+        .is_some_and(|lock| lock.traits().asks_every_node);
+    let Some(role) = strategy
+        .lock_server()
+        .filter(|role| asks_every_node && role.nodes > 1)
+    else {
+        return Ok(());
+    };
+    let Some(urls) = study.options.given.get(&role.name) else {
+        return Ok(());
+    };
+    let distinct: IndexSet<_> = urls.0.iter().collect();
+    ensure(
+        urls.0.len() == role.nodes as usize && distinct.len() == urls.0.len(),
+        &["strategy", &strategy.label, "nodes"],
+        format!(
+            "give --server {}=URL for {} different servers, or change this",
+            role.name, role.nodes
+        ),
+    )
+}
+
+fn check_urls(study: &Study, role: &ServerRole) -> Result<(), Error> {
+    let unusable =
+        |cause| Error::Input(format!("the URL of {} cannot be used: {cause}", role.name));
+    let mut urls = study
+        .options
+        .given
+        .get(&role.name)
+        .into_iter()
+        .flat_map(|address| &address.0);
+    urls.try_for_each(|url| role.system.check_url(url).map_err(unusable))
 }
 
 pub(super) fn check_sharding(study: &Study) -> Result<(), Error> {
     let Some(sharding) = &study.options.sharding else {
         return Ok(());
     };
-    let check = |strategy: &StrategyConfig| {
-        let workload = &strategy.workload;
-        let count = sharding.part.of;
-        let store = strategy.store_server().ok_or_else(|| {
-            let why = "the memory store lies within one process, so no other could share its data";
-            Problem::at(
-                &["store", "kind"],
-                format!("{why}; set it to redis, mysql or postgres"),
-            )
-        })?;
-        for (field, given) in [
-            ("clients", Some(workload.load.clients)),
-            ("connections", workload.load.connections),
-        ] {
-            let cure = format!("each of the {count} processes needs at least one; raise it");
-            ensure(
-                given.is_none_or(|given| given >= count),
-                &["load", field],
-                cure,
-            )?;
-        }
-        let upsets = |(_, outage, role): (_, &Outage, crate::strategy::ServerRole)| {
-            role.fails_over || outage.server == store.name
-        };
-        let why = "several processes meet at the store and keep their addresses, so they bear \
-                   only a freeze or restart of another server";
-        ensure(!strategy.outages().any(upsets), &["fault"], why)
-    };
-    study
-        .strategies()
-        .try_for_each(check)
-        .map_err(|problem| study.source.explain(&problem))?;
-    let requirements = study.requirements();
-    let unplaced = requirements
-        .iter()
-        .map(|need| &need.role)
-        .find(|role| !study.options.given.contains_key(&role.name));
-    match unplaced.filter(|_| !sharding.local) {
-        None => Ok(()),
-        Some(role) => Err(Error::Input(format!(
-            "all shards must use the same {0}, so it needs a URL: give {1}{2}, or use --processes \
-             on one machine",
-            role.name,
-            if role.name == role.system.name() {
-                format!("--{} ", role.name)
-            } else {
-                format!("--server {}=", role.name)
-            },
-            role.system.example_url()
-        ))),
+    for strategy in study.strategies() {
+        check_divisible(strategy, sharding.part.of)
+            .map_err(|problem| study.source.explain(&problem))?;
     }
+    let mut roles = study.requirements().into_iter().map(|need| need.role);
+    let without_url = roles.find(|role| !study.options.given.contains_key(&role.name));
+    let Some(ServerRole { name, system, .. }) = without_url.filter(|_| !sharding.local) else {
+        return Ok(());
+    };
+    let flag = if name == system.name() {
+        format!("--{name} ")
+    } else {
+        format!("--server {name}=")
+    };
+    Err(Error::Input(format!(
+        "all shards must use the same {name}, so it needs a URL: give {flag}{}, or use \
+         --processes on one machine",
+        system.example_url()
+    )))
+}
+
+/// Whether that many processes can share the strategy's load.
+fn check_divisible(strategy: &StrategyConfig, processes: u32) -> Result<(), Problem> {
+    let Some(store) = strategy.store_server() else {
+        return Err(Problem::at(
+            &["store", "kind"],
+            "the memory store lies within one process, so no other could share its data; set it \
+             to redis, mysql or postgres",
+        ));
+    };
+    let load = &strategy.workload.load;
+    for (field, count) in [
+        ("clients", Some(load.clients)),
+        ("connections", load.connections),
+    ] {
+        let cure = format!("each of the {processes} processes needs at least one; raise it");
+        ensure(
+            count.is_none_or(|count| count >= processes),
+            &["load", field],
+            cure,
+        )?;
+    }
+    let mut struck = strategy.outages().map(|(_, _, role)| role);
+    ensure(
+        !struck.any(|role| role.fails_over || role.name == store.name),
+        &["fault"],
+        "several processes meet at the store and keep their addresses, so they bear only a freeze \
+         or restart of another server",
+    )
 }

@@ -168,28 +168,34 @@ impl<S: Strategy> Probe<S> {
 
 async fn locks_exclude_and_let_go<S: Strategy>([a, b, c]: &mut [Probe<S>; 3]) {
     assert!(a.enter(Kind::Debit, &[1], AMPLE).await);
-    // The machine may stall once, but a wait that is rounded to a second is late every time.
-    let mut quickest = u64::MAX;
-    for _ in 0..5 {
+    // The machine may stall, but a wait that is rounded up to a second is late every time.
+    let give_up_at = b.clock.now() + AMPLE;
+    loop {
         let began = b.clock.now();
         assert!(
             !b.enter(Kind::Debit, &[0, 1], SHORT).await,
             "two holders at once"
         );
-        quickest = quickest.min(b.clock.now() - began);
-        if quickest < 9 * SHORT {
+        if b.clock.now() - began < 9 * SHORT {
             break;
         }
+        assert!(
+            b.clock.now() < give_up_at,
+            "every wait of 100 ms took a second"
+        );
     }
-    assert!(quickest < 9 * SHORT, "a wait of 100 ms took {quickest} ns");
     assert!(
         c.enter(Kind::Debit, &[0], AMPLE).await,
         "a failed attempt kept a key"
     );
     c.leave().await;
 
+    let waiter = b.meter.clone();
+    let asks_a_server = waiter.round_trips.take() > 0;
     let release_soon = async {
-        a.clock.sleep(20 * MILLISECOND).await;
+        while asks_a_server && waiter.round_trips.get() == 0 {
+            a.clock.sleep(MILLISECOND).await;
+        }
         a.commit().await
     };
     assert_eq!(

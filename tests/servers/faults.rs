@@ -95,26 +95,33 @@ fn a_store_that_hangs_or_dies_for_good_ends_the_run_with_an_unknown_verdict() {
     }
 }
 
+/// A lease of an hour never runs out here, and a deadline of a minute is never reached.
 #[test]
 fn a_crashed_holders_lock_is_freed_by_its_connection_or_else_by_its_lease() {
-    let workspace = Workspace::with(
-        "seed = 1
-        keys.count = 1
-        operation.add = { kind = 'increment', work = '5ms' }
-        load = { clients = 3, deadline = '5s', warmup = '0s', duration = '1s', trials = 1 }
-        fault = [{ kind = 'crash', share = 0.2 }]
-        strategy = { redis-lock = { lease = '600ms' }, grpc-lock = { lease = '600ms' } }",
-    );
-    let quickest = |flags: &str| {
-        let result = workspace
-            .run(&format!("run w.toml --json {flags}"))
-            .exits(0)
-            .json();
-        ["redis-lock", "grpc-lock"]
-            .map(|label| figure(cell(&result, label), "takeover_us.min") > 250_000.0)
-    };
-    assert_eq!(quickest(""), [true, false]);
-    assert_eq!(quickest("--set fault.0.silent=true"), [true, true]);
+    for (lock, silent, lease, is_freed) in [
+        ("grpc-lock", false, "1h", true),
+        ("grpc-lock", true, "1h", false),
+        ("grpc-lock", true, "300ms", true),
+        ("redis-lock", false, "1h", false),
+        ("redis-lock", false, "300ms", true),
+    ] {
+        let deadline = if is_freed { "1m" } else { "500ms" };
+        let workspace = Workspace::with(&format!(
+            "keys.count = 1
+            operation.add = {{ kind = 'increment', work = '5ms' }}
+            fault = [{{ kind = 'crash', share = 1, silent = {silent} }}]
+            strategy.{lock}.lease = '{lease}'
+            [load]
+            clients = 2
+            deadline = '{deadline}'
+            warmup = '0s'
+            duration = '1ms'
+            trials = 1"
+        ));
+        let result = workspace.run("run w.toml --json").exits(0).json();
+        let takeovers = figure(&result, "cells.0.takeover_us.count");
+        assert_eq!(takeovers > 0.0, is_freed, "{lock}, {lease}, {silent}");
+    }
 }
 
 /// Only strategies that are safe under any of these faults, on a store that survives a restart.

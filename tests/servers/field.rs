@@ -207,15 +207,25 @@ fn a_cold_zookeeper_lock_finds_its_queue_made() {
 fn an_advisory_lock_that_timed_out_is_not_kept() {
     let server = Server::start("postgres");
     let workspace = Workspace::with(
-        "keys.count = 1\noperation.add = { kind = 'increment', work = '1ms' }\nload = { clients = 8, deadline = '5ms', warmup = '0s', duration = '3s', trials = 1 }\n[strategy.advisory-lock]",
+        "keys.count = 1\noperation.add = { kind = 'increment', work = '1ms' }\nload = { clients = 8, deadline = '5ms', warmup = '0s', duration = '1h', trials = 1 }\n[strategy.advisory-lock]",
     );
-    let result = workspace
-        .run(&format!("run w.toml --json --postgres {}", server.url()))
-        .exits(0)
-        .json();
-    // One that was kept would leave its client alone with the lock, and the rest with nothing.
-    assert!(figure(&result, "cells.0.outcomes.timed_out") > 0.0);
-    assert!(figure(&result, "cells.0.fairness") > 0.5);
+    let running = workspace.start(&format!("run w.toml --json --postgres {}", server.url()));
+    // A lock that was kept would stay with its client for good.
+    let awaited_holder = "SELECT pid::text FROM pg_locks WHERE locktype = 'advisory' AND granted \
+        AND objid IN (SELECT objid FROM pg_locks WHERE locktype = 'advisory' AND NOT granted)";
+    let mut holders = Vec::new();
+    wait_until("the lock has changed hands many times", || {
+        holders.extend(server.sql(awaited_holder));
+        holders.dedup();
+        holders.len() > 40
+    });
+    running.signal(nix::sys::signal::Signal::SIGINT);
+    assert!(
+        figure(
+            &running.finish().exits(130).json(),
+            "cells.0.outcomes.timed_out"
+        ) > 0.0
+    );
 }
 
 #[test]

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::results::RunResult;
 use crate::results::figures::counted;
-use crate::results::{RunResult, ServerRecord};
 use crate::workload::plain_text;
 
 /// These change how much was measured, not what.
@@ -60,126 +60,121 @@ fn differing(sides: [Value; 2]) -> Vec<(String, String)> {
         .collect()
 }
 
+/// What was measured, as a tree of fields. Strategies that only one side has are left out.
+fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
+    let is_search = !result.capacity.is_empty();
+    let mut workload = result.workload.clone();
+    workload
+        .strategy
+        .retain(|label, _| other.workload.strategy.contains_key(label));
+    workload.stop = None;
+    // A target changes what is concluded, and only in a search what is measured.
+    for operation in workload.operation.values_mut().filter(|_| !is_search) {
+        operation.slo = None;
+    }
+    // A replayed rate follows from the trace and the window.
+    if workload.keys.time_column.is_some() {
+        workload.load.rate = None;
+    }
+    let mut fields = json!(workload);
+    fields["trace"] = json!(result.trace.as_ref().map(|trace| &trace.digest));
+    fields["shard"] = json!(result.environment.shard.as_ref().map(|shard| shard.index));
+    for field in result.cells[0].settings.keys().filter(|_| !is_search) {
+        let values = result
+            .cells
+            .iter()
+            .filter_map(|cell| cell.settings.get(field));
+        let values: BTreeSet<_> = values.map(plain_text).collect();
+        fields["varied"][field] = Vec::from_iter(values).join(",").into();
+    }
+    fields["capacity search"] = is_search.into();
+    fields
+}
+
+/// Where it was measured. Servers that only one side has are left out.
+fn comparable_environment(result: &RunResult, other: &RunResult) -> Value {
+    let environment = &result.environment;
+    let mut servers = serde_json::Map::new();
+    for server in &environment.servers {
+        if other
+            .environment
+            .servers
+            .iter()
+            .any(|theirs| theirs.name == server.name)
+        {
+            servers.insert(server.name.clone(), json!(server));
+        }
+    }
+    json!({
+        "lockbench": environment.lockbench,
+        "debug_build": environment.debug_build,
+        "cores": environment.cores,
+        "threads": environment.threads,
+        "processes": environment.processes.unwrap_or(1),
+        "server": servers,
+    })
+}
+
+/// Whether `name` is harmless, or is one of the `allowed` fields or lies under one.
+fn may_differ(name: &str, allowed: &[String]) -> bool {
+    let covers = |field: &String| {
+        let rest = name
+            .trim_start_matches("varied.")
+            .strip_prefix(field.trim());
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    };
+    HARMLESS.contains(&name) || allowed.iter().any(covers)
+}
+
+fn disturbances(side: &str, result: &RunResult) -> Vec<String> {
+    let mut notes = Vec::new();
+    let mut warnings = result.cells.iter().flat_map(|cell| &cell.warnings);
+    if warnings.any(|warning| warning.code == "other-processes") {
+        notes.push(format!("other processes took the CPU during the {side}"));
+    }
+    if result.retaken_rounds() > 0 {
+        let rounds = counted(result.retaken_rounds(), "round");
+        notes.push(format!(
+            "the {side} ran {rounds} again, as other processes took the CPU"
+        ));
+    }
+    notes
+}
+
 /// The differences that forbid a comparison, and those that are only worth a note.
 pub fn differences(
     baseline: &RunResult,
     candidate: &RunResult,
     allowed: &[String],
 ) -> (Vec<String>, Vec<String>) {
-    let is_allowed = |name: &str| {
-        let rests = allowed.iter().filter_map(|field| {
-            name.trim_start_matches("varied.")
-                .strip_prefix(field.trim())
-        });
-        HARMLESS.contains(&name)
-            || rests
-                .into_iter()
-                .any(|rest| rest.is_empty() || rest.starts_with('.'))
+    let both = |tree: fn(&RunResult, &RunResult) -> Value| {
+        [tree(baseline, candidate), tree(candidate, baseline)]
     };
-    let sides = [baseline, candidate];
-    let workloads = sides.map(|result| {
-        let mut workload = result.workload.clone();
-        workload.strategy.retain(|label, _| {
-            sides
-                .iter()
-                .all(|side| side.workload.strategy.contains_key(label))
-        });
-        workload.stop = None;
-        // A target changes what is concluded, and only in a search what is measured.
-        if result.capacity.is_empty() {
-            workload
-                .operation
-                .values_mut()
-                .for_each(|operation| operation.slo = None);
+    let mut grave = Vec::new();
+    let mut notes = Vec::new();
+    for (name, line) in differing(both(comparable_workload)) {
+        if may_differ(&name, allowed) {
+            &mut notes
+        } else {
+            &mut grave
         }
-        // A replayed rate follows from the trace and the window.
-        workload.load.rate = workload
-            .load
-            .rate
-            .filter(|_| workload.keys.time_column.is_none());
-        let mut workload = serde_json::json!(workload);
-        workload["trace"] = result
-            .trace
-            .as_ref()
-            .map(|trace| trace.digest.clone())
-            .into();
-        workload["shard"] = result
-            .environment
-            .shard
-            .as_ref()
-            .map(|shard| shard.index)
-            .into();
-        for field in result.cells[0]
-            .settings
-            .keys()
-            .filter(|_| result.capacity.is_empty())
-        {
-            let values: BTreeSet<_> = result
-                .cells
-                .iter()
-                .filter_map(|cell| cell.settings.get(field))
-                .map(plain_text)
-                .collect();
-            workload["varied"][field] = Vec::from_iter(values).join(",").into();
-        }
-        workload["capacity search"] = (!result.capacity.is_empty()).into();
-        workload
-    });
-    let (harmless, grave): (Vec<_>, Vec<_>) = differing(workloads)
-        .into_iter()
-        .partition(|(name, _)| is_allowed(name));
-
-    let surroundings = sides.map(|result| {
-        let environment = &result.environment;
-        let on_both = |server: &&ServerRecord| sides.iter().all(|side| side.environment.servers.iter().any(|other| other.name == server.name));
-        let servers: serde_json::Map<_, _> = environment.servers.iter().filter(on_both).map(|server| (server.name.clone(), serde_json::json!(server))).collect();
-        serde_json::json!({"lockbench": environment.lockbench, "debug_build": environment.debug_build, "cores": environment.cores, "threads": environment.threads, "processes": environment.processes.unwrap_or(1), "server": servers})
-    });
-    let added = candidate
-        .workload
-        .strategy
-        .keys()
-        .filter(|label| !baseline.workload.strategy.contains_key(*label));
-    let notes = harmless
-        .into_iter()
-        .chain(differing(surroundings))
-        .map(|(_, line)| line)
-        .chain(added.map(|label| format!("{label} is new, and has no baseline")));
-    let crowded = |result: &RunResult| {
-        result
-            .cells
-            .iter()
-            .flat_map(|cell| &cell.warnings)
-            .any(|warning| warning.code == "other-processes")
-    };
-    let crowded = ["baseline", "candidate"]
-        .into_iter()
-        .zip(sides)
-        .filter(|(_, result)| crowded(result));
-    let notes = notes
-        .chain(crowded.map(|(side, _)| format!("other processes took the CPU during the {side}")));
-    let retaken = ["baseline", "candidate"]
-        .into_iter()
-        .zip(sides)
-        .filter_map(|(side, result)| {
-            let rounds = Some(result.retaken_rounds()).filter(|rounds| *rounds > 0)?;
-            Some(format!(
-                "the {side} ran {} again, as other processes took the CPU",
-                counted(rounds, "round")
-            ))
-        });
-    let notes = notes.chain(retaken);
-    let partial = ["baseline", "candidate"]
-        .into_iter()
-        .zip(sides)
-        .filter(|(_, result)| result.partial)
-        .map(|(side, _)| format!("the {side} is partial: its run was cut short"));
-    (
-        grave
+        .push(line);
+    }
+    notes.extend(
+        differing(both(comparable_environment))
             .into_iter()
-            .map(|(_, line)| line)
-            .chain(partial)
-            .collect(),
-        notes.collect(),
-    )
+            .map(|(_, line)| line),
+    );
+    for label in candidate.workload.strategy.keys() {
+        if !baseline.workload.strategy.contains_key(label) {
+            notes.push(format!("{label} is new, and has no baseline"));
+        }
+    }
+    for (side, result) in [("baseline", baseline), ("candidate", candidate)] {
+        notes.extend(disturbances(side, result));
+        if result.partial {
+            grave.push(format!("the {side} is partial: its run was cut short"));
+        }
+    }
+    (grave, notes)
 }

@@ -86,7 +86,7 @@ impl LockKind for EtcdLock {
 
     /// Measured on etcd 3.4: a put and a delete, with their share of half-empty pages.
     fn history_bytes(&self) -> u64 {
-        250
+        200
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {

@@ -54,40 +54,48 @@ pub fn create_records(dialect: &dyn Dialect, setup: &Setup) -> String {
     create_table(dialect, &setup.names.table(), &columns, &signed)
 }
 
+/// The trial whose table this is, and the endings of its companions' names; none if it is not ours.
+fn signed_by<'a>(table: &str, comment: &'a str) -> Option<(Namespace, Vec<&'a str>)> {
+    let mut words = comment.strip_prefix(SIGNATURE)?.split(' ');
+    let run = words.next().filter(|run| is_run_id(run))?;
+    let stem = table.strip_suffix("_locks").unwrap_or(table);
+    let names = Namespace {
+        run: run.into(),
+        number: stem.rsplit('_').next()?.parse().ok()?,
+    };
+    let is_plain = |ending: &&str| {
+        ending
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    };
+    // A copy made with CREATE TABLE … LIKE has the comment too, under another name.
+    (stem == names.table()).then(|| (names, words.filter(is_plain).collect()))
+}
+
 pub struct Tables(pub &'static dyn Dialect);
 
 impl Tables {
     /// Each table that a trial made, in an order in which they can be dropped.
     async fn own(&self, admin: &mut Admin) -> Result<Vec<(Namespace, String)>, Error> {
         let all = admin.pairs(self.0.list_tables()).await?;
-        let family = |(name, comment): (&String, &String)| {
-            let mut words = comment.strip_prefix(SIGNATURE)?.split(' ');
-            let run = words.next().filter(|run| is_run_id(run))?;
-            let stem = name.strip_suffix("_locks").unwrap_or(name);
-            let names = Namespace {
-                run: run.into(),
-                number: stem.rsplit('_').next()?.parse().ok()?,
-            };
-            let plain = |ending: &&str| {
-                ending
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        let mut own = Vec::new();
+        for (name, comment) in &all {
+            let Some((names, endings)) = signed_by(name, comment) else {
+                continue;
             };
             let exists = |table: &String| all.keys().any(|other| other.eq_ignore_ascii_case(table));
-            let companions = words
+            let companions = endings
+                .iter()
                 .rev()
-                .filter(plain)
                 .map(|ending| format!("{name}{ending}"))
                 .filter(exists);
-            // A copy made with CREATE TABLE … LIKE has the comment too, under another name.
-            (stem == names.table()).then(|| {
+            own.extend(
                 companions
                     .chain([name.clone()])
-                    .map(|table| (names.clone(), table))
-                    .collect::<Vec<_>>()
-            })
-        };
-        Ok(all.iter().filter_map(family).flatten().collect())
+                    .map(|table| (names.clone(), table)),
+            );
+        }
+        Ok(own)
     }
 
     pub async fn drop_those(
