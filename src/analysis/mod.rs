@@ -2,9 +2,10 @@
 
 pub mod capacity;
 pub mod compare;
-mod explain;
 #[cfg(test)]
 mod fixtures;
+mod hot_key;
+mod race;
 mod ranking;
 pub mod recovery;
 pub mod scalability;
@@ -13,20 +14,33 @@ mod statistics;
 mod verdict;
 mod warnings;
 
-pub use ranking::all_miss_slo;
-pub use verdict::crossovers;
+pub use ranking::{all_miss_slo, sort_best_first, still_racing};
+pub use slo::describe as describe_slo;
+pub use verdict::sweep;
 
 use crate::results::RunResult;
+use crate::strategy::StrategyConfig;
 
 /// Raise it with each change to what is concluded from the same figures.
-const RULES: u32 = 1;
+const RULES: u32 = 2;
 
 /// Draws the findings of a saved result again, if older rules drew them.
 pub fn bring_up_to_date(result: &mut RunResult) {
-    if result.analysis < RULES {
-        capacity::recheck(result);
-        conclude(result);
+    if result.analysis >= RULES {
+        return;
     }
+    // Such a result did not record its strategies' drawbacks.
+    for strategy in StrategyConfig::all(result.workload.clone()).unwrap_or_default() {
+        for cell in result
+            .cells
+            .iter_mut()
+            .filter(|cell| cell.strategy == strategy.label)
+        {
+            cell.info.drawbacks = strategy.drawbacks();
+        }
+    }
+    capacity::recheck(result);
+    conclude(result);
 }
 
 /// Fills in the SLO statuses, the warnings, the verdicts and the scalability fits.
@@ -34,14 +48,15 @@ pub fn conclude(result: &mut RunResult) {
     result.analysis = RULES;
     for cell in &mut result.cells {
         cell.p99_us = cell.all_operations().p99_us();
+        cell.hot_key_ceiling = hot_key::ceiling(cell);
         slo::judge(cell);
         cell.warnings = warnings::of(cell, &result.environment, &result.workload);
     }
     result.verdicts = if result.capacity.is_empty() {
         result
             .points()
-            .into_iter()
-            .map(|(settings, cells)| verdict::of(settings, &cells))
+            .iter()
+            .map(|(settings, cells)| verdict::of(result, settings, cells))
             .collect()
     } else {
         vec![capacity::verdict(result)]

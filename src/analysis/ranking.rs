@@ -1,161 +1,294 @@
-//! The order of the strategies, and on what one leads another.
+//! The order of the strategies at one point, and which of them to take.
 
+use std::collections::BTreeMap;
+
+use super::race::Race;
 use super::slo;
-use super::statistics::{LEAST_GAP, Paired};
 use crate::audit::AuditStatus;
-use crate::model::SloStatus;
-use crate::results::{Cell, Trial};
+use crate::metrics::Outcomes;
+use crate::results::{Cell, Sample, Trial};
 
-/// The figures that strategies are ranked by.
+/// A p99 is clearly shorter if the other is this many times as long.
+pub const TAIL_RATIO: f64 = 1.5;
+/// With more of an operation unanswered, its p99 is only a floor.
+const ANSWERED_FOR_P99: f64 = 0.99;
+
+/// What strategies are ranked by.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Measure {
+    /// In a closed loop.
     Throughput,
-    Success,
-    P99,
+    /// In an open loop: the success of the worst operation, and where that is high, the p99.
+    Latency,
+    /// For a job: the share of its ticks that were run.
+    Ticks,
 }
 
 impl Measure {
-    /// The trial's figure. It is never zero, so that it has a logarithm: none counts as half of
-    /// one.
-    pub fn of(self, trial: &Trial) -> Option<f64> {
-        let outcomes = &trial.metrics.counts.outcomes;
-        match self {
-            Self::Throughput => Some(trial.throughput.max(0.5 / trial.measured_s.max(0.001))),
-            Self::Success => {
+    pub fn of(cell: &Cell) -> Self {
+        match (cell.audit.ticks, cell.terms.rate) {
+            (Some(_), _) => Self::Ticks,
+            (None, Some(_)) => Self::Latency,
+            (None, None) => Self::Throughput,
+        }
+    }
+
+    /// The logarithm of a trial's figure, where more is better. None counts as half of one.
+    fn score(self, cell: &Cell, trial: &Trial) -> Option<f64> {
+        Some(match self {
+            Self::Throughput => trial.throughput.max(0.5 / trial.measured_s.max(0.001)).ln(),
+            Self::Ticks => trial.audit.ticks?.share_run().ln(),
+            Self::Latency => {
                 let each = trial
                     .metrics
                     .operations
                     .values()
-                    .map(|operation| &operation.outcomes)
-                    .chain([outcomes]);
-                each.filter_map(|outcomes| {
-                    Some(outcomes.success()?.max(0.5 / outcomes.offered as f64))
-                })
-                .reduce(f64::min)
+                    .map(|operation| &operation.outcomes);
+                latency_score(
+                    cell,
+                    each.chain([&trial.metrics.counts.outcomes]),
+                    trial.p99_us?,
+                )?
             }
-            Self::P99 => Some(trial.p99_us?.max(0.001)),
-        }
+        })
     }
 
-    /// How many times better `leader` is than `other`, over the rounds that both ran.
-    pub fn lead(self, leader: &Cell, other: &Cell) -> Option<Paired> {
-        let pair = |trial: &Trial| {
-            let mine = self.of(trial)?;
-            let theirs = self.of(other.samples().find(|other| other.round == trial.round)?)?;
-            Some(if self == Self::P99 {
-                (theirs, mine)
-            } else {
-                (mine, theirs)
-            })
+    /// The same over all of a cell's trials, from the figures that its row shows.
+    fn overall_score(self, cell: &Cell) -> f64 {
+        let each = cell.each_operation().map(|scope| scope.pooled().outcomes);
+        let score = match self {
+            Self::Throughput => cell.throughput.estimate.map(f64::ln),
+            Self::Ticks => cell.audit.ticks.map(|ticks| ticks.share_run().ln()),
+            Self::Latency => cell
+                .p99_us
+                .estimate
+                .and_then(|p99| latency_score(cell, each, p99)),
         };
-        Paired::of(leader.samples().filter_map(pair))
+        score.unwrap_or(f64::NEG_INFINITY)
     }
 }
 
-/// Whether the cell's estimates meet every SLO; none if it has no SLO.
-pub fn meets_slo(cell: &Cell) -> Option<bool> {
-    Some(cell.worst_slo()? != SloStatus::Missed)
+fn latency_score<'a>(
+    cell: &Cell,
+    each: impl Iterator<Item = &'a Outcomes>,
+    p99_us: f64,
+) -> Option<f64> {
+    let successes =
+        each.filter_map(|outcomes| Some(outcomes.success()?.max(0.5 / outcomes.offered as f64)));
+    let success = successes.reduce(f64::min)?;
+    let deadline = cell.terms.deadline.micros();
+    let p99_us = if success < ANSWERED_FOR_P99 {
+        deadline
+    } else {
+        p99_us.clamp(0.001, deadline)
+    };
+    Some((success / p99_us).ln())
 }
 
 /// The success of the kind of operation that fared worst.
 pub fn worst_success(cell: &Cell) -> Option<f64> {
-    let each = cell
-        .each_operation()
-        .filter_map(|scope| scope.pooled().outcomes.success());
-    each.chain(cell.counts.outcomes.success()).reduce(f64::min)
+    cell.each_operation()
+        .filter_map(|scope| scope.pooled().outcomes.success())
+        .reduce(f64::min)
 }
 
-/// Whether there is an SLO that no safe strategy meets.
-pub fn all_miss_slo(cells: &[Cell]) -> bool {
-    let is_safe = |cell: &&Cell| !cell.info.is_unsafe && cell.audit.status == AuditStatus::Valid;
-    // A ceiling counts only where nothing else was run.
-    let judged =
-        |cell: &&Cell| is_safe(cell) && (!cell.info.ceiling || !cells.iter().any(is_eligible));
-    cells.iter().any(|cell| cell.worst_slo().is_some())
-        && !cells
-            .iter()
-            .filter(judged)
-            .any(|cell| meets_slo(cell) == Some(true))
+/// Whether so many of some operation got no answer that success, and not p99, ranks the cell.
+pub fn is_failing(cell: &Cell) -> bool {
+    worst_success(cell).is_some_and(|success| success < ANSWERED_FOR_P99)
 }
 
-pub fn is_eligible(cell: &Cell) -> bool {
+/// Whether it does the whole job, and kept the data right.
+pub fn is_sound(cell: &Cell) -> bool {
     !cell.info.is_unsafe && !cell.info.ceiling && cell.audit.status == AuditStatus::Valid
 }
 
-/// On what the leader is ahead of another.
+/// An audit of no commits proves nothing.
+pub fn is_eligible(cell: &Cell) -> bool {
+    is_sound(cell) && cell.counts.outcomes.committed > 0
+}
+
+/// Whether there is an SLO, and every safe strategy misses it.
+pub fn all_miss_slo(cells: &[Cell]) -> bool {
+    let is_safe = |cell: &&Cell| !cell.info.is_unsafe && cell.audit.status == AuditStatus::Valid;
+    // A ceiling counts only where nothing else was run.
+    let is_judged =
+        |cell: &&Cell| is_safe(cell) && (!cell.info.ceiling || !cells.iter().any(is_sound));
+    cells.iter().any(slo::applies_to) && !cells.iter().filter(is_judged).any(slo::holds)
+}
+
+/// Sorts the cells of one point: the eligible first, then by meeting the SLO, then by their figure.
+pub fn sort_best_first(cells: &mut [&Cell]) {
+    let group = |cell: &Cell| (!is_eligible(cell), cell.audit.status, !slo::holds(cell));
+    let score = |cell: &Cell| Measure::of(cell).overall_score(cell);
+    cells.sort_by(|a, b| group(a).cmp(&group(b)).then(score(b).total_cmp(&score(a))));
+}
+
+/// Why one strategy is taken over another that is as good, in the order in which they count.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Lead {
-    Slo,
-    By(Measure, Paired),
-    Tie,
+pub enum Preference {
+    ShorterTail,
+    HoldsAcrossMachines,
+    NoFurtherServer,
+    KeepsItsLock,
+    NoCaveat,
 }
 
-pub fn lead(leader: &Cell, other: &Cell) -> Lead {
-    let by = |measure: Measure| {
-        measure
-            .lead(leader, other)
-            .filter(Paired::is_lead)
-            .map(|paired| Lead::By(measure, paired))
-    };
-    if leader.terms.rate.is_none() {
-        return by(Measure::Throughput).unwrap_or(Lead::Tie);
-    }
-    // A miss that some trials do not share is no finding by itself.
-    let always = |cell: &Cell, met| {
-        cell.trials
-            .iter()
-            .all(|trial| slo::holds_in(cell, trial) == met)
-    };
-    let by_slo = || {
-        (leader.worst_slo().is_some() && always(leader, true) && always(other, false))
-            .then_some(Lead::Slo)
-    };
-    let by_p99 = || by(Measure::P99).filter(|_| !leader.p99_is_floor());
-    by(Measure::Success)
-        .or_else(by_p99)
-        .or_else(by_slo)
-        .unwrap_or(Lead::Tie)
-}
+impl Preference {
+    const ALL: [Self; 5] = [
+        Self::ShorterTail,
+        Self::HoldsAcrossMachines,
+        Self::NoFurtherServer,
+        Self::KeepsItsLock,
+        Self::NoCaveat,
+    ];
 
-/// The strategies that may be recommended, best first.
-pub fn ranked<'a>(cells: &[&'a Cell]) -> Vec<&'a Cell> {
-    let mut safe: Vec<_> = cells
-        .iter()
-        .copied()
-        .filter(|cell| is_eligible(cell))
-        .collect();
-    let success = |cell: &Cell| worst_success(cell).unwrap_or(0.0);
-    let best_success = |met| {
-        safe.iter()
-            .filter(|cell| meets_slo(cell) == met)
-            .map(|cell| success(cell))
-            .fold(0.0, f64::max)
-    };
-    let best = [None, Some(false), Some(true)].map(|met| (met, best_success(met)));
-    let key = |cell: &Cell| {
-        if cell.terms.rate.is_none() {
-            return [-cell.throughput.estimate.unwrap_or(0.0), 0.0, 0.0, 0.0];
+    fn favours(self, cell: &Cell, over: &Cell) -> bool {
+        let (mine, theirs) = (cell.info.drawbacks, over.info.drawbacks);
+        match self {
+            Self::ShorterTail => has_clearly_shorter_tail(cell, over),
+            Self::HoldsAcrossMachines => !mine.one_machine && theirs.one_machine,
+            Self::NoFurtherServer => !mine.further_server && theirs.further_server,
+            Self::KeepsItsLock => !mine.can_lose_lock && theirs.can_lose_lock,
+            Self::NoCaveat => cell.info.caveats.is_empty() && !over.info.caveats.is_empty(),
         }
-        let met = meets_slo(cell);
-        let is_level = best
+    }
+}
+
+/// It must be much shorter over all rounds together, and shorter by their paired 95% interval.
+fn has_clearly_shorter_tail(cell: &Cell, than: &Cell) -> bool {
+    let p99s = cell.p99_us.estimate.zip(than.p99_us.estimate);
+    let is_much_shorter = p99s.is_some_and(|(mine, theirs)| theirs >= TAIL_RATIO * mine);
+    // A job's latency is that of skipping a tick.
+    if !is_much_shorter || Measure::of(cell) == Measure::Ticks {
+        return false;
+    }
+    let theirs: BTreeMap<_, _> = than
+        .samples()
+        .map(|trial| (trial.round, trial.p99_us))
+        .collect();
+    let ratios = cell
+        .samples()
+        .filter_map(|trial| Some(((*theirs.get(&trial.round)?)? / trial.p99_us?).ln()));
+    Sample::of(ratios).is_some_and(|sample| sample.interval().is_none_or(|(low, _)| low > 0.0))
+}
+
+/// The eligible strategies of one point.
+pub struct Standings<'a> {
+    /// Best first. The race knows each by its place here.
+    pub cells: Vec<&'a Cell>,
+    pub race: Race,
+    pub measure: Measure,
+}
+
+#[derive(Clone, Copy)]
+pub struct Pick {
+    pub place: usize,
+    /// What set it above the best of those that were as good, if any was.
+    pub preference: Option<Preference>,
+    /// Whether it is shown to be within the margin of the best.
+    pub is_decided: bool,
+}
+
+impl<'a> Standings<'a> {
+    /// None if no strategy is eligible.
+    pub fn of(point: &[&'a Cell]) -> Option<Self> {
+        let mut cells: Vec<_> = point
             .iter()
-            .any(|(group, best)| *group == met && success(cell) * (1.0 + LEAST_GAP) > *best);
-        let p99 = cell
-            .p99_us
-            .estimate
-            .filter(|_| !cell.p99_is_floor())
-            .unwrap_or(f64::INFINITY);
-        [
-            f64::from(met == Some(false)),
-            if is_level { -1.0 } else { -success(cell) },
-            p99,
-            -success(cell),
-        ]
+            .copied()
+            .filter(|cell| is_eligible(cell))
+            .collect();
+        sort_best_first(&mut cells);
+        let leader = *cells.first()?;
+        let measure = Measure::of(leader);
+        let is_rival = cells
+            .iter()
+            .map(|cell| slo::holds(cell) == slo::holds(leader))
+            .collect();
+        let mut race = Race::new(
+            leader.terms.margin(),
+            leader.terms.budget.is_some(),
+            is_rival,
+        );
+        let mut rounds = BTreeMap::new();
+        for (place, cell) in cells.iter().enumerate() {
+            for trial in cell.samples() {
+                rounds
+                    .entry(trial.round)
+                    .or_insert_with(|| vec![None; cells.len()])[place] = measure.score(cell, trial);
+            }
+        }
+        rounds.values().for_each(|scores| race.add_round(scores));
+        Some(Self {
+            cells,
+            race,
+            measure,
+        })
+    }
+
+    fn places(&self, wanted: impl Fn(usize) -> bool) -> Vec<usize> {
+        (0..self.cells.len())
+            .filter(|place| wanted(*place))
+            .collect()
+    }
+
+    /// Of `places`, which are best first, the one that an engineer would take.
+    fn prefer(&self, mut places: Vec<usize>) -> Option<(usize, Option<Preference>)> {
+        let mut passed_over = BTreeMap::new();
+        for preference in Preference::ALL {
+            let before = places.clone();
+            let is_outdone = |place: &usize| {
+                before
+                    .iter()
+                    .any(|other| preference.favours(self.cells[*other], self.cells[*place]))
+            };
+            passed_over.extend(
+                places
+                    .extract_if(.., |place| is_outdone(place))
+                    .map(|place| (place, preference)),
+            );
+        }
+        Some((*places.first()?, passed_over.into_values().next()))
+    }
+
+    /// The one to take of those that are shown to be good enough, or else of those that seem so.
+    pub fn pick(&self) -> Pick {
+        let shown = self.prefer(self.places(|place| self.race.is_good_enough(place)));
+        let seeming = || self.prefer(self.places(|place| self.race.seems_good_enough(place)));
+        let (place, preference) = shown.or_else(seeming).unwrap_or((0, None));
+        Pick {
+            place,
+            preference,
+            is_decided: shown.is_some(),
+        }
+    }
+
+    /// Whether the pick is decided, and no strategy that would be preferred is still likely to catch up.
+    fn is_settled(&self) -> bool {
+        let race = &self.race;
+        let hopefuls =
+            self.places(|place| race.is_good_enough(place) || race.may_become_good_enough(place));
+        let pick = self.pick();
+        pick.is_decided
+            && self
+                .prefer(hopefuls)
+                .is_none_or(|(place, _)| race.is_good_enough(place))
+    }
+}
+
+/// The places in `point` of the strategies that need another round; none once the verdict is settled.
+pub fn still_racing(point: &[Cell]) -> Vec<usize> {
+    let standings =
+        Standings::of(&Vec::from_iter(point)).filter(|standings| !standings.is_settled());
+    let Some(standings) = standings else {
+        return Vec::new();
     };
-    safe.sort_by(|a, b| {
-        key(a)
-            .partial_cmp(&key(b))
-            .unwrap_or(std::cmp::Ordering::Equal)
-    });
-    safe
+    let racing = standings.places(|place| !standings.race.is_out(place));
+    let is_racing = |cell: &Cell| {
+        racing
+            .iter()
+            .any(|place| standings.cells[*place].strategy == cell.strategy)
+    };
+    (0..point.len())
+        .filter(|place| is_racing(&point[*place]))
+        .collect()
 }

@@ -1,7 +1,8 @@
 //! Whether figures meet an SLO.
 
 use crate::model::SloStatus;
-use crate::results::{Cell, Figures, Scope, Trial};
+use crate::results::figures::{listed, percent};
+use crate::results::{Cell, Figures, Scope};
 use crate::workload::Slo;
 
 /// With over 1% unanswered the true p99 is unbounded, even if the deadline is below the target.
@@ -57,6 +58,26 @@ pub fn targets(cell: &Cell) -> impl Iterator<Item = (Slo, Scope<'_>)> {
         .chain(own)
 }
 
+pub fn applies_to(cell: &Cell) -> bool {
+    targets(cell).next().is_some()
+}
+
+/// "a p99 of 50ms with 99.90% success", for each SLO of the cell.
+pub fn describe(cell: &Cell) -> String {
+    let describe = |(slo, scope): (Slo, Scope<'_>)| {
+        let p99 = slo
+            .p99
+            .map(|p99| format!("a p99 of {p99} with "))
+            .unwrap_or_default();
+        let whose = scope
+            .operation
+            .map(|name| format!(" for {name}"))
+            .unwrap_or_default();
+        format!("{p99}{} success{whose}", percent(slo.success.0))
+    };
+    listed(&targets(cell).map(describe).collect::<Vec<_>>())
+}
+
 /// Fills in the status of the cell, and of each of its operations.
 pub fn judge(cell: &mut Cell) {
     let statuses: Vec<_> = targets(cell)
@@ -73,14 +94,6 @@ pub fn judge(cell: &mut Cell) {
 /// Whether the estimates over all trials meet every SLO.
 pub fn holds(cell: &Cell) -> bool {
     !targets(cell).any(|(slo, scope)| is_missed(slo, scope.pooled()))
-}
-
-pub fn holds_in(cell: &Cell, trial: &Trial) -> bool {
-    !targets(cell).any(|(slo, scope)| {
-        scope
-            .in_trial(trial)
-            .is_some_and(|figures| is_missed(slo, figures))
-    })
 }
 
 #[cfg(test)]

@@ -6,36 +6,10 @@ use crate::results::Sample;
 
 /// The chance of even one false regression in a comparison.
 pub const SIGNIFICANCE: f64 = 0.02;
-/// A smaller gap between two strategies is a tie, however well it is established.
-pub const LEAST_GAP: f64 = 0.02;
 const POWER: f64 = 0.8;
 const MOST_TRIALS: usize = 1_000;
 
-/// The ratio of one figure to another, from trials that shared their operations.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Paired {
-    pub ratio: f64,
-    /// The ratio's 95% interval; none for a single pair.
-    pub interval: Option<(f64, f64)>,
-}
-
-impl Paired {
-    /// The figures must be positive.
-    pub fn of(pairs: impl IntoIterator<Item = (f64, f64)>) -> Option<Self> {
-        let logs = Sample::of(pairs.into_iter().map(|(above, below)| (above / below).ln()))?;
-        Some(Self {
-            ratio: logs.mean.exp(),
-            interval: logs.interval().map(|(low, high)| (low.exp(), high.exp())),
-        })
-    }
-
-    /// Whether the first figure is the greater by enough to matter. A single pair has to do.
-    pub fn is_lead(&self) -> bool {
-        self.ratio >= 1.0 + LEAST_GAP && self.interval.is_none_or(|(low, _)| low > 1.0)
-    }
-}
-
-fn student(freedom: f64) -> StudentsT {
+pub fn student(freedom: f64) -> StudentsT {
     StudentsT::new(0.0, 1.0, freedom).expect("there is at least one degree of freedom")
 }
 
@@ -157,20 +131,5 @@ mod tests {
     #[test]
     fn holm_steps_down() {
         assert_eq!(holm(&[0.04, 0.01, 0.03, 0.9]), [0.09, 0.04, 0.09, 0.9]);
-    }
-
-    #[test]
-    fn pairing_sees_a_lead_through_noise_that_both_share() {
-        assert!(
-            Paired::of([(110.0, 100.0), (222.0, 200.0), (54.5, 50.0)])
-                .unwrap()
-                .is_lead()
-        );
-        assert!(
-            !Paired::of([(150.0, 100.0), (90.0, 100.0), (130.0, 100.0)])
-                .unwrap()
-                .is_lead()
-        );
-        assert!(!Paired::of([(101.0, 100.0); 5]).unwrap().is_lead());
     }
 }

@@ -18,7 +18,9 @@ pub fn of(cell: &Cell, environment: &Environment, workload: &Workload) -> Vec<Wa
         ("other-processes", crowded(cell, environment)),
         (
             "drifting",
-            drifting(cell).filter(|_| workload.fault.is_empty()),
+            drifting(cell).filter(|_| {
+                workload.fault.is_empty() && !is_overloaded(cell) && sold_out(cell).is_none()
+            }),
         ),
         (
             "starved-clients",
@@ -85,6 +87,14 @@ fn crowded(cell: &Cell, environment: &Environment) -> Option<String> {
         number(others),
         counted(environment.cores.into(), "core")
     ))
+}
+
+/// Throughput drifts as a backlog grows, and no warm-up would cure that.
+fn is_overloaded(cell: &Cell) -> bool {
+    let outcomes = &cell.counts.outcomes;
+    let falls_behind = cell.terms.rate.is_some()
+        && (cell.counts.completed as f64) < 0.9 * outcomes.committed as f64;
+    falls_behind || outcomes.unsuccessful() * 100 > outcomes.offered
 }
 
 /// Compares the first third of every trial with its last third.
@@ -166,31 +176,22 @@ pub fn sold_out(cell: &Cell) -> Option<String> {
     let rejected = ratio(cell.counts.outcomes.rejected, cell.counts.outcomes.offered)
         .filter(|share| *share >= 0.01)?;
     Some(format!(
-        "The data sold out: {} of the operations were rejected, which is quicker than a commit \
-         and is no throughput. Raise keys.initial.",
+        "The stock ran out, and {} of the operations were rejected. A rejection is no commit, so the \
+         throughput shows the stock as well as the lock.",
         percent(rejected)
     ))
 }
 
 /// A percentile needs about ten samples beyond it.
 fn few_samples(cell: &Cell) -> Option<String> {
-    let fewest = cell
-        .trials
-        .iter()
-        .map(|trial| trial.metrics.counts.outcomes.offered)
-        .min()?;
-    let all = cell.counts.outcomes.offered;
-    match (fewest, all) {
-        (..1_000, _) => Some(format!(
-            "A trial had only {}, too few for a steady p99 or p99.9. Lengthen load.duration.",
-            counted(fewest, "operation")
-        )),
-        (_, ..10_000) => Some(format!(
-            "{} are too few for a steady p99.9. Lengthen load.duration.",
-            counted(all, "operation")
-        )),
-        _ => None,
-    }
+    let offered = cell.counts.outcomes.offered;
+    // A job is judged by its ticks.
+    (offered < 1_000 && cell.audit.ticks.is_none()).then(|| {
+        format!(
+            "Its p99 rests on only {}. Raise load.duration or load.trials.",
+            counted(offered, "operation")
+        )
+    })
 }
 
 fn other_lease(cell: &Cell, workload: &Workload) -> Option<String> {
@@ -289,7 +290,7 @@ mod tests {
             ["sold-out"]
         );
         assert_eq!(
-            codes(|cell| cell.trials[0].metrics.counts.outcomes.offered = 50),
+            codes(|cell| cell.counts.outcomes.offered = 50),
             ["few-samples"]
         );
         assert_eq!(

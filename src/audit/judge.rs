@@ -43,6 +43,13 @@ pub struct Ticks {
     pub run_twice: u64,
 }
 
+impl Ticks {
+    /// The share that was run. None counts as half a tick, so that it has a logarithm.
+    pub fn share_run(self) -> f64 {
+        (self.due.saturating_sub(self.missed) as f64).max(0.5) / self.due.max(1) as f64
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Audit {
     #[serde(rename = "verdict")]

@@ -7,5 +7,7 @@ mod ledger;
 mod reads;
 
 pub use evidence::{Evidence, Holder};
+#[cfg(test)]
+pub use judge::Ticks;
 pub use judge::{Audit, AuditStatus, Auditor};
 pub use ledger::{Ledger, LedgerSummary};

@@ -22,7 +22,7 @@ pub enum ReadMode {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WriteMode {
-    /// Sets what was worked out from the read, so that it cannot cover for a broken lock.
+    /// Sets what was worked out from the read. A lock that fails then shows as a lost update.
     Unconditional,
     /// Sets what was worked out from the read, unless the row's version has changed since.
     IfVersionUnchanged,

@@ -219,6 +219,8 @@ pub struct LockTraits {
     pub nodes: &'static [u32],
     /// Whether it needs the URL of each node, as they do not act for each other.
     pub asks_every_node: bool,
+    /// Whether it keeps out only the holders of one process or machine.
+    pub one_machine: bool,
     /// What someone who chooses it must know, beyond what a lease implies.
     pub caveat: Option<&'static str>,
 }
@@ -230,6 +232,7 @@ impl LockTraits {
         fences: false,
         nodes: &[],
         asks_every_node: false,
+        one_machine: false,
         caveat: None,
     };
 }
@@ -248,6 +251,11 @@ pub trait LockKind: Sync {
         _workload: &Workload,
     ) -> Result<(), (&'static str, String)> {
         Ok(())
+    }
+
+    /// How a holder can be without the lock and not know it, for these options. A lease is left out.
+    fn risk(&self, _spec: &StrategySpec) -> Option<&'static str> {
+        None
     }
 
     /// Whether it uses the store's connections, and opens none of its own.

@@ -16,24 +16,24 @@ mod access;
 mod address;
 mod connections;
 mod grpc_channel;
-mod guest;
 mod http;
 mod kinds;
+mod runs;
 mod setup;
 
 pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};
 pub use address::Address;
-pub use guest::{NoteStore, Registration, RunRegistry, is_run_id};
 pub use kinds::{
     Clients, Counters, Eviction, Launch, LockKind, LockTraits, ServerInfo, StoreKind, System,
 };
+pub use runs::{NoteStore, Registration, RunRegistry, is_run_id};
 pub use setup::{ClientGroup, Namespace, ServerEndpoint, Setup};
 
 use std::time::Duration;
 
 use crate::model::{Error, Failure};
 
-/// The time limit for a question outside the window that a healthy server answers at once.
+/// The time limit for a request that is not measured, and that a healthy server answers at once.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(4);
 /// The time limit for one step of making or removing data.
 const LONG_TIMEOUT: Duration = Duration::from_secs(60);

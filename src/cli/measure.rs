@@ -57,6 +57,12 @@ pub fn measure(
             "About {trials}, which take about {}.",
             roughly(plan.estimated_seconds * repeats as f64)
         ));
+        if question == Question::Sweep && plan.most_trials > plan.trials {
+            note(format!(
+                "If every point spends its whole budget, about {}.",
+                roughly(plan.most_estimated_seconds)
+            ));
+        }
     }
 
     let Ending { mut result, halt } = runtime()?.block_on(async {

@@ -12,7 +12,7 @@ use crate::report::layout::hanging;
 use crate::results::figures::grouped;
 use crate::results::{Cell, RunResult, Warning};
 use crate::runner::Observer;
-use crate::study::Study;
+use crate::study::{Point, Study};
 
 pub struct Progress<'a> {
     checkpoints: Option<Checkpoints<'a>>,
@@ -34,7 +34,13 @@ impl<'a> Progress<'a> {
     pub fn new(study: &Study, repeats: u64, checkpoints: Option<Checkpoints<'a>>) -> Self {
         let style =
             ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is fixed");
-        let length = study.time_under_load().saturating_mul(repeats);
+        // A search repeats its trials, and has no use for a budget.
+        let trials = if repeats > 1 {
+            Point::least_trials
+        } else {
+            Point::most_trials
+        };
+        let length = study.time_under_load(trials).saturating_mul(repeats);
         let bar = if study.options.leads() {
             ProgressBar::new(length)
         } else {
@@ -66,7 +72,7 @@ impl<'a> Progress<'a> {
             .mul_f64(stretch);
         self.bar.set_position(done);
         self.bar.set_message(format!(
-            "{:#} left  {}: {state}",
+            "up to {:#} left  {}: {state}",
             HumanDuration(left),
             self.title.borrow()
         ));

@@ -6,6 +6,7 @@ use rand::distr::{Alphanumeric, SampleString};
 
 use super::args::{Axis, RunFlags};
 use crate::model::Error;
+use crate::results::CommandLine;
 use crate::study::{Options, Study};
 use crate::workload::{Problem, Source};
 
@@ -88,58 +89,33 @@ pub fn study(
 fn repeat_command(verb: &str, study: &Study) -> String {
     let source = &study.source;
     let options = &study.options;
-    let mut words = vec!["lockbench".into(), verb.into(), source.origin.clone()];
-    let mut flag = |name: &str, value: String| words.extend([format!("--{name}"), value]);
+    let mut command = CommandLine::new(verb, &source.origin);
     for axis in &study.axes {
-        flag(
-            "vary",
-            format!(
-                "{}={}",
-                axis[0].field,
-                axis.iter()
-                    .map(|change| change.text.as_str())
-                    .collect::<Vec<_>>()
-                    .join(",")
-            ),
-        );
+        let values: Vec<_> = axis.iter().map(|change| change.text.as_str()).collect();
+        command.add("vary", format!("{}={}", axis[0].field, values.join(",")));
     }
-    for change in source
-        .overrides
-        .iter()
-        .filter(|change| change.field != "seed")
-    {
-        flag("set", format!("{}={}", change.field, change.text));
+    for change in &source.overrides {
+        command.set(&change.field, &change.text);
     }
-    flag("set", format!("seed={}", study.points[0].workload().seed));
+    command.set("seed", &study.points[0].workload().seed.to_string());
     if !source.only.is_empty() {
-        flag("only", source.only.join(","));
+        command.add("only", source.only.join(","));
     }
-    options
-        .threads
-        .inspect(|threads| flag("threads", threads.to_string()));
-    options
-        .sharding
-        .inspect(|sharding| flag("processes", sharding.part.of.to_string()));
-    for need in study.requirements() {
+    if let Some(threads) = options.threads {
+        command.add("threads", threads.to_string());
+    }
+    if let Some(sharding) = options.sharding {
+        command.add("processes", sharding.part.of.to_string());
+    }
+    for name in study.requirements().into_iter().map(|need| need.role.name) {
         for url in options
             .given
-            .get(&need.role.name)
+            .get(&name)
             .iter()
             .flat_map(|address| address.shown())
         {
-            flag("server", format!("{}={url}", need.role.name));
+            command.add("server", format!("{name}={url}"));
         }
     }
-    let is_plain = |word: &String| {
-        word.bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_=.,:/@%".contains(&byte))
-    };
-    let quoted = |word: &String| {
-        if is_plain(word) {
-            word.clone()
-        } else {
-            shlex::try_quote(word).unwrap_or_default().into()
-        }
-    };
-    words.iter().map(quoted).collect::<Vec<_>>().join(" ")
+    command.to_string()
 }

@@ -63,7 +63,7 @@ impl<S: Strategy> Client<S> {
         }
     }
 
-    pub async fn run(mut self, feed: Rc<Feed>) {
+    pub async fn run(mut self, feed: Rc<Feed>) -> Self {
         while let Some(turn) = feed
             .next(&self.context, &mut self.place, &mut self.progress.operation)
             .await
@@ -86,6 +86,7 @@ impl<S: Strategy> Client<S> {
             };
             self.conclude(outcome);
         }
+        self
     }
 
     #[inline(always)]
@@ -196,7 +197,7 @@ impl<S: Strategy> Client<S> {
     /// Runs the attempt from its read to just before the release; none if the holder crashed.
     async fn hold(&mut self) -> Option<Result<Outcome, Failure>> {
         self.report(Event::Entered {
-            exclusive: self.strategy.exclusion() != Exclusion::Never,
+            exclusion: self.strategy.exclusion(),
         });
         let fault = self.progress.operation.fault.take();
         self.progress.stats.struck |= fault.is_some();

@@ -1,12 +1,14 @@
 //! The one place where what happens to an operation reaches the audit's ledger and the histograms.
 
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::WorkerContext;
 use crate::audit::Holder;
 use crate::metrics::OperationStats;
 use crate::model::{
-    Decision, Failure, HolderFault, Kind, Nanos, Operation, Outcome, PartialWrite, Reason, Record,
+    Decision, Exclusion, Failure, HolderFault, Kind, Nanos, Operation, Outcome, PartialWrite,
+    Reason, Record,
 };
 
 /// An operation under way.
@@ -25,9 +27,9 @@ pub enum Event<'a> {
     Taken,
     /// The operation's first attempt begins.
     Began,
-    /// The operation has its locks, and has read. If `exclusive`, it believes that it is alone.
+    /// The operation has its locks, and has read.
     Entered {
-        exclusive: bool,
+        exclusion: Exclusion,
     },
     /// The operation no longer claims its keys.
     LetGo,
@@ -52,6 +54,8 @@ pub struct Reporter {
     watches_orphans: bool,
     /// Whether the ledger counts the operation as inside its keys.
     is_inside: bool,
+    has_outside_lock: bool,
+    began_at: Nanos,
     entered_at: Nanos,
     /// For a read: the version that each key had reached when it began.
     least_versions: Vec<u64>,
@@ -67,6 +71,8 @@ impl Reporter {
             client,
             watches_orphans,
             is_inside: false,
+            has_outside_lock: false,
+            began_at: 0,
             entered_at: 0,
             least_versions: Vec::new(),
             commits: 0,
@@ -83,7 +89,7 @@ impl Reporter {
         match event {
             Event::Taken => self.context.under_way.update(|count| count + 1),
             Event::Began => self.began(progress),
-            Event::Entered { exclusive } => self.entered(exclusive, progress),
+            Event::Entered { exclusion } => self.entered(exclusion, progress),
             Event::LetGo => {
                 if std::mem::take(&mut self.is_inside) {
                     state.ledger.leave(operation);
@@ -115,13 +121,16 @@ impl Reporter {
 
     fn began(&mut self, progress: &mut Progress) {
         let ledger = &self.context.state.ledger;
+        self.began_at = progress.now;
         progress.stats.contended = ledger.begin(&progress.operation);
         if progress.operation.kind == Kind::Read {
             ledger.note_least_versions(&progress.operation, &mut self.least_versions);
         }
     }
 
-    fn entered(&mut self, exclusive: bool, progress: &Progress) {
+    fn entered(&mut self, exclusion: Exclusion, progress: &Progress) {
+        let exclusive = exclusion != Exclusion::Never;
+        self.has_outside_lock = exclusion == Exclusion::UntilRelease;
         let ledger = &self.context.state.ledger;
         self.entered_at = progress.now;
         self.is_inside = exclusive;
@@ -168,6 +177,9 @@ impl Reporter {
                 self.entered_at
             };
         state.ledger.acknowledge(operation, records);
+        if operation.hot && operation.keys.contains(&0) {
+            self.time_hottest_write(*now);
+        }
         let start = state.start();
         for (&key, record) in operation.keys.iter().zip(records) {
             let holder = Holder {
@@ -178,6 +190,26 @@ impl Reporter {
                 acknowledged_at_ns: *now - start,
             };
             state.ledger.evidence.saw(key, holder);
+        }
+    }
+
+    /// A write that had to wait kept the key busy since the last one. One that did not kept it busy
+    /// from its read or, with an outside lock, from asking for that.
+    fn time_hottest_write(&self, now: Nanos) {
+        let state = &self.context.state;
+        let previous = state.hottest_written_at.fetch_max(now, Relaxed);
+        let since = if self.began_at < previous {
+            previous
+        } else if self.has_outside_lock {
+            self.began_at
+        } else {
+            self.entered_at
+        };
+        if state.window().contains(now) {
+            self.context
+                .recorder
+                .borrow_mut()
+                .record_hottest_write(now.saturating_sub(since));
         }
     }
 

@@ -47,6 +47,8 @@ pub struct TrialState {
     pub(super) live_counts: Mutex<LiveCounts>,
     pub(super) fatal: OnceLock<Box<str>>,
     pub(super) first_loss: OnceLock<Box<str>>,
+    /// When a write of key 0 was last acknowledged.
+    pub(super) hottest_written_at: AtomicU64,
     /// Keys whose holder crashed, and when.
     pub(super) orphans: Mutex<HashMap<Key, Nanos>>,
 }
@@ -70,6 +72,7 @@ impl TrialState {
             fatal: OnceLock::new(),
             first_loss: OnceLock::new(),
             orphans: Mutex::default(),
+            hottest_written_at: AtomicU64::new(0),
             workload,
         }
     }

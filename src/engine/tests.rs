@@ -203,6 +203,19 @@ async fn one_key_commits_once_per_hold_and_obeys_littles_law() {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn the_hottest_key_is_busy_for_one_hold_a_write_at_any_load() {
+    for rate in [10, 80, 500] {
+        let run = run(
+            Script::default(),
+            &format!("operation.op.work=10ms load.rate={rate}"),
+        )
+        .await;
+        let key = run.tally.profile.hottest_keys[0];
+        assert_near(Some(key.writes as f64 / seconds(key.busy_ns)), 100.0, 0.01);
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn poisson_arrivals_wait_as_m_d_1_says() {
     for (utilisation, holds_waited, tolerance) in
         [(0.5, 0.5, 0.05), (0.8, 2.0, 0.08), (0.9, 4.5, 0.15)]

@@ -80,7 +80,9 @@ pub async fn work<S: Strategy + 'static>(
 }
 
 /// Returns when the clients are done or out of time, with the thread's use of a core.
-async fn watch(context: &WorkerContext, running: &mut JoinSet<()>) -> f64 {
+async fn watch<C: 'static>(context: &WorkerContext, running: &mut JoinSet<C>) -> f64 {
+    // A client that is done stays, as dropping it would close what a silent crash left open.
+    let mut done = Vec::new();
     let workload = &context.state.workload;
     let overtime = workload.load.deadline.0 + workload.longest_hold() + 2 * IO_GRACE;
     let mut first = None;
@@ -106,10 +108,10 @@ async fn watch(context: &WorkerContext, running: &mut JoinSet<()>) -> f64 {
             .fold(now + WATCH_PERIOD, Nanos::min);
         if running.is_empty() {
             context.clock.sleep_until(wake).await;
-        } else if let Some(Some(Err(failure))) =
-            context.clock.before(wake, running.join_next()).await
-        {
-            std::panic::resume_unwind(failure.into_panic());
+        } else if let Some(Some(ended)) = context.clock.before(wake, running.join_next()).await {
+            done.push(
+                ended.unwrap_or_else(|failure| std::panic::resume_unwind(failure.into_panic())),
+            );
         }
     }
     match first.zip(last) {

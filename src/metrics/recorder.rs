@@ -187,6 +187,7 @@ impl Recorder {
         for &key in &operation.keys {
             if let Some(share) = self.hottest.get_mut(key as usize) {
                 share.operations += 1;
+                share.writes_offered += u64::from(operation.kind != Kind::Read);
                 share.waiting_ns +=
                     (stats.phases.acquire + stats.phases.backoff) / operation.keys.len() as u64;
                 share.held_ns += if operation.kind == Kind::Read {
@@ -196,6 +197,12 @@ impl Recorder {
                 };
             }
         }
+    }
+
+    /// Key 0 was written, and had been busy with that for `busy`.
+    pub fn record_hottest_write(&mut self, busy: Nanos) {
+        self.hottest[0].writes += 1;
+        self.hottest[0].busy_ns += busy;
     }
 
     pub fn record_lag(&mut self, lag: Nanos) {

@@ -77,6 +77,9 @@ impl Profile {
                 mine.operations += theirs.operations;
                 mine.waiting_ns += theirs.waiting_ns;
                 mine.held_ns += theirs.held_ns;
+                mine.writes_offered += theirs.writes_offered;
+                mine.writes += theirs.writes;
+                mine.busy_ns += theirs.busy_ns;
             },
         );
     }
@@ -187,6 +190,14 @@ pub struct KeyShare {
     pub waiting_ns: Nanos,
     /// The time from read to acknowledged write of the attempts that wrote it.
     pub held_ns: Nanos,
+    /// The operations that were to write it.
+    #[serde(default)]
+    pub writes_offered: u64,
+    /// For key 0: its writes that were acknowledged within the window, and the time for which they kept it busy.
+    #[serde(default)]
+    pub writes: u64,
+    #[serde(default)]
+    pub busy_ns: Nanos,
 }
 
 /// The part that is kept for each trial.

@@ -9,8 +9,8 @@ pub use error::{Error, Halt, redact};
 pub use operation::{HolderFault, Key, Kind, Operation, Record, Retention};
 pub use outcome::{Failure, Outcome, Reason, SloStatus};
 pub use steps::{
-    AnyLock, AnyStore, Decision, Exclusion, Fence, Lock, LockRequest, PartialWrite, ReleaseOutcome,
-    Store, Strategy,
+    AnyLock, AnyStore, Decision, Drawbacks, Exclusion, Fence, Lock, LockRequest, PartialWrite,
+    ReleaseOutcome, Store, Strategy,
 };
 
 /// A length of time, or an instant counted from a trial's origin.

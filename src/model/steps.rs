@@ -27,6 +27,17 @@ pub enum Exclusion {
     UntilRelease,
 }
 
+/// What counts against a strategy when another performs as well.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Drawbacks {
+    /// It keeps out only the holders of one process or machine.
+    pub one_machine: bool,
+    /// It needs a server beside the store.
+    pub further_server: bool,
+    /// A holder can lose its lock unnoticed, and still write.
+    pub can_lose_lock: bool,
+}
+
 /// What a holder learnt as it left.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ReleaseOutcome {

@@ -2,6 +2,7 @@
 
 pub mod comparison;
 mod csv;
+mod findings;
 mod folder;
 mod hlog;
 mod incidents;

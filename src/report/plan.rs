@@ -19,6 +19,15 @@ pub fn plan(plan: &Plan) -> String {
         roughly(plan.estimated_seconds),
         roughly(plan.seconds_under_load),
     );
+    let budget = (plan.most_trials > plan.trials).then(|| {
+        format!(
+            " That is the least: the budget adds rounds until the verdict is decided. The most is {}, in about {}, of which {} under load.",
+            counted(plan.most_trials, "trial"),
+            roughly(plan.most_estimated_seconds),
+            roughly(plan.most_seconds_under_load)
+        )
+    });
+    let heading = heading + &budget.unwrap_or_default();
     let servers = plan.servers.iter().map(|server| {
         let place = server.address.clone().unwrap_or_else(|| {
             format!(

@@ -9,7 +9,7 @@ use crate::workload::plain_text;
 pub fn sweep(result: &RunResult) -> String {
     let mut rows = Vec::new();
     for ((settings, cells), verdict) in result.points().into_iter().zip(&result.verdicts) {
-        for (place, cell) in cells.into_iter().enumerate() {
+        for (place, cell) in words::ranked(&cells).into_iter().enumerate() {
             let values = settings
                 .values()
                 .map(plain_text)
@@ -18,8 +18,7 @@ pub fn sweep(result: &RunResult) -> String {
             rows.push(vec![
                 if place == 0 { values } else { String::new() },
                 cell.strategy.clone(),
-                number(cell.throughput.estimate),
-                words::margin(&cell.throughput),
+                words::with_margin(number(cell.throughput.estimate), &cell.throughput),
                 words::p99(cell),
                 percent(cell.counts.outcomes.success()),
                 percent(cell.conflict_rate),
@@ -37,8 +36,7 @@ pub fn sweep(result: &RunResult) -> String {
     let header = [
         &fields,
         "strategy",
-        "commits/s",
-        "95%",
+        "commits/s\n(95% CI)",
         "p99",
         "success",
         "conflicts",

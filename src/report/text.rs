@@ -1,18 +1,24 @@
 //! A result for the terminal.
 
-use super::layout::{hanging, lines, paragraph, sections, table};
+use super::findings::{self, Answer};
+use super::layout::{WIDTH, hanging, lines, paragraph, sections, table};
 use super::{incidents, studies, words};
 use crate::metrics::ratio;
 use crate::model::SloStatus;
 use crate::results::figures::{grouped, number, percent};
 use crate::results::{Cell, RunResult};
 
+/// With fewer operations a p99.9 would only be the slowest one.
+const FEWEST_FOR_P999: u64 = 1_000;
+
 pub fn summary(result: &RunResult) -> String {
-    let cells: Vec<_> = result.cells.iter().collect();
-    let figures = match (result.capacity.is_empty(), cells[0].settings.is_empty()) {
-        (false, _) => studies::capacity(result),
-        (true, false) => studies::sweep(result),
-        (true, true) => sections([strategies(&cells), heat(&cells), operations(&cells)]),
+    let figures = if !result.capacity.is_empty() {
+        studies::capacity(result)
+    } else if !result.cells[0].settings.is_empty() {
+        studies::sweep(result)
+    } else {
+        let cells = words::ranked(&Vec::from_iter(&result.cells));
+        sections([strategies(&cells), heat(&cells), operations(&cells)])
     };
     let incidents = incidents::tables(result)
         .into_iter()
@@ -25,137 +31,178 @@ pub fn summary(result: &RunResult) -> String {
     )
 }
 
-/// The audit's findings, the warnings and, last of all, the verdict.
+/// The audit's findings, the warnings and, last of all, the answer.
 pub fn findings(result: &RunResult) -> String {
-    let warnings = words::warnings(result)
+    let warnings = findings::warnings(result)
         .into_iter()
         .map(|warning| hanging("Warning: ", &warning));
-    let verdict = words::verdict(result)
-        .into_iter()
-        .enumerate()
-        .map(|(place, text)| hanging(if place == 0 { "Verdict: " } else { "         " }, &text));
     sections([
-        audits(&words::flawed_cells(result)),
+        audits(&findings::flawed_cells(result)),
         lines(warnings),
-        lines(verdict),
+        answer(&findings::answer(result)),
+    ])
+}
+
+fn answer(answer: &Answer) -> String {
+    let width = answer
+        .lines
+        .iter()
+        .map(|line| line.strategy.chars().count())
+        .max()
+        .unwrap_or(0);
+    let each = answer
+        .lines
+        .iter()
+        .map(|line| hanging(&format!("  {:width$}  ", line.strategy), &line.text));
+    // A command is never wrapped, so that it can be copied.
+    let steps = answer.next_steps.iter().map(|step| match &step.command {
+        Some(command) => format!(
+            "{}\n  {command}",
+            hanging("Next: ", &format!("{}:", step.text))
+        ),
+        None => hanging("Next: ", &format!("{}.", step.text)),
+    });
+    sections([
+        answer.headline.clone(),
+        lines(each),
+        lines(answer.notes.iter().map(|note| paragraph(note))),
+        lines(steps),
     ])
 }
 
 fn heading(result: &RunResult) -> String {
-    let servers: Vec<_> = result
-        .environment
-        .servers
-        .iter()
-        .map(words::server)
-        .collect();
-    let partial = words::partial(result);
+    let conditions = format!("{}: {}", result.workload.name, words::conditions(result));
     let parts = [
-        Some(format!(
-            "{}: {}",
-            result.workload.name,
-            words::conditions(result)
-        )),
-        (!servers.is_empty()).then(|| servers.join(", ")),
-        partial,
+        Some(conditions),
+        words::servers(result),
+        words::partial(result),
     ];
     lines(parts.iter().flatten().map(|part| paragraph(part)))
 }
 
-fn strategies(cells: &[&Cell]) -> String {
-    let row = |cell: &&Cell| {
+type Column = (&'static str, fn(&Cell) -> String);
+
+const COLUMNS: [Column; 11] = [
+    ("\nstrategy", |cell| {
+        format!(
+            "{}{}",
+            cell.strategy,
+            if cell.info.ceiling { " *" } else { "" }
+        )
+    }),
+    ("\ntrials", |cell| cell.trials.len().to_string()),
+    ("commits/s\n(95% CI)", |cell| {
+        words::with_margin(number(cell.throughput.estimate), &cell.throughput)
+    }),
+    ("\np50", |cell| {
+        words::latency(cell, &cell.counts.outcomes, cell.profile.latency_us.all.p50)
+    }),
+    ("p99\n(95% CI)", |cell| {
+        words::with_margin(words::p99(cell), &cell.p99_us)
+    }),
+    ("\np99.9", |cell| {
         let all = &cell.profile.latency_us.all;
-        let outcomes = &cell.counts.outcomes;
-        vec![
-            format!(
-                "{}{}",
-                cell.strategy,
-                if cell.info.ceiling { " *" } else { "" }
-            ),
-            number(cell.throughput.estimate),
-            words::margin(&cell.throughput),
-            words::latency(cell, outcomes, all.p50),
-            words::p99(cell),
-            words::margin(&cell.p99_us),
-            words::latency(cell, outcomes, all.p999),
-            percent(cell.contention_rate),
-            percent(cell.conflict_rate),
-            number(cell.retries_per_commit),
-            percent(ratio(outcomes.timed_out, outcomes.offered)),
-            cell.audit.status.name().into(),
-        ]
+        words::latency(
+            cell,
+            &cell.counts.outcomes,
+            all.p999.filter(|_| all.count >= FEWEST_FOR_P999),
+        )
+    }),
+    ("\ncontention", |cell| percent(cell.contention_rate)),
+    ("\nconflicts", |cell| percent(cell.conflict_rate)),
+    ("retries\na commit", |cell| number(cell.retries_per_commit)),
+    ("\nSLO", |cell| {
+        cell.worst_slo().map_or("-", SloStatus::name).into()
+    }),
+    ("\naudit", |cell| cell.audit.status.name().into()),
+];
+
+/// The columns that go, in this order, while the table is too wide.
+const LEAST_NEEDED: [&str; 4] = ["contention", "p99.9", "conflicts", "p50"];
+
+fn width(columns: &[Column], cells: &[&Cell]) -> usize {
+    let of_column = |(header, figure): &Column| {
+        let texts = header
+            .lines()
+            .map(String::from)
+            .chain(cells.iter().map(|cell| figure(cell)));
+        texts
+            .map(|text| text.chars().count() + 2)
+            .max()
+            .unwrap_or(0)
     };
-    let header = [
-        "\nstrategy",
-        "commits\nper s",
-        "\n95%",
-        "\np50",
-        "\np99",
-        "\n95%",
-        "\np99.9",
-        "con-\ntention",
-        "con-\nflicts",
-        "retries\n/commit",
-        "timed\nout",
-        "\naudit",
-    ];
-    let (ceilings, others): (Vec<_>, Vec<_>) = cells.iter().partition(|cell| cell.info.ceiling);
-    let note =
-        (!ceilings.is_empty()).then(|| "* A ceiling: it fits only work that needs no read.".into());
+    columns.iter().map(of_column).sum::<usize>() - 2
+}
+
+fn strategies(cells: &[&Cell]) -> String {
+    let mut columns = COLUMNS.to_vec();
+    columns.retain(|(header, _)| match header.trim() {
+        "trials" => cells
+            .iter()
+            .any(|cell| cell.trials.len() != cells[0].trials.len()),
+        "SLO" => cells[0].worst_slo().is_some(),
+        _ => true,
+    });
+    for name in LEAST_NEEDED {
+        if width(&columns, cells) > WIDTH {
+            columns.retain(|(header, _)| header.trim() != name);
+        }
+    }
+    let header: Vec<_> = columns.iter().map(|(header, _)| *header).collect();
+    let rows = cells
+        .iter()
+        .map(|cell| columns.iter().map(|(_, figure)| figure(cell)).collect());
+    let has_ceiling = cells.iter().any(|cell| cell.info.ceiling);
+    let note = has_ceiling.then(|| "* A ceiling: it fits only work that needs no read.".into());
     lines(
-        [table(
-            &header,
-            &[0],
-            others.into_iter().chain(ceilings).map(row),
-        )]
-        .into_iter()
-        .chain(note)
-        .chain(cells.iter().filter_map(|cell| other_outcomes(cell))),
+        [table(&header, &[0], rows)]
+            .into_iter()
+            .chain(note)
+            .chain(cells.iter().filter_map(|cell| other_outcomes(cell))),
     )
 }
 
-/// A line on the outcomes that the table has no column for.
+/// A line on the operations that were not committed, if there were any.
 fn other_outcomes(cell: &Cell) -> Option<String> {
     let outcomes = &cell.counts.outcomes;
-    let counts = outcomes.named();
-    let parts: Vec<_> = counts
-        .iter()
-        .filter(|(name, count)| *count > 0 && !["committed", "timed out"].contains(name))
-        .map(|(name, count)| format!("{} {name}", grouped(*count as f64)))
+    let others = outcomes
+        .named()
+        .into_iter()
+        .filter(|(name, count)| *count > 0 && *name != "committed");
+    let parts: Vec<_> = others
+        .map(|(name, count)| format!("{} {name}", grouped(count as f64)))
         .collect();
+    let offered = grouped(outcomes.offered as f64);
     (!parts.is_empty()).then(|| {
         paragraph(&format!(
-            "{}: of {} operations, {}.",
+            "{}: of {offered} operations, {}.",
             cell.strategy,
-            grouped(outcomes.offered as f64),
             parts.join(", ")
         ))
     })
 }
 
 fn heat(cells: &[&Cell]) -> String {
-    if !cells
-        .iter()
-        .any(|cell| cell.profile.latency_us.hot.count > 0 && cell.profile.latency_us.cold.count > 0)
-    {
+    let has_both = |cell: &&Cell| {
+        cell.profile.latency_us.hot.count > 0 && cell.profile.latency_us.cold.count > 0
+    };
+    if !cells.iter().any(has_both) {
         return String::new();
     }
     let row = |cell: &&Cell| {
         let latencies = &cell.profile.latency_us;
-        let shown = |micros| words::latency(cell, &cell.counts.outcomes, micros);
         let figures = [
             latencies.hot.p50,
             latencies.hot.p99,
             latencies.cold.p50,
             latencies.cold.p99,
-        ]
-        .map(shown);
-        [
+        ];
+        let mut row = vec![
             cell.strategy.clone(),
             percent(ratio(latencies.hot.count, latencies.all.count)),
-        ]
-        .into_iter()
-        .chain(figures)
-        .collect()
+        ];
+        row.extend(figures.map(|micros| words::latency(cell, &cell.counts.outcomes, micros)));
+        row
     };
     table(
         &[
@@ -172,59 +219,23 @@ fn heat(cells: &[&Cell]) -> String {
 }
 
 fn operations(cells: &[&Cell]) -> String {
-    if cells.iter().all(|cell| cell.profile.operations.len() < 2) {
-        return String::new();
-    }
-    let has_slo = cells
-        .iter()
-        .any(|cell| !cell.terms.operation_slos.is_empty());
-    let rows = cells.iter().flat_map(|cell| {
-        cell.profile.operations.iter().map(|(name, operation)| {
-            let outcomes = &operation.tally.outcomes;
-            let spread = &operation.tally.latency_us;
-            let counts = [
-                cell.strategy.clone(),
-                name.clone(),
-                grouped(outcomes.offered as f64),
-                percent(outcomes.success()),
-            ];
-            counts
-                .into_iter()
-                .chain(
-                    [spread.p50, spread.p99].map(|micros| words::latency(cell, outcomes, micros)),
-                )
-                .chain(has_slo.then(|| operation.slo.map_or("-", SloStatus::name).into()))
-                .collect()
-        })
-    });
-    let header = [
-        "strategy",
-        "operation",
-        "offered",
-        "success",
-        "p50",
-        "p99",
-        "own SLO",
-    ];
-    table(
-        &header[..header.len() - usize::from(!has_slo)],
-        &[0, 1],
-        rows,
-    )
+    words::operations_table(cells).map_or(String::new(), |(header, rows)| {
+        table(&header, &[0, 1], rows)
+    })
 }
 
 fn audits(cells: &[&Cell]) -> String {
-    lines(cells.iter().flat_map(|cell| {
-        let evidence = cell
-            .audit
-            .evidence
-            .first()
-            .into_iter()
-            .flat_map(words::evidence)
-            .map(|line| hanging("  ", &line));
-        words::audit_finding(cell)
-            .map(|finding| paragraph(&finding))
-            .into_iter()
-            .chain(evidence)
-    }))
+    let mut all = Vec::new();
+    for cell in cells {
+        all.extend(findings::audit_finding(cell).map(|finding| paragraph(&finding)));
+        all.extend(
+            cell.audit
+                .evidence
+                .iter()
+                .take(1)
+                .flat_map(findings::evidence)
+                .map(|line| hanging("  ", &line)),
+        );
+    }
+    lines(all)
 }

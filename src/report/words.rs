@@ -1,11 +1,9 @@
 //! Wording that the terminal and the page share.
 
-use indexmap::{IndexMap, IndexSet};
-
-use crate::analysis::crossovers;
-use crate::audit::{Audit, AuditStatus, Evidence, Holder};
+use crate::analysis::sort_best_first;
 use crate::metrics::Outcomes;
-use crate::results::figures::{counted, grouped, listed, number, percent, some_of, time};
+use crate::model::SloStatus;
+use crate::results::figures::{counted, grouped, listed, number, percent, time};
 use crate::results::{
     Capacity, Cell, Range, RunResult, Scalability, ServerRecord, Verdict, describe,
 };
@@ -30,14 +28,41 @@ pub fn floor(is_floor: bool, figure: String) -> String {
     }
 }
 
-pub fn margin(range: &Range) -> String {
-    range.relative_margin().map_or("-".into(), |margin| {
-        if margin < 0.001 {
-            "±0.1%".into()
-        } else {
-            format!("±{}", percent(margin))
+/// "1,478  ±11%", padded so that the figures of a column line up.
+pub fn with_margin(figure: String, range: &Range) -> String {
+    match range.relative_margin() {
+        Some(margin) => format!("{figure} {:>5}", format!("±{}", percent(margin.max(0.001)))),
+        None => figure,
+    }
+}
+
+/// A row for each operation of each cell; none if there is only one kind of operation.
+pub fn operations_table(cells: &[&Cell]) -> Option<(Vec<&'static str>, Vec<Vec<String>>)> {
+    let has_slo = cells
+        .iter()
+        .any(|cell| !cell.terms.operation_slos.is_empty());
+    let mut header = vec!["strategy", "operation", "offered", "success", "p50", "p99"];
+    header.extend(has_slo.then_some("own SLO"));
+    let mut rows = Vec::new();
+    for cell in cells
+        .iter()
+        .filter(|cell| cell.profile.operations.len() > 1)
+    {
+        for (name, operation) in &cell.profile.operations {
+            let outcomes = &operation.tally.outcomes;
+            let spread = &operation.tally.latency_us;
+            let mut row = vec![
+                cell.title(),
+                name.clone(),
+                grouped(outcomes.offered as f64),
+                percent(outcomes.success()),
+            ];
+            row.extend([spread.p50, spread.p99].map(|micros| latency(cell, outcomes, micros)));
+            row.extend(has_slo.then(|| operation.slo.map_or("-", SloStatus::name).into()));
+            rows.push(row);
         }
-    })
+    }
+    (!rows.is_empty()).then_some((header, rows))
 }
 
 /// The load, the trials and the seed.
@@ -70,7 +95,7 @@ pub fn conditions(result: &RunResult) -> String {
     let clients = counted(load.clients.into(), "client")
         + &processes(result.environment.processes.unwrap_or(1));
     let keys = counted(workload.keys.count.into(), "key");
-    let trials = counted(load.trials.into(), "trial");
+    let trials = trials(result);
     format!(
         "{} store, {keys}, {clients}, {pace}, {trials} of {}{retaken}, seed {}{varied}",
         workload.store.kind, load.duration, workload.seed
@@ -103,154 +128,52 @@ pub fn server(server: &ServerRecord) -> String {
     )
 }
 
-/// What is wrong with the data, or unknown about it; none if it is valid.
-pub fn audit_finding(cell: &Cell) -> Option<String> {
-    let audit = &cell.audit;
-    let expected = if cell.info.is_unsafe {
-        "broke the data, as an unsafe strategy may"
-    } else {
-        "BROKE THE DATA"
-    };
-    match audit.status {
-        AuditStatus::Valid => None,
-        AuditStatus::Unknown => Some(format!(
-            "{} could not be audited: {}.",
-            cell.title(),
-            audit.cause.as_deref().unwrap_or("no cause is known")
-        )),
-        AuditStatus::Violated if audit.blames_store() => {
-            let flaws = Some(flaws(audit))
-                .filter(|flaws| !flaws.is_empty())
-                .map(|flaws| format!(" ({})", listed(&flaws)));
-            Some(format!(
-                "THE STORE LOST DATA while {} ran{}. It restarted, failed over or evicted the \
-                 records, so this says nothing of the strategy.",
-                cell.title(),
-                flaws.unwrap_or_default()
-            ))
-        }
-        AuditStatus::Violated if flaws(audit).is_empty() => Some(format!(
-            "{} {expected}; shard 0 has the details.",
-            cell.title()
-        )),
-        AuditStatus::Violated => Some(format!(
-            "{} {expected}: {}.",
-            cell.title(),
-            listed(&flaws(audit))
-        )),
-    }
-}
-
-fn flaws(audit: &Audit) -> Vec<String> {
-    let writes = grouped(audit.acknowledged_writes as f64);
-    let twice = audit.ticks.unwrap_or_default().run_twice;
-    [
-        (twice, format!("{} run twice", counted(twice, "tick"))),
-        (
-            audit.lost_updates,
-            format!(
-                "{} of {writes} acknowledged writes lost",
-                grouped(audit.lost_updates as f64)
-            ),
-        ),
-        (
-            audit.oversold,
-            format!("{} oversold", counted(audit.oversold, "unit")),
-        ),
-        (
-            audit.wrong_keys,
-            format!("{} wrong", counted(audit.wrong_keys, "key")),
-        ),
-        (
-            audit.torn,
-            format!("{} half written", counted(audit.torn, "operation")),
-        ),
-        (
-            audit.impossible_reads,
-            format!("{} stale or torn", counted(audit.impossible_reads, "read")),
-        ),
-        (
-            audit.total_drift,
-            format!("the total off by {}", grouped(audit.total_drift as f64)),
-        ),
-    ]
-    .into_iter()
-    .filter_map(|(count, flaw)| (count > 0).then_some(flaw))
-    .collect()
-}
-
-/// A line for each of the two holders.
-pub fn evidence(evidence: &Evidence) -> [String; 2] {
-    evidence.holders.map(
-        |Holder {
-             client,
-             version_read,
-             read_at_ns,
-             acknowledged_at_ns,
-             ..
-         }| {
-            let [read, wrote] = [read_at_ns, acknowledged_at_ns].map(|at| at as f64 / 1e6);
-            format!(
-                "key {}: client {client} read version {version_read} at {read:.3}ms, and wrote {} \
-                 at {wrote:.3}ms",
-                evidence.key,
-                version_read + 1
-            )
-        },
-    )
-}
-
-/// "best", "tie", or nothing.
+/// How a verdict marks a strategy's row. Nothing is marked if nothing is recommended.
 pub fn standing(verdict: &Verdict, strategy: &str) -> &'static str {
-    let leads = verdict.recommended.as_deref() == Some(strategy);
-    match (leads, verdict.tied_with.iter().any(|tied| tied == strategy)) {
-        (true, _) if verdict.tied_with.is_empty() => "best",
-        (true, _) | (_, true) => "tie",
+    match verdict.recommended.as_deref() {
+        Some(pick) if pick == strategy && verdict.decided => "take",
+        Some(pick) if pick == strategy => "likely",
         _ => "",
     }
 }
 
-/// The answer: for a sweep, where the winner changes and what the winners' users must know.
-pub fn verdict(result: &RunResult) -> Vec<String> {
-    let mut sentences = crossovers(result);
-    if sentences.is_empty() {
-        return result
-            .verdicts
-            .iter()
-            .map(|verdict| verdict.reason.clone())
-            .collect();
-    }
-    if result
-        .verdicts
+/// The cells of one point, best first.
+pub fn ranked<'a>(cells: &[&'a Cell]) -> Vec<&'a Cell> {
+    let mut ranked = cells.to_vec();
+    sort_best_first(&mut ranked);
+    ranked
+}
+
+/// The run's servers, and whether they shared the generator's cores.
+pub fn servers(result: &RunResult) -> Option<String> {
+    let all = &result.environment.servers;
+    let local: Vec<_> = all
         .iter()
-        .any(|verdict| verdict.recommended.is_some() && !verdict.proven)
+        .filter(|server| server.on_this_machine)
+        .map(|server| &server.name)
+        .collect();
+    let cores = counted(result.environment.cores.into(), "core");
+    let sharing = match local.len() {
+        0 => String::new(),
+        count if count == all.len() => format!("; on the generator's own {cores}"),
+        _ => format!("; {} on the generator's own {cores}", listed(&local)),
+    };
+    (!all.is_empty()).then(|| all.iter().map(server).collect::<Vec<_>>().join(", ") + &sharing)
+}
+
+/// "3 trials", or with a budget perhaps "3 to 17 trials".
+fn trials(result: &RunResult) -> String {
+    let load = &result.workload.load;
+    let counts = || result.cells.iter().map(|cell| cell.trials.len() as u64);
+    match counts()
+        .min()
+        .zip(counts().max())
+        .filter(|_| load.budget.is_some() && result.capacity.is_empty())
     {
-        sentences.push("One trial leaves this unproven.".into());
+        Some((fewest, most)) if fewest < most => format!("{fewest} to {most} trials"),
+        Some((_, all)) => counted(all, "trial"),
+        None => counted(load.trials.into(), "trial"),
     }
-    let missed: Vec<_> = result
-        .verdicts
-        .iter()
-        .filter(|verdict| verdict.meets_slo == Some(false))
-        .map(|verdict| describe(&verdict.settings))
-        .collect();
-    sentences.extend(
-        (!missed.is_empty()).then(|| format!("The leader misses the SLO at {}.", some_of(missed))),
-    );
-    let winners: IndexSet<_> = result
-        .verdicts
-        .iter()
-        .filter_map(|verdict| verdict.recommended.as_ref())
-        .collect();
-    for winner in winners {
-        let cell = result
-            .cells
-            .iter()
-            .find(|cell| cell.strategy == *winner && !cell.info.caveats.is_empty());
-        sentences.extend(
-            cell.map(|cell| format!("Caveat of {winner}: {}", cell.info.caveats.join(" "))),
-        );
-    }
-    sentences
 }
 
 /// What limits the strategy, and whether the search had to run probes again.
@@ -268,7 +191,7 @@ pub fn capacity_evidence(capacity: &Capacity) -> String {
 pub const CAPACITY_HEADER: [&str; 7] = [
     "strategy",
     "arrivals/s",
-    "95%",
+    "95% interval",
     "p99 there",
     "headroom",
     "bottleneck",
@@ -348,60 +271,6 @@ pub fn fit(law: &Scalability) -> String {
     )
 }
 
-/// One line for each kind of warning: the first cell's message, and which cells it holds for.
-pub fn warnings(result: &RunResult) -> Vec<String> {
-    let mut kinds: IndexMap<&str, (&str, Vec<String>)> = IndexMap::new();
-    // A search passes through rates far from the answer, whose warnings would only distract.
-    let is_near = |cell: &&Cell| {
-        let limit = result
-            .capacity
-            .iter()
-            .find(|capacity| capacity.strategy == cell.strategy)
-            .and_then(|capacity| capacity.rate.estimate);
-        limit.is_none_or(|limit| limit == 0.0 || cell.terms.rate == Some(limit))
-    };
-    let cells: Vec<_> = result.cells.iter().filter(is_near).collect();
-    for cell in &cells {
-        for warning in &cell.warnings {
-            kinds
-                .entry(&warning.code)
-                .or_insert((&warning.message, Vec::new()))
-                .1
-                .push(cell.title());
-        }
-    }
-    let line = |(code, (message, titles)): (&str, (&str, Vec<String>))| {
-        let scope = if titles.len() == cells.len() && titles.len() > 1 {
-            "all".into()
-        } else {
-            some_of(titles)
-        };
-        format!("{code}, for {scope}: {message}")
-    };
-    let of_servers = result
-        .environment
-        .servers
-        .iter()
-        .flat_map(|server| &server.warnings);
-    of_servers
-        .map(|warning| format!("{}: {}", warning.code, warning.message))
-        .chain(kinds.into_iter().map(line))
-        .collect()
-}
-
-/// For each strategy whose audit is not valid, its first such cell.
-pub fn flawed_cells(result: &RunResult) -> Vec<&Cell> {
-    let mut seen = IndexSet::new();
-    result
-        .cells
-        .iter()
-        .filter(|cell| {
-            cell.audit.status != AuditStatus::Valid
-                && seen.insert((&cell.strategy, cell.audit.status.name()))
-        })
-        .collect()
-}
-
 pub fn partial(result: &RunResult) -> Option<String> {
     let cause = result.stopped_by.as_deref().unwrap_or("cause unknown");
     let cut = result
@@ -417,46 +286,4 @@ pub fn partial(result: &RunResult) -> Option<String> {
     cut.into_iter()
         .chain(share)
         .reduce(|first, second| format!("{first} {second}"))
-}
-
-/// The answer in a few words.
-pub fn headline(result: &RunResult) -> String {
-    let clear = result
-        .verdicts
-        .iter()
-        .filter(|verdict| verdict.tied_with.is_empty());
-    let clear: IndexSet<_> = clear
-        .filter_map(|verdict| verdict.recommended.clone())
-        .collect();
-    let leading = |verdict: &Verdict| {
-        verdict
-            .recommended
-            .iter()
-            .chain(&verdict.tied_with)
-            .cloned()
-            .collect::<Vec<_>>()
-    };
-    let all_lead = |label: &String| {
-        result
-            .verdicts
-            .iter()
-            .all(|verdict| leading(verdict).contains(label))
-    };
-    match (&result.verdicts[..], Vec::from_iter(clear).as_slice()) {
-        (verdicts, _) if verdicts.iter().all(|verdict| verdict.recommended.is_none()) => {
-            "No strategy can be recommended".into()
-        }
-        ([only], _) if only.meets_slo == Some(false) => {
-            format!("{} leads, but misses the SLO", leading(only)[0])
-        }
-        ([only], []) => format!("A tie: {}", some_of(leading(only))),
-        (verdicts, [winner])
-            if all_lead(winner) && verdicts.iter().all(|verdict| verdict.proven) =>
-        {
-            format!("Take {winner}")
-        }
-        (_, [winner]) if all_lead(winner) => format!("{winner} leads, unproven"),
-        (_, []) => "No clear winner at any point".into(),
-        (_, winners) => format!("It depends: {}", winners.join(", then ")),
-    }
 }

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::{Range, Sample, Warning};
 use crate::audit::{Audit, AuditStatus};
 use crate::metrics::{Counts, Outcomes, Profile, TrialMetrics, ratio};
-use crate::model::SloStatus;
-use crate::workload::{Slo, Span, plain_text};
+use crate::model::{Drawbacks, SloStatus};
+use crate::workload::{Load, Share, Slo, Span, plain_text};
 
 /// The workload fields that a sweep or a search has set, by dotted path.
 pub type Settings = IndexMap<String, Value>;
@@ -33,6 +33,8 @@ pub struct StrategyInfo {
     /// It fits only work that needs no read, so it is shown apart.
     pub ceiling: bool,
     pub caveats: Vec<String>,
+    #[serde(default)]
+    pub drawbacks: Drawbacks,
     pub statements: Vec<String>,
     /// The servers that it used, and how many connections it had to each.
     pub connections: IndexMap<String, u32>,
@@ -48,6 +50,17 @@ pub struct LoadSettings {
     pub slo: Option<Slo>,
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub operation_slos: IndexMap<String, Slo>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Span>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub margin: Option<Share>,
+}
+
+impl LoadSettings {
+    /// The difference that is too small to choose by, as a share.
+    pub fn margin(&self) -> f64 {
+        self.margin.unwrap_or(Load::DEFAULT_MARGIN).0
+    }
 }
 
 /// How far each server's own counters rose, by server and name, warm-up and other users included.
@@ -106,6 +119,8 @@ pub struct TrialResult {
     pub profile: Profile,
     /// Commits in each short step of the window.
     pub commit_series: Vec<u32>,
+    /// In shard 0 of a run with a budget whose shards keep their own results: the other shards' shares.
+    pub other_shards: Vec<(Trial, Profile)>,
 }
 
 /// How closely a trial's processes started.
@@ -183,6 +198,9 @@ pub struct Cell {
     pub retries_per_commit: Option<f64>,
     pub round_trips_per_commit: Option<f64>,
     pub fairness: Option<f64>,
+    /// The writes a second that the hottest key can carry; none if no key was hot.
+    #[serde(default)]
+    pub hot_key_ceiling: Option<f64>,
     pub audit: Audit,
     pub warnings: Vec<Warning>,
     #[serde(flatten)]
@@ -242,7 +260,11 @@ impl Cell {
         }
         let counts = &self.counts;
         self.throughput = Range::of(self.samples().map(|trial| trial.throughput));
-        self.p99_us = self.all_operations().p99_us();
+        // Its interval takes long, and is left to the analysis.
+        self.p99_us = Range {
+            estimate: self.profile.latency_us.all.p99,
+            ..Range::default()
+        };
         self.conflict_rate = ratio(counts.retries.collisions(), counts.attempts);
         self.contention_rate = ratio(counts.contended, counts.begun);
         self.retries_per_commit = ratio(counts.retries.total(), counts.outcomes.committed);

@@ -15,14 +15,60 @@ pub struct Warning {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Verdict {
     pub settings: Settings,
-    /// The leader, even in a tie; none only if no strategy is safe.
+    /// The eligible strategy with the best figure.
+    #[serde(default)]
+    pub leader: Option<String>,
+    /// The strategy to take; none if none is eligible, or none meets the SLO.
     pub recommended: Option<String>,
+    /// Whether no eligible strategy can be better than that one by more than the margin.
+    #[serde(default)]
+    pub decided: bool,
+    /// The strategies that are not shown to be worse than that one.
     pub tied_with: Vec<String>,
+    #[serde(default)]
+    pub headline: String,
+    #[serde(default)]
+    pub lines: Vec<StrategyLine>,
+    #[serde(default)]
+    pub notes: Vec<String>,
+    #[serde(default)]
+    pub next_steps: Vec<NextStep>,
+    /// The headline, lines and notes as one text.
     pub reason: String,
     /// False if there were too few trials to test the lead.
     pub proven: bool,
     /// Whether the leader's estimates meet the SLO, if there is one.
     pub meets_slo: Option<bool>,
+}
+
+impl Verdict {
+    /// Fills in `reason` from the other words.
+    pub fn with_reason(mut self) -> Self {
+        let lines = self
+            .lines
+            .iter()
+            .map(|line| format!("{}: {}.", line.strategy, line.text));
+        let sentences: Vec<_> = [self.headline.clone()]
+            .into_iter()
+            .chain(lines)
+            .chain(self.notes.clone())
+            .collect();
+        self.reason = sentences.join(" ");
+        self
+    }
+}
+
+/// How one strategy stands in a verdict.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StrategyLine {
+    pub strategy: String,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NextStep {
+    pub text: String,
+    pub command: Option<String>,
 }
 
 /// The highest arrival rate at which a strategy met the SLO.

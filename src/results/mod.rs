@@ -3,6 +3,7 @@
 //! A field that is added needs a default, so that every earlier result still opens.
 
 mod cell;
+mod command_line;
 pub mod figures;
 mod findings;
 mod merge;
@@ -15,7 +16,8 @@ pub use cell::{
     Cell, FaultEffect, LoadSettings, Savepoint, ServerCounters, Settings, Start, StrategyInfo,
     Trial, TrialResult, Usage, describe,
 };
-pub use findings::{Capacity, Scalability, Verdict, Warning};
+pub use command_line::CommandLine;
+pub use findings::{Capacity, NextStep, Scalability, StrategyLine, Verdict, Warning};
 pub use merge::merge;
 pub use plan::{History, Plan, PlannedServer, PlannedStrategy};
 pub use range::{Range, Sample};

@@ -15,6 +15,10 @@ pub struct Plan {
     pub processes: u32,
     pub seconds_under_load: f64,
     pub estimated_seconds: f64,
+    /// The same three if every budget is spent. Without a budget they are as above.
+    pub most_trials: u64,
+    pub most_seconds_under_load: f64,
+    pub most_estimated_seconds: f64,
     pub servers: Vec<PlannedServer>,
     /// What each trial makes in the store, and removes again.
     pub creates: Vec<String>,

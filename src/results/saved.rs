@@ -37,6 +37,9 @@ pub struct RunResult {
     #[serde(default)]
     pub scalability: Vec<Scalability>,
     pub cells: Vec<Cell>,
+    /// Where it was read from, as the user gave it; empty for a new result.
+    #[serde(skip)]
+    pub path: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -105,6 +108,7 @@ impl RunResult {
         Self {
             format: FORMAT,
             analysis: 0,
+            path: String::new(),
             partial: false,
             stopped_by: None,
             trace: None,
@@ -142,7 +146,12 @@ impl RunResult {
         {
             file.consume(BYTE_ORDER_MARK.len());
         }
-        Self::parse(file).map_err(|cause| Error::Input(format!("{} {cause}", path.display())))
+        let result = Self::parse(file)
+            .map_err(|cause| Error::Input(format!("{} {cause}", path.display())))?;
+        Ok(Self {
+            path: given.display().to_string(),
+            ..result
+        })
     }
 
     /// It reads no further than the first byte that is wrong.
@@ -158,7 +167,10 @@ impl RunResult {
         let result: Self = serde_path_to_error::deserialize(&mut json)
             .map_err(|error| damaged(error.to_string()))?;
         json.end().map_err(|error| damaged(error.to_string()))?;
-        if result.cells.is_empty() || result.cells.iter().any(|cell| cell.trials.is_empty()) {
+        if result.cells.is_empty()
+            || result.verdicts.is_empty()
+            || result.cells.iter().any(|cell| cell.trials.is_empty())
+        {
             return Err(damaged("it lacks measurements".into()));
         }
         Ok(result)

@@ -1,57 +1,138 @@
-//! The trials of a run or a sweep: at each point, rounds in which every strategy has one turn.
+//! The trials of a run or a sweep: at each point, rounds in which each strategy has one turn.
 
 use super::retakes::{is_disturbed, may_discard};
 use super::run::{Ending, Runner};
+use crate::analysis::still_racing;
+use crate::model::Nanos;
 use crate::results::{Cell, TrialResult};
 use crate::study::Point;
+use crate::workload::Load;
 
 pub async fn measure_all(mut runner: Runner<'_>) -> Ending {
-    let mut cells = Vec::new();
+    let mut finished = Vec::new();
     for point in &runner.study.points {
-        measure_point(&mut runner, point, &mut cells).await;
+        let cells = Rounds::new(&mut runner, point, &finished).run().await;
+        finished.extend(cells);
     }
-    runner.finish(cells).await
+    runner.finish(finished).await
 }
 
-/// Adds the point's cells to `cells`.
-async fn measure_point(runner: &mut Runner<'_>, point: &Point, cells: &mut Vec<Cell>) {
-    let first = cells.len();
-    cells.extend(
-        point
+/// The rounds of one point.
+struct Rounds<'a, 'run> {
+    runner: &'a mut Runner<'run>,
+    point: &'a Point,
+    /// The cells of the earlier points.
+    finished: &'a [Cell],
+    cells: Vec<Cell>,
+    /// The same with every shard's share in them, to decide by. Empty without a budget.
+    whole_cells: Vec<Cell>,
+    under_load: Nanos,
+}
+
+impl<'a, 'run> Rounds<'a, 'run> {
+    fn new(runner: &'a mut Runner<'run>, point: &'a Point, finished: &'a [Cell]) -> Self {
+        let cells: Vec<_> = point
             .strategies
             .iter()
-            .map(|strategy| runner.empty_cell(point, strategy)),
-    );
-    for round in 0..point.workload().load.trials {
-        let savepoints: Vec<_> = cells[first..].iter().map(Cell::savepoint).collect();
-        while !run_round(runner, point, round, cells).await {
-            for (cell, savepoint) in cells[first..].iter_mut().zip(&savepoints) {
-                cell.retake_from(savepoint);
+            .map(|strategy| runner.empty_cell(point, strategy))
+            .collect();
+        let whole_cells = if point.workload().load.budget.is_some() {
+            cells.clone()
+        } else {
+            Vec::new()
+        };
+        Self {
+            runner,
+            point,
+            finished,
+            cells,
+            whole_cells,
+            under_load: 0,
+        }
+    }
+
+    async fn run(mut self) -> Vec<Cell> {
+        for round in 0..Load::MAX_TRIALS {
+            let places = self.places_in(round);
+            if places.is_empty() || self.runner.control.is_halted() {
+                break;
+            }
+            let savepoints: Vec<_> = self
+                .cells
+                .iter()
+                .chain(&self.whole_cells)
+                .map(Cell::savepoint)
+                .collect();
+            while !self.run_round(round, &places).await {
+                for (cell, savepoint) in self
+                    .cells
+                    .iter_mut()
+                    .chain(&mut self.whole_cells)
+                    .zip(&savepoints)
+                {
+                    cell.retake_from(savepoint);
+                }
             }
         }
+        self.cells
     }
-}
 
-/// Runs the strategies in turn, in an order that rotates, so that drift hits all alike. Theirs are
-/// the last of `cells`. False if the round was disturbed, and is to be run again.
-async fn run_round(runner: &mut Runner<'_>, point: &Point, round: u32, cells: &mut [Cell]) -> bool {
-    let count = point.strategies.len();
-    let first = cells.len() - count;
-    let mut may_retake = cells[first].retaken < point.workload().load.retakes;
-    for place in (0..count).map(|turn| (turn + round as usize) % count) {
-        let cell = &mut cells[first + place];
-        let Some(TrialResult { trial, profile, .. }) =
-            runner.run_trial(cell, point, place, round).await
-        else {
-            break;
-        };
-        may_retake &= may_discard(cell, &trial);
-        let is_disturbed = is_disturbed(&trial);
-        cell.add_trial(trial, &profile);
-        if may_retake && is_disturbed && !runner.control.is_halted() {
-            return false;
+    /// The strategies that have a turn in `round`: all in the least rounds, and then those that
+    /// the verdict still needs, if the budget has room for them all.
+    fn places_in(&mut self, round: u32) -> Vec<usize> {
+        let load = &self.point.workload().load;
+        if round < load.trials {
+            return (0..self.cells.len()).collect();
         }
-        runner.checkpoint(|| cells.to_vec());
+        let Some(budget) = load.budget else {
+            return Vec::new();
+        };
+        self.whole_cells.iter_mut().for_each(Cell::derive_figures);
+        let racing = still_racing(&self.whole_cells);
+        let fits = self.under_load + racing.len() as u64 * load.trial_length() <= budget.0;
+        if fits { racing } else { Vec::new() }
     }
-    true
+
+    /// Runs the strategies in an order that rotates, so that drift hits all alike. False if the
+    /// round was disturbed, and is to be run again.
+    async fn run_round(&mut self, round: u32, places: &[usize]) -> bool {
+        let load = &self.point.workload().load;
+        let mut may_retake = self.cells[0].retaken < load.retakes;
+        for &place in places
+            .iter()
+            .cycle()
+            .skip(round as usize % places.len())
+            .take(places.len())
+        {
+            let Some(measured) = self
+                .runner
+                .run_trial(&self.cells[place], self.point, place, round)
+                .await
+            else {
+                break;
+            };
+            self.under_load += load.trial_length();
+            may_retake &= may_discard(&self.cells[place], &measured.trial);
+            let is_disturbed = is_disturbed(&measured.trial);
+            self.add_trial(place, measured);
+            if may_retake && is_disturbed && !self.runner.control.is_halted() {
+                return false;
+            }
+            self.runner
+                .checkpoint(|| [self.finished, &self.cells].concat());
+        }
+        true
+    }
+
+    fn add_trial(&mut self, place: usize, measured: TrialResult) {
+        if let Some(whole) = self.whole_cells.get_mut(place) {
+            let mut trial = measured.trial.clone();
+            for (share, profile) in &measured.other_shards {
+                trial.add_shard(share);
+                whole.profile.add(profile);
+            }
+            whole.add_trial(trial, &measured.profile);
+        }
+        self.cells[place].add_trial(measured.trial, &measured.profile);
+    }
 }

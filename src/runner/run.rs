@@ -200,6 +200,7 @@ impl<'a> Runner<'a> {
             is_unsafe: spec.is_unsafe,
             ceiling: strategy.role() == Role::Ceiling,
             caveats: strategy.caveats(),
+            drawbacks: strategy.drawbacks(),
             statements: strategy.statements(&setup),
             connections: strategy.all_connections(&setup),
         };
@@ -210,6 +211,8 @@ impl<'a> Runner<'a> {
             deadline: workload.load.deadline,
             slo: workload.slo,
             operation_slos: workload.operation_slos(),
+            budget: workload.load.budget,
+            margin: workload.load.margin,
         };
         Cell {
             strategy: strategy.label.clone(),

@@ -142,6 +142,7 @@ impl<'a> TrialRun<'a> {
             trial,
             profile: tally.profile,
             commit_series: tally.commit_series,
+            other_shards: Vec::new(),
         }
     }
 
@@ -234,7 +235,13 @@ impl<'a> TrialRun<'a> {
             .expect("a follower has a coordinator");
         let halt = self.run.control.cause().cloned();
         if let Err(halt) = coordinator
-            .report(self.setup.names.number, measured, &self.state.ledger, halt)
+            .report(
+                self.setup.names.number,
+                self.strategy.workload.load.budget.is_some(),
+                measured,
+                &self.state.ledger,
+                halt,
+            )
             .await
         {
             self.leave_unjudged(&mut measured.trial, halt);

@@ -46,7 +46,7 @@ pub struct TrialRequest {
 #[derive(Serialize, Deserialize)]
 struct Report {
     trial: Trial,
-    /// The shard's histograms, sent only if shard 0 gathers them.
+    /// The shard's histograms, sent only if shard 0 gathers them or decides on further rounds.
     profile: Option<Profile>,
     commit_series: Vec<u32>,
     ledger: LedgerSummary,
@@ -240,13 +240,14 @@ impl ShardCoordinator {
     pub async fn report(
         &self,
         trial: u64,
+        has_budget: bool,
         own: &mut TrialResult,
         ledger: &Ledger,
         halt: Option<Halt>,
     ) -> Result<(), Halt> {
         let report = Report {
             trial: own.trial.clone(),
-            profile: self.0.sharding.gather.then(|| own.profile.clone()),
+            profile: (self.0.sharding.gather || has_budget).then(|| own.profile.clone()),
             commit_series: own.commit_series.clone(),
             ledger: ledger.summary(),
             host: host(),
@@ -293,9 +294,13 @@ impl ShardCoordinator {
                 halt = halt.take().or(report
                     .halt
                     .map(|why| MissingNote::Left(shard, Some(why)).into()));
-                if let Some(profile) = report.profile {
-                    own.profile.add(&profile);
-                    others.push((report.host, report.trial));
+                match report.profile {
+                    Some(profile) if self.0.sharding.gather => {
+                        own.profile.add(&profile);
+                        others.push((report.host, report.trial));
+                    }
+                    Some(profile) => own.other_shards.push((report.trial, profile)),
+                    None => {}
                 }
             }
             Ok(())

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::schemes::{Role, Scheme};
 use super::validate::{self, Parts};
 use crate::backend::{LockKind, Namespace, ServerEndpoint, Setup, StoreKind, System};
-use crate::model::{Error, Exclusion, Key, Record, Retention};
+use crate::model::{Drawbacks, Error, Exclusion, Key, Record, Retention};
 use crate::workload::{Fault, Granularity, Outage, Problem, StrategySpec, Workload, ensure};
 
 #[derive(Clone)]
@@ -244,6 +244,25 @@ impl StrategyConfig {
             .collect()
     }
 
+    pub fn drawbacks(&self) -> Drawbacks {
+        let Some(lock) = self.lock else {
+            return Drawbacks::default();
+        };
+        let spec = self.spec();
+        // A fence, or the store's own scheme, stops a holder that has lost its lock.
+        let relies_on_lock = spec.then.is_none() && !spec.is_fenced();
+        let can_be_lost = lock.traits().expires
+            || lock.risk(spec).is_some()
+            || spec.granularity == Some(Granularity::KeySet);
+        Drawbacks {
+            one_machine: relies_on_lock && lock.traits().one_machine,
+            further_server: self
+                .lock_server()
+                .is_some_and(|server| Some(server) != self.store_server()),
+            can_lose_lock: relies_on_lock && can_be_lost,
+        }
+    }
+
     /// What someone who chooses it must know.
     pub fn caveats(&self) -> Vec<String> {
         let spec = self.spec();
@@ -262,6 +281,7 @@ impl StrategyConfig {
                 "Key sets that overlap without being equal do not exclude each other.".into()
             }),
             lock.traits().caveat.map(str::to_owned),
+            lock.risk(spec).map(str::to_owned),
         ]
         .into_iter()
         .flatten()

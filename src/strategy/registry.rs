@@ -28,7 +28,7 @@ pub static STORES: &[&dyn StoreKind] = &[
     &redis::RedisStore,
 ];
 
-pub static STRATEGIES: &[Row] = &[
+pub static STRATEGIES: &[RegistryRow] = &[
     scheme::<schemes::Unguarded>("none", "Read, then write. The control: always unsafe"),
     scheme::<schemes::Optimistic>(
         "optimistic",
@@ -87,7 +87,7 @@ pub static STRATEGIES: &[Row] = &[
     ),
 ];
 
-pub struct Row {
+pub struct RegistryRow {
     pub name: &'static str,
     pub summary: &'static str,
     pub lock: Option<&'static dyn LockKind>,
@@ -95,11 +95,11 @@ pub struct Row {
     build_scheme: fn(&OwnOptions) -> Arc<dyn Scheme>,
 }
 
-const fn scheme<S>(name: &'static str, summary: &'static str) -> Row
+const fn scheme<S>(name: &'static str, summary: &'static str) -> RegistryRow
 where
     S: Scheme + Serialize + DeserializeOwned + JsonSchema + 'static,
 {
-    Row {
+    RegistryRow {
         name,
         summary,
         lock: None,
@@ -108,14 +108,18 @@ where
     }
 }
 
-const fn lock(name: &'static str, lock: &'static dyn LockKind, summary: &'static str) -> Row {
-    Row {
+const fn lock(
+    name: &'static str,
+    lock: &'static dyn LockKind,
+    summary: &'static str,
+) -> RegistryRow {
+    RegistryRow {
         lock: Some(lock),
         ..scheme::<schemes::Unguarded>(name, summary)
     }
 }
 
-impl Row {
+impl RegistryRow {
     /// The options that only this strategy has.
     pub fn options(&self) -> OptionSet {
         self.lock

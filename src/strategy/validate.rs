@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::registry::{Row, STORES, STRATEGIES, SYSTEMS};
+use super::registry::{RegistryRow, STORES, STRATEGIES, SYSTEMS};
 use super::schemes::{Role, Scheme};
 use crate::backend::{Access, LockKind, LockTraits, StoreKind};
 use crate::model::Exclusion;
@@ -112,7 +112,7 @@ pub fn strategy(
     Ok(parts)
 }
 
-fn find_row(label: &str, name: &str) -> Result<&'static Row, Problem> {
+fn find_row(label: &str, name: &str) -> Result<&'static RegistryRow, Problem> {
     STRATEGIES
         .iter()
         .find(|row| row.name == name)
@@ -133,7 +133,8 @@ fn find_row(label: &str, name: &str) -> Result<&'static Row, Problem> {
 }
 
 fn scheme_behind_lock(name: &str) -> Result<Arc<dyn Scheme>, String> {
-    let fits = |row: &&Row| row.lock.is_none() && row.default_scheme().takes_lock_in_front();
+    let fits =
+        |row: &&RegistryRow| row.lock.is_none() && row.default_scheme().takes_lock_in_front();
     let row = STRATEGIES
         .iter()
         .filter(fits)
@@ -153,7 +154,11 @@ fn fill_lock_defaults(spec: &mut StrategySpec, traits: &LockTraits) {
     spec.nodes = spec.nodes.or(traits.nodes.first().copied());
 }
 
-fn resolve_own_options(label: &str, spec: &mut StrategySpec, row: &Row) -> Result<(), Problem> {
+fn resolve_own_options(
+    label: &str,
+    spec: &mut StrategySpec,
+    row: &RegistryRow,
+) -> Result<(), Problem> {
     let fields = row.options().fields();
     if let Some(name) = spec.own.names().find(|name| !fields.contains_key(*name)) {
         let hint = suggestion(
@@ -171,7 +176,7 @@ fn resolve_own_options(label: &str, spec: &mut StrategySpec, row: &Row) -> Resul
 fn check_common_fields(
     label: &str,
     spec: &StrategySpec,
-    row: &Row,
+    row: &RegistryRow,
     workload: &Workload,
 ) -> Result<(), Problem> {
     let traits = row.lock.map_or(LockTraits::PLAIN, |lock| lock.traits());

@@ -15,8 +15,8 @@ use crate::engine::Partition;
 use crate::model::{Error, Nanos};
 use crate::platform::cores;
 use crate::results::Settings;
-use crate::strategy::{ServerRole, StrategyConfig};
-use crate::workload::{Override, Source, Span, Workload};
+use crate::strategy::{Role, ServerRole, StrategyConfig};
+use crate::workload::{Load, Override, Source, Span, Workload};
 
 const MAX_CELLS: usize = 10_000;
 /// More threads would rarely help, and each has its own histograms.
@@ -90,6 +90,22 @@ impl Point {
         self.changes.iter().filter_map(setting).collect()
     }
 
+    pub fn least_trials(&self) -> u64 {
+        self.strategies.len() as u64 * u64::from(self.workload().load.trials)
+    }
+
+    /// The trials that its budget has room for, if there is a choice to spend it on.
+    pub fn most_trials(&self) -> u64 {
+        let load = &self.workload().load;
+        let is_choice = |strategy: &&StrategyConfig| {
+            strategy.role() == Role::Choice && !strategy.spec().is_unsafe
+        };
+        let choices = self.strategies.iter().filter(is_choice).count() as u64;
+        let budget = load.budget.filter(|_| choices > 1).unwrap_or_default();
+        let allowed = self.least_trials() + choices * u64::from(Load::MAX_TRIALS - load.trials);
+        (budget.0 / load.trial_length()).clamp(self.least_trials(), allowed)
+    }
+
     pub fn workload(&self) -> &Arc<Workload> {
         &self.strategies[0].workload
     }
@@ -153,12 +169,16 @@ impl Study {
         self.points.iter().flat_map(|point| &point.strategies)
     }
 
-    /// The warm-ups and windows of all trials.
-    pub fn time_under_load(&self) -> Nanos {
-        let loads = self.strategies().map(|strategy| &strategy.workload.load);
-        loads
-            .map(|load| (load.warmup.0 + load.duration.0).saturating_mul(load.trials.into()))
-            .fold(0, Nanos::saturating_add)
+    /// The warm-ups and windows of all trials, if each point has that many `trials`.
+    pub fn time_under_load(&self, trials: fn(&Point) -> u64) -> Nanos {
+        let each = self.points.iter().map(|point| {
+            point
+                .workload()
+                .load
+                .trial_length()
+                .saturating_mul(trials(point))
+        });
+        each.fold(0, Nanos::saturating_add)
     }
 
     /// This process's worker threads. By default they get half of the cores, and the servers the

@@ -1,6 +1,6 @@
 //! What a study would create, send and cost in time. It connects to nothing.
 
-use super::{ServerRequirement, Study};
+use super::{Point, ServerRequirement, Study};
 use crate::model::seconds;
 use crate::results::{History, Plan, PlannedServer, PlannedStrategy};
 use crate::strategy::StrategyConfig;
@@ -35,6 +35,32 @@ fn history(study: &Study, strategy: &StrategyConfig) -> Option<History> {
     })
 }
 
+#[derive(Default)]
+struct Cost {
+    trials: u64,
+    under_load_s: f64,
+    in_all_s: f64,
+}
+
+/// What the study takes, if each point has that many `trials`.
+fn cost(study: &Study, trials: fn(&Point) -> u64) -> Cost {
+    let mut cost = Cost::default();
+    for point in &study.points {
+        let workload = point.workload();
+        let keys_on_a_server = point.strategies[0]
+            .store
+            .system()
+            .map_or(0, |_| workload.keys.count);
+        let around_s =
+            SECONDS_AROUND_A_TRIAL + f64::from(keys_on_a_server) * SECONDS_PER_KEY_ON_A_SERVER;
+        let under_load_s = seconds(workload.load.trial_length().saturating_mul(trials(point)));
+        cost.trials += trials(point);
+        cost.under_load_s += under_load_s;
+        cost.in_all_s += under_load_s + around_s * trials(point) as f64;
+    }
+    cost
+}
+
 /// A sweep's statements are those of its first point.
 pub fn plan(study: &Study) -> Plan {
     let server = |need: ServerRequirement| {
@@ -55,17 +81,13 @@ pub fn plan(study: &Study) -> Plan {
         }
     };
     let servers: Vec<_> = study.requirements().into_iter().map(server).collect();
-    let around = study.strategies().map(|strategy| {
-        let loading = strategy.store.system().map_or(0.0, |_| {
-            f64::from(strategy.workload.keys.count) * SECONDS_PER_KEY_ON_A_SERVER
-        });
-        f64::from(strategy.workload.load.trials) * (SECONDS_AROUND_A_TRIAL + loading)
-    });
     let starting = servers
         .iter()
         .filter(|server| server.address.is_none())
         .count() as f64
         * SECONDS_TO_START_A_SERVER;
+    let least = cost(study, Point::least_trials);
+    let most = cost(study, Point::most_trials);
     let first = &study.points[0];
     let strategies = first.strategies.iter().map(|strategy| {
         let setup = study.sketch(strategy);
@@ -79,14 +101,14 @@ pub fn plan(study: &Study) -> Plan {
     Plan {
         workload: (**first.workload()).clone(),
         cells: study.strategies().count(),
-        trials: study
-            .strategies()
-            .map(|strategy| u64::from(strategy.workload.load.trials))
-            .sum(),
+        trials: least.trials,
         threads: study.threads(first.workload()) * study.options.part().of,
         processes: study.options.part().of,
-        seconds_under_load: seconds(study.time_under_load()),
-        estimated_seconds: seconds(study.time_under_load()) + around.sum::<f64>() + starting,
+        seconds_under_load: least.under_load_s,
+        estimated_seconds: least.in_all_s + starting,
+        most_trials: most.trials,
+        most_seconds_under_load: most.under_load_s,
+        most_estimated_seconds: most.in_all_s + starting,
         creates: first.strategies[0]
             .store
             .creates(&study.sketch(&first.strategies[0])),

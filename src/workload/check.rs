@@ -12,7 +12,6 @@ pub(super) const MAX_KEYS: u32 = 50_000_000;
 const MAX_KEYS_PER_OPERATION: u32 = 1_000;
 /// Even an arrival that times out in the queue has its keys drawn, and that must keep up.
 const MAX_KEYS_A_SECOND: f64 = 10_000_000.0;
-const MAX_TRIALS: u32 = 1_000;
 const MAX_OPERATIONS: usize = 100;
 const MAX_NAME_CHARACTERS: usize = 64;
 const MAX_DEADLINE: Span = Span::millis(3_600_000);
@@ -132,8 +131,8 @@ impl Workload {
 
 fn check_load(load: &Load, highest_rate: f64) -> Result<(), Problem> {
     within(load.clients, 1, MAX_CLIENTS, &["load", "clients"])?;
-    within(load.trials, 1, MAX_TRIALS, &["load", "trials"])?;
-    within(load.retakes, 0, MAX_TRIALS, &["load", "retakes"])?;
+    within(load.trials, 1, Load::MAX_TRIALS, &["load", "trials"])?;
+    within(load.retakes, 0, Load::MAX_TRIALS, &["load", "retakes"])?;
     within(
         load.connections.unwrap_or(1),
         1,
@@ -151,6 +150,12 @@ fn check_load(load: &Load, highest_rate: f64) -> Result<(), Problem> {
         Span(MILLISECOND),
         Span(u64::MAX),
         &["load", "duration"],
+    )?;
+    let has_room = load.margin.is_none_or(|margin| margin.0 >= 0.001);
+    ensure(
+        has_room,
+        &["load", "margin"],
+        "no number of rounds shows two strategies to be exactly equal; write one like \"10%\"",
     )?;
     if let Some(rate) = load.rate {
         ensure(

@@ -17,7 +17,7 @@ mod values;
 
 pub use arrivals::Arrivals;
 pub use draw::{Drawer, Stream, stream};
-pub use fault::{Fault, Outage};
+pub use fault::{Fault, Outage, PausePoint};
 pub use options::{OptionSet, OwnOptions, choices};
 pub use problem::{Problem, ensure, suggestion};
 pub use source::{Override, Source};

@@ -231,9 +231,26 @@ pub struct Load {
     pub warmup: Span,
     /// The measured part of each trial.
     pub duration: Span,
+    /// The number of rounds; with a `budget`, the least number.
     pub trials: u32,
+    /// Adds rounds until the verdict is decided, or this much time under load is spent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Span>,
+    /// A difference that is too small to choose by. The default is 10%.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub margin: Option<Share>,
     /// How many rounds may be run again because other processes took the CPU.
     pub retakes: u32,
+}
+
+impl Load {
+    pub const MAX_TRIALS: u32 = 1_000;
+    pub const DEFAULT_MARGIN: Share = Share(0.1);
+
+    /// The time under load of one trial.
+    pub fn trial_length(&self) -> Nanos {
+        self.warmup.0 + self.duration.0
+    }
 }
 
 impl Default for Load {
@@ -248,6 +265,8 @@ impl Default for Load {
             warmup: Span::millis(1000),
             duration: Span::millis(5000),
             trials: 5,
+            budget: None,
+            margin: None,
             retakes: 0,
         }
     }

@@ -12,6 +12,7 @@ mod questions;
 mod run;
 mod saved;
 mod trace;
+mod verdict;
 
 /// Eight clients on one key, in memory.
 const COUNTER: &str = "

@@ -118,13 +118,9 @@ fn a_plan_connects_to_nothing_and_writes_nothing() {
         .says("CREATE TABLE lockbench_")
         .says("64 connections to mysql")
         .hides("hunter2");
-    assert_eq!(
-        figure(
-            &workspace.run(&format!("{plan} --json")).exits(0).json(),
-            "seconds_under_load"
-        ),
-        7.0 * 3.0 * 2.5
-    );
+    let planned = workspace.run(&format!("{plan} --json")).exits(0).json();
+    assert!((figure(&planned, "seconds_under_load") - 7.0 * 3.0 * 0.7).abs() < 1e-9);
+    assert!((figure(&planned, "most_seconds_under_load") - 70.0).abs() < 1e-9);
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err() && !workspace.path("results").exists());
 }

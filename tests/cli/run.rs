@@ -11,11 +11,9 @@ fn the_first_run_needs_no_server_and_fits_a_terminal() {
         .exits(0)
         .says("hot p99")
         .says("none broke the data");
-    assert!(
-        ran.stdout.lines().all(|line| line.chars().count() <= 100),
-        "{}",
-        ran.stdout
-    );
+    // A command is never wrapped, so that it can be copied.
+    let fits = |line: &str| line.chars().count() <= 100 || line.starts_with("  lockbench ");
+    assert!(ran.stdout.lines().all(fits), "{}", ran.stdout);
     assert!(!ran.stderr.contains('\r'), "progress is for terminals only");
 
     let folder = std::fs::read_dir(workspace.path("results"))

@@ -14,7 +14,8 @@ use tempfile::TempDir;
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_lockbench");
 
 /// Flags that make any workload short.
-pub const BRIEFLY: &str = "--set load.warmup=50ms --set load.duration=300ms --set load.trials=1";
+pub const BRIEFLY: &str =
+    "--set load.warmup=50ms --set load.duration=300ms --set load.trials=1 --set load.budget=";
 
 pub struct Workspace(TempDir);
 
@@ -23,7 +24,7 @@ impl Workspace {
         Self(TempDir::new().unwrap())
     }
 
-    /// A desk with `w.toml` on it.
+    /// A folder that holds `workload` as `w.toml`.
     pub fn with(workload: &str) -> Self {
         let workspace = Self::new();
         workspace.write("w.toml", workload);

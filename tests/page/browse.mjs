@@ -10,7 +10,7 @@ import { chromium } from "playwright-core";
 /** @typedef {import("playwright-core").Page} Page */
 /** @typedef {{estimate: number | null}} Interval */
 /** @typedef {{strategy: string, throughput: Interval, p99_us: Interval, audit: {verdict: string}}} Cell */
-/** @typedef {{cells: Cell[], capacity: {strategy: string, rate: Interval}[]}} Result */
+/** @typedef {{cells: Cell[], verdicts: {headline: string}[], capacity: {strategy: string, rate: Interval}[]}} Result */
 
 /** Whether `text`, such as "1,340" or "≥1.20s", is `value` to three digits. @param {string} text @param {number | null} value */
 function shows(text, value) {
@@ -56,6 +56,45 @@ async function checkHovering(page, result) {
   await page.mouse.move(0, 0);
 }
 
+/** What is shown must be what the controls say, with the same axes for any keys. @param {Page} page */
+async function checkControls(page) {
+  const chart = page.locator("[data-chart=percentiles]");
+  const drawn = () => chart.evaluate((place) => [...place.querySelectorAll("[aria-label=line] path")].map((line) => line.getAttribute("d")).join());
+  const ticks = () => chart.locator("[aria-label='y-axis tick label']").allTextContents();
+  const [allKeys, allTicks] = [await drawn(), await ticks()];
+  await page.getByLabel("cold keys").check();
+  const coldKeys = await drawn();
+  if (coldKeys) assert.deepEqual(await ticks(), allTicks);
+  await page.goto("about:blank");
+  await page.goBack();
+  await page.evaluate(() => new Promise((resolve) => setTimeout(resolve)));
+  assert.equal(await drawn(), (await page.getByLabel("cold keys").isChecked()) ? coldKeys : allKeys);
+}
+
+/** Every line has a colour, whatever its label, and green is never a failure. @param {Page} page */
+async function checkColours(page) {
+  const strokes = await page.locator("[aria-label=line] path").evaluateAll((all) => all.map((line) => getComputedStyle(line).stroke));
+  assert.ok(!strokes.includes("none"), "a line has no colour");
+  const greens = await page.locator("[data-chart=outcomes] span:has(svg[fill='#44bb99'])").allTextContents();
+  assert.ok(greens.every((name) => name === "committed"), `green is ${greens}`);
+}
+
+/** A row's name and its last column that matters are in sight together. @param {Page} page */
+async function checkColumnsFit(page) {
+  const cells = page.locator(".ranked tbody td:nth-child(6), .changes tbody td:last-child");
+  const isCutOff = await cells.evaluateAll((all) => all.some((cell) => cell.getBoundingClientRect().right > innerWidth));
+  assert.ok(!isCutOff, "a p99 or a finding is out of sight");
+}
+
+/** @param {Page} page */
+async function checkLabelsAreApart(page) {
+  for (const labels of ["[aria-label='x-axis tick label'] text", "[aria-label=text] text"]) {
+    const boxes = await page.locator(`[data-chart=winners] ${labels}`).evaluateAll((all) => all.map((label) => label.getBoundingClientRect().toJSON()));
+    const collide = boxes.some((a, place) => boxes.slice(0, place).some((b) => a.width > 0 && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom));
+    assert.ok(!collide, "labels of the map collide");
+  }
+}
+
 const [executablePath, ...folders] = process.argv.slice(2);
 const browser = await chromium.launch({ executablePath });
 const settings = /** @type {const} */ ([[1280, "light", true], [390, "dark", true], [1280, "light", false]]);
@@ -75,10 +114,15 @@ for (const [width, colorScheme, javaScriptEnabled] of settings) {
     /** @type {Result | null} */
     const result = existsSync(saved) ? JSON.parse(readFileSync(saved, "utf8")) : null;
     if (result) await checkTable(page, result);
+    if (result?.verdicts.length === 1) assert.equal(await page.locator("h1").textContent(), result.verdicts[0].headline);
+    await checkColumnsFit(page);
     if (javaScriptEnabled) {
       if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${basename(folder)}-${width}.png`), fullPage: true });
       await checkCharts(page);
+      await checkColours(page);
+      await checkLabelsAreApart(page);
       if (result && width > 400) await checkHovering(page, result);
+      if (result && width > 400) await checkControls(page);
       if (result) await page.getByLabel("cold keys").check();
       if ((await page.locator("select").count()) > 0) await page.locator("select").selectOption({ index: 1 });
       await page.emulateMedia({ media: "print" });

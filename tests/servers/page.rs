@@ -21,23 +21,26 @@ atomic = {}
 none = {}
 ";
 
+const LONG_LABEL: &str = "a-mutex-with-a-label-as-long-as-is-allowed-and-with-stripes";
 const FREEZE: &str = r#"{kind="freeze", server="grpc", at="50ms", length="50ms"}"#;
 const PAUSE: &str = r#"{kind="pause", share=0.01, length="5ms"}"#;
 
 #[test]
 fn every_kind_of_result_makes_a_sound_page() {
     let workspace = Workspace::with(SHOP);
-    let eight_more: String = (1..=8)
+    let eleven_more: String = (1..=11)
         .map(|stripes| {
             format!(
-                "--set 'strategy.stripes-{stripes}={{use=\"local-mutex\",granularity={stripes}}}' "
+                "--set 'strategy.{LONG_LABEL}-{stripes}={{use=\"local-mutex\",granularity={stripes}}}' "
             )
         })
         .collect();
     let runs = [
         ("plain", "run w.toml".to_owned()),
         ("single", "run w.toml --only local-mutex --set load.trials=1 --set load.rate=500".into()),
-        ("twelve", format!("run w.toml --set load.trials=1 {eight_more}")),
+        ("fifteen", format!("run w.toml --set load.trials=1 {eleven_more}")),
+        ("nothing-safe", "run w.toml --only none --set load.trials=1".into()),
+        ("floor", "capacity w.toml --only local-mutex --set load.trials=1 --set keys.initial=2".into()),
         ("no-commits", "run w.toml --set keys.initial=0 --set load.trials=1".into()),
         ("faults", format!("run w.toml --set 'strategy.grpc-lock={{}}' --set load.trials=1 --set 'fault=[{FREEZE}, {PAUSE}]'")),
         ("map", "sweep w.toml --set load.duration=30ms --only local-mutex,none --vary load.clients=1,2,4,8 --vary keys.hot=1,9".into()),
@@ -55,19 +58,27 @@ fn every_kind_of_result_makes_a_sound_page() {
     );
     workspace.run("report partial").exits(0);
     assert!(workspace.read("partial/report.html").contains("PARTIAL"));
-    assert!(
-        workspace
-            .read("faults/report.html")
-            .contains("freeze of grpc")
-    );
+    let says = |folder: &str, words: &str| {
+        let page = workspace.read(&format!("{folder}/report.html"));
+        assert!(page.contains(words), "no `{words}` on the page of {folder}");
+    };
+    says("faults", "grpc was frozen for 50ms");
+    says("faults", "the longest time without a commit was");
+    says("nothing-safe", "No strategy can be recommended");
+    says("floor", "The highest rate that keeps");
     workspace
-        .run("compare twelve plain --out compared")
+        .run("compare single single --out inconclusive")
+        .exits(0);
+    says("inconclusive", "Inconclusive");
+    says("inconclusive", "a tolerance of 10%");
+    workspace
+        .run("compare fifteen plain --out compared")
         .exits(1);
 
     let mut folders: Vec<String> = runs
         .iter()
         .map(|(folder, _)| folder.to_string())
-        .chain(["partial".into(), "compared".into()])
+        .chain(["partial", "compared", "inconclusive"].map(String::from))
         .collect();
     for reference in ["flash-sale", "crossover", "capacity"] {
         fs::create_dir(workspace.path(reference)).unwrap();

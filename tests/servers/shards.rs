@@ -310,3 +310,20 @@ fn an_interrupt_stops_every_process_and_the_audit_still_holds() {
     assert_eq!(verdicts(&running.finish().exits(130).json()), ["valid"]);
     assert_eq!(redis.contents(), [""; 0]);
 }
+
+#[test]
+fn all_shards_take_the_rounds_that_a_budget_adds() {
+    let result = Workspace::with(SALE)
+        .run(
+            "run w.toml --json --processes 2 --set store.kind=redis --set load.margin=0.1% \
+             --set load.warmup=0s --set load.duration=200ms --set load.trials=2 \
+             --set load.budget=1700ms",
+        )
+        .exits(0)
+        .json();
+    let trials = |label| items(&cell(&result, label)["trials"]).len();
+    assert_eq!(["optimistic", "redis-lock", "none"].map(trials), [3, 3, 2]);
+    items(&result["cells"])
+        .iter()
+        .for_each(assert_accounted_for);
+}

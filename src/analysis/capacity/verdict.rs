@@ -1,57 +1,85 @@
 //! Which strategy carries the most, in words.
 
-use crate::analysis::explain;
-use crate::analysis::ranking::is_eligible;
-use crate::analysis::statistics::Paired;
-use crate::results::figures::{listed, number};
-use crate::results::{Capacity, RunResult, Verdict};
+use crate::analysis::race::Race;
+use crate::analysis::ranking::is_sound;
+use crate::analysis::slo;
+use crate::analysis::verdict::{caveats, headline_of, nothing_eligible};
+use crate::results::figures::{listed, number, percent};
+use crate::results::{Capacity, Cell, RunResult, StrategyLine, Verdict};
+
+fn rate(capacity: &Capacity) -> f64 {
+    capacity.rate.estimate.unwrap_or(0.0)
+}
 
 /// Whether the rounds agree well enough for the rate to be planned on.
 fn is_steady(capacity: &Capacity) -> bool {
     capacity
         .rate
         .low
-        .zip(capacity.rate.estimate)
-        .is_some_and(|(low, estimate)| low >= estimate / 2.0)
+        .is_some_and(|low| low >= rate(capacity) / 2.0)
+}
+
+fn probes<'a>(result: &'a RunResult, capacity: &'a Capacity) -> impl Iterator<Item = &'a Cell> {
+    result
+        .cells
+        .iter()
+        .filter(|cell| cell.strategy == capacity.strategy)
+}
+
+/// "995 a second (95%: 857 to 1,133)"
+fn described(capacity: &Capacity) -> String {
+    let or_more = if capacity.is_floor { " or more" } else { "" };
+    let interval = capacity
+        .rate
+        .low
+        .map(|low| format!(" (95%: {} to {})", number(low), number(capacity.rate.high)));
+    format!(
+        "{} a second{or_more}{}",
+        number(rate(capacity)),
+        interval.unwrap_or_default()
+    )
+}
+
+fn race_of(ranked: &[&Capacity], margin: f64) -> Race {
+    let mut race = Race::new(margin, false, vec![true; ranked.len()]);
+    for round in 0..ranked[0].limits.len() {
+        let scores: Vec<_> = ranked
+            .iter()
+            .map(|capacity| Some(capacity.limits.get(round)?.max(0.5).ln()))
+            .collect();
+        race.add_round(&scores);
+    }
+    race
 }
 
 pub fn verdict(result: &RunResult) -> Verdict {
-    let cells_of = |capacity: &Capacity| {
-        result
-            .cells
-            .iter()
-            .filter(|cell| cell.strategy == capacity.strategy)
-            .collect::<Vec<_>>()
-    };
-    let rate = |capacity: &Capacity| capacity.rate.estimate.unwrap_or(0.0);
-    let mut safe: Vec<_> = result
+    let mut ranked: Vec<_> = result
         .capacity
         .iter()
-        .filter(|capacity| cells_of(capacity).into_iter().all(is_eligible))
+        .filter(|capacity| probes(result, capacity).all(is_sound))
         .collect();
-    safe.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
-    let Some((leader, others)) = safe.split_first() else {
+    ranked.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
+    let Some(leader) = ranked.first() else {
+        let flawed: Vec<_> = result.cells.iter().filter(|cell| !is_sound(cell)).collect();
         return Verdict {
-            reason: explain::NONE_IS_SAFE.into(),
+            headline: nothing_eligible(&flawed),
             ..Verdict::default()
-        };
+        }
+        .with_reason();
     };
-    let lead = |other: &Capacity| {
-        Paired::of(
-            leader
-                .limits
-                .iter()
-                .zip(&other.limits)
-                .map(|(mine, theirs)| (mine.max(0.5), theirs.max(0.5))),
-        )
-        .filter(Paired::is_lead)
+    let cell = probes(result, leader).next().unwrap_or(&result.cells[0]);
+    let mut verdict = Verdict {
+        leader: Some(leader.strategy.clone()),
+        meets_slo: Some(rate(leader) > 0.0),
+        notes: vec![format!("The SLO is {}.", slo::describe(cell))],
+        ..Verdict::default()
     };
-    // A floor may hide any higher limit.
-    let (beaten, tied): (Vec<&Capacity>, Vec<_>) = others
-        .iter()
-        .partition(|other| !other.is_floor && lead(other).is_some());
-    let tied_with: Vec<_> = tied.iter().map(|other| other.strategy.clone()).collect();
+    if rate(leader) == 0.0 {
+        verdict.headline = "No safe strategy meets the SLO at any rate that was tried.".into();
+        return verdict.with_reason();
+    }
 
+    let race = race_of(&ranked, cell.terms.margin());
     let is_searched = |label: &&String| {
         result
             .capacity
@@ -63,72 +91,54 @@ pub fn verdict(result: &RunResult) -> Verdict {
         .strategy
         .keys()
         .filter(|label| !is_searched(label))
-        .cloned()
         .collect();
-    let name = &leader.strategy;
-    let proven = is_steady(leader) && unfinished.is_empty();
-    let margin = beaten.first().and_then(|other| {
-        Some(format!(
-            ", {}",
-            explain::gap(
-                lead(other)?,
-                |ratio| ratio - 1.0,
-                &format!("more than {}", other.strategy)
-            )
-        ))
-    });
-    let headroom = leader
-        .headroom
-        .map(|times| format!(" That is {} times the workload's own rate.", number(times)));
-    let sentences = [
-        Some(if rate(leader) > 0.0 {
-            let or_more = if leader.is_floor { " or more" } else { "" };
-            let interval = leader
-                .rate
-                .low
-                .map(|low| format!(" (95%: {} to {})", number(low), number(leader.rate.high)));
-            format!(
-                "{name} met the SLO at {} arrivals a second{or_more}{}{}.{}",
-                number(rate(leader)),
-                interval.unwrap_or_default(),
-                margin.unwrap_or_default(),
-                headroom.unwrap_or_default()
-            )
-        } else {
-            "No safe strategy met the SLO at any rate that was tried.".into()
-        }),
-        (!tied_with.is_empty() && rate(leader) > 0.0).then(|| {
-            format!(
-                "It ties with {}: the trials do not establish a gap.",
-                listed(&tied_with)
-            )
-        }),
-        (leader.limits.len() < 2).then(|| "One trial leaves this unproven.".into()),
-        (leader.limits.len() >= 2 && !is_steady(leader)).then(|| {
-            "Its rounds disagree too much to plan on that rate; raise load.trials or load.duration."
-                .into()
-        }),
-        (!unfinished.is_empty()).then(|| {
-            format!(
-                "The search was cut short, and leaves out {}.",
-                listed(&unfinished)
-            )
-        }),
-        cells_of(leader)
-            .first()
-            .and_then(|cell| explain::caveats(cell)),
-    ];
-    let reason = sentences
-        .into_iter()
-        .flatten()
-        .collect::<Vec<_>>()
-        .join(" ");
-    Verdict {
-        recommended: Some(name.clone()),
-        tied_with,
-        reason,
-        proven,
-        meets_slo: Some(rate(leader) > 0.0),
-        ..Verdict::default()
+    verdict.recommended = verdict.leader.clone();
+    verdict.proven = is_steady(leader) && unfinished.is_empty();
+    // A floor may hide any higher limit.
+    verdict.decided =
+        verdict.proven && race.is_good_enough(0) && !ranked[1..].iter().any(|other| other.is_floor);
+    let opening = if is_steady(leader) { "" } else { "Unproven: " };
+    verdict.headline = headline_of(
+        &format!("{opening}{} met the SLO", leader.strategy),
+        &format!(" at {}", described(leader)),
+    );
+    for (place, capacity) in ranked.iter().enumerate() {
+        let mut text = described(capacity);
+        if place > 0 && !capacity.is_floor && race.is_behind(place, 0) {
+            text += &format!(": {} less", percent(1.0 - rate(capacity) / rate(leader)));
+        } else if place > 0 {
+            text += &format!(": not shown to be less than {}", leader.strategy);
+            verdict.tied_with.push(capacity.strategy.clone());
+        }
+        verdict.lines.push(StrategyLine {
+            strategy: capacity.strategy.clone(),
+            text,
+        });
     }
+    let headroom = leader.headroom.map(|times| {
+        format!(
+            "{} carries {} times the workload's own rate.",
+            leader.strategy,
+            number(times)
+        )
+    });
+    let doubt = match leader.limits.len() {
+        ..2 => Some("One trial leaves this unproven."),
+        _ if !is_steady(leader) => Some(
+            "Its rounds disagree too much to plan on that rate; raise load.trials or load.duration.",
+        ),
+        _ => None,
+    };
+    let cut_short = (!unfinished.is_empty()).then(|| {
+        format!(
+            "The search was cut short, and leaves out {}.",
+            listed(&unfinished)
+        )
+    });
+    verdict.notes.extend(
+        [headroom, doubt.map(String::from), cut_short, caveats(cell)]
+            .into_iter()
+            .flatten(),
+    );
+    verdict.with_reason()
 }

@@ -10,11 +10,14 @@ use crate::results::figures::counted;
 use crate::workload::plain_text;
 
 /// These change how much was measured, not what.
-const HARMLESS: [&str; 8] = [
+const HARMLESS: [&str; 11] = [
     "name",
     "seed",
     "load.trials",
     "load.retakes",
+    "load.budget",
+    "load.margin",
+    "load.warmup",
     "load.duration",
     "keys.file",
     "keys.column",

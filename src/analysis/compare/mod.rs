@@ -87,6 +87,8 @@ impl CellChange {
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Comparison {
+    pub baseline: Origin,
+    pub candidate: Origin,
     pub status: Status,
     pub tolerance: f64,
     pub relative_to: Option<String>,
@@ -94,6 +96,26 @@ pub struct Comparison {
     pub differences: Vec<String>,
     pub notes: Vec<String>,
     pub cells: Vec<CellChange>,
+}
+
+/// Which run one side is.
+#[derive(Debug, Clone, Serialize)]
+pub struct Origin {
+    /// Where its result was read from.
+    pub path: String,
+    pub run_id: String,
+    pub started_at: String,
+}
+
+impl Origin {
+    fn of(result: &RunResult) -> Self {
+        let environment = &result.environment;
+        Self {
+            path: result.path.clone(),
+            run_id: environment.run_id.clone(),
+            started_at: environment.started_at.clone(),
+        }
+    }
 }
 
 fn subjects(result: &RunResult, relative_to: Option<&str>) -> IndexMap<String, Subject> {
@@ -129,6 +151,8 @@ pub fn compare(
     }
     let (differences, notes) = differences(baseline, candidate, &rules.allowed);
     let mut comparison = Comparison {
+        baseline: Origin::of(baseline),
+        candidate: Origin::of(candidate),
         status: Status::NotComparable,
         tolerance: rules.tolerance,
         relative_to: rules.relative_to.clone(),

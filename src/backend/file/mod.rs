@@ -23,6 +23,7 @@ pub struct FileLock;
 impl LockKind for FileLock {
     fn traits(&self) -> LockTraits {
         LockTraits {
+            one_machine: true,
             caveat: Some("It holds within one machine only."),
             ..LockTraits::PLAIN
         }

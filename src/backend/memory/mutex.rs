@@ -45,6 +45,7 @@ impl Names {
 impl LockKind for LocalMutex {
     fn traits(&self) -> LockTraits {
         LockTraits {
+            one_machine: true,
             caveat: Some(
                 "It holds within one process only: a second instance of the service is not kept \
                  out.",

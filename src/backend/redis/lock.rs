@@ -105,6 +105,19 @@ impl LockKind for RedisLock {
         Ok(())
     }
 
+    fn risk(&self, spec: &StrategySpec) -> Option<&'static str> {
+        let options: LockOptions = spec.own.get();
+        match (options.acquire, options.release) {
+            (Acquire::GetThenSet, _) => {
+                Some("Two clients can both find its lock free, and both take it.")
+            }
+            (_, ReleaseBy::Del) => {
+                Some("A holder that outlasts its lease frees its successor's lock.")
+            }
+            (Acquire::SetNx, ReleaseBy::Script | ReleaseBy::Native) => None,
+        }
+    }
+
     fn connections(&self, setup: &Setup) -> u32 {
         let (shared, blocking) = connection_counts(setup);
         shared + blocking

@@ -10,7 +10,7 @@ use redis::cmd;
 use tokio::task::{JoinHandle, spawn_local, yield_now};
 
 use super::{Admin, scripts};
-use crate::backend::guest::SIGNATURE;
+use crate::backend::runs::SIGNATURE;
 use crate::backend::{Registration, RunRegistry, is_run_id};
 use crate::model::Error;
 

@@ -221,6 +221,18 @@ impl LockKind for NamedLock {
         Ok(())
     }
 
+    fn risk(&self, spec: &StrategySpec) -> Option<&'static str> {
+        match connection_use(spec)? {
+            ConnectionUse::Shared => None,
+            ConnectionUse::Own => {
+                Some("A holder that loses that connection can still write on the store's.")
+            }
+            ConnectionUse::PerStatement => {
+                Some("Its connection goes back to the pool with the lock still held.")
+            }
+        }
+    }
+
     fn shares_connections(&self, spec: &StrategySpec) -> bool {
         connection_use(spec) == Some(ConnectionUse::Shared)
     }

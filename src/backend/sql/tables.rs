@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use regex_lite::Regex;
 
 use super::{Admin, Dialect};
-use crate::backend::guest::SIGNATURE;
+use crate::backend::runs::SIGNATURE;
 use crate::backend::{Layout, Namespace, Registration, RunRegistry, Setup, is_run_id};
 use crate::model::Error;
 

@@ -60,9 +60,9 @@ pub fn recipes(launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
         fs::write(folder.join("myid"), id.to_string())?;
         // Sessions expire only on a tick, which is 3 s by default.
         let settings = format!(
-            "dataDir={}\nclientPort={port}\nclientPortAddress=127.0.0.1\nadmin.enableServer=false\\
-             nmaxClientCnxns=0\ntickTime=100\ninitLimit=200\nsyncLimit=50\\
-             nmaxSessionTimeout=86400000\n{members}",
+            "dataDir={}\nclientPort={port}\nclientPortAddress=127.0.0.1\n\
+             admin.enableServer=false\nmaxClientCnxns=0\ntickTime=100\ninitLimit=200\n\
+             syncLimit=50\nmaxSessionTimeout=86400000\n{members}",
             folder.display()
         );
         fs::write(folder.join("zoo.cfg"), settings)?;

@@ -14,7 +14,7 @@
  * @typedef {{
  *   strategies: {label: string, colour: number, broken: boolean}[], fields: string[], open: boolean, views: View[],
  *   cells: {strategy: string, at: string[], broken: boolean, throughput: Interval, p99: Interval}[],
- *   winners: {at: string[], strategy: string | null, tied: string[]}[],
+ *   winners: {at: string[], strategy: string | null, decided: boolean, headline: string}[],
  *   capacity: {strategy: string, rate: Interval}[],
  *   fits: {strategy: string, group: string, good: boolean, points: [number, number][], curve: [number, number][]}[],
  *   changes: {name: string, change: number, low: number | null, high: number | null, status: string}[], tolerance: number,
@@ -32,6 +32,15 @@ const brokenLabels = new Set(strategies.filter((strategy) => strategy.broken).ma
 const color = { domain: labels, range: strategies.map((strategy) => `var(--s${strategy.colour})`), unknown: "var(--rule)" };
 /** Paul Tol's light palette, so that a part is never taken for a strategy. */
 const PART_COLOURS = ["#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#aaaa00", "#99ddff", "#bbbbbb"];
+/** Names the scale, or Plot would take a label such as "none" or "red" for a colour. */
+const byStrategy = /** @type {const} */ ({ value: "strategy", scale: "color" });
+/** Green only for what went well, and reds for what did not. @type {Record<string, string>} */
+const MEANING_COLOURS = {
+  committed: "#44bb99", decisive: "#44bb99", rejected: "#77aadd", skipped: "#bbbbbb",
+  "timed out": "#ee8866", "gave up": "#eedd88", dropped: "#ffaabb", failed: "#cc3311", unknown: "#882255",
+  conflict: "#ee8866", busy: "#eedd88", deadlock: "#cc3311", fenced: "#ffaabb", connection: "#882255",
+};
+
 const figure = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 5 }).format;
 
@@ -49,11 +58,11 @@ function rows(names, width) {
 
 /** Lines by strategy, dashed for one that broke the data. @param {{strategy: string}[]} points @param {string} x @param {string} y @returns {Mark[]} */
 function lines(points, x, y) {
-  const line = { x, y, stroke: "strategy", strokeWidth: 2 };
+  const line = { x, y, stroke: byStrategy, strokeWidth: 2 };
   return [
     Plot.line(points.filter((point) => !brokenLabels.has(point.strategy)), line),
     Plot.line(points.filter((point) => brokenLabels.has(point.strategy)), { ...line, strokeDasharray: "4 4" }),
-    Plot.dot(points, { x, y, fill: "strategy", r: 2 }),
+    Plot.dot(points, { x, y, fill: byStrategy, r: 2 }),
   ];
 }
 
@@ -75,9 +84,10 @@ function ranking(entries, label, width, lessIsBetter) {
   // A strategy that broke the data gets no bar, which would be the longest and look like a win.
   return {
     ...rows(bars.map((bar) => bar.strategy), width),
-    x: { label, grid: true, ticks: width / 110, zero: true },
+    // With nothing but zeros, a scale of no width would stretch each bar across the chart.
+    x: { label, grid: true, ticks: width / 110, domain: [0, Math.max(0, ...safe.map((bar) => bar.high ?? bar.estimate ?? 0)) || 1] },
     marks: [
-      Plot.barX(safe, { x: "estimate", y: "strategy", fill: "strategy", tip: true, channels: { low: "low", high: "high" } }),
+      Plot.barX(safe, { x: "estimate", y: "strategy", fill: byStrategy, tip: true, channels: { low: "low", high: "high" } }),
       Plot.ruleY(safe, { x1: "low", x2: "high", y: "strategy", marker: "tick" }),
       Plot.text(broken, { y: "strategy", frameAnchor: "left", dx: 6, fill: "var(--bad)", text: () => "broke the data" }),
       Plot.ruleX([0]),
@@ -94,7 +104,7 @@ function stacked({ view, width }, which) {
   const bar = { x: "amount", y: "strategy", fill: "part", stroke: "var(--paper)", tip: true, channels: { [isTime ? "ms" : "count"]: "amount" } };
   return {
     ...rows(view.cells.map((cell) => cell.strategy), width),
-    color: { domain, range: domain.map((name) => PART_COLOURS[names.indexOf(name)]), legend: domain.length > 0 },
+    color: { domain, range: domain.map((name) => MEANING_COLOURS[name] ?? PART_COLOURS[names.indexOf(name)]), legend: domain.length > 0 },
     x: { label: isTime ? "time (ms)" : `share of ${which === "outcomes" ? "arrivals" : which} (%)`, percent: !isTime, ticks: width / 110 },
     marks: [Plot.barX(shown, { ...bar, offset: isTime ? null : "normalize" })],
   };
@@ -105,7 +115,7 @@ function overTime({ view }, y) {
   const points = view.cells.flatMap((cell) => cell.timeline.map((moment) => ({ ...moment, strategy: cell.strategy })));
   return {
     x: { label: "time in the window (s)", zero: true },
-    y: y === "p99" ? logarithmic("p99 (ms)") : { label: "commits/s", grid: true, zero: true },
+    y: y === "p99" ? logarithmic("p99 (ms)") : { label: "commits/s", grid: true, domain: [0, Math.max(0, ...points.map((point) => point.throughput)) || 1] },
     marks: [
       Plot.rectX(view.marks, { x1: "from", x2: "to", fill: "var(--bad)", fillOpacity: 0.15, stroke: "var(--bad)" }),
       Plot.text(view.marks, { x: "from", text: "name", frameAnchor: "top", textAnchor: "start", dx: 3, dy: 3, fill: "var(--bad)" }),
@@ -113,7 +123,7 @@ function overTime({ view }, y) {
       points.some((point) => point.struck > 0) ? Plot.text(["▲ holders struck by a fault"], { frameAnchor: "top-right", dy: -14, fill: "var(--bad)" }) : null,
       lines(points, "at", y),
       y === "p99" ? limit("SLO", view.slo) : null,
-      Plot.tip(points, Plot.pointer({ x: "at", y, stroke: "strategy", channels: points.some((point) => point.struck > 0) ? { struck: "struck" } : undefined })),
+      Plot.tip(points, Plot.pointer({ x: "at", y, stroke: byStrategy, channels: points.some((point) => point.struck > 0) ? { struck: "struck" } : undefined })),
     ],
   };
 }
@@ -121,8 +131,16 @@ function overTime({ view }, y) {
 /** The values of a sweep's field, in their order. @param {number} field */
 const valuesOf = (field) => [...new Set(data.cells.map((cell) => cell.at[field] ?? ""))];
 
-/** @param {"throughput" | "p99"} measure @returns {Options} */
-function curves(measure) {
+/** As many of the first field's values as can be written side by side. @param {number} width */
+function spacedValues(width) {
+  const values = valuesOf(0);
+  const room = 10 + 7 * Math.max(...values.map((value) => value.length));
+  const step = Math.ceil((values.length * room) / (width - 90));
+  return values.filter((_, place) => place % step === 0);
+}
+
+/** @param {"throughput" | "p99"} measure @param {number} width @returns {Options} */
+function curves(measure, width) {
   const points = data.cells.map((cell) => ({ ...cell, ...cell[measure], x: cell.at[0], facet: cell.at[1] ?? "" }));
   const isFaceted = data.fields.length > 1;
   const place = { x: "x", fy: isFaceted ? "facet" : undefined };
@@ -132,13 +150,13 @@ function curves(measure) {
   return {
     height: isFaceted ? 60 + 150 * valuesOf(1).length : 300,
     marginRight: isFaceted ? 70 : 20,
-    x: { type: "point", domain: valuesOf(0), label: data.fields[0] },
+    x: { type: "point", domain: valuesOf(0), ticks: spacedValues(width), label: data.fields[0] },
     fy: isFaceted ? { domain: valuesOf(1), label: data.fields[1], padding: 0.15 } : undefined,
     y: measure === "p99" ? logarithmic("p99 (ms)") : { label: "commits/s", grid: true, zero: true },
     marks: [
-      Plot.areaY(points, { ...place, y1, y2: "high", z: "strategy", fill: "strategy", fillOpacity: 0.18 }),
-      Plot.line(points, { ...place, y: "estimate", stroke: "strategy", strokeWidth: 2 }),
-      Plot.dot(points, { ...place, y: "estimate", fill: "strategy", tip: true, channels: { low: "low", high: "high" } }),
+      Plot.areaY(points, { ...place, y1, y2: "high", z: "strategy", fill: byStrategy, fillOpacity: 0.18 }),
+      Plot.line(points, { ...place, y: "estimate", stroke: byStrategy, strokeWidth: 2 }),
+      Plot.dot(points, { ...place, y: "estimate", fill: byStrategy, tip: true, channels: { low: "low", high: "high" } }),
       Plot.dot(points.filter((point) => point.broken), { ...place, y: "estimate", symbol: "times", stroke: "var(--bad)", r: 7 }),
     ],
   };
@@ -153,24 +171,24 @@ const charts = {
   attempts: (scene) => stacked(scene, "attempts"),
   throughputOverTime: (scene) => overTime(scene, "throughput"),
   p99OverTime: (scene) => overTime(scene, "p99"),
-  throughputCurves: () => curves("throughput"),
-  p99Curves: () => curves("p99"),
+  throughputCurves: ({ width }) => curves("throughput", width),
+  p99Curves: ({ width }) => curves("p99", width),
 
   winners({ width }) {
-    const most = Math.floor((width - 60) / valuesOf(0).length / 6.5);
+    const most = Math.floor((0.9 * (width - 100)) / valuesOf(0).length / 8);
     const points = data.winners.map((winner) => {
-      const names = winner.strategy === null ? ["none is safe"] : [winner.strategy, ...winner.tied.map((name) => `= ${name}`)];
-      const text = (names.length > 3 ? [...names.slice(0, 2), `= ${names.length - 2} more`] : names).map((name) => shortened(name, Math.max(most, 2))).join("\n");
-      return { ...winner, x: winner.at[0], y: winner.at[1] ?? "", text, title: names.join(" ") };
+      // A cell too narrow for a name keeps its colour, and its verdict when pointed at.
+      const text = most < 4 ? "" : shortened(winner.strategy ?? "–", most);
+      return { ...winner, x: winner.at[0], y: winner.at[1] ?? "", text, title: winner.headline };
     });
     return {
       height: 50 + 64 * valuesOf(1).length,
       marginLeft: data.fields.length > 1 ? 70 : 0,
       marginTop: 4,
-      x: { type: "band", domain: valuesOf(0), label: data.fields[0] },
+      x: { type: "band", domain: valuesOf(0), ticks: spacedValues(width), label: data.fields[0] },
       y: { type: "band", domain: valuesOf(1), label: data.fields[1] ?? null, axis: data.fields.length > 1 ? "left" : null },
       marks: [
-        Plot.cell(points, { x: "x", y: "y", fill: "strategy", stroke: "strategy", fillOpacity: (point) => (point.tied.length > 0 ? 0.12 : 0.55), title: "title", tip: true }),
+        Plot.cell(points, { x: "x", y: "y", fill: byStrategy, stroke: byStrategy, fillOpacity: (point) => (point.decided ? 0.55 : 0.12), title: "title", tip: true }),
         Plot.text(points, { x: "x", y: "y", text: "text", fontWeight: 600 }),
       ],
       opacity: { type: "identity" },
@@ -182,42 +200,47 @@ const charts = {
     if (points.length === 0) return `No operation ${heat === "all" ? "was measured" : `took ${heat} keys`}.`;
     /** @param {number} tail */
     const tickFormat = (tail) => percent(1 - 1 / tail);
-    const ticks = [2, 10, 100, 1e3, 1e4, 1e5].filter((tail) => points.some((point) => point.tail >= 0.99 * tail));
+    // The axes are those of all three choices, so that hot and cold keys can be compared.
+    const all = view.cells.flatMap((cell) => Object.values(cell.percentiles).flat());
+    const farthest = Math.max(2, ...all.map(([quantile]) => 1 / (1 - quantile)));
+    const times = [view.deadline, view.slo ?? view.deadline, ...all.map(([, ms]) => ms)].filter((ms) => ms > 0);
+    const ticks = [2, 10, 100, 1e3, 1e4, 1e5].filter((tail) => farthest >= 0.99 * tail);
     return {
       height: 360,
       marginRight: 30,
-      x: { type: "log", label: "percentile", ticks, tickFormat, grid: true },
-      y: logarithmic("latency (ms)"),
+      x: { type: "log", label: "percentile", domain: [1, farthest], ticks, tickFormat, grid: true },
+      y: { ...logarithmic("latency (ms)"), domain: [Math.min(...times), Math.max(...times)] },
       marks: [
         limit("deadline", view.deadline, "right"),
         limit("SLO for p99", view.slo),
         lines(points, "tail", "ms"),
-        Plot.tip(points, Plot.pointer({ x: "tail", y: "ms", stroke: "strategy", format: { x: tickFormat } })),
+        Plot.tip(points, Plot.pointer({ x: "tail", y: "ms", stroke: byStrategy, format: { x: tickFormat } })),
       ],
     };
   },
 
   keys({ view, width }) {
     const points = view.cells.flatMap((cell) => cell.keys.map((key) => ({ ...key, strategy: cell.strategy })));
+    if (points.length === 0) return "No operation took one of the first keys.";
     return {
       x: { type: "band", label: "key", domain: [...new Set(points.map((point) => point.key))], tickFormat: (name) => shortened(name, Math.floor(width / 75)) },
       y: { label: "share (%)", percent: true, grid: true, zero: true },
       marks: [
         Plot.barY(points, Plot.groupX({ y: "mean" }, { x: "key", y: "traffic", fill: "var(--rule)" })),
-        Plot.dot(points, { x: "key", y: "waiting", fill: "strategy", r: 4, tip: true, channels: { traffic: (point) => percent(Number((point.traffic ?? 0).toPrecision(3))) } }),
+        Plot.dot(points, { x: "key", y: "waiting", fill: byStrategy, r: 4, tip: true, channels: { traffic: (point) => percent(Number((point.traffic ?? 0).toPrecision(3))) } }),
       ],
     };
   },
 
   service({ view, width }) {
     const points = view.cells.map((cell) => ({ ...cell.service, strategy: cell.strategy })).filter((point) => point.fairness !== null);
-    if (points.length === 0) return data.open || data.capacity.length > 0 ? "An open loop has no fairness: any free client takes the next arrival." : "Nothing was committed.";
+    if (points.length === 0) return data.open || data.capacity.length > 0 ? "An open loop has no fairness: any free client takes the next arrival." : "No commit finished inside the window.";
     return {
       ...rows(points.map((point) => point.strategy), width),
       x: { label: "commits (times the mean)", zero: true, grid: true, ticks: width / 110 },
       marks: [
         Plot.ruleX([1]),
-        Plot.ruleY(points, { y: "strategy", x1: "fewest", x2: "most", stroke: "strategy", strokeWidth: 8, strokeLinecap: "round", tip: true }),
+        Plot.ruleY(points, { y: "strategy", x1: "fewest", x2: "most", stroke: byStrategy, strokeWidth: 8, strokeLinecap: "round", tip: true }),
         Plot.text(points, { y: "strategy", x: "most", dx: 22, text: (point) => point.fairness.toFixed(2) }),
       ],
     };
@@ -231,11 +254,10 @@ const charts = {
       x: { ...logarithmic("offered rate (arrivals/s)"), nice: false },
       y: logarithmic("p99 (ms)"),
       marks: [
-        Plot.ruleX(limits, { x: "estimate", stroke: "strategy", strokeDasharray: "6 3" }),
-        Plot.text(limits, { x: "estimate", text: (entry) => figure(entry.estimate), fill: "strategy", frameAnchor: "top", rotate: -90, textAnchor: "end", dx: -7 }),
+        Plot.ruleX(limits, { x: "estimate", stroke: byStrategy, strokeDasharray: "6 3" }),
         limit("SLO", view?.slo),
         lines(points, "rate", "p99"),
-        Plot.tip(points, Plot.pointer({ x: "rate", y: "p99", stroke: "strategy" })),
+        Plot.tip(points, Plot.pointer({ x: "rate", y: "p99", stroke: byStrategy })),
       ],
     };
   },
@@ -244,8 +266,8 @@ const charts = {
     x: { label: "clients" },
     y: { label: "commits/s", grid: true, zero: true },
     marks: [
-      data.fits.map((fit) => Plot.line(fit.curve, { stroke: () => fit.strategy, strokeDasharray: fit.good ? undefined : "1 4" })),
-      Plot.dot(data.fits.flatMap((fit) => fit.points.map(([x, y]) => ({ ...fit, x, y }))), { x: "x", y: "y", fill: "strategy", r: 4, tip: true, channels: { with: "group" } }),
+      data.fits.map((fit) => Plot.line(fit.curve, { stroke: { value: () => fit.strategy, scale: "color" }, strokeDasharray: fit.good ? undefined : "1 4" })),
+      Plot.dot(data.fits.flatMap((fit) => fit.points.map(([x, y]) => ({ ...fit, x, y }))), { x: "x", y: "y", fill: byStrategy, r: 4, tip: true, channels: { with: "group" } }),
     ],
   }),
 
@@ -269,7 +291,8 @@ function draw() {
   const chosen = document.querySelector("select")?.selectedIndex ?? 0;
   const heat = document.querySelector("input[name=heat]:checked")?.getAttribute("value") ?? "all";
   for (const place of document.querySelectorAll("[data-chart]")) {
-    const width = place.clientWidth;
+    // A window that is being resized can have no width for a moment.
+    const width = Math.max(place.clientWidth, 240);
     const chart = charts[place.getAttribute("data-chart") ?? ""]({ view: data.views?.[chosen], heat, width });
     const usual = { width, height: 280, marginTop: 28, marginLeft: 52, marginBottom: 40, color, style: "font-size: 12px" };
     place.replaceChildren(typeof chart === "string" ? chart : Plot.plot({ ...usual, ...chart }));
@@ -278,5 +301,7 @@ function draw() {
 
 draw();
 addEventListener("change", draw);
+// After Back, a browser may restore the controls later than the first drawing.
+addEventListener("pageshow", () => setTimeout(draw));
 addEventListener("resize", draw);
 addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((details) => (details.open = true)));

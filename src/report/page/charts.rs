@@ -5,8 +5,8 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use crate::audit::AuditStatus;
-use crate::metrics::{Interval, Spread, ratio};
-use crate::results::{Cell, Range, RunResult, Sample, describe};
+use crate::metrics::{ClientCommits, Interval, KeyShare, Spread, ratio};
+use crate::results::{Cell, Range, RunResult, Sample, Scalability, Settings, Verdict, describe};
 use crate::workload::plain_text;
 
 /// Keeps the page of a large sweep small; its other cells are still in the table and the curves.
@@ -29,7 +29,7 @@ fn labels(result: &RunResult) -> IndexSet<&String> {
 
 /// The strategy's place in the palette, which it keeps throughout the page.
 pub fn colour(result: &RunResult, strategy: &str) -> usize {
-    result.workload.strategy.get_index_of(strategy).unwrap_or(0) % 12
+    result.workload.strategy.get_index_of(strategy).unwrap_or(0) % 18
 }
 
 /// The sets of cells that can be looked at in detail, each with its title.
@@ -106,88 +106,162 @@ fn timeline(cell: &Cell) -> Vec<Value> {
 
 /// The server faults that these cells met.
 fn marks(cells: &[&Cell]) -> Vec<Value> {
-    let faults = cells
+    let mut marks = IndexSet::new();
+    for trial in cells.iter().flat_map(|cell| &cell.trials) {
+        for fault in &trial.faults {
+            // A fault with no length is still drawn wide enough to see.
+            let length = fault.length_s.unwrap_or(0.0).max(trial.measured_s / 500.0);
+            marks.insert(json!({
+                "name": format!("{} of {}", fault.kind, fault.server),
+                "from": fault.at_s,
+                "to": (fault.at_s + length).min(trial.measured_s),
+            }));
+        }
+    }
+    marks.into_iter().collect()
+}
+
+/// The most drawn keys. `names` are their texts in a trace.
+fn keys(cell: &Cell, names: &[String]) -> Vec<Value> {
+    let phases = &cell.profile.phases_us;
+    let waiting_ns = 1e3 * (phases.acquire.total() + phases.backoff.total());
+    let drawn = cell
+        .profile
+        .hottest_keys
         .iter()
-        .flat_map(|cell| &cell.trials)
-        .flat_map(|trial| trial.faults.iter().map(|strike| (strike, trial.measured_s)));
-    let marks = faults.map(|(strike, end)| json!({"name": format!("{} of {}", strike.kind, strike.server), "from": strike.at_s, "to": (strike.at_s + strike.length_s.unwrap_or(0.0).max(end / 500.0)).min(end)}));
-    marks.collect::<IndexSet<_>>().into_iter().collect()
+        .filter(|key| key.operations > 0);
+    let describe = |key: &KeyShare| {
+        json!({
+            "key": names.get(key.key as usize).cloned().unwrap_or_else(|| key.key.to_string()),
+            "traffic": ratio(key.operations, cell.counts.outcomes.offered),
+            "waiting": (waiting_ns > 0.0).then(|| (key.waiting_ns as f64 / waiting_ns).min(1.0)),
+        })
+    };
+    drawn.take(KEYS_SHOWN).map(describe).collect()
+}
+
+/// The commits of the worst and the best served client, as multiples of the mean.
+fn service(cell: &Cell) -> Value {
+    let relative = |commits: fn(&ClientCommits) -> u64| {
+        cell.mean(|trial| {
+            let service = &trial.metrics.service;
+            ratio(commits(service) * service.clients, service.commits)
+        })
+    };
+    json!({
+        "fewest": relative(|service| service.fewest),
+        "most": relative(|service| service.most),
+        "fairness": cell.fairness,
+    })
 }
 
 fn detail(cell: &Cell, names: &[String]) -> Value {
-    let profile = &cell.profile;
+    let latencies = &cell.profile.latency_us;
     let counts = &cell.counts;
-    let waiting_ns = 1e3 * (profile.phases_us.acquire.total() + profile.phases_us.backoff.total());
-    let mut hottest = profile.hottest_keys.clone();
-    hottest.truncate(KEYS_SHOWN);
-    let keys = hottest.iter().map(|key| json!({"key": names.get(key.key as usize).cloned().unwrap_or_else(|| key.key.to_string()), "traffic": ratio(key.operations, counts.outcomes.offered), "waiting": (key.waiting_ns as f64 / waiting_ns).min(1.0)}));
-    let retries = counts.retries.named();
-    let attempts: Vec<_> = [(
+    let mut attempts = vec![(
         "decisive",
         counts.attempts.saturating_sub(counts.retries.total()),
-    )]
-    .into_iter()
-    .chain(retries)
-    .collect();
-    let service = cell
-        .trials
-        .iter()
-        .map(|trial| trial.metrics.service)
-        .filter(|service| service.commits > 0 && cell.fairness.is_some());
-    let [fewest, most] = [0, 1].map(|end| {
-        Sample::of(service.clone().map(|service| {
-            ([service.fewest, service.most][end] * service.clients) as f64 / service.commits as f64
-        }))
-        .map(|sample| sample.mean)
-    });
+    )];
+    attempts.extend(counts.retries.named());
+    let phases = cell
+        .profile
+        .phases_us
+        .named()
+        .map(|(name, phase)| (name, millis(phase.mean).unwrap_or(0.0)));
     json!({
         "strategy": cell.strategy,
-        "percentiles": {"all": percentiles(&profile.latency_us.all), "hot": percentiles(&profile.latency_us.hot), "cold": percentiles(&profile.latency_us.cold)},
-        "phases": profile.phases_us.named().map(|(name, phase)| (name, millis(phase.mean).unwrap_or(0.0))),
+        "percentiles": {
+            "all": percentiles(&latencies.all),
+            "hot": percentiles(&latencies.hot),
+            "cold": percentiles(&latencies.cold),
+        },
+        "phases": phases,
         "outcomes": counts.outcomes.named(),
         "attempts": attempts,
         "timeline": timeline(cell),
-        "keys": keys.collect::<Vec<_>>(),
-        "service": {"fewest": fewest, "most": most, "fairness": cell.fairness},
+        "keys": keys(cell, names),
+        "service": service(cell),
+    })
+}
+
+fn is_broken(cell: &Cell) -> bool {
+    cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store()
+}
+
+fn values(settings: &Settings) -> Vec<String> {
+    settings.values().map(plain_text).collect()
+}
+
+fn view(result: &RunResult, title: &str, cells: &[&Cell]) -> Value {
+    let terms = &cells[0].terms;
+    let key_names = result
+        .trace
+        .as_ref()
+        .map_or(&[][..], |trace| &trace.hottest_keys);
+    json!({
+        "title": title,
+        "slo": millis(terms.slo.and_then(|slo| slo.p99).map(|p99| p99.micros())),
+        "deadline": terms.deadline.micros() / 1e3,
+        "marks": marks(cells),
+        "cells": cells.iter().map(|cell| detail(cell, key_names)).collect::<Vec<_>>(),
+    })
+}
+
+fn summary(cell: &Cell) -> Value {
+    json!({
+        "strategy": cell.strategy,
+        "at": values(&cell.settings),
+        "broken": is_broken(cell),
+        "throughput": cell.throughput,
+        "p99": in_millis(cell.p99_us),
+    })
+}
+
+fn winner(verdict: &Verdict) -> Value {
+    json!({
+        "at": values(&verdict.settings),
+        "strategy": verdict.recommended,
+        "decided": verdict.decided,
+        "headline": verdict.headline,
+    })
+}
+
+fn fit(law: &Scalability) -> Value {
+    let highest = law.points.iter().map(|[load, _]| *load).fold(1.0, f64::max);
+    let loads = (0..=40).map(|step| 1.0 + (highest - 1.0) * (f64::from(step) / 40.0).powi(2));
+    json!({
+        "strategy": law.strategy,
+        "group": describe(&law.settings),
+        "good": law.fits_well,
+        "points": law.points,
+        "curve": loads.map(|load| [load, law.throughput_at(load)]).collect::<Vec<_>>(),
     })
 }
 
 pub fn of(result: &RunResult) -> Value {
     let strategies = labels(result).into_iter().map(|label| {
-        let broken = result.cells.iter().any(|cell| {
-            cell.strategy == *label
-                && cell.audit.status == AuditStatus::Violated
-                && !cell.audit.blames_store()
-        });
+        let broken = result
+            .cells
+            .iter()
+            .any(|cell| cell.strategy == *label && is_broken(cell));
         json!({"label": label, "colour": colour(result, label), "broken": broken})
     });
-    let views = views(result).into_iter().filter(|(_, cells)| !cells.is_empty()).map(|(title, cells)| {
-        let terms = &cells[0].terms;
-        let slo = millis(terms.slo.and_then(|slo| slo.p99).map(|p99| p99.micros()));
-        json!({"title": title, "slo": slo, "deadline": terms.deadline.micros() / 1e3, "marks": marks(&cells), "cells": cells.into_iter().map(|cell| detail(cell, result.trace.as_ref().map_or(&[], |trace| &trace.hottest_keys))).collect::<Vec<_>>()})
-    });
-    let values =
-        |settings: &crate::results::Settings| settings.values().map(plain_text).collect::<Vec<_>>();
-    let cells = result.cells.iter().map(|cell| {
-        let broken = cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store();
-        json!({"strategy": cell.strategy, "at": values(&cell.settings), "broken": broken, "throughput": cell.throughput, "p99": in_millis(cell.p99_us)})
-    });
-    let winners = result.verdicts.iter().map(
-        |verdict| json!({"at": values(&verdict.settings), "strategy": verdict.recommended, "tied": verdict.tied_with}),
-    );
-    let fits = result.scalability.iter().map(|law| {
-        let highest = law.points.iter().map(|[load, _]| *load).fold(1.0, f64::max);
-        let loads = (0..=40).map(|step| 1.0 + (highest - 1.0) * (f64::from(step) / 40.0).powi(2));
-        json!({"strategy": law.strategy, "group": describe(&law.settings), "good": law.fits_well, "points": law.points, "curve": loads.map(|load| [load, law.throughput_at(load)]).collect::<Vec<_>>()})
-    });
+    let views = views(result)
+        .into_iter()
+        .filter(|(_, cells)| !cells.is_empty());
+    let views = views.map(|(title, cells)| view(result, &title, &cells));
+    let capacities = result
+        .capacity
+        .iter()
+        .map(|found| json!({"strategy": found.strategy, "rate": found.rate}));
     json!({
         "strategies": strategies.collect::<Vec<_>>(),
         "fields": result.cells[0].settings.keys().collect::<Vec<_>>(),
         "open": result.cells[0].terms.rate.is_some(),
-        "cells": cells.collect::<Vec<_>>(),
+        "cells": result.cells.iter().map(summary).collect::<Vec<_>>(),
         "views": views.collect::<Vec<_>>(),
-        "winners": winners.collect::<Vec<_>>(),
-        "capacity": result.capacity.iter().map(|capacity| json!({"strategy": capacity.strategy, "rate": capacity.rate})).collect::<Vec<_>>(),
-        "fits": fits.collect::<Vec<_>>(),
+        "winners": result.verdicts.iter().map(winner).collect::<Vec<_>>(),
+        "capacity": capacities.collect::<Vec<_>>(),
+        "fits": result.scalability.iter().map(fit).collect::<Vec<_>>(),
     })
 }

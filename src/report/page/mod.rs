@@ -9,9 +9,11 @@ use std::io;
 use minijinja::{Environment, UndefinedBehavior, context};
 use serde_json::{Value, json};
 
-use super::{comparison as compared, words};
+use super::{comparison as compared, findings, words};
 use crate::analysis::compare::Comparison;
+use crate::analysis::describe_slo;
 use crate::results::RunResult;
+use crate::results::figures::percent;
 
 fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
     // A name that ends in .html has every value escaped.
@@ -38,18 +40,29 @@ fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
 }
 
 pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
-    let flaws = words::flawed_cells(result).into_iter().map(|cell| {
-        let evidence: Vec<_> = cell.audit.evidence.iter().take(1).flat_map(words::evidence).collect();
-        json!({"text": words::audit_finding(cell), "evidence": evidence, "expected": cell.info.is_unsafe})
+    // With faults, what they broke is the story, even where it was expected.
+    let has_faults = !result.workload.fault.is_empty();
+    let flaws = findings::flawed_cells(result).into_iter().map(|cell| {
+        let evidence: Vec<_> = cell
+            .audit
+            .evidence
+            .iter()
+            .take(1)
+            .flat_map(findings::evidence)
+            .collect();
+        let is_aside = cell.info.is_unsafe && !has_faults;
+        json!({"text": findings::audit_finding(cell), "evidence": evidence, "aside": is_aside})
     });
     let page = json!({
         "title": result.workload.name,
         "conditions": words::conditions(result),
+        "servers": words::servers(result),
         "partial": words::partial(result),
-        "headline": words::headline(result),
-        "verdict": words::verdict(result),
+        "answer": findings::answer(result),
+        "faults": findings::faults(result),
         "flaws": flaws.collect::<Vec<_>>(),
-        "warnings": words::warnings(result),
+        "warnings": findings::warnings(result),
+        "slo": describe_slo(&result.cells[0]),
         "evidence": result.capacity.iter().map(words::capacity_evidence).collect::<Vec<_>>(),
         "fits": result.scalability.iter().map(words::fit).collect::<Vec<_>>(),
         "tables": tables::of(result),
@@ -74,6 +87,8 @@ pub fn comparison(comparison: &Comparison, name: &str) -> io::Result<Vec<u8>> {
     let page = json!({
         "title": name,
         "status": comparison.status,
+        "tolerance": percent(comparison.tolerance),
+        "runs": [["Baseline", comparison.baseline], ["Candidate", comparison.candidate]],
         "headline": compared::status_name(comparison.status),
         "conclusion": compared::conclusion(comparison),
         "remarks": compared::remarks(comparison),

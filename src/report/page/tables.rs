@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::charts::{colour, views};
 use crate::audit::AuditStatus;
+use crate::model::SloStatus;
 use crate::report::{incidents, words};
 use crate::results::figures::{grouped, number, percent, time};
 use crate::results::{Cell, Range, RunResult, Verdict, describe};
@@ -35,8 +36,13 @@ fn standing(
         (AuditStatus::Unknown, _) => ("broken", "? not audited"),
         _ if cell.info.is_unsafe => ("aside", "unsafe"),
         _ if cell.info.ceiling => ("aside", "ceiling"),
-        (_, "best") => ("best", "★ best"),
-        (_, "tie") => ("best", "= tie"),
+        (_, "take") => ("best", "★ take"),
+        (_, "likely") => ("", "☆ likely"),
+        _ if cell.worst_slo() == Some(SloStatus::Missed)
+            && verdict.is_some_and(|verdict| verdict.settings == cell.settings) =>
+        {
+            ("", "misses the SLO")
+        }
         _ => ("", ""),
     }
 }
@@ -53,23 +59,18 @@ fn strategies(result: &RunResult) -> Value {
         "strategy",
         "",
         "commits/s",
-        "95% interval",
+        "its 95% interval",
         "p50",
         "p99",
-        "95% interval",
+        "its 95% interval",
         "success",
         "conflicts",
         "audit",
     ];
     let mut rows = Vec::new();
-    for (place, (settings, mut cells)) in result.points().into_iter().enumerate() {
+    for (place, (settings, cells)) in result.points().into_iter().enumerate() {
         let verdict = result.verdicts.get(place);
-        let rank = |cell: &&Cell| {
-            ["best", "", "aside", "broken"]
-                .iter()
-                .position(|class| *class == standing(cell, cell.audit.status, verdict).0)
-        };
-        cells.sort_by_key(rank);
+        let cells = words::ranked(&cells);
         rows.extend(is_sweep.then(|| json!({"heading": describe(settings)})));
         rows.extend(cells.into_iter().map(|cell| {
             let (class, mark) = standing(cell, cell.audit.status, verdict);
@@ -111,20 +112,69 @@ fn capacities(result: &RunResult) -> Value {
     )
 }
 
-pub fn of(result: &RunResult) -> Value {
-    let cells: Vec<_> = views(result)
-        .into_iter()
-        .flat_map(|(_, cells)| cells)
-        .collect();
-    let each = |header: &[&str], figures: fn(&Cell) -> Vec<String>| {
-        let row = |cell: &&Cell| json!({"class": "", "colour": colour(result, &cell.strategy), "cells": ([vec![cell.title()], figures(cell)].concat())});
-        table(
-            &[&["strategy"], header].concat(),
-            &[0],
-            cells.iter().map(row),
-        )
+/// A table with a row of `figures` for each cell.
+fn per_cell(
+    result: &RunResult,
+    cells: &[&Cell],
+    header: &[&str],
+    figures: fn(&Cell) -> Vec<String>,
+) -> Value {
+    let row = |cell: &&Cell| {
+        let texts = [vec![cell.title()], figures(cell)].concat();
+        json!({"class": "", "colour": colour(result, &cell.strategy), "cells": texts})
     };
-    let servers = result.environment.servers.iter().map(|server| {
+    table(
+        &[&["strategy"], header].concat(),
+        &[0],
+        cells.iter().map(row),
+    )
+}
+
+fn latencies(cell: &Cell) -> Vec<String> {
+    let latencies = &cell.profile.latency_us;
+    let all = &latencies.all;
+    let figures = [
+        all.p50,
+        all.p90,
+        all.p99,
+        all.p999,
+        all.max,
+        latencies.hot.p99,
+        latencies.cold.p99,
+    ];
+    figures
+        .map(|micros| words::latency(cell, &cell.counts.outcomes, micros))
+        .into()
+}
+
+fn phases(cell: &Cell) -> Vec<String> {
+    cell.profile
+        .phases_us
+        .named()
+        .map(|(_, phase)| time(phase.mean))
+        .into()
+}
+
+fn outcomes(cell: &Cell) -> Vec<String> {
+    cell.counts
+        .outcomes
+        .named()
+        .map(|(_, count)| grouped(count as f64))
+        .into()
+}
+
+fn attempts(cell: &Cell) -> Vec<String> {
+    vec![
+        grouped(cell.counts.attempts as f64),
+        number(cell.retries_per_commit),
+        number(cell.round_trips_per_commit),
+        percent(cell.contention_rate),
+        number(cell.fairness),
+    ]
+}
+
+fn servers(result: &RunResult) -> Value {
+    let rows = result.environment.servers.iter().map(|server| {
         let settings: Vec<_> = server
             .durability
             .iter()
@@ -132,6 +182,28 @@ pub fn of(result: &RunResult) -> Value {
             .collect();
         plain(vec![words::server(server), settings.join(", ")])
     });
+    table(&["server", "settings"], &[0, 1], rows)
+}
+
+pub fn of(result: &RunResult) -> Value {
+    let cells: Vec<_> = views(result)
+        .into_iter()
+        .flat_map(|(_, cells)| cells)
+        .collect();
+    let each = |header: &[&str], figures| per_cell(result, &cells, header, figures);
+    let first = &result.cells[0];
+    let latency_header = ["p50", "p90", "p99", "p99.9", "max", "hot p99", "cold p99"];
+    let attempts_header = [
+        "attempts",
+        "retries a commit",
+        "round trips a commit",
+        "contention",
+        "fairness",
+    ];
+    let further = words::operations_table(&cells)
+        .into_iter()
+        .chain(incidents::tables(result));
+    let further = further.map(|(header, rows)| table(&header, &[0], rows.into_iter().map(plain)));
     let statements: IndexSet<_> = result
         .cells
         .iter()
@@ -139,18 +211,12 @@ pub fn of(result: &RunResult) -> Value {
         .collect();
     json!({
         "main": if result.capacity.is_empty() { strategies(result) } else { capacities(result) },
-        "latency": each(&["p50", "p90", "p99", "p99.9", "max", "hot p99", "cold p99"], |cell| {
-            let latencies = &cell.profile.latency_us;
-            let all = &cell.profile.latency_us.all;
-            [all.p50, all.p90, all.p99, all.p999, all.max, latencies.hot.p99, latencies.cold.p99].map(|micros| words::latency(cell, &cell.counts.outcomes, micros)).into()
-        }),
-        "phases": each(&result.cells[0].profile.phases_us.named().map(|(name, _)| name), |cell| cell.profile.phases_us.named().map(|(_, phase)| time(phase.mean)).into()),
-        "outcomes": each(&result.cells[0].counts.outcomes.named().map(|(name, _)| name), |cell| cell.counts.outcomes.named().map(|(_, count)| grouped(count as f64)).into()),
-        "attempts": each(&["attempts", "retries a commit", "round trips a commit", "contention", "fairness"], |cell| {
-            vec![grouped(cell.counts.attempts as f64), number(cell.retries_per_commit), number(cell.round_trips_per_commit), percent(cell.contention_rate), number(cell.fairness)]
-        }),
-        "servers": table(&["server", "settings"], &[0, 1], servers),
-        "incidents": incidents::tables(result).into_iter().map(|(header, rows)| table(&header, &[0], rows.into_iter().map(plain))).collect::<Vec<_>>(),
+        "latency": each(&latency_header, latencies),
+        "phases": each(&first.profile.phases_us.named().map(|(name, _)| name), phases),
+        "outcomes": each(&first.counts.outcomes.named().map(|(name, _)| name), outcomes),
+        "attempts": each(&attempts_header, attempts),
+        "servers": servers(result),
+        "further": further.collect::<Vec<_>>(),
         "statements": statements,
     })
 }

@@ -24,7 +24,7 @@ pub enum Role {
     Choice,
     /// It guards nothing, and shows that the audit can fail.
     Control,
-    /// It does an easier job than the rest, and so only shows what could be had.
+    /// It skips part of the job, so it is never recommended, and only shows an upper limit.
     Ceiling,
 }
 
@@ -42,17 +42,17 @@ pub trait Scheme: Send + Sync {
     /// What an application that chooses it must accept.
     fn caveat(&self) -> Option<String>;
 
-    /// Whether a lock's `then` may name it.
+    /// Whether a lock may stand in front of it, by naming it in its option `then`.
     fn takes_lock_in_front(&self) -> bool {
         false
     }
 
-    /// Refuses a value of one of its options: the option's name, and the cause with its cure.
+    /// Refuses a bad option with its name, and a message that says what to write instead.
     fn validate(&self, _workload: &Workload) -> Result<(), (&'static str, String)> {
         Ok(())
     }
 
-    /// Where its data lives, if not in the store that the workload has `named`.
+    /// The store that holds its data. `named` is the one that the workload's `store.kind` names.
     fn store(&self, named: &'static dyn StoreKind) -> &'static dyn StoreKind {
         named
     }
@@ -62,7 +62,8 @@ pub trait Scheme: Send + Sync {
         Layout::one_row_per_key(workload)
     }
 
-    /// A key's value and its number of commits, from all its rows as they were read back.
+    /// A key's record, from all its rows as they were read back. The audit expects the version to
+    /// be the key's number of commits.
     fn fold(&self, rows: &[Record]) -> Record {
         Record {
             value: rows.iter().map(|row| row.value).sum(),
@@ -71,7 +72,7 @@ pub trait Scheme: Send + Sync {
     }
 
     /// Puts steps of its own around those of one client of the store, such as choosing a key's row.
-    fn wrap(&self, store: Box<dyn AnyStore>, _crew: &ClientGroup) -> Box<dyn AnyStore> {
+    fn wrap(&self, store: Box<dyn AnyStore>, _group: &ClientGroup) -> Box<dyn AnyStore> {
         store
     }
 }

@@ -1,0 +1,35 @@
+//! How much the hottest key can carry, and how much the load asks of it.
+
+use crate::metrics::KeyShare;
+use crate::model::seconds;
+use crate::results::Cell;
+
+/// With fewer writes, or a smaller share of the operations, no key counts as hot.
+const FEWEST_WRITES: u64 = 10;
+const LEAST_SHARE: f64 = 0.01;
+
+fn hottest(cell: &Cell) -> Option<&KeyShare> {
+    let is_hot = |key: &&KeyShare| {
+        key.writes >= FEWEST_WRITES
+            && key.operations as f64 >= LEAST_SHARE * cell.counts.outcomes.offered as f64
+    };
+    cell.profile.hottest_keys.first().filter(is_hot)
+}
+
+fn window_seconds(cell: &Cell) -> f64 {
+    cell.trials.iter().map(|trial| trial.measured_s).sum()
+}
+
+/// The key's writes for each second in which it was busy. There is none for a strategy that lets
+/// writes overlap without limit.
+pub fn ceiling(cell: &Cell) -> Option<f64> {
+    let key = hottest(cell).filter(|_| !cell.info.ceiling && cell.info.name != "none")?;
+    // Each process counts the time in which it waited for another's holder too.
+    let busy = seconds(key.busy_ns).min(window_seconds(cell));
+    (busy > 0.0).then(|| key.writes as f64 / busy)
+}
+
+/// The writes a second that were offered to the key.
+pub fn demand(cell: &Cell) -> Option<f64> {
+    Some(hottest(cell)?.writes_offered as f64 / window_seconds(cell))
+}

@@ -1,0 +1,400 @@
+//! The verdict in words: a headline, a line for each strategy, and notes.
+
+use super::causes;
+use crate::analysis::hot_key;
+use crate::analysis::ranking::{
+    Measure, Pick, Preference, Standings, TAIL_RATIO, is_failing, is_sound, worst_success,
+};
+use crate::analysis::slo;
+use crate::audit::AuditStatus;
+use crate::model::SloStatus;
+use crate::results::figures::{counted, grouped, listed, number, percent, time};
+use crate::results::{Cell, RunResult, StrategyLine};
+
+const HEADLINE_CHARACTERS: usize = 100;
+/// Below this share of its ceiling, the hottest key is not worth a word.
+const NOTABLE_KEY_LOAD: f64 = 0.5;
+
+/// The `opening` with its `rest`, or alone if both are too long for a headline.
+pub fn headline_of(opening: &str, rest: &str) -> String {
+    let whole = format!("{opening}{rest}.");
+    if whole.chars().count() <= HEADLINE_CHARACTERS {
+        whole
+    } else {
+        format!("{opening}.")
+    }
+}
+
+pub fn nothing_eligible(cells: &[&Cell]) -> String {
+    let why = if cells.iter().any(|cell| is_sound(cell)) {
+        "no safe strategy committed anything"
+    } else if cells.iter().any(|cell| cell.audit.blames_store()) {
+        "the store lost data"
+    } else {
+        "each is unsafe, is a ceiling, or has no valid audit"
+    };
+    format!("No strategy can be recommended: {why}.")
+}
+
+pub fn caveats(cell: &Cell) -> Option<String> {
+    let caveats = &cell.info.caveats;
+    (!caveats.is_empty()).then(|| format!("Caveat of {}: {}", cell.strategy, caveats.join(" ")))
+}
+
+fn p99(cell: &Cell) -> String {
+    format!(
+        "{}{}",
+        if cell.p99_is_floor() { "≥" } else { "" },
+        time(cell.p99_us.estimate)
+    )
+}
+
+/// The figures that a cell is ranked by.
+fn figures(cell: &Cell) -> String {
+    let ticks = cell.audit.ticks.unwrap_or_default();
+    let whose = if cell.profile.operations.len() > 1 {
+        " in its worst operation"
+    } else {
+        ""
+    };
+    match Measure::of(cell) {
+        Measure::Throughput => format!("{}/s, p99 {}", number(cell.throughput.estimate), p99(cell)),
+        Measure::Latency => format!(
+            "p99 {}, {} success{whose}",
+            p99(cell),
+            percent(worst_success(cell))
+        ),
+        Measure::Ticks => format!(
+            "missed {} of {}",
+            grouped(ticks.missed as f64),
+            counted(ticks.due, "tick")
+        ),
+    }
+}
+
+/// What the load asks of the hottest key, and the most that any eligible strategy carries there.
+pub struct HotKey {
+    pub demand: f64,
+    pub ceiling: f64,
+    /// Whether the arrivals are fixed, and more than the ceiling.
+    pub is_overloaded: bool,
+}
+
+/// One point of a result, with some strategy that is eligible.
+pub struct Story<'a> {
+    pub result: &'a RunResult,
+    pub cells: &'a [&'a Cell],
+    pub standings: &'a Standings<'a>,
+    pub pick: Pick,
+    /// The strategies that a run which was cut short never came to.
+    pub not_run: &'a [&'a String],
+}
+
+impl Story<'_> {
+    pub fn picked(&self) -> &Cell {
+        self.standings.cells[self.pick.place]
+    }
+
+    fn has_one_trial(&self) -> bool {
+        self.picked().samples().count() == 1
+    }
+
+    fn margin(&self) -> String {
+        percent(self.picked().terms.margin())
+    }
+
+    fn others(&self) -> impl Iterator<Item = usize> {
+        (0..self.standings.cells.len()).filter(|place| *place != self.pick.place)
+    }
+
+    pub fn hot_key(&self) -> Option<HotKey> {
+        let ceiling = self
+            .standings
+            .cells
+            .iter()
+            .filter_map(|cell| cell.hot_key_ceiling)
+            .reduce(f64::max)?;
+        let demand = hot_key::demand(self.picked())?;
+        let is_overloaded = self.standings.measure == Measure::Latency && demand > ceiling;
+        let is_notable =
+            self.standings.measure != Measure::Ticks && demand >= NOTABLE_KEY_LOAD * ceiling;
+        is_notable.then_some(HotKey {
+            demand,
+            ceiling,
+            is_overloaded,
+        })
+    }
+
+    pub fn headline(&self) -> String {
+        let name = &self.picked().strategy;
+        if !slo::holds(self.picked()) {
+            return headline_of(
+                "No safe strategy meets the SLO",
+                &format!("; {name} comes closest"),
+            );
+        }
+        if !self.not_run.is_empty() {
+            return headline_of(
+                "Undecided",
+                ": the run was cut short before every strategy had a trial",
+            );
+        }
+        if self.standings.cells.len() == 1 {
+            let faults = if self.result.workload.fault.is_empty() {
+                "with no faults"
+            } else {
+                "under these faults"
+            };
+            return headline_of(
+                &format!("{name} passed the audit"),
+                &format!(" {faults}; no other strategy is eligible"),
+            );
+        }
+        if self.pick.is_decided {
+            return headline_of(&format!("Take {name}"), &format!(": {}", self.why()));
+        }
+        if self.has_one_trial() {
+            return headline_of(
+                &format!("Undecided: {name} looks best"),
+                ", after only one trial",
+            );
+        }
+        let threat = self.standings.race.threats_to(self.pick.place).next();
+        let doubt = threat.map(|threat| {
+            format!(
+                ", but {} could be over {} better",
+                self.standings.cells[threat].strategy,
+                self.margin()
+            )
+        });
+        headline_of(
+            &format!("Undecided: {name} looks best"),
+            &doubt.unwrap_or_default(),
+        )
+    }
+
+    fn why(&self) -> String {
+        let race = &self.standings.race;
+        let Some(next) = race.rivals().find(|place| *place != self.pick.place) else {
+            return "it alone meets the SLO".into();
+        };
+        let level = match self.standings.measure {
+            Measure::Throughput => "as fast as any",
+            Measure::Latency if is_failing(self.picked()) => "as successful as any",
+            Measure::Latency => "as quick as any",
+            Measure::Ticks => "as punctual as any",
+        };
+        let level = format!("{level} (within {})", self.margin());
+        match self.pick.preference {
+            Some(Preference::ShorterTail) => format!("{level}, with a clearly shorter tail"),
+            Some(Preference::HoldsAcrossMachines) => {
+                format!("{level}, and it holds across machines")
+            }
+            Some(Preference::NoFurtherServer) => format!("{level}, and it needs no further server"),
+            Some(Preference::KeepsItsLock) => {
+                format!("{level}, and it cannot lose its lock unnoticed")
+            }
+            Some(Preference::NoCaveat) => format!("{level}, and it has no caveat"),
+            None if race.is_behind(next, self.pick.place) && self.pick.place == 0 => {
+                let next = self.standings.cells[next];
+                format!(
+                    "{}, where {} has {}",
+                    figures(self.picked()),
+                    next.strategy,
+                    self.gap(next)
+                )
+            }
+            None => level,
+        }
+    }
+
+    /// How a cell's figure stands to the pick's, as the rows of the table show them.
+    fn gap(&self, cell: &Cell) -> String {
+        let picked = self.picked();
+        let ratio =
+            |mine: Option<f64>, theirs: Option<f64>| mine.unwrap_or(0.0) / theirs.unwrap_or(0.0);
+        let relative = |ratio: f64, less: &str, more: &str| match ratio {
+            ..1.0 => format!("{} {less}", percent(1.0 - ratio)),
+            _ => format!("{} {more}", percent(ratio - 1.0)),
+        };
+        let throughputs = ratio(cell.throughput.estimate, picked.throughput.estimate);
+        match self.standings.measure {
+            Measure::Throughput if throughputs.is_finite() => {
+                relative(throughputs, "fewer commits", "more commits")
+            }
+            Measure::Throughput => format!("{}/s", number(cell.throughput.estimate)),
+            Measure::Latency if is_failing(cell) || is_failing(picked) => {
+                format!("{} success", percent(worst_success(cell)))
+            }
+            Measure::Latency => format!("a p99 of {}", p99(cell)),
+            Measure::Ticks => figures(cell),
+        }
+    }
+
+    /// The pick's line, and then one for each other eligible strategy, best first.
+    pub fn lines(&self) -> Vec<StrategyLine> {
+        let line = |place: usize, text| StrategyLine {
+            strategy: self.standings.cells[place].strategy.clone(),
+            text,
+        };
+        let others = self.others().map(|place| line(place, self.line_of(place)));
+        [line(self.pick.place, figures(self.picked()))]
+            .into_iter()
+            .chain(others)
+            .collect()
+    }
+
+    fn line_of(&self, place: usize) -> String {
+        let race = &self.standings.race;
+        let (cell, picked, pick) = (self.standings.cells[place], self.picked(), self.pick.place);
+        let misses_slo = slo::holds(picked) && !slo::holds(cell);
+        let is_behind = race.is_behind(place, pick) || race.is_out(place);
+        let gap = self.gap(cell);
+        let mut text = if misses_slo {
+            format!("misses the SLO, with {}", figures(cell))
+        } else if is_behind {
+            gap
+        } else if race.cannot_beat(place, pick) && race.cannot_beat(pick, place) {
+            format!("the same within {}", self.margin())
+        } else if race.is_behind(pick, place) || self.has_one_trial() {
+            gap
+        } else {
+            format!("{gap}, not shown to differ")
+        };
+        let tails = cell
+            .p99_us
+            .estimate
+            .zip(picked.p99_us.estimate)
+            .map(|(mine, theirs)| mine / theirs);
+        let tails = tails
+            .filter(|_| self.standings.measure == Measure::Throughput)
+            .unwrap_or(1.0);
+        if tails >= TAIL_RATIO {
+            text += &format!("; p99 {tails:.1} times as long");
+        } else if tails <= 1.0 / TAIL_RATIO {
+            return format!(
+                "{text}; but its p99 is only {}, so weigh it if the tail matters more",
+                p99(cell)
+            );
+        }
+        let cause = match self.standings.measure {
+            _ if !(misses_slo || is_behind || tails >= TAIL_RATIO) => None,
+            Measure::Ticks => causes::missed_ticks(cell),
+            Measure::Throughput | Measure::Latency => causes::cause(cell, picked),
+        };
+        cause.map_or(text.clone(), |cause| format!("{text}: {cause}"))
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let caveat = caveats(self.picked()).filter(|_| slo::holds(self.picked()));
+        [
+            self.doubt(),
+            self.slo(),
+            self.hot_key_note(),
+            self.ceiling(),
+            caveat,
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    /// What is known and what is not, while the verdict is undecided.
+    fn doubt(&self) -> Option<String> {
+        if !self.not_run.is_empty() {
+            return Some(format!("There is no trial of {}.", listed(self.not_run)));
+        }
+        let rounds = self.picked().samples().count();
+        if rounds == 1 {
+            return Some("One trial leaves this unproven.".into());
+        }
+        let name = |place: usize| self.standings.cells[place].strategy.as_str();
+        let race = &self.standings.race;
+        let threats: Vec<_> = race.threats_to(self.pick.place).collect();
+        if threats.is_empty() || !slo::holds(self.picked()) {
+            return None;
+        }
+        let cleared: Vec<_> = race
+            .rivals()
+            .filter(|place| *place != self.pick.place && !threats.contains(place))
+            .map(name)
+            .collect();
+        let known = (!cleared.is_empty())
+            .then(|| format!(" They do rule it out for {}.", listed(&cleared)));
+        Some(format!(
+            "{rounds} rounds do not rule out that {} beats {} by more than {}.{}",
+            threats
+                .into_iter()
+                .map(name)
+                .collect::<Vec<_>>()
+                .join(" or "),
+            name(self.pick.place),
+            self.margin(),
+            known.unwrap_or_default()
+        ))
+    }
+
+    fn slo(&self) -> Option<String> {
+        let picked = self.picked();
+        let (name, target) = (&picked.strategy, slo::describe(picked));
+        Some(match picked.worst_slo()? {
+            SloStatus::Met => format!("{name} meets the SLO of {target}."),
+            SloStatus::Unproven => {
+                format!(
+                    "The SLO of {target} is unproven: the estimate of {name} is within it, but more trials must show that it holds."
+                )
+            }
+            SloStatus::Missed => format!("The SLO is {target}."),
+        })
+    }
+
+    fn hot_key_note(&self) -> Option<String> {
+        let HotKey {
+            demand,
+            ceiling,
+            is_overloaded,
+        } = self.hot_key()?;
+        let under = if self.standings.cells.len() > 1 {
+            "any of these strategies"
+        } else {
+            &self.picked().strategy
+        };
+        let carries = format!(
+            "carries at most about {} writes a second under {under}",
+            number(ceiling)
+        );
+        Some(if is_overloaded {
+            format!(
+                "The hottest key {carries}, and the load asks {} of it. No choice of lock will help.",
+                number(demand)
+            )
+        } else {
+            format!("The hottest key {carries}.")
+        })
+    }
+
+    fn ceiling(&self) -> Option<String> {
+        let ceiling = self
+            .cells
+            .iter()
+            .find(|cell| cell.info.ceiling && cell.audit.status == AuditStatus::Valid)?;
+        let gain = match self.standings.measure {
+            Measure::Throughput => {
+                let picked = self
+                    .picked()
+                    .throughput
+                    .estimate
+                    .filter(|throughput| *throughput > 0.0)?;
+                format!(
+                    "{} times the throughput",
+                    number(ceiling.throughput.estimate? / picked)
+                )
+            }
+            Measure::Latency | Measure::Ticks => figures(ceiling),
+        };
+        Some(format!(
+            "If the work needed no read, {} would give {gain}.",
+            ceiling.strategy
+        ))
+    }
+}

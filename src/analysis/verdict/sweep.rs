@@ -1,0 +1,184 @@
+//! What a sweep's verdicts say together: where the pick changes, and where the SLO holds.
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::explain::{caveats, headline_of};
+use crate::analysis::ranking::is_eligible;
+use crate::analysis::slo;
+use crate::results::figures::{counted, listed};
+use crate::results::{RunResult, Settings, describe};
+use crate::workload::plain_text;
+
+/// What was found at each value of the first field, for each value of the second.
+#[derive(Default)]
+struct Rows<T>(IndexMap<String, Vec<(T, String)>>);
+
+impl<T: PartialEq> Rows<T> {
+    fn add(&mut self, settings: &Settings, finding: T) {
+        let rest: Settings = settings.clone().into_iter().skip(1).collect();
+        let value = settings.values().next().map(plain_text).unwrap_or_default();
+        self.0
+            .entry(describe(&rest))
+            .or_default()
+            .push((finding, value));
+    }
+
+    /// For each row: ", with FIELD=VALUE" or nothing, and each stretch of one finding with where it lies.
+    fn stretches(&self) -> impl Iterator<Item = (String, Vec<(&T, String)>)> {
+        self.0.iter().map(|(rest, points)| {
+            let stretches = points.chunk_by(|a, b| a.0 == b.0).map(|stretch| {
+                let place = match stretch {
+                    _ if stretch.len() == points.len() => "throughout".into(),
+                    [(_, first), .., (_, last)] => format!("from {first} to {last}"),
+                    _ => format!("at {}", stretch[0].1),
+                };
+                (&stretch[0].0, place)
+            });
+            let with = if rest.is_empty() {
+                String::new()
+            } else {
+                format!(", with {rest}")
+            };
+            (with, stretches.collect())
+        })
+    }
+}
+
+fn picks(result: &RunResult) -> IndexSet<&str> {
+    result
+        .verdicts
+        .iter()
+        .filter_map(|verdict| verdict.recommended.as_deref())
+        .collect()
+}
+
+pub fn headline(result: &RunResult) -> String {
+    let verdicts = &result.verdicts;
+    let picks = Vec::from_iter(picks(result));
+    match picks[..] {
+        [] if verdicts.iter().all(|verdict| verdict.leader.is_none()) => {
+            verdicts[0].headline.clone()
+        }
+        [] => "No safe strategy meets the SLO at any point.".into(),
+        [only] if verdicts.iter().all(|verdict| verdict.lines.len() <= 1) => headline_of(
+            &format!("Only {only} is eligible"),
+            ", so there is nothing to choose",
+        ),
+        [only] if verdicts.iter().all(|verdict| verdict.decided) => {
+            format!("Take {only} at every point.")
+        }
+        [only] if verdicts.iter().all(|verdict| verdict.recommended.is_some()) => headline_of(
+            &format!("{only} looks best"),
+            " at every point, but not all are decided",
+        ),
+        [only] => headline_of(
+            &format!("{only} looks best"),
+            " wherever a strategy can be recommended",
+        ),
+        _ => headline_of("It depends", &format!(": {}", picks.join(", then "))),
+    }
+}
+
+/// The sentences below the headline.
+pub fn notes(result: &RunResult) -> Vec<String> {
+    let field = result.verdicts[0]
+        .settings
+        .keys()
+        .next()
+        .map_or("", String::as_str);
+    let mut notes = crossovers(result, field);
+    notes.extend(slo_ranges(result, field));
+    let undecided = result
+        .verdicts
+        .iter()
+        .filter(|verdict| verdict.recommended.is_some() && !verdict.decided)
+        .count();
+    if result
+        .verdicts
+        .iter()
+        .any(|verdict| verdict.recommended.is_some() && !verdict.proven)
+    {
+        notes.push("One trial leaves this unproven.".into());
+    } else if undecided > 0 {
+        let cure = if result.workload.load.budget.is_some() {
+            "raise"
+        } else {
+            "set"
+        };
+        notes.push(format!(
+            "The verdict is undecided at {}; {cure} load.budget to add rounds there.",
+            counted(undecided as u64, "point")
+        ));
+    }
+    for pick in picks(result) {
+        notes.extend(
+            result
+                .cells
+                .iter()
+                .filter(|cell| cell.strategy == pick)
+                .find_map(caveats),
+        );
+    }
+    notes
+}
+
+fn crossovers(result: &RunResult, field: &str) -> Vec<String> {
+    let mut rows = Rows::default();
+    for verdict in &result.verdicts {
+        let finding = match (&verdict.recommended, &verdict.leader) {
+            (Some(pick), _) if verdict.decided => pick.clone(),
+            (Some(pick), _) => format!("{pick} (undecided)"),
+            (None, Some(_)) => "none within the SLO".into(),
+            (None, None) => "none eligible".into(),
+        };
+        rows.add(&verdict.settings, finding);
+    }
+    let sentence = |(with, stretches): (String, Vec<(&String, String)>)| {
+        let told: Vec<_> = stretches
+            .iter()
+            .map(|(pick, place)| format!("{pick} {place}"))
+            .collect();
+        format!("Over {field}{with}: {}.", told.join(", then "))
+    };
+    rows.stretches().map(sentence).collect()
+}
+
+/// For each strategy that is ever eligible, where its estimates meet the SLO.
+fn slo_ranges(result: &RunResult, field: &str) -> Vec<String> {
+    let mut by_strategy = IndexMap::<&str, Rows<bool>>::new();
+    for cell in result.cells.iter().filter(|cell| slo::applies_to(cell)) {
+        by_strategy
+            .entry(&cell.strategy)
+            .or_default()
+            .add(&cell.settings, is_eligible(cell) && slo::holds(cell));
+    }
+    by_strategy.retain(|label, _| {
+        result
+            .cells
+            .iter()
+            .any(|cell| cell.strategy == *label && is_eligible(cell))
+    });
+    let mut by_row = IndexMap::<String, Vec<String>>::new();
+    for (label, rows) in &by_strategy {
+        for (with, stretches) in rows.stretches() {
+            let places: Vec<_> = stretches
+                .into_iter()
+                .filter(|(holds, _)| **holds)
+                .map(|(_, place)| place)
+                .collect();
+            let places = if places.is_empty() {
+                "nowhere".into()
+            } else {
+                listed(&places)
+            };
+            by_row
+                .entry(with)
+                .or_default()
+                .push(format!("{label} {places}"));
+        }
+    }
+    by_row
+        .into_iter()
+        .map(|(with, parts)| format!("The SLO holds, over {field}{with}: {}.", parts.join("; ")))
+        .collect()
+}

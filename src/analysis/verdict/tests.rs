@@ -1,0 +1,238 @@
+use super::sweep;
+use crate::analysis::fixtures::{Kind, closed, mixed, open, open_loop, result};
+use crate::analysis::still_racing;
+use crate::audit::{AuditStatus, Ticks};
+use crate::results::{Cell, Verdict};
+use crate::workload::Span;
+
+const STEADY: [f64; 4] = [1000.0, 1010.0, 990.0, 1005.0];
+
+fn steady(label: &str, factor: f64) -> Cell {
+    closed(label, &STEADY.map(|throughput| throughput * factor))
+}
+
+fn verdict(cells: &[Cell]) -> Verdict {
+    let verdict = result(cells.into()).verdicts.remove(0);
+    assert!(
+        verdict.headline.chars().count() <= 100,
+        "{}",
+        verdict.headline
+    );
+    verdict
+}
+
+fn pick(cells: &[Cell]) -> String {
+    verdict(cells).recommended.unwrap()
+}
+
+#[test]
+fn a_clear_lead_is_decided_and_names_both_sides() {
+    let verdict = verdict(&[steady("slow", 0.8), steady("fast", 1.0)]);
+    assert!(verdict.decided && verdict.tied_with.is_empty());
+    assert_eq!(
+        verdict.headline,
+        "Take fast: 1,001/s, p99 10.0ms, where slow has 20% fewer commits."
+    );
+}
+
+#[test]
+fn noisy_rounds_say_what_is_not_known_and_how_many_more_would_do() {
+    let verdict = verdict(&[
+        closed("a", &[900.0, 1200.0, 1000.0]),
+        closed("b", &[1100.0, 950.0, 1000.0]),
+    ]);
+    assert!(!verdict.decided && verdict.tied_with == ["b"]);
+    assert_eq!(
+        verdict.headline,
+        "Undecided: a looks best, but b could be over 10% better."
+    );
+    assert!(
+        verdict.next_steps[0]
+            .text
+            .contains("rounds would decide it"),
+        "{verdict:?}"
+    );
+}
+
+#[test]
+fn a_single_trial_is_unproven_and_a_single_strategy_is_not_called_safe() {
+    let one_trial = verdict(&[closed("a", &[100.0]), closed("b", &[150.0])]);
+    assert!(!one_trial.proven && !one_trial.decided && one_trial.tied_with.is_empty());
+    let alone = verdict(&[steady("a", 1.0)]);
+    assert!(
+        alone.headline.contains("passed the audit with no faults")
+            && !alone.reason.contains("safe")
+    );
+}
+
+#[test]
+fn within_the_margin_each_preference_counts_in_its_turn() {
+    let with = |label, factor, change: fn(&mut Cell)| {
+        let mut cell = steady(label, factor);
+        change(&mut cell);
+        cell
+    };
+    let mut long_tail = mixed(
+        "long tail",
+        STEADY.map(|count| vec![Kind::new("add", count as u64, 30.0)]),
+    );
+    long_tail.info.caveats.clear();
+    let mut cells = vec![
+        long_tail,
+        with("local", 0.99, |cell| cell.info.drawbacks.one_machine = true),
+        with("remote", 0.98, |cell| {
+            cell.info.drawbacks.further_server = true
+        }),
+        with("leased", 0.97, |cell| {
+            cell.info.drawbacks.can_lose_lock = true
+        }),
+        steady("plain", 0.96),
+    ];
+    for reason in [
+        "shorter tail",
+        "across machines",
+        "no further server",
+        "lose its lock",
+    ] {
+        let verdict = verdict(&cells);
+        assert!(
+            verdict.decided
+                && verdict.headline.starts_with("Take plain")
+                && verdict.headline.contains(reason),
+            "{verdict:?}"
+        );
+        assert_eq!(verdict.leader, Some(cells.remove(0).strategy));
+    }
+}
+
+#[test]
+fn a_slower_strategy_with_a_much_shorter_tail_is_named_as_a_trade() {
+    let quick = mixed(
+        "fair",
+        STEADY.map(|count| vec![Kind::new("add", count as u64 / 2, 2.0)]),
+    );
+    let verdict = verdict(&[steady("fast", 1.0), quick]);
+    assert!(
+        verdict.lines[1]
+            .text
+            .starts_with("50% fewer commits; but its p99 is only 2.00ms"),
+        "{verdict:?}"
+    );
+}
+
+#[test]
+fn what_is_unsafe_broken_a_ceiling_or_idle_is_never_recommended() {
+    let mut cells = [
+        steady("unsafe", 9.0),
+        steady("broken", 9.0),
+        steady("atomic", 3.0),
+        steady("idle", 0.0),
+        steady("plain", 1.0),
+    ];
+    cells[0].info.is_unsafe = true;
+    cells[1].audit.status = AuditStatus::Violated;
+    cells[2].info.ceiling = true;
+    assert_eq!(pick(&cells), "plain");
+    assert!(
+        verdict(&cells)
+            .reason
+            .contains("atomic would give 3.00 times")
+    );
+    let nothing = verdict(&cells[..4]);
+    assert!(nothing.recommended.is_none() && nothing.headline.contains("committed anything"));
+}
+
+#[test]
+fn an_open_loop_ranks_by_slo_then_by_its_worst_operations_success_then_by_p99() {
+    assert_eq!(
+        pick(&[open("quick but failing", 5.0, 5), open("meets", 40.0, 0)]),
+        "meets"
+    );
+    assert_eq!(
+        pick(&[open("slower", 30.0, 0), open("quicker", 20.0, 1)]),
+        "quicker"
+    );
+    let cell = |label, reads, orders| {
+        let kind = |name, done, of: u64| Kind::new(name, done, 5.0).timing_out(of - done);
+        open_loop(
+            label,
+            vec![kind("browse", reads, 10_000), kind("order", orders, 1_000)],
+        )
+    };
+    let overloaded = verdict(&[cell("starves orders", 10_000, 6), cell("even", 7_000, 700)]);
+    assert_eq!(
+        overloaded.headline,
+        "No safe strategy meets the SLO; even comes closest."
+    );
+    assert!(overloaded.recommended.is_none() && !overloaded.reason.contains("Take"));
+}
+
+#[test]
+fn a_job_is_ranked_and_explained_by_its_ticks() {
+    let job = |label, missed| {
+        let mut cell = steady(label, 1.0);
+        cell.trials.iter_mut().for_each(|trial| {
+            trial.audit.ticks = Some(Ticks {
+                due: 25,
+                missed,
+                run_twice: 0,
+            })
+        });
+        cell.derive_figures();
+        cell
+    };
+    assert_eq!(
+        verdict(&[job("leased", 6), job("connected", 1)]).lines[1].text,
+        "missed 24 of 100 ticks"
+    );
+}
+
+#[test]
+fn further_rounds_go_only_to_those_that_may_still_win() {
+    let mut cells = vec![
+        closed("a", &[900.0, 1200.0, 1000.0, 1100.0]),
+        closed("out", &[90.0, 120.0, 101.0, 110.0]),
+        closed("control", &[900.0, 1200.0, 1000.0, 1100.0]),
+        closed("b", &[1100.0, 950.0, 1000.0, 1150.0]),
+    ];
+    cells[2].info.is_unsafe = true;
+    cells
+        .iter_mut()
+        .for_each(|cell| cell.terms.budget = Some(Span::millis(60_000)));
+    assert_eq!(still_racing(&cells), [0, 3]);
+    assert_eq!(still_racing(&cells[..3]), [0; 0]);
+}
+
+#[test]
+fn a_sweep_says_where_the_pick_changes_and_where_the_slo_holds() {
+    let point = |share: f64, p99| {
+        [
+            open("optimistic", p99, 0),
+            open("row-lock", 400.0 * share + 10.0, 0),
+        ]
+        .map(|cell| Cell {
+            settings: [("keys.hot_share".into(), share.into())].into(),
+            ..cell
+        })
+    };
+    let swept = result(
+        [
+            point(0.01, 5.0),
+            point(0.02, 9.0),
+            point(0.05, 60.0),
+            point(0.5, 900.0),
+        ]
+        .concat(),
+    );
+    assert_eq!(
+        sweep::headline(&swept),
+        "It depends: optimistic, then row-lock."
+    );
+    assert_eq!(
+        sweep::notes(&swept),
+        [
+            "Over keys.hot_share: optimistic from 0.01 to 0.02, then row-lock at 0.05, then none within the SLO at 0.5.",
+            "The SLO holds, over keys.hot_share: optimistic from 0.01 to 0.02; row-lock from 0.01 to 0.05.",
+        ]
+    );
+}

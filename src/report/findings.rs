@@ -1,0 +1,281 @@
+//! What a result found, in the words that the terminal and the page share: its answer, its
+//! warnings, its faults and what was wrong with the data.
+
+use indexmap::{IndexMap, IndexSet};
+use serde::Serialize;
+
+use crate::analysis::sweep;
+use crate::audit::{Audit, AuditStatus, Evidence};
+use crate::results::figures::{counted, grouped, listed, percent, some_of, time};
+use crate::results::{Cell, NextStep, RunResult, StrategyLine};
+use crate::workload::{Fault, PausePoint};
+
+/// Of one kind of warning, more cells than this share the last one's line.
+const MOST_LINES_A_WARNING: usize = 4;
+
+/// The verdict of a run or a search, or those of a sweep taken together.
+#[derive(Serialize)]
+pub struct Answer {
+    pub headline: String,
+    pub lines: Vec<StrategyLine>,
+    pub notes: Vec<String>,
+    pub next_steps: Vec<NextStep>,
+}
+
+pub fn answer(result: &RunResult) -> Answer {
+    match result
+        .verdicts
+        .first()
+        .filter(|verdict| verdict.settings.is_empty())
+        .cloned()
+    {
+        Some(verdict) => Answer {
+            headline: verdict.headline,
+            lines: verdict.lines,
+            notes: verdict.notes,
+            next_steps: verdict.next_steps,
+        },
+        None => Answer {
+            headline: sweep::headline(result),
+            lines: Vec::new(),
+            notes: sweep::notes(result),
+            next_steps: Vec::new(),
+        },
+    }
+}
+
+/// One line for each different warning, with the cells that it holds for.
+pub fn warnings(result: &RunResult) -> Vec<String> {
+    // A search passes through rates far from the answer, whose warnings would only distract.
+    let is_near = |cell: &&Cell| {
+        let capacity = result
+            .capacity
+            .iter()
+            .find(|capacity| capacity.strategy == cell.strategy);
+        capacity
+            .and_then(|capacity| capacity.rate.estimate)
+            .is_none_or(|limit| limit == 0.0 || cell.terms.rate == Some(limit))
+    };
+    let cells: Vec<_> = result.cells.iter().filter(is_near).collect();
+    let mut kinds: IndexMap<&str, IndexMap<&str, Vec<String>>> = IndexMap::new();
+    for cell in &cells {
+        // That one holds for every local run, so the heading says it.
+        for warning in cell
+            .warnings
+            .iter()
+            .filter(|warning| warning.code != "shared-cores")
+        {
+            kinds
+                .entry(&warning.code)
+                .or_default()
+                .entry(&warning.message)
+                .or_default()
+                .push(cell.title());
+        }
+    }
+    let of_servers = result
+        .environment
+        .servers
+        .iter()
+        .flat_map(|server| &server.warnings);
+    let mut lines: Vec<_> = of_servers
+        .map(|warning| format!("{}: {}", warning.code, warning.message))
+        .collect();
+    for (code, mut messages) in kinds {
+        let shown = if messages.len() > MOST_LINES_A_WARNING {
+            1
+        } else {
+            messages.len()
+        };
+        let rest: Vec<_> = messages
+            .drain(shown..)
+            .flat_map(|(_, titles)| titles)
+            .collect();
+        let likewise = (!rest.is_empty()).then(|| {
+            format!(
+                " Likewise, with figures of their own, for {}.",
+                some_of(rest)
+            )
+        });
+        for (message, titles) in messages {
+            let scope = if titles.len() == cells.len() && titles.len() > 1 {
+                "all".into()
+            } else {
+                some_of(titles)
+            };
+            lines.push(format!(
+                "{code}, for {scope}: {message}{}",
+                likewise.as_deref().unwrap_or_default()
+            ));
+        }
+    }
+    lines
+}
+
+/// For each strategy whose audit is not valid, its first such cell.
+pub fn flawed_cells(result: &RunResult) -> Vec<&Cell> {
+    let mut seen = IndexSet::new();
+    let flawed = result
+        .cells
+        .iter()
+        .filter(|cell| cell.audit.status != AuditStatus::Valid);
+    flawed
+        .filter(|cell| seen.insert((&cell.strategy, cell.audit.status.name())))
+        .collect()
+}
+
+/// What is wrong with the data, or unknown about it; none if it is valid.
+pub fn audit_finding(cell: &Cell) -> Option<String> {
+    let audit = &cell.audit;
+    let title = cell.title();
+    let flaws = listed(&flaws(audit));
+    let broke = if cell.info.is_unsafe {
+        "broke the data, as an unsafe strategy may"
+    } else {
+        "BROKE THE DATA"
+    };
+    Some(match audit.status {
+        AuditStatus::Valid => return None,
+        AuditStatus::Unknown => {
+            format!(
+                "{title} could not be audited: {}.",
+                audit.cause.as_deref().unwrap_or("no cause is known")
+            )
+        }
+        AuditStatus::Violated if audit.blames_store() => format!(
+            "THE STORE LOST DATA while {title} ran{}. It restarted, failed over or evicted the \
+             records, so this says nothing of the strategy.",
+            if flaws.is_empty() {
+                flaws
+            } else {
+                format!(" ({flaws})")
+            }
+        ),
+        AuditStatus::Violated if flaws.is_empty() => {
+            format!("{title} {broke}; shard 0 has the details.")
+        }
+        AuditStatus::Violated => format!("{title} {broke}: {flaws}."),
+    })
+}
+
+fn flaws(audit: &Audit) -> Vec<String> {
+    let twice = audit.ticks.unwrap_or_default().run_twice;
+    let lost = format!(
+        "{} of {} acknowledged writes lost",
+        grouped(audit.lost_updates as f64),
+        grouped(audit.acknowledged_writes as f64)
+    );
+    let flaws = [
+        (twice, format!("{} run twice", counted(twice, "tick"))),
+        (audit.lost_updates, lost),
+        (
+            audit.oversold,
+            format!("{} oversold", counted(audit.oversold, "unit")),
+        ),
+        (
+            audit.wrong_keys,
+            format!("{} wrong", counted(audit.wrong_keys, "key")),
+        ),
+        (
+            audit.torn,
+            format!("{} half written", counted(audit.torn, "operation")),
+        ),
+        (
+            audit.impossible_reads,
+            format!("{} stale or torn", counted(audit.impossible_reads, "read")),
+        ),
+        (
+            audit.total_drift,
+            format!("the total off by {}", grouped(audit.total_drift as f64)),
+        ),
+    ];
+    flaws
+        .into_iter()
+        .filter_map(|(count, flaw)| (count > 0).then_some(flaw))
+        .collect()
+}
+
+/// A line for each of the two holders. The later write went over the earlier.
+pub fn evidence(evidence: &Evidence) -> [String; 2] {
+    let [earlier, later] = evidence.holders.map(|holder| {
+        format!(
+            "key {}: client {} read version {} at {:.3}ms, and wrote {} at {:.3}ms",
+            evidence.key,
+            holder.client,
+            holder.version_read,
+            holder.read_at_ns as f64 / 1e6,
+            holder.version_read + 1,
+            holder.acknowledged_at_ns as f64 / 1e6,
+        )
+    });
+    [earlier, later + "; one of the two writes was lost"]
+}
+
+/// What struck and when, and then what it cost each strategy. Empty without faults.
+pub fn faults(result: &RunResult) -> Vec<String> {
+    let struck = result.workload.fault.iter().map(describe_fault);
+    let is_run = result.cells[0].settings.is_empty() && !result.workload.fault.is_empty();
+    struck
+        .chain(result.cells.iter().filter(|_| is_run).map(cost_of_faults))
+        .collect()
+}
+
+fn describe_fault(fault: &Fault) -> String {
+    let holders = fault
+        .in_holder()
+        .map(|(share, _)| format!("In {} of the operations, the holder", percent(share)))
+        .unwrap_or_default();
+    let server = fault
+        .in_server()
+        .map(|(_, outage)| format!("{} into each trial's window, {}", outage.at, outage.server))
+        .unwrap_or_default();
+    match fault {
+        Fault::Pause {
+            length,
+            before: PausePoint::Commit,
+            ..
+        } => format!("{holders} stalled for {length} before its write."),
+        Fault::Pause {
+            length,
+            before: PausePoint::Release,
+            ..
+        } => format!("{holders} stalled for {length} before its release."),
+        Fault::Crash { silent: true, .. } => {
+            format!("{holders} died, with its connections left open.")
+        }
+        Fault::Crash { silent: false, .. } => format!("{holders} died without releasing."),
+        Fault::Disconnect { .. } => format!("{holders} lost its lock's connection."),
+        Fault::Freeze(outage) => format!(
+            "{server} was frozen for {}.",
+            outage.length.unwrap_or_default()
+        ),
+        Fault::Restart(outage) => format!(
+            "{server} was killed, and started again after {}.",
+            outage.length.unwrap_or_default()
+        ),
+        Fault::Failover(_) => {
+            format!("{server} lost its primary, so that another node had to take over.")
+        }
+    }
+}
+
+fn cost_of_faults(cell: &Cell) -> String {
+    let outcomes = &cell.counts.outcomes;
+    let stall = cell
+        .trials
+        .iter()
+        .map(|trial| trial.longest_stall_s)
+        .fold(0.0, f64::max);
+    let data = match cell.audit.status {
+        AuditStatus::Valid => "the data stayed right",
+        AuditStatus::Unknown => "the data could not be audited",
+        AuditStatus::Violated => "the data was broken",
+    };
+    format!(
+        "Under {}, {} of {} were unsuccessful, the longest time without a commit was {}, and {data}.",
+        cell.strategy,
+        grouped(outcomes.unsuccessful() as f64),
+        counted(outcomes.offered, "operation"),
+        time(stall * 1e6)
+    )
+}
