@@ -29,6 +29,7 @@ pub use cli::main;
 /// For this repository's benchmarks and tests. Anything in it may change in any release.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::audit::{Audit, Auditor};
     pub use crate::backend::{
         Access, Address, ClientGroup, ExtraRow, Launch, Layout, Namespace, ServerEndpoint,
         StoreKind, System,
@@ -36,10 +37,12 @@ pub mod unstable {
     pub use crate::clock::{Clock, Meter, tuned_runtime};
     pub use crate::engine::{Partition, TrialState, work};
     pub use crate::metrics::{OperationStats, Recorder, Window};
-    pub use crate::model::{Exclusion, Failure, Kind, Operation, Outcome, Record, Strategy};
+    pub use crate::model::{
+        AnyStore, Decision, Exclusion, Failure, Kind, Operation, Outcome, Record, Store, Strategy,
+    };
     pub use crate::strategy::{Role, Scheme, StrategyConfig, open_clients, registry};
     pub use crate::testbed::{Folder, Node, Recipe, find_program, free_port};
-    pub use crate::workload::{Drawer, Order, Source, bundled, choices};
+    pub use crate::workload::{Drawer, Order, Source, Workload, bundled, choices};
 
     pub mod lockd {
         pub use crate::lockd::*;

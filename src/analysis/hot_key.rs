@@ -20,13 +20,23 @@ fn window_seconds(cell: &Cell) -> f64 {
     cell.trials.iter().map(|trial| trial.measured_s).sum()
 }
 
-/// The key's writes for each second in which it was busy. There is none for a strategy that lets
-/// writes overlap without limit.
+/// The key's writes for each second in which it was busy, or in which all its holders were. There
+/// is none for a strategy that lets writes overlap without limit.
 pub fn ceiling(cell: &Cell) -> Option<f64> {
-    let key = hottest(cell).filter(|_| !cell.info.ceiling && cell.info.name != "none")?;
-    // Each process counts the time in which it waited for another's holder too.
-    let busy = seconds(key.busy_ns).min(window_seconds(cell));
+    let key = hottest(cell)?;
+    let busy = match cell.info.holders? {
+        // Each process counts the time in which it waited for another's holder too.
+        1 => seconds(key.busy_ns).min(window_seconds(cell)),
+        holders => seconds(key.held_ns) / f64::from(holders),
+    };
     (busy > 0.0).then(|| key.writes as f64 / busy)
+}
+
+/// How many of the first keys it takes to include each that was offered over `rate` writes a second.
+pub fn keys_above(cell: &Cell, rate: f64) -> u32 {
+    let is_above = |key: &&KeyShare| key.writes_offered as f64 > rate * window_seconds(cell);
+    let above = cell.profile.hottest_keys.iter().filter(is_above);
+    above.map(|key| key.key + 1).max().unwrap_or(0)
 }
 
 /// The writes a second that were offered to the key.

@@ -37,6 +37,7 @@ pub fn bring_up_to_date(result: &mut RunResult) {
             .filter(|cell| cell.strategy == strategy.label)
         {
             cell.info.drawbacks = strategy.drawbacks();
+            cell.info.holders = strategy.holders();
         }
     }
     capacity::recheck(result);

@@ -72,6 +72,9 @@ pub struct Audit {
     /// Reads that missed an acknowledged write, or saw only part of one.
     #[serde(default)]
     pub impossible_reads: u64,
+    /// Rejections although every key still had enough at the end. A lower bound.
+    #[serde(default)]
+    pub wrongly_rejected: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticks: Option<Ticks>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -125,6 +128,7 @@ impl Audit {
         self.oversold += other.oversold;
         self.wrong_keys += other.wrong_keys;
         self.torn += other.torn;
+        self.wrongly_rejected += other.wrongly_rejected;
         self.impossible_reads += other.impossible_reads;
         self.total_drift = self.total_drift.saturating_add(other.total_drift);
         if let Some(overlaps) = other.overlaps {
@@ -212,8 +216,25 @@ impl<'a> Auditor<'a> {
         self.audit.wrong_keys += u64::from(!explained || record.value < 0);
     }
 
+    /// The least that a key which only drains can have had, even if every unknown write happened.
+    fn least_value(&self, key: Key) -> i128 {
+        let unknown = self.anomalies.unknown_writes.get(&key);
+        let change = self.ledger.entries[key as usize].change.load(Relaxed);
+        i128::from(self.initial) + i128::from(change)
+            - i128::from(unknown.map_or(0, |unknown| unknown.taken))
+    }
+
+    fn wrongly_rejected(&self) -> u64 {
+        let had_enough = |(keys, amount): &&(Vec<Key>, i64)| {
+            keys.iter()
+                .all(|key| self.least_value(*key) >= i128::from(*amount))
+        };
+        self.anomalies.rejections.iter().filter(had_enough).count() as u64
+    }
+
     /// The verdict, once every record has been seen.
     pub fn finish(mut self, retention: Retention) -> Audit {
+        self.audit.wrongly_rejected = self.wrongly_rejected();
         let is_torn = |keys: &&Vec<Key>| {
             let shows = |happened| {
                 keys.iter()
@@ -243,6 +264,7 @@ impl<'a> Auditor<'a> {
         audit.torn = self.anomalies.torn + torn_unknowns;
         audit.impossible_reads = self.anomalies.impossible_reads.len() as u64;
         let flaws = [
+            audit.wrongly_rejected,
             audit.impossible_reads,
             audit.torn,
             audit.lost_updates,
@@ -453,6 +475,29 @@ mod tests {
         assert!(audit.blames_store());
         audit.add(&judged(0, &add, &[], &[(0, 0)]));
         assert_eq!(audit.cause.as_deref(), Some("strategy"));
+    }
+
+    #[test]
+    fn a_rejection_is_wrong_if_enough_was_left_at_the_end() {
+        for (amount, unknown, wrong) in [(4, false, 1), (5, false, 0), (4, true, 0)] {
+            let ledger = Ledger::new(1).with_rejection_check(10);
+            ledger.record_rejection(&operation(Kind::Debit, amount, &[0]));
+            ledger.acknowledge(&operation(Kind::Debit, 6, &[0]), &[]);
+            if unknown {
+                ledger.record_unknown(&operation(Kind::Debit, 1, &[0]), &[]);
+            }
+            let mut auditor = Auditor::new(&ledger, 10, false, None);
+            auditor.see(
+                0,
+                Record {
+                    value: 4,
+                    version: 1,
+                },
+            );
+            let audit = auditor.finish(Retention::Kept);
+            assert_eq!(audit.wrongly_rejected, wrong);
+            assert_eq!(audit.status == AuditStatus::Violated, wrong > 0);
+        }
     }
 
     #[test]

@@ -13,6 +13,9 @@ use crate::model::{Key, Kind, Operation, Record};
 /// Readers count in the low bits of `Entry::inside`, and writers above them.
 const WRITER: u32 = 1 << 18;
 
+/// Only the first so many doubtful rejections are kept. Those are the likeliest to be wrong.
+const MOST_REJECTIONS: usize = 10_000;
+
 /// One key's counters lie together, so that an operation misses the cache once.
 #[derive(Default)]
 pub(super) struct Entry {
@@ -54,6 +57,8 @@ pub(super) struct Anomalies {
     pub impossible_reads: BTreeSet<u64>,
     /// How often each tick of a job was run.
     pub runs: BTreeMap<i64, u32>,
+    /// The keys and amount of rejections that the writes acknowledged by then did not explain.
+    pub rejections: Vec<(Vec<Key>, i64)>,
 }
 
 /// One process's ledger, for the process that audits.
@@ -71,6 +76,8 @@ pub struct Ledger {
     pub evidence: EvidenceCollector,
     /// Recent reads and writes, kept only if some read takes several keys.
     recent: Option<RecentAccesses>,
+    /// Each key's starting value, if no value can rise, so that rejections can be checked.
+    stock: Option<i64>,
 }
 
 impl Ledger {
@@ -81,6 +88,7 @@ impl Ledger {
             overlaps: AtomicU64::new(0),
             evidence: EvidenceCollector::new(keys),
             recent: None,
+            stock: None,
         }
     }
 
@@ -89,6 +97,25 @@ impl Ledger {
         Self {
             recent: Some(RecentAccesses::new(self.entries.len() as u32)),
             ..self
+        }
+    }
+
+    /// Makes the ledger also look for rejections while stock remained. No value may ever rise.
+    pub fn with_rejection_check(self, initial: i64) -> Self {
+        Self {
+            stock: Some(initial),
+            ..self
+        }
+    }
+
+    pub fn record_rejection(&self, operation: &Operation) {
+        let Some(stock) = self.stock else { return };
+        let has_enough = |entry: &Entry| stock + entry.change.load(Relaxed) >= operation.amount;
+        if self.entries_of(operation).all(has_enough) {
+            let rejections = &mut self.anomalies().rejections;
+            if rejections.len() < MOST_REJECTIONS {
+                rejections.push((operation.keys.clone(), operation.amount));
+            }
         }
     }
 
@@ -245,6 +272,7 @@ impl Ledger {
             .for_each(|(tick, runs)| *anomalies.runs.entry(tick).or_default() += runs);
         anomalies.unknown_total += other.anomalies.unknown_total;
         anomalies.torn += other.anomalies.torn;
+        anomalies.rejections.extend(other.anomalies.rejections);
         anomalies
             .unknown_key_sets
             .extend(other.anomalies.unknown_key_sets);

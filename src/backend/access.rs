@@ -16,6 +16,8 @@ pub enum ReadMode {
     Locking {
         waits: bool,
     },
+    /// Like a locking read that waits, and a key's rows can also be searched for one that is free.
+    SkipLocked,
     /// The read and the write are one serializable transaction.
     Serializable,
 }
@@ -36,10 +38,19 @@ impl Access {
         write: WriteMode::Unconditional,
     };
 
+    pub const ROW_LOCK: Self = Self {
+        read: ReadMode::Locking { waits: true },
+        write: WriteMode::Unconditional,
+    };
+    pub const OPTIMISTIC: Self = Self {
+        read: ReadMode::Plain,
+        write: WriteMode::IfVersionUnchanged,
+    };
+
     pub fn reads_in_transaction(self) -> bool {
         match self.read {
             ReadMode::Plain => false,
-            ReadMode::Locking { .. } | ReadMode::Serializable => true,
+            ReadMode::Locking { .. } | ReadMode::SkipLocked | ReadMode::Serializable => true,
         }
     }
 
@@ -93,6 +104,12 @@ impl Layout {
     pub fn extra_rows_of(&self, key: Key) -> &[ExtraRow] {
         let from = &self.extra_rows[self.extra_rows.partition_point(|row| row.key < key)..];
         &from[..from.partition_point(|row| row.key == key)]
+    }
+
+    /// The numbers of a key's rows, ascending.
+    pub fn rows_of(&self, key: Key) -> impl Iterator<Item = u32> + use<> {
+        let first = self.keys + self.extra_rows.partition_point(|row| row.key < key) as u32;
+        std::iter::once(key).chain(first..first + self.extra_rows_of(key).len() as u32)
     }
 
     /// `number` must be below [`Self::row_count`].

@@ -24,6 +24,8 @@ pub struct Client<S: Strategy> {
     progress: Progress,
     writes: Vec<Record>,
     reporter: Reporter,
+    /// Whether the operation counts towards `max_waiters`.
+    is_waiting: bool,
     /// The outcome that the operation under way has if the client is cut off now.
     if_cut_off: Option<Outcome>,
 }
@@ -58,6 +60,7 @@ impl<S: Strategy> Client<S> {
             progress: Progress::default(),
             writes: Vec::new(),
             reporter: Reporter::new(context.clone(), number),
+            is_waiting: false,
             if_cut_off: None,
             context,
         }
@@ -97,6 +100,21 @@ impl<S: Strategy> Client<S> {
     /// Makes attempts until one decides the operation, or no more are allowed.
     async fn perform(&mut self, deadline: Nanos) -> Outcome {
         self.meter.deadline.set(deadline);
+        if self.progress.operation.before > 0 {
+            self.if_cut_off = Some(Outcome::Failed);
+            self.rest_until(self.progress.now + self.progress.operation.before)
+                .await;
+            self.progress.stats.phases.work += self.lap();
+            if self.progress.now >= deadline {
+                return Outcome::TimedOut;
+            }
+        }
+        if !self.admit() {
+            // In a closed loop, a client that never yields would starve the holder.
+            yield_now().await;
+            self.lap();
+            return Outcome::Dropped;
+        }
         self.report(Event::Began);
         loop {
             self.progress.stats.attempts += 1;
@@ -106,11 +124,34 @@ impl<S: Strategy> Client<S> {
                 ControlFlow::Break(outcome) => return outcome,
                 ControlFlow::Continue(backoff) => backoff,
             };
+            self.set_waiting(true);
             self.rest_until((self.progress.now + backoff.delay).min(deadline))
                 .await;
             self.progress.stats.phases.backoff += self.lap();
             if self.attempts_are_spent() || self.progress.now >= deadline {
                 return backoff.if_last;
+            }
+        }
+    }
+
+    /// False if too many wait for one of the operation's keys already.
+    fn admit(&mut self) -> bool {
+        let Some(waiters) = &self.context.state.waiters else {
+            return true;
+        };
+        self.is_waiting = waiters.try_join(&self.progress.operation.keys);
+        self.is_waiting
+    }
+
+    fn set_waiting(&mut self, is_waiting: bool) {
+        if let Some(waiters) = &self.context.state.waiters
+            && self.is_waiting != is_waiting
+        {
+            self.is_waiting = is_waiting;
+            if is_waiting {
+                waiters.rejoin(&self.progress.operation.keys);
+            } else {
+                waiters.leave(&self.progress.operation.keys);
             }
         }
     }
@@ -196,9 +237,10 @@ impl<S: Strategy> Client<S> {
 
     /// Runs the attempt from its read to just before the release; none if the holder crashed.
     async fn hold(&mut self) -> Option<Result<Outcome, Failure>> {
-        self.report(Event::Entered {
-            exclusion: self.strategy.exclusion(),
-        });
+        let exclusion = self.strategy.exclusion();
+        self.report(Event::Entered { exclusion });
+        // Where nothing is held, an operation competes for its keys until it ends.
+        self.set_waiting(exclusion == Exclusion::Never);
         let fault = self.progress.operation.fault.take();
         self.progress.stats.struck |= fault.is_some();
         if fault == Some(HolderFault::Disconnect) {
@@ -300,6 +342,7 @@ impl<S: Strategy> Client<S> {
     }
 
     fn conclude(&mut self, outcome: Outcome) {
+        self.set_waiting(false);
         let stats = &mut self.progress.stats;
         stats.ended = self.progress.now;
         stats.round_trips = self.meter.round_trips.take();

@@ -12,6 +12,7 @@ mod reporter;
 mod state;
 #[cfg(test)]
 mod tests;
+mod waiters;
 mod worker;
 
 pub use live_counts::{LiveCounts, StopMonitor};

@@ -54,7 +54,7 @@ pub struct Reporter {
     watches_orphans: bool,
     /// Whether the ledger counts the operation as inside its keys.
     is_inside: bool,
-    has_outside_lock: bool,
+    exclusion: Exclusion,
     began_at: Nanos,
     entered_at: Nanos,
     /// For a read: the version that each key had reached when it began.
@@ -71,7 +71,7 @@ impl Reporter {
             client,
             watches_orphans,
             is_inside: false,
-            has_outside_lock: false,
+            exclusion: Exclusion::Never,
             began_at: 0,
             entered_at: 0,
             least_versions: Vec::new(),
@@ -129,8 +129,8 @@ impl Reporter {
     }
 
     fn entered(&mut self, exclusion: Exclusion, progress: &Progress) {
-        let exclusive = exclusion != Exclusion::Never;
-        self.has_outside_lock = exclusion == Exclusion::UntilRelease;
+        let exclusive = exclusion.is_exclusive();
+        self.exclusion = exclusion;
         let ledger = &self.context.state.ledger;
         self.entered_at = progress.now;
         self.is_inside = exclusive;
@@ -171,7 +171,7 @@ impl Reporter {
             now,
         } = progress;
         stats.held = *now
-            - if records.is_empty() {
+            - if records.is_empty() && self.exclusion == Exclusion::Never {
                 sent_at
             } else {
                 self.entered_at
@@ -200,7 +200,7 @@ impl Reporter {
         let previous = state.hottest_written_at.fetch_max(now, Relaxed);
         let since = if self.began_at < previous {
             previous
-        } else if self.has_outside_lock {
+        } else if self.exclusion == Exclusion::UntilRelease {
             self.began_at
         } else {
             self.entered_at
@@ -217,6 +217,9 @@ impl Reporter {
         let context = &self.context;
         if progress.stats.attempts > 0 {
             context.state.ledger.end(&progress.operation);
+        }
+        if outcome == Outcome::Rejected {
+            context.state.ledger.record_rejection(&progress.operation);
         }
         context.record(&progress.operation, outcome, &progress.stats);
         if outcome == Outcome::Committed {

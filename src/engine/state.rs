@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use super::LiveCounts;
+use super::waiters::Waiters;
 use crate::audit::Ledger;
 use crate::metrics::Window;
 use crate::model::{Key, Nanos};
@@ -40,6 +41,7 @@ pub struct TrialState {
     pub ledger: Ledger,
     pub(super) order: Order,
     pub(super) retry: Retry,
+    pub(super) waiters: Option<Waiters>,
     /// When the warm-up starts.
     start: AtomicU64,
     end: AtomicU64,
@@ -55,14 +57,19 @@ pub struct TrialState {
 
 impl TrialState {
     pub fn new(workload: Arc<Workload>, strategy: &StrategySpec, trial: u32) -> Self {
-        let ledger = Ledger::new(workload.keys.count);
+        let mut ledger = Ledger::new(workload.keys.count);
+        if workload.has_wide_reads() {
+            ledger = ledger.with_torn_read_check();
+        }
+        if workload.only_drains() {
+            ledger = ledger.with_rejection_check(workload.initial());
+        }
         Self {
             trial,
-            ledger: if workload.has_wide_reads() {
-                ledger.with_torn_read_check()
-            } else {
-                ledger
-            },
+            ledger,
+            waiters: strategy
+                .max_waiters
+                .map(|most| Waiters::new(most, workload.keys.count)),
             order: strategy.order,
             retry: strategy.retry.unwrap_or_default().over(&workload.retry),
             start: AtomicU64::new(0),

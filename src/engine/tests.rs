@@ -461,3 +461,33 @@ async fn a_crashed_holder_fails_and_is_replaced() {
     assert_eq!(run.audit.status, AuditStatus::Valid);
     assert!(run.tally.profile.takeover_us.count + 1 >= outcomes.failed);
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn work_before_is_outside_the_lock_and_is_not_repeated() {
+    let settings = "operation.op.before=30ms operation.op.work=10ms load.clients=8 load.warmup=1s";
+    let held = run(Script::default(), &format!("{settings} load.duration=10s")).await;
+    assert_eq!(held.counts.completed, 1000);
+
+    let refusing = Script {
+        refusal: Some(Failure::Retry(Reason::Busy)),
+        ..Script::default()
+    };
+    let retried = run(refusing, &format!("{settings} retry.attempts=3")).await;
+    assert_near(retried.tally.profile.phases_us.work.max, 30_000.0, 0.002);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn max_waiters_bounds_the_queue_and_counts_the_rest_as_dropped() {
+    let run = run(
+        Script::default(),
+        "operation.op.work=10ms load.rate=1000 load.duration=10s strategy.scripted.max_waiters=3",
+    )
+    .await;
+    let outcomes = run.counts.outcomes;
+    assert_near(Some(run.counts.completed as f64), 1000.0, 0.005);
+    assert_eq!(outcomes.dropped, outcomes.offered - outcomes.committed);
+    let latencies = &run.tally.profile.latency_us;
+    // The last of three waiters sits through the holder and the two before it, and then works.
+    assert_near(latencies.committed.max, 40_000.0, 0.03);
+    assert_near(latencies.all.p50, 1e6, 0.002);
+}

@@ -65,12 +65,50 @@ pub struct Operation {
     pub source: Key,
     /// What it adds to or takes from each key. For a job, the number of its tick, from 1.
     pub amount: i64,
+    /// Work that is done once, before anything is taken.
+    pub before: Nanos,
     pub work: Nanos,
     pub hot: bool,
     pub fault: Option<HolderFault>,
+    /// Set when a scheme reads or writes rows for other operations. `keys` are then row numbers.
+    pub on_behalf_of: Option<Vec<Operation>>,
 }
 
 impl Operation {
+    /// The same operation on other keys.
+    pub fn on(&self, keys: Vec<Key>) -> Self {
+        Self {
+            keys,
+            on_behalf_of: None,
+            ..*self
+        }
+    }
+
+    /// The operations that the workload drew, and that this one stands for.
+    pub fn members(&self) -> &[Self] {
+        self.on_behalf_of
+            .as_deref()
+            .unwrap_or(std::slice::from_ref(self))
+    }
+
+    /// The version of `key` from which `write` was worked out.
+    pub fn version_read(&self, key: Key, write: Record) -> i64 {
+        let writers = self.on_behalf_of.as_ref().map_or(1, |members| {
+            members
+                .iter()
+                .filter(|member| member.keys.contains(&key))
+                .count()
+        });
+        write.version - writers as i64
+    }
+
+    /// The keys that must have enough.
+    pub fn keys_taken_from(&self) -> impl Iterator<Item = Key> {
+        self.keys
+            .iter()
+            .copied()
+            .filter(|key| self.change(*key, 0) < 0)
+    }
     /// What this operation adds to `key`, whose value is `before`.
     pub fn change(&self, key: Key, before: i64) -> i64 {
         match self.kind {

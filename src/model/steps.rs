@@ -7,7 +7,7 @@
 
 use smallbox::{SmallBox, smallbox, space::S32};
 
-use super::{Failure, Nanos, Operation, Record};
+use super::{Failure, Key, Nanos, Operation, Record};
 
 /// A token that rises with every grant of a lock.
 pub type Fence = i64;
@@ -25,6 +25,15 @@ pub enum Exclusion {
     /// The commit itself frees the keys, before its reply arrives.
     UntilCommit,
     UntilRelease,
+    /// It holds a part of a key, or a key together with others, so holders may overlap.
+    Partial,
+}
+
+impl Exclusion {
+    /// Whether a second holder inside the same key is a fault.
+    pub fn is_exclusive(self) -> bool {
+        matches!(self, Self::UntilCommit | Self::UntilRelease)
+    }
 }
 
 /// What counts against a strategy when another performs as well.
@@ -56,7 +65,7 @@ pub enum PartialWrite {
 pub trait Strategy {
     fn exclusion(&self) -> Exclusion;
 
-    /// Takes the locks and reads. `records` stays empty if the write needs no read.
+    /// Takes the locks and reads. `records` stays empty if `commit` works out the write itself.
     async fn enter(
         &mut self,
         operation: &Operation,
@@ -137,6 +146,17 @@ pub trait Store {
         records: &mut Vec<Record>,
     ) -> Result<(), Failure>;
 
+    /// Locks and reads the first of the operation's keys that nobody holds and that has at least
+    /// `least`, without waiting.
+    async fn read_first_free(
+        &mut self,
+        _operation: &Operation,
+        _least: i64,
+        _deadline: Nanos,
+    ) -> Result<Option<(Key, Record)>, Failure> {
+        Err(Failure::fatal("this store cannot skip locked rows"))
+    }
+
     /// Writes all keys or none. With a `fence`, only if it is still theirs.
     async fn write(
         &mut self,
@@ -206,6 +226,12 @@ pub trait AnyStore {
         fence: Option<Fence>,
         writes: &'a [Record],
     ) -> Step<'a, Result<Decision, Failure>>;
+    fn read_first_free<'a>(
+        &'a mut self,
+        operation: &'a Operation,
+        least: i64,
+        deadline: Nanos,
+    ) -> Step<'a, Result<Option<(Key, Record)>, Failure>>;
     fn finish(&mut self) -> Step<'_, ()>;
     fn sever(&mut self, silent: bool);
 }
@@ -228,6 +254,15 @@ impl<S: Store> AnyStore for S {
         writes: &'a [Record],
     ) -> Step<'a, Result<Decision, Failure>> {
         smallbox!(Store::write(self, operation, fence, writes))
+    }
+
+    fn read_first_free<'a>(
+        &'a mut self,
+        operation: &'a Operation,
+        least: i64,
+        deadline: Nanos,
+    ) -> Step<'a, Result<Option<(Key, Record)>, Failure>> {
+        smallbox!(Store::read_first_free(self, operation, least, deadline))
     }
 
     fn finish(&mut self) -> Step<'_, ()> {

@@ -185,6 +185,13 @@ fn flaws(audit: &Audit) -> Vec<String> {
             format!("{} stale or torn", counted(audit.impossible_reads, "read")),
         ),
         (
+            audit.wrongly_rejected,
+            format!(
+                "{} rejected while stock remained",
+                counted(audit.wrongly_rejected, "operation")
+            ),
+        ),
+        (
             audit.total_drift,
             format!("the total off by {}", grouped(audit.total_drift as f64)),
         ),

@@ -35,6 +35,9 @@ pub struct StrategyInfo {
     pub caveats: Vec<String>,
     #[serde(default)]
     pub drawbacks: Drawbacks,
+    /// How many writes of one hot key can be under way and all succeed; none if there is no limit.
+    #[serde(default)]
+    pub holders: Option<u32>,
     pub statements: Vec<String>,
     /// The servers that it used, and how many connections it had to each.
     pub connections: IndexMap<String, u32>,

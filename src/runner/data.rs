@@ -3,7 +3,7 @@
 use crate::audit::{Audit, Auditor};
 use crate::backend::Setup;
 use crate::engine::TrialState;
-use crate::model::{Error, Exclusion, redact};
+use crate::model::{Error, redact};
 use crate::servers::with_retries;
 use crate::strategy::StrategyConfig;
 
@@ -73,7 +73,7 @@ pub async fn prepare(
 }
 
 pub async fn audit(strategy: &StrategyConfig, setup: &Setup, state: &TrialState) -> Audit {
-    let exclusive = strategy.exclusion() != Exclusion::Never;
+    let exclusive = strategy.exclusion().is_exclusive();
     let auditor = || {
         Auditor::new(
             &state.ledger,

@@ -201,6 +201,7 @@ impl<'a> Runner<'a> {
             ceiling: strategy.role() == Role::Ceiling,
             caveats: strategy.caveats(),
             drawbacks: strategy.drawbacks(),
+            holders: strategy.holders(),
             statements: strategy.statements(&setup),
             connections: strategy.all_connections(&setup),
         };

@@ -193,7 +193,7 @@ impl StrategyConfig {
         Setup {
             workload: self.workload.clone(),
             spec: self.spec().clone(),
-            access: self.scheme.access(),
+            access: self.scheme.access_on(self.store).expect("it was validated"),
             layout: Arc::new(self.scheme.layout(&self.workload)),
             names,
             threads,
@@ -244,6 +244,13 @@ impl StrategyConfig {
             .collect()
     }
 
+    /// How many writes of one hot key can be under way and all succeed; none if there is no limit.
+    pub fn holders(&self) -> Option<u32> {
+        self.scheme
+            .holders()
+            .filter(|_| self.role() != Role::Control)
+    }
+
     pub fn drawbacks(&self) -> Drawbacks {
         let Some(lock) = self.lock else {
             return Drawbacks::default();
@@ -265,6 +272,13 @@ impl StrategyConfig {
 
     /// What someone who chooses it must know.
     pub fn caveats(&self) -> Vec<String> {
+        let shedding = self.spec().max_waiters.map(|most| {
+            format!("An operation that finds {most} waiting for its key is turned away at once.")
+        });
+        self.guard_caveats().into_iter().chain(shedding).collect()
+    }
+
+    fn guard_caveats(&self) -> Vec<String> {
         let spec = self.spec();
         let Some(lock) = self.lock.filter(|_| spec.then.is_none()) else {
             return Vec::from_iter(self.scheme.caveat());

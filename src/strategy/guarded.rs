@@ -36,16 +36,17 @@ pub async fn open_clients(
         }
     });
     let exclusion = strategy.exclusion();
-    let client = |store| Guarded {
+    let client = |(store, number): (_, &u32)| Guarded {
         guard: locks
             .next()
             .map(|lock| Guard::new(lock, &group.setup, group.clock.clone())),
-        store: strategy.scheme.wrap(store, group),
+        store: strategy.scheme.wrap(store, group, *number),
         exclusion,
         row_by_row,
         fence: None,
     };
     Ok(stores
+        .zip(&group.clients)
         .map(client)
         .zip(group.meters.iter().cloned())
         .collect())
@@ -118,10 +119,7 @@ impl Strategy for Guarded {
         // Without transactions the worst moment to die is between two rows.
         let mut partial_write = PartialWrite::Nothing;
         if self.row_by_row && writes.len() > 1 {
-            let first = Operation {
-                keys: operation.keys[..1].into(),
-                ..*operation
-            };
+            let first = operation.on(operation.keys[..1].into());
             partial_write = match self.store.write(&first, self.fence, &writes[..1]).await {
                 Ok(Decision::Committed) => PartialWrite::Certain,
                 Err(Failure::Unknown(_)) => PartialWrite::Possible,

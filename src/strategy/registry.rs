@@ -37,9 +37,17 @@ pub static STRATEGIES: &[RegistryRow] = &[
     scheme::<schemes::RowLock>("row-lock", "SELECT … FOR UPDATE in a transaction"),
     scheme::<schemes::Atomic>(
         "atomic",
-        "One conditional statement. A ceiling, for work that needs no read",
+        "One conditional statement. Only a ceiling, if a write has `work`",
     ),
     scheme::<schemes::Serializable>("serializable", "A serializable transaction, retried"),
+    scheme::<schemes::Split>(
+        "split",
+        "A hot key's value lies in several rows, and a write locks one",
+    ),
+    scheme::<schemes::Batch>(
+        "batch",
+        "Operations that wait for one key share a transaction",
+    ),
     lock("get-lock", mysql::GET_LOCK, "MySQL's GET_LOCK"),
     lock(
         "insert-lock",

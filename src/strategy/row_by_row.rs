@@ -22,7 +22,7 @@ impl RowByRow {
         let mut keys = std::mem::take(&mut self.part.keys);
         keys.clear();
         keys.push(operation.keys[place]);
-        self.part = Operation { keys, ..*operation };
+        self.part = operation.on(keys);
     }
 }
 

@@ -16,7 +16,8 @@ const STORE_FIELDS: [&str; 6] = [
     "setup",
     "teardown",
 ];
-const STRATEGY_FIELDS: [&str; 11] = [
+const STRATEGY_FIELDS: [&str; 12] = [
+    "max_waiters",
     "use",
     "unsafe",
     "order",
@@ -275,21 +276,21 @@ fn check_store_serves(
 ) -> Result<(), String> {
     let scheme = &parts.scheme;
     let kind = &workload.store.kind;
-    if !scheme.store(store).supports(scheme.access()) {
+    let Some(access) = scheme.access_on(store) else {
         return Err(format!(
-            "{name} needs a SQL store, not `{kind}`; set store.kind = \"mysql\", or leave it out \
-             with --only"
+            "{name} needs a SQL store, not `{kind}`, which holds no rows for a transaction; set \
+         store.kind = \"mysql\", or leave it out with --only"
         ));
-    }
-    let keeps_out = parts.lock.is_some() || scheme.exclusion() != Exclusion::Never;
+    };
+    let locks_rows = scheme.exclusion() != Exclusion::Never && access.reads_in_transaction();
+    let keeps_out = parts.lock.is_some() || locks_rows;
     if workload.job_period().is_some() && !keeps_out && scheme.role(workload) != Role::Control {
         return Err(format!(
             "{name} lets every client do the work before one wins, so it cannot guard a job; use \
              a lock"
         ));
     }
-    if !workload.store.transactions && scheme.access() != Access::UNGUARDED && workload.widest() > 1
-    {
+    if !workload.store.transactions && access != Access::UNGUARDED && workload.widest() > 1 {
         return Err(format!(
             "{name} needs a transaction for several keys, but store.transactions is false; use a \
              lock"

@@ -58,6 +58,11 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
             &strategy.retry.unwrap_or_default(),
             &["strategy", label, "retry"],
         )?;
+        ensure(
+            strategy.max_waiters != Some(0),
+            &["strategy", label, "max_waiters"],
+            "0 would drop every operation; write at least 1, or leave it out for no limit",
+        )?;
         let stripes = ["strategy", label, "granularity"];
         ensure(
             strategy.granularity != Some(Granularity::Stripes(0)),
@@ -191,6 +196,20 @@ fn check_retry(retry: &Retry, section: &[&str]) -> Result<(), Problem> {
     )
 }
 
+fn check_work(work: Work, path: &[&str]) -> Result<(), Problem> {
+    match work {
+        Work::Drawn(DrawnWork::Exponential { mean }) => {
+            ensure(mean.0 > 0, path, "the mean must be more than zero")
+        }
+        Work::Drawn(DrawnWork::Lognormal { median, p99 }) => ensure(
+            median.0 > 0 && p99 >= median,
+            path,
+            "the median must be more than zero, and p99 at least the median",
+        ),
+        Work::Fixed(_) => Ok(()),
+    }
+}
+
 fn check_operation(
     name: &str,
     operation: &OperationSpec,
@@ -239,21 +258,8 @@ fn check_operation(
         "a transfer takes exactly 2 keys",
     )?;
 
-    match operation.work {
-        Work::Drawn(DrawnWork::Exponential { mean }) => ensure(
-            mean.0 > 0,
-            &field("work"),
-            "the mean must be more than zero",
-        )?,
-        Work::Drawn(DrawnWork::Lognormal { median, p99 }) => {
-            ensure(
-                median.0 > 0 && p99 >= median,
-                &field("work"),
-                "the median must be more than zero, and p99 at least the median",
-            )?;
-        }
-        Work::Fixed(_) => {}
-    }
+    check_work(operation.work, &field("work"))?;
+    check_work(operation.before.unwrap_or_default(), &field("before"))?;
 
     if operation.kind != Kind::Job {
         return ensure(

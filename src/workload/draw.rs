@@ -11,8 +11,6 @@ use rand_distr::{Exp1, StandardNormal, Zipf};
 use super::{Distribution, DrawnWork, OperationSpec, Order, Trace, Work, Workload};
 use crate::model::{HolderFault, Key, Nanos, Operation, SECOND};
 
-/// The 99th percentile of the standard normal distribution.
-const Z_99: f64 = 2.326_347_874_040_841;
 /// A heavy tail must not keep a trial from ending.
 const LONGEST_DRAWN_WORK: Nanos = 3600 * SECOND;
 /// How often a key that was already taken is drawn again, before the hottest free one is used.
@@ -24,6 +22,7 @@ pub enum Stream {
     Operations,
     Arrivals,
     Backoff,
+    Slots,
 }
 
 pub fn stream(seed: u64, trial: u32, purpose: Stream, index: u64) -> Xoshiro256PlusPlus {
@@ -120,6 +119,7 @@ impl Drawer {
             chance -= share;
             (chance < 0.0).then_some(fault)
         });
+        operation.before = class.before.map_or(0, |work| draw_work(work, &mut random));
     }
 
     fn take_key(&mut self, random: &mut Xoshiro256PlusPlus) -> Key {
@@ -161,7 +161,7 @@ fn draw_work(work: Work, random: &mut Xoshiro256PlusPlus) -> Nanos {
             mean.0 as f64 * random.sample::<f64, _>(Exp1)
         }
         Work::Drawn(DrawnWork::Lognormal { median, p99 }) => {
-            let sigma = (p99.0 as f64 / median.0 as f64).ln() / Z_99;
+            let sigma = Work::sigma(median, p99);
             median.0 as f64 * (sigma * random.sample::<f64, _>(StandardNormal)).exp()
         }
     };

@@ -180,6 +180,10 @@ pub struct OperationSpec {
     pub keys: Option<KeyCount>,
     #[serde(default = "one::<i64>")]
     pub amount: i64,
+    /// Work that needs no read. It is done once, before anything is taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<Work>,
+    /// Work between the read and the write.
     #[serde(default)]
     pub work: Work,
     /// Its part of the mix, against the other operations' weights.
@@ -191,6 +195,9 @@ pub struct OperationSpec {
     /// Further statements, in the transaction of the write. `:key`, `:amount` and `:id` are bound.
     #[serde(default, skip_serializing_if = "Statements::is_empty")]
     pub sql: Statements,
+    /// Like `sql`, but first in the transaction, before the keys' rows are locked.
+    #[serde(default, skip_serializing_if = "Statements::is_empty")]
+    pub sql_before: Statements,
     /// A target for this operation alone. `[slo]` still covers all operations together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slo: Option<Slo>,
@@ -201,6 +208,16 @@ fn one<T: From<u8>>() -> T {
 }
 
 impl OperationSpec {
+    /// Its fields that hold SQL, in the order in which they run.
+    pub fn sql_fields(&self) -> [(&'static str, &Statements); 2] {
+        [("sql_before", &self.sql_before), ("sql", &self.sql)]
+    }
+
+    pub fn all_sql(&self, table: &str) -> Vec<String> {
+        self.sql_fields()
+            .map(|(_, statements)| statements.on(table))
+            .concat()
+    }
     pub fn keys(&self) -> KeyCount {
         self.keys
             .unwrap_or(KeyCount::Exactly(if self.kind == Kind::Transfer {
@@ -350,10 +367,11 @@ impl Workload {
             (vec!["store", "setup"], &self.store.setup),
             (vec!["store", "teardown"], &self.store.teardown),
         ];
-        let operations = self
-            .operation
-            .iter()
-            .map(|(name, operation)| (vec!["operation", name, "sql"], &operation.sql));
+        let operations = self.operation.iter().flat_map(|(name, operation)| {
+            operation
+                .sql_fields()
+                .map(|(field, statements)| (vec!["operation", name, field], statements))
+        });
         operations
             .chain(scripts)
             .filter(|(_, statements)| !statements.is_empty())
@@ -387,16 +405,31 @@ impl Workload {
             .unwrap_or(1)
     }
 
-    /// A time that hardly any holder's work and pause together exceed.
+    /// Whether some write has work between its read and its write.
+    pub fn works_on_what_it_read(&self) -> bool {
+        self.operation
+            .values()
+            .any(|operation| operation.kind != Kind::Read && operation.work != Work::default())
+    }
+
+    /// Whether no value can ever rise.
+    pub fn only_drains(&self) -> bool {
+        self.operation
+            .values()
+            .all(|operation| matches!(operation.kind, Kind::Debit | Kind::Read))
+    }
+
+    /// A time that hardly any operation's work and pause together exceed.
     pub fn longest_hold(&self) -> Nanos {
+        let longest = |work| match work {
+            Work::Fixed(length) => length.0,
+            Work::Drawn(DrawnWork::Exponential { mean }) => 20 * mean.0,
+            Work::Drawn(DrawnWork::Lognormal { p99, .. }) => 10 * p99.0,
+        };
         let work = self
             .operation
             .values()
-            .map(|operation| match operation.work {
-                Work::Fixed(length) => length.0,
-                Work::Drawn(DrawnWork::Exponential { mean }) => 20 * mean.0,
-                Work::Drawn(DrawnWork::Lognormal { p99, .. }) => 10 * p99.0,
-            });
+            .map(|operation| longest(operation.work) + operation.before.map_or(0, longest));
         let pauses = self.fault.iter().map(|fault| {
             if let Fault::Pause { length, .. } = fault {
                 length.0

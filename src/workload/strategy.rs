@@ -18,6 +18,9 @@ pub struct StrategySpec {
     /// Overrides fields of the workload's `[retry]`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<Retry>,
+    /// An operation that finds this many of its process waiting for one of its keys is dropped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_waiters: Option<u32>,
     /// Gives the lock a server of its own: a throw-away one, or that of `--server NAME=URL`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,

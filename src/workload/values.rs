@@ -144,6 +144,25 @@ pub enum DrawnWork {
     Lognormal { median: Span, p99: Span },
 }
 
+impl Work {
+    /// The 99th percentile of the standard normal distribution.
+    const Z_99: f64 = 2.326_347_874_040_841;
+
+    /// The standard deviation of the logarithm of a lognormal time.
+    pub fn sigma(median: Span, p99: Span) -> f64 {
+        (p99.0 as f64 / median.0 as f64).ln() / Self::Z_99
+    }
+
+    pub fn mean(self) -> Nanos {
+        match self {
+            Self::Fixed(mean) | Self::Drawn(DrawnWork::Exponential { mean }) => mean.0,
+            Self::Drawn(DrawnWork::Lognormal { median, p99 }) => {
+                (median.0 as f64 * (Self::sigma(median, p99).powi(2) / 2.0).exp()) as Nanos
+            }
+        }
+    }
+}
+
 impl Default for Work {
     fn default() -> Self {
         Self::Fixed(Span(0))

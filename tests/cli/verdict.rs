@@ -69,3 +69,13 @@ fn a_load_past_the_hottest_keys_ceiling_is_named_with_both_figures() {
     assert!((1.0..=201.0).contains(&figure(&result, "cells.0.hot_key_ceiling")));
     assert!(result["verdicts"][0]["recommended"].is_null());
 }
+
+#[test]
+fn atomic_is_a_choice_once_the_work_needs_no_read() {
+    let moved = "--set operation.add.work=0s --set operation.add.before=1ms";
+    let result = Workspace::with(&format!("{COUNTER}[strategy.atomic]"))
+        .run(&format!("run w.toml --json --only atomic,none {moved}"))
+        .exits(0)
+        .json();
+    assert_eq!(result["verdicts"][0]["recommended"], "atomic");
+}

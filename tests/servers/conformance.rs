@@ -21,7 +21,7 @@ const MISTAKES: [&str; 3] = ["del", "get-then-set", "per-statement"];
 
 const MIX: &str = "
 seed = 1
-keys = { count = 12, initial = 30 }
+keys = { count = 12, hot = 4, initial = 30 }
 load = { clients = 8, deadline = '5s', warmup = '0s', duration = '250ms', trials = 1 }
 [operation]
 add = { kind = 'increment', keys = [1, 2], work = '200us' }
@@ -231,6 +231,20 @@ async fn two_buyers_both_count<S: Strategy>([a, b, _]: &mut [Probe<S>; 3]) {
     }
 }
 
+async fn buyers_in_turn_both_count<S: Strategy>([a, b, c]: &mut [Probe<S>; 3]) {
+    assert!(a.enter(Kind::Debit, &[0, 1], AMPLE).await && a.commit().await);
+    assert!(b.enter(Kind::Debit, &[0, 1], AMPLE).await && b.commit().await);
+    assert!(c.enter(Kind::Read, &[0], AMPLE).await);
+    assert_eq!(
+        c.records,
+        [Record {
+            value: 28,
+            version: 2
+        }]
+    );
+    c.leave().await;
+}
+
 async fn step_by_step(case: &StrategyConfig, number: u64, servers: &HashMap<String, Server>) {
     // The statements' bounds are tenths of the workload's deadline.
     let mut workload = (*case.workload).clone();
@@ -264,10 +278,12 @@ async fn step_by_step(case: &StrategyConfig, number: u64, servers: &HashMap<Stri
             records: Vec::new(),
         }
     });
-    if probes[0].client.exclusion() == Exclusion::Never {
-        two_buyers_both_count(&mut probes).await;
-    } else {
-        locks_exclude_and_let_go(&mut probes).await;
+    match probes[0].client.exclusion() {
+        Exclusion::Never => two_buyers_both_count(&mut probes).await,
+        Exclusion::Partial => buyers_in_turn_both_count(&mut probes).await,
+        Exclusion::UntilCommit | Exclusion::UntilRelease => {
+            locks_exclude_and_let_go(&mut probes).await
+        }
     }
     let mut records = Vec::new();
     case.read_back(&setup, &mut |key, record| {

@@ -1,6 +1,6 @@
 //! lockbench on somebody else's server.
 
-use lockbench::unstable::registry::STRATEGIES;
+use lockbench::unstable::registry::{STORES, STRATEGIES};
 use nix::sys::signal::Signal;
 
 use crate::common::*;
@@ -35,8 +35,8 @@ fn each_store() -> impl Iterator<Item = Server> {
 /// Runs the store's own schemes and the `locks`, in two processes, and then looks for leftovers.
 fn run_everything_as(url: &str, server: &Server, locks: &str) {
     let served = STRATEGIES.iter().filter(|row| {
-        row.lock.is_none()
-            && (server.system() != "redis" || !row.default_scheme().access().reads_in_transaction())
+        let store = STORES.iter().find(|store| store.name() == server.system());
+        row.lock.is_none() && row.default_scheme().access_on(*store.unwrap()).is_some()
     });
     let schemes: String = served.map(|row| format!("{} = {{}}\n", row.name)).collect();
     let workspace = Workspace::with(&COUNTER.replace(

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod broken_remedies;
 mod certificates;
 mod conformance;
 mod connecting;
@@ -16,5 +17,6 @@ mod own_sql;
 mod page;
 mod pitfalls;
 mod redis;
+mod remedies;
 mod server_settings;
 mod shards;

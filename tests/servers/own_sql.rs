@@ -21,13 +21,20 @@ row-lock = {}
 optimistic = {}
 serializable = {}
 atomic = {}
+split = { slots = 4 }
+batch = {}
 local-mutex = {}
 ";
 
 #[test]
 fn there_is_one_order_row_for_each_commit_however_many_retries_and_rejections() {
     for server in Server::each_sql() {
-        let workspace = Workspace::with(SHOP);
+        // The second statement shows that both kinds ran, and in their order.
+        let in_two_steps = SHOP.replace("sql = [", "sql_before = [").replace(
+            "'at 10:30, :key')\"]",
+            "'new')\"]\nsql = \"UPDATE {table}_orders SET note = 'at 10:30, :key' WHERE id = :id\"",
+        );
+        let workspace = Workspace::with(&in_two_steps);
         let result = workspace
             .run(&format!("run w.toml --json --keep-data {}", server.flags()))
             .exits(0)
@@ -42,7 +49,7 @@ fn there_is_one_order_row_for_each_commit_however_many_retries_and_rejections() 
             assert_eq!(
                 ordered,
                 server.sql(&format!(
-                    "SELECT 40 - value FROM {table} WHERE value < 40 ORDER BY id"
+                    "SELECT 40 - SUM(value) FROM {table} GROUP BY id HAVING SUM(value) < 40 ORDER BY id"
                 ))
             );
             assert!(!ordered.is_empty());

@@ -40,7 +40,7 @@ fn every_kind_of_result_makes_a_sound_page() {
         ("single", "run w.toml --only local-mutex --set load.trials=1 --set load.rate=500".into()),
         ("fifteen", format!("run w.toml --set load.trials=1 {eleven_more}")),
         ("nothing-safe", "run w.toml --only none --set load.trials=1".into()),
-        ("floor", "capacity w.toml --only local-mutex --set load.trials=1 --set keys.initial=2".into()),
+        ("floor", "capacity w.toml --only local-mutex --set load.trials=1 --set keys.initial=30".into()),
         ("no-commits", "run w.toml --set keys.initial=0 --set load.trials=1".into()),
         ("faults", format!("run w.toml --set 'strategy.grpc-lock={{}}' --set load.trials=1 --set 'fault=[{FREEZE}, {PAUSE}]'")),
         ("map", "sweep w.toml --set load.duration=30ms --only local-mutex,none --vary load.clients=1,2,4,8 --vary keys.hot=1,9".into()),
@@ -66,6 +66,7 @@ fn every_kind_of_result_makes_a_sound_page() {
     says("faults", "the longest time without a commit was");
     says("nothing-safe", "No strategy can be recommended");
     says("floor", "The highest rate that keeps");
+    says("floor", "a second or more");
     workspace
         .run("compare single single --out inconclusive")
         .exits(0);

@@ -19,7 +19,7 @@ pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
     let hottest = profile
         .hottest_keys
         .iter()
-        .map(|key| key.held_ns as f64 / window_ns)
+        .map(|key| key.held_ns as f64 / window_ns / f64::from(cell.info.holders.unwrap_or(1)))
         .fold(0.0, f64::max);
     let contention = cell.contention_rate.unwrap_or(0.0);
     let retries = ratio(counts.retries.total(), counts.attempts).unwrap_or(0.0);

@@ -75,7 +75,15 @@ pub fn verdict(result: &RunResult) -> Verdict {
         ..Verdict::default()
     };
     if rate(leader) == 0.0 {
-        verdict.headline = "No safe strategy meets the SLO at any rate that was tried.".into();
+        let floor = ranked.iter().find(|capacity| capacity.is_floor);
+        verdict
+            .notes
+            .extend(floor.map(|floor| format!("{}: {}", floor.strategy, floor.evidence)));
+        verdict.headline = match floor {
+            Some(_) => "No limit was found: the lowest rate that was tried proves nothing.",
+            None => "No safe strategy meets the SLO at any rate that was tried.",
+        }
+        .into();
         return verdict.with_reason();
     }
 

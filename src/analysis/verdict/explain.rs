@@ -72,7 +72,7 @@ fn figures(cell: &Cell) -> String {
     }
 }
 
-/// What the load asks of the hottest key, and the most that any eligible strategy carries there.
+/// What the load asks of the hottest key, and the most that it carries one holder at a time.
 pub struct HotKey {
     pub demand: f64,
     pub ceiling: f64,
@@ -107,11 +107,18 @@ impl Story<'_> {
         (0..self.standings.cells.len()).filter(|place| *place != self.pick.place)
     }
 
-    pub fn hot_key(&self) -> Option<HotKey> {
-        let ceiling = self
-            .standings
+    /// The eligible strategies that let one write of a key succeed at a time.
+    fn plain_locks(&self) -> impl Iterator<Item = &Cell> {
+        self.standings
             .cells
             .iter()
+            .copied()
+            .filter(|cell| cell.info.holders == Some(1))
+    }
+
+    pub fn hot_key(&self) -> Option<HotKey> {
+        let ceiling = self
+            .plain_locks()
             .filter_map(|cell| cell.hot_key_ceiling)
             .reduce(f64::max)?;
         let demand = hot_key::demand(self.picked())?;
@@ -354,10 +361,14 @@ impl Story<'_> {
             ceiling,
             is_overloaded,
         } = self.hot_key()?;
-        let under = if self.standings.cells.len() > 1 {
-            "any of these strategies"
-        } else {
-            &self.picked().strategy
+        let locks: Vec<_> = self
+            .plain_locks()
+            .map(|cell| cell.strategy.as_str())
+            .collect();
+        let under = match locks[..] {
+            [only] => only,
+            _ if locks.len() == self.standings.cells.len() => "any of these strategies",
+            _ => "any of those that admit one writer at a time",
         };
         let carries = format!(
             "carries at most about {} writes a second under {under}",
@@ -393,7 +404,7 @@ impl Story<'_> {
             Measure::Latency | Measure::Ticks => figures(ceiling),
         };
         Some(format!(
-            "If the work needed no read, {} would give {gain}.",
+            "If the work needed no read, and moved to `before`, {} would give {gain}.",
             ceiling.strategy
         ))
     }

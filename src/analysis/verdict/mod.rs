@@ -3,6 +3,7 @@
 mod causes;
 mod explain;
 mod next_steps;
+mod remedies;
 pub mod sweep;
 #[cfg(test)]
 mod tests;

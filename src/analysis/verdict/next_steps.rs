@@ -1,6 +1,7 @@
 //! What to measure next, as commands that run as typed.
 
 use super::explain::Story;
+use super::remedies;
 use crate::analysis::ranking::Measure;
 use crate::analysis::slo;
 use crate::model::{SloStatus, seconds};
@@ -8,6 +9,7 @@ use crate::results::figures::{counted, roughly};
 use crate::results::{CommandLine, NextStep, Settings};
 use crate::workload::{Distribution, Load, plain_text};
 
+const MOST_STEPS: usize = 3;
 /// An estimate from few rounds is rough, so the budget that is suggested has room to spare.
 const BUDGET_HEADROOM: f64 = 1.5;
 const LONGEST_BUDGET_S: f64 = 24.0 * 3600.0;
@@ -17,12 +19,13 @@ pub fn of(story: &Story<'_>, settings: &Settings) -> Vec<NextStep> {
     for (field, value) in settings {
         command.set(field, &plain_text(value));
     }
-    let steps = [
-        decide(story, &command),
-        find_capacity(story, &command),
-        find_crossover(story, &command),
-    ];
-    steps.into_iter().flatten().take(2).collect()
+    decide(story, &command)
+        .into_iter()
+        .chain(remedies::steps(story, &command))
+        .chain(find_capacity(story, &command))
+        .chain(find_crossover(story, &command))
+        .take(MOST_STEPS)
+        .collect()
 }
 
 fn labels(story: &Story<'_>, places: impl Iterator<Item = usize>) -> Vec<String> {

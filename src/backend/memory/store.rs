@@ -153,11 +153,12 @@ impl Store for Client {
         match self.access.write {
             WriteMode::Unconditional => {}
             WriteMode::IfVersionUnchanged => {
-                if rows
+                let read = operation
+                    .keys
                     .iter()
                     .zip(writes)
-                    .any(|(row, write)| row.record.version + 1 != write.version)
-                {
+                    .map(|(key, write)| operation.version_read(*key, *write));
+                if !rows.iter().map(|row| row.record.version).eq(read) {
                     return Err(Failure::Retry(Reason::Conflict));
                 }
             }

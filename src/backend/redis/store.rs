@@ -285,7 +285,8 @@ impl Store for Client {
         } else {
             GUARDED_WRITE.call(command, 1).arg(&names.hash).arg(checks);
             for (&key, write) in keys.iter().zip(writes) {
-                command.arg(optimistic.then(|| (names.version.of(key.into()), write.version - 1)));
+                let version_read = operation.version_read(key, *write);
+                command.arg(optimistic.then(|| (names.version.of(key.into()), version_read)));
                 command.arg(fence.map(|fence| (names.fence.of(key.into()), fence)));
             }
         }

@@ -1,6 +1,7 @@
 //! What the SQL systems have in common. Each brings a [`Dialect`].
 
 mod admin;
+mod client;
 mod dialect;
 mod insert_lock;
 mod named_lock;

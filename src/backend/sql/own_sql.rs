@@ -22,7 +22,11 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
         Regex::new(r"(?s)^(?:[\s(]|--[^\n]*|/\*.*?\*/)*(\w*)").expect("the pattern is fixed")
     });
     for (name, operation) in &workload.operation {
-        let path = ["operation", name, "sql"];
+        ensure(
+            operation.kind != Kind::Read || operation.sql_before.is_empty(),
+            &["operation", name, "sql_before"],
+            "only a write has a transaction to share; put a read's statements in `sql`",
+        )?;
         let [keys, _] = operation.keys().bounds();
         let verbs = if operation.kind == Kind::Read {
             &VERBS[..2]
@@ -35,7 +39,15 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
             .into_iter()
             .chain(further_keys)
             .collect();
-        for statement in operation.sql.iter() {
+        for (field, statement) in
+            operation
+                .sql_fields()
+                .into_iter()
+                .flat_map(|(field, statements)| {
+                    statements.iter().map(move |statement| (field, statement))
+                })
+        {
+            let path = ["operation", name, field];
             ensure(
                 workload.store.transactions,
                 &path,
@@ -90,7 +102,7 @@ pub async fn dry_run(dialect: &'static dyn Dialect, setup: &Setup) -> Result<(),
         .workload
         .operation
         .iter()
-        .filter(|(_, spec)| !spec.sql.is_empty())
+        .filter(|(_, spec)| !spec.sql.is_empty() || !spec.sql_before.is_empty())
     {
         let mut alone = (*setup.workload).clone();
         let mut operation = Operation::default();
@@ -98,7 +110,7 @@ pub async fn dry_run(dialect: &'static dyn Dialect, setup: &Setup) -> Result<(),
         Drawer::new(&alone, 0, Order::Sorted).draw(0, &mut operation);
         let mut admin = Admin::connect(dialect, setup.store.address.first()).await?;
         admin.ask("BEGIN").await?;
-        for text in spec.sql.on(&setup.names.table()) {
+        for text in spec.all_sql(&setup.names.table()) {
             let statement = Statement::prepared(&text, dialect);
             let bound = statement.parameters.iter().flatten();
             let arguments: Vec<_> = bound

@@ -1,7 +1,7 @@
 //! The text of the statements that a SQL store sends.
 
 use super::Dialect;
-use super::statement::{Statement, bound, list, widths};
+use super::statement::{Statement, bound, list, width, widths};
 use super::tables::row_column;
 use crate::backend::{Access, ReadMode, Setup, WriteMode};
 use crate::model::Kind;
@@ -24,6 +24,10 @@ pub enum Query {
         shared: bool,
         millis: u64,
     },
+    /// Locks the first of that many rows that is free and has enough.
+    FirstFree {
+        width: usize,
+    },
     Update {
         width: usize,
     },
@@ -45,7 +49,20 @@ pub struct Queries {
     fenced: bool,
     drawn: bool,
     /// The workload's own statements, for each operation table.
-    own: Vec<Vec<String>>,
+    own: Vec<OwnStatements>,
+}
+
+/// An operation table's `sql_before`, and then its `sql`.
+struct OwnStatements {
+    all: Vec<String>,
+    before: usize,
+}
+
+/// When an operation's own statements run, against the first statement that locks its rows.
+#[derive(Clone, Copy)]
+pub enum Timing {
+    Before,
+    After,
 }
 
 impl Queries {
@@ -62,7 +79,10 @@ impl Queries {
                 .workload
                 .operation
                 .values()
-                .map(|operation| operation.sql.on(&setup.names.table()))
+                .map(|operation| OwnStatements {
+                    all: operation.all_sql(&setup.names.table()),
+                    before: operation.sql_before.iter().count(),
+                })
                 .collect(),
         }
     }
@@ -70,7 +90,9 @@ impl Queries {
     pub fn session_settings(&self, setup: &Setup) -> String {
         let isolation = match self.access.read {
             ReadMode::Serializable => Some(Isolation::Serializable),
-            ReadMode::Plain | ReadMode::Locking { .. } => setup.workload.store.isolation,
+            ReadMode::Plain | ReadMode::Locking { .. } | ReadMode::SkipLocked => {
+                setup.workload.store.isolation
+            }
         };
         self.dialect.session_settings(
             setup.workload.load.deadline,
@@ -91,7 +113,10 @@ impl Queries {
     pub fn keys_per_update(&self, keys: usize) -> usize {
         // Under a lock the write cannot wait, so its order does not matter.
         let may_wait = match (self.access.read, self.access.write) {
-            (ReadMode::Plain | ReadMode::Locking { .. }, WriteMode::Unconditional) => false,
+            (
+                ReadMode::Plain | ReadMode::Locking { .. } | ReadMode::SkipLocked,
+                WriteMode::Unconditional,
+            ) => false,
             (ReadMode::Serializable, _)
             | (_, WriteMode::IfVersionUnchanged | WriteMode::Relative) => true,
         };
@@ -106,12 +131,17 @@ impl Queries {
                 WriteMode::IfVersionUnchanged => true,
                 WriteMode::Relative => kind.takes_away(),
             };
-        !self.own[class].is_empty()
+        !self.own[class].all.is_empty()
             || (keys > 1 && (conditional || self.keys_per_update(keys) < keys))
     }
 
-    pub fn own_queries(&self, class: usize) -> impl Iterator<Item = Query> + use<> {
-        (0..self.own[class].len()).map(move |place| Query::Own { class, place })
+    pub fn own_queries(&self, class: usize, timing: Timing) -> impl Iterator<Item = Query> + use<> {
+        let own = &self.own[class];
+        let places = match timing {
+            Timing::Before => 0..own.before,
+            Timing::After => own.before..own.all.len(),
+        };
+        places.map(move |place| Query::Own { class, place })
     }
 
     /// A job tries its lock once.
@@ -119,6 +149,7 @@ impl Queries {
         let (waits, can_share) = match self.access.read {
             ReadMode::Plain => (false, false),
             ReadMode::Locking { waits } => (waits, true),
+            ReadMode::SkipLocked => (true, true),
             ReadMode::Serializable => (true, false),
         };
         Query::Select {
@@ -146,6 +177,15 @@ impl Queries {
             for width in widths(fewest, most) {
                 all.extend(self.sequence(class, operation.kind, width, millis));
             }
+            let slots = width(setup.layout.rows_of(0).count());
+            if slots > 1 {
+                let searches =
+                    self.access.read == ReadMode::SkipLocked && operation.kind != Kind::Read;
+                all.extend(searches.then_some(Query::FirstFree { width: slots }));
+                if operation.kind != Kind::Increment {
+                    all.extend(self.sequence(class, operation.kind, slots, millis));
+                }
+            }
         }
         all.sort_by_key(|query| matches!(query, Query::Commit | Query::Rollback));
         all.into_iter().collect()
@@ -158,18 +198,24 @@ impl Queries {
         let begins_for_write =
             writes && !reads_in_transaction && self.write_needs_transaction(class, kind, width);
         let mut queries = Vec::new();
-        queries.extend(reads_in_transaction.then_some(Query::BeginWithin { millis }));
+        if reads_in_transaction {
+            queries.push(Query::BeginWithin { millis });
+            queries.extend(self.own_queries(class, Timing::Before));
+        }
         queries.extend((self.fenced && writes).then_some(Query::RaiseFence { width }));
         queries.extend(
             self.access
                 .reads_for(kind)
                 .then(|| self.select(self.keys_per_select(width), kind, millis)),
         );
-        queries.extend(begins_for_write.then_some(Query::Begin));
+        if begins_for_write {
+            queries.push(Query::Begin);
+            queries.extend(self.own_queries(class, Timing::Before));
+        }
         queries.extend(writes.then(|| Query::Update {
             width: self.keys_per_update(width),
         }));
-        queries.extend(self.own_queries(class));
+        queries.extend(self.own_queries(class, Timing::After));
         if begins_for_write || reads_in_transaction {
             queries.extend([Query::Commit, Query::Rollback]);
         }
@@ -181,7 +227,7 @@ impl Queries {
         match query {
             Query::BeginWithin { millis } => self.dialect.begin_within(millis).unwrap_or_default(),
             Query::Begin => "BEGIN".into(),
-            Query::Own { class, place } => self.own[class][place].clone(),
+            Query::Own { class, place } => self.own[class].all[place].clone(),
             Query::Commit => "COMMIT".into(),
             Query::Rollback => "ROLLBACK".into(),
             Query::RaiseFence { width } => {
@@ -192,6 +238,10 @@ impl Queries {
                 shared,
                 millis,
             } => self.select_text(width, shared, millis),
+            Query::FirstFree { width } => format!(
+                "{} AND value >= :value1 LIMIT 1 FOR UPDATE SKIP LOCKED",
+                self.plain_select(width)
+            ),
             Query::Update { width } => self.update_text(width),
         }
     }
@@ -237,16 +287,21 @@ impl Queries {
         )
     }
 
-    fn select_text(&self, width: usize, shared: bool, millis: u64) -> String {
-        let row = self.row_column;
-        let mut select = format!(
-            "SELECT {row}, value, version FROM {} WHERE {}",
+    fn plain_select(&self, width: usize) -> String {
+        format!(
+            "SELECT {}, value, version FROM {} WHERE {}",
+            self.row_column,
             self.table_for(width),
             self.condition(width)
-        );
+        )
+    }
+
+    fn select_text(&self, width: usize, shared: bool, millis: u64) -> String {
+        let row = self.row_column;
+        let mut select = self.plain_select(width);
         match self.access.read {
             ReadMode::Plain | ReadMode::Serializable => {}
-            ReadMode::Locking { .. } => {
+            ReadMode::Locking { .. } | ReadMode::SkipLocked => {
                 if width > 1 {
                     select += &format!(" ORDER BY {row}");
                 }

@@ -24,11 +24,22 @@ impl Scheme for Atomic {
         Exclusion::Never
     }
 
-    fn role(&self, _: &Workload) -> Role {
-        Role::Ceiling
+    fn role(&self, workload: &Workload) -> Role {
+        if workload.works_on_what_it_read() {
+            Role::Ceiling
+        } else {
+            Role::Choice
+        }
+    }
+
+    fn holders(&self) -> Option<u32> {
+        None
     }
 
     fn caveat(&self) -> Option<String> {
-        None
+        Some(
+            "The whole rule must fit one statement: the application never sees the value first."
+                .into(),
+        )
     }
 }

@@ -2,15 +2,19 @@
 //! usually [`Unguarded`].
 
 mod atomic;
+mod batch;
 mod optimistic;
 mod row_lock;
 mod serializable;
+mod split;
 mod unguarded;
 
 pub use atomic::Atomic;
+pub use batch::Batch;
 pub use optimistic::Optimistic;
 pub use row_lock::RowLock;
 pub use serializable::Serializable;
+pub use split::Split;
 pub use unguarded::Unguarded;
 
 use crate::backend::{Access, ClientGroup, Layout, StoreKind};
@@ -34,6 +38,11 @@ pub trait Scheme: Send + Sync {
     /// How it has the store read and write. A store that cannot is refused before the run.
     fn access(&self) -> Access;
 
+    /// What it makes do with on a store that cannot give it that.
+    fn fallback_access(&self) -> Option<Access> {
+        None
+    }
+
     /// Until when it keeps other operations out of its keys.
     fn exclusion(&self) -> Exclusion;
 
@@ -41,6 +50,11 @@ pub trait Scheme: Send + Sync {
 
     /// What an application that chooses it must accept.
     fn caveat(&self) -> Option<String>;
+
+    /// How many writes of one hot key can be under way and all succeed; none if there is no limit.
+    fn holders(&self) -> Option<u32> {
+        Some(1)
+    }
 
     /// Whether a lock may stand in front of it, by naming it in its option `then`.
     fn takes_lock_in_front(&self) -> bool {
@@ -72,9 +86,32 @@ pub trait Scheme: Send + Sync {
     }
 
     /// Puts steps of its own around those of one client of the store, such as choosing a key's row.
-    fn wrap(&self, store: Box<dyn AnyStore>, _group: &ClientGroup) -> Box<dyn AnyStore> {
+    fn wrap(
+        &self,
+        store: Box<dyn AnyStore>,
+        _group: &ClientGroup,
+        _client: u32,
+    ) -> Box<dyn AnyStore> {
         store
     }
+}
+
+impl dyn Scheme {
+    /// None if `store` cannot serve it.
+    pub fn access_on(&self, store: &'static dyn StoreKind) -> Option<Access> {
+        let mut ways = [self.access()].into_iter().chain(self.fallback_access());
+        ways.find(|access| self.store(store).supports(*access))
+    }
+}
+
+/// For the `validate` of a scheme that writes several rows, or several operations, as one.
+fn needs_transactions(workload: &Workload) -> Result<(), (&'static str, String)> {
+    let cure = "it writes several rows as one, but store.transactions is false; use a lock";
+    workload
+        .store
+        .transactions
+        .then_some(())
+        .ok_or(("use", cure.into()))
 }
 
 /// The caveat of a scheme that lets several operations work at once, and repeats the losers.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{REPEATS_WORK, Role, Scheme};
-use crate::backend::{Access, ReadMode, WriteMode};
+use crate::backend::Access;
 use crate::model::Exclusion;
 use crate::workload::Workload;
 
@@ -14,10 +14,7 @@ pub struct Optimistic {}
 
 impl Scheme for Optimistic {
     fn access(&self) -> Access {
-        Access {
-            read: ReadMode::Plain,
-            write: WriteMode::IfVersionUnchanged,
-        }
+        Access::OPTIMISTIC
     }
 
     fn exclusion(&self) -> Exclusion {

@@ -1,0 +1,349 @@
+//! `split`: the slotted counter. A hot key's value lies in several rows, and a write locks one.
+//!
+//! A write whose row has too little lets go of everything, and locks all the key's rows. Only then
+//! can it be rejected. Whenever it waits, it takes its rows in ascending order, so it cannot
+//! deadlock.
+
+use std::sync::Arc;
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IteratorRandom;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Role, Scheme, needs_transactions};
+use crate::backend::{Access, ClientGroup, ExtraRow, Layout, ReadMode};
+use crate::model::{
+    AnyStore, Decision, Exclusion, Failure, Fence, Key, Kind, Nanos, Operation, Record, Store,
+};
+use crate::workload::{Stream, Workload, stream};
+
+const MOST_SLOTS: u32 = 1024;
+/// One statement names all the rows of an operation.
+const MOST_ROWS_AN_OPERATION: u64 = 4096;
+const MOST_ROWS: u64 = 10_000_000;
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Split {
+    /// For `split`: the number of rows of each hot key.
+    slots: u32,
+    pick: Pick,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Pick {
+    Random,
+    SkipLocked,
+}
+
+impl Default for Split {
+    fn default() -> Self {
+        Self {
+            slots: 16,
+            pick: Pick::Random,
+        }
+    }
+}
+
+impl Scheme for Split {
+    fn access(&self) -> Access {
+        match self.pick {
+            Pick::Random => Access::ROW_LOCK,
+            Pick::SkipLocked => Access {
+                read: ReadMode::SkipLocked,
+                ..Access::ROW_LOCK
+            },
+        }
+    }
+
+    fn exclusion(&self) -> Exclusion {
+        Exclusion::Partial
+    }
+
+    fn role(&self, _: &Workload) -> Role {
+        Role::Choice
+    }
+
+    fn caveat(&self) -> Option<String> {
+        Some(format!(
+            "A write sees only its own share of the value. A read locks and sums {} rows, and \
+             near a sell-out so does a write.",
+            self.slots
+        ))
+    }
+
+    fn holders(&self) -> Option<u32> {
+        Some(self.slots)
+    }
+
+    fn validate(&self, workload: &Workload) -> Result<(), (&'static str, String)> {
+        needs_transactions(workload)?;
+        let slots = u64::from(self.slots);
+        let hot = u64::from(workload.keys.hot());
+        let widest = hot.min(workload.widest().into());
+        let refusal = if !(1..=MOST_SLOTS).contains(&self.slots) {
+            format!("must be from 1 to {MOST_SLOTS}")
+        } else if hot * slots > MOST_ROWS {
+            format!("{hot} hot keys would need over {MOST_ROWS} rows; lower it, or keys.hot")
+        } else if widest * slots > MOST_ROWS_AN_OPERATION {
+            format!(
+                "{widest} hot keys at once would lock over {MOST_ROWS_AN_OPERATION} rows; lower it"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(("slots", refusal))
+    }
+
+    fn layout(&self, workload: &Workload) -> Layout {
+        // A job's key holds its last tick, which is no sum.
+        let hot = if workload.job_period().is_some() {
+            0
+        } else {
+            workload.keys.hot()
+        };
+        let initial = workload.initial() / i64::from(self.slots);
+        let extra_rows =
+            (0..hot).flat_map(|key| (1..self.slots).map(move |_| ExtraRow { key, initial }));
+        Layout {
+            extra_rows: extra_rows.collect(),
+            ..Layout::one_row_per_key(workload)
+        }
+    }
+
+    fn wrap(
+        &self,
+        store: Box<dyn AnyStore>,
+        group: &ClientGroup,
+        client: u32,
+    ) -> Box<dyn AnyStore> {
+        let setup = &group.setup;
+        Box::new(SplitStore {
+            store,
+            layout: setup.layout.clone(),
+            pick: self.pick,
+            random: stream(
+                setup.workload.seed,
+                setup.names.number as u32,
+                Stream::Slots,
+                client.into(),
+            ),
+            held: Vec::new(),
+        })
+    }
+}
+
+struct SplitStore {
+    store: Box<dyn AnyStore>,
+    layout: Arc<Layout>,
+    pick: Pick,
+    random: Xoshiro256PlusPlus,
+    /// The rows that the attempt has locked.
+    held: Vec<HeldRow>,
+}
+
+#[derive(Clone, Copy)]
+struct HeldRow {
+    number: u32,
+    key: Key,
+    record: Record,
+}
+
+/// What the store is asked, so that it works on `rows` and runs the operation's own SQL.
+fn on_rows(operation: &Operation, rows: Vec<u32>) -> Operation {
+    Operation {
+        on_behalf_of: Some(vec![operation.clone()]),
+        ..operation.on(rows)
+    }
+}
+
+impl SplitStore {
+    fn is_split(&self, key: Key) -> bool {
+        !self.layout.extra_rows_of(key).is_empty()
+    }
+
+    fn takes_split_key(&self, operation: &Operation) -> bool {
+        operation.keys.iter().any(|key| self.is_split(*key))
+    }
+
+    fn any_row(&mut self, key: Key) -> u32 {
+        self.layout
+            .rows_of(key)
+            .choose(&mut self.random)
+            .unwrap_or(key)
+    }
+
+    /// The sum of the key's rows that are held.
+    fn held_of(&self, key: Key) -> Record {
+        let rows = || self.held.iter().filter(|row| row.key == key);
+        Record {
+            value: rows().map(|row| row.record.value).sum(),
+            version: rows().map(|row| row.record.version).sum(),
+        }
+    }
+
+    fn short_keys(&self, operation: &Operation) -> impl Iterator<Item = Key> {
+        operation
+            .keys_taken_from()
+            .filter(|key| self.held_of(*key).value < operation.amount)
+    }
+
+    async fn lock(
+        &mut self,
+        operation: &Operation,
+        mut rows: Vec<u32>,
+        deadline: Nanos,
+    ) -> Result<(), Failure> {
+        rows.sort_unstable();
+        let request = on_rows(operation, rows);
+        let mut records = Vec::new();
+        self.store
+            .read(&request, None, deadline, &mut records)
+            .await?;
+        for (&number, record) in request.keys.iter().zip(records) {
+            let key = self.layout.row(number).key;
+            self.held.push(HeldRow {
+                number,
+                key,
+                record,
+            });
+        }
+        Ok(())
+    }
+
+    async fn let_go(&mut self) {
+        self.held.clear();
+        self.store.finish().await;
+    }
+
+    /// Locks a free row with enough of each split key; false if one has none. The whole keys come
+    /// first, as nothing may be waited for while a slot is held out of order.
+    async fn lock_free_rows(
+        &mut self,
+        operation: &Operation,
+        deadline: Nanos,
+    ) -> Result<bool, Failure> {
+        let (split, whole): (Vec<_>, Vec<_>) =
+            operation.keys.iter().partition(|key| self.is_split(**key));
+        if !whole.is_empty() {
+            self.lock(operation, whole, deadline).await?;
+        }
+        for key in split {
+            let request = on_rows(operation, self.layout.rows_of(key).collect());
+            let least = (-operation.change(key, 0)).max(0);
+            match self
+                .store
+                .read_first_free(&request, least, deadline)
+                .await?
+            {
+                Some((number, record)) => self.held.push(HeldRow {
+                    number,
+                    key,
+                    record,
+                }),
+                None => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    async fn lock_for_write(
+        &mut self,
+        operation: &Operation,
+        deadline: Nanos,
+    ) -> Result<(), Failure> {
+        if self.pick == Pick::SkipLocked {
+            if self.lock_free_rows(operation, deadline).await? {
+                return Ok(());
+            }
+            self.let_go().await;
+        }
+        let mut rows: Vec<_> = operation
+            .keys
+            .iter()
+            .map(|key| self.any_row(*key))
+            .collect();
+        self.lock(operation, rows.clone(), deadline).await?;
+        let short: Vec<_> = self.short_keys(operation).collect();
+        if short.is_empty() || short.iter().any(|key| !self.is_split(*key)) {
+            return Ok(());
+        }
+        self.let_go().await;
+        rows.extend(
+            operation
+                .keys_taken_from()
+                .flat_map(|key| self.layout.rows_of(key)),
+        );
+        rows.sort_unstable();
+        rows.dedup();
+        self.lock(operation, rows, deadline).await
+    }
+
+    /// Applies the operation to the rows that are held. What is left of a key is spread evenly
+    /// over them, so that the next writes find enough in one.
+    fn apply(&mut self, operation: &Operation) {
+        for &key in &operation.keys {
+            let left = self.held_of(key).value + operation.change(key, 0);
+            let mut rows: Vec<_> = self.held.iter_mut().filter(|row| row.key == key).collect();
+            let count = rows.len() as i64;
+            for (place, row) in (0..).zip(&mut rows) {
+                row.record.value = left / count + i64::from(place < left % count);
+            }
+            rows[0].record.version += 1;
+        }
+    }
+}
+
+impl Store for SplitStore {
+    async fn read(
+        &mut self,
+        operation: &Operation,
+        fence: Option<Fence>,
+        deadline: Nanos,
+        records: &mut Vec<Record>,
+    ) -> Result<(), Failure> {
+        if !self.takes_split_key(operation) {
+            return self.store.read(operation, fence, deadline, records).await;
+        }
+        if operation.kind != Kind::Read {
+            return self.lock_for_write(operation, deadline).await;
+        }
+        let rows = operation
+            .keys
+            .iter()
+            .flat_map(|key| self.layout.rows_of(*key));
+        self.lock(operation, rows.collect(), deadline).await?;
+        records.extend(operation.keys.iter().map(|key| self.held_of(*key)));
+        Ok(())
+    }
+
+    async fn write(
+        &mut self,
+        operation: &Operation,
+        fence: Option<Fence>,
+        writes: &[Record],
+    ) -> Result<Decision, Failure> {
+        if !self.takes_split_key(operation) {
+            return self.store.write(operation, fence, writes).await;
+        }
+        if self.short_keys(operation).next().is_some() {
+            return Ok(Decision::Rejected);
+        }
+        self.apply(operation);
+        let (rows, writes): (_, Vec<_>) =
+            self.held.iter().map(|row| (row.number, row.record)).unzip();
+        self.store
+            .write(&on_rows(operation, rows), None, &writes)
+            .await
+    }
+
+    async fn finish(&mut self) {
+        self.let_go().await;
+    }
+
+    fn sever(&mut self, silent: bool) {
+        self.store.sever(silent);
+    }
+}
