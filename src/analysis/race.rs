@@ -38,6 +38,16 @@ impl Differences {
     fn variance(&self) -> f64 {
         self.squared_deviations / (self.rounds - 1.0)
     }
+
+    /// The most that the true mean can be at one look, wrong with that `chance`.
+    fn students_bound(&self, chance: f64) -> f64 {
+        if self.rounds < 2.0 {
+            return f64::INFINITY;
+        }
+        self.mean
+            + student(self.rounds - 1.0).inverse_cdf(1.0 - chance)
+                * (self.variance() / self.rounds).sqrt()
+    }
 }
 
 #[derive(Clone)]
@@ -91,14 +101,9 @@ impl Race {
     fn upper_bound(&self, a: usize, b: usize, bounds: usize) -> f64 {
         let pair = &self.pairs[a][b];
         let freedom = pair.rounds - 1.0;
-        if freedom < 1.0 {
-            return f64::INFINITY;
-        }
         let chance = ERROR_CHANCE / bounds as f64;
-        if !self.is_sequential {
-            return pair.mean
-                + student(freedom).inverse_cdf(1.0 - chance)
-                    * (pair.variance() / pair.rounds).sqrt();
+        if freedom < 1.0 || !self.is_sequential {
+            return pair.students_bound(chance);
         }
         let h_squared = freedom * (chance.powf(-2.0 / freedom) - 1.0);
         let slope = SLOPE * self.margin;
@@ -108,7 +113,17 @@ impl Race {
     /// Whether `a` is shown to be worse than `b`. It allows for every pair, as any may be named.
     pub fn is_behind(&self, a: usize, b: usize) -> bool {
         let count = self.pairs.len();
-        self.lead(a, b) < 0.0 && self.upper_bound(a, b, count * (count - 1)) < 0.0
+        let bounds = count * (count - 1);
+        let pair = &self.pairs[a][b];
+        if pair.mean >= 0.0 || !self.is_sequential {
+            return pair.mean < 0.0 && self.upper_bound(a, b, bounds) < 0.0;
+        }
+        // Paulson's bound is made for gaps near the margin. A wide gap shows sooner by Student's,
+        // which gets half of the chance, spread over all looks as 1/2 + 1/6 + 1/12 and so on.
+        let share_of_look = 1.0 / (pair.rounds * (pair.rounds - 1.0));
+        self.upper_bound(a, b, 2 * bounds) < 0.0
+            || (pair.mean < -2.0 * self.margin
+                && pair.students_bound(ERROR_CHANCE / (2 * bounds) as f64 * share_of_look) < 0.0)
     }
 
     /// Whether a rival is shown to be better, and seems to be so by more than the margin.

@@ -396,10 +396,14 @@ impl Story<'_> {
                     .throughput
                     .estimate
                     .filter(|throughput| *throughput > 0.0)?;
-                format!(
-                    "{} times the throughput",
-                    number(ceiling.throughput.estimate? / picked)
-                )
+                match ceiling.throughput.estimate? / picked {
+                    ..1.0 => format!(
+                        "{}/s, which is less than {}",
+                        number(ceiling.throughput.estimate),
+                        self.picked().strategy
+                    ),
+                    times => format!("{} times the throughput", number(times)),
+                }
             }
             Measure::Latency | Measure::Ticks => figures(ceiling),
         };

@@ -67,11 +67,7 @@ impl Scheme for Split {
     }
 
     fn caveat(&self) -> Option<String> {
-        Some(format!(
-            "A write sees only its own share of the value. A read locks and sums {} rows, and \
-             near a sell-out so does a write.",
-            self.slots
-        ))
+        Some("A write sees only its own share of the value. A read locks and sums all the key's rows, and near a sell-out so does a write.".into())
     }
 
     fn holders(&self) -> Option<u32> {
