@@ -1,5 +1,5 @@
-# Copy this to .github/workflows/locks.yml. It measures a pull request and its base on one runner,
-# one after the other, and fails if locking got slower or stopped being safe.
+# Copy this to .github/workflows/locks.yml. It measures a pull request and its base in one run,
+# turn by turn, and fails if the shop got slower or stopped being safe.
 name: locks
 
 on: pull_request
@@ -8,44 +8,45 @@ permissions:
   contents: read
 
 env:
-  # What differs between the two sides: here, the MySQL settings kept in your repository.
-  SETTINGS: ci/mysql.cnf
-  LOCKBENCH_MYSQL: mysql://root:lockbench@127.0.0.1:13306/lockbench
+  # Repository variables: the git URL that you get lockbench from, and the commit to build.
+  SOURCE: ${{ vars.LOCKBENCH_GIT_URL }}
+  REVISION: ${{ vars.LOCKBENCH_REVISION }}
 
 jobs:
   gate:
-    runs-on: ubuntu-24.04
+    runs-on: ubuntu-24.04 # It has PostgreSQL's programs, from which lockbench starts its own server.
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
         with:
-          path: candidate
+          path: new
       - uses: actions/checkout@v4
         with:
           ref: ${{ github.event.pull_request.base.sha }}
-          path: baseline
+          path: old
 
-      - name: Install lockbench and Redis
-        env:
-          # A repository variable: the git URL that you get lockbench from.
-          SOURCE: ${{ vars.LOCKBENCH_GIT_URL }}
-        run: |
-          cargo install --locked --git "$SOURCE" lockbench
-          sudo apt-get update && sudo apt-get install -y redis-server
+      - uses: actions/cache@v4
+        id: cache
+        with:
+          path: ~/.cargo/bin/lockbench
+          key: lockbench-${{ runner.os }}-${{ runner.arch }}-${{ env.REVISION }}
+      - name: Build lockbench
+        if: steps.cache.outputs.cache-hit != 'true'
+        run: cargo install --locked --git "$SOURCE" --rev "$REVISION" lockbench
 
-      - name: Measure both sides
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install --requirement new/examples/requirements.txt
+
+      - name: Measure both builds
         run: |
-          for side in baseline candidate; do
-            docker run --detach --name mysql --publish 127.0.0.1:13306:3306 \
-              --env MYSQL_ROOT_PASSWORD=lockbench --env MYSQL_DATABASE=lockbench \
-              --volume "$PWD/$side/$SETTINGS:/etc/mysql/conf.d/yours.cnf:ro" mysql:8.4
-            timeout 120 sh -c 'until docker exec mysql mysqladmin --host=127.0.0.1 --silent ping; do sleep 1; done'
-            lockbench run ci --out "results/$side"
-            docker rm --force mysql
-          done
+          # Exit 4 is broken data. The comparison then says which side broke it.
+          lockbench run new/examples/shop/gate.toml --out results/gate \
+            --set "strategy.old.command=['python3', '$PWD/old/examples/shop/shop.py']" || [ $? = 4 ]
 
       - name: Compare
-        run: lockbench compare results/baseline results/candidate --markdown >> "$GITHUB_STEP_SUMMARY"
+        run: lockbench compare results/gate --pair old,new --markdown >> "$GITHUB_STEP_SUMMARY"
 
       - uses: actions/upload-artifact@v4
         if: always()

@@ -28,6 +28,9 @@ zookeeper      | zkServer.sh zkServer       |           |                       
 mpi            | mpirun                     |           |                           |                    | openmpi-bin                             | open-mpi
 kube-apiserver | kube-apiserver             |           |                           | kubernetes-server  |                                         |
 kubectl        | kubectl                    |           |                           | kubernetes-client  |                                         | kubernetes-cli
+python         | python3                    |           |                           | python=3.12.*      | python3-venv                            | python
+javac          | javac                      |           |                           |                    | default-jdk-headless                    | openjdk
+checkstyle     | checkstyle                 |           |                           |                    | checkstyle                              | checkstyle
 grpcurl        | grpcurl                    |           |                           | grpcurl            |                                         | grpcurl
 '
 

@@ -8,6 +8,7 @@ mod hot_key;
 mod race;
 mod ranking;
 pub mod recovery;
+pub mod safety;
 pub mod scalability;
 mod slo;
 mod statistics;
@@ -53,7 +54,9 @@ pub fn conclude(result: &mut RunResult) {
         slo::judge(cell);
         cell.warnings = warnings::of(cell, &result.environment, &result.workload);
     }
-    result.verdicts = if result.capacity.is_empty() {
+    result.verdicts = if !result.safety.is_empty() {
+        vec![safety::verdict(result)]
+    } else if result.capacity.is_empty() {
         result
             .points()
             .iter()

@@ -39,6 +39,16 @@ impl TwoSamples {
         })
     }
 
+    /// Tests the `differences` within pairs of trials; none with fewer than two pairs.
+    pub fn paired(differences: Sample) -> Option<Self> {
+        differences.error.is_finite().then(|| Self {
+            difference: differences.mean,
+            error: differences.error,
+            freedom: differences.count as f64 - 1.0,
+            variance: differences.deviation().powi(2) / 2.0,
+        })
+    }
+
     /// Whether no trial differs from any other, so that there is nothing to test.
     pub fn is_constant(&self) -> bool {
         self.error == 0.0 && self.difference == 0.0
@@ -108,6 +118,14 @@ mod tests {
         .unwrap();
         assert!((2.0 * test.p_of_rise() - 0.07919).abs() < 1e-5);
         assert!((test.difference + test.margin() - 3.3639).abs() < 1e-4);
+    }
+
+    /// The same data by patient, for which R's paired `t.test` gives p = 0.002833.
+    #[test]
+    fn the_paired_test_agrees_with_r() {
+        let differences = [1.2, 2.4, 1.3, 1.3, 0.0, 1.0, 1.8, 0.8, 4.6, 1.4];
+        let test = TwoSamples::paired(Sample::of(differences).unwrap()).unwrap();
+        assert!((2.0 * test.p_of_rise() - 0.002833).abs() < 1e-6);
     }
 
     #[test]

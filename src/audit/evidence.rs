@@ -1,5 +1,6 @@
 //! Catches, in bounded memory, pairs of holders of which one wrote over the other.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,8 @@ use crate::model::{Key, Nanos};
 /// own.
 const SLOTS: u32 = 1 << 9;
 pub(super) const MOST_KEPT: usize = 3;
+/// Each process passes on its writes of key 0 from below this version, to be held against the others'.
+const SHARED_VERSIONS: i64 = 64;
 
 /// One acknowledged write. Times are counted from the start of the warm-up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +43,7 @@ pub struct EvidenceCollector {
     /// The highest write of a recent key; keys share the slots.
     latest: Vec<Mutex<Option<(Key, Holder)>>>,
     found: Mutex<Vec<Evidence>>,
+    first_writes: Mutex<BTreeMap<i64, Holder>>,
 }
 
 impl EvidenceCollector {
@@ -47,10 +51,18 @@ impl EvidenceCollector {
         Self {
             latest: (0..keys.min(SLOTS)).map(|_| Mutex::default()).collect(),
             found: Mutex::default(),
+            first_writes: Mutex::default(),
         }
     }
 
     pub fn saw(&self, key: Key, holder: Holder) {
+        if key == 0 && holder.version_read < SHARED_VERSIONS {
+            self.first_writes
+                .lock()
+                .expect("no holder panics")
+                .entry(holder.version_read)
+                .or_insert(holder);
+        }
         let mut slot = self.latest[(key % SLOTS) as usize]
             .lock()
             .expect("no holder panics");
@@ -72,6 +84,27 @@ impl EvidenceCollector {
             }
         }
         *slot = Some((key, holder));
+    }
+
+    pub(super) fn first_writes(&self) -> Vec<Holder> {
+        self.first_writes
+            .lock()
+            .expect("no holder panics")
+            .values()
+            .copied()
+            .collect()
+    }
+
+    /// Takes the first writes of another process. One from the same version as ours is the best evidence.
+    pub(super) fn merge(&self, theirs: Vec<Holder>) {
+        let ours = self.first_writes.lock().expect("no holder panics");
+        let clash = |holder: Holder| Some([*ours.get(&holder.version_read)?, holder]);
+        if let Some(mut holders) = theirs.into_iter().find_map(clash) {
+            holders.sort_by_key(|holder| holder.acknowledged_at_ns);
+            let mut found = self.found.lock().expect("no holder panics");
+            found.insert(0, Evidence { key: 0, holders });
+            found.truncate(MOST_KEPT);
+        }
     }
 
     pub(super) fn found(&self) -> Vec<Evidence> {

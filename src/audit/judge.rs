@@ -284,6 +284,49 @@ impl<'a> Auditor<'a> {
         audit
     }
 
+    /// The verdict on a service, which has values but no versions. A key that it lacks counts as 0.
+    /// `step` is the largest change that one write makes, if all go the same way.
+    pub fn judge_service(
+        mut self,
+        before: &[Option<i64>],
+        after: &[Option<i64>],
+        step: Option<i64>,
+    ) -> Audit {
+        for (key, (entry, (&before, &after))) in
+            (0..).zip(self.ledger.entries.iter().zip(before.iter().zip(after)))
+        {
+            if before.or(after).is_none() && entry.writes.load(Relaxed) > 0 {
+                return self.give_up(format!(
+                "read_back has no value for key {key}, although writes of it were acknowledged; keys \
+                 are numbered from 0"
+            ));
+            }
+            let unknown = self
+                .anomalies
+                .unknown_writes
+                .get(&key)
+                .copied()
+                .unwrap_or_default();
+            let [before, after] = [before, after].map(|value| i128::from(value.unwrap_or(0)));
+            let expected = before + i128::from(entry.change.load(Relaxed));
+            let surplus = after - expected;
+            let unexplained = distance(surplus, -unknown.taken..=unknown.added);
+            if let Some(step) = step.filter(|step| i128::from(*step).signum() == -surplus.signum())
+            {
+                self.audit.lost_updates += unexplained.div_ceil(step.unsigned_abs());
+            }
+            let floor = before.min(0);
+            self.audit.oversold +=
+                shortfall((expected + i128::from(unknown.added)).min(after) - floor);
+            self.audit.wrong_keys += u64::from(unexplained > 0 || after < floor);
+            self.surplus += surplus;
+        }
+        self.seen.fill(true);
+        // A service may have reasons of its own to say no.
+        self.anomalies.rejections.clear();
+        self.finish(Retention::Kept)
+    }
+
     /// The verdict when the records, or the ledger, could not be had whole.
     pub fn give_up(self, cause: String) -> Audit {
         let Audit {
@@ -497,6 +540,30 @@ mod tests {
             let audit = auditor.finish(Retention::Kept);
             assert_eq!(audit.wrongly_rejected, wrong);
             assert_eq!(audit.status == AuditStatus::Violated, wrong > 0);
+        }
+    }
+
+    #[test]
+    fn a_service_is_judged_by_the_difference_of_its_values() {
+        for (after, status, lost, oversold) in [
+            (Some(4), AuditStatus::Valid, 0, 0),
+            (Some(1), AuditStatus::Valid, 0, 0),
+            (Some(7), AuditStatus::Violated, 1, 0),
+            (Some(-2), AuditStatus::Violated, 0, 2),
+        ] {
+            let ledger = Ledger::new(1);
+            let debit = operation(Kind::Debit, 3, &[0]);
+            (0..2).for_each(|_| ledger.acknowledge(&debit, &[]));
+            ledger.record_unknown(&debit, &[]);
+            let audit = Auditor::new(&ledger, 0, false, None).judge_service(
+                &[Some(10)],
+                &[after],
+                Some(-3),
+            );
+            assert_eq!(
+                (audit.status, audit.lost_updates, audit.oversold),
+                (status, lost, oversold)
+            );
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::EvidenceCollector;
+use super::evidence::{EvidenceCollector, Holder};
 use super::reads::{Access, RecentAccesses};
 use crate::model::{Key, Kind, Operation, Record};
 
@@ -66,6 +66,7 @@ pub(super) struct Anomalies {
 pub struct LedgerSummary {
     /// Each key that was written, with its writes and their sum.
     written: Vec<(Key, u64, i64)>,
+    first_writes: Vec<Holder>,
     anomalies: Anomalies,
 }
 
@@ -246,12 +247,14 @@ impl Ledger {
             .map(|(key, entry)| (key, entry.writes.load(Relaxed), entry.change.load(Relaxed)));
         LedgerSummary {
             written: all.filter(|(_, writes, _)| *writes > 0).collect(),
+            first_writes: self.evidence.first_writes(),
             anomalies: self.anomalies().clone(),
         }
     }
 
     /// `other` is of the same workload.
     pub fn merge(&self, other: LedgerSummary) {
+        self.evidence.merge(other.first_writes);
         for (key, writes, change) in other.written {
             let entry = &self.entries[key as usize];
             entry.writes.fetch_add(writes, Relaxed);

@@ -2,6 +2,7 @@
 
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Bytes;
+use hyper::{Request, StatusCode};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
@@ -35,28 +36,51 @@ impl HttpClient {
             .map_err(Failure::fatal)?
             .with_root_certificates(roots)
             .with_no_client_auth();
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
         let connector = HttpsConnectorBuilder::new()
             .with_tls_config(tls)
             .https_or_http()
             .enable_http1()
-            .build();
+            .wrap_connector(tcp);
         Ok(Self(Client::builder(TokioExecutor::new()).build(connector)))
+    }
+
+    /// The status and body of the answer. A failure is [`Failure::Lost`] if the request was not
+    /// sent, and [`Failure::Unknown`] if it may have arrived.
+    pub async fn send(
+        &self,
+        request: Request<Full<Bytes>>,
+    ) -> Result<(StatusCode, Bytes), Failure> {
+        let response = self.0.request(request).await.map_err(|error| {
+            let failure = Failure::lost(root_cause(&error));
+            if error.is_connect() {
+                failure
+            } else {
+                failure.during_write()
+            }
+        })?;
+        let status = response.status();
+        let body = Limited::new(response.into_body(), MAX_BODY_BYTES)
+            .collect()
+            .await;
+        let body = body.map_err(|error| Failure::lost(root_cause(&*error)).during_write())?;
+        Ok((status, body.to_bytes()))
     }
 
     /// The body of a successful answer.
     pub async fn get(&self, url: &str) -> Result<String, Failure> {
-        let response = self
-            .0
-            .get(url.parse().map_err(Failure::fatal)?)
-            .await
-            .map_err(Failure::lost)?;
-        if !response.status().is_success() {
-            return Err(Failure::fatal(format!("it answered {}", response.status())));
+        let request = Request::get(url)
+            .body(Full::default())
+            .map_err(Failure::fatal)?;
+        match self.send(request).await? {
+            (status, body) if status.is_success() => Ok(String::from_utf8_lossy(&body).into()),
+            (status, _) => Err(Failure::fatal(format!("it answered {status}"))),
         }
-        let body = Limited::new(response.into_body(), MAX_BODY_BYTES)
-            .collect()
-            .await
-            .map_err(Failure::lost)?;
-        Ok(String::from_utf8_lossy(&body.to_bytes()).into())
     }
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::{Access, Address, ClientGroup, Namespace, NoteStore, RunRegistry, Setup};
 use crate::model::{AnyLock, AnyStore, Error, Key, Record, Retention};
 use crate::testbed::Recipe;
-use crate::workload::{OptionSet, Problem, StrategySpec, Workload};
+use crate::workload::{OptionSet, Problem, Span, StrategySpec, Workload};
 
 /// What a throw-away server must be able to do.
 pub struct Launch<'a> {
@@ -181,6 +181,16 @@ pub trait StoreKind: Sync {
         Ok(())
     }
 
+    /// The rows of a query of the user's, as text.
+    async fn select(&self, _setup: &Setup, _query: &str) -> Result<Vec<Vec<String>>, Error> {
+        Err(Error::Input("only a SQL store takes a query".into()))
+    }
+
+    /// Whether it takes SQL.
+    fn takes_sql(&self) -> bool {
+        false
+    }
+
     /// Tries the operations' own statements, leaving no trace.
     async fn dry_run(&self, _setup: &Setup) -> Result<(), Error> {
         Ok(())
@@ -221,6 +231,8 @@ pub struct LockTraits {
     pub asks_every_node: bool,
     /// Whether it keeps out only the holders of one process or machine.
     pub one_machine: bool,
+    /// The shortest lease that its throw-away server grants, and that its clients can keep.
+    pub shortest_lease: Span,
     /// What someone who chooses it must know, beyond what a lease implies.
     pub caveat: Option<&'static str>,
 }
@@ -233,6 +245,7 @@ impl LockTraits {
         nodes: &[],
         asks_every_node: false,
         one_machine: false,
+        shortest_lease: Span::millis(1),
         caveat: None,
     };
 }

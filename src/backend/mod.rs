@@ -1,6 +1,7 @@
 //! The systems under test, one folder each. A back end sends what it is asked to, through the
 //! [`Link`](crate::clock::Link) that it is handed; it never measures or retries.
 
+pub mod adapter;
 pub mod etcd;
 pub mod file;
 pub mod grpc;
@@ -8,6 +9,7 @@ pub mod memory;
 pub mod mysql;
 pub mod postgres;
 pub mod redis;
+pub mod service;
 pub mod sql;
 pub mod trust;
 pub mod zookeeper;
@@ -20,6 +22,7 @@ mod http;
 mod kinds;
 mod runs;
 mod setup;
+mod user_command;
 
 pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};
 pub use address::Address;

@@ -60,10 +60,16 @@ pub struct Setup {
     pub threads: u32,
     pub store: ServerEndpoint,
     pub lock: ServerEndpoint,
+    /// The servers that the strategy's command is told of, by name.
+    pub program_servers: Vec<(String, ServerEndpoint)>,
     /// Whether the lock opens connections of its own to the store's server.
     pub lock_beside_store: bool,
     /// Set by a lock whose server does not simply give the lease that is asked.
     pub granted_lease: OnceLock<Nanos>,
+    /// Set by an adapter: the time of a call that does nothing.
+    pub empty_call: OnceLock<Nanos>,
+    /// Set for a service: the port of each instance that the run has started.
+    pub ports: OnceLock<Vec<u16>>,
     pub in_process: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 

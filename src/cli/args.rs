@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use super::server_flags::ServerFlags;
 use super::sharding::ShardFlags;
-use crate::workload::Override;
+use crate::workload::{Hazard, Override};
 
 const EXIT_CODES: &str = "\
 Examples:
@@ -81,6 +81,19 @@ pub enum Command {
         #[command(flatten)]
         flags: RunFlags,
     },
+    /// Take each strategy through pauses, crashes and failovers, and say what it survives
+    #[command(
+        after_help = "Examples:\n  lockbench verify flash-sale\n  lockbench verify mine.toml --hazard long-pause"
+    )]
+    Verify {
+        /// A workload file, or the name of a bundled one
+        workload: String,
+        /// Try only these hazards
+        #[arg(long, value_name = "A,B", value_delimiter = ',', ignore_case = true)]
+        hazard: Vec<Hazard>,
+        #[command(flatten)]
+        flags: RunFlags,
+    },
     /// Fit the Universal Scalability Law to your own figures
     #[command(after_help = "Example:\n  lockbench fit measured.csv")]
     Fit {
@@ -93,7 +106,7 @@ pub enum Command {
     /// Say whether a result is worse than an earlier one
     #[command(
         after_help = "Example:\n  lockbench compare results/main results/branch --relative-to \
-                      row-lock --markdown"
+                      row-lock --markdown\n  lockbench compare results/gate --pair old,new"
     )]
     Compare(CompareArgs),
     /// Make the table and files of a saved result again
@@ -235,10 +248,14 @@ pub enum ReportFormat {
 
 #[derive(Args)]
 pub struct CompareArgs {
-    /// The earlier result: a folder, or its result.json
+    /// The earlier result, or with --pair the only one: a folder, or its result.json
     pub baseline: PathBuf,
     /// The result to judge
-    pub candidate: PathBuf,
+    #[arg(required_unless_present = "pair")]
+    pub candidate: Option<PathBuf>,
+    /// Judge the strategy NEW against OLD, within the one result and round by round
+    #[arg(long, value_name = "OLD,NEW", conflicts_with_all = ["candidate", "relative_to"], value_parser = pair)]
+    pub pair: Option<[String; 2]>,
     /// A smaller change for the worse is no regression
     #[arg(long, default_value = "10%", value_parser = tolerance)]
     pub tolerance: f64,
@@ -267,6 +284,15 @@ pub struct CompareArgs {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+fn pair(text: &str) -> Result<[String; 2], &'static str> {
+    let labels = text
+        .split_once(',')
+        .map(|(old, new)| [old, new].map(|label| label.trim().to_owned()));
+    labels
+        .filter(|[old, new]| old != new)
+        .ok_or("write two different labels, like old,new")
 }
 
 fn tolerance(text: &str) -> Result<f64, String> {

@@ -3,6 +3,8 @@
 use std::io::{IsTerminal, stdin};
 use std::path::Path;
 
+use indexmap::IndexSet;
+
 use super::args::{Axis, RunFlags};
 use super::checkpoints::Checkpoints;
 use super::output::{note, say, say_json};
@@ -17,7 +19,7 @@ use crate::report::{self, ResultFolder};
 use crate::results::Plan;
 use crate::results::figures::{counted, listed, roughly};
 use crate::results::{Cell, RunResult};
-use crate::runner::{self, Ending, Runner};
+use crate::runner::{self, Ending, Interrupt, Runner};
 use crate::shards::ChildConfig;
 use crate::study::{self, Study};
 
@@ -65,33 +67,16 @@ pub fn measure(
         }
     }
 
+    let progress = Progress::new(&study, repeats, folder.as_ref().map(Checkpoints::new));
     let Ending { mut result, halt } = runtime()?.block_on(async {
-        let progress = Progress::new(&study, repeats, folder.as_ref().map(Checkpoints::new));
-        Ok::<_, Error>(
-            match Runner::open(&study, &progress, signals::watch()?).await {
-                Ok(runner) if !leads => runner::follow(runner).await,
-                Ok(runner) if question == Question::Capacity => runner::find_capacity(runner).await,
-                Ok(runner) => runner::measure_all(runner).await,
-                Err(halt) => Ending {
-                    result: None,
-                    halt: Some(halt),
-                },
-            },
-        )
+        Ok::<_, Error>(run(question, &study, progress, signals::watch()?).await)
     })?;
     result.iter_mut().for_each(analysis::conclude);
     let saved = result
         .as_ref()
         .zip(folder.as_ref())
         .map(|(result, folder)| deliver(result, folder, flags.json));
-    let halted = halt.map(|halt| match halt {
-        Halt::Interrupted => {
-            note("Interrupted.");
-            Exit::Interrupted
-        }
-        Halt::Missing(what) => Exit::reporting(&Error::Server(what)),
-        Halt::Failed(error) => Exit::reporting(&error),
-    });
+    let halted = halt.map(report_halt);
     saved.transpose()?;
     // A shard's share says nothing of whether the whole meets its SLO.
     let is_gate = question == Question::Run && leads && study.options.gathers();
@@ -100,6 +85,35 @@ pub fn measure(
         halted,
         is_gate,
     ))
+}
+
+pub async fn run(
+    question: Question,
+    study: &Study,
+    progress: Progress<'_>,
+    interrupt: Interrupt,
+) -> Ending {
+    match Runner::open(study, &progress, interrupt).await {
+        Ok(runner) if !study.options.leads() => runner::follow(runner).await,
+        Ok(runner) if question == Question::Capacity => runner::find_capacity(runner).await,
+        Ok(runner) => runner::measure_all(runner).await,
+        Err(halt) => Ending {
+            result: None,
+            halt: Some(halt),
+        },
+    }
+}
+
+/// Says why the run ended early.
+pub fn report_halt(halt: Halt) -> Exit {
+    match halt {
+        Halt::Interrupted => {
+            note("Interrupted.");
+            Exit::Interrupted
+        }
+        Halt::Missing(what) => Exit::reporting(&Error::Server(what)),
+        Halt::Failed(error) => Exit::reporting(&error),
+    }
 }
 
 pub fn exit_for(cells: &[Cell], halted: Option<Exit>, is_gate: bool) -> Exit {
@@ -141,16 +155,21 @@ fn result_folder(study: &Study, flags: &RunFlags) -> Result<Option<ResultFolder>
 }
 
 /// Load on another machine needs the user's word, after the plan has been shown.
-fn confirm(study: &Study, plan: &Plan, yes: bool) -> Result<(), Error> {
+pub fn confirm(study: &Study, plan: &Plan, yes: bool) -> Result<(), Error> {
     let is_used = |name: &String| plan.servers.iter().any(|server| server.name == *name);
     let remote = study
         .options
         .given
         .iter()
         .filter(|(name, address)| is_used(name) && !address.is_loopback());
-    let remote: Vec<_> = remote
+    let services = study
+        .strategies()
+        .flat_map(|strategy| strategy.scheme.remote_hosts(&strategy.workload));
+    let remote: IndexSet<_> = remote
         .map(|(name, address)| format!("{name} at {address}"))
+        .chain(services)
         .collect();
+    let remote = Vec::from_iter(remote);
     if remote.is_empty() {
         return Ok(());
     }

@@ -13,6 +13,7 @@ mod server_flags;
 mod sharding;
 mod signals;
 mod study;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -75,6 +76,11 @@ fn dispatch(command: Command) -> Result<Exit, Error> {
         Command::Capacity { workload, flags } => {
             return measure(Question::Capacity, &workload, &flags, &[]);
         }
+        Command::Verify {
+            workload,
+            hazard,
+            flags,
+        } => return verify::verify(&workload, &hazard, &flags),
         Command::Compare(args) => return saved::compare(&args),
         Command::Merge { results, out, json } => {
             return saved::merge(&results, out.as_deref(), json);

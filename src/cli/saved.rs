@@ -43,14 +43,19 @@ pub fn report(args: &ReportArgs) -> Result<(), Error> {
 
 pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
     let baseline = open(&args.baseline)?;
-    let candidate = open(&args.candidate)?;
+
     let rules = Rules {
         tolerance: args.tolerance,
         relative_to: args.relative_to.clone(),
         allowed: args.allow.clone(),
         force: args.force,
     };
-    let compared = compare::compare(&baseline, &candidate, &rules)?;
+    let candidate = args.candidate.as_deref().map(open).transpose()?;
+    let candidate = candidate.as_ref().unwrap_or(&baseline);
+    let compared = match &args.pair {
+        Some(labels) => compare::compare_pair(&baseline, labels, &rules),
+        None => compare::compare(&baseline, candidate, &rules),
+    }?;
     match (args.json, args.markdown) {
         (true, _) => say_json(&compared),
         (_, true) => say(comparison::markdown(&compared)),

@@ -15,6 +15,7 @@ pub enum Question {
     Run,
     Sweep,
     Capacity,
+    Verify,
 }
 
 pub fn study(
@@ -81,6 +82,7 @@ pub fn study(
         Question::Capacity => "capacity",
         Question::Sweep => "sweep",
         Question::Run => "run",
+        Question::Verify => "verify",
     };
     study.options.command = repeat_command(verb, &study);
     Ok(study)

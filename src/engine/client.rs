@@ -241,6 +241,10 @@ impl<S: Strategy> Client<S> {
         self.report(Event::Entered { exclusion });
         // Where nothing is held, an operation competes for its keys until it ends.
         self.set_waiting(exclusion == Exclusion::Never);
+        if self.strategy.is_service() {
+            self.progress.operation.work = 0;
+            self.progress.operation.fault = None;
+        }
         let fault = self.progress.operation.fault.take();
         self.progress.stats.struck |= fault.is_some();
         if fault == Some(HolderFault::Disconnect) {

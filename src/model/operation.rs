@@ -102,6 +102,17 @@ impl Operation {
         write.version - writers as i64
     }
 
+    /// Its keys, with the one that was drawn first in front.
+    pub fn keys_as_drawn(&self) -> impl Iterator<Item = Key> {
+        let others = self.keys.iter().copied().filter(|key| *key != self.source);
+        std::iter::once(self.source).chain(others)
+    }
+
+    /// A number that no other operation of the run has. `trial` counts all the run's trials.
+    pub fn id(&self, trial: u64) -> u64 {
+        trial * 1_000_000_000_000 + self.number
+    }
+
     /// The keys that must have enough.
     pub fn keys_taken_from(&self) -> impl Iterator<Item = Key> {
         self.keys

@@ -65,6 +65,11 @@ pub enum PartialWrite {
 pub trait Strategy {
     fn exclusion(&self) -> Exclusion;
 
+    /// Whether a service does the work and holds the keys, out of the engine's reach.
+    fn is_service(&self) -> bool {
+        false
+    }
+
     /// Takes the locks and reads. `records` stays empty if `commit` works out the write itself.
     async fn enter(
         &mut self,

@@ -50,6 +50,18 @@ pub fn ignores_hang_up() -> bool {
     }
 }
 
+/// Whether a child has ended. It is not waited for, so its id stays its own.
+#[expect(unsafe_code, reason = "nix has no waitid on macOS")]
+pub fn has_exited(child: u32) -> bool {
+    use nix::libc;
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: all zeros is a valid `siginfo_t`, and the call only fills it in.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_PID, child, &mut info, options) != 0 || info.si_pid() != 0
+    }
+}
+
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }

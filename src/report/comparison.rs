@@ -159,6 +159,9 @@ pub fn conclusion(comparison: &Comparison) -> String {
         some_of(named.collect())
     };
     match comparison.status {
+        Status::NotComparable if comparison.pair.is_some() => {
+            "The run was cut short, so it is not judged. Run it again, or pass --force.".into()
+        }
         Status::NotComparable => "The results are not comparable. Run the same workload on both \
                                   sides, or name each field that may differ with --allow."
             .into(),

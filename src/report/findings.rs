@@ -158,7 +158,7 @@ pub fn audit_finding(cell: &Cell) -> Option<String> {
     })
 }
 
-fn flaws(audit: &Audit) -> Vec<String> {
+pub fn flaws(audit: &Audit) -> Vec<String> {
     let twice = audit.ticks.unwrap_or_default().run_twice;
     let lost = format!(
         "{} of {} acknowledged writes lost",

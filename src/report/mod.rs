@@ -10,6 +10,7 @@ mod junit;
 pub mod layout;
 mod page;
 mod plan;
+mod safety;
 mod studies;
 mod text;
 pub mod trackers;

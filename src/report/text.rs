@@ -2,7 +2,7 @@
 
 use super::findings::{self, Answer};
 use super::layout::{WIDTH, hanging, lines, paragraph, sections, table};
-use super::{incidents, studies, words};
+use super::{incidents, safety, studies, words};
 use crate::metrics::ratio;
 use crate::model::SloStatus;
 use crate::results::figures::{grouped, number, percent};
@@ -12,6 +12,9 @@ use crate::results::{Cell, RunResult};
 const FEWEST_FOR_P999: u64 = 1_000;
 
 pub fn summary(result: &RunResult) -> String {
+    if !result.safety.is_empty() {
+        return sections([heading(result), safety::text(result), findings(result)]);
+    }
     let figures = if !result.capacity.is_empty() {
         studies::capacity(result)
     } else if !result.cells[0].settings.is_empty() {
@@ -33,6 +36,9 @@ pub fn summary(result: &RunResult) -> String {
 
 /// The audit's findings, the warnings and, last of all, the answer.
 pub fn findings(result: &RunResult) -> String {
+    if !result.safety.is_empty() {
+        return answer(&findings::answer(result));
+    }
     let warnings = findings::warnings(result)
         .into_iter()
         .map(|warning| hanging("Warning: ", &warning));

@@ -68,6 +68,12 @@ pub fn operations_table(cells: &[&Cell]) -> Option<(Vec<&'static str>, Vec<Vec<S
 /// The load, the trials and the seed.
 pub fn conditions(result: &RunResult) -> String {
     let workload = &result.workload;
+    if !result.safety.is_empty() {
+        return format!(
+            "{} store, one short trial for each strategy and hazard",
+            workload.store.kind
+        );
+    }
     let load = &result.workload.load;
     let varied: Vec<_> = result.cells[0]
         .settings

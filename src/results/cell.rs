@@ -109,6 +109,9 @@ pub struct Trial {
     pub granted_lease: Option<Span>,
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub server_counters: ServerCounters,
+    /// For an adapter: the time of a call that does nothing, which is the pipe's and not the library's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub empty_call_us: Option<f64>,
     /// The first lost connection's cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_loss: Option<String>,
@@ -218,6 +221,8 @@ pub struct Cell {
     pub granted_lease: Option<Span>,
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub server_counters: ServerCounters,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub empty_call_us: Option<f64>,
     pub trials: Vec<Trial>,
 }
 
@@ -261,6 +266,7 @@ impl Cell {
                     .for_each(|(name, count)| *sums.entry(name.clone()).or_default() += count);
             }
         }
+        self.empty_call_us = self.mean(|trial| trial.empty_call_us);
         let counts = &self.counts;
         self.throughput = Range::of(self.samples().map(|trial| trial.throughput));
         // Its interval takes long, and is left to the analysis.

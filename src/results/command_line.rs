@@ -21,7 +21,7 @@ impl CommandLine {
         }
     }
 
-    /// Reads a saved command, without its `--vary`.
+    /// Reads a saved command, without its `--vary` and `--hazard`.
     pub fn parse(text: &str) -> Self {
         let words = shlex::split(text).unwrap_or_default();
         let [_, verb, workload, flags @ ..] = &words[..] else {
@@ -30,7 +30,7 @@ impl CommandLine {
         let mut command = Self::new(verb, workload);
         for [name, value] in flags.as_chunks().0 {
             match name.trim_start_matches('-') {
-                "vary" => {}
+                "vary" | "hazard" => {}
                 "server" if value.contains("***") => command.lacks_a_server = true,
                 name => command.add(name, value.clone()),
             }

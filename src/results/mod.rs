@@ -9,6 +9,7 @@ mod findings;
 mod merge;
 mod plan;
 mod range;
+mod safety;
 mod saved;
 mod scope;
 
@@ -21,5 +22,6 @@ pub use findings::{Capacity, NextStep, Scalability, StrategyLine, Verdict, Warni
 pub use merge::merge;
 pub use plan::{History, Plan, PlannedServer, PlannedStrategy};
 pub use range::{Range, Sample};
+pub use safety::{Safety, Survival};
 pub use saved::{Environment, RunResult, ServerRecord, Shard};
 pub use scope::{Figures, Scope};

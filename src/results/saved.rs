@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Capacity, Cell, Scalability, Settings, Verdict, Warning};
+use super::{Capacity, Cell, Safety, Scalability, Settings, Verdict, Warning};
 use crate::model::Error;
 use crate::workload::{TraceRecord, Workload};
 
@@ -36,6 +36,8 @@ pub struct RunResult {
     pub capacity: Vec<Capacity>,
     #[serde(default)]
     pub scalability: Vec<Scalability>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub safety: Vec<Safety>,
     pub cells: Vec<Cell>,
     /// Where it was read from, as the user gave it; empty for a new result.
     #[serde(skip)]
@@ -112,6 +114,7 @@ impl RunResult {
             partial: false,
             stopped_by: None,
             trace: None,
+            safety: Vec::new(),
             workload,
             environment,
             verdicts,

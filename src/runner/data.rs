@@ -1,7 +1,10 @@
 //! A trial's data: making it, auditing it and removing it.
 
+use std::sync::Arc;
+
 use crate::audit::{Audit, Auditor};
 use crate::backend::Setup;
+use crate::backend::service::{self, Instances, KeyValues};
 use crate::engine::TrialState;
 use crate::model::{Error, redact};
 use crate::servers::with_retries;
@@ -72,7 +75,28 @@ pub async fn prepare(
     }
 }
 
-pub async fn audit(strategy: &StrategyConfig, setup: &Setup, state: &TrialState) -> Audit {
+/// Starts the strategy's service, if it is one, and returns the values that it begins with.
+pub async fn start_service(
+    strategy: &StrategyConfig,
+    setup: &Arc<Setup>,
+) -> Result<Option<KeyValues>, Error> {
+    if !strategy.scheme.is_service() {
+        return Ok(None);
+    }
+    let instances = Instances::of(setup);
+    instances.start(setup).await?;
+    let values = service::read_back(setup, strategy.store).await;
+    instances.check_running()?;
+    values.map(Some)
+}
+
+/// `before` is what a service's data was before the trial.
+pub async fn audit(
+    strategy: &StrategyConfig,
+    setup: &Arc<Setup>,
+    state: &TrialState,
+    before: Option<&KeyValues>,
+) -> Audit {
     let exclusive = strategy.exclusion().is_exclusive();
     let auditor = || {
         Auditor::new(
@@ -84,6 +108,10 @@ pub async fn audit(strategy: &StrategyConfig, setup: &Setup, state: &TrialState)
     };
     let judged = with_retries(async || {
         let mut auditor = auditor();
+        if let Some(before) = before {
+            let after = service::read_back(setup, strategy.store).await?;
+            return Ok(auditor.judge_service(before, &after, strategy.workload.step()));
+        }
         let retention = strategy
             .read_back(setup, &mut |key, record| auditor.see(key, record))
             .await?;

@@ -139,6 +139,7 @@ impl<'a> Runner<'a> {
                 label,
                 round,
                 retaken: cell.retaken,
+                ports: Vec::new(),
             },
         )
         .await

@@ -7,6 +7,7 @@ use super::load::{Load, LoadReport, RunContext};
 use crate::analysis::recovery::CommitSeries;
 use crate::audit::{Audit, AuditStatus};
 use crate::backend::Setup;
+use crate::backend::service::{Instances, KeyValues};
 use crate::engine::TrialState;
 use crate::metrics::{Recorder, Tally};
 use crate::model::{Error, Halt, MILLISECOND, Nanos, redact, seconds};
@@ -23,26 +24,30 @@ pub struct TrialRun<'a> {
     setup: Arc<Setup>,
     state: Arc<TrialState>,
     faults: FaultInjector,
+    /// What a service's data was before the load.
+    values_before: Option<KeyValues>,
 }
 
 impl<'a> TrialRun<'a> {
     /// `number` counts all trials of the run, from 1.
     pub fn new(run: RunContext<'a>, strategy: &'a StrategyConfig, number: u64, round: u32) -> Self {
+        let setup = Arc::new(
+            run.study
+                .setup(strategy, number, |role| run.servers.endpoint(role)),
+        );
         Self {
-            setup: Arc::new(
-                run.study
-                    .setup(strategy, number, |role| run.servers.endpoint(role)),
-            ),
             state: Arc::new(TrialState::new(
                 strategy.workload.clone(),
                 strategy.spec(),
                 round,
             )),
             faults: if run.study.options.leads() {
-                FaultInjector::against(strategy)
+                FaultInjector::against(strategy, &setup)
             } else {
                 FaultInjector::default()
             },
+            setup,
+            values_before: None,
             strategy,
             run,
         }
@@ -74,7 +79,15 @@ impl<'a> TrialRun<'a> {
             }
         };
         if let Some(refusal) = self.state.fatal() {
-            self.halt(Error::Server(format!("the server refused: {refusal}")));
+            let runs_program = !self.strategy.spec().command.is_empty();
+            let source = if runs_program {
+                ""
+            } else {
+                "the server refused: "
+            };
+            self.halt(Error::Server(format!("{source}{refusal}")));
+        } else if let Err(error) = Instances::of(&self.setup).check() {
+            self.halt(error);
         }
         let mut measured = self.own_figures(&report);
         let own_writes = self.state.ledger.acknowledged_writes();
@@ -103,11 +116,28 @@ impl<'a> TrialRun<'a> {
                 .await
                 .ok_or(Halt::Interrupted)??;
             data::prepare(self.strategy, &self.setup, own_tables).await?;
+            let starting = data::start_service(self.strategy, &self.setup);
+            self.values_before = self
+                .run
+                .control
+                .interrupt
+                .unless(starting)
+                .await
+                .ok_or(Halt::Interrupted)??;
             if let Some(coordinator) = &self.run.shards.coordinator {
+                let ports = self.setup.ports.get().cloned().unwrap_or_default();
                 coordinator
-                    .request(self.setup.names.number, request)
+                    .request(
+                        self.setup.names.number,
+                        &TrialRequest {
+                            ports,
+                            ..request.clone()
+                        },
+                    )
                     .await?;
             }
+        } else {
+            self.setup.ports.get_or_init(|| request.ports.clone());
         }
         let load = Load {
             run: &mut self.run,
@@ -132,6 +162,7 @@ impl<'a> TrialRun<'a> {
             cut_short: window.length() < self.strategy.workload.load.duration.0,
             start: report.start,
             granted_lease: self.setup.granted_lease.get().copied().map(Span),
+            empty_call_us: self.setup.empty_call.get().map(|nanos| *nanos as f64 / 1e3),
             table: self.strategy.store.data_name(&self.setup.names),
             cpu: report.cpu.clone(),
             first_loss: self.state.first_loss().map(redact),
@@ -200,7 +231,13 @@ impl<'a> TrialRun<'a> {
                 self.run.counters(self.strategy).await,
             );
         }
-        trial.audit = data::audit(self.strategy, &self.setup, &self.state).await;
+        trial.audit = data::audit(
+            self.strategy,
+            &self.setup,
+            &self.state,
+            self.values_before.as_ref(),
+        )
+        .await;
         if self.store_restarted().await {
             trial.audit.allow_for_store_restart();
         }
@@ -302,6 +339,8 @@ impl<'a> TrialRun<'a> {
 
     /// Removes what the trial made, but for what `--keep-data` keeps.
     async fn clear(&mut self, own_tables: &mut OwnTables) {
+        // Its open transactions would keep the tables from being dropped.
+        Instances::of(&self.setup).stop();
         let kept = self
             .strategy
             .store_server()

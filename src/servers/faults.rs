@@ -1,6 +1,10 @@
 //! Faults in throw-away servers, on a trial's schedule.
 
+use std::sync::Arc;
+
 use super::server::{Server, Servers};
+use crate::backend::Setup;
+use crate::backend::service::Instances;
 use crate::model::{Error, MILLISECOND, Nanos};
 use crate::strategy::{ServerRole, StrategyConfig};
 use crate::workload::Fault;
@@ -21,14 +25,33 @@ pub struct FaultInjector {
     /// The actions still due, latest first: the time since the warm-up began, and the fault's
     /// place.
     due: Vec<(Nanos, FaultAction, usize)>,
-    /// For each fault: its server, and the node that it hit.
-    targets: Vec<(ServerRole, Option<usize>)>,
+    /// What each fault aims at.
+    targets: Vec<Target>,
     killed: Vec<ServerRole>,
+}
+
+enum Target {
+    /// A server, and the node that the fault hit.
+    Server(ServerRole, Option<usize>),
+    /// The first instance of the trial's service.
+    Service(Arc<Setup>),
+}
+
+fn strike_service(setup: &Setup, action: FaultAction) -> Result<(), Error> {
+    let instances = Instances::of(setup);
+    match action {
+        FaultAction::Freeze => instances.freeze(),
+        FaultAction::Thaw => instances.thaw(),
+        FaultAction::Kill => instances.kill(),
+        FaultAction::Revive | FaultAction::Rejoin => instances.revive(setup)?,
+        FaultAction::StopReplication => {}
+    }
+    Ok(())
 }
 
 impl FaultInjector {
     /// The faults that aim at a server which `strategy` uses.
-    pub fn against(strategy: &StrategyConfig) -> Self {
+    pub fn against(strategy: &StrategyConfig, setup: &Arc<Setup>) -> Self {
         let workload = &strategy.workload;
         let mut faults = Self::default();
         for (fault, outage, role) in strategy.outages() {
@@ -53,7 +76,10 @@ impl FaultInjector {
                     .into_iter()
                     .map(|(at, action)| (at, action, faults.targets.len())),
             );
-            faults.targets.push((role, None));
+            faults.targets.push(match role {
+                Some(role) => Target::Server(role, None),
+                None => Target::Service(setup.clone()),
+            });
         }
         faults.due.sort_by_key(|(at, ..)| *at);
         faults.due.reverse();
@@ -67,7 +93,13 @@ impl FaultInjector {
     /// Carries out the actions that are due at `now`.
     pub async fn inject_due(&mut self, now: Nanos, servers: &mut Servers) -> Result<(), Error> {
         while let Some((_, action, fault)) = self.due.pop_if(|(at, ..)| *at <= now) {
-            let (role, hit) = &mut self.targets[fault];
+            let (role, hit) = match &mut self.targets[fault] {
+                Target::Server(role, hit) => (role, hit),
+                Target::Service(setup) => {
+                    strike_service(setup, action)?;
+                    continue;
+                }
+            };
             let server = servers.get_mut(role);
             let place = match *hit {
                 Some(place) => place,
@@ -107,12 +139,20 @@ impl FaultInjector {
 
     /// Ends the faults that outlasted the load, so that the data can be audited.
     pub async fn end_all(&self, servers: &mut Servers) -> Result<(), Error> {
-        for (role, _) in self.targets.iter().filter(|(_, hit)| hit.is_some()) {
-            let server = servers.get_mut(role);
-            server.nodes.iter_mut().for_each(|node| node.thaw());
-            if !role.fails_over {
-                server.nodes.iter_mut().try_for_each(|node| node.revive())?;
-                server.await_ready().await?;
+        for target in &self.targets {
+            if let Target::Server(role, Some(_)) = target {
+                let server = servers.get_mut(role);
+                server.nodes.iter_mut().for_each(|node| node.thaw());
+                if !role.fails_over {
+                    server.nodes.iter_mut().try_for_each(|node| node.revive())?;
+                    server.await_ready().await?;
+                }
+            }
+        }
+        // A service may need its servers in order to start.
+        for target in &self.targets {
+            if let Target::Service(setup) = target {
+                Instances::of(setup).recover(setup).await?;
             }
         }
         Ok(())

@@ -8,6 +8,7 @@ use crate::engine::WorkerReport;
 use crate::platform::{MachineCpu, machine_cpu, process_cpu, processes_named};
 use crate::results::{ServerCounters, Usage};
 use crate::strategy::StrategyConfig;
+use crate::testbed::user_programs_cpu;
 
 pub struct CpuSample {
     at: Instant,
@@ -39,6 +40,7 @@ impl CpuSample {
                     .map(|(pid, used)| (pid, (server.role.name.clone(), used))),
             );
         }
+        by_process.extend(user_programs_cpu().map(|(pid, used)| (pid, ("programs".into(), used))));
         Self {
             at: Instant::now(),
             machine: machine_cpu(),

@@ -33,7 +33,7 @@ struct RunInfo {
     token: String,
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct TrialRequest {
     pub changes: Vec<Override>,
     pub label: String,
@@ -41,6 +41,8 @@ pub struct TrialRequest {
     /// How many rounds of this point were thrown away so far. When it rises, so was the current
     /// one.
     pub retaken: u32,
+    /// The ports of the service that shard 0 has started, if any.
+    pub ports: Vec<u16>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use indexmap::IndexMap;
 
+use super::registry::SYSTEMS;
 use super::schemes::{Role, Scheme};
 use super::validate::{self, Parts};
 use crate::backend::{LockKind, Namespace, ServerEndpoint, Setup, StoreKind, System};
@@ -139,8 +140,15 @@ impl StrategyConfig {
         })
     }
 
+    /// For a program of the user's, the first of its `servers`.
     pub fn lock_server(&self) -> Option<ServerRole> {
-        let system = self.lock?.system(&self.workload)?;
+        let Some(system) = self.lock?.system(&self.workload) else {
+            return self.named_servers().next();
+        };
+        Some(self.server_of(system))
+    }
+
+    fn server_of(&self, system: &'static dyn System) -> ServerRole {
         let spec = self.spec();
         let name = spec.server.clone().unwrap_or_else(|| system.name().into());
         let own = || ServerRole {
@@ -150,30 +158,57 @@ impl StrategyConfig {
             nodes: spec.nodes.unwrap_or(1),
             durable: system.is_durable(&self.workload, Some(spec)),
         };
-        Some(
-            self.store_server()
-                .filter(|store| store.name == name)
-                .unwrap_or_else(own),
-        )
+        self.store_server()
+            .filter(|store| store.name == name)
+            .unwrap_or_else(own)
+    }
+
+    /// Those that its `servers` lists.
+    fn named_servers(&self) -> impl Iterator<Item = ServerRole> {
+        let system = |name: &String| SYSTEMS.iter().find(|system| system.name() == name);
+        self.spec()
+            .servers
+            .iter()
+            .filter_map(system)
+            .map(|system| self.server_of(*system))
+    }
+
+    /// Those whose URLs its command gets.
+    fn program_servers(&self) -> Vec<ServerRole> {
+        if self.scheme.is_service() {
+            self.servers().collect()
+        } else {
+            self.named_servers().collect()
+        }
     }
 
     pub fn servers(&self) -> impl Iterator<Item = ServerRole> + use<> {
-        let store = self.store_server();
-        let lock = self
-            .lock_server()
-            .filter(|lock| store.as_ref() != Some(lock));
-        store.into_iter().chain(lock)
+        let mut all = Vec::new();
+        for role in self
+            .store_server()
+            .into_iter()
+            .chain(self.lock_server())
+            .chain(self.named_servers())
+        {
+            if !all.contains(&role) {
+                all.push(role);
+            }
+        }
+        all.into_iter()
     }
 
-    /// The faults that aim at one of its servers.
-    pub fn outages(&self) -> impl Iterator<Item = (&Fault, &Outage, ServerRole)> {
+    /// Whether a fault's `server` names an instance of its service.
+    pub fn is_service_called(&self, name: &str) -> bool {
+        self.scheme.is_service() && !self.spec().command.is_empty() && self.label == name
+    }
+
+    /// The faults that aim at one of its servers or, where there is no role, at its service.
+    pub fn outages(&self) -> impl Iterator<Item = (&Fault, &Outage, Option<ServerRole>)> {
         self.workload.fault.iter().filter_map(|fault| {
             let (_, outage) = fault.in_server()?;
-            Some((
-                fault,
-                outage,
-                self.servers().find(|role| role.name == outage.server)?,
-            ))
+            let role = self.servers().find(|role| role.name == outage.server);
+            (role.is_some() || self.is_service_called(&outage.server))
+                .then_some((fault, outage, role))
         })
     }
 
@@ -204,7 +239,14 @@ impl StrategyConfig {
                     .is_some_and(|lock| lock.shares_connections(self.spec())),
             store: store.as_ref().map(endpoint).unwrap_or_default(),
             lock: lock.as_ref().map(endpoint).unwrap_or_default(),
+            program_servers: self
+                .program_servers()
+                .iter()
+                .map(|role| (role.name.clone(), endpoint(role)))
+                .collect(),
             granted_lease: OnceLock::new(),
+            empty_call: OnceLock::new(),
+            ports: OnceLock::new(),
             in_process: Mutex::default(),
         }
     }
@@ -217,7 +259,12 @@ impl StrategyConfig {
             .lock
             .filter(|_| self.lock_server().as_ref() == Some(server))
             .map(|lock| lock.connections(setup));
-        store.unwrap_or(0) + lock.unwrap_or(0)
+        // What a program of the user's opens is not known, so it is taken to be one a client.
+        let program = self
+            .named_servers()
+            .any(|role| role == *server)
+            .then_some(self.workload.load.clients);
+        store.unwrap_or(0) + lock.or(program).unwrap_or(0)
     }
 
     /// The most statements that its clients keep prepared on each node of `server`.

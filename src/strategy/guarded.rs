@@ -27,7 +27,7 @@ pub async fn open_clients(
         },
     };
     let mut locks = locks.into_iter();
-    let row_by_row = !strategy.workload.store.transactions;
+    let row_by_row = !strategy.workload.store.transactions && !strategy.scheme.is_service();
     let stores = stores.into_iter().map(|store| {
         if row_by_row {
             Box::new(RowByRow::new(store))
@@ -42,6 +42,7 @@ pub async fn open_clients(
             .map(|lock| Guard::new(lock, &group.setup, group.clock.clone())),
         store: strategy.scheme.wrap(store, group, *number),
         exclusion,
+        is_service: strategy.scheme.is_service(),
         row_by_row,
         fence: None,
     };
@@ -56,6 +57,7 @@ pub struct Guarded {
     guard: Option<Guard>,
     store: Box<dyn AnyStore>,
     exclusion: Exclusion,
+    is_service: bool,
     row_by_row: bool,
     fence: Option<Fence>,
 }
@@ -63,6 +65,10 @@ pub struct Guarded {
 impl Strategy for Guarded {
     fn exclusion(&self) -> Exclusion {
         self.exclusion
+    }
+
+    fn is_service(&self) -> bool {
+        self.is_service
     }
 
     async fn enter(

@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 
 use super::schemes::{self, Scheme};
 use crate::backend::{
-    LockKind, StoreKind, System, etcd, file, grpc, memory, mysql, postgres, redis, sql, zookeeper,
+    LockKind, StoreKind, System, adapter, etcd, file, grpc, memory, mysql, postgres, redis, sql,
+    zookeeper,
 };
 use crate::workload::{OptionSet, OwnOptions};
 
@@ -93,12 +94,29 @@ pub static STRATEGIES: &[RegistryRow] = &[
         &memory::LocalMutex,
         "A first-come, first-served lock within one process",
     ),
+    RegistryRow {
+        runs_command: true,
+        ..lock(
+            "adapter",
+            &adapter::Adapter,
+            "Your own lock library, behind a small program",
+        )
+    },
+    RegistryRow {
+        runs_command: true,
+        ..scheme::<schemes::Http>(
+            "http",
+            "Your own service, with a request for each operation",
+        )
+    },
 ];
 
 pub struct RegistryRow {
     pub name: &'static str,
     pub summary: &'static str,
     pub lock: Option<&'static dyn LockKind>,
+    /// Whether it tests the user's own code, and so takes `command`, `servers` and `instances`.
+    pub runs_command: bool,
     scheme_options: OptionSet,
     build_scheme: fn(&OwnOptions) -> Arc<dyn Scheme>,
 }
@@ -111,6 +129,7 @@ where
         name,
         summary,
         lock: None,
+        runs_command: false,
         scheme_options: OptionSet::of::<S>(),
         build_scheme: |options| Arc::new(options.get::<S>()),
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::registry::{RegistryRow, STORES, STRATEGIES, SYSTEMS};
 use super::schemes::{Role, Scheme};
 use crate::backend::{Access, LockKind, LockTraits, StoreKind};
-use crate::model::Exclusion;
+use crate::model::{Exclusion, redact};
 use crate::workload::{Problem, Span, StrategySpec, Workload, ensure, suggestion};
 
 const STORE_FIELDS: [&str; 6] = [
@@ -16,7 +16,11 @@ const STORE_FIELDS: [&str; 6] = [
     "setup",
     "teardown",
 ];
-const STRATEGY_FIELDS: [&str; 12] = [
+const STRATEGY_FIELDS: [&str; 16] = [
+    "command",
+    "servers",
+    "instances",
+    "accepts",
     "max_waiters",
     "use",
     "unsafe",
@@ -82,6 +86,7 @@ pub fn strategy(
     let row = find_row(label, spec.name())?;
     resolve_own_options(label, spec, row)?;
     check_common_fields(label, spec, row, workload)?;
+    check_command(label, spec, row)?;
     let (scheme_name, scheme) = match &spec.then {
         Some(then) => (
             then.as_str(),
@@ -97,7 +102,7 @@ pub fn strategy(
         .map_err(|why| Problem::at(&["strategy", label], why))?;
     parts
         .scheme
-        .validate(workload)
+        .validate(spec, workload)
         .map_err(|(name, message)| Problem::at(&field(name), message))?;
     ensure(
         !spec.is_fenced() || spec.then.is_none(),
@@ -263,6 +268,46 @@ fn check_common_fields(
             &["strategy", label, "server"],
             "give a name of letters, digits and dashes that is no other system's; its URL goes in \
              --server NAME=URL",
+        )?;
+    }
+    Ok(())
+}
+
+fn check_command(label: &str, spec: &mut StrategySpec, row: &RegistryRow) -> Result<(), Problem> {
+    let field = |name| ["strategy", label, name];
+    let has_command = !spec.command.is_empty();
+    let foreign = format!("{} starts no program; only adapter and http do", row.name);
+    ensure(!has_command || row.runs_command, &field("command"), foreign)?;
+    for (name, given) in [
+        ("servers", !spec.servers.is_empty()),
+        ("instances", spec.instances.is_some()),
+    ] {
+        ensure(
+            !given || has_command,
+            &field(name),
+            "it is for a `command`; add one, or remove this",
+        )?;
+    }
+    ensure(
+        spec.command.iter().all(|word| redact(word) == *word),
+        &field("command"),
+        "a password in it would be saved with the result; let the program read it from the environment",
+    )?;
+    let most = StrategySpec::MOST_INSTANCES;
+    ensure(
+        spec.instances
+            .is_none_or(|count| (1..=most).contains(&count)),
+        &field("instances"),
+        format!("must be from 1 to {most}"),
+    )?;
+    let known: Vec<_> = SYSTEMS.iter().map(|system| system.name()).collect();
+    for server in &mut spec.servers {
+        server.make_ascii_lowercase();
+        let hint = suggestion(server, &known);
+        ensure(
+            known.contains(&server.as_str()),
+            &field("servers"),
+            format!("unknown server `{server}`; {hint}"),
         )?;
     }
     Ok(())

@@ -1,5 +1,6 @@
 //! All that is to be measured, checked before any server starts.
 
+mod hazards;
 mod placement;
 mod plan;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+pub use hazards::{Inapplicable, Verification};
 pub use plan::plan;
 
 use crate::backend::{Address, Namespace, ServerEndpoint, Setup};
@@ -16,7 +18,7 @@ use crate::model::{Error, Nanos};
 use crate::platform::cores;
 use crate::results::Settings;
 use crate::strategy::{Role, ServerRole, StrategyConfig};
-use crate::workload::{Load, Override, Source, Span, Workload};
+use crate::workload::{Hazard, Load, Override, Source, Span, Workload};
 
 const MAX_CELLS: usize = 10_000;
 /// More threads would rarely help, and each has its own histograms.
@@ -67,6 +69,8 @@ impl Options {
 pub struct Point {
     pub changes: Vec<Override>,
     pub strategies: Vec<StrategyConfig>,
+    /// The hazard that the changes bring about. It then stands for them in the result.
+    pub hazard: Option<Hazard>,
 }
 
 impl Point {
@@ -76,11 +80,15 @@ impl Point {
             StrategyConfig::all(source.load()?).map_err(|problem| source.explain(&problem))?;
         Ok(Self {
             changes: changes.into(),
+            hazard: None,
             strategies,
         })
     }
 
     pub fn settings(&self) -> Settings {
+        if let Some(hazard) = self.hazard {
+            return [("hazard".into(), hazard.to_string().into())].into();
+        }
         let setting = |change: &Override| {
             Some((
                 change.field.clone(),
@@ -195,6 +203,14 @@ impl Study {
             .options
             .threads
             .unwrap_or((cores() as u32 / 2 / neighbours).min(MOST_THREADS_BY_DEFAULT));
+        // An adapter's process serves the clients of one thread.
+        let adapters = workload
+            .strategy
+            .values()
+            .filter(|spec| spec.name() == "adapter");
+        let wanted = adapters
+            .filter_map(|spec| Some(spec.instances? / processes))
+            .fold(wanted, u32::min);
         // Connections belong to one thread, and a store and a lock may have to share the allowance.
         wanted
             .min(

@@ -51,7 +51,13 @@ fn server_names<'a>(study: &'a Study, workload: &'a Workload) -> IndexSet<&'a st
         .strategy
         .values()
         .chain(study.strategies().map(StrategyConfig::spec));
-    let further = specs.filter_map(|spec| spec.server.as_deref());
+    let services = workload
+        .strategy
+        .iter()
+        .filter(|(_, spec)| !spec.command.is_empty());
+    let further = specs
+        .filter_map(|spec| spec.server.as_deref())
+        .chain(services.map(|(label, _)| label.as_str()));
     SYSTEMS
         .iter()
         .map(|system| system.name())
@@ -83,6 +89,13 @@ fn check_faults(study: &Study, point: &Point, names: &IndexSet<&str>) -> Result<
             continue;
         };
         let server = &outage.server;
+        if point
+            .strategies
+            .iter()
+            .any(|strategy| strategy.is_service_called(server))
+        {
+            continue;
+        }
         let refuse = |why: String| Err(Problem::at(&["fault", &place.to_string(), "server"], why));
         if study.options.given.contains_key(server) {
             return refuse(format!(
@@ -150,6 +163,13 @@ pub(super) fn check_sharding(study: &Study) -> Result<(), Error> {
         return Ok(());
     };
     for strategy in study.strategies() {
+        if !sharding.local && strategy.is_service_called(&strategy.label) {
+            let cure = "shards on other machines cannot reach a service that shard 0 starts; give the url of a running one, or use --processes";
+            return Err(study.source.explain(&Problem::at(
+                &["strategy", &strategy.label, "command"],
+                cure,
+            )));
+        }
         check_divisible(strategy, sharding.part.of)
             .map_err(|problem| study.source.explain(&problem))?;
     }
@@ -191,7 +211,7 @@ fn check_divisible(strategy: &StrategyConfig, processes: u32) -> Result<(), Prob
             cure,
         )?;
     }
-    let mut struck = strategy.outages().map(|(_, _, role)| role);
+    let mut struck = strategy.outages().filter_map(|(_, _, role)| role);
     ensure(
         !struck.any(|role| role.fails_over || role.name == store.name),
         &["fault"],

@@ -22,6 +22,11 @@ const FREE_TEXT: &[&str] = &[
     "sql",
     "setup",
     "teardown",
+    "sql_before",
+    "url",
+    "body",
+    "read_back",
+    "ca",
 ];
 
 /// `FIELD=VALUE` from the command line. An empty value removes the field.
@@ -243,6 +248,7 @@ impl Source {
         workload
             .strategy
             .retain(|label, _| self.only.is_empty() || self.only.contains(label));
+        workload.folder = Path::new(".").join(&self.folder);
         self.traces.attach(&mut workload, &self.folder)?;
         check(&workload)?;
         workload.resolve();
@@ -329,6 +335,8 @@ fn lower_choices(value: &mut Value) {
                     {
                         word.make_ascii_lowercase();
                     }
+                    Value::Table(headers)
+                        if field == "headers" && headers.values().all(Value::is_str) => {}
                     _ => lower_choices(value),
                 }
             }

@@ -2,6 +2,7 @@
 //!
 //! An `Option` that has a default depends on other fields; [`Workload::resolve`] fills it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -47,6 +48,9 @@ pub struct Workload {
     pub strategy: IndexMap<String, StrategySpec>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fault: Vec<Fault>,
+    /// The folder of the workload's file, in which its commands run.
+    #[serde(skip)]
+    pub folder: PathBuf,
 }
 
 /// Where the guarded data lives; the same for every strategy.
@@ -410,6 +414,20 @@ impl Workload {
         self.operation
             .values()
             .any(|operation| operation.kind != Kind::Read && operation.work != Work::default())
+    }
+
+    /// The largest change that one write makes, if all writes go the same way.
+    pub fn step(&self) -> Option<i64> {
+        let writes = || {
+            self.operation
+                .values()
+                .filter(|operation| operation.kind != Kind::Read)
+        };
+        let largest = writes().map(|operation| operation.amount).max()?;
+        let all_are = |kind| writes().all(|operation| operation.kind == kind);
+        all_are(Kind::Increment)
+            .then_some(largest)
+            .or(all_are(Kind::Debit).then_some(-largest))
     }
 
     /// Whether no value can ever rise.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{OwnOptions, Span};
+use super::{Hazard, OwnOptions, Span};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -41,6 +41,19 @@ pub struct StrategySpec {
     /// How many servers make up the lock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<u32>,
+    /// For `adapter` and `http`: your program and its arguments. No shell reads it, and it runs in
+    /// the workload's folder.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// The systems whose URLs the command gets, as LOCKBENCH_REDIS and so on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub servers: Vec<String>,
+    /// How many processes of the command run: by default one for each client, or 1 for `http`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instances: Option<u32>,
+    /// The hazards under which `lockbench verify` lets it break.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub accepts: Vec<Hazard>,
     /// The options that only this strategy has.
     #[serde(flatten)]
     #[schemars(skip)]
@@ -48,6 +61,7 @@ pub struct StrategySpec {
 }
 
 impl StrategySpec {
+    pub const MOST_INSTANCES: u32 = 1024;
     pub const DEFAULT_LEASE: Span = Span::millis(30_000);
 
     pub fn name(&self) -> &str {

@@ -1,5 +1,6 @@
 //! Keys, and perhaps their times, replayed from an export.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::hash::{BuildHasher, Hasher};
 use std::path::{Path, PathBuf};
@@ -15,7 +16,7 @@ use crate::model::{Error, Key, Nanos, seconds};
 
 const MAX_ROWS: usize = 100_000_000;
 const MAX_KEY_BYTES: usize = 1_024;
-const NAMES_KEPT: usize = 20;
+const NAMES_KEPT: Key = 20;
 
 #[derive(Debug, PartialEq)]
 pub struct Trace {
@@ -26,6 +27,8 @@ pub struct Trace {
     /// The microseconds after which it starts again.
     period: f64,
     count: Key,
+    /// The text of each key.
+    texts: Texts,
     pub record: TraceRecord,
 }
 
@@ -39,35 +42,46 @@ pub struct TraceRecord {
     pub hottest_keys: Vec<String>,
 }
 
-/// Numbers texts in order of appearance, keeping each once and with no allocation of its own.
-#[derive(Default)]
-struct Names {
+/// Texts by number, with no allocation for each.
+#[derive(Debug, Default, PartialEq)]
+struct Texts {
     bytes: Vec<u8>,
     ends: Vec<usize>,
-    /// Each with 32 bits of its hash, so that growing the table reads no text.
-    numbers: HashTable<(Key, u32)>,
-    hasher: DefaultHashBuilder,
 }
 
-impl Names {
-    fn text(&self, number: Key) -> &[u8] {
+impl Texts {
+    fn get(&self, number: Key) -> &[u8] {
         let start = number
             .checked_sub(1)
             .map_or(0, |previous| self.ends[previous as usize]);
         &self.bytes[start..self.ends[number as usize]]
     }
 
+    fn push(&mut self, text: &[u8]) -> Key {
+        self.bytes.extend(text);
+        self.ends.push(self.bytes.len());
+        self.ends.len() as Key - 1
+    }
+}
+
+/// Numbers texts in order of appearance, keeping each once.
+#[derive(Default)]
+struct Names {
+    texts: Texts,
+    /// Each with 32 bits of its hash, so that growing the table reads no text.
+    numbers: HashTable<(Key, u32)>,
+    hasher: DefaultHashBuilder,
+}
+
+impl Names {
     fn number(&mut self, text: &[u8]) -> Key {
-        let (hash, widened) = (self.hasher.hash_one(text) as u32, |hash: u32| {
-            u64::from(hash) << 32 | u64::from(hash)
-        });
+        let hash = self.hasher.hash_one(text) as u32;
+        let widened = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
         let found = self.numbers.find(widened(hash), |&(number, known)| {
-            known == hash && self.text(number) == text
+            known == hash && self.texts.get(number) == text
         });
         found.map(|(number, _)| *number).unwrap_or_else(|| {
-            let number = self.ends.len() as Key;
-            self.bytes.extend(text);
-            self.ends.push(self.bytes.len());
+            let number = self.texts.push(text);
             self.numbers
                 .insert_unique(widened(hash), (number, hash), |(_, hash)| widened(*hash));
             number
@@ -129,7 +143,7 @@ impl Trace {
                 return Err(table.complain(&limit));
             }
             keys.push(names.number(key));
-            if keys.len() > MAX_ROWS || names.ends.len() > MAX_KEYS as usize {
+            if keys.len() > MAX_ROWS || names.texts.ends.len() > MAX_KEYS as usize {
                 return Err(table.complain(&format!(
                     "the limit is {MAX_ROWS} rows with {MAX_KEYS} keys; export fewer"
                 )));
@@ -153,7 +167,11 @@ impl Trace {
             rows.sort_by_key(|(time, _)| *time);
             (micros, keys) = rows.into_iter().unzip();
         }
-        let hottest = number_by_frequency(&mut keys, names.ends.len());
+        let mut texts = Texts::default();
+        for name in number_by_frequency(&mut keys, names.texts.ends.len()) {
+            texts.push(names.texts.get(name));
+        }
+        let count = texts.ends.len() as Key;
         let first = micros.first().copied().unwrap_or(0);
         micros
             .iter_mut()
@@ -174,9 +192,8 @@ impl Trace {
         let record = TraceRecord {
             rows: keys.len(),
             digest: format!("{:016x}", digest.finish()),
-            hottest_keys: hottest
-                .into_iter()
-                .map(|name| String::from_utf8_lossy(names.text(name)).into())
+            hottest_keys: (0..count.min(NAMES_KEPT))
+                .map(|key| String::from_utf8_lossy(texts.get(key)).into())
                 .collect(),
         };
         // One mean gap lies between the last row and the first of the next round.
@@ -187,9 +204,15 @@ impl Trace {
             keys,
             micros,
             period,
-            count: names.ends.len() as Key,
+            count,
+            texts,
             record,
         })
+    }
+
+    /// The key as the export has it.
+    pub fn text(&self, key: Key) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.texts.get(key))
     }
 
     /// The key of `row`. Past the last row the trace starts again.
@@ -214,7 +237,7 @@ impl Trace {
     }
 }
 
-/// Renumbers `keys`, ties by first appearance, and returns the old numbers of the first few.
+/// Renumbers `keys`, ties by first appearance, and returns each one's old number.
 fn number_by_frequency(keys: &mut [Key], count: usize) -> Vec<Key> {
     let mut frequency = vec![0_u32; count];
     let mut order = Vec::with_capacity(count);
@@ -228,7 +251,7 @@ fn number_by_frequency(keys: &mut [Key], count: usize) -> Vec<Key> {
         .zip(&order)
         .for_each(|(place, key)| rank[*key as usize] = place);
     keys.iter_mut().for_each(|key| *key = rank[*key as usize]);
-    order.truncate(NAMES_KEPT);
+
     order
 }
 

@@ -17,6 +17,8 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_lockbench");
 pub const BRIEFLY: &str =
     "--set load.warmup=50ms --set load.duration=300ms --set load.trials=1 --set load.budget=";
 
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
 pub struct Workspace(TempDir);
 
 impl Workspace {

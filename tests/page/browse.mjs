@@ -10,7 +10,7 @@ import { chromium } from "playwright-core";
 /** @typedef {import("playwright-core").Page} Page */
 /** @typedef {{estimate: number | null}} Interval */
 /** @typedef {{strategy: string, throughput: Interval, p99_us: Interval, audit: {verdict: string}}} Cell */
-/** @typedef {{cells: Cell[], verdicts: {headline: string}[], capacity: {strategy: string, rate: Interval}[]}} Result */
+/** @typedef {{cells: Cell[], safety?: {verdict: string}[], verdicts: {headline: string}[], capacity: {strategy: string, rate: Interval}[]}} Result */
 
 /** Whether `text`, such as "1,340" or "≥1.20s", is `value` to three digits. @param {string} text @param {number | null} value */
 function shows(text, value) {
@@ -113,6 +113,14 @@ for (const [width, colorScheme, javaScriptEnabled] of settings) {
     assert.equal(await page.locator("main img, main script, main a").count(), 0, "a label became markup");
     /** @type {Result | null} */
     const result = existsSync(saved) ? JSON.parse(readFileSync(saved, "utf8")) : null;
+    if (result?.safety) {
+      const marks = await page.locator("#safety td:not(.word)").evaluateAll((all) => all.map((cell) => cell.className));
+      assert.deepEqual(marks, result.safety.map((row) => row.verdict));
+      assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), "the page is wider than the window");
+      if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${basename(folder)}-${width}.png`), fullPage: true });
+      await page.close();
+      continue;
+    }
     if (result) await checkTable(page, result);
     if (result?.verdicts.length === 1) assert.equal(await page.locator("h1").textContent(), result.verdicts[0].headline);
     await checkColumnsFit(page);

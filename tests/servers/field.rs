@@ -23,7 +23,7 @@ fn all_locks_runs_every_strategy() {
         ))
         .exits(0)
         .json();
-    for row in STRATEGIES {
+    for row in STRATEGIES.iter().filter(|row| !row.runs_command) {
         assert_eq!(
             cell(&result, row.name)["audit"]["verdict"],
             if row.name == "none" {

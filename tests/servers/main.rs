@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod adapter;
 mod broken_remedies;
 mod certificates;
 mod conformance;
@@ -19,4 +20,6 @@ mod pitfalls;
 mod redis;
 mod remedies;
 mod server_settings;
+mod service;
 mod shards;
+mod verify;

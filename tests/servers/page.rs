@@ -6,8 +6,6 @@ use lockbench::unstable::find_program;
 
 use crate::common::*;
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-
 const SHOP: &str = "
 name = '</title><img src=x>'
 keys = { count = 50, distribution = 'hotspot', hot = 2 }
@@ -39,7 +37,8 @@ fn every_kind_of_result_makes_a_sound_page() {
         ("plain", "run w.toml".to_owned()),
         ("single", "run w.toml --only local-mutex --set load.trials=1 --set load.rate=500".into()),
         ("fifteen", format!("run w.toml --set load.trials=1 {eleven_more}")),
-        ("nothing-safe", "run w.toml --only none --set load.trials=1".into()),
+        ("verified", "verify w.toml --hazard contention,disconnect".into()),
+("nothing-safe", "run w.toml --only none --set load.trials=1".into()),
         ("floor", "capacity w.toml --only local-mutex --set load.trials=1 --set keys.initial=30".into()),
         ("no-commits", "run w.toml --set keys.initial=0 --set load.trials=1".into()),
         ("faults", format!("run w.toml --set 'strategy.grpc-lock={{}}' --set load.trials=1 --set 'fault=[{FREEZE}, {PAUSE}]'")),

@@ -78,10 +78,19 @@ impl Change {
         baseline: &Series,
         candidate: &Series,
         tolerance: f64,
+        is_paired: bool,
     ) -> Option<Self> {
         let metric = measure.0;
         let [from, to] = samples(metric, [baseline, candidate])?;
-        let test = TwoSamples::of(from, to);
+        let difference = |(round, after): (&u32, &f64)| {
+            Some(metric.scale(*after) - metric.scale(*baseline.by_round.get(round)?))
+        };
+        let test = if is_paired {
+            Sample::of(candidate.by_round.iter().filter_map(difference))
+                .and_then(TwoSamples::paired)
+        } else {
+            TwoSamples::of(from, to)
+        };
         let change_at = |report: f64| {
             metric.change(
                 baseline.overall,

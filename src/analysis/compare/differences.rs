@@ -71,6 +71,10 @@ fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
         .strategy
         .retain(|label, _| other.workload.strategy.contains_key(label));
     workload.stop = None;
+    workload
+        .strategy
+        .values_mut()
+        .for_each(|strategy| strategy.accepts.clear());
     // A target changes what is concluded, and only in a search what is measured.
     for operation in workload.operation.values_mut().filter(|_| !is_search) {
         operation.slo = None;

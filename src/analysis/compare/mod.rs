@@ -69,9 +69,21 @@ impl CellChange {
         }
     }
 
-    fn new(title: &str, before: &Subject, after: Option<&Subject>, tolerance: f64) -> Self {
+    fn new(
+        title: &str,
+        before: &Subject,
+        after: Option<&Subject>,
+        tolerance: f64,
+        is_paired: bool,
+    ) -> Self {
         let change = |(measure, series)| {
-            Change::new(measure, series, after?.series.get(measure)?, tolerance)
+            Change::new(
+                measure,
+                series,
+                after?.series.get(measure)?,
+                tolerance,
+                is_paired,
+            )
         };
         Self {
             strategy: before.strategy.clone(),
@@ -92,6 +104,8 @@ pub struct Comparison {
     pub status: Status,
     pub tolerance: f64,
     pub relative_to: Option<String>,
+    /// The two labels, if they are of one result and were compared round by round.
+    pub pair: Option<[String; 2]>,
     /// The differences of workload that forbid a comparison, unless it is forced.
     pub differences: Vec<String>,
     pub notes: Vec<String>,
@@ -156,6 +170,7 @@ pub fn compare(
         status: Status::NotComparable,
         tolerance: rules.tolerance,
         relative_to: rules.relative_to.clone(),
+        pair: None,
         differences,
         notes,
         cells: Vec::new(),
@@ -169,10 +184,75 @@ pub fn compare(
     Ok(comparison)
 }
 
+/// Judges one strategy of a result against another. Their trials took turns, so whatever slowed a
+/// round slowed both.
+pub fn compare_pair(
+    result: &RunResult,
+    labels: &[String; 2],
+    rules: &Rules,
+) -> Result<Comparison, Error> {
+    let known = result.workload.strategy.keys();
+    if let Some(label) = labels
+        .iter()
+        .find(|label| !result.workload.strategy.contains_key(*label))
+    {
+        let hint = suggestion(label, known);
+        return Err(Error::Input(format!(
+            "the result has no strategy `{label}`; {hint}"
+        )));
+    }
+    let [old, new] = labels;
+    let [before, after] = [old, new].map(|label| {
+        let subjects = subject::subjects(result)
+            .into_iter()
+            .filter(|(_, subject)| subject.strategy == *label);
+        let as_new = |(title, subject): (String, Subject)| {
+            (
+                format!("{new}{}", &title[label.len()..]),
+                Subject {
+                    strategy: new.clone(),
+                    ..subject
+                },
+            )
+        };
+        subjects.map(as_new).collect::<IndexMap<_, _>>()
+    });
+    let origin = |label| Origin {
+        path: format!("{label} in {}", result.path),
+        ..Origin::of(result)
+    };
+    let is_short = result.partial || before.is_empty();
+    let mut comparison = Comparison {
+        baseline: origin(old),
+        candidate: origin(new),
+        status: Status::NotComparable,
+        tolerance: rules.tolerance,
+        relative_to: None,
+        pair: Some(labels.clone()),
+        differences: Vec::from_iter(
+            is_short.then(|| "the result is partial: its run was cut short".into()),
+        ),
+        notes: vec![format!(
+            "the baseline is {old}, and the candidate {new}; they are compared round by round"
+        )],
+        cells: Vec::new(),
+    };
+    if !is_short || (rules.force && !before.is_empty()) {
+        comparison.judge(&before, &after);
+    }
+    Ok(comparison)
+}
+
 impl Comparison {
     fn judge(&mut self, before: &IndexMap<String, Subject>, after: &IndexMap<String, Subject>) {
         let cells = before.iter().map(|(title, subject)| {
-            CellChange::new(title, subject, after.get(title), self.tolerance)
+            CellChange::new(
+                title,
+                subject,
+                after.get(title),
+                self.tolerance,
+                self.pair.is_some(),
+            )
         });
         self.cells = cells.collect();
         change::judge_together(self.cells.iter_mut().flat_map(|cell| &mut cell.metrics));

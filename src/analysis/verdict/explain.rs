@@ -299,6 +299,7 @@ impl Story<'_> {
             self.slo(),
             self.hot_key_note(),
             self.ceiling(),
+            self.pipe(),
             caveat,
         ]
         .into_iter()
@@ -382,6 +383,21 @@ impl Story<'_> {
         } else {
             format!("The hottest key {carries}.")
         })
+    }
+
+    fn pipe(&self) -> Option<String> {
+        let cost = |cell: &&Cell| {
+            Some(format!(
+                "{} to {}",
+                time(cell.empty_call_us?),
+                cell.strategy
+            ))
+        };
+        let costs: Vec<_> = self.cells.iter().filter_map(cost).collect();
+        (!costs.is_empty()).then(|| format!(
+        "An empty call through the pipe takes {}. Each acquire and each release includes that, and it is not the library's.",
+        listed(&costs)
+    ))
     }
 
     fn ceiling(&self) -> Option<String> {

@@ -16,7 +16,7 @@ use crate::backend::grpc_channel::Target;
 use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System, random_token};
 use crate::clock::Link;
 use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Nanos, Reason, SECOND};
-use crate::workload::{Granularity, StrategySpec, Workload};
+use crate::workload::{Granularity, Span, StrategySpec, Workload};
 
 /// A transaction may have 128 steps, and each key takes two.
 const MOST_KEYS: u32 = 64;
@@ -34,6 +34,7 @@ impl LockKind for EtcdLock {
             expires: true,
             fences: true,
             nodes: &[1, 3],
+            shortest_lease: Span::millis(1000),
             caveat,
             ..LockTraits::PLAIN
         }

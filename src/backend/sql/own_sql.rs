@@ -14,8 +14,6 @@ use crate::workload::{Drawer, Order, Problem, Workload, ensure, suggestion};
 const VERBS: [&str; 8] = [
     "SELECT", "WITH", "INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "CALL",
 ];
-/// `:id` is the trial's number times this, plus the operation's.
-const IDS_PER_TRIAL: u64 = 1_000_000_000_000;
 
 pub fn check(workload: &Workload) -> Result<(), Problem> {
     static VERB: LazyLock<Regex> = LazyLock::new(|| {
@@ -80,18 +78,10 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
 
 /// The first key is the one that was drawn first.
 pub fn argument(operation: &Operation, trial: u64, parameter: Parameter, place: usize) -> i64 {
-    let others = operation
-        .keys
-        .iter()
-        .filter(|key| **key != operation.source);
     match parameter {
-        Parameter::Key => [&operation.source]
-            .into_iter()
-            .chain(others)
-            .nth(place)
-            .map_or(0, |key| (*key).into()),
+        Parameter::Key => operation.keys_as_drawn().nth(place).map_or(0, i64::from),
         Parameter::Amount => operation.amount,
-        _ => (trial * IDS_PER_TRIAL + operation.number) as i64,
+        _ => operation.id(trial) as i64,
     }
 }
 

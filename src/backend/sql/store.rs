@@ -143,6 +143,16 @@ impl StoreKind for SqlStore {
         Ok(())
     }
 
+    async fn select(&self, setup: &Setup, query: &str) -> Result<Vec<Vec<String>>, Error> {
+        let mut admin = Admin::connect(self.dialect, setup.store.address.first()).await?;
+        admin.ask(self.dialect.begin_snapshot()).await?;
+        admin.ask_at_length(query).await
+    }
+
+    fn takes_sql(&self) -> bool {
+        true
+    }
+
     async fn dry_run(&self, setup: &Setup) -> Result<(), Error> {
         own_sql::dry_run(self.dialect, setup).await
     }

@@ -17,6 +17,7 @@ use crate::backend::{
 };
 use crate::clock::Link;
 use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Nanos, Reason};
+
 use crate::workload::{Granularity, Span, StrategySpec, Workload};
 
 /// The server removes a container some time after its last child has gone.
@@ -67,6 +68,7 @@ impl LockKind for ZooKeeperLock {
             expires: true,
             fences: true,
             nodes: &[1, 3],
+            shortest_lease: Span::millis(1000),
             ..LockTraits::PLAIN
         }
     }

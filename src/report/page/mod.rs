@@ -9,11 +9,11 @@ use std::io;
 use minijinja::{Environment, UndefinedBehavior, context};
 use serde_json::{Value, json};
 
-use super::{comparison as compared, findings, words};
+use super::{comparison as compared, findings, safety, words};
 use crate::analysis::compare::Comparison;
 use crate::analysis::describe_slo;
-use crate::results::RunResult;
 use crate::results::figures::percent;
+use crate::results::{RunResult, Safety};
 
 fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
     // A name that ends in .html has every value escaped.
@@ -39,7 +39,33 @@ fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
     html.map(String::into_bytes).map_err(io::Error::other)
 }
 
+fn verification(result: &RunResult) -> io::Result<Vec<u8>> {
+    let mark =
+        |row: &Safety| json!({"text": safety::mark(row), "class": row.verdict, "note": row.note});
+    let rows = safety::rows(result)
+        .into_iter()
+        .map(|(label, row)| json!([label, Vec::from_iter(row.into_iter().map(mark))]));
+    let page = json!({
+        "title": result.workload.name,
+        "conditions": words::conditions(result),
+        "servers": words::servers(result),
+        "partial": words::partial(result),
+        "answer": findings::answer(result),
+        "hazards": safety::hazards(result),
+        "rows": rows.collect::<Vec<_>>(),
+        "legend": safety::LEGEND,
+        "omissions": safety::omissions(result),
+        "violations": safety::violations(result),
+        "command": result.environment.command,
+        "charts": {},
+    });
+    render(include_str!("safety.html"), page)
+}
+
 pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
+    if !result.safety.is_empty() {
+        return verification(result);
+    }
     // With faults, what they broke is the story, even where it was expected.
     let has_faults = !result.workload.fault.is_empty();
     let flaws = findings::flawed_cells(result).into_iter().map(|cell| {

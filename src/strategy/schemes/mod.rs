@@ -3,6 +3,7 @@
 
 mod atomic;
 mod batch;
+mod http;
 mod optimistic;
 mod row_lock;
 mod serializable;
@@ -11,6 +12,7 @@ mod unguarded;
 
 pub use atomic::Atomic;
 pub use batch::Batch;
+pub use http::Http;
 pub use optimistic::Optimistic;
 pub use row_lock::RowLock;
 pub use serializable::Serializable;
@@ -19,7 +21,7 @@ pub use unguarded::Unguarded;
 
 use crate::backend::{Access, ClientGroup, Layout, StoreKind};
 use crate::model::{AnyStore, Exclusion, Record};
-use crate::workload::Workload;
+use crate::workload::{StrategySpec, Workload};
 
 /// What a strategy is in a comparison.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,13 +64,28 @@ pub trait Scheme: Send + Sync {
     }
 
     /// Refuses a bad option with its name, and a message that says what to write instead.
-    fn validate(&self, _workload: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(
+        &self,
+        _spec: &StrategySpec,
+        _workload: &Workload,
+    ) -> Result<(), (&'static str, String)> {
         Ok(())
     }
 
     /// The store that holds its data. `named` is the one that the workload's `store.kind` names.
     fn store(&self, named: &'static dyn StoreKind) -> &'static dyn StoreKind {
         named
+    }
+
+    /// Whether a service of the user's does the work and keeps the data. The engine then only
+    /// sends each operation, and the audit compares the data from before and after.
+    fn is_service(&self) -> bool {
+        false
+    }
+
+    /// The hosts that it sends load to, beside the run's servers, and that are not on loopback.
+    fn remote_hosts(&self, _workload: &Workload) -> Vec<String> {
+        Vec::new()
     }
 
     /// The rows to load.

@@ -16,7 +16,7 @@ use crate::backend::{Access, ClientGroup, ExtraRow, Layout, ReadMode};
 use crate::model::{
     AnyStore, Decision, Exclusion, Failure, Fence, Key, Kind, Nanos, Operation, Record, Store,
 };
-use crate::workload::{Stream, Workload, stream};
+use crate::workload::{StrategySpec, Stream, Workload, stream};
 
 const MOST_SLOTS: u32 = 1024;
 /// One statement names all the rows of an operation.
@@ -74,7 +74,11 @@ impl Scheme for Split {
         Some(self.slots)
     }
 
-    fn validate(&self, workload: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(
+        &self,
+        _: &StrategySpec,
+        workload: &Workload,
+    ) -> Result<(), (&'static str, String)> {
         needs_transactions(workload)?;
         let slots = u64::from(self.slots);
         let hot = u64::from(workload.keys.hot());

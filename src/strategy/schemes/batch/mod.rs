@@ -20,7 +20,7 @@ use crate::clock::Clock;
 use crate::model::{
     AnyStore, Decision, Exclusion, Failure, Fence, Key, Kind, Nanos, Operation, Record, Store,
 };
-use crate::workload::{Span, Workload};
+use crate::workload::{Span, StrategySpec, Workload};
 
 const LARGEST_SIZE: u32 = 10_000;
 /// One statement names all the keys of a batch.
@@ -74,7 +74,11 @@ impl Scheme for Batch {
         Some(self.size)
     }
 
-    fn validate(&self, workload: &Workload) -> Result<(), (&'static str, String)> {
+    fn validate(
+        &self,
+        _: &StrategySpec,
+        workload: &Workload,
+    ) -> Result<(), (&'static str, String)> {
         needs_transactions(workload)?;
         let deadline = workload.load.deadline;
         if !(1..=LARGEST_SIZE).contains(&self.size) {

@@ -1,0 +1,95 @@
+//! A service's own data, by the user's query or URL.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use hyper::StatusCode;
+
+use super::client::Caller;
+use super::options::Options;
+use super::request::RequestTemplate;
+use super::template::key_text;
+use crate::backend::{LONG_TIMEOUT, Setup, StoreKind, within};
+use crate::model::{Error, Operation};
+
+const REQUESTS_AT_ONCE: usize = 4;
+
+/// The value of each key; none for one that the service does not have.
+pub type KeyValues = Vec<Option<i64>>;
+
+/// `store` is the workload's own, which a query is sent to.
+pub async fn read_back(setup: &Arc<Setup>, store: &dyn StoreKind) -> Result<KeyValues, Error> {
+    let options: Options = setup.spec.own.get();
+    let values = if options.reads_back_by_url() {
+        by_url(setup, &options).await
+    } else {
+        by_query(setup, &options, store).await
+    };
+    values.map_err(|error| error.context("read_back"))
+}
+
+fn whole_number(text: &str) -> Result<i64, Error> {
+    let text = text.trim().trim_matches('"');
+    // A DECIMAL column, or a SUM, may come with zeros after its point.
+    let whole = text
+        .split_once('.')
+        .filter(|(_, rest)| rest.bytes().all(|digit| digit == b'0'));
+    whole.map_or(text, |(whole, _)| whole).parse().map_err(|_| {
+        let start: String = text
+            .chars()
+            .filter(|character| !character.is_control())
+            .take(60)
+            .collect();
+        Error::Input(format!(
+            "it gave `{start}`, where a key's value must be one whole number"
+        ))
+    })
+}
+
+async fn by_query(
+    setup: &Setup,
+    options: &Options,
+    store: &dyn StoreKind,
+) -> Result<KeyValues, Error> {
+    let query = options.read_back.replace("{table}", &setup.names.table());
+    let mut sums = HashMap::<String, i64>::new();
+    for row in store.select(setup, &query).await? {
+        let Ok([key, value]) = <[String; 2]>::try_from(row) else {
+            return Err(Error::Input(
+                "it must select two columns: a key, and its value".into(),
+            ));
+        };
+        let sum = sums.entry(key).or_default();
+        *sum = sum.saturating_add(whole_number(&value)?);
+    }
+    let workload = &setup.workload;
+    Ok((0..workload.keys.count)
+        .map(|key| sums.get(&*key_text(workload, key)).copied())
+        .collect())
+}
+
+async fn by_url(setup: &Arc<Setup>, options: &Options) -> Result<KeyValues, Error> {
+    let caller = Caller::new(
+        setup,
+        &options.read_back,
+        RequestTemplate::of_read_back(options),
+    )?;
+    let value_of = async |key| {
+        let operation = Operation {
+            keys: vec![key],
+            source: key,
+            ..Operation::default()
+        };
+        match within(LONG_TIMEOUT, caller.send(&operation)).await? {
+            (StatusCode::NOT_FOUND, _) => Ok(None),
+            (StatusCode::OK, body) => whole_number(&String::from_utf8_lossy(&body)).map(Some),
+            (status, _) => Err(Error::Server(format!("the service answered {status}"))),
+        }
+    };
+    stream::iter(0..setup.workload.keys.count)
+        .map(&value_of)
+        .buffered(REQUESTS_AT_ONCE)
+        .try_collect()
+        .await
+}

@@ -1,0 +1,159 @@
+//! From an operation to its HTTP request.
+
+use std::sync::LazyLock;
+
+use http_body_util::Full;
+use hyper::body::Bytes;
+use hyper::header::{CONTENT_TYPE, HeaderName};
+use hyper::{Method, Request};
+use regex_lite::Regex;
+use url::Url;
+
+use super::options::{Options, Refusal};
+use super::template::{Encoding, Placeholder, Template, Values};
+use crate::model::{Failure, Operation};
+use crate::workload::Workload;
+
+static VARIABLE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\$\{(\w+)\}").expect("the pattern is fixed"));
+
+pub struct RequestTemplate {
+    method: Method,
+    url: Template,
+    headers: Vec<(HeaderName, Template)>,
+    body: Template,
+}
+
+/// The URL of some operation, to check it by.
+pub fn sample_url(text: &str, workload: &Workload) -> Result<Url, String> {
+    let operation = Operation {
+        keys: vec![0],
+        ..Operation::default()
+    };
+    let values = Values {
+        workload,
+        operation: &operation,
+        trial: 0,
+        port: 1,
+    };
+    let url = Template::parse(text, Encoding::Percent)?.render(&values);
+    let unusable = |error: &dyn std::fmt::Display| {
+        format!("it is no URL ({error}); write one like \"http://127.0.0.1:8080/buy/{{key}}\"")
+    };
+    url.parse::<hyper::Uri>()
+        .map_err(|error| unusable(&error))?;
+    Url::parse(&url).map_err(|error| unusable(&error))
+}
+
+/// The values of the variables that the headers name.
+pub fn header_secrets(options: &Options) -> impl Iterator<Item = String> {
+    let names = options
+        .headers
+        .values()
+        .flat_map(|value| VARIABLE.captures_iter(value));
+    names.flat_map(|name| std::env::var(&name[1]))
+}
+
+impl RequestTemplate {
+    pub fn of_operations(options: &Options) -> Result<Self, Refusal> {
+        let is_type =
+            |(name, _): &(&String, &String)| name.eq_ignore_ascii_case(CONTENT_TYPE.as_str());
+        let given = options
+            .headers
+            .iter()
+            .find(is_type)
+            .map(|(_, value)| value.to_lowercase());
+        let usual = match options.body.trim_start().as_bytes() {
+            [b'{' | b'[', ..] => "application/json",
+            [b'<', ..] => "application/xml",
+            _ => "application/x-www-form-urlencoded",
+        };
+        let encoding = match given.as_deref().unwrap_or(usual) {
+            json if json.contains("json") => Encoding::Json,
+            xml if xml.contains("xml") => Encoding::Xml,
+            _ => Encoding::Percent,
+        };
+        let mut request = Self::new(options.method()?, ("url", &options.url), options)?;
+        request.body = Template::parse(&options.body, encoding).map_err(|why| ("body", why))?;
+        if given.is_none() && !options.body.is_empty() {
+            request.headers.push((CONTENT_TYPE, plain(usual)));
+        }
+        Ok(request)
+    }
+
+    pub fn of_read_back(options: &Options) -> Result<Self, Refusal> {
+        Self::new(
+            Method::GET,
+            ("read_back", options.read_back.trim()),
+            options,
+        )
+    }
+
+    fn new(
+        method: Method,
+        (option, url): (&'static str, &str),
+        options: &Options,
+    ) -> Result<Self, Refusal> {
+        let header = |(name, value): (&String, &String)| {
+            let parsed = name
+                .parse()
+                .map_err(|_| format!("`{name}` cannot be a header's name"))?;
+            if value.contains(char::is_control) {
+                return Err(format!("the value of {name} must be one line"));
+            }
+            Ok((parsed, Template::parse(value, Encoding::Percent)?))
+        };
+        let headers: Result<_, String> = options.headers.iter().map(header).collect();
+        Ok(Self {
+            method,
+            url: Template::parse(url, Encoding::Percent).map_err(|why| (option, why))?,
+            headers: headers.map_err(|why| ("headers", why))?,
+            body: plain(""),
+        })
+    }
+
+    /// Puts the value of each `${NAME}` into the headers.
+    pub fn with_environment(mut self) -> Result<Self, Refusal> {
+        let fill = |text: &str| {
+            VARIABLE
+                .captures_iter(text)
+                .try_fold(text.to_owned(), |filled, name| {
+                    let value = std::env::var(&name[1])
+                        .map_err(|_| format!("the variable {} is not set; export it", &name[1]))?;
+                    Ok(filled.replace(&name[0], value.trim()))
+                })
+        };
+        for (_, value) in &mut self.headers {
+            value.map_text(fill).map_err(|why| ("headers", why))?;
+        }
+        Ok(self)
+    }
+
+    pub fn has(&self, placeholder: Placeholder) -> bool {
+        let headers = self.headers.iter().map(|(_, value)| value);
+        headers
+            .chain([&self.url, &self.body])
+            .any(|template| template.has(placeholder))
+    }
+
+    pub fn build(&self, values: &Values<'_>) -> Result<Request<Full<Bytes>>, Failure> {
+        let mut request = Request::builder()
+            .method(&self.method)
+            .uri(self.url.render(values));
+        for (name, value) in &self.headers {
+            request = request.header(name, value.render(values));
+        }
+        let body = self.body.render(values);
+        // Some servers refuse a POST that does not say that it is empty.
+        if body.is_empty() && !self.method.is_safe() {
+            request = request.header(hyper::header::CONTENT_LENGTH, 0);
+        }
+        request
+            .body(body.into())
+            .map_err(|error| Failure::fatal(format!("cannot make the request: {error}")))
+    }
+}
+
+fn plain(text: &str) -> Template {
+    Template::parse(text, Encoding::Percent).expect("it has no placeholder")
+}

@@ -1,0 +1,255 @@
+//! Texts with placeholders, such as `/buy/{key}?n={amount}`. Each value is encoded for where it lands.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::sync::LazyLock;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use regex_lite::Regex;
+
+use crate::model::{Key, Operation};
+use crate::workload::{Workload, suggestion};
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
+const NAMES: [&str; 7] = ["key", "key2", "keys", "amount", "id", "operation", "port"];
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Encoding {
+    /// For a URL, a header or a form.
+    Percent,
+    Json,
+    Xml,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Placeholder {
+    /// By its place in the operation, from 0.
+    Key(usize),
+    /// All the keys, with commas between them.
+    Keys,
+    Amount,
+    Id,
+    Operation,
+    Port,
+}
+
+struct Part {
+    text_before: String,
+    placeholder: Placeholder,
+    /// Whether it stands within a JSON string.
+    is_quoted: bool,
+}
+
+pub struct Template {
+    parts: Vec<Part>,
+    end: String,
+    encoding: Encoding,
+}
+
+/// What the placeholders of one request stand for.
+pub struct Values<'a> {
+    pub workload: &'a Workload,
+    pub operation: &'a Operation,
+    pub trial: u64,
+    pub port: u16,
+}
+
+/// A key as the service knows it: its text in the trace, or else its number.
+pub fn key_text(workload: &Workload, key: Key) -> Cow<'_, str> {
+    let trace = workload.keys.trace.as_ref();
+    trace.map_or_else(|| key.to_string().into(), |trace| trace.text(key))
+}
+
+impl Placeholder {
+    fn named(name: &str) -> Result<Self, String> {
+        let place = name
+            .strip_prefix("key")
+            .and_then(|place| place.parse::<usize>().ok());
+        Ok(match (name, place) {
+            ("key", _) => Self::Key(0),
+            (_, Some(place @ 1..)) => Self::Key(place - 1),
+            ("keys", _) => Self::Keys,
+            ("amount", _) => Self::Amount,
+            ("id", _) => Self::Id,
+            ("operation", _) => Self::Operation,
+            ("port", _) => Self::Port,
+            _ => {
+                return Err(format!(
+                    "unknown placeholder {{{name}}}; {}",
+                    suggestion(name, NAMES)
+                ));
+            }
+        })
+    }
+}
+
+impl Template {
+    pub fn parse(text: &str, encoding: Encoding) -> Result<Self, String> {
+        static TOKEN: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"\\.|"|\$?\{(\w+)\}"#).expect("the pattern is fixed"));
+        let mut parts = Vec::new();
+        let mut start = 0;
+        let mut is_quoted = false;
+        for token in TOKEN.captures_iter(text) {
+            let whole = token.get(0).expect("a match has a whole");
+            is_quoted ^= whole.as_str() == "\"";
+            if let Some(name) = token.get(1).filter(|_| !whole.as_str().starts_with('$')) {
+                let placeholder = Placeholder::named(&name.as_str().to_lowercase())?;
+                parts.push(Part {
+                    text_before: text[start..whole.start()].into(),
+                    placeholder,
+                    is_quoted,
+                });
+                start = whole.end();
+            }
+        }
+        Ok(Self {
+            parts,
+            end: text[start..].into(),
+            encoding,
+        })
+    }
+
+    pub fn has(&self, placeholder: Placeholder) -> bool {
+        self.parts
+            .iter()
+            .any(|part| part.placeholder == placeholder)
+    }
+
+    /// Changes its fixed text, and none of the values that will stand in it.
+    pub fn map_text(
+        &mut self,
+        mut change: impl FnMut(&str) -> Result<String, String>,
+    ) -> Result<(), String> {
+        for text in self
+            .parts
+            .iter_mut()
+            .map(|part| &mut part.text_before)
+            .chain([&mut self.end])
+        {
+            *text = change(text)?;
+        }
+        Ok(())
+    }
+
+    pub fn render(&self, values: &Values<'_>) -> String {
+        let Values {
+            workload,
+            operation,
+            ..
+        } = values;
+        let mut text = String::with_capacity(self.end.len() + 64);
+        for part in &self.parts {
+            text += &part.text_before;
+            let mut add_keys = |keys: &mut dyn Iterator<Item = Key>| {
+                for (place, key) in keys.enumerate() {
+                    text.extend((place > 0).then_some(','));
+                    match &workload.keys.trace {
+                        Some(trace) => self.add_text(&mut text, part, &trace.text(key)),
+                        None => text += itoa::Buffer::new().format(key),
+                    }
+                }
+            };
+            match part.placeholder {
+                Placeholder::Key(place) => {
+                    add_keys(&mut operation.keys_as_drawn().skip(place).take(1))
+                }
+                Placeholder::Keys => add_keys(&mut operation.keys_as_drawn()),
+                Placeholder::Amount => _ = write!(text, "{}", operation.amount),
+                Placeholder::Id => _ = write!(text, "{}", operation.id(values.trial)),
+                Placeholder::Port => _ = write!(text, "{}", values.port),
+                Placeholder::Operation => {
+                    let name = workload.operation.keys().nth(operation.class);
+                    self.add_text(&mut text, part, name.map_or("", String::as_str));
+                }
+            }
+        }
+        text + &self.end
+    }
+
+    fn add_text(&self, text: &mut String, part: &Part, value: &str) {
+        match self.encoding {
+            Encoding::Percent => text.extend(utf8_percent_encode(value, RESERVED)),
+            Encoding::Xml => _ = write!(text, "{}", minijinja::HtmlEscape(value)),
+            Encoding::Json => {
+                let string = serde_json::Value::from(value).to_string();
+                *text += if part.is_quoted {
+                    &string[1..string.len() - 1]
+                } else {
+                    &string
+                };
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::RngExt;
+
+    use super::*;
+    use crate::workload::{Source, Stream, stream};
+
+    /// Renders for an operation with that name, on the keys 7 and 3.
+    fn render(text: &str, encoding: Encoding, name: &str) -> String {
+        let mut workload = Source::new("test", "operation.a.kind = 'debit'\n[strategy.a]")
+            .load()
+            .unwrap();
+        let (_, spec) = workload.operation.pop().unwrap();
+        workload.operation.insert(name.into(), spec);
+        let operation = Operation {
+            keys: vec![3, 7],
+            source: 7,
+            amount: 2,
+            ..Operation::default()
+        };
+        let values = Values {
+            workload: &workload,
+            operation: &operation,
+            trial: 0,
+            port: 80,
+        };
+        Template::parse(text, encoding).unwrap().render(&values)
+    }
+
+    #[test]
+    fn the_first_key_is_the_one_drawn_first() {
+        let url = render(
+            ":{port}/{operation}/{key}/{key2}?n={amount}&all={keys}",
+            Encoding::Percent,
+            "a/b c",
+        );
+        assert_eq!(url, ":80/a%2Fb%20c/7/3?n=2&all=7,3");
+    }
+
+    #[test]
+    fn any_text_stays_text_in_json_and_in_a_url() {
+        let mut random = stream(1, 0, Stream::Backoff, 0);
+        let awkward: Vec<_> = "\"\\{}&?/#% \n<é,a".chars().collect();
+        for _ in 0..300 {
+            let name: String = (0..6)
+                .map(|_| awkward[random.random_range(0..awkward.len())])
+                .collect();
+            let body = render(
+                r#"{"a\"": "x{operation}", "b": {operation}, "c": {key}}"#,
+                Encoding::Json,
+                &name,
+            );
+            let expected = serde_json::json!({"a\"": format!("x{name}"), "b": name, "c": 7});
+            assert_eq!(
+                serde_json::from_str::<serde_json::Value>(&body).unwrap(),
+                expected
+            );
+            let url = url::Url::parse(&render("http://h/?q={operation}", Encoding::Percent, &name))
+                .unwrap();
+            assert_eq!(
+                Vec::from_iter(url.query_pairs()),
+                [("q".into(), name.into())]
+            );
+        }
+    }
+}

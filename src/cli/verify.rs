@@ -1,0 +1,116 @@
+//! `lockbench verify`.
+
+use super::args::RunFlags;
+use super::measure::{confirm, deliver, report_halt, run};
+use super::output::note;
+use super::progress::Progress;
+use super::study::{Question, study};
+use super::{Exit, runtime, signals};
+use crate::analysis::{self, safety};
+use crate::backend::trust::isolate_named_authorities;
+use crate::model::Error;
+use crate::report::ResultFolder;
+use crate::results::figures::counted;
+use crate::results::{RunResult, Safety};
+use crate::runner::Ending;
+use crate::study::{Inapplicable, Study, Verification, plan};
+use crate::workload::Hazard;
+
+pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exit, Error> {
+    if flags.shards.shard.is_some() {
+        return Err(Error::Input(
+            "verify starts its own processes; remove --shard".into(),
+        ));
+    }
+    let mut base = study(Question::Verify, workload, flags, &[])?;
+    let is_chosen = |hazard: &Hazard| chosen.is_empty() || chosen.contains(hazard);
+    let hazards: Vec<_> = Hazard::all().iter().copied().filter(is_chosen).collect();
+    base.options
+        .command
+        .extend(chosen.iter().map(|hazard| format!(" --hazard {hazard}")));
+    let Verification {
+        studies,
+        inapplicable,
+    } = Verification::new(&base, &hazards)?;
+    if studies.is_empty() {
+        let reason = &inapplicable[0].reason;
+        return Err(Error::Input(format!(
+            "no such hazard applies ({reason}); leave --hazard out"
+        )));
+    }
+    isolate_named_authorities(base.options.given.values());
+    let folder = ResultFolder::new(flags.out.as_deref(), &base.points[0].workload().name)?;
+    for study in &studies {
+        confirm(study, &plan(study), flags.yes)?;
+    }
+    let trials = studies.iter().flat_map(Study::strategies).count();
+    note(format!(
+        "{}, of up to a few seconds each.",
+        counted(trials as u64, "trial")
+    ));
+
+    let Ending { mut result, halt } = runtime()?.block_on(run_each(&studies))?;
+    if let Some(result) = &mut result {
+        result.workload = (**base.points[0].workload()).clone();
+        result.safety = matrix(result, &hazards, &inapplicable);
+        analysis::conclude(result);
+    }
+    let saved = result
+        .as_ref()
+        .map(|result| deliver(result, &folder, flags.json));
+    let halted = halt.map(report_halt);
+    saved.transpose()?;
+    let broke = result.is_some_and(|result| result.safety.iter().any(Safety::fails_the_gate));
+    Ok(match halted {
+        Some(Exit::Interrupted) => Exit::Interrupted,
+        _ if broke => Exit::DataBroken,
+        halted => halted.unwrap_or(Exit::Done),
+    })
+}
+
+/// Runs one study after the other, and joins their cells in one result.
+async fn run_each(studies: &[Study]) -> Result<Ending, Error> {
+    let interrupt = signals::watch()?;
+    let mut whole = Ending {
+        result: None,
+        halt: None,
+    };
+    for study in studies {
+        let progress = Progress::new(study, 1, None);
+        let Ending { result, halt } =
+            run(Question::Verify, study, progress, interrupt.clone()).await;
+        match &mut whole.result {
+            Some(whole) => whole
+                .cells
+                .extend(result.into_iter().flat_map(|result| result.cells)),
+            None => whole.result = result,
+        }
+        if let Some(halt) = halt {
+            for result in &mut whole.result.iter_mut() {
+                result.partial = true;
+                result.stopped_by = Some(crate::model::redact(&halt.to_string()));
+            }
+            whole.halt = Some(halt);
+            break;
+        }
+    }
+    Ok(whole)
+}
+
+fn matrix(result: &RunResult, hazards: &[Hazard], inapplicable: &[Inapplicable]) -> Vec<Safety> {
+    let mut rows = Vec::new();
+    for label in result.workload.strategy.keys() {
+        for &hazard in hazards {
+            let obstacle = inapplicable
+                .iter()
+                .find(|case| case.label == *label && case.hazard == hazard);
+            rows.push(safety::judge(
+                result,
+                label,
+                hazard,
+                obstacle.map(|case| case.reason.as_str()),
+            ));
+        }
+    }
+    rows
+}

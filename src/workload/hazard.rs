@@ -1,0 +1,49 @@
+//! What `lockbench verify` does to a strategy.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hazard {
+    /// All clients are on one key.
+    Contention,
+    /// The same, from two processes.
+    TwoProcesses,
+    /// A holder stalls past its lease before it writes.
+    LongPause,
+    /// A holder stalls past its lease after its write, and then releases.
+    LateRelease,
+    /// A holder dies. The lock must be had again, too.
+    Crash,
+    /// A holder loses its lock's connection.
+    Disconnect,
+    /// The lock's server restarts while the lock is held.
+    Restart,
+    /// The lock's server fails over while the lock is held.
+    Failover,
+}
+
+impl Hazard {
+    pub fn all() -> &'static [Self] {
+        clap::ValueEnum::value_variants()
+    }
+}
+
+impl std::fmt::Display for Hazard {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(formatter)
+    }
+}

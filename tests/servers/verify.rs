@@ -1,0 +1,102 @@
+//! `lockbench verify` must agree with theory.
+
+use serde_json::Value;
+
+use crate::common::*;
+
+const LOCKS: &str = "
+operation.add.kind = 'increment'
+store.kind = 'mysql'
+[strategy]
+row-lock = {}
+fenced = { use = 'redis-lock', fencing = true }
+redis-lock = {}
+del = { use = 'redis-lock', release = 'del' }
+own = { use = 'get-lock', connection = 'own' }
+local-mutex = {}
+insert-lock = {}
+";
+
+fn with_verdict<'a>(result: &'a Value, label: &str, verdict: &str) -> Vec<&'a str> {
+    let rows = items(&result["safety"])
+        .iter()
+        .filter(|row| row["strategy"] == label && row["verdict"] == verdict);
+    rows.inspect(|row| assert!(verdict != "survived" || figure(row, "struck") > 0.0))
+        .map(|row| row["hazard"].as_str().unwrap())
+        .collect()
+}
+
+#[test]
+fn holder_hazards_break_what_theory_says() {
+    let hazards = "contention,two-processes,long-pause,late-release,crash,disconnect";
+    let workspace = Workspace::with(LOCKS);
+    let run = format!(
+        "verify w.toml --out r --hazard {hazards} --only row-lock,fenced,redis-lock,del,own,local-mutex"
+    );
+    workspace
+        .run(&run)
+        .exits(4)
+        .says("wrote v1 at")
+        .says("--only redis-lock --hazard long-pause");
+    let result = workspace.result("r");
+    for (label, broken, survived) in [
+        ("row-lock", &[][..], 6),
+        ("fenced", &[], 6),
+        ("redis-lock", &["long-pause"], 5),
+        ("del", &["long-pause", "late-release"], 4),
+        ("own", &["disconnect"], 5),
+        ("local-mutex", &["two-processes"], 4),
+    ] {
+        assert_eq!(with_verdict(&result, label, "violated"), broken, "{label}");
+        assert_eq!(
+            with_verdict(&result, label, "survived").len(),
+            survived,
+            "{label}"
+        );
+    }
+}
+
+#[test]
+fn only_a_fence_survives_the_restart_and_the_failover_of_redis() {
+    let result = Workspace::with(LOCKS)
+        .run("verify w.toml --json --hazard restart,failover --only fenced,redis-lock --set store.kind=redis")
+        .exits(4)
+        .json();
+    assert_eq!(
+        with_verdict(&result, "redis-lock", "violated"),
+        ["restart", "failover"]
+    );
+    assert_eq!(
+        with_verdict(&result, "fenced", "survived"),
+        ["restart", "failover"]
+    );
+}
+
+#[test]
+fn a_lock_that_outlives_its_holder_is_a_violation() {
+    Workspace::with(LOCKS)
+        .run("verify w.toml --hazard crash --only insert-lock --set store.kind=postgres")
+        .exits(4)
+        .says("nobody got the lock again");
+}
+
+#[test]
+fn an_adapter_is_paused_and_killed_and_a_violation_repeats_and_can_be_accepted() {
+    let workspace = Workspace::new();
+    let verify = format!(
+        "verify {ROOT}/examples/adapters/adapters.toml --only redis-py --hazard long-pause,crash --json"
+    );
+    let result = workspace.run(&verify).exits(4).json();
+    assert_eq!(with_verdict(&result, "redis-py", "survived"), ["crash"]);
+    let again = result["safety"][0]["command"]
+        .as_str()
+        .unwrap()
+        .strip_prefix("lockbench ")
+        .unwrap();
+    workspace
+        .run(&format!(
+            "{again} --set \"strategy.redis-py.accepts=['long-pause']\""
+        ))
+        .exits(0)
+        .says("broke under long-pause (accepted)");
+}
