@@ -53,7 +53,11 @@ fn defaults_are_written_out_and_survive_saving() {
         saved["retry"],
         serde_json::json!({"backoff": "full-jitter", "base": "1ms", "max": "50ms"})
     );
-    assert_eq!(serde_json::from_value::<Workload>(saved).unwrap(), workload);
+    let opened = Workload {
+        folder: workload.folder.clone(),
+        ..serde_json::from_value(saved).unwrap()
+    };
+    assert_eq!(opened, workload);
 }
 
 #[test]

@@ -122,7 +122,7 @@ for (const [width, colorScheme, javaScriptEnabled] of settings) {
       continue;
     }
     if (result) await checkTable(page, result);
-    if (result?.verdicts.length === 1) assert.equal(await page.locator("h1").textContent(), result.verdicts[0].headline);
+    if (result?.verdicts.length === 1 && result.verdicts[0].headline) assert.equal(await page.locator("h1").textContent(), result.verdicts[0].headline);
     await checkColumnsFit(page);
     if (javaScriptEnabled) {
       if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${basename(folder)}-${width}.png`), fullPage: true });

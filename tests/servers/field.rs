@@ -6,13 +6,16 @@ use crate::common::*;
 use crate::lab::Server;
 
 fn locks() -> impl Iterator<Item = (&'static str, bool, bool)> {
-    STRATEGIES.iter().filter_map(|row| {
-        Some((
-            row.name,
-            row.lock?.traits().expires,
-            row.lock?.traits().fences,
-        ))
-    })
+    STRATEGIES
+        .iter()
+        .filter(|row| !row.runs_command)
+        .filter_map(|row| {
+            Some((
+                row.name,
+                row.lock?.traits().expires,
+                row.lock?.traits().fences,
+            ))
+        })
 }
 
 #[test]

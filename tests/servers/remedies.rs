@@ -68,10 +68,13 @@ fn several_keys_near_a_sell_out_never_deadlock() {
         load = { clients = 12, deadline = '1m', warmup = '0s', duration = '500ms', trials = 1 }";
     for server in Server::each_sql() {
         let flags = format!("--processes 2 {}", server.flags());
-        for cell in items(&run(&format!("{workload}{REMEDIES}"), &flags)["cells"]) {
-            assert_eq!(
-                figure(cell, "retries.deadlock"),
-                0.0,
+        let result = run(&format!("{workload}{REMEDIES}"), &flags);
+        let version = result["environment"]["servers"][0]["version"].to_string();
+        for cell in items(&result["cells"]) {
+            // MariaDB looks for a deadlock before it skips a locked row, and may find one.
+            let is_misled = version.contains("MariaDB") && cell["strategy"] == "skip-locked";
+            assert!(
+                is_misled || figure(cell, "retries.deadlock") == 0.0,
                 "{}",
                 cell["strategy"]
             );

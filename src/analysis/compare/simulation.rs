@@ -1,11 +1,11 @@
-//! The gate's error rates, over runs that are resampled from real trials of the `ci` workload.
+//! The gate's error rates, over runs that are resampled from real trials.
 
 use std::path::Path;
 
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use super::{Rules, Status, compare};
+use super::{Rules, Status, compare, compare_pair};
 use crate::metrics::Spread;
 use crate::results::{Cell, RunResult, Trial};
 use crate::workload::{Stream, stream};
@@ -73,11 +73,9 @@ struct Recording {
 type Resampler = fn(&mut Xoshiro256PlusPlus, usize) -> Vec<usize>;
 
 impl Recording {
-    fn open() -> Self {
-        let mut result = RunResult::open(
-            &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/ci-noise.json"),
-        )
-        .unwrap();
+    fn open(fixture: &str) -> Self {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+        let mut result = RunResult::open(&folder.join(fixture)).unwrap();
         let strategies = result
             .cells
             .drain(..)
@@ -132,7 +130,7 @@ fn consecutive_rounds(random: &mut Xoshiro256PlusPlus, recorded: usize) -> Vec<u
 
 #[test]
 fn the_gate_seldom_raises_a_false_alarm_and_seldom_misses_a_slowdown_by_a_quarter() {
-    let recording = Recording::open();
+    let recording = Recording::open("ci-noise.json");
     for (name, resample) in [
         ("any rounds", any_rounds as Resampler),
         ("consecutive rounds", consecutive_rounds),
@@ -145,4 +143,58 @@ fn the_gate_seldom_raises_a_false_alarm_and_seldom_misses_a_slowdown_by_a_quarte
         );
         assert!(false_alarms <= 0.02 && all_slower >= 0.95 && one_slower >= 0.95);
     }
+}
+
+/// The shares of comparisons that fail the gate, paired and as two runs, if `new` has that `speed`.
+fn paired_and_separate(shop: &Recording, speed: f64) -> [f64; 2] {
+    const ROUNDS: usize = 8;
+    let cell = |label, side: usize, first: usize, speed| {
+        cell_of(
+            label,
+            shop.strategies[side].1[first..][..ROUNDS].iter(),
+            speed,
+        )
+    };
+    let run = |cells| RunResult {
+        cells,
+        ..shop.result.clone()
+    };
+    let rules = Rules {
+        tolerance: 0.03,
+        ..Rules::default()
+    };
+    let labels = ["old".into(), "new".into()];
+    let last = shop.strategies[0].1.len() - ROUNDS;
+    let share =
+        |fails: Vec<bool>| fails.iter().filter(|fails| **fails).count() as f64 / fails.len() as f64;
+    let paired = (0..=last).map(|first| {
+        let both = run(vec![
+            cell("old", 0, first, 1.0),
+            cell("new", 1, first, speed),
+        ]);
+        compare_pair(&both, &labels, &rules).unwrap().status == Status::Regression
+    });
+    let starts = (0..=last).flat_map(|first| {
+        (first + ROUNDS..=last)
+            .step_by(4)
+            .map(move |later| (first, later))
+    });
+    // Either run may come first, so that a drift of the recording favours neither.
+    let separate = starts
+        .flat_map(|(first, later)| [(first, later), (later, first)])
+        .map(|(old, new)| {
+            let [old, new] =
+                [cell("new", 0, old, 1.0), cell("new", 1, new, speed)].map(|cell| run(vec![cell]));
+            compare(&old, &new, &rules).unwrap().status == Status::Regression
+        });
+    [share(paired.collect()), share(separate.collect())]
+}
+
+#[test]
+fn a_pair_in_one_run_catches_a_smaller_slowdown_than_two_runs() {
+    let shop = Recording::open("shop-noise.json");
+    let shares = [1.0, 0.95, 0.9, 0.85].map(|speed| paired_and_separate(&shop, speed));
+    println!("paired and separate, at 0%, 5%, 10% and 15% slower: {shares:.2?}");
+    let [[false_alarms, _], _, [paired, separate], _] = shares;
+    assert!(false_alarms <= 0.02 && paired > separate);
 }

@@ -53,8 +53,9 @@ fn round_trips(cell: &Cell, better: &Cell) -> Option<String> {
         .all(|cell| cell.counts.outcomes.committed * 10 >= cell.counts.outcomes.offered * 9);
     (is_comparable && trips >= fewer + 0.5).then(|| {
         format!(
-            "it makes {trips:.1} round trips a commit, and {} {fewer:.1}",
-            better.strategy
+            "it makes {trips:.1} round trips a commit, and {} {fewer:.digits$}",
+            better.strategy,
+            digits = if fewer < 1.0 { 2 } else { 1 }
         )
     })
 }
