@@ -117,7 +117,7 @@ fn grpc(criterion: &mut Criterion) {
 fn draw(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("draw");
     for distribution in ["uniform", "hotspot", "zipf"] {
-        let mut drawer = Drawer::new(
+        let drawer = Drawer::new(
             &strategy(&format!("keys.distribution={distribution}")).workload,
             0,
             Order::Sorted,

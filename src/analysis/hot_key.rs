@@ -34,12 +34,16 @@ pub fn ceiling(cell: &Cell) -> Option<f64> {
 
 /// How many of the first keys it takes to include each that was offered over `rate` writes a second.
 pub fn keys_above(cell: &Cell, rate: f64) -> u32 {
-    let is_above = |key: &&KeyShare| key.writes_offered as f64 > rate * window_seconds(cell);
+    let is_above = |key: &&KeyShare| offered(cell, key) > rate;
     let above = cell.profile.hottest_keys.iter().filter(is_above);
     above.map(|key| key.key + 1).max().unwrap_or(0)
 }
 
-/// The writes a second that were offered to the key.
+/// The writes a second that were offered to the key, in the busiest stage if there are stages.
+fn offered(cell: &Cell, key: &KeyShare) -> f64 {
+    key.writes_offered as f64 / window_seconds(cell) * cell.terms.peak_ratio.unwrap_or(1.0)
+}
+
 pub fn demand(cell: &Cell) -> Option<f64> {
-    Some(hottest(cell)?.writes_offered as f64 / window_seconds(cell))
+    Some(offered(cell, hottest(cell)?))
 }

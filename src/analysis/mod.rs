@@ -5,9 +5,11 @@ pub mod compare;
 #[cfg(test)]
 mod fixtures;
 mod hot_key;
+mod overload;
 mod race;
 mod ranking;
 pub mod recovery;
+pub mod replay;
 pub mod safety;
 pub mod scalability;
 mod slo;
@@ -48,11 +50,20 @@ pub fn bring_up_to_date(result: &mut RunResult) {
 /// Fills in the SLO statuses, the warnings, the verdicts and the scalability fits.
 pub fn conclude(result: &mut RunResult) {
     result.analysis = RULES;
+    replay::measure_share(result);
+    let little_replayed = result
+        .trace
+        .as_ref()
+        .and_then(|trace| replay::warning(trace, &result.workload));
     for cell in &mut result.cells {
         cell.p99_us = cell.all_operations().p99_us();
         cell.hot_key_ceiling = hot_key::ceiling(cell);
         slo::judge(cell);
+        overload::judge(cell);
         cell.warnings = warnings::of(cell, &result.environment, &result.workload);
+        // A sweep may vary how much is replayed.
+        cell.warnings
+            .extend(little_replayed.clone().filter(|_| cell.settings.is_empty()));
     }
     result.verdicts = if !result.safety.is_empty() {
         vec![safety::verdict(result)]
@@ -63,7 +74,7 @@ pub fn conclude(result: &mut RunResult) {
             .map(|(settings, cells)| verdict::of(result, settings, cells))
             .collect()
     } else {
-        vec![capacity::verdict(result)]
+        capacity::verdicts(result)
     };
     result.scalability = scalability::of_sweep(result);
 }

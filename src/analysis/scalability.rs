@@ -166,6 +166,14 @@ pub fn of_points(points: &[[f64; 2]]) -> Result<Scalability, String> {
     fit(points).ok_or_else(|| "its throughputs are all zero, or too extreme".into())
 }
 
+/// The load that appears most often and how often, if any appears twice.
+pub fn repeated_load(points: &[[f64; 2]]) -> Option<(f64, usize)> {
+    let mut loads: Vec<_> = points.iter().map(|[load, _]| *load).collect();
+    loads.sort_by(|one, other| other.total_cmp(one));
+    let most = loads.chunk_by(f64::eq).max_by_key(|same| same.len())?;
+    (most.len() > 1).then_some((most[0], most.len()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

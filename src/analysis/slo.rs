@@ -46,8 +46,33 @@ fn status(slo: Slo, scope: Scope<'_>) -> SloStatus {
     }
 }
 
-/// Each SLO that the cell has, with the operations that it covers.
+/// Each SLO that the cell has, over the whole window and then in each stage.
 pub fn targets(cell: &Cell) -> impl Iterator<Item = (Slo, Scope<'_>)> {
+    let in_stages =
+        declared(cell).flat_map(|(slo, scope)| scope.each_stage().map(move |scope| (slo, scope)));
+    declared(cell).chain(in_stages)
+}
+
+/// The operations that miss their SLO by the most: by success, and then by p99.
+pub fn worst_miss(cell: &Cell) -> Option<Scope<'_>> {
+    let missed = targets(cell).filter(|(slo, scope)| is_missed(*slo, scope.pooled()));
+    let gravity = |scope: &Scope<'_>| {
+        (
+            -scope.pooled().outcomes.success().unwrap_or(1.0),
+            scope.pooled().latency_us.p99,
+        )
+    };
+    missed.map(|(_, scope)| scope).reduce(|one, other| {
+        if gravity(&other) >= gravity(&one) {
+            other
+        } else {
+            one
+        }
+    })
+}
+
+/// Each SLO that the cell has, with the operations that it covers.
+fn declared(cell: &Cell) -> impl Iterator<Item = (Slo, Scope<'_>)> {
     let own = cell
         .each_operation()
         .filter_map(|scope| Some((*cell.terms.operation_slos.get(scope.operation?)?, scope)));
@@ -75,18 +100,35 @@ pub fn describe(cell: &Cell) -> String {
             .unwrap_or_default();
         format!("{p99}{} success{whose}", percent(slo.success.0))
     };
-    listed(&targets(cell).map(describe).collect::<Vec<_>>())
+    let in_stages = if cell.stages.is_empty() {
+        ""
+    } else {
+        ", in every stage"
+    };
+    let all = listed(&declared(cell).map(describe).collect::<Vec<_>>());
+    if all.is_empty() { all } else { all + in_stages }
 }
 
-/// Fills in the status of the cell, and of each of its operations.
+/// Fills in the status of the cell, and of each of its operations and stages.
 pub fn judge(cell: &mut Cell) {
     let statuses: Vec<_> = targets(cell)
-        .map(|(slo, scope)| (scope.operation.map(str::to_owned), status(slo, scope)))
+        .map(|(slo, scope)| {
+            (
+                scope.operation.map(str::to_owned),
+                scope.stage,
+                Some(status(slo, scope)),
+            )
+        })
         .collect();
-    for (operation, status) in statuses {
-        match operation {
-            Some(name) => cell.profile.operations[&name].slo = Some(status),
-            None => cell.slo = Some(status),
+    cell.stages.iter_mut().for_each(|stage| stage.slo = None);
+    for (operation, stage, status) in statuses {
+        let whole = match operation {
+            Some(name) => &mut cell.profile.operations[&name].slo,
+            None => &mut cell.slo,
+        };
+        *whole = stage.map_or(status, |_| status.max(*whole));
+        if let Some(stage) = stage.map(|place| &mut cell.stages[place]) {
+            stage.slo = stage.slo.max(status);
         }
     }
 }

@@ -19,7 +19,10 @@ pub fn of(cell: &Cell, environment: &Environment, workload: &Workload) -> Vec<Wa
         (
             "drifting",
             drifting(cell).filter(|_| {
-                workload.fault.is_empty() && !is_overloaded(cell) && sold_out(cell).is_none()
+                workload.fault.is_empty()
+                    && cell.stages.is_empty()
+                    && !is_overloaded(cell)
+                    && sold_out(cell).is_none()
             }),
         ),
         (
@@ -29,6 +32,7 @@ pub fn of(cell: &Cell, environment: &Environment, workload: &Workload) -> Vec<Wa
         ),
         ("operation-misses-slo", hidden_miss(cell)),
         ("sold-out", sold_out(cell)),
+        ("update-matched-nothing", idle_update(cell)),
         ("lease-changed", other_lease(cell, workload)),
         ("few-samples", few_samples(cell)),
         (
@@ -156,19 +160,32 @@ fn hidden_miss(cell: &Cell) -> Option<String> {
         .terms
         .slo
         .filter(|_| cell.slo != Some(SloStatus::Missed))?;
-    let mut unjudged = cell.each_operation().filter(|scope| {
+    let unjudged = cell.each_operation().filter(|scope| {
         scope
             .operation
             .is_some_and(|name| !cell.terms.operation_slos.contains_key(name))
     });
+    let mut unjudged = unjudged.flat_map(|scope| [scope].into_iter().chain(scope.each_stage()));
     let scope = unjudged.find(|scope| slo::is_missed(target, scope.pooled()))?;
     let name = scope.operation?;
     let figures = scope.pooled();
+    let during = scope
+        .stage
+        .map(|place| format!(" in stage {}", cell.stages[place].name))
+        .unwrap_or_default();
     Some(format!(
-        "`{name}` alone misses [slo], with a p99 of {} and {} success; the other operations hide \
+        "`{name}` alone misses [slo]{during}, with a p99 of {} and {} success; the other operations hide \
          that. To have it judged, give [operation.{name}] an slo of its own.",
         time(figures.latency_us.p99),
         percent(figures.outcomes.success())
+    ))
+}
+
+fn idle_update(cell: &Cell) -> Option<String> {
+    let mut updates = cell.trials.iter().flat_map(|trial| &trial.own_updates);
+    let (statement, _) = updates.find(|(_, has_matched)| !**has_matched)?;
+    Some(format!(
+        "Your statement matched no row in a whole trial, so it changed and locked nothing: {statement}. Fill its table in store.setup; keys are numbered from 0."
     ))
 }
 

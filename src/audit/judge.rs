@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::{Evidence, MOST_KEPT};
@@ -82,6 +83,10 @@ pub struct Audit {
     /// For a violation, "strategy" or "store". For an unknown verdict, why it is so.
     #[serde(default)]
     pub cause: Option<String>,
+    /// The same for each `[table.*]`, with its own numbers for its keys. What concerns whole
+    /// operations, such as `torn`, is not counted there.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub tables: IndexMap<String, Audit>,
 }
 
 impl Audit {
@@ -114,6 +119,30 @@ impl Audit {
         self.status = AuditStatus::Violated;
         self.cause = Some(BLAME_STORE.into());
         self.evidence.clear();
+        let violated = self
+            .tables
+            .values_mut()
+            .filter(|table| table.status == AuditStatus::Violated);
+        violated.for_each(Self::blame_store);
+    }
+
+    /// Makes it a violation if anything was found.
+    fn conclude(&mut self, evidence: Vec<Evidence>) {
+        let flaws = [
+            self.wrongly_rejected,
+            self.impossible_reads,
+            self.torn,
+            self.lost_updates,
+            self.oversold,
+            self.wrong_keys,
+            self.total_drift,
+            self.ticks.unwrap_or_default().run_twice,
+        ];
+        if flaws.iter().any(|count| *count > 0) {
+            self.status = AuditStatus::Violated;
+            self.cause = Some(BLAME_STRATEGY.into());
+            self.evidence = evidence;
+        }
     }
 
     pub fn add(&mut self, other: &Self) {
@@ -131,6 +160,9 @@ impl Audit {
         self.wrongly_rejected += other.wrongly_rejected;
         self.impossible_reads += other.impossible_reads;
         self.total_drift = self.total_drift.saturating_add(other.total_drift);
+        for (name, theirs) in &other.tables {
+            self.tables.entry(name.clone()).or_default().add(theirs);
+        }
         if let Some(overlaps) = other.overlaps {
             *self.overlaps.get_or_insert_default() += overlaps;
         }
@@ -150,10 +182,9 @@ impl Audit {
 pub struct Auditor<'a> {
     ledger: &'a Ledger,
     anomalies: Anomalies,
-    initial: i64,
     seen: Vec<bool>,
-    /// The values seen, less what the acknowledged writes make them.
-    surplus: i128,
+    /// For each table: its findings, and its values less what the acknowledged writes make them.
+    tables: Vec<(Audit, i128)>,
     /// For the keys that show it: whether all of their unknown writes happened, or none.
     unknowns_happened: HashMap<Key, bool>,
     audit: Audit,
@@ -161,10 +192,9 @@ pub struct Auditor<'a> {
 
 impl<'a> Auditor<'a> {
     /// `exclusive` says whether overlaps mean anything; `ticks_due` is for a job.
-    pub fn new(ledger: &'a Ledger, initial: i64, exclusive: bool, ticks_due: Option<u64>) -> Self {
+    pub fn new(ledger: &'a Ledger, exclusive: bool, ticks_due: Option<u64>) -> Self {
         let anomalies = ledger.anomalies().clone();
         let audit = Audit {
-            acknowledged_writes: ledger.acknowledged_writes(),
             overlaps: exclusive.then(|| ledger.overlaps.load(Relaxed)),
             ticks: ticks_due.map(|due| Ticks {
                 due,
@@ -176,9 +206,24 @@ impl<'a> Auditor<'a> {
         Self {
             ledger,
             anomalies,
-            initial,
             seen: vec![false; ledger.entries.len()],
-            surplus: 0,
+            tables: ledger
+                .tables
+                .iter()
+                .map(|table| {
+                    let entries =
+                        &ledger.entries[table.keys.start as usize..table.keys.end as usize];
+                    let acknowledged_writes =
+                        entries.iter().map(|entry| entry.writes.load(Relaxed)).sum();
+                    (
+                        Audit {
+                            acknowledged_writes,
+                            ..Audit::default()
+                        },
+                        0,
+                    )
+                })
+                .collect(),
             unknowns_happened: HashMap::new(),
             audit,
         }
@@ -196,16 +241,19 @@ impl<'a> Auditor<'a> {
             .get(&key)
             .copied()
             .unwrap_or_default();
-        let expected = i128::from(self.initial) + i128::from(entry.change.load(Relaxed));
+        let place = self.ledger.tables.place_of(key);
+        let (audit, table_surplus) = &mut self.tables[place];
+        let expected =
+            i128::from(self.ledger.tables[place].initial) + i128::from(entry.change.load(Relaxed));
         let surplus = i128::from(record.value) - expected;
         let extra_writes = i128::from(record.version) - i128::from(entry.writes.load(Relaxed));
 
-        self.surplus += surplus;
+        *table_surplus += surplus;
         if unknown.writes > 0 && [0, unknown.writes.into()].contains(&extra_writes) {
             self.unknowns_happened.insert(key, extra_writes > 0);
         }
-        self.audit.lost_updates += shortfall(extra_writes);
-        self.audit.oversold += shortfall(expected + i128::from(unknown.added));
+        audit.lost_updates += shortfall(extra_writes);
+        audit.oversold += shortfall(expected + i128::from(unknown.added));
         let explained = match extra_writes {
             0 => surplus == 0,
             _ => {
@@ -213,28 +261,28 @@ impl<'a> Auditor<'a> {
                     && distance(surplus, -unknown.taken..=unknown.added) == 0
             }
         };
-        self.audit.wrong_keys += u64::from(!explained || record.value < 0);
+        audit.wrong_keys += u64::from(!explained || record.value < 0);
     }
 
     /// The least that a key which only drains can have had, even if every unknown write happened.
     fn least_value(&self, key: Key) -> i128 {
         let unknown = self.anomalies.unknown_writes.get(&key);
         let change = self.ledger.entries[key as usize].change.load(Relaxed);
-        i128::from(self.initial) + i128::from(change)
+        i128::from(self.ledger.tables.table_of(key).initial) + i128::from(change)
             - i128::from(unknown.map_or(0, |unknown| unknown.taken))
     }
 
     fn wrongly_rejected(&self) -> u64 {
-        let had_enough = |(keys, amount): &&(Vec<Key>, i64)| {
-            keys.iter()
-                .all(|key| self.least_value(*key) >= i128::from(*amount))
+        let had_enough = |needs: &&Vec<(Key, i64)>| {
+            needs
+                .iter()
+                .all(|(key, need)| self.least_value(*key) >= i128::from(*need))
         };
         self.anomalies.rejections.iter().filter(had_enough).count() as u64
     }
 
-    /// The verdict, once every record has been seen.
-    pub fn finish(mut self, retention: Retention) -> Audit {
-        self.audit.wrongly_rejected = self.wrongly_rejected();
+    /// Operations of unknown outcome of which one key shows the write, and another does not.
+    fn torn_unknowns(&self) -> u64 {
         let is_torn = |keys: &&Vec<Key>| {
             let shows = |happened| {
                 keys.iter()
@@ -242,64 +290,85 @@ impl<'a> Auditor<'a> {
             };
             shows(true) && shows(false)
         };
-        let torn_unknowns = self
-            .anomalies
+        self.anomalies
             .unknown_key_sets
             .iter()
             .filter(is_torn)
-            .count() as u64;
-        for (entry, _) in self
-            .ledger
-            .entries
-            .iter()
-            .zip(&self.seen)
-            .filter(|(_, seen)| !**seen)
-        {
-            self.audit.wrong_keys += 1;
-            self.audit.lost_updates += entry.writes.load(Relaxed);
+            .count() as u64
+    }
+
+    fn finish_table(&self, place: usize) -> Audit {
+        let (mut audit, surplus) = self.tables[place].clone();
+        let keys = &self.ledger.tables[place].keys;
+        for key in keys.clone().filter(|key| !self.seen[*key as usize]) {
+            audit.wrong_keys += 1;
+            audit.lost_updates += self.ledger.entries[key as usize].writes.load(Relaxed);
         }
-        let unknown = self.anomalies.unknown_total;
-        let mut audit = self.audit;
-        audit.total_drift = distance(self.surplus, -unknown.taken..=unknown.added);
-        audit.torn = self.anomalies.torn + torn_unknowns;
+        let unknown = self
+            .anomalies
+            .unknown_totals
+            .get(&place)
+            .copied()
+            .unwrap_or_default();
+        audit.total_drift = distance(surplus, -unknown.taken..=unknown.added);
+        let found = self
+            .ledger
+            .evidence
+            .found()
+            .into_iter()
+            .filter(|evidence| keys.contains(&evidence.key));
+        audit.conclude(
+            found
+                .map(|evidence| Evidence {
+                    key: evidence.key - keys.start,
+                    ..evidence
+                })
+                .collect(),
+        );
+        audit
+    }
+
+    /// The audit of all tables together, from that of each.
+    fn sum(&self, of_table: impl Fn(usize) -> Audit) -> Audit {
+        let mut audit = self.audit.clone();
+        for (place, table) in self.ledger.tables.iter().enumerate() {
+            let part = of_table(place);
+            audit.add(&part);
+            audit
+                .tables
+                .extend((!table.name.is_empty()).then(|| (table.name.clone(), part)));
+        }
+        audit
+    }
+
+    /// The verdict, once every record has been seen.
+    pub fn finish(self, retention: Retention) -> Audit {
+        let mut audit = self.sum(|place| self.finish_table(place));
+        audit.wrongly_rejected = self.wrongly_rejected();
+        audit.torn = self.anomalies.torn + self.torn_unknowns();
         audit.impossible_reads = self.anomalies.impossible_reads.len() as u64;
-        let flaws = [
-            audit.wrongly_rejected,
-            audit.impossible_reads,
-            audit.torn,
-            audit.lost_updates,
-            audit.oversold,
-            audit.wrong_keys,
-            audit.total_drift,
-            audit.ticks.unwrap_or_default().run_twice,
-        ];
+        audit.conclude(self.ledger.evidence.found());
         // No strategy deletes a record.
         if retention == Retention::Dropped || self.seen.contains(&false) {
             audit.blame_store();
-        } else if flaws.iter().any(|count| *count > 0) {
-            audit.status = AuditStatus::Violated;
-            audit.cause = Some(BLAME_STRATEGY.into());
-            audit.evidence = self.ledger.evidence.found();
         }
         audit
     }
 
     /// The verdict on a service, which has values but no versions. A key that it lacks counts as 0.
-    /// `step` is the largest change that one write makes, if all go the same way.
-    pub fn judge_service(
-        mut self,
-        before: &[Option<i64>],
-        after: &[Option<i64>],
-        step: Option<i64>,
-    ) -> Audit {
+    pub fn judge_service(mut self, before: &[Option<i64>], after: &[Option<i64>]) -> Audit {
         for (key, (entry, (&before, &after))) in
             (0..).zip(self.ledger.entries.iter().zip(before.iter().zip(after)))
         {
+            let place = self.ledger.tables.place_of(key);
+            let table = &self.ledger.tables[place];
             if before.or(after).is_none() && entry.writes.load(Relaxed) > 0 {
+                let name = format!("{} key {}", table.name, key - table.keys.start);
                 return self.give_up(format!(
-                "read_back has no value for key {key}, although writes of it were acknowledged; keys \
-                 are numbered from 0"
-            ));
+                    "read_back has no value for {}, although writes of it were acknowledged; keys \
+                     are numbered from 0",
+                    name.trim_start()
+                ));
             }
             let unknown = self
                 .anomalies
@@ -311,15 +380,17 @@ impl<'a> Auditor<'a> {
             let expected = before + i128::from(entry.change.load(Relaxed));
             let surplus = after - expected;
             let unexplained = distance(surplus, -unknown.taken..=unknown.added);
-            if let Some(step) = step.filter(|step| i128::from(*step).signum() == -surplus.signum())
+            let (audit, table_surplus) = &mut self.tables[place];
+            if let Some(step) = table
+                .largest_change
+                .filter(|step| i128::from(*step).signum() == -surplus.signum())
             {
-                self.audit.lost_updates += unexplained.div_ceil(step.unsigned_abs());
+                audit.lost_updates += unexplained.div_ceil(step.unsigned_abs());
             }
             let floor = before.min(0);
-            self.audit.oversold +=
-                shortfall((expected + i128::from(unknown.added)).min(after) - floor);
-            self.audit.wrong_keys += u64::from(unexplained > 0 || after < floor);
-            self.surplus += surplus;
+            audit.oversold += shortfall((expected + i128::from(unknown.added)).min(after) - floor);
+            audit.wrong_keys += u64::from(unexplained > 0 || after < floor);
+            *table_surplus += surplus;
         }
         self.seen.fill(true);
         // A service may have reasons of its own to say no.
@@ -329,20 +400,10 @@ impl<'a> Auditor<'a> {
 
     /// The verdict when the records, or the ledger, could not be had whole.
     pub fn give_up(self, cause: String) -> Audit {
-        let Audit {
-            acknowledged_writes,
-            overlaps,
-            ticks,
-            ..
-        } = self.audit;
-        Audit {
-            status: AuditStatus::Unknown,
-            acknowledged_writes,
-            overlaps,
-            ticks,
-            cause: Some(cause),
-            ..Audit::default()
-        }
+        self.sum(|place| Audit {
+            acknowledged_writes: self.tables[place].0.acknowledged_writes,
+            ..Audit::unknown(cause.clone())
+        })
     }
 }
 
@@ -357,15 +418,10 @@ fn distance(number: i128, range: RangeInclusive<i64>) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Kind, Operation};
+    use crate::model::{KeySpace, Kind, Operation, Table};
 
-    fn operation(kind: Kind, amount: i64, keys: &[Key]) -> Operation {
-        Operation {
-            kind,
-            amount,
-            keys: keys.into(),
-            ..Operation::default()
-        }
+    fn ledger(keys: u32, initial: i64, largest_change: Option<i64>) -> Ledger {
+        Ledger::new(KeySpace::of_one_table(keys, initial, largest_change))
     }
 
     fn judged(
@@ -374,14 +430,14 @@ mod tests {
         unknown: &[Operation],
         data: &[(i64, i64)],
     ) -> Audit {
-        let ledger = Ledger::new(data.len().max(1) as u32);
+        let ledger = ledger(data.len().max(1) as u32, initial, None);
         acknowledged
             .iter()
             .for_each(|operation| ledger.acknowledge(operation, &[]));
         unknown
             .iter()
             .for_each(|operation| ledger.record_unknown(operation, &[]));
-        let mut auditor = Auditor::new(&ledger, initial, false, None);
+        let mut auditor = Auditor::new(&ledger, false, None);
         (0..)
             .zip(data)
             .for_each(|(key, &(value, version))| auditor.see(key, Record { value, version }));
@@ -391,8 +447,8 @@ mod tests {
     #[test]
     fn two_buyers_of_ten_must_leave_eight() {
         let buyers = [
-            operation(Kind::Debit, 1, &[0]),
-            operation(Kind::Debit, 1, &[0]),
+            Operation::new(Kind::Debit, 1, &[0]),
+            Operation::new(Kind::Debit, 1, &[0]),
         ];
         assert_eq!(
             judged(10, &buyers, &[], &[(8, 2)]).status,
@@ -410,8 +466,8 @@ mod tests {
         let audit = judged(
             100,
             &[
-                operation(Kind::Debit, 80, &[0]),
-                operation(Kind::Debit, 30, &[0]),
+                Operation::new(Kind::Debit, 80, &[0]),
+                Operation::new(Kind::Debit, 30, &[0]),
             ],
             &[],
             &[(70, 1)],
@@ -421,7 +477,7 @@ mod tests {
 
     #[test]
     fn an_unknown_write_may_have_happened_once_or_not_at_all() {
-        let add = [operation(Kind::Increment, 5, &[0])];
+        let add = [Operation::new(Kind::Increment, 5, &[0])];
         for (data, status) in [
             ((5, 1), AuditStatus::Valid),
             ((10, 2), AuditStatus::Valid),
@@ -434,7 +490,7 @@ mod tests {
 
     #[test]
     fn half_an_unknown_transfer_breaks_the_total() {
-        let transfer = [operation(Kind::Transfer, 3, &[0, 1])];
+        let transfer = [Operation::new(Kind::Transfer, 3, &[0, 1])];
         assert_eq!(
             judged(10, &[], &transfer, &[(7, 1), (13, 1)]).status,
             AuditStatus::Valid
@@ -445,11 +501,11 @@ mod tests {
 
     #[test]
     fn two_torn_transfers_do_not_excuse_each_other() {
-        let ledger = Ledger::new(2);
+        let ledger = ledger(2, 10, None);
         [[0, 1], [1, 0]]
             .iter()
-            .for_each(|keys| ledger.record_torn(&operation(Kind::Transfer, 3, keys), &[]));
-        let mut auditor = Auditor::new(&ledger, 10, false, None);
+            .for_each(|keys| ledger.record_torn(&Operation::new(Kind::Transfer, 3, keys), &[]));
+        let mut auditor = Auditor::new(&ledger, false, None);
         auditor.see(
             0,
             Record {
@@ -473,7 +529,7 @@ mod tests {
 
     #[test]
     fn half_an_unknown_debit_is_torn() {
-        let debit = [operation(Kind::Debit, 3, &[0, 1])];
+        let debit = [Operation::new(Kind::Debit, 3, &[0, 1])];
         assert_eq!(judged(10, &[], &debit, &[(7, 1), (7, 1)]).cause, None);
         let torn = judged(10, &[], &debit, &[(7, 1), (10, 0)]);
         assert_eq!(
@@ -485,10 +541,10 @@ mod tests {
     #[test]
     fn a_read_that_misses_an_acknowledged_write_is_a_violation() {
         for (version, status) in [(1, AuditStatus::Valid), (0, AuditStatus::Violated)] {
-            let ledger = Ledger::new(1);
-            let read = operation(Kind::Read, 0, &[0]);
+            let ledger = ledger(1, 0, None);
+            let read = Operation::new(Kind::Read, 0, &[0]);
             let mut least = Vec::new();
-            ledger.acknowledge(&operation(Kind::Increment, 1, &[0]), &[]);
+            ledger.acknowledge(&Operation::new(Kind::Increment, 1, &[0]), &[]);
             ledger.note_least_versions(&read, &mut least);
             ledger.check_read(
                 &read,
@@ -498,7 +554,7 @@ mod tests {
                 }],
                 &least,
             );
-            let mut auditor = Auditor::new(&ledger, 0, false, None);
+            let mut auditor = Auditor::new(&ledger, false, None);
             auditor.see(
                 0,
                 Record {
@@ -512,7 +568,7 @@ mod tests {
 
     #[test]
     fn the_store_is_blamed_only_while_no_trial_blames_the_strategy() {
-        let add = [operation(Kind::Increment, 1, &[0])];
+        let add = [Operation::new(Kind::Increment, 1, &[0])];
         let mut audit = judged(0, &add, &[], &[(1, 1)]);
         audit.add(&judged(0, &add, &[], &[]));
         assert!(audit.blames_store());
@@ -523,13 +579,13 @@ mod tests {
     #[test]
     fn a_rejection_is_wrong_if_enough_was_left_at_the_end() {
         for (amount, unknown, wrong) in [(4, false, 1), (5, false, 0), (4, true, 0)] {
-            let ledger = Ledger::new(1).with_rejection_check(10);
-            ledger.record_rejection(&operation(Kind::Debit, amount, &[0]));
-            ledger.acknowledge(&operation(Kind::Debit, 6, &[0]), &[]);
+            let ledger = ledger(1, 10, Some(-6));
+            ledger.record_rejection(&Operation::new(Kind::Debit, amount, &[0]));
+            ledger.acknowledge(&Operation::new(Kind::Debit, 6, &[0]), &[]);
             if unknown {
-                ledger.record_unknown(&operation(Kind::Debit, 1, &[0]), &[]);
+                ledger.record_unknown(&Operation::new(Kind::Debit, 1, &[0]), &[]);
             }
-            let mut auditor = Auditor::new(&ledger, 10, false, None);
+            let mut auditor = Auditor::new(&ledger, false, None);
             auditor.see(
                 0,
                 Record {
@@ -551,15 +607,11 @@ mod tests {
             (Some(7), AuditStatus::Violated, 1, 0),
             (Some(-2), AuditStatus::Violated, 0, 2),
         ] {
-            let ledger = Ledger::new(1);
-            let debit = operation(Kind::Debit, 3, &[0]);
+            let ledger = ledger(1, 0, Some(-3));
+            let debit = Operation::new(Kind::Debit, 3, &[0]);
             (0..2).for_each(|_| ledger.acknowledge(&debit, &[]));
             ledger.record_unknown(&debit, &[]);
-            let audit = Auditor::new(&ledger, 0, false, None).judge_service(
-                &[Some(10)],
-                &[after],
-                Some(-3),
-            );
+            let audit = Auditor::new(&ledger, false, None).judge_service(&[Some(10)], &[after]);
             assert_eq!(
                 (audit.status, audit.lost_updates, audit.oversold),
                 (status, lost, oversold)
@@ -568,8 +620,36 @@ mod tests {
     }
 
     #[test]
+    fn each_table_is_judged_from_its_own_start_and_two_errors_do_not_cancel() {
+        let table = |name: &str, keys, initial| Table {
+            name: name.into(),
+            keys,
+            initial,
+            ..Table::default()
+        };
+        for (values, verdicts) in [
+            ([7, 97], [AuditStatus::Valid; 2]),
+            ([7, 100], [AuditStatus::Valid, AuditStatus::Violated]),
+            ([6, 98], [AuditStatus::Violated; 2]),
+        ] {
+            let ledger = Ledger::new(KeySpace(vec![table("a", 0..1, 10), table("b", 1..2, 100)]));
+            ledger.acknowledge(&Operation::new(Kind::Debit, 3, &[0, 1]), &[]);
+            let mut auditor = Auditor::new(&ledger, false, None);
+            (0..)
+                .zip(values)
+                .for_each(|(key, value)| auditor.see(key, Record { value, version: 1 }));
+            let audit = auditor.finish(Retention::Kept);
+            assert_eq!(["a", "b"].map(|name| audit.tables[name].status), verdicts);
+            assert_eq!(
+                audit.total_drift,
+                values[0].abs_diff(7) + values[1].abs_diff(97)
+            );
+        }
+    }
+
+    #[test]
     fn a_missing_record_has_lost_its_writes() {
-        let audit = judged(0, &[operation(Kind::Increment, 1, &[0])], &[], &[]);
+        let audit = judged(0, &[Operation::new(Kind::Increment, 1, &[0])], &[], &[]);
         assert_eq!(
             (audit.status, audit.lost_updates),
             (AuditStatus::Violated, 1)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::evidence::{EvidenceCollector, Holder};
 use super::reads::{Access, RecentAccesses};
-use crate::model::{Key, Kind, Operation, Record};
+use crate::model::{Key, KeySpace, Kind, Operation, Record};
 
 /// Readers count in the low bits of `Entry::inside`, and writers above them.
 const WRITER: u32 = 1 << 18;
@@ -47,8 +47,8 @@ impl UnknownWrites {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Anomalies {
     pub unknown_writes: BTreeMap<Key, UnknownWrites>,
-    /// About the sum of all keys, which a transfer leaves alone whether it happened or not.
-    pub unknown_total: UnknownWrites,
+    /// About the sum of each table, which a transfer leaves alone whether it happened or not.
+    pub unknown_totals: BTreeMap<usize, UnknownWrites>,
     /// Operations of which the store confirmed a part, and never got the rest.
     pub torn: u64,
     /// The keys of each operation on several whose outcome is unknown.
@@ -57,8 +57,8 @@ pub(super) struct Anomalies {
     pub impossible_reads: BTreeSet<u64>,
     /// How often each tick of a job was run.
     pub runs: BTreeMap<i64, u32>,
-    /// The keys and amount of rejections that the writes acknowledged by then did not explain.
-    pub rejections: Vec<(Vec<Key>, i64)>,
+    /// What each rejection needed of its keys, if the writes acknowledged by then did not explain it.
+    pub rejections: Vec<Vec<(Key, i64)>>,
 }
 
 /// One process's ledger, for the process that audits.
@@ -77,19 +77,19 @@ pub struct Ledger {
     pub evidence: EvidenceCollector,
     /// Recent reads and writes, kept only if some read takes several keys.
     recent: Option<RecentAccesses>,
-    /// Each key's starting value, if no value can rise, so that rejections can be checked.
-    stock: Option<i64>,
+    pub(super) tables: KeySpace,
 }
 
 impl Ledger {
-    pub fn new(keys: u32) -> Self {
+    pub fn new(tables: KeySpace) -> Self {
+        let keys = tables.key_count();
         Self {
             entries: (0..keys).map(|_| Entry::default()).collect(),
             anomalies: Mutex::default(),
             overlaps: AtomicU64::new(0),
             evidence: EvidenceCollector::new(keys),
             recent: None,
-            stock: None,
+            tables,
         }
     }
 
@@ -101,21 +101,17 @@ impl Ledger {
         }
     }
 
-    /// Makes the ledger also look for rejections while stock remained. No value may ever rise.
-    pub fn with_rejection_check(self, initial: i64) -> Self {
-        Self {
-            stock: Some(initial),
-            ..self
-        }
-    }
-
+    /// A rejection can be checked only against keys whose values never rise.
     pub fn record_rejection(&self, operation: &Operation) {
-        let Some(stock) = self.stock else { return };
-        let has_enough = |entry: &Entry| stock + entry.change.load(Relaxed) >= operation.amount;
-        if self.entries_of(operation).all(has_enough) {
+        let has_enough = |(key, need): (Key, i64)| {
+            let table = self.tables.table_of(key);
+            table.only_drains()
+                && table.initial + self.entries[key as usize].change.load(Relaxed) >= need
+        };
+        if operation.needs().all(has_enough) {
             let rejections = &mut self.anomalies().rejections;
             if rejections.len() < MOST_REJECTIONS {
-                rejections.push((operation.keys.clone(), operation.amount));
+                rejections.push(operation.needs().collect());
             }
         }
     }
@@ -205,7 +201,7 @@ impl Ledger {
         }
         self.note_access(Access::Write, operation, records);
         if operation.kind == Kind::Job {
-            *self.anomalies().runs.entry(operation.amount).or_default() += 1;
+            *self.anomalies().runs.entry(operation.tick()).or_default() += 1;
         }
     }
 
@@ -221,11 +217,14 @@ impl Ledger {
 
     fn allow_for(&self, operation: &Operation, records: &[Record]) {
         let mut anomalies = self.anomalies();
+        let mut sums = BTreeMap::<usize, i64>::new();
         for (key, change) in changes(operation, records) {
             *anomalies.unknown_writes.entry(key).or_default() += UnknownWrites::of(change);
+            *sums.entry(self.tables.place_of(key)).or_default() += change;
         }
-        anomalies.unknown_total +=
-            UnknownWrites::of(changes(operation, records).map(|(_, change)| change).sum());
+        for (table, sum) in sums {
+            *anomalies.unknown_totals.entry(table).or_default() += UnknownWrites::of(sum);
+        }
     }
 
     /// Only part of the write happened. The sum cannot prove that, as two such parts may cancel.
@@ -273,7 +272,9 @@ impl Ledger {
             .runs
             .into_iter()
             .for_each(|(tick, runs)| *anomalies.runs.entry(tick).or_default() += runs);
-        anomalies.unknown_total += other.anomalies.unknown_total;
+        for (table, unknown) in other.anomalies.unknown_totals {
+            *anomalies.unknown_totals.entry(table).or_default() += unknown;
+        }
         anomalies.torn += other.anomalies.torn;
         anomalies.rejections.extend(other.anomalies.rejections);
         anomalies

@@ -1,6 +1,6 @@
 //! What a strategy asks of a store: how rows are read and written, and which rows there are.
 
-use crate::model::{Key, Kind};
+use crate::model::{Key, KeySpace, Kind};
 use crate::workload::Workload;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,8 +67,8 @@ impl Access {
 #[derive(Debug, Clone)]
 pub struct Layout {
     pub keys: u32,
-    /// The starting value of each key, summed over its rows.
-    pub initial: i64,
+    /// A key's starting value there is the sum over its rows.
+    pub tables: KeySpace,
     /// The further rows of the keys that have several, in order of key.
     pub extra_rows: Vec<ExtraRow>,
 }
@@ -91,8 +91,8 @@ pub struct InitialRow {
 impl Layout {
     pub fn one_row_per_key(workload: &Workload) -> Self {
         Self {
-            keys: workload.keys.count,
-            initial: workload.initial(),
+            keys: workload.key_count(),
+            tables: workload.key_space(),
             extra_rows: Vec::new(),
         }
     }
@@ -110,6 +110,14 @@ impl Layout {
     pub fn rows_of(&self, key: Key) -> impl Iterator<Item = u32> + use<> {
         let first = self.keys + self.extra_rows.partition_point(|row| row.key < key) as u32;
         std::iter::once(key).chain(first..first + self.extra_rows_of(key).len() as u32)
+    }
+
+    /// The place of the table that row `number` belongs to.
+    pub fn table_of_row(&self, number: u32) -> usize {
+        let extra = number
+            .checked_sub(self.keys)
+            .map(|place| self.extra_rows[place as usize].key);
+        self.tables.place_of(extra.unwrap_or(number))
     }
 
     /// `number` must be below [`Self::row_count`].
@@ -132,7 +140,7 @@ impl Layout {
                 InitialRow {
                     number,
                     key: number,
-                    value: self.initial - elsewhere,
+                    value: self.tables.table_of(number).initial - elsewhere,
                 }
             }
         }

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use futures_util::future::{LocalBoxFuture, join_all};
 
+use indexmap::IndexMap;
+
 use super::{Access, Address, Layout};
 use crate::clock::{Clock, Link, Meter};
 use crate::model::Nanos;
@@ -70,6 +72,8 @@ pub struct Setup {
     pub empty_call: OnceLock<Nanos>,
     /// Set for a service: the port of each instance that the run has started.
     pub ports: OnceLock<Vec<u16>>,
+    /// Each of the workload's own UPDATEs that has run, and whether it has ever matched a row.
+    pub own_updates: Mutex<IndexMap<String, bool>>,
     pub in_process: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 

@@ -73,11 +73,14 @@ pub enum Command {
     /// Find each strategy's highest arrival rate that meets the workload's [slo]
     #[command(
         after_help = "Example:\n  lockbench capacity flash-sale --set slo.p99=50ms --only \
-                      row-lock,optimistic"
+                      row-lock,optimistic\n  lockbench capacity on-sale --only batch --vary network.rtt=500us,2ms"
     )]
     Capacity {
         /// A workload file, or the name of a bundled one
         workload: String,
+        /// Search at each of these values of a workload field
+        #[arg(long, value_name = "FIELD=A,B,C")]
+        vary: Vec<Axis>,
         #[command(flatten)]
         flags: RunFlags,
     },
@@ -97,8 +100,11 @@ pub enum Command {
     /// Fit the Universal Scalability Law to your own figures
     #[command(after_help = "Example:\n  lockbench fit measured.csv")]
     Fit {
-        /// A CSV file with the columns load and throughput
+        /// A CSV file with the columns load and throughput, or with only those two and no header
         file: PathBuf,
+        /// Fit each series by itself: the header, or the number, of the column that names them
+        #[arg(long, value_name = "COLUMN")]
+        by: Option<String>,
         /// Print JSON
         #[arg(long)]
         json: bool,

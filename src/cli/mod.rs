@@ -73,8 +73,12 @@ fn dispatch(command: Command) -> Result<Exit, Error> {
             vary,
             flags,
         } => return measure(Question::Sweep, &workload, &flags, &vary),
-        Command::Capacity { workload, flags } => {
-            return measure(Question::Capacity, &workload, &flags, &[]);
+        Command::Capacity {
+            workload,
+            vary,
+            flags,
+        } => {
+            return measure(Question::Capacity, &workload, &flags, &vary);
         }
         Command::Verify {
             workload,
@@ -93,7 +97,7 @@ fn dispatch(command: Command) -> Result<Exit, Error> {
             vary,
             flags,
         } => measure::plan(&workload, &flags, &vary)?,
-        Command::Fit { file, json } => saved::fit(&file, json)?,
+        Command::Fit { file, by, json } => saved::fit(&file, by.map(Into::into).as_ref(), json)?,
         Command::Report(args) => saved::report(&args)?,
         Command::Serve(args) => serve::serve(&args)?,
         Command::List => catalog::list(),

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use super::Exit;
 use super::args::{CompareArgs, ReportArgs, ReportFormat};
 use super::measure::{deliver, exit_for};
-use super::output::{say, say_json};
+use super::output::{note, say, say_json};
 use crate::analysis::compare::{self, Rules, Status};
 use crate::analysis::{self, scalability};
 use crate::audit::AuditStatus;
-use crate::import::read_load_table;
+use crate::import::{Column, read_load_table};
 use crate::model::Error;
 use crate::report::{self, ResultFolder, comparison, trackers};
-use crate::results::{self, RunResult};
+use crate::results::{self, RunResult, Scalability};
 
 fn open(given: &Path) -> Result<RunResult, Error> {
     let mut result = RunResult::open(given)?;
@@ -78,13 +78,37 @@ pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
     })
 }
 
-pub fn fit(file: &Path, json: bool) -> Result<(), Error> {
-    let law = scalability::of_points(&read_load_table(file)?)
-        .map_err(|why| Error::Input(format!("{} cannot be fitted: {why}", file.display())))?;
-    if json {
-        say_json(&law)
-    } else {
-        say(report::fit(&law))
+pub fn fit(file: &Path, by: Option<&Column>, json: bool) -> Result<(), Error> {
+    let mut all = read_load_table(file, by)?;
+    if all.is_empty() {
+        all.insert(String::new(), Vec::new());
+    }
+    let mut laws = Vec::new();
+    for (series, points) in all {
+        let name = by.map(|_| series);
+        let whose = name.iter().map(|name| format!("`{name}` in "));
+        let whose = format!("{}{}", String::from_iter(whose), file.display());
+        let law = scalability::of_points(&points)
+            .map_err(|why| Error::Input(format!("{whose} cannot be fitted: {why}")))?;
+        if let Some((load, times)) = scalability::repeated_load(&points) {
+            let cure = if by.is_none() {
+                " If the file holds several series, fit each with --by COLUMN."
+            } else {
+                ""
+            };
+            note(format!(
+                "Note: the load {load} appears {times} times in {whose}, and all are fitted as one curve.{cure}"
+            ));
+        }
+        laws.push(Scalability {
+            strategy: name,
+            ..law
+        });
+    }
+    match (json, by) {
+        (true, None) => say_json(&laws[0]),
+        (true, Some(_)) => say_json(&laws),
+        (false, _) => laws.iter().for_each(|law| say(report::fit(law))),
     }
     Ok(())
 }

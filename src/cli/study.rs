@@ -73,11 +73,21 @@ pub fn study(
                 "a job has no arrival rate to search; use `lockbench run`",
             );
         }
-        Question::Capacity if workload.keys.time_column.is_some() => {
+        Question::Capacity if workload.replay_speed().is_some() => {
             return refuse(
                 &["keys", "time_column"],
                 "a search sets the arrivals itself; remove this, or sweep keys.speed",
             );
+        }
+        Question::Capacity
+            if axes
+                .iter()
+                .any(|axis| ["load.rate", "load.scale"].contains(&axis[0].field.as_str())) =>
+        {
+            return Err(Error::Input(
+                "a search sets the rate itself; vary another field, or use `lockbench sweep`"
+                    .into(),
+            ));
         }
         Question::Capacity => "capacity",
         Question::Sweep => "sweep",

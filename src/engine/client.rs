@@ -136,7 +136,8 @@ impl<S: Strategy> Client<S> {
 
     /// False if too many wait for one of the operation's keys already.
     fn admit(&mut self) -> bool {
-        let Some(waiters) = &self.context.state.waiters else {
+        let waiters = self.context.state.waiters.as_ref();
+        let Some(waiters) = waiters.filter(|_| !self.progress.operation.is_plain_read) else {
             return true;
         };
         self.is_waiting = waiters.try_join(&self.progress.operation.keys);
@@ -146,6 +147,7 @@ impl<S: Strategy> Client<S> {
     fn set_waiting(&mut self, is_waiting: bool) {
         if let Some(waiters) = &self.context.state.waiters
             && self.is_waiting != is_waiting
+            && !self.progress.operation.is_plain_read
         {
             self.is_waiting = is_waiting;
             if is_waiting {
@@ -237,7 +239,11 @@ impl<S: Strategy> Client<S> {
 
     /// Runs the attempt from its read to just before the release; none if the holder crashed.
     async fn hold(&mut self) -> Option<Result<Outcome, Failure>> {
-        let exclusion = self.strategy.exclusion();
+        let exclusion = if self.progress.operation.is_plain_read {
+            Exclusion::Never
+        } else {
+            self.strategy.exclusion()
+        };
         self.report(Event::Entered { exclusion });
         // Where nothing is held, an operation competes for its keys until it ends.
         self.set_waiting(exclusion == Exclusion::Never);

@@ -12,6 +12,7 @@ use crate::model::{Nanos, Operation, Outcome};
 pub struct WorkerContext {
     pub state: Arc<TrialState>,
     pub clock: Clock,
+    is_open_loop: bool,
     pub recorder: RefCell<Recorder>,
     /// The operations that have begun and not ended.
     pub under_way: Cell<u32>,
@@ -23,6 +24,7 @@ impl WorkerContext {
     pub fn new(state: Arc<TrialState>, clock: Clock) -> Self {
         let recorder = RefCell::new(Recorder::new(&state.workload));
         Self {
+            is_open_loop: state.workload.rate().is_some(),
             state,
             clock,
             recorder,
@@ -37,7 +39,7 @@ impl WorkerContext {
         if due >= self.state.window().end {
             return None;
         }
-        let overdue = self.clock.now() >= due && self.state.workload.load.rate.is_none();
+        let overdue = !self.is_open_loop && self.clock.now() >= due;
         let now = self.clock.sleep_until(due).await;
         let window = self.state.window();
         // A client that was still busy at its tick says nothing about the generator's punctuality.

@@ -18,7 +18,7 @@ type Schedule = Peekable<StepBy<Skip<Arrivals>>>;
 const ARRIVALS_PER_TURN: usize = 256;
 
 pub struct Feed {
-    drawer: RefCell<Drawer>,
+    drawer: Drawer,
     pace: Pace,
     /// The operations that belong to the window, counted apart from their outcomes. So one that
     /// never gets an outcome shows as a gap.
@@ -83,7 +83,7 @@ impl Feed {
             },
         };
         Self {
-            drawer: RefCell::new(Drawer::new(workload, state.trial, state.order)),
+            drawer: Drawer::new(workload, state.trial, state.order),
             pace,
             handed_out: Cell::new(0),
         }
@@ -167,9 +167,7 @@ impl Feed {
                 };
                 place.began_in_warmup = scheduled < state.window().start;
                 self.count_if(true);
-                self.drawer
-                    .borrow_mut()
-                    .draw(next.replace(next.get() + step), operation);
+                self.drawer.draw(next.replace(next.get() + step), operation);
                 Some(Turn {
                     scheduled,
                     now,
@@ -192,8 +190,8 @@ impl Feed {
                 self.count_if(scheduled >= state.window().start);
                 let number =
                     tick * u64::from(state.workload.load.clients) + u64::from(place.client);
-                self.drawer.borrow_mut().draw(number, operation);
-                operation.amount = place.taken as i64;
+                self.drawer.draw(number, operation);
+                operation.items[0].amount = place.taken as i64;
                 Some(Turn {
                     scheduled,
                     now,
@@ -216,7 +214,8 @@ impl Feed {
         let arrival = waiting
             .borrow_mut()
             .next_if(|arrival| state.start() + arrival.at < state.window().end)?;
-        self.drawer.borrow_mut().draw(arrival.number, operation);
+        self.drawer
+            .draw_from(arrival.origin, arrival.number, operation);
         Some(state.start() + arrival.at)
     }
 }

@@ -88,6 +88,8 @@ impl Reporter {
         } = &*progress;
         match event {
             Event::Taken => self.context.under_way.update(|count| count + 1),
+            // A plain read competes for nothing, and is promised nothing.
+            Event::Began | Event::Entered { .. } if operation.is_plain_read => {}
             Event::Began => self.began(progress),
             Event::Entered { exclusion } => self.entered(exclusion, progress),
             Event::LetGo => {
@@ -215,7 +217,7 @@ impl Reporter {
 
     fn ended(&mut self, outcome: Outcome, progress: &Progress) {
         let context = &self.context;
-        if progress.stats.attempts > 0 {
+        if progress.stats.attempts > 0 && !progress.operation.is_plain_read {
             context.state.ledger.end(&progress.operation);
         }
         if outcome == Outcome::Rejected {

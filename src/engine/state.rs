@@ -57,19 +57,17 @@ pub struct TrialState {
 
 impl TrialState {
     pub fn new(workload: Arc<Workload>, strategy: &StrategySpec, trial: u32) -> Self {
-        let mut ledger = Ledger::new(workload.keys.count);
+        let mut ledger = Ledger::new(workload.key_space());
         if workload.has_wide_reads() {
             ledger = ledger.with_torn_read_check();
         }
-        if workload.only_drains() {
-            ledger = ledger.with_rejection_check(workload.initial());
-        }
+
         Self {
             trial,
             ledger,
             waiters: strategy
                 .max_waiters
-                .map(|most| Waiters::new(most, workload.keys.count)),
+                .map(|most| Waiters::new(most, workload.key_count())),
             order: strategy.order,
             retry: strategy.retry.unwrap_or_default().over(&workload.retry),
             start: AtomicU64::new(0),

@@ -4,7 +4,7 @@ use jiff::civil::DateTime;
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::Notation;
 

@@ -9,6 +9,8 @@ mod tally;
 pub use counts::{ClientCommits, Counts, Leases, Outcomes, Retries, ratio};
 pub use recorder::{OperationStats, Recorder, Window};
 pub use spread::Spread;
-pub use tally::{Interval, KeyShare, Latencies, Phases, Profile, Tally, TrialMetrics};
 #[cfg(test)]
-pub use tally::{OperationSummary, OperationTally};
+pub use tally::OperationSummary;
+pub use tally::{
+    Interval, KeyShare, Latencies, OperationTally, Phases, Profile, StageTally, Tally, TrialMetrics,
+};

@@ -7,10 +7,10 @@ use super::spread::histogram;
 use super::tally::{OperationSummary, OperationTally};
 use super::{
     ClientCommits, Counts, Interval, KeyShare, Latencies, Leases, Outcomes, Phases, Profile,
-    Retries, Spread, Tally, TrialMetrics,
+    Retries, Spread, StageTally, Tally, TrialMetrics,
 };
 use crate::model::{Kind, MILLISECOND, Nanos, Operation, Outcome, SECOND, seconds};
-use crate::workload::Workload;
+use crate::workload::{Load, Workload};
 
 const HOTTEST_KEYS: u32 = 20;
 const COMMIT_STEPS: u64 = 5_000;
@@ -49,7 +49,64 @@ pub struct OperationStats {
     pub leases: Leases,
 }
 
+/// The outcomes and latencies of each kind of operation.
+#[derive(Clone)]
+struct LiveOperations(Vec<(String, Outcomes, Histogram<u64>)>);
+
+impl LiveOperations {
+    fn record(&mut self, class: usize, outcome: Outcome, latency: Nanos) {
+        let (_, outcomes, latencies) = &mut self.0[class];
+        outcomes.count(outcome);
+        note(latencies, latency);
+    }
+
+    fn tallies(&self) -> IndexMap<String, OperationTally> {
+        let each = self.0.iter().map(|(name, outcomes, latencies)| {
+            let outcomes = Outcomes {
+                offered: latencies.len(),
+                ..*outcomes
+            };
+            (
+                name.clone(),
+                OperationTally {
+                    outcomes,
+                    latency_us: Spread::new(latencies),
+                },
+            )
+        });
+        each.collect()
+    }
+}
+
+/// The figures of a lone kind of operation are those of all, and are not saved twice.
+fn if_several(operations: IndexMap<String, OperationTally>) -> IndexMap<String, OperationTally> {
+    Some(operations)
+        .filter(|all| all.len() > 1)
+        .unwrap_or_default()
+}
+
+struct LiveStage {
+    /// From the start of the window.
+    end: Nanos,
+    completed: u64,
+    operations: LiveOperations,
+}
+
+impl LiveStage {
+    fn tally(&self) -> StageTally {
+        let operations = self.operations.tallies();
+        let mut all = OperationTally::default();
+        operations.values().for_each(|tally| all.add(tally));
+        StageTally {
+            all,
+            completed: self.completed,
+            operations: if_several(operations),
+        }
+    }
+}
+
 struct LiveInterval {
+    ended: u64,
     completed: u64,
     unsuccessful: u64,
     struck: u64,
@@ -64,7 +121,8 @@ pub struct Recorder {
     hot: Histogram<u64>,
     cold: Histogram<u64>,
     phases: Phases<Histogram<u64>>,
-    operations: Vec<(String, Outcomes, Histogram<u64>)>,
+    operations: LiveOperations,
+    stages: Vec<LiveStage>,
     lag: Histogram<u64>,
     takeover: Histogram<u64>,
     hottest: Vec<KeyShare>,
@@ -78,10 +136,25 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(workload: &Workload) -> Self {
         let duration = workload.load.duration.0;
-        let interval = interval_length(duration);
+        let interval = interval_length(&workload.load);
+        let names = workload.operation.keys();
+        let operations = LiveOperations(
+            names
+                .map(|name| (name.clone(), Outcomes::default(), histogram(3)))
+                .collect(),
+        );
+        let stages = workload.load.stage.iter().scan(0, |end, stage| {
+            *end += stage.duration.0;
+            Some(LiveStage {
+                end: *end,
+                completed: 0,
+                operations: operations.clone(),
+            })
+        });
         let commit_step = Self::commit_step(duration);
         // Two digits keep the many interval histograms small; they are within 1%.
         let idle = |_| LiveInterval {
+            ended: 0,
             completed: 0,
             unsuccessful: 0,
             struck: 0,
@@ -89,20 +162,17 @@ impl Recorder {
         };
         Self {
             deadline: workload.load.deadline.0,
-            is_closed_loop: workload.load.rate.is_none() && workload.job_period().is_none(),
+            is_closed_loop: workload.rate().is_none() && workload.job_period().is_none(),
             counts: Counts::default(),
             committed: histogram(3),
             hot: histogram(3),
             cold: histogram(3),
             phases: Phases::<()>::default().map(|()| histogram(3)),
-            operations: workload
-                .operation
-                .keys()
-                .map(|name| (name.clone(), Outcomes::default(), histogram(3)))
-                .collect(),
+            stages: stages.collect(),
+            operations,
             lag: histogram(3),
             takeover: histogram(3),
-            hottest: (0..workload.keys.count.min(HOTTEST_KEYS))
+            hottest: (0..workload.hottest_table().1.count.min(HOTTEST_KEYS))
                 .map(|key| KeyShare {
                     key,
                     ..KeyShare::default()
@@ -135,6 +205,9 @@ impl Recorder {
             self.counts.completed += 1;
             self.timeline[(offset / self.interval) as usize].completed += 1;
             self.commit_series[(offset / self.commit_step) as usize] += 1;
+            if let Some(stage) = self.stage_at(offset) {
+                stage.completed += 1;
+            }
         }
         // A closed loop's client that waits through the whole window would otherwise leave no
         // trace.
@@ -172,11 +245,15 @@ impl Recorder {
         if outcome == Outcome::Committed {
             note(&mut self.committed, latency);
         }
-        let (_, outcomes, latencies) = &mut self.operations[operation.class];
-        outcomes.count(outcome);
-        note(latencies, latency);
-        let interval = &mut self.timeline
-            [(stats.scheduled.saturating_sub(window.start) / self.interval) as usize];
+        self.operations.record(operation.class, outcome, latency);
+        let offset = stats.scheduled.saturating_sub(window.start);
+        if let Some(stage) = self.stage_at(offset) {
+            stage.operations.record(operation.class, outcome, latency);
+        }
+        if window.contains(stats.ended) {
+            self.timeline[((stats.ended - window.start) / self.interval) as usize].ended += 1;
+        }
+        let interval = &mut self.timeline[(offset / self.interval) as usize];
         interval.unsuccessful += u64::from(!outcome.is_success());
         interval.struck += u64::from(stats.struck);
         note(&mut interval.latency, latency);
@@ -197,6 +274,10 @@ impl Recorder {
                 };
             }
         }
+    }
+
+    fn stage_at(&mut self, offset: Nanos) -> Option<&mut LiveStage> {
+        self.stages.iter_mut().find(|stage| offset < stage.end)
     }
 
     /// Key 0 was written, and had been busy with that for `busy`.
@@ -230,22 +311,10 @@ impl Recorder {
             completed: live.completed,
             unsuccessful: live.unsuccessful,
             struck: live.struck,
+            ended: live.ended,
             latency_us: Spread::new(&live.latency),
         });
-        let operations = self.operations.iter().map(|(name, outcomes, latencies)| {
-            let outcomes = Outcomes {
-                offered: latencies.len(),
-                ..*outcomes
-            };
-            (
-                name.clone(),
-                OperationTally {
-                    outcomes,
-                    latency_us: Spread::new(latencies),
-                },
-            )
-        });
-        let operations: IndexMap<_, _> = operations.collect();
+        let operations = self.operations.tallies();
         let summary = |(name, tally): (&String, &OperationTally)| {
             (name.clone(), OperationSummary::of(tally.clone()))
         };
@@ -256,11 +325,8 @@ impl Recorder {
                 latency_us: all.clone(),
                 service: self.service,
                 timeline: timeline.collect(),
-                operations: if operations.len() > 1 {
-                    operations
-                } else {
-                    IndexMap::new()
-                },
+                operations: if_several(operations),
+                stages: self.stages.iter().map(LiveStage::tally).collect(),
             },
             profile: Profile {
                 latency_us: Latencies {
@@ -286,11 +352,17 @@ fn note(histogram: &mut Histogram<u64>, value: Nanos) {
     histogram.record(value).expect("it grows as needed");
 }
 
-/// A round length that gives a short trial up to 20 intervals, and a long one up to 120.
-fn interval_length(duration: Nanos) -> Nanos {
-    let short = [100, 250, 500]
+/// A round length that gives a short trial up to 20 intervals, and a long one up to 120. Stages get
+/// up to 200, as their recovery is timed by them.
+fn interval_length(load: &Load) -> Nanos {
+    let duration = load.duration.0;
+    let (choices, most): (&[u64], _) = match load.stage[..] {
+        [] => (&[100, 250, 500], 20),
+        _ => (&[10, 20, 50, 100, 250, 500], 200),
+    };
+    let short = choices
+        .iter()
         .map(|millis| millis * MILLISECOND)
-        .into_iter()
-        .find(|length| duration <= 20 * length);
+        .find(|length| duration <= most * length);
     short.unwrap_or_else(|| duration.div_ceil(120).next_multiple_of(SECOND))
 }

@@ -158,9 +158,38 @@ pub struct OperationTally {
 }
 
 impl OperationTally {
-    fn add(&mut self, other: &Self) {
+    pub fn add(&mut self, other: &Self) {
         self.outcomes += other.outcomes;
         self.latency_us.add(&other.latency_us);
+    }
+}
+
+/// The operations that were scheduled in one stage.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct StageTally {
+    #[serde(flatten)]
+    pub all: OperationTally,
+    /// Commits that finished in the stage, whenever they were scheduled.
+    pub completed: u64,
+    /// The figures of each kind of operation; empty if the workload has only one.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub operations: IndexMap<String, OperationTally>,
+}
+
+impl StageTally {
+    pub fn add(&mut self, other: &Self) {
+        self.all.add(&other.all);
+        self.completed += other.completed;
+        add_by_name(&mut self.operations, &other.operations);
+    }
+}
+
+fn add_by_name(
+    mine: &mut IndexMap<String, OperationTally>,
+    theirs: &IndexMap<String, OperationTally>,
+) {
+    for (name, tally) in theirs {
+        mine.entry(name.clone()).or_default().add(tally);
     }
 }
 
@@ -211,6 +240,8 @@ pub struct TrialMetrics {
     /// The figures of each kind of operation; empty if the workload has only one.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub operations: IndexMap<String, OperationTally>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<StageTally>,
 }
 
 impl TrialMetrics {
@@ -218,13 +249,13 @@ impl TrialMetrics {
         self.counts += other.counts;
         self.latency_us.add(&other.latency_us);
         self.service.add(&other.service);
-        for (name, theirs) in &other.operations {
-            self.operations.entry(name.clone()).or_default().add(theirs);
-        }
+        add_by_name(&mut self.operations, &other.operations);
+        add_each(&mut self.stages, &other.stages, StageTally::add);
         add_each(&mut self.timeline, &other.timeline, |mine, theirs| {
             mine.completed += theirs.completed;
             mine.unsuccessful += theirs.unsuccessful;
             mine.struck += theirs.struck;
+            mine.ended += theirs.ended;
             mine.latency_us.add(&theirs.latency_us);
         });
     }
@@ -243,6 +274,9 @@ pub struct Interval {
     /// The operations that a fault struck as they held their keys.
     #[serde(default)]
     pub struck: u64,
+    /// The window's operations that ended in it, with any outcome.
+    #[serde(default)]
+    pub ended: u64,
     pub latency_us: Spread,
 }
 

@@ -1,12 +1,14 @@
 //! The vocabulary of the whole program: operations, outcomes, and the traits that back ends fill.
 
 mod error;
+mod key_space;
 mod operation;
 mod outcome;
 mod steps;
 
 pub use error::{Error, Halt, redact};
-pub use operation::{HolderFault, Key, Kind, Operation, Record, Retention};
+pub use key_space::{KeySpace, Table};
+pub use operation::{HolderFault, Item, Key, Kind, Operation, Record, Retention};
 pub use outcome::{Failure, Outcome, Reason, SloStatus};
 pub use steps::{
     AnyLock, AnyStore, Decision, Drawbacks, Exclusion, Fence, Lock, LockRequest, PartialWrite,

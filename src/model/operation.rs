@@ -3,9 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use smallvec::SmallVec;
+
 use super::Nanos;
 
-/// Keys are numbered from 0, the most drawn first.
+/// Keys are numbered from 0, table by table, and the most drawn of each table first.
 pub type Key = u32;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -27,6 +29,16 @@ pub enum Kind {
 impl Kind {
     pub fn takes_away(self) -> bool {
         matches!(self, Self::Debit | Self::Transfer)
+    }
+
+    /// What it adds to the key that it drew at `place`.
+    pub fn change(self, amount: i64, place: usize) -> i64 {
+        match self {
+            Self::Read | Self::Job => 0,
+            Self::Debit => -amount,
+            Self::Transfer if place == 0 => -amount,
+            Self::Increment | Self::Transfer => amount,
+        }
     }
 }
 
@@ -52,19 +64,31 @@ pub enum HolderFault {
     Disconnect,
 }
 
+/// What an operation does to one of its keys.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Item {
+    pub key: Key,
+    /// How many of the operation's keys were drawn before it.
+    pub place: u32,
+    /// The amount as the workload gives it. For a job, the number of its tick, from 1.
+    pub amount: i64,
+    pub change: i64,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Operation {
     /// The operation's number, which is unique within a trial over all threads and processes.
     pub number: u64,
     /// Which of the workload's operation tables it came from.
     pub class: usize,
+    /// Of several steps: a read if all are, else a debit if any takes away, else an increment.
     pub kind: Kind,
     /// Its keys: distinct, and in the order in which they are to be locked.
     pub keys: Vec<Key>,
-    /// The first key drawn, which a transfer takes from.
-    pub source: Key,
-    /// What it adds to or takes from each key. For a job, the number of its tick, from 1.
-    pub amount: i64,
+    /// One for each key, ascending.
+    pub items: SmallVec<[Item; 2]>,
+    /// A read that takes no lock, whatever the strategy.
+    pub is_plain_read: bool,
     /// Work that is done once, before anything is taken.
     pub before: Nanos,
     pub work: Nanos,
@@ -75,13 +99,45 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// An operation of one step, which drew `keys` in that order.
+    pub fn new(kind: Kind, amount: i64, keys: &[Key]) -> Self {
+        let item = |(place, &key): (usize, &Key)| Item {
+            key,
+            place: place as u32,
+            amount,
+            change: kind.change(amount, place),
+        };
+        let mut items: SmallVec<[Item; 2]> = keys.iter().enumerate().map(item).collect();
+        items.sort_unstable_by_key(|item| item.key);
+        Self {
+            kind,
+            keys: keys.into(),
+            items,
+            ..Self::default()
+        }
+    }
+
     /// The same operation on other keys.
     pub fn on(&self, keys: Vec<Key>) -> Self {
+        let mut items: SmallVec<[Item; 2]> =
+            keys.iter().filter_map(|key| self.item(*key)).collect();
+        items.sort_unstable_by_key(|item| item.key);
         Self {
             keys,
+            items,
             on_behalf_of: None,
             ..*self
         }
+    }
+
+    fn item(&self, key: Key) -> Option<Item> {
+        let place = self.items.binary_search_by_key(&key, |item| item.key);
+        place.ok().map(|place| self.items[place])
+    }
+
+    /// The number of a job's tick.
+    pub fn tick(&self) -> i64 {
+        self.items[0].amount
     }
 
     /// The operations that the workload drew, and that this one stands for.
@@ -102,10 +158,10 @@ impl Operation {
         write.version - writers as i64
     }
 
-    /// Its keys, with the one that was drawn first in front.
-    pub fn keys_as_drawn(&self) -> impl Iterator<Item = Key> {
-        let others = self.keys.iter().copied().filter(|key| *key != self.source);
-        std::iter::once(self.source).chain(others)
+    pub fn items_as_drawn(&self) -> SmallVec<[Item; 2]> {
+        let mut items = self.items.clone();
+        items.sort_unstable_by_key(|item| item.place);
+        items
     }
 
     /// A number that no other operation of the run has. `trial` counts all the run's trials.
@@ -113,27 +169,22 @@ impl Operation {
         trial * 1_000_000_000_000 + self.number
     }
 
-    /// The keys that must have enough.
-    pub fn keys_taken_from(&self) -> impl Iterator<Item = Key> {
-        self.keys
-            .iter()
-            .copied()
-            .filter(|key| self.change(*key, 0) < 0)
+    /// The keys that must have enough, each with how much that is.
+    pub fn needs(&self) -> impl Iterator<Item = (Key, i64)> + Clone {
+        let taken_from = self.items.iter().filter(|item| item.change < 0);
+        taken_from.map(|item| (item.key, -item.change))
     }
     /// What this operation adds to `key`, whose value is `before`.
     pub fn change(&self, key: Key, before: i64) -> i64 {
         match self.kind {
-            Kind::Read => 0,
-            Kind::Job => self.amount - before,
-            Kind::Debit => -self.amount,
-            Kind::Transfer if key == self.source => -self.amount,
-            Kind::Increment | Kind::Transfer => self.amount,
+            Kind::Job => self.tick() - before,
+            _ => self.item(key).map_or(0, |item| item.change),
         }
     }
 
     /// Whether `records` show that this job's tick, or a later one, has been run.
     pub fn already_ran(&self, records: &[Record]) -> bool {
-        self.kind == Kind::Job && records.iter().any(|record| record.value >= self.amount)
+        self.kind == Kind::Job && records.iter().any(|record| record.value >= self.tick())
     }
 
     /// Fills `writes` with the next state of `records`; false if a key has too little.
@@ -152,13 +203,11 @@ mod tests {
     use super::*;
 
     fn applied(kind: Kind, amount: i64, values: &[i64]) -> Option<Vec<i64>> {
-        let keys = (0..values.len() as Key).collect();
+        let keys: Vec<_> = (0..values.len() as Key).collect();
+        let drawn: Vec<_> = keys.iter().rev().copied().collect();
         let operation = Operation {
-            kind,
             keys,
-            source: 1,
-            amount,
-            ..Operation::default()
+            ..Operation::new(kind, amount, &drawn)
         };
         let records: Vec<_> = values
             .iter()

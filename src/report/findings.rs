@@ -4,8 +4,8 @@
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
-use crate::analysis::sweep;
-use crate::audit::{Audit, AuditStatus, Evidence};
+use crate::analysis::{capacity, sweep};
+use crate::audit::{Audit, AuditStatus};
 use crate::results::figures::{counted, grouped, listed, percent, some_of, time};
 use crate::results::{Cell, NextStep, RunResult, StrategyLine};
 use crate::workload::{Fault, PausePoint};
@@ -35,12 +35,19 @@ pub fn answer(result: &RunResult) -> Answer {
             notes: verdict.notes,
             next_steps: verdict.next_steps,
         },
-        None => Answer {
-            headline: sweep::headline(result),
-            lines: Vec::new(),
-            notes: sweep::notes(result),
-            next_steps: Vec::new(),
-        },
+        None => {
+            let (headline, notes) = if result.capacity.is_empty() {
+                (sweep::headline(result), sweep::notes(result))
+            } else {
+                capacity::summary(result)
+            };
+            Answer {
+                headline,
+                lines: Vec::new(),
+                notes,
+                next_steps: Vec::new(),
+            }
+        }
     }
 }
 
@@ -51,7 +58,7 @@ pub fn warnings(result: &RunResult) -> Vec<String> {
         let capacity = result
             .capacity
             .iter()
-            .find(|capacity| capacity.strategy == cell.strategy);
+            .find(|capacity| capacity.covers(cell));
         capacity
             .and_then(|capacity| capacity.rate.estimate)
             .is_none_or(|limit| limit == 0.0 || cell.terms.rate == Some(limit))
@@ -128,7 +135,15 @@ pub fn flawed_cells(result: &RunResult) -> Vec<&Cell> {
 pub fn audit_finding(cell: &Cell) -> Option<String> {
     let audit = &cell.audit;
     let title = cell.title();
-    let flaws = listed(&flaws(audit));
+    let broken = audit
+        .tables
+        .iter()
+        .filter(|(_, table)| table.status == AuditStatus::Violated);
+    let broken: Vec<_> = broken.map(|(name, _)| name).collect();
+    let mut flaws = listed(&flaws(audit));
+    if !broken.is_empty() && !flaws.is_empty() {
+        flaws += &format!(", in {}", listed(&broken));
+    }
     let broke = if cell.info.is_unsafe {
         "broke the data, as an unsafe strategy may"
     } else {
@@ -202,11 +217,21 @@ pub fn flaws(audit: &Audit) -> Vec<String> {
         .collect()
 }
 
-/// A line for each of the two holders. The later write went over the earlier.
-pub fn evidence(evidence: &Evidence) -> [String; 2] {
+/// A line for each of two holders, of which the later wrote over the earlier; none without evidence.
+pub fn evidence(audit: &Audit) -> Vec<String> {
+    let tables = audit
+        .tables
+        .iter()
+        .map(|(name, table)| (format!("{name} "), table));
+    let mut all = tables.chain([(String::new(), audit)]);
+    let Some((table, evidence)) =
+        all.find_map(|(name, audit)| Some((name, audit.evidence.first()?)))
+    else {
+        return Vec::new();
+    };
     let [earlier, later] = evidence.holders.map(|holder| {
         format!(
-            "key {}: client {} read version {} at {:.3}ms, and wrote {} at {:.3}ms",
+            "{table}key {}: client {} read version {} at {:.3}ms, and wrote {} at {:.3}ms",
             evidence.key,
             holder.client,
             holder.version_read,
@@ -215,7 +240,7 @@ pub fn evidence(evidence: &Evidence) -> [String; 2] {
             holder.acknowledged_at_ns as f64 / 1e6,
         )
     });
-    [earlier, later + "; one of the two writes was lost"]
+    vec![earlier, later + "; one of the two writes was lost"]
 }
 
 /// What struck and when, and then what it cost each strategy. Empty without faults.

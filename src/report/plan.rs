@@ -1,8 +1,47 @@
 //! A plan for the terminal.
 
 use super::layout::{hanging, lines, paragraph, sections, table};
-use crate::results::Plan;
+use crate::analysis::replay;
 use crate::results::figures::{counted, number, roughly};
+use crate::results::{Plan, Stage};
+use crate::workload::{StageSpec, Workload};
+
+fn stages(workload: &Workload) -> String {
+    let stages = Stage::all_of(workload)
+        .into_iter()
+        .zip(&workload.load.stage);
+    let row = |(stage, spec): (Stage, &StageSpec)| {
+        let ramp = spec.ramp.map_or("-".into(), String::from);
+        vec![stage.name, number(stage.rate), spec.duration.into(), ramp]
+    };
+    match workload.load.stage[..] {
+        [] => String::new(),
+        _ => table(
+            &["stage", "arrivals/s in all", "duration", "of it, ramp"],
+            &[0],
+            stages.map(row),
+        ),
+    }
+}
+
+fn trace(plan: &Plan) -> String {
+    let Some(trace) = &plan.trace else {
+        return String::new();
+    };
+    let warning = replay::warning(trace, &plan.workload);
+    let warning = warning.map(|warning| {
+        hanging(
+            "Warning: ",
+            &format!("{}: {}", warning.code, warning.message),
+        )
+    });
+    lines(
+        super::words::trace(trace)
+            .map(|text| paragraph(&text))
+            .into_iter()
+            .chain(warning),
+    )
+}
 
 pub fn plan(plan: &Plan) -> String {
     let load = &plan.workload.load;
@@ -99,8 +138,14 @@ pub fn plan(plan: &Plan) -> String {
         &plan.creates,
     );
     sections(
-        [paragraph(&heading), servers, creates]
-            .into_iter()
-            .chain(strategies),
+        [
+            paragraph(&heading),
+            stages(&plan.workload),
+            trace(plan),
+            servers,
+            creates,
+        ]
+        .into_iter()
+        .chain(strategies),
     )
 }

@@ -21,7 +21,12 @@ pub fn summary(result: &RunResult) -> String {
         studies::sweep(result)
     } else {
         let cells = words::ranked(&Vec::from_iter(&result.cells));
-        sections([strategies(&cells), heat(&cells), operations(&cells)])
+        let parts = [words::operations_table(&cells), words::stages_table(&cells)];
+        let parts = parts
+            .into_iter()
+            .flatten()
+            .map(|(header, rows)| table(&header, &[0, 1], rows));
+        sections([strategies(&cells), heat(&cells)].into_iter().chain(parts))
     };
     let incidents = incidents::tables(result)
         .into_iter()
@@ -81,6 +86,7 @@ fn heading(result: &RunResult) -> String {
     let parts = [
         Some(conditions),
         words::servers(result),
+        result.trace.as_ref().and_then(words::trace),
         words::partial(result),
     ];
     lines(parts.iter().flatten().map(|part| paragraph(part)))
@@ -224,23 +230,14 @@ fn heat(cells: &[&Cell]) -> String {
     )
 }
 
-fn operations(cells: &[&Cell]) -> String {
-    words::operations_table(cells).map_or(String::new(), |(header, rows)| {
-        table(&header, &[0, 1], rows)
-    })
-}
-
 fn audits(cells: &[&Cell]) -> String {
     let mut all = Vec::new();
     for cell in cells {
         all.extend(findings::audit_finding(cell).map(|finding| paragraph(&finding)));
         all.extend(
-            cell.audit
-                .evidence
+            findings::evidence(&cell.audit)
                 .iter()
-                .take(1)
-                .flat_map(findings::evidence)
-                .map(|line| hanging("  ", &line)),
+                .map(|line| hanging("  ", line)),
         );
     }
     lines(all)

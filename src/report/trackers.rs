@@ -25,7 +25,7 @@ fn figures(result: &RunResult, latency: bool) -> Vec<(String, Range)> {
         (false, false) => result
             .capacity
             .iter()
-            .map(|capacity| (named(&capacity.strategy), capacity.rate))
+            .map(|capacity| (named(&capacity.title()), capacity.rate))
             .collect(),
         (false, true) => Vec::new(),
     };

@@ -1,12 +1,11 @@
 //! Wording that the terminal and the page share.
 
 use crate::analysis::sort_best_first;
-use crate::metrics::Outcomes;
+use crate::metrics::{OperationTally, Outcomes};
 use crate::model::SloStatus;
-use crate::results::figures::{counted, grouped, listed, number, percent, time};
-use crate::results::{
-    Capacity, Cell, Range, RunResult, Scalability, ServerRecord, Verdict, describe,
-};
+use crate::results::figures::{counted, grouped, listed, number, percent, roughly, time};
+use crate::results::{Capacity, Cell, Range, RunResult, Scalability, ServerRecord, Verdict, title};
+use crate::workload::TraceRecord;
 
 /// A latency of these operations, marked if it is only a floor.
 pub fn latency(cell: &Cell, outcomes: &Outcomes, micros: Option<f64>) -> String {
@@ -80,9 +79,14 @@ pub fn conditions(result: &RunResult) -> String {
         .keys()
         .map(String::as_str)
         .collect();
-    let pace = match (workload.job_period(), load.rate) {
+    let pace = match (workload.job_period(), workload.rate()) {
         (Some(every), _) => format!("a tick every {every}"),
-        _ if varied.contains(&"load.rate") => "open loop".into(),
+        _ if varied.contains(&"load.rate") || varied.contains(&"load.scale") => "open loop".into(),
+        _ if !load.stage.is_empty() => format!(
+            "{} of up to {} arrivals a second",
+            counted(load.stage.len() as u64, "stage"),
+            number(workload.peak_rate())
+        ),
         (None, Some(rate)) => format!("{} arrivals a second", number(rate)),
         (None, None) => "closed loop".into(),
     };
@@ -100,12 +104,102 @@ pub fn conditions(result: &RunResult) -> String {
     };
     let clients = counted(load.clients.into(), "client")
         + &processes(result.environment.processes.unwrap_or(1));
-    let keys = counted(workload.keys.count.into(), "key");
+    let mut keys = counted(workload.key_count().into(), "key");
+    if workload.table.len() > 1 {
+        keys += &format!(" in {} tables", workload.table.len());
+    }
     let trials = trials(result);
     format!(
         "{} store, {keys}, {clients}, {pace}, {trials} of {}{retaken}, seed {}{varied}",
         workload.store.kind, load.duration, workload.seed
     )
+}
+
+/// A row for each stage of each cell; none without stages.
+pub fn stages_table(cells: &[&Cell]) -> Option<(Vec<&'static str>, Vec<Vec<String>>)> {
+    let has_slo = cells.iter().any(|cell| cell.worst_slo().is_some());
+    let mut header = vec![
+        "strategy",
+        "stage",
+        "arrivals/s",
+        "commits/s",
+        "success",
+        "p50",
+        "p99",
+    ];
+    header.extend(has_slo.then_some("SLO"));
+    header.push("");
+    let mut rows = Vec::new();
+    for cell in cells {
+        for stage in &cell.stages {
+            let OperationTally {
+                outcomes,
+                latency_us,
+            } = &stage.tally.all;
+            let seconds = cell
+                .trials
+                .iter()
+                .map(|trial| (trial.measured_s - stage.start_s).clamp(0.0, stage.length_s));
+            let arrivals = Some(outcomes.offered as f64 / seconds.sum::<f64>())
+                .filter(|rate| rate.is_finite());
+            let mut row = vec![
+                cell.title(),
+                stage.name.clone(),
+                number(arrivals),
+                number(stage.throughput.estimate),
+                percent(outcomes.success()),
+            ];
+            row.extend(
+                [latency_us.p50, latency_us.p99].map(|micros| latency(cell, outcomes, micros)),
+            );
+            row.extend(has_slo.then(|| stage.slo.map_or("-", SloStatus::name).into()));
+            row.push(if stage.overloaded { "overloaded" } else { "" }.into());
+            rows.push(row);
+        }
+    }
+    (!rows.is_empty()).then_some((header, rows))
+}
+
+/// What was understood of a trace; none for a result that did not record that.
+pub fn trace(trace: &TraceRecord) -> Option<String> {
+    let shares = trace.hottest_keys.iter().zip(&trace.hottest_shares).take(3);
+    let hottest: Vec<_> = shares
+        .map(|(key, share)| {
+            format!(
+                "`{:.40}` ({})",
+                key.replace(char::is_control, " "),
+                percent(*share)
+            )
+        })
+        .collect();
+    let span = trace.span_s.map(|span_s| {
+        format!(
+            ", over {}",
+            if span_s < 120.0 {
+                time(span_s * 1e6)
+            } else {
+                roughly(span_s)
+            }
+        )
+    });
+    let passed_over = (trace.passed_over > 0)
+        .then(|| format!(", passing over {}", counted(trace.passed_over, "line")));
+    let replayed = match trace.replayed_share {
+        Some(1.0) => "A trial replays all of it, and starts it again if there is time".into(),
+        Some(share) => format!("A trial replays the first {} of it", percent(share)),
+        None => "A closed loop replays as much of it as it has time for".to_owned(),
+    };
+    (trace.operations > 0).then(|| {
+        format!(
+            "The trace has {} on {}{}, from {}{}. Its hottest keys, with the share of the operations that take each: {}. {replayed}.",
+            counted(trace.operations, "operation"),
+            counted(trace.keys.into(), "key"),
+            span.unwrap_or_default(),
+            counted(trace.rows as u64, "row"),
+            passed_over.unwrap_or_default(),
+            listed(&hottest)
+        )
+    })
 }
 
 pub fn processes(count: u32) -> String {
@@ -191,7 +285,7 @@ pub fn capacity_evidence(capacity: &Capacity) -> String {
             counted(count.into(), "probe")
         ),
     };
-    format!("{}: {}{overturned}", capacity.strategy, capacity.evidence)
+    format!("{}: {}{overturned}", capacity.title(), capacity.evidence)
 }
 
 pub const CAPACITY_HEADER: [&str; 7] = [
@@ -205,15 +299,10 @@ pub const CAPACITY_HEADER: [&str; 7] = [
 ];
 
 pub fn capacity_row(result: &RunResult, capacity: &Capacity) -> [String; 7] {
-    let cells = || {
-        result
-            .cells
-            .iter()
-            .filter(|cell| cell.strategy == capacity.strategy)
-    };
+    let cells = || result.probes(capacity);
     let rate = &capacity.rate;
     [
-        capacity.strategy.clone(),
+        capacity.title(),
         floor(capacity.is_floor, number(rate.estimate)),
         rate.low.map_or("-".into(), |low| {
             format!("{} to {}", number(low), number(rate.high))
@@ -235,13 +324,10 @@ pub fn capacity_row(result: &RunResult, capacity: &Capacity) -> [String; 7] {
 }
 
 pub fn fit(law: &Scalability) -> String {
-    let whose = law.strategy.iter().map(|strategy| {
-        if law.settings.is_empty() {
-            format!("{strategy}: ")
-        } else {
-            format!("{strategy} ({}): ", describe(&law.settings))
-        }
-    });
+    let whose = law
+        .strategy
+        .iter()
+        .map(|strategy| format!("{}: ", title(strategy, &law.settings)));
     let r_squared = law
         .r_squared
         .map(|r_squared| format!("R² {r_squared:.3}, "))

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Range, Sample, Warning};
+use super::{Range, Sample, Stage, Warning};
 use crate::audit::{Audit, AuditStatus};
 use crate::metrics::{Counts, Outcomes, Profile, TrialMetrics, ratio};
 use crate::model::{Drawbacks, SloStatus};
@@ -20,6 +20,20 @@ pub fn describe(settings: &Settings) -> String {
         .map(|(field, value)| format!("{field}={}", plain_text(value)))
         .collect::<Vec<_>>()
         .join(", ")
+}
+
+/// A label, with its settings if it has any.
+pub fn title(strategy: &str, settings: &Settings) -> String {
+    if settings.is_empty() {
+        strategy.into()
+    } else {
+        format!("{strategy} ({})", describe(settings))
+    }
+}
+
+/// Tells a field that is null from one that is absent.
+fn present<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Option<f64>>, D::Error> {
+    Option::deserialize(field).map(Some)
 }
 
 /// What the strategy is.
@@ -47,7 +61,11 @@ pub struct StrategyInfo {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LoadSettings {
     pub clients: u32,
+    /// The mean arrivals a second of all operations; none in a closed loop.
     pub rate: Option<f64>,
+    /// With stages: the mix's rate in the busiest, over its mean.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_ratio: Option<f64>,
     pub think: Span,
     pub deadline: Span,
     pub slo: Option<Slo>,
@@ -112,6 +130,9 @@ pub struct Trial {
     /// For an adapter: the time of a call that does nothing, which is the pipe's and not the library's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub empty_call_us: Option<f64>,
+    /// Each of the workload's own UPDATEs that ran, and whether it ever matched a row.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub own_updates: IndexMap<String, bool>,
     /// The first lost connection's cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_loss: Option<String>,
@@ -160,6 +181,9 @@ impl Trial {
         self.audit.add(&other.audit);
         self.measured_s = self.measured_s.max(other.measured_s);
         self.cut_short |= other.cut_short;
+        for (statement, has_matched) in &other.own_updates {
+            *self.own_updates.entry(statement.clone()).or_default() |= has_matched;
+        }
         self.first_loss = self.first_loss.take().or_else(|| other.first_loss.clone());
         self.cpu.generator += other.cpu.generator;
         self.cpu.busiest_thread = self.cpu.busiest_thread.max(other.cpu.busiest_thread);
@@ -194,7 +218,7 @@ pub struct Cell {
     pub throughput: Range,
     /// The p99 of all its trials' operations together.
     pub p99_us: Range,
-    /// The status of `[slo]`, if there is one.
+    /// The status of `[slo]`, if there is one: the worst of the whole window and of each stage.
     #[serde(default)]
     pub slo: Option<SloStatus>,
     #[serde(flatten)]
@@ -223,6 +247,16 @@ pub struct Cell {
     pub server_counters: ServerCounters,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub empty_call_us: Option<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<Stage>,
+    /// Only if a stage overloaded it: the time from the end of the last such stage until it was well
+    /// again, if it ever was.
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "present"
+    )]
+    pub recovered_after_s: Option<Option<f64>>,
     pub trials: Vec<Trial>,
 }
 
@@ -266,6 +300,9 @@ impl Cell {
                     .for_each(|(name, count)| *sums.entry(name.clone()).or_default() += count);
             }
         }
+        for (place, stage) in self.stages.iter_mut().enumerate() {
+            stage.derive_figures(place, &self.trials);
+        }
         self.empty_call_us = self.mean(|trial| trial.empty_call_us);
         let counts = &self.counts;
         self.throughput = Range::of(self.samples().map(|trial| trial.throughput));
@@ -298,11 +335,7 @@ impl Cell {
 
     /// Its label, with its settings if it has any.
     pub fn title(&self) -> String {
-        if self.settings.is_empty() {
-            self.strategy.clone()
-        } else {
-            format!("{} ({})", self.strategy, describe(&self.settings))
-        }
+        title(&self.strategy, &self.settings)
     }
 
     pub fn broke_its_promise(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Range, Settings};
+use super::{Cell, Range, Settings, title};
 
 /// A reason to doubt a figure, and what to do about it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +75,9 @@ pub struct NextStep {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capacity {
     pub strategy: String,
+    /// The fields that `--vary` set.
+    #[serde(default, skip_serializing_if = "Settings::is_empty")]
+    pub settings: Settings,
     pub rate: Range,
     pub bottleneck: String,
     /// The measurements behind the bottleneck.
@@ -88,6 +91,21 @@ pub struct Capacity {
     /// Probes that failed, and passed when they were run again. Only the later run is kept.
     #[serde(default)]
     pub overturned_probes: u32,
+}
+
+impl Capacity {
+    /// Whether `cell` is one of the probes of this search.
+    pub fn covers(&self, cell: &Cell) -> bool {
+        cell.strategy == self.strategy
+            && self
+                .settings
+                .iter()
+                .all(|(field, value)| cell.settings.get(field) == Some(value))
+    }
+
+    pub fn title(&self) -> String {
+        title(&self.strategy, &self.settings)
+    }
 }
 
 /// The Universal Scalability Law, fitted: throughput = γN / (1 + α(N − 1) + βN(N − 1)).

@@ -12,10 +12,11 @@ mod range;
 mod safety;
 mod saved;
 mod scope;
+mod stage;
 
 pub use cell::{
     Cell, FaultEffect, LoadSettings, Savepoint, ServerCounters, Settings, Start, StrategyInfo,
-    Trial, TrialResult, Usage, describe,
+    Trial, TrialResult, Usage, describe, title,
 };
 pub use command_line::CommandLine;
 pub use findings::{Capacity, NextStep, Scalability, StrategyLine, Verdict, Warning};
@@ -25,3 +26,4 @@ pub use range::{Range, Sample};
 pub use safety::{Safety, Survival};
 pub use saved::{Environment, RunResult, ServerRecord, Shard};
 pub use scope::{Figures, Scope};
+pub use stage::Stage;

@@ -3,11 +3,13 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use crate::workload::Workload;
+use crate::workload::{TraceRecord, Workload};
 
 #[derive(Serialize)]
 pub struct Plan {
     pub workload: Workload,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<TraceRecord>,
     pub cells: usize,
     pub trials: u64,
     /// The number of worker threads, over all processes.

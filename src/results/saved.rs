@@ -190,6 +190,10 @@ impl RunResult {
         self.points().into_iter().filter_map(of_point).sum()
     }
 
+    pub fn probes<'a>(&'a self, search: &'a Capacity) -> impl Iterator<Item = &'a Cell> {
+        self.cells.iter().filter(|cell| search.covers(cell))
+    }
+
     /// The cells that share their settings, in the order in which they were run.
     pub fn points(&self) -> Vec<(&Settings, Vec<&Cell>)> {
         let mut points: IndexMap<String, (&Settings, Vec<&Cell>)> = IndexMap::new();

@@ -98,19 +98,12 @@ pub async fn audit(
     before: Option<&KeyValues>,
 ) -> Audit {
     let exclusive = strategy.exclusion().is_exclusive();
-    let auditor = || {
-        Auditor::new(
-            &state.ledger,
-            strategy.workload.initial(),
-            exclusive,
-            state.ticks_due(),
-        )
-    };
+    let auditor = || Auditor::new(&state.ledger, exclusive, state.ticks_due());
     let judged = with_retries(async || {
         let mut auditor = auditor();
         if let Some(before) = before {
             let after = service::read_back(setup, strategy.store).await?;
-            return Ok(auditor.judge_service(before, &after, strategy.workload.step()));
+            return Ok(auditor.judge_service(before, &after));
         }
         let retention = strategy
             .read_back(setup, &mut |key, record| auditor.see(key, record))

@@ -15,7 +15,7 @@ use crate::metrics::Profile;
 use crate::model::{Halt, redact};
 use crate::platform::cores;
 use crate::results::{
-    Cell, Environment, LoadSettings, RunResult, Shard, StrategyInfo, Trial, TrialResult,
+    Cell, Environment, LoadSettings, RunResult, Shard, Stage, StrategyInfo, Trial, TrialResult,
 };
 use crate::servers::{Registrations, Servers};
 use crate::shards::{ShardGroup, TrialRequest};
@@ -208,7 +208,13 @@ impl<'a> Runner<'a> {
         };
         let terms = LoadSettings {
             clients: workload.load.clients,
-            rate: workload.load.rate,
+            rate: workload.rate(),
+            peak_ratio: workload
+                .load
+                .peak_mix_rate()
+                .zip(workload.load.mix_rate())
+                .map(|(peak, mean)| peak / mean)
+                .filter(|ratio| *ratio > 1.0),
             think: workload.load.think.unwrap_or_default(),
             deadline: workload.load.deadline,
             slo: workload.slo,
@@ -221,6 +227,7 @@ impl<'a> Runner<'a> {
             settings: point.settings(),
             info,
             terms,
+            stages: Stage::all_of(workload),
             ..Cell::default()
         }
     }
@@ -255,11 +262,7 @@ impl<'a> Runner<'a> {
         let result = RunResult {
             partial: stopped_by.is_some(),
             stopped_by,
-            trace: workload
-                .keys
-                .trace
-                .as_ref()
-                .map(|trace| trace.record.clone()),
+            trace: workload.trace_record(),
             ..RunResult::new((**workload).clone(), self.environment(), cells)
         };
         Some(result).filter(|result| !result.cells.is_empty())

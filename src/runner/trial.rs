@@ -165,6 +165,12 @@ impl<'a> TrialRun<'a> {
             empty_call_us: self.setup.empty_call.get().map(|nanos| *nanos as f64 / 1e3),
             table: self.strategy.store.data_name(&self.setup.names),
             cpu: report.cpu.clone(),
+            own_updates: self
+                .setup
+                .own_updates
+                .lock()
+                .expect("no holder panics")
+                .clone(),
             first_loss: self.state.first_loss().map(redact),
             metrics: tally.metrics,
             ..Trial::default()

@@ -94,7 +94,7 @@ fn fingerprint(study: &Study) -> u64 {
     ]);
     hasher.write(run.to_string().as_bytes());
     for workload in study.points.iter().map(Point::workload) {
-        let trace = workload.keys.trace.as_ref().map(|trace| &trace.record);
+        let trace = workload.trace_record();
         hasher.write(
             serde_json::json!([**workload, trace])
                 .to_string()

@@ -247,6 +247,7 @@ impl StrategyConfig {
             granted_lease: OnceLock::new(),
             empty_call: OnceLock::new(),
             ports: OnceLock::new(),
+            own_updates: Mutex::default(),
             in_process: Mutex::default(),
         }
     }

@@ -45,6 +45,7 @@ pub async fn open_clients(
         is_service: strategy.scheme.is_service(),
         row_by_row,
         fence: None,
+        has_asked_for_lock: false,
     };
     Ok(stores
         .zip(&group.clients)
@@ -60,6 +61,7 @@ pub struct Guarded {
     is_service: bool,
     row_by_row: bool,
     fence: Option<Fence>,
+    has_asked_for_lock: bool,
 }
 
 impl Strategy for Guarded {
@@ -77,7 +79,9 @@ impl Strategy for Guarded {
         deadline: Nanos,
         records: &mut Vec<Record>,
     ) -> Result<(), Failure> {
-        if let Some(guard) = &mut self.guard {
+        self.fence = None;
+        self.has_asked_for_lock = !operation.is_plain_read;
+        if let Some(guard) = self.guard.as_mut().filter(|_| self.has_asked_for_lock) {
             self.fence = guard.acquire(operation, deadline).await?;
         }
         renewing(
@@ -110,7 +114,7 @@ impl Strategy for Guarded {
 
     async fn leave(&mut self) -> ReleaseOutcome {
         self.store.finish().await;
-        match &mut self.guard {
+        match self.guard.as_mut().filter(|_| self.has_asked_for_lock) {
             Some(guard) => guard.release().await,
             None => ReleaseOutcome::default(),
         }

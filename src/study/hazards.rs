@@ -7,7 +7,7 @@ use crate::engine::Partition;
 use crate::model::Error;
 use crate::strategy::StrategyConfig;
 use crate::strategy::registry::STORES;
-use crate::workload::{Hazard, Override, Span};
+use crate::workload::{Hazard, Override, Span, Workload};
 
 /// Long enough that a stall of the machine is not taken for a holder's.
 const SHORT_LEASE_MS: u64 = 400;
@@ -81,7 +81,7 @@ impl Scenario {
         let load = format!(
             "{{clients = {clients}, warmup = '0s', duration = '{duration}ms', deadline = '{deadline}ms', trials = 1}}"
         );
-        let mut fields = vec![
+        let mut fields: Vec<(&str, String)> = vec![
             ("seed", "1".into()),
             ("load", load),
             ("fault", format!("[{fault}]")),
@@ -90,15 +90,11 @@ impl Scenario {
             ("slo", String::new()),
             ("stop", String::new()),
         ];
+        let mut of_service = Vec::new();
         match strategy.filter(|strategy| strategy.scheme.is_service()) {
-            Some(service) if service.workload.keys.trace.is_some() => {}
-            // A service keeps its own operations and tables.
-            Some(service) => fields.extend([
-                ("keys.distribution", "hotspot".into()),
-                ("keys.hot", service.workload.widest().to_string()),
-                ("keys.hot_share", "1".into()),
-            ]),
+            Some(service) => of_service = concentrate(&service.workload),
             None => fields.extend([
+                ("table", String::new()),
                 ("keys", "{count = 1}".into()),
                 (
                     "operation",
@@ -117,8 +113,41 @@ impl Scenario {
                 Override::new(&format!("strategy.{label}.{option}"), &value)
             })
         });
-        general.chain(own).collect()
+        general.chain(of_service).chain(own).collect()
     }
+}
+
+/// A service keeps its own operations and tables, but all clients go for the first keys, in a
+/// closed loop.
+fn concentrate(workload: &Workload) -> Vec<Override> {
+    let mut changes = Vec::new();
+    for (name, keys) in workload.tables() {
+        let table = if name.is_empty() {
+            "keys".into()
+        } else {
+            format!("table.{}", quoted(name))
+        };
+        let hot = workload.widest().min(keys.count).to_string();
+        let fields: &[_] = match keys.trace {
+            Some(_) => &[("time_column", ""), ("speed", "")],
+            None => &[
+                ("distribution", "hotspot"),
+                ("hot", &hot),
+                ("hot_share", "1"),
+            ],
+        };
+        changes.extend(
+            fields
+                .iter()
+                .map(|(field, value)| Override::new(&format!("{table}.{field}"), value)),
+        );
+    }
+    let rates = workload
+        .operation
+        .keys()
+        .map(|name| format!("operation.{}.rate", quoted(name)));
+    changes.extend(rates.map(|field| Override::new(&field, "")));
+    changes
 }
 
 fn quoted(text: &str) -> String {

@@ -257,7 +257,7 @@ impl Study {
                     .map_or(0, |sharding| sharding.part.of);
                 let connections = connections + meeting;
                 let keys = if holds_data {
-                    strategy.workload.keys.count
+                    strategy.workload.key_count()
                 } else {
                     0
                 };

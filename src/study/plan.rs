@@ -16,7 +16,7 @@ fn history(study: &Study, strategy: &StrategyConfig) -> Option<History> {
         let workload = &each.workload;
         let load = &each.workload.load;
         Some(
-            load.rate?
+            workload.rate()?
                 * seconds(load.warmup.0 + load.duration.0)
                 * f64::from(load.trials)
                 * f64::from(workload.widest()),
@@ -50,7 +50,7 @@ fn cost(study: &Study, trials: fn(&Point) -> u64) -> Cost {
         let keys_on_a_server = point.strategies[0]
             .store
             .system()
-            .map_or(0, |_| workload.keys.count);
+            .map_or(0, |_| workload.key_count());
         let around_s =
             SECONDS_AROUND_A_TRIAL + f64::from(keys_on_a_server) * SECONDS_PER_KEY_ON_A_SERVER;
         let under_load_s = seconds(workload.load.trial_length().saturating_mul(trials(point)));
@@ -100,6 +100,7 @@ pub fn plan(study: &Study) -> Plan {
     });
     Plan {
         workload: (**first.workload()).clone(),
+        trace: first.workload().trace_record(),
         cells: study.strategies().count(),
         trials: least.trials,
         threads: study.threads(first.workload()) * study.options.part().of,

@@ -1,52 +1,32 @@
 //! What a well-formed workload must also satisfy, and the limits on its size.
 
+use super::check_operation::check_operations;
 use super::fault::check_faults;
-use super::{
-    Distribution, DrawnWork, Granularity, Keys, Load, OperationSpec, Problem, Retry, Span, Work,
-    Workload, ensure,
-};
-use crate::model::{Kind, MILLISECOND};
+use super::keys::field_of;
+use super::{Distribution, Granularity, Keys, Load, Problem, Retry, Span, Workload, ensure};
+use crate::model::MILLISECOND;
 
 const MAX_CLIENTS: u32 = 100_000;
 pub(super) const MAX_KEYS: u32 = 50_000_000;
-const MAX_KEYS_PER_OPERATION: u32 = 1_000;
+pub(super) const MAX_KEYS_PER_OPERATION: u32 = 1_000;
 /// Even an arrival that times out in the queue has its keys drawn, and that must keep up.
 const MAX_KEYS_A_SECOND: f64 = 10_000_000.0;
-const MAX_OPERATIONS: usize = 100;
+const MAX_TABLES: usize = 100;
+const MAX_STAGES: usize = 100;
 const MAX_NAME_CHARACTERS: usize = 64;
 const MAX_DEADLINE: Span = Span::millis(3_600_000);
 /// With [`MAX_AMOUNT`], it keeps every value exact in a Redis script's floating point.
 const MAX_INITIAL: i64 = 1_000_000_000_000_000;
-const MAX_AMOUNT: i64 = 1_000_000_000;
+pub(super) const MAX_AMOUNT: i64 = 1_000_000_000;
 
 pub fn check(workload: &Workload) -> Result<(), Problem> {
     check_name(&workload.name, &["name"])?;
-    check_keys(&workload.keys)?;
+    check_tables(workload)?;
     check_load(&workload.load, workload.highest_rate())?;
+    check_stages(&workload.load, workload.highest_rate())?;
     check_retry(&workload.retry, &["retry"])?;
-    ensure(
-        !workload.operation.is_empty(),
-        &["operation"],
-        "there is no operation; add [operation.NAME] with kind = \"increment\", for example",
-    )?;
-    ensure(
-        workload.operation.len() <= MAX_OPERATIONS,
-        &["operation"],
-        format!("the limit is {MAX_OPERATIONS} operations"),
-    )?;
-    for (name, operation) in &workload.operation {
-        check_operation(name, operation, workload)?;
-    }
-    let weights: f64 = workload
-        .operation
-        .values()
-        .map(|operation| operation.weight)
-        .sum();
-    ensure(
-        weights.is_finite(),
-        &["operation"],
-        "the weights are too large; scale them down",
-    )?;
+    check_operations(workload)?;
+    check_scale(workload)?;
     ensure(
         !workload.strategy.is_empty(),
         &["strategy"],
@@ -83,7 +63,7 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
     check_faults(workload)
 }
 
-fn check_name(name: &str, path: &[&str]) -> Result<(), Problem> {
+pub(super) fn check_name(name: &str, path: &[&str]) -> Result<(), Problem> {
     let fits = (1..=MAX_NAME_CHARACTERS).contains(&name.chars().count());
     ensure(
         fits && !name.contains(char::is_control),
@@ -92,7 +72,7 @@ fn check_name(name: &str, path: &[&str]) -> Result<(), Problem> {
     )
 }
 
-fn within<T: PartialOrd + std::fmt::Display>(
+pub(super) fn within<T: PartialOrd + std::fmt::Display>(
     value: T,
     least: T,
     most: T,
@@ -110,21 +90,119 @@ fn within<T: PartialOrd + std::fmt::Display>(
     )
 }
 
-fn check_keys(keys: &Keys) -> Result<(), Problem> {
-    within(keys.count, 1, MAX_KEYS, &["keys", "count"])?;
-    within(keys.hot(), 1, MAX_KEYS, &["keys", "hot"])?;
+fn check_tables(workload: &Workload) -> Result<(), Problem> {
+    ensure(
+        workload.table.len() <= MAX_TABLES,
+        &["table"],
+        format!("the limit is {MAX_TABLES} tables"),
+    )?;
+    for name in workload.table.keys() {
+        check_name(name, &["table", name])?;
+    }
+    for (name, keys) in workload.tables() {
+        check_keys(name, keys)?;
+    }
+    let too_many = format!("the limit is {MAX_KEYS} keys in all tables together");
+    ensure(workload.key_count() <= MAX_KEYS, &["table"], too_many)
+}
+
+fn check_keys(name: &str, keys: &Keys) -> Result<(), Problem> {
+    let field = |field| field_of(name, field);
+    let may_be_cold = !name.is_empty() && keys.distribution == Distribution::Uniform;
+    within(keys.count, 1, MAX_KEYS, &field("count"))?;
+    within(keys.hot(), u32::from(!may_be_cold), MAX_KEYS, &field("hot"))?;
     let too_many = format!(
-        "{} hot keys are more than the {} that exist; lower it, or raise keys.count",
+        "{} hot keys are more than the {} that exist; lower it, or raise {}",
         keys.hot(),
-        keys.count
+        keys.count,
+        field("count").join(".")
     );
-    ensure(keys.hot() <= keys.count, &["keys", "hot"], too_many)?;
-    within(keys.exponent, 0.0, 10.0, &["keys", "exponent"])?;
-    within(
-        keys.initial.unwrap_or(0),
-        0,
-        MAX_INITIAL,
-        &["keys", "initial"],
+    ensure(keys.hot() <= keys.count, &field("hot"), too_many)?;
+    within(keys.exponent, 0.0, 10.0, &field("exponent"))?;
+    within(keys.initial.unwrap_or(0), 0, MAX_INITIAL, &field("initial"))
+}
+
+fn check_stages(load: &Load, highest_rate: f64) -> Result<(), Problem> {
+    if load.stage.is_empty() {
+        return Ok(());
+    }
+    let all = ["load", "stage"];
+    ensure(
+        load.stage.len() <= MAX_STAGES,
+        &all,
+        format!("the limit is {MAX_STAGES} stages"),
+    )?;
+    ensure(
+        load.rate.is_none(),
+        &["load", "rate"],
+        "the stages set the rate; remove this, or multiply them all with load.scale",
+    )?;
+    ensure(
+        load.think.is_none(),
+        &["load", "think"],
+        "only a closed loop has think time; remove it or the stages",
+    )?;
+    for (place, stage) in load.stage.iter().enumerate() {
+        let number = place.to_string();
+        let field = |name| ["load", "stage", &number, name];
+        check_name(&stage.name, &field("name"))?;
+        let is_new = load.stage[..place]
+            .iter()
+            .all(|earlier| earlier.name != stage.name);
+        ensure(
+            is_new,
+            &field("name"),
+            "an earlier stage has this name too; choose another",
+        )?;
+        within(stage.rate, 0.0, highest_rate, &field("rate"))?;
+        within(
+            stage.duration,
+            Span(MILLISECOND),
+            Span::LONGEST,
+            &field("duration"),
+        )?;
+        let too_long = format!(
+            "it is a part of the stage, which lasts only {}; shorten it",
+            stage.duration
+        );
+        ensure(stage.ramp <= Some(stage.duration), &field("ramp"), too_long)?;
+    }
+    ensure(
+        load.duration <= Span::LONGEST,
+        &all,
+        "together they are past the limit of 24h",
+    )?;
+    ensure(
+        load.stage.iter().any(|stage| stage.rate > 0.0),
+        &all,
+        "no stage has any arrivals; give one a rate",
+    )
+}
+
+fn check_scale(workload: &Workload) -> Result<(), Problem> {
+    let highest = workload.highest_rate();
+    let path: &[&str] = match workload.load.scale {
+        None => &["load"],
+        Some(scale) => {
+            let path = &["load", "scale"];
+            ensure(
+                scale > 0.0,
+                path,
+                "must be more than zero, like 2 for twice the traffic",
+            )?;
+            ensure(
+                workload.rate().is_some(),
+                path,
+                "a closed loop has no rate to multiply; set load.rate",
+            )?;
+            path
+        }
+    };
+    let peak = workload.peak_rate().unwrap_or(0.0);
+    ensure(
+        peak <= highest,
+        path,
+        format!("the rates come to {peak} a second, past the limit of {highest}"),
     )
 }
 
@@ -193,107 +271,5 @@ fn check_retry(retry: &Retry, section: &[&str]) -> Result<(), Problem> {
         ordered,
         &field("max"),
         format!("must be at least the base of {}", retry.base()),
-    )
-}
-
-fn check_work(work: Work, path: &[&str]) -> Result<(), Problem> {
-    match work {
-        Work::Drawn(DrawnWork::Exponential { mean }) => {
-            ensure(mean.0 > 0, path, "the mean must be more than zero")
-        }
-        Work::Drawn(DrawnWork::Lognormal { median, p99 }) => ensure(
-            median.0 > 0 && p99 >= median,
-            path,
-            "the median must be more than zero, and p99 at least the median",
-        ),
-        Work::Fixed(_) => Ok(()),
-    }
-}
-
-fn check_operation(
-    name: &str,
-    operation: &OperationSpec,
-    workload: &Workload,
-) -> Result<(), Problem> {
-    let field = |field| ["operation", name, field];
-    check_name(name, &["operation", name])?;
-    within(operation.amount, 1, MAX_AMOUNT, &field("amount"))?;
-    ensure(
-        operation.weight > 0.0,
-        &field("weight"),
-        "must be more than zero; remove an operation that is not wanted",
-    )?;
-
-    let has_zero_target = operation.slo.is_some_and(|slo| slo.p99 == Some(Span(0)));
-    ensure(
-        !has_zero_target,
-        &["operation", name, "slo", "p99"],
-        "must be more than zero, like \"50ms\"",
-    )?;
-    let [fewest, most] = operation.keys().bounds();
-    within(fewest, 1, MAX_KEYS_PER_OPERATION, &field("keys"))?;
-    within(most, 1, MAX_KEYS_PER_OPERATION, &field("keys"))?;
-    ensure(
-        fewest <= most,
-        &field("keys"),
-        format!("the range runs backwards; write [{most}, {fewest}]"),
-    )?;
-    let keys = &workload.keys;
-    let drawable = match (keys.distribution, keys.hot_share.0) {
-        (Distribution::Hotspot, 1.0) => keys.hot(),
-        (Distribution::Hotspot, 0.0) if keys.hot() < keys.count => keys.count - keys.hot(),
-        _ => keys.count,
-    };
-    ensure(
-        most <= drawable,
-        &field("keys"),
-        format!(
-            "it takes {most} distinct keys, but only {drawable} can be drawn; lower it, or give \
-             [keys] more"
-        ),
-    )?;
-    ensure(
-        operation.kind != Kind::Transfer || [fewest, most] == [2, 2],
-        &field("keys"),
-        "a transfer takes exactly 2 keys",
-    )?;
-
-    check_work(operation.work, &field("work"))?;
-    check_work(operation.before.unwrap_or_default(), &field("before"))?;
-
-    if operation.kind != Kind::Job {
-        return ensure(
-            operation.every.is_none(),
-            &field("every"),
-            "only a job has ticks; use load.rate to pace other operations",
-        );
-    }
-    let every = operation.every.ok_or_else(|| {
-        Problem::at(
-            &field("kind"),
-            "a job needs the time between its ticks, like every = \"100ms\"",
-        )
-    })?;
-    within(
-        every,
-        Span(MILLISECOND),
-        workload.load.duration,
-        &field("every"),
-    )?;
-    ensure(
-        workload.operation.len() == 1,
-        &field("kind"),
-        "a job must be the workload's only operation",
-    )?;
-    ensure(most == 1, &field("keys"), "a job has one key; remove this")?;
-    ensure(
-        workload.initial() == 0,
-        &["keys", "initial"],
-        "a job's key holds the last tick run, so it starts at 0; remove this",
-    )?;
-    ensure(
-        workload.load.rate.is_none() && workload.load.think.is_none(),
-        &field("every"),
-        "a job is paced by its ticks; remove load.rate and load.think",
     )
 }

@@ -3,13 +3,14 @@
 
 use std::sync::Arc;
 
+use rand::distr::uniform::SampleUniform;
 use rand::distr::weighted::WeightedIndex;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal, Zipf};
 
-use super::{Distribution, DrawnWork, OperationSpec, Order, Trace, Work, Workload};
-use crate::model::{HolderFault, Key, Nanos, Operation, SECOND};
+use super::{Distribution, DrawnWork, Keys, OperationSpec, Order, Origin, Trace, Work, Workload};
+use crate::model::{HolderFault, Item, Key, Kind, Nanos, Operation, SECOND};
 
 /// A heavy tail must not keep a trial from ending.
 const LONGEST_DRAWN_WORK: Nanos = 3600 * SECOND;
@@ -44,101 +45,41 @@ enum KeyLaw {
         share: f64,
     },
     Zipf(Zipf<f64>),
-    /// The first key is that of the operation's own row; any further one is of a random row.
+    /// The key of a random one of the trace's operations.
     Trace(Arc<Trace>),
 }
 
-pub struct Drawer {
-    base: u64,
-    classes: Vec<OperationSpec>,
-    mix: WeightedIndex<f64>,
+struct TableLaw {
     law: KeyLaw,
+    first: Key,
     count: Key,
     hot: Key,
-    order: Order,
-    faults: Vec<(f64, HolderFault)>,
-    /// The keys of the operation in hand, ascending.
-    taken: Vec<Key>,
 }
 
-impl Drawer {
-    pub fn new(workload: &Workload, trial: u32, order: Order) -> Self {
-        let keys = &workload.keys;
-        Self {
-            base: stream_base(workload.seed, trial, Stream::Operations),
-            classes: workload.operation.values().cloned().collect(),
-            mix: WeightedIndex::new(workload.operation.values().map(|class| class.weight))
-                .expect("weights were checked"),
-            law: match keys.distribution {
-                Distribution::Hotspot if keys.hot() < keys.count => KeyLaw::Hotspot {
-                    share: keys.hot_share.0,
-                },
-                Distribution::Uniform | Distribution::Hotspot => KeyLaw::Uniform,
-                Distribution::Trace => {
-                    KeyLaw::Trace(keys.trace.clone().expect("it was read with the workload"))
-                }
-                Distribution::Zipf => KeyLaw::Zipf(
-                    Zipf::new(keys.count.into(), keys.exponent).expect("keys were checked"),
-                ),
+impl TableLaw {
+    fn new(keys: &Keys, first: Key) -> Self {
+        let law = match keys.distribution {
+            Distribution::Hotspot if keys.hot() < keys.count => KeyLaw::Hotspot {
+                share: keys.hot_share.0,
             },
+            Distribution::Uniform | Distribution::Hotspot => KeyLaw::Uniform,
+            Distribution::Trace => {
+                KeyLaw::Trace(keys.trace.clone().expect("it was read with the workload"))
+            }
+            Distribution::Zipf => KeyLaw::Zipf(
+                Zipf::new(keys.count.into(), keys.exponent).expect("keys were checked"),
+            ),
+        };
+        Self {
+            law,
+            first,
             count: keys.count,
             hot: keys.hot(),
-            order,
-            faults: workload.holder_faults().collect(),
-            taken: Vec::new(),
         }
     }
 
-    /// Overwrites `operation`, whose key buffer is reused.
-    pub fn draw(&mut self, number: u64, operation: &mut Operation) {
-        let mut random = generator(self.base, number);
-        operation.number = number;
-        operation.class = random.sample(&self.mix);
-        let [fewest, most] = self.classes[operation.class].keys().bounds();
-
-        operation.keys.clear();
-        self.taken.clear();
-        if let KeyLaw::Trace(trace) = &self.law {
-            self.taken.push(trace.key(number));
-            operation.keys.extend(&self.taken);
-        }
-        for _ in operation.keys.len() as u32..random.random_range(fewest..=most) {
-            operation.keys.push(self.take_key(&mut random));
-        }
-        operation.source = operation.keys[0];
-        operation.hot = self.taken[0] < self.hot;
-        if self.order == Order::Sorted {
-            operation.keys.copy_from_slice(&self.taken);
-        }
-
-        let class = &self.classes[operation.class];
-        (operation.kind, operation.amount) = (class.kind, class.amount);
-        operation.work = draw_work(class.work, &mut random);
-        let mut chance: f64 = random.random();
-        operation.fault = self.faults.iter().find_map(|&(share, fault)| {
-            chance -= share;
-            (chance < 0.0).then_some(fault)
-        });
-        operation.before = class.before.map_or(0, |work| draw_work(work, &mut random));
-    }
-
-    fn take_key(&mut self, random: &mut Xoshiro256PlusPlus) -> Key {
-        let free = |key| {
-            self.taken
-                .binary_search(&key)
-                .err()
-                .map(|place| (place, key))
-        };
-        let drawn = (0..REDRAWS).find_map(|_| free(self.draw_key(random)));
-        let (place, key) = drawn
-            .or_else(|| (0..self.count).find_map(free))
-            .expect("there are enough keys");
-        self.taken.insert(place, key);
-        key
-    }
-
-    fn draw_key(&self, random: &mut Xoshiro256PlusPlus) -> Key {
-        match &self.law {
+    fn draw(&self, random: &mut Xoshiro256PlusPlus) -> Key {
+        let local = match &self.law {
             KeyLaw::Uniform => random.random_range(0..self.count),
             KeyLaw::Hotspot { share } => {
                 let range = if random.random_bool(*share) {
@@ -148,9 +89,183 @@ impl Drawer {
                 };
                 random.random_range(range)
             }
-            KeyLaw::Trace(trace) => trace.key(random.random()),
+            KeyLaw::Trace(trace) => trace.any_key(random),
             KeyLaw::Zipf(ranks) => (random.sample(ranks) as Key).clamp(1, self.count) - 1,
+        };
+        self.first + local
+    }
+
+    /// A key that none of `items` has.
+    fn draw_free(&self, items: &[Item], random: &mut Xoshiro256PlusPlus) -> Key {
+        let is_free = |key: &Key| items.binary_search_by_key(key, |item| item.key).is_err();
+        let drawn = (0..REDRAWS).map(|_| self.draw(random));
+        drawn
+            .chain(self.first..self.first + self.count)
+            .find(is_free)
+            .expect("there are enough keys")
+    }
+}
+
+struct StepLaw {
+    table: usize,
+    kind: Kind,
+    keys: [u32; 2],
+    amount: [i64; 2],
+    /// Whether it takes its first keys from the trace's rows.
+    replays: bool,
+}
+
+struct Class {
+    spec: OperationSpec,
+    kind: Kind,
+    steps: Vec<StepLaw>,
+}
+
+impl Class {
+    fn new(spec: &OperationSpec, workload: &Workload) -> Self {
+        let replaying = workload.replaying_step(spec);
+        let steps = spec
+            .steps()
+            .into_iter()
+            .enumerate()
+            .map(|(place, step)| StepLaw {
+                table: workload.table_of(&step).0,
+                kind: step.kind,
+                keys: step.keys().bounds(),
+                amount: step.amount().bounds(),
+                replays: replaying == Some(place),
+            });
+        Self {
+            spec: spec.clone(),
+            kind: spec.kind(),
+            steps: steps.collect(),
         }
+    }
+}
+
+pub struct Drawer {
+    base: u64,
+    classes: Vec<Class>,
+    /// None if every operation has a rate of its own.
+    mix: Option<WeightedIndex<f64>>,
+    tables: Vec<TableLaw>,
+    trace: Option<Arc<Trace>>,
+    order: Order,
+    faults: Vec<(f64, HolderFault)>,
+}
+
+impl Drawer {
+    pub fn new(workload: &Workload, trial: u32, order: Order) -> Self {
+        let specs = || workload.operation.values();
+        let weights = specs().map(|spec| {
+            if spec.rate.is_some() {
+                0.0
+            } else {
+                spec.weight
+            }
+        });
+        let space = workload.key_space();
+        let tables = workload.tables().zip(space.iter());
+        Self {
+            base: stream_base(workload.seed, trial, Stream::Operations),
+            classes: specs().map(|spec| Class::new(spec, workload)).collect(),
+            mix: WeightedIndex::new(weights).ok(),
+            tables: tables
+                .map(|((_, keys), table)| TableLaw::new(keys, table.keys.start))
+                .collect(),
+            trace: workload.trace().cloned(),
+            order,
+            faults: workload.holder_faults().collect(),
+        }
+    }
+
+    /// Draws from the mix, as a closed loop does.
+    pub fn draw(&self, number: u64, operation: &mut Operation) {
+        self.draw_from(Origin::Mix { place: number }, number, operation);
+    }
+
+    /// Overwrites `operation`, whose buffers are reused.
+    pub fn draw_from(&self, origin: Origin, number: u64, operation: &mut Operation) {
+        let mut random = generator(self.base, number);
+        let (class, entry) = match origin {
+            Origin::Own { class } => (class, None),
+            Origin::Mix { place } => {
+                let entry = self.trace.as_ref().map(|trace| trace.entry(place));
+                let mix = self.mix.as_ref().expect("something is in the mix");
+                let named = entry.and_then(|entry| entry.class());
+                (named.unwrap_or_else(|| random.sample(mix)), entry)
+            }
+        };
+        let Class { spec, kind, steps } = &self.classes[class];
+        (operation.number, operation.class, operation.hot) = (number, class, false);
+        operation.keys.clear();
+        operation.items.clear();
+        for step in steps {
+            let rows = entry
+                .filter(|_| step.replays)
+                .into_iter()
+                .flat_map(|entry| entry.rows());
+            self.draw_step(step, rows, operation, &mut random);
+        }
+        if self.order == Order::Sorted {
+            operation.keys.sort_unstable();
+        }
+        // A trace's negative amount turns an increment round.
+        let is_turned = *kind == Kind::Increment && operation.needs().next().is_some();
+        operation.kind = if is_turned { Kind::Debit } else { *kind };
+        operation.is_plain_read = spec.is_plain_read();
+        operation.work = draw_work(spec.work, &mut random);
+        let mut chance: f64 = random.random();
+        let fault = self.faults.iter().find_map(|&(share, fault)| {
+            chance -= share;
+            (chance < 0.0).then_some(fault)
+        });
+        operation.fault = fault.filter(|_| !operation.is_plain_read);
+        operation.before = spec.before.map_or(0, |work| draw_work(work, &mut random));
+    }
+
+    /// Adds the keys of a trace's `rows`, and then drawn ones until the step has enough.
+    fn draw_step(
+        &self,
+        step: &StepLaw,
+        mut rows: impl Iterator<Item = (Key, Option<i64>)>,
+        operation: &mut Operation,
+        random: &mut Xoshiro256PlusPlus,
+    ) {
+        let table = &self.tables[step.table];
+        let wanted = between(step.keys, random) as usize;
+        let mut amount = between(step.amount, random);
+        for place in 0.. {
+            let key = match rows.next() {
+                Some((key, of_row)) => {
+                    amount = of_row.unwrap_or(amount);
+                    table.first + key
+                }
+                None if place < wanted => table.draw_free(&operation.items, random),
+                None => break,
+            };
+            let item = Item {
+                key,
+                place: operation.keys.len() as u32,
+                amount,
+                change: step.kind.change(amount, place),
+            };
+            let index = operation.items.partition_point(|other| other.key < key);
+            operation.items.insert(index, item);
+            operation.keys.push(key);
+            operation.hot |= key - table.first < table.hot;
+        }
+    }
+}
+
+fn between<T: SampleUniform + PartialOrd>(
+    [low, high]: [T; 2],
+    random: &mut Xoshiro256PlusPlus,
+) -> T {
+    if low == high {
+        low
+    } else {
+        random.random_range(low..=high)
     }
 }
 

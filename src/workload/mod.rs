@@ -3,9 +3,13 @@
 mod arrivals;
 pub mod bundled;
 mod check;
+mod check_operation;
 mod draw;
 mod fault;
 mod hazard;
+mod keys;
+mod load;
+mod operation;
 mod options;
 mod problem;
 mod source;
@@ -16,10 +20,13 @@ mod tests;
 mod trace;
 mod values;
 
-pub use arrivals::Arrivals;
+pub use arrivals::{Arrivals, Origin};
 pub use draw::{Drawer, Stream, stream};
 pub use fault::{Fault, Outage, PausePoint};
 pub use hazard::Hazard;
+pub use keys::{Distribution, Keys};
+pub use load::{Load, Spacing, StageSpec};
+pub use operation::{OperationSpec, Step};
 pub use options::{OptionSet, OwnOptions, choices};
 pub use problem::{Problem, ensure, suggestion};
 pub use source::{Override, Source};

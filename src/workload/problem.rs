@@ -52,6 +52,10 @@ impl Problem {
                     "expected struct StrategySpec",
                     "expected a table with a name, like [strategy.optimistic]",
                 ),
+                (
+                    "expected struct Keys",
+                    "expected a table, like [keys] or [table.events]",
+                ),
                 ("expected struct ", "expected a table of "),
             ]
             .iter()

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
+use super::keys::field_of;
 use super::trace::Traces;
 use super::{Problem, Workload, bundled, check::check, ensure, suggestion};
 use crate::model::Error;
@@ -18,6 +19,12 @@ const FREE_TEXT: &[&str] = &[
     "file",
     "column",
     "time_column",
+    "group_column",
+    "amount_column",
+    "count_column",
+    "operation_column",
+    "pattern",
+    "table",
     "server",
     "sql",
     "setup",
@@ -214,25 +221,27 @@ impl Source {
     }
 
     fn interpret(&self, root: Value) -> Result<Workload, Problem> {
-        let keys = root
-            .get("keys")
-            .filter(|keys| keys.get("distribution").is_none());
-        for (field, distribution) in [
-            ("hot_share", "hotspot"),
-            ("exponent", "zipf"),
-            ("file", "trace"),
-            ("column", "trace"),
-            ("time_column", "trace"),
-        ] {
-            let idle = keys.is_some_and(|keys| keys.get(field).is_some());
-            ensure(
-                !idle,
-                &["keys", field],
-                format!("it does nothing to uniform keys; add distribution = \"{distribution}\""),
-            )?;
-        }
+        refuse_idle_fields(&root)?;
+        let has_duration = root
+            .get("load")
+            .is_some_and(|load| load.get("duration").is_some());
         let mut workload: Workload = serde_path_to_error::deserialize(root)
             .map_err(|error| Problem::of_type(error.path(), error.inner().message()))?;
+        let sets_duration = self
+            .overrides
+            .iter()
+            .any(|change| change.path() == ["load", "duration"]);
+        workload
+            .load
+            .settle_stages(has_duration, has_duration && sets_duration)?;
+        if workload.table.is_empty() {
+            workload.keys.get_or_insert_default();
+        }
+        ensure(
+            workload.keys.is_none() || workload.table.is_empty(),
+            &["keys"],
+            "this workload has [table.NAME] sections in its place; set the field in one of those",
+        )?;
         for label in self
             .only
             .iter()
@@ -322,6 +331,33 @@ impl Source {
             self.origin
         ))
     }
+}
+
+/// A field of another distribution would do nothing in a table that names none.
+fn refuse_idle_fields(root: &Value) -> Result<(), Problem> {
+    let named = root
+        .get("table")
+        .and_then(Value::as_table)
+        .into_iter()
+        .flatten();
+    let tables = named
+        .map(|(name, keys)| (name.as_str(), keys))
+        .chain(root.get("keys").map(|keys| ("", keys)));
+    for (name, keys) in tables.filter(|(_, keys)| keys.get("distribution").is_none()) {
+        for field in keys.as_table().into_iter().flat_map(Table::keys) {
+            let distribution = match field.as_str() {
+                "hot_share" => "hotspot",
+                "exponent" => "zipf",
+                "file" | "pattern" | "column" | "time_column" | "group_column"
+                | "amount_column" | "count_column" | "operation_column" => "trace",
+                _ => continue,
+            };
+            let message =
+                format!("it does nothing to uniform keys; add distribution = \"{distribution}\"");
+            return Err(Problem::at(&field_of(name, field), message));
+        }
+    }
+    Ok(())
 }
 
 /// Reads `"MySQL"` as `"mysql"`, in every field but those that hold the user's own text or a unit.

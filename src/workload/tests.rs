@@ -16,7 +16,7 @@ fn source(text: &str, overrides: &[&str]) -> Source {
 }
 
 fn drawn(overrides: &[&str], count: u64) -> Vec<Operation> {
-    let mut drawer = Drawer::new(
+    let drawer = Drawer::new(
         &source(SMALLEST, overrides).load().unwrap(),
         0,
         Order::Drawn,
@@ -152,7 +152,7 @@ fn overrides_set_remove_and_take_the_blame() {
 #[test]
 fn the_hottest_of_a_thousand_zipf_keys_gets_its_known_share() {
     let operations = drawn(&["keys.count=1000", "keys.distribution=zipf"], 200_000);
-    assert!((share(&operations, |operation| operation.source == 0) - 0.12938).abs() < 0.003);
+    assert!((share(&operations, |operation| operation.keys[0] == 0) - 0.12938).abs() < 0.003);
 }
 
 #[test]
@@ -212,7 +212,7 @@ proptest! {
         let settings = [format!("keys={{count={count}, distribution='zipf', exponent={exponent:?}}}"), format!("operation.add.keys=[3,{count}]")];
         let workload = source(SMALLEST, &[&settings[0], &settings[1]]).load().unwrap();
         let [mut sorted, mut unsorted] = [Operation::default(), Operation::default()];
-        let mut used = Drawer::new(&workload, 3, Order::Sorted);
+        let used = Drawer::new(&workload, 3, Order::Sorted);
         used.draw(number ^ 1, &mut sorted);
         used.draw(number, &mut sorted);
         Drawer::new(&workload, 3, Order::Drawn).draw(number, &mut unsorted);
@@ -235,5 +235,107 @@ proptest! {
     #[test]
     fn a_duration_reads_back_as_written(nanos in 0..86_400 * SECOND) {
         prop_assert_eq!(Span::try_from(serde_json::Value::from(Span(nanos).to_string())), Ok(Span(nanos)));
+    }
+}
+
+const ORDER: &str = "
+table.wallets = { count = 1000 }
+table.Events = { count = 10, distribution = 'hotspot', hot = 1, initial = 7 }
+operation.order.steps = [
+  { table = 'wallets', kind = 'debit', amount = 30 },
+  { table = 'Events', kind = 'debit', amount = [1, 4] },
+]
+[strategy.optimistic]
+";
+
+#[test]
+fn steps_lock_the_hottest_table_first_unless_the_order_is_drawn() {
+    let workload = source(ORDER, &[]).load().unwrap();
+    let tables: Vec<_> = workload
+        .key_space()
+        .iter()
+        .map(|table| (table.keys.clone(), table.hot, table.initial))
+        .collect();
+    assert_eq!(tables, [(0..10, 1, 7), (10..1010, 0, 1_000_000_000_000)]);
+    let mut tickets = std::collections::BTreeSet::new();
+    for (order, event_place) in [(Order::Sorted, 0), (Order::Drawn, 1)] {
+        let drawer = Drawer::new(&workload, 0, order);
+        let mut operation = Operation::default();
+        for number in 0..200 {
+            drawer.draw(number, &mut operation);
+            let [event, wallet] = [event_place, 1 - event_place].map(|place| operation.keys[place]);
+            assert!(event < 10 && operation.hot == (event == 0));
+            assert_eq!(operation.change(wallet, 0), -30);
+            tickets.insert(-operation.change(event, 0));
+        }
+    }
+    assert_eq!(Vec::from_iter(tickets), [1, 2, 3, 4]);
+}
+
+#[test]
+fn a_mistake_in_tables_steps_or_stages_names_its_cure() {
+    let stage = "load.stage=[{rate=1,duration='1s'}]";
+    for (overrides, cure) in [
+        (
+            &["operation.order.steps.0.table=walets"][..],
+            "did you mean `wallets`",
+        ),
+        (&["operation.look.kind=read"], "add the table"),
+        (&["operation.order.amount=2"], "each step has its own"),
+        (&["operation.order.steps.1.amount=[4,1]"], "write [1, 4]"),
+        (
+            &["operation.order.steps.1.keys=11"],
+            "give [table.Events] more",
+        ),
+        (&["operation.order.guarded=false"], "only a read"),
+        (&["keys.count=5"], "[table.NAME] sections in its place"),
+        (&["table.wallets.exponent=2"], "add distribution = \"zipf\""),
+        (
+            &["operation.look={kind='read',table='Events',rate=5}"],
+            "set load.rate",
+        ),
+        (&[stage, "load.rate=5"], "the stages set the rate"),
+        (&[stage, "load.stage.0.ramp=2s"], "lasts only 1s"),
+        (&[stage, "load.stage.0.rate=0"], "no stage has any arrivals"),
+        (&["load.scale=2"], "no rate to multiply"),
+    ] {
+        let error = source(ORDER, overrides).load().unwrap_err().to_string();
+        assert!(error.contains(cure), "{error}");
+    }
+}
+
+#[test]
+fn a_ramp_and_an_own_rate_offer_the_area_under_them() {
+    let settings = [
+        "load={arrivals='even',warmup='1s',scale=2,stage=[{rate=50,duration='1s'},{rate=250,duration='2s',ramp='1s'}]}",
+        "operation.look={kind='read',rate=10}",
+    ];
+    let workload = source(SMALLEST, &settings).load().unwrap();
+    let mut counts = [[0; 8]; 2];
+    for arrival in Arrivals::new(&workload, 0)
+        .unwrap()
+        .take_while(|arrival| arrival.at < 4 * SECOND)
+    {
+        counts[usize::from(arrival.origin == Origin::Own { class: 1 })]
+            [(2 * arrival.at / SECOND) as usize] += 1;
+    }
+    assert_eq!(counts, [[50, 50, 50, 50, 100, 200, 250, 250], [10; 8]]);
+    assert_eq!(
+        (workload.rate(), workload.peak_rate()),
+        (Some(320.0), Some(520.0))
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..ProptestConfig::default() })]
+    #[test]
+    fn any_stages_give_rising_times_and_their_own_number_of_arrivals(stages in prop::collection::vec((0_u32..900, 1_u32..500, 0_u32..500), 1..6)) {
+        let stages = stages.iter().map(|(rate, rest, ramp)| format!("{{rate={rate},duration='{}ms',ramp='{ramp}ms'}},", rest + ramp));
+        let load = format!("load={{arrivals='even',warmup='0s',stage=[{}{{rate=1,duration='1ms'}}]}}", String::from_iter(stages));
+        let workload = source(SMALLEST, &[&load]).load().unwrap();
+        let end = workload.load.duration.0;
+        let times: Vec<_> = Arrivals::new(&workload, 0).unwrap().map(|arrival| arrival.at).take_while(|at| *at < end).collect();
+        prop_assert!(times.is_sorted());
+        prop_assert!((times.len() as f64 - workload.rate().unwrap() * end as f64 / 1e9).abs() <= 1.001);
     }
 }

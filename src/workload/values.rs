@@ -18,7 +18,7 @@ use crate::model::{MILLISECOND, Nanos, SECOND};
 pub struct Span(pub Nanos);
 
 impl Span {
-    const LONGEST: Duration = Duration::from_secs(24 * 3600);
+    pub const LONGEST: Self = Self(24 * 3600 * SECOND);
 
     pub const fn millis(count: u64) -> Self {
         Self(count * MILLISECOND)
@@ -53,7 +53,9 @@ impl TryFrom<Value> for Span {
             _ => {}
         }
         match humantime::parse_duration(&text) {
-            Ok(length) if length <= Self::LONGEST => Ok(Self(length.as_nanos() as Nanos)),
+            Ok(length) if length <= Self::LONGEST.duration() => {
+                Ok(Self(length.as_nanos() as Nanos))
+            }
             Ok(_) => Err(format!("{value} is past the limit of 24h")),
             Err(_) => Err(format!(
                 "{value} is not a duration; write one like \"500us\", \"2ms\" or \"1.5s\""
@@ -108,19 +110,19 @@ impl TryFrom<Value> for Share {
     }
 }
 
-/// How many distinct keys an operation takes: a number, or a range such as [1, 3].
+/// A whole number, or a range such as [1, 3] from which each operation draws one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
-    expecting = "write a number of keys, such as 2, or a range, such as [1, 3]"
+    expecting = "write a whole number, such as 2, or a range, such as [1, 3]"
 )]
-pub enum KeyCount {
-    Exactly(u32),
-    Between([u32; 2]),
+pub enum Count<T> {
+    Exactly(T),
+    Between([T; 2]),
 }
 
-impl KeyCount {
-    pub fn bounds(self) -> [u32; 2] {
+impl<T: Copy> Count<T> {
+    pub fn bounds(self) -> [T; 2] {
         match self {
             Self::Exactly(count) => [count, count],
             Self::Between(bounds) => bounds,

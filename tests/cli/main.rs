@@ -11,6 +11,7 @@ mod processes;
 mod questions;
 mod run;
 mod saved;
+mod stages;
 mod trace;
 mod verdict;
 

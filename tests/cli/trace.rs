@@ -72,11 +72,9 @@ fn an_export_as_people_save_it_replays_as_the_clean_one() {
         "id\tSku\tcreated_at\n4\t茶\t1772618400030\n3\tjam, red\t1772618400020\n2\tjam, red\t1772618400010\n1\ttea\t1772618400000",
         " sku | created_at\n-----+---\n tea | 03/04/2026 10:00:00\n jam, red | 03/04/2026 10:00:00.01\n jam, red | 03/04/2026 10:00:00.02\n 茶 | 03/04/2026 10:00:00.03\n(4 rows)\n",
     ] {
-        assert_eq!(
-            replay(file, "").exits(0).json()["trace"],
-            clean["trace"],
-            "{file}"
-        );
+        let mut trace = replay(file, "").exits(0).json()["trace"].take();
+        trace["passed_over"] = 0.into();
+        assert_eq!(trace, clean["trace"], "{file}");
     }
 }
 
@@ -139,4 +137,28 @@ fn a_flawed_export_is_refused_with_its_line_and_cause() {
     ] {
         replay(file, flags).exits(2).says(words);
     }
+}
+
+#[test]
+fn the_plan_and_the_result_say_how_little_is_replayed() {
+    let workspace = Workspace::with(REPLAY);
+    let rows = (0..100).map(|second| format!("k{},{second}\n", second % 4));
+    workspace.write(
+        "orders.csv",
+        format!("sku,created_at\n{}", String::from_iter(rows)),
+    );
+    for command in ["plan", "run"] {
+        workspace
+            .run(&format!("{command} w.toml"))
+            .exits(0)
+            .says("100 operations on 4 keys, over 99.0s")
+            .says("only the first 1 operation")
+            .says("set speed = 248");
+    }
+    let share = |flags: &str| {
+        workspace.run(&format!("{flags} --json")).exits(0).json()["trace"]["replayed_share"].clone()
+    };
+    assert_eq!(share("plan w.toml --set keys.speed=248"), 1.0);
+    assert_eq!(share("plan w.toml --set keys.time_column="), Value::Null);
+    assert_eq!(share("run w.toml --set keys.time_column="), 1.0);
 }

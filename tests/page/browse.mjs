@@ -23,7 +23,7 @@ async function checkTable(page, result) {
   const rows = await page.locator("#strategies tbody tr:not(.heading)").evaluateAll((all) => all.map((row) => [...row.children].map((cell) => cell.textContent ?? "")));
   assert.equal(rows.length, result.capacity.length || result.cells.length);
   for (const { strategy, rate } of result.capacity) {
-    assert.ok(rows.some((row) => row[0] === strategy && shows(row[2], rate.estimate)), strategy);
+    assert.ok(rows.some((row) => row[0].split(" (")[0] === strategy && shows(row[2], rate.estimate)), strategy);
   }
   for (const cell of result.capacity.length > 0 ? [] : result.cells) {
     const row = rows.find((row) => row[0] === cell.strategy && shows(row[2], cell.throughput.estimate) && shows(row[5], cell.p99_us.estimate));

@@ -87,7 +87,8 @@ impl Store for BrokenStore {
     ) -> Result<Decision, Failure> {
         let mut writes = writes.to_vec();
         if self.1 == Flaw::WritesOneMember {
-            writes[0].value += operation.amount * (operation.members().len() as i64 - 1);
+            writes[0].value +=
+                operation.members()[0].items[0].amount * (operation.members().len() as i64 - 1);
         }
         self.0.write(operation, fence, &writes).await
     }
@@ -122,7 +123,7 @@ async fn audit_of(name: &str, flaw: Flaw, number: u64, server: &Server) -> Audit
     work(state.clone(), clock, Partition::WHOLE, clients).await;
     group.leave().await;
 
-    let mut auditor = Auditor::new(&state.ledger, 100, false, None);
+    let mut auditor = Auditor::new(&state.ledger, false, None);
     let retention = strategy
         .read_back(&setup, &mut |key, record| auditor.see(key, record))
         .await

@@ -21,13 +21,16 @@ const MISTAKES: [&str; 3] = ["del", "get-then-set", "per-statement"];
 
 const MIX: &str = "
 seed = 1
-keys = { count = 12, hot = 4, initial = 30 }
+table.stock = { count = 12, hot = 4, initial = 30 }
+table.wallets = { count = 6, initial = 50 }
 load = { clients = 8, deadline = '5s', warmup = '0s', duration = '250ms', trials = 1 }
 [operation]
-add = { kind = 'increment', keys = [1, 2], work = '200us' }
-take = { kind = 'debit', keys = [1, 10], amount = 9 }
-move = { kind = 'transfer', amount = 7, work = '200us' }
-look = { kind = 'read', keys = [1, 3] }
+add = { table = 'stock', kind = 'increment', keys = [1, 2], work = '200us' }
+take = { table = 'stock', kind = 'debit', keys = [1, 10], amount = 9 }
+move = { table = 'stock', kind = 'transfer', amount = 7, work = '200us' }
+buy.steps = [{ table = 'wallets', kind = 'debit', amount = [1, 9] }, { table = 'stock', kind = 'debit' }]
+look.steps = [{ table = 'stock', kind = 'read', keys = [1, 3] }, { table = 'wallets', kind = 'read' }]
+browse = { table = 'stock', kind = 'read', keys = [1, 2], guarded = false }
 [strategy]
 ";
 
@@ -124,13 +127,7 @@ struct Probe<S> {
 impl<S: Strategy> Probe<S> {
     /// Enters, and tries again as the engine would, until `patience` is over.
     async fn enter(&mut self, kind: Kind, keys: &[u32], patience: u64) -> bool {
-        self.operation = Operation {
-            kind,
-            keys: keys.into(),
-            source: keys[0],
-            amount: 1,
-            ..Operation::default()
-        };
+        self.operation = Operation::new(kind, 1, keys);
         let deadline = self.clock.now() + patience;
         self.meter.deadline.set(deadline);
         loop {

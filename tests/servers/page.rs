@@ -21,6 +21,7 @@ none = {}
 
 const LONG_LABEL: &str = "a-mutex-with-a-label-as-long-as-is-allowed-and-with-stripes";
 const FREEZE: &str = r#"{kind="freeze", server="grpc", at="50ms", length="50ms"}"#;
+const STAGES: &str = r#"load.stage=[{name="<img src=x>", rate=200, duration="100ms"}, {rate=900, duration="100ms"}]"#;
 const PAUSE: &str = r#"{kind="pause", share=0.01, length="5ms"}"#;
 
 #[test]
@@ -42,6 +43,8 @@ fn every_kind_of_result_makes_a_sound_page() {
         ("floor", "capacity w.toml --only local-mutex --set load.trials=1 --set keys.initial=30".into()),
         ("no-commits", "run w.toml --set keys.initial=0 --set load.trials=1".into()),
         ("faults", format!("run w.toml --set 'strategy.grpc-lock={{}}' --set load.trials=1 --set 'fault=[{FREEZE}, {PAUSE}]'")),
+        ("staged", format!("run w.toml --set load.duration= --set load.trials=1 --set '{STAGES}'")),
+        ("varied", format!("capacity w.toml --only local-mutex --set load.trials=1 --set load.duration=60ms --set slo.p99=20ms --set load.deadline=30ms --set '{STAGES}' --vary keys.hot=1,2")),
         ("map", "sweep w.toml --set load.duration=30ms --only local-mutex,none --vary load.clients=1,2,4,8 --vary keys.hot=1,9".into()),
     ];
     for (folder, command) in &runs {

@@ -20,7 +20,8 @@ pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
         .hottest_keys
         .iter()
         .map(|key| key.held_ns as f64 / window_ns / f64::from(cell.info.holders.unwrap_or(1)))
-        .fold(0.0, f64::max);
+        .fold(0.0, f64::max)
+        * cell.terms.peak_ratio.unwrap_or(1.0);
     let contention = cell.contention_rate.unwrap_or(0.0);
     let retries = ratio(counts.retries.total(), counts.attempts).unwrap_or(0.0);
     let pool_wait = counts.connection_wait_ns as f64 / 1e3 / serving;
@@ -31,7 +32,17 @@ pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
         .unwrap_or(cell.terms.deadline)
         .micros();
     let lag = profile.schedule_lag_us.p99.unwrap_or(0.0);
-    let at = format!("At {} a second", number(cell.terms.rate));
+    let mean = if cell.stages.is_empty() {
+        ""
+    } else {
+        "a mean of "
+    };
+    let at = format!("At {mean}{} a second", number(cell.terms.rate));
+    let when = if cell.stages.is_empty() {
+        ""
+    } else {
+        " at the peak"
+    };
 
     if warnings::sold_out(cell).is_some() {
         (
@@ -71,7 +82,7 @@ pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
         (
             "hot-key",
             format!(
-                "{at} the hottest key was between a read and its write for {held} of the time, \
+                "{at} the hottest key was between a read and its write for {held} of the time{when}, \
                  and {} of the operations met another.",
                 percent(contention)
             ),

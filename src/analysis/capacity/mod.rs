@@ -7,7 +7,8 @@ mod tests;
 mod verdict;
 
 pub use search::{Prober, Search, rate_of, rung_of};
-pub(super) use verdict::verdict;
+pub use verdict::summary;
+pub(super) use verdict::verdicts;
 
 use super::{slo, warnings};
 use crate::results::{Capacity, Cell, Range, RunResult, Sample};
@@ -83,7 +84,7 @@ pub fn finding(
         evidence,
         headroom: own_rate.map(|own| confirmed / own),
         limits,
-        overturned_probes: 0,
+        ..Capacity::default()
     }
 }
 
@@ -107,7 +108,7 @@ pub(super) fn recheck(result: &mut RunResult) {
                 saved.limits.clone(),
                 confirmed,
                 &probes,
-                result.workload.load.rate,
+                result.workload.rate(),
             );
         }
     }

@@ -260,7 +260,7 @@ fn a_hiccup_in_an_early_probe_does_not_lower_the_answer() {
 fn a_rate_on_which_the_rounds_disagree_is_not_stated_plainly() {
     let mut result = crate::analysis::fixtures::unconcluded(vec![open("a", 10.0, 0)]);
     result.capacity = vec![finding("a", vec![0.0, 400.0, 420.0], 284.0, &[], None)];
-    let verdict = verdict(&result);
+    let verdict = verdicts(&result).remove(0);
     assert!(
         !verdict.proven
             && verdict.reason.contains("(95%: 0 to")

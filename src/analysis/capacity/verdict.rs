@@ -1,11 +1,13 @@
 //! Which strategy carries the most, in words.
 
+use indexmap::IndexSet;
+
 use crate::analysis::race::Race;
 use crate::analysis::ranking::is_sound;
 use crate::analysis::slo;
 use crate::analysis::verdict::{caveats, headline_of, nothing_eligible};
 use crate::results::figures::{listed, number, percent};
-use crate::results::{Capacity, Cell, RunResult, StrategyLine, Verdict};
+use crate::results::{Capacity, RunResult, StrategyLine, Verdict, describe};
 
 fn rate(capacity: &Capacity) -> f64 {
     capacity.rate.estimate.unwrap_or(0.0)
@@ -17,13 +19,6 @@ fn is_steady(capacity: &Capacity) -> bool {
         .rate
         .low
         .is_some_and(|low| low >= rate(capacity) / 2.0)
-}
-
-fn probes<'a>(result: &'a RunResult, capacity: &'a Capacity) -> impl Iterator<Item = &'a Cell> {
-    result
-        .cells
-        .iter()
-        .filter(|cell| cell.strategy == capacity.strategy)
 }
 
 /// "995 a second (95%: 857 to 1,133)"
@@ -52,11 +47,75 @@ fn race_of(ranked: &[&Capacity], margin: f64) -> Race {
     race
 }
 
-pub fn verdict(result: &RunResult) -> Verdict {
-    let mut ranked: Vec<_> = result
+/// One for each set of settings that `--vary` made, or else just one.
+pub fn verdicts(result: &RunResult) -> Vec<Verdict> {
+    let points = result
         .capacity
+        .chunk_by(|one, next| one.settings == next.settings);
+    points
+        .map(|searches| Verdict {
+            settings: searches[0].settings.clone(),
+            ..verdict(result, searches)
+        })
+        .collect()
+}
+
+/// The headline and the notes of several verdicts together.
+pub fn summary(result: &RunResult) -> (String, Vec<String>) {
+    let fields: Vec<_> = result.verdicts[0].settings.keys().collect();
+    let mut notes = IndexSet::new();
+    for verdict in &result.verdicts {
+        notes.insert(format!(
+            "With {}: {}",
+            describe(&verdict.settings),
+            verdict.headline
+        ));
+    }
+    let leaders = result.capacity.iter().filter(|search| {
+        result.verdicts.iter().any(|verdict| {
+            verdict.settings == search.settings
+                && verdict.recommended.as_ref() == Some(&search.strategy)
+        })
+    });
+    let rates: Vec<_> = leaders.clone().map(rate).collect();
+    let probes = || {
+        leaders
+            .clone()
+            .filter_map(|search| result.probes(search).next())
+    };
+    let targets: IndexSet<_> = probes().map(slo::describe).collect();
+    notes.extend(
+        targets
+            .first()
+            .filter(|_| targets.len() == 1)
+            .map(|target| format!("The SLO is {target}.")),
+    );
+    notes.extend(probes().filter_map(caveats));
+    let lowest = rates.iter().copied().reduce(f64::min).map(|lowest| {
+        if rates.len() < result.verdicts.len() {
+            0.0
+        } else {
+            lowest
+        }
+    });
+    let headline = match lowest {
+        None => "No strategy can be recommended at any point.".into(),
+        Some(lowest) => headline_of(
+            &format!(
+                "The capacity runs from {} to {} a second",
+                number(lowest),
+                number(rates.into_iter().reduce(f64::max))
+            ),
+            &format!(" over {}", listed(&fields)),
+        ),
+    };
+    (headline, notes.into_iter().collect())
+}
+
+fn verdict(result: &RunResult, searches: &[Capacity]) -> Verdict {
+    let mut ranked: Vec<_> = searches
         .iter()
-        .filter(|capacity| probes(result, capacity).all(is_sound))
+        .filter(|capacity| result.probes(capacity).all(is_sound))
         .collect();
     ranked.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
     let Some(leader) = ranked.first() else {
@@ -67,7 +126,7 @@ pub fn verdict(result: &RunResult) -> Verdict {
         }
         .with_reason();
     };
-    let cell = probes(result, leader).next().unwrap_or(&result.cells[0]);
+    let cell = result.probes(leader).next().unwrap_or(&result.cells[0]);
     let mut verdict = Verdict {
         leader: Some(leader.strategy.clone()),
         meets_slo: Some(rate(leader) > 0.0),
@@ -88,12 +147,8 @@ pub fn verdict(result: &RunResult) -> Verdict {
     }
 
     let race = race_of(&ranked, cell.terms.margin());
-    let is_searched = |label: &&String| {
-        result
-            .capacity
-            .iter()
-            .any(|capacity| capacity.strategy == **label)
-    };
+    let is_searched =
+        |label: &&String| searches.iter().any(|capacity| capacity.strategy == **label);
     let unfinished: Vec<_> = result
         .workload
         .strategy
@@ -106,9 +161,28 @@ pub fn verdict(result: &RunResult) -> Verdict {
     verdict.decided =
         verdict.proven && race.is_good_enough(0) && !ranked[1..].iter().any(|other| other.is_floor);
     let opening = if is_steady(leader) { "" } else { "Unproven: " };
+    // A mean of several rates says little, so the multiple of them all comes first.
+    let times = leader
+        .headroom
+        .filter(|_| result.workload.has_several_rates());
+    let described = |capacity: &Capacity| match capacity.headroom.filter(|_| times.is_some()) {
+        Some(times) => format!(
+            "{} times this traffic, a mean of {}",
+            number(times),
+            described(capacity)
+        ),
+        None => described(capacity),
+    };
+    let at = times.map_or(described(leader), |times| {
+        format!(
+            "{} times this traffic{}",
+            number(times),
+            if leader.is_floor { " or more" } else { "" }
+        )
+    });
     verdict.headline = headline_of(
         &format!("{opening}{} met the SLO", leader.strategy),
-        &format!(" at {}", described(leader)),
+        &format!(" at {at}"),
     );
     for (place, capacity) in ranked.iter().enumerate() {
         let mut text = described(capacity);
@@ -123,7 +197,7 @@ pub fn verdict(result: &RunResult) -> Verdict {
             text,
         });
     }
-    let headroom = leader.headroom.map(|times| {
+    let headroom = leader.headroom.filter(|_| times.is_none()).map(|times| {
         format!(
             "{} carries {} times the workload's own rate.",
             leader.strategy,

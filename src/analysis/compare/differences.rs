@@ -10,7 +10,7 @@ use crate::results::figures::counted;
 use crate::workload::plain_text;
 
 /// These change how much was measured, not what.
-const HARMLESS: [&str; 11] = [
+const HARMLESS: [&str; 8] = [
     "name",
     "seed",
     "load.trials",
@@ -19,9 +19,17 @@ const HARMLESS: [&str; 11] = [
     "load.margin",
     "load.warmup",
     "load.duration",
-    "keys.file",
-    "keys.column",
-    "keys.time_column",
+];
+/// These say only where a trace is read from. Its digest shows whether it differs.
+const TRACE_SOURCE: [&str; 8] = [
+    ".file",
+    ".pattern",
+    ".column",
+    ".time_column",
+    ".group_column",
+    ".amount_column",
+    ".count_column",
+    ".operation_column",
 ];
 
 fn flatten(value: &Value, path: &str, fields: &mut IndexMap<String, String>) {
@@ -80,13 +88,17 @@ fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
         operation.slo = None;
     }
     // A replayed rate follows from the trace and the window.
-    if workload.keys.time_column.is_some() {
+    if workload.replay_speed().is_some() {
         workload.load.rate = None;
     }
     let mut fields = json!(workload);
     fields["trace"] = json!(result.trace.as_ref().map(|trace| &trace.digest));
     fields["shard"] = json!(result.environment.shard.as_ref().map(|shard| shard.index));
-    for field in result.cells[0].settings.keys().filter(|_| !is_search) {
+    let settings = result
+        .capacity
+        .first()
+        .map_or(&result.cells[0].settings, |search| &search.settings);
+    for field in settings.keys() {
         let values = result
             .cells
             .iter()
@@ -130,7 +142,9 @@ fn may_differ(name: &str, allowed: &[String]) -> bool {
             .strip_prefix(field.trim());
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     };
-    HARMLESS.contains(&name) || allowed.iter().any(covers)
+    HARMLESS.contains(&name)
+        || TRACE_SOURCE.iter().any(|field| name.ends_with(field))
+        || allowed.iter().any(covers)
 }
 
 fn disturbances(side: &str, result: &RunResult) -> Vec<String> {

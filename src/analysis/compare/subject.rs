@@ -37,11 +37,11 @@ pub fn subjects(result: &RunResult) -> IndexMap<String, Subject> {
         match result
             .capacity
             .iter()
-            .find(|capacity| capacity.strategy == cell.strategy)
+            .find(|capacity| capacity.covers(cell))
         {
             Some(capacity) => {
                 let subject = all
-                    .entry(cell.strategy.clone())
+                    .entry(capacity.title())
                     .or_insert_with(|| Subject::of_search(capacity));
                 subject.audit = subject.audit.max(cell.audit.status);
             }
@@ -62,7 +62,7 @@ impl Subject {
         };
         Self {
             strategy: capacity.strategy.clone(),
-            settings: Settings::new(),
+            settings: capacity.settings.clone(),
             audit: AuditStatus::Valid,
             is_floor: capacity.is_floor,
             series: [((Metric::Capacity, None), series)].into(),

@@ -9,7 +9,7 @@ use crate::analysis::slo;
 use crate::audit::AuditStatus;
 use crate::model::SloStatus;
 use crate::results::figures::{counted, grouped, listed, number, percent, time};
-use crate::results::{Cell, RunResult, StrategyLine};
+use crate::results::{Cell, Figures, RunResult, StrategyLine};
 
 const HEADLINE_CHARACTERS: usize = 100;
 /// Below this share of its ceiling, the hottest key is not worth a word.
@@ -70,6 +70,57 @@ fn figures(cell: &Cell) -> String {
             counted(ticks.due, "tick")
         ),
     }
+}
+
+/// "misses the SLO", and by which figures.
+fn miss(cell: &Cell) -> String {
+    let Some(scope) =
+        slo::worst_miss(cell).filter(|scope| scope.stage.is_some() || scope.operation.is_some())
+    else {
+        return format!("misses the SLO, with {}", figures(cell));
+    };
+    let Figures {
+        outcomes,
+        latency_us,
+    } = scope.pooled();
+    let floor = if latency_us
+        .p99
+        .is_some_and(|p99| cell.is_floor(outcomes, p99))
+    {
+        "≥"
+    } else {
+        ""
+    };
+    let whose = scope.operation.map(|name| format!(" for {name}"));
+    let during = scope
+        .stage
+        .map(|place| format!(" in stage {}", cell.stages[place].name));
+    format!(
+        "misses the SLO{}{}, with p99 {floor}{}, {} success",
+        whose.unwrap_or_default(),
+        during.unwrap_or_default(),
+        time(latency_us.p99),
+        percent(outcomes.success())
+    )
+}
+
+/// Which stages overloaded it, and when it was well again; none without stages.
+fn recovery(cell: &Cell) -> Option<String> {
+    let overloading = cell.stages.iter().filter(|stage| stage.overloaded);
+    let names: Vec<_> = overloading.map(|stage| &stage.name).collect();
+    let ends_overloaded = cell.stages.last()?.overloaded;
+    let after = match cell.recovered_after_s {
+        None => return Some("no stage overloads it".into()),
+        Some(None) if ends_overloaded => "the trial ends before it can recover".into(),
+        Some(None) => "it is still not well when the trial ends".into(),
+        Some(Some(0.0)) => "it is well again at once".into(),
+        Some(Some(seconds)) => format!("it is well again {} later", time(seconds * 1e6)),
+    };
+    let stages = if names.len() == 1 { "stage" } else { "stages" };
+    Some(format!(
+        "it is overloaded in {stages} {}, and {after}",
+        listed(&names)
+    ))
 }
 
 /// What the load asks of the hottest key, and the most that it carries one holder at a time.
@@ -240,9 +291,14 @@ impl Story<'_> {
 
     /// The pick's line, and then one for each other eligible strategy, best first.
     pub fn lines(&self) -> Vec<StrategyLine> {
-        let line = |place: usize, text| StrategyLine {
-            strategy: self.standings.cells[place].strategy.clone(),
-            text,
+        let line = |place: usize, text: String| {
+            let cell = self.standings.cells[place];
+            let text =
+                recovery(cell).map_or(text.clone(), |recovery| format!("{text}; {recovery}"));
+            StrategyLine {
+                strategy: cell.strategy.clone(),
+                text,
+            }
         };
         let others = self.others().map(|place| line(place, self.line_of(place)));
         [line(self.pick.place, figures(self.picked()))]
@@ -258,7 +314,7 @@ impl Story<'_> {
         let is_behind = race.is_behind(place, pick) || race.is_out(place);
         let gap = self.gap(cell);
         let mut text = if misses_slo {
-            format!("misses the SLO, with {}", figures(cell))
+            miss(cell)
         } else if is_behind {
             gap
         } else if race.cannot_beat(place, pick) && race.cannot_beat(pick, place) {
@@ -286,6 +342,8 @@ impl Story<'_> {
         }
         let cause = match self.standings.measure {
             _ if !(misses_slo || is_behind || tails >= TAIL_RATIO) => None,
+            // An overload is the cause, and a mean over calm and storm would only blur it.
+            _ if cell.recovered_after_s.is_some() => None,
             Measure::Ticks => causes::missed_ticks(cell),
             Measure::Throughput | Measure::Latency => causes::cause(cell, picked),
         };
@@ -377,8 +435,13 @@ impl Story<'_> {
         );
         Some(if is_overloaded {
             format!(
-                "The hottest key {carries}, and the load asks {} of it. No choice of lock will help.",
-                number(demand)
+                "The hottest key {carries}, and the load asks {} of it{}. No choice of lock will help.",
+                number(demand),
+                if self.picked().terms.peak_ratio.is_some() {
+                    " at its peak"
+                } else {
+                    ""
+                }
             )
         } else {
             format!("The hottest key {carries}.")

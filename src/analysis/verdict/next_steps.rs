@@ -97,12 +97,18 @@ fn decide(story: &Story<'_>, command: &CommandLine) -> Option<NextStep> {
 /// The highest arrival rate within the SLO, or within about the p99 that was seen.
 fn find_capacity(story: &Story<'_>, command: &CommandLine) -> Option<NextStep> {
     let picked = story.picked();
-    let sets_own_pace = story.standings.measure == Measure::Ticks
-        || story.result.workload.keys.time_column.is_some();
+    let sets_own_pace =
+        story.standings.measure == Measure::Ticks || story.result.workload.replay_speed().is_some();
     if sets_own_pace {
         return None;
     }
     let command = command.with("capacity").only([picked.strategy.clone()]);
+    if slo::applies_to(picked) && story.result.workload.has_several_rates() {
+        return Some(command.step(&format!(
+            "Find how many times this traffic {} carries within the SLO",
+            picked.strategy
+        )));
+    }
     if slo::applies_to(picked) {
         return Some(command.step(&format!(
             "Find the highest rate at which {} meets the SLO",
@@ -126,14 +132,18 @@ fn find_capacity(story: &Story<'_>, command: &CommandLine) -> Option<NextStep> {
 /// The pick may hold only at this share of hot traffic.
 fn find_crossover(story: &Story<'_>, command: &CommandLine) -> Option<NextStep> {
     let workload = &story.result.workload;
-    let can_vary = workload.keys.distribution == Distribution::Hotspot && workload.widest() == 1;
+    let can_vary =
+        workload.hottest_table().1.distribution == Distribution::Hotspot && workload.widest() == 1;
     let is_sweep = !story.picked().settings.is_empty();
     (can_vary && !is_sweep && story.standings.cells.len() > 1).then(|| {
         let command = command
             .with("sweep")
             .only(labels(story, 0..story.standings.cells.len()));
         command
-            .varying("keys.hot_share=0.05,0.5,0.95")
+            .varying(&format!(
+                "{}=0.05,0.5,0.95",
+                workload.hottest_table_field("hot_share")
+            ))
             .step("See whether the answer changes with the share of hot traffic")
     })
 }

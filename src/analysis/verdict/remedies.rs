@@ -110,14 +110,21 @@ fn with_room(story: &Story<'_>, hot_key: &HotKey, mut command: CommandLine) -> C
         .filter_map(|operation| operation.before);
     let busy_s =
         2.0 / hot_key.ceiling + before.map(|work| seconds(work.mean())).fold(0.0, f64::max);
-    let clients = (HEADROOM * picked.terms.rate.unwrap_or(0.0) * busy_s).ceil() as u32;
+    let peak_rate = picked
+        .stages
+        .iter()
+        .map(|stage| stage.rate)
+        .chain(picked.terms.rate)
+        .fold(0.0, f64::max);
+    let clients = (HEADROOM * peak_rate * busy_s).ceil() as u32;
     if clients > picked.terms.clients {
         command.set("load.clients", &clients.min(MOST_CLIENTS).to_string());
     }
     // For a hotspot, `keys.hot` is part of the traffic itself.
     let hot = hot_key::keys_above(picked, QUEUEING_LOAD * hot_key.ceiling);
-    if workload.keys.distribution != Distribution::Hotspot && hot > workload.keys.hot() {
-        command.set("keys.hot", &hot.to_string());
+    let (_, keys) = workload.hottest_table();
+    if keys.distribution != Distribution::Hotspot && hot > keys.hot() {
+        command.set(&workload.hottest_table_field("hot"), &hot.to_string());
     }
     command
 }

@@ -12,8 +12,8 @@ use crate::backend::{
     Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System, WriteMode,
 };
 use crate::model::{
-    AnyStore, Decision, Error, Failure, Fence, Key, Nanos, Operation, Reason, Record, Retention,
-    Store,
+    AnyStore, Decision, Error, Failure, Fence, Key, KeySpace, Nanos, Operation, Reason, Record,
+    Retention, Store, Table,
 };
 use crate::workload::OptionSet;
 
@@ -31,7 +31,7 @@ struct Fields {
     value: Name,
     version: Name,
     fence: Name,
-    initial: i64,
+    tables: KeySpace,
 }
 
 impl Fields {
@@ -42,7 +42,7 @@ impl Fields {
             value: field("value"),
             version: field("version"),
             fence: field("fence"),
-            initial: setup.workload.initial(),
+            tables: setup.layout.tables.clone(),
         }
     }
 
@@ -67,9 +67,13 @@ impl Fields {
     }
 
     /// A record that the server has lost reads as new, and the audit finds its writes missing.
-    fn records(&self, fields: &[Option<i64>]) -> impl Iterator<Item = Record> {
-        fields.chunks_exact(2).map(|pair| Record {
-            value: pair[0].unwrap_or(self.initial),
+    fn records(
+        &self,
+        keys: impl Iterator<Item = Key>,
+        fields: &[Option<i64>],
+    ) -> impl Iterator<Item = Record> {
+        keys.zip(fields.chunks_exact(2)).map(|(key, pair)| Record {
+            value: pair[0].unwrap_or_else(|| self.tables.table_of(key).initial),
             version: pair[1].unwrap_or(0),
         })
     }
@@ -136,14 +140,16 @@ impl StoreKind for RedisStore {
     fn creates(&self, setup: &Setup) -> Vec<String> {
         let names = Fields::new(setup);
         let prefix = setup.names.prefix();
-        let fill = format!(
-            "HSET {} value:ID {} version:ID 0 … -- for {} keys",
-            names.hash, names.initial, setup.workload.keys.count
-        );
-        vec![
-            fill,
-            format!("SCAN … MATCH {prefix}*, and UNLINK what it finds"),
-        ]
+        let fill = |table: &Table| {
+            format!(
+                "HSET {} value:ID {} version:ID 0 … -- for {}",
+                names.hash,
+                table.initial,
+                table.extent("keys")
+            )
+        };
+        let removal = format!("SCAN … MATCH {prefix}*, and UNLINK what it finds");
+        names.tables.iter().map(fill).chain([removal]).collect()
     }
 
     async fn load(&self, setup: &Setup) -> Result<(), Error> {
@@ -203,7 +209,8 @@ impl StoreKind for RedisStore {
         for page in pages(setup) {
             names.get(&mut command, page.clone());
             let fields: Vec<_> = admin.ask(&command).await?;
-            page.zip(names.records(&fields))
+            page.clone()
+                .zip(names.records(page, &fields))
                 .for_each(|(key, record)| see(key, record));
         }
         let is_kept = admin
@@ -246,7 +253,7 @@ impl Store for Client {
                 .get(&mut self.command, operation.keys.iter().copied()),
         }
         let fields: Vec<_> = self.channel.ask(&self.command).await?;
-        records.extend(self.names.records(&fields));
+        records.extend(self.names.records(operation.keys.iter().copied(), &fields));
         if records.is_empty() {
             Err(Failure::Retry(Reason::Fenced))
         } else {

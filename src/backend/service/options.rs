@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::request::{RequestTemplate, sample_url};
 use super::template::Placeholder;
 use crate::backend::address;
-use crate::workload::{StrategySpec, Workload};
+use crate::workload::{Count, OperationSpec, StrategySpec, Workload};
 
 /// Reading back by URL takes a request for each key.
 const MOST_KEYS_BY_URL: u32 = 100_000;
@@ -25,7 +25,7 @@ pub type Refusal = (&'static str, String);
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Options {
-    /// For `http`: where each operation goes, with {key}, {key2}, {keys}, {amount}, {id},
+    /// For `http`: where each operation goes, with {key}, {key2}, {keys}, {amount}, {amounts}, {id},
     /// {operation} and {port}.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub url: String,
@@ -182,7 +182,7 @@ impl Options {
     fn check_keys(&self, workload: &Workload) -> Result<(), Refusal> {
         let request = RequestTemplate::of_operations(self)?;
         let is_told = |place: &usize| {
-            workload.keys.count == 1
+            workload.key_count() == 1
                 || request.has(Placeholder::Keys)
                 || request.has(Placeholder::Key(*place))
         };
@@ -199,10 +199,28 @@ impl Options {
                 ),
             ));
         }
+        let mut steps = workload.operation.values().flat_map(OperationSpec::steps);
+        let amounts_vary = workload
+            .trace()
+            .is_some_and(|trace| trace.amounts().is_some())
+            || steps.any(|step| matches!(step.amount(), Count::Between([low, high]) if low < high));
+        let mut amounts = (0..workload.widest() as usize)
+            .map(Placeholder::Amount)
+            .chain([Placeholder::Amounts]);
+        require(
+            !amounts_vary || amounts.any(|amount| request.has(amount)),
+            "url",
+            "the amounts differ, but the request does not name them; add {amount} or {amounts}",
+        )?;
         if self.reads_back_by_url() {
+            require(
+                workload.table.len() < 2,
+                "read_back",
+                "several tables need a query, for each table's name, key and value",
+            )?;
             let names_key = RequestTemplate::of_read_back(self)?.has(Placeholder::Key(0));
             require(
-                names_key || workload.keys.count == 1,
+                names_key || workload.key_count() == 1,
                 "read_back",
                 "a URL needs {key}",
             )?;
@@ -210,7 +228,7 @@ impl Options {
                 "a URL reads at most {MOST_KEYS_BY_URL} keys; lower keys.count, or give a query"
             );
             require(
-                workload.keys.count <= MOST_KEYS_BY_URL,
+                workload.key_count() <= MOST_KEYS_BY_URL,
                 "read_back",
                 too_many,
             )?;

@@ -11,7 +11,7 @@ use super::options::Options;
 use super::request::RequestTemplate;
 use super::template::key_text;
 use crate::backend::{LONG_TIMEOUT, Setup, StoreKind, within};
-use crate::model::{Error, Operation};
+use crate::model::{Error, Kind, Operation};
 
 const REQUESTS_AT_ONCE: usize = 4;
 
@@ -53,20 +53,22 @@ async fn by_query(
     store: &dyn StoreKind,
 ) -> Result<KeyValues, Error> {
     let query = options.read_back.replace("{table}", &setup.names.table());
-    let mut sums = HashMap::<String, i64>::new();
-    for row in store.select(setup, &query).await? {
-        let Ok([key, value]) = <[String; 2]>::try_from(row) else {
-            return Err(Error::Input(
-                "it must select two columns: a key, and its value".into(),
-            ));
-        };
-        let sum = sums.entry(key).or_default();
-        *sum = sum.saturating_add(whole_number(&value)?);
-    }
     let workload = &setup.workload;
-    Ok((0..workload.keys.count)
-        .map(|key| sums.get(&*key_text(workload, key)).copied())
-        .collect())
+    let mut sums = HashMap::<(String, String), i64>::new();
+    for row in store.select(setup, &query).await? {
+        let (table, key, value) = match (&row[..], workload.table.len()) {
+            ([key, value], 0 | 1) => (workload.hottest_table().0, key, value),
+            ([table, key, value], 1..) => (table.trim(), key, value),
+            (_, 0 | 1) => return Err(Error::Input("it must select two columns: a key, and its value".into())),
+            _ => return Err(Error::Input("it must select three columns: a table's name, a key, and its value; join the tables with UNION ALL".into())),
+        };
+        let sum = sums.entry((table.into(), key.clone())).or_default();
+        *sum = sum.saturating_add(whole_number(value)?);
+    }
+    let keys = workload.tables().flat_map(|(name, keys)| {
+        (0..keys.count).map(move |key| (name.into(), key_text(keys, key).into()))
+    });
+    Ok(keys.map(|key| sums.get(&key).copied()).collect())
 }
 
 async fn by_url(setup: &Arc<Setup>, options: &Options) -> Result<KeyValues, Error> {
@@ -76,18 +78,14 @@ async fn by_url(setup: &Arc<Setup>, options: &Options) -> Result<KeyValues, Erro
         RequestTemplate::of_read_back(options),
     )?;
     let value_of = async |key| {
-        let operation = Operation {
-            keys: vec![key],
-            source: key,
-            ..Operation::default()
-        };
+        let operation = Operation::new(Kind::Read, 0, &[key]);
         match within(LONG_TIMEOUT, caller.send(&operation)).await? {
             (StatusCode::NOT_FOUND, _) => Ok(None),
             (StatusCode::OK, body) => whole_number(&String::from_utf8_lossy(&body)).map(Some),
             (status, _) => Err(Error::Server(format!("the service answered {status}"))),
         }
     };
-    stream::iter(0..setup.workload.keys.count)
+    stream::iter(0..setup.workload.key_count())
         .map(&value_of)
         .buffered(REQUESTS_AT_ONCE)
         .try_collect()

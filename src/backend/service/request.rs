@@ -6,12 +6,12 @@ use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderName};
 use hyper::{Method, Request};
-use regex_lite::Regex;
+use regex::Regex;
 use url::Url;
 
 use super::options::{Options, Refusal};
 use super::template::{Encoding, Placeholder, Template, Values};
-use crate::model::{Failure, Operation};
+use crate::model::{Failure, Kind, Operation};
 use crate::workload::Workload;
 
 static VARIABLE: LazyLock<Regex> =
@@ -26,10 +26,7 @@ pub struct RequestTemplate {
 
 /// The URL of some operation, to check it by.
 pub fn sample_url(text: &str, workload: &Workload) -> Result<Url, String> {
-    let operation = Operation {
-        keys: vec![0],
-        ..Operation::default()
-    };
+    let operation = Operation::new(Kind::Debit, 1, &[0]);
     let values = Values {
         workload,
         operation: &operation,

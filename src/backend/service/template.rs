@@ -5,17 +5,27 @@ use std::fmt::Write;
 use std::sync::LazyLock;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use regex_lite::Regex;
+use regex::Regex;
 
-use crate::model::{Key, Operation};
-use crate::workload::{Workload, suggestion};
+use crate::model::{Item, Key, Operation};
+use crate::workload::{Keys, Workload, suggestion};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'_')
     .remove(b'.')
     .remove(b'~');
-const NAMES: [&str; 7] = ["key", "key2", "keys", "amount", "id", "operation", "port"];
+const NAMES: [&str; 9] = [
+    "key",
+    "key2",
+    "keys",
+    "amount",
+    "amount2",
+    "amounts",
+    "id",
+    "operation",
+    "port",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Encoding {
@@ -31,7 +41,9 @@ pub enum Placeholder {
     Key(usize),
     /// All the keys, with commas between them.
     Keys,
-    Amount,
+    /// That of the key at this place.
+    Amount(usize),
+    Amounts,
     Id,
     Operation,
     Port,
@@ -58,31 +70,32 @@ pub struct Values<'a> {
     pub port: u16,
 }
 
-/// A key as the service knows it: its text in the trace, or else its number.
-pub fn key_text(workload: &Workload, key: Key) -> Cow<'_, str> {
-    let trace = workload.keys.trace.as_ref();
-    trace.map_or_else(|| key.to_string().into(), |trace| trace.text(key))
+/// A key as the service knows it: its text in the trace, or else its number in its table.
+pub fn key_text(keys: &Keys, number: Key) -> Cow<'_, str> {
+    let trace = keys.trace.as_ref();
+    trace.map_or_else(|| number.to_string().into(), |trace| trace.text(number))
 }
 
 impl Placeholder {
     fn named(name: &str) -> Result<Self, String> {
-        let place = name
-            .strip_prefix("key")
-            .and_then(|place| place.parse::<usize>().ok());
-        Ok(match (name, place) {
-            ("key", _) => Self::Key(0),
-            (_, Some(place @ 1..)) => Self::Key(place - 1),
+        let unknown = || {
+            format!(
+                "unknown placeholder {{{name}}}; {}",
+                suggestion(name, NAMES)
+            )
+        };
+        let word = name.trim_end_matches(|last: char| last.is_ascii_digit());
+        let number = Some(&name[word.len()..]).filter(|digits| !digits.is_empty());
+        Ok(match (word, number.map_or(Ok(1), str::parse::<usize>)) {
+            ("key", Ok(number @ 1..)) => Self::Key(number - 1),
+            ("amount", Ok(number @ 1..)) => Self::Amount(number - 1),
+            _ if number.is_some() => return Err(unknown()),
             ("keys", _) => Self::Keys,
-            ("amount", _) => Self::Amount,
+            ("amounts", _) => Self::Amounts,
             ("id", _) => Self::Id,
             ("operation", _) => Self::Operation,
             ("port", _) => Self::Port,
-            _ => {
-                return Err(format!(
-                    "unknown placeholder {{{name}}}; {}",
-                    suggestion(name, NAMES)
-                ));
-            }
+            _ => return Err(unknown()),
         })
     }
 }
@@ -143,23 +156,32 @@ impl Template {
             ..
         } = values;
         let mut text = String::with_capacity(self.end.len() + 64);
+        let items = operation.items_as_drawn();
         for part in &self.parts {
             text += &part.text_before;
-            let mut add_keys = |keys: &mut dyn Iterator<Item = Key>| {
-                for (place, key) in keys.enumerate() {
+            let items = match part.placeholder {
+                Placeholder::Key(place) | Placeholder::Amount(place) => {
+                    items.get(place..=place).unwrap_or_default()
+                }
+                _ => &items,
+            };
+            let mut add_each = |add: &dyn Fn(&mut String, &Item)| {
+                for (place, item) in items.iter().enumerate() {
                     text.extend((place > 0).then_some(','));
-                    match &workload.keys.trace {
-                        Some(trace) => self.add_text(&mut text, part, &trace.text(key)),
-                        None => text += itoa::Buffer::new().format(key),
-                    }
+                    add(&mut text, item);
                 }
             };
             match part.placeholder {
-                Placeholder::Key(place) => {
-                    add_keys(&mut operation.keys_as_drawn().skip(place).take(1))
+                Placeholder::Key(_) | Placeholder::Keys => add_each(&|text, item| {
+                    let (keys, number) = workload.locate(item.key);
+                    match &keys.trace {
+                        Some(trace) => self.add_text(text, part, &trace.text(number)),
+                        None => *text += itoa::Buffer::new().format(number),
+                    }
+                }),
+                Placeholder::Amount(_) | Placeholder::Amounts => {
+                    add_each(&|text, item| *text += itoa::Buffer::new().format(item.amount))
                 }
-                Placeholder::Keys => add_keys(&mut operation.keys_as_drawn()),
-                Placeholder::Amount => _ = write!(text, "{}", operation.amount),
                 Placeholder::Id => _ = write!(text, "{}", operation.id(values.trial)),
                 Placeholder::Port => _ = write!(text, "{}", values.port),
                 Placeholder::Operation => {
@@ -201,12 +223,7 @@ mod tests {
             .unwrap();
         let (_, spec) = workload.operation.pop().unwrap();
         workload.operation.insert(name.into(), spec);
-        let operation = Operation {
-            keys: vec![3, 7],
-            source: 7,
-            amount: 2,
-            ..Operation::default()
-        };
+        let operation = Operation::new(crate::model::Kind::Debit, 2, &[7, 3]);
         let values = Values {
             workload: &workload,
             operation: &operation,

@@ -104,9 +104,11 @@ impl Admin {
         let table = setup.names.table();
         let layout = &setup.layout;
         if layout.extra_rows.is_empty() {
-            return self
-                .insert_equal_rows(&table, layout.keys, layout.initial)
-                .await;
+            for part in layout.tables.iter() {
+                self.insert_equal_rows(&table, part.keys.clone(), part.initial)
+                    .await?;
+            }
+            return Ok(());
         }
         for start in (0..layout.row_count()).step_by(ROWS_PER_STATEMENT as usize) {
             let rows = (start..layout.row_count().min(start + ROWS_PER_STATEMENT))
@@ -126,11 +128,14 @@ impl Admin {
     async fn insert_equal_rows(
         &mut self,
         table: &str,
-        count: u32,
+        ids: std::ops::Range<Key>,
         initial: i64,
     ) -> Result<(), Error> {
+        let (lowest, count) = (ids.start, ids.len() as u32);
         let first = count.min(ROWS_PER_STATEMENT);
-        let rows: Vec<_> = (0..first).map(|id| format!("({id},{initial})")).collect();
+        let rows: Vec<_> = (lowest..lowest + first)
+            .map(|id| format!("({id},{initial})"))
+            .collect();
         self.change(&format!(
             "INSERT INTO {table} (id, value) VALUES {}",
             rows.join(",")
@@ -138,10 +143,10 @@ impl Admin {
         .await?;
         // The server copies the rest from the first rows, faster than it could parse them.
         for start in (first..count).step_by(first as usize) {
-            let rows = first.min(count - start);
+            let end = lowest + first.min(count - start);
             self.change(&format!(
                 "INSERT INTO {table} (id, value) SELECT id + {start}, value FROM {table} WHERE id \
-                 < {rows}"
+                 >= {lowest} AND id < {end}"
             ))
             .await?;
         }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::dialect::Row;
 use super::queries::{Queries, Query, Timing};
@@ -11,22 +12,19 @@ use super::{Dialect, own_sql};
 use crate::backend::{Setup, WriteMode};
 use crate::clock::IO_GRACE;
 use crate::model::{Decision, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Store};
-use crate::workload::Span;
 
 pub struct StatementCache {
     pub queries: Queries,
     built: Built<Query>,
-    deadline: Span,
-    trial: u64,
+    setup: Arc<Setup>,
 }
 
 impl StatementCache {
-    pub fn new(dialect: &'static dyn Dialect, setup: &Setup) -> Self {
+    pub fn new(dialect: &'static dyn Dialect, setup: Arc<Setup>) -> Self {
         Self {
-            queries: Queries::new(dialect, setup),
+            queries: Queries::new(dialect, &setup),
             built: Built::new(),
-            deadline: setup.workload.load.deadline,
-            trial: setup.names.number,
+            setup,
         }
     }
 
@@ -69,12 +67,6 @@ pub struct Client {
     ran_sql_before: bool,
 }
 
-fn pieces(keys: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..keys)
-        .step_by(size)
-        .map(move |start| start..start + size)
-}
-
 impl Client {
     pub fn new(session: Rc<Session>, cache: Rc<StatementCache>) -> Self {
         Self {
@@ -115,11 +107,21 @@ impl Client {
     async fn run_own(&self, operation: &Operation, timing: Timing) -> Result<(), Failure> {
         for member in operation.members() {
             let argument =
-                |parameter, place| own_sql::argument(member, self.cache.trial, parameter, place);
+                |parameter, place| own_sql::argument(&self.cache.setup, member, parameter, place);
             for query in self.cache.queries.own_queries(member.class, timing) {
-                self.session
+                let matched = self
+                    .session
                     .run(&self.cache.get(query), argument, false, &mut |_| {})
                     .await?;
+                if let Some(text) = self.cache.queries.own_update(query) {
+                    let mut updates = self
+                        .cache
+                        .setup
+                        .own_updates
+                        .lock()
+                        .expect("no holder panics");
+                    *updates.entry(text.clone()).or_default() |= matched > 0;
+                }
             }
         }
         Ok(())
@@ -128,7 +130,7 @@ impl Client {
     fn millis_until(&self, deadline: Nanos) -> u64 {
         bound(
             deadline.saturating_sub(self.session.link.clock.now()),
-            self.cache.deadline,
+            self.cache.setup.workload.load.deadline,
         )
     }
 
@@ -173,10 +175,18 @@ impl Client {
         } = arguments;
         let cache = self.cache.clone();
         let keys = operation.keys.len();
-        if !self.in_transaction
-            && cache
+        let pieces = || {
+            cache
                 .queries
-                .write_needs_transaction(operation.class, operation.kind, keys)
+                .pieces(&operation.keys, cache.queries.keys_per_update(keys))
+        };
+        if !self.in_transaction
+            && cache.queries.write_needs_transaction(
+                operation.class,
+                operation.kind,
+                keys,
+                pieces().count(),
+            )
         {
             self.connect_for_transaction().await?;
             self.begin(Query::Begin).await?;
@@ -184,7 +194,7 @@ impl Client {
         if self.in_transaction && !self.ran_sql_before {
             self.run_own(operation, Timing::Before).await?;
         }
-        for places in pieces(keys, cache.queries.keys_per_update(keys)) {
+        for places in pieces() {
             if !self
                 .run(
                     Query::Update {
@@ -247,7 +257,8 @@ impl Store for Client {
         if !queries.access.reads_for(operation.kind) {
             return Ok(());
         }
-        if queries.access.reads_in_transaction() {
+        let is_locking = queries.access.reads_in_transaction() && !operation.is_plain_read;
+        if is_locking || queries.begins_implicitly {
             self.begin_for_read(operation, deadline).await?;
         }
         let arguments = Arguments {
@@ -283,22 +294,23 @@ impl Store for Client {
                 found += 1;
             }
         };
-        for places in pieces(keys.len(), queries.keys_per_select(keys.len())) {
+        // Outside a transaction, only a single statement sees one moment.
+        let is_whole = operation.kind == Kind::Read && !is_locking;
+        let pieces = queries
+            .pieces(keys, queries.keys_per_select(keys.len()))
+            .filter(|_| !is_whole);
+        for places in pieces.chain(is_whole.then_some(0..keys.len())) {
             if places.start > 0 && clock.now() >= deadline {
                 return Err(Failure::TimedOut);
             }
-            self.run(
-                queries.select(
-                    width(places.len()),
-                    operation.kind,
-                    self.millis_until(deadline),
-                ),
-                arguments,
-                places,
-                false,
-                &mut on_row,
-            )
-            .await?;
+            let width = width(places.len());
+            let select = if operation.is_plain_read {
+                Query::PlainSelect { width }
+            } else {
+                queries.select(width, operation.kind, self.millis_until(deadline))
+            };
+            self.run(select, arguments, places, false, &mut on_row)
+                .await?;
         }
         if operation.kind == Kind::Read {
             self.run_own(operation, Timing::After).await?;

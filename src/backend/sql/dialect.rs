@@ -30,7 +30,7 @@ pub trait Dialect: Sync {
         always_in_transaction: bool,
     ) -> String;
 
-    /// What starts the transaction of a session that is always in one, and bounds its waits.
+    /// What starts a transaction and bounds its waits; none where each statement bounds its own.
     fn begin_within(&self, millis: u64) -> Option<String>;
 
     /// `select`, made to stop waiting after `millis`.

@@ -103,16 +103,21 @@ impl StatementCache {
     /// What the workload's operations send when they have their whole deadline.
     fn usual(&self, setup: &Setup) -> impl Iterator<Item = Query> {
         let mut all = indexmap::IndexSet::new();
-        for operation in setup.workload.operation.values() {
-            let shared = operation.kind == Kind::Read;
-            let millis = if operation.kind == Kind::Job {
+        for operation in setup
+            .workload
+            .operation
+            .values()
+            .filter(|operation| !operation.is_plain_read())
+        {
+            let shared = operation.kind() == Kind::Read;
+            let millis = if operation.kind() == Kind::Job {
                 0
             } else {
                 self.deadline.whole_millis()
             };
             let [fewest, most] = match (
                 setup.spec.granularity.unwrap_or_default(),
-                operation.keys().bounds(),
+                setup.workload.keys_of(operation),
             ) {
                 (Granularity::Key, bounds) => bounds,
                 (Granularity::Stripes(stripes), [_, most]) => [1, most.min(stripes)],

@@ -2,36 +2,44 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::statement::{Parameter, Statement, parameter_names};
 use super::{Admin, Dialect};
 use crate::backend::Setup;
 use crate::model::{Error, Kind, Operation};
-use crate::workload::{Drawer, Order, Problem, Workload, ensure, suggestion};
+use crate::workload::{Drawer, Order, Origin, Problem, Workload, ensure, suggestion};
 
 /// Any other could end the transaction, or outlast it.
 const VERBS: [&str; 8] = [
     "SELECT", "WITH", "INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE", "CALL",
 ];
 
-pub fn check(workload: &Workload) -> Result<(), Problem> {
+/// A statement's first word, in capitals.
+pub fn verb(statement: &str) -> String {
     static VERB: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?s)^(?:[\s(]|--[^\n]*|/\*.*?\*/)*(\w*)").expect("the pattern is fixed")
     });
+    VERB.captures(statement)
+        .map(|found| found[1].to_uppercase())
+        .unwrap_or_default()
+}
+
+pub fn check(workload: &Workload) -> Result<(), Problem> {
     for (name, operation) in &workload.operation {
         ensure(
-            operation.kind != Kind::Read || operation.sql_before.is_empty(),
+            operation.kind() != Kind::Read || operation.sql_before.is_empty(),
             &["operation", name, "sql_before"],
             "only a write has a transaction to share; put a read's statements in `sql`",
         )?;
-        let [keys, _] = operation.keys().bounds();
-        let verbs = if operation.kind == Kind::Read {
+        let [keys, _] = workload.keys_of(operation);
+        let verbs = if operation.kind() == Kind::Read {
             &VERBS[..2]
         } else {
             &VERBS
         };
-        let further_keys = (2..=keys).map(|key| format!(":key{key}"));
+        let further_keys =
+            (2..=keys).flat_map(|key| [format!(":key{key}"), format!(":amount{key}")]);
         let known: Vec<_> = [":key", ":amount", ":id"]
             .map(String::from)
             .into_iter()
@@ -51,10 +59,7 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
                 &path,
                 "it shares the write's transaction, but store.transactions is false",
             )?;
-            let verb = VERB
-                .captures(statement)
-                .map(|found| found[1].to_uppercase())
-                .unwrap_or_default();
+            let verb = verb(statement);
             let cure = format!(
                 "`{verb}` cannot be part of this operation; start with one of {}",
                 verbs.join(", ")
@@ -76,37 +81,36 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
     Ok(())
 }
 
-/// The first key is the one that was drawn first.
-pub fn argument(operation: &Operation, trial: u64, parameter: Parameter, place: usize) -> i64 {
+/// `place` counts the operation's keys as they were drawn. A key is its number in its own table.
+pub fn argument(setup: &Setup, operation: &Operation, parameter: Parameter, place: usize) -> i64 {
+    let item = || operation.items_as_drawn()[place];
     match parameter {
-        Parameter::Key => operation.keys_as_drawn().nth(place).map_or(0, i64::from),
-        Parameter::Amount => operation.amount,
-        _ => operation.id(trial) as i64,
+        Parameter::Key => setup.layout.tables.local(item().key).into(),
+        Parameter::Amount => item().amount,
+        _ => operation.id(setup.names.number) as i64,
     }
 }
 
 /// Runs each operation's statements once and rolls them back, so that a mistake shows before any
 /// load.
 pub async fn dry_run(dialect: &'static dyn Dialect, setup: &Setup) -> Result<(), Error> {
-    for (name, spec) in setup
-        .workload
-        .operation
-        .iter()
-        .filter(|(_, spec)| !spec.sql.is_empty() || !spec.sql_before.is_empty())
-    {
-        let mut alone = (*setup.workload).clone();
+    for (class, (name, spec)) in setup.workload.operation.iter().enumerate() {
+        if spec.sql.is_empty() && spec.sql_before.is_empty() {
+            continue;
+        }
         let mut operation = Operation::default();
-        alone.operation.retain(|other, _| other == name);
-        Drawer::new(&alone, 0, Order::Sorted).draw(0, &mut operation);
+        Drawer::new(&setup.workload, 0, Order::Sorted).draw_from(
+            Origin::Own { class },
+            0,
+            &mut operation,
+        );
         let mut admin = Admin::connect(dialect, setup.store.address.first()).await?;
         admin.ask("BEGIN").await?;
         for text in spec.all_sql(&setup.names.table()) {
             let statement = Statement::prepared(&text, dialect);
             let bound = statement.parameters.iter().flatten();
             let arguments: Vec<_> = bound
-                .map(|&(parameter, place)| {
-                    argument(&operation, setup.names.number, parameter, place)
-                })
+                .map(|&(parameter, place)| argument(setup, &operation, parameter, place))
                 .collect();
             let tried = admin.execute(&statement, &arguments).await;
             tried.map_err(|cause| {

@@ -1,11 +1,16 @@
 //! The text of the statements that a SQL store sends.
 
-use super::Dialect;
+use std::ops::Range;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
 use super::statement::{Statement, bound, list, width, widths};
 use super::tables::row_column;
-use crate::backend::{Access, ReadMode, Setup, WriteMode};
+use super::{Dialect, own_sql};
+use crate::backend::{Access, Layout, ReadMode, Setup, WriteMode};
 use crate::model::Kind;
-use crate::workload::{Isolation, Order};
+use crate::workload::{Isolation, Order, Statements};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Query {
@@ -23,6 +28,10 @@ pub enum Query {
         width: usize,
         shared: bool,
         millis: u64,
+    },
+    /// A read that locks nothing, whatever the strategy.
+    PlainSelect {
+        width: usize,
     },
     /// Locks the first of that many rows that is free and has enough.
     FirstFree {
@@ -48,6 +57,10 @@ pub struct Queries {
     pub access: Access,
     fenced: bool,
     drawn: bool,
+    layout: Arc<Layout>,
+    /// Whether any statement starts a transaction, which saves a `BEGIN`. A plain read would then
+    /// need a `ROLLBACK`, so a workload that has those does without.
+    pub begins_implicitly: bool,
     /// The workload's own statements, for each operation table.
     own: Vec<OwnStatements>,
 }
@@ -56,6 +69,8 @@ pub struct Queries {
 struct OwnStatements {
     all: Vec<String>,
     before: usize,
+    /// For each that is an UPDATE, its text as the workload has it.
+    updates: Vec<Option<String>>,
 }
 
 /// When an operation's own statements run, against the first statement that locks its rows.
@@ -75,6 +90,10 @@ impl Queries {
             access: setup.access,
             fenced: spec.is_fenced(),
             drawn: spec.order == Order::Drawn,
+            layout: setup.layout.clone(),
+            begins_implicitly: dialect.begin_within(0).is_none()
+                && setup.access.reads_in_transaction()
+                && !setup.workload.has_plain_reads(),
             own: setup
                 .workload
                 .operation
@@ -82,6 +101,11 @@ impl Queries {
                 .map(|operation| OwnStatements {
                     all: operation.all_sql(&setup.names.table()),
                     before: operation.sql_before.iter().count(),
+                    updates: operation
+                        .all_sql(Statements::TABLE)
+                        .into_iter()
+                        .map(|text| (own_sql::verb(&text) == "UPDATE").then_some(text))
+                        .collect(),
                 })
                 .collect(),
         }
@@ -97,8 +121,33 @@ impl Queries {
         self.dialect.session_settings(
             setup.workload.load.deadline,
             isolation,
-            self.access.reads_in_transaction(),
+            self.begins_implicitly,
         )
+    }
+
+    /// The places of the `rows` that each statement takes: at most `most`, and of one table only, as
+    /// in an application.
+    pub fn pieces<'a>(
+        &'a self,
+        rows: &'a [u32],
+        most: usize,
+    ) -> impl Iterator<Item = Range<usize>> + 'a {
+        let table = |row: &u32| self.layout.table_of_row(*row);
+        let pieces = rows
+            .chunk_by(move |one, next| table(one) == table(next))
+            .flat_map(move |rows| rows.chunks(most));
+        pieces.scan(0, |end, piece| {
+            *end += piece.len();
+            Some(*end - piece.len()..*end)
+        })
+    }
+
+    /// The text of `query` as the workload has it, if it is an UPDATE of the workload's own.
+    pub fn own_update(&self, query: Query) -> Option<&String> {
+        let Query::Own { class, place } = query else {
+            return None;
+        };
+        self.own[class].updates[place].as_ref()
     }
 
     /// One statement locks rows in ascending order, so the drawn order takes one for each key.
@@ -124,15 +173,20 @@ impl Queries {
     }
 
     /// Whether the write could be left half done without a transaction.
-    pub fn write_needs_transaction(&self, class: usize, kind: Kind, keys: usize) -> bool {
+    pub fn write_needs_transaction(
+        &self,
+        class: usize,
+        kind: Kind,
+        keys: usize,
+        statements: usize,
+    ) -> bool {
         let conditional = self.fenced
             || match self.access.write {
                 WriteMode::Unconditional => false,
                 WriteMode::IfVersionUnchanged => true,
                 WriteMode::Relative => kind.takes_away(),
             };
-        !self.own[class].all.is_empty()
-            || (keys > 1 && (conditional || self.keys_per_update(keys) < keys))
+        !self.own[class].all.is_empty() || statements > 1 || (keys > 1 && conditional)
     }
 
     pub fn own_queries(&self, class: usize, timing: Timing) -> impl Iterator<Item = Query> + use<> {
@@ -169,34 +223,71 @@ impl Queries {
         let mut all = indexmap::IndexSet::new();
         let millis = bound(workload.load.deadline.0, workload.load.deadline);
         for (class, operation) in workload.operation.values().enumerate() {
-            let [fewest, most] = if workload.store.transactions {
-                operation.keys().bounds()
-            } else {
-                [1, 1]
+            let mut sequence = |kind, width, tables| {
+                all.extend(if operation.is_plain_read() {
+                    let own = self.own_queries(class, Timing::After);
+                    [Query::PlainSelect { width }]
+                        .into_iter()
+                        .chain(own)
+                        .collect()
+                } else {
+                    self.sequence(class, kind, width, tables, millis)
+                });
             };
-            for width in widths(fewest, most) {
-                all.extend(self.sequence(class, operation.kind, width, millis));
+            let kind = operation.kind();
+            let mut by_table = IndexMap::<usize, [u32; 2]>::new();
+            for (step, [fewest, most]) in workload.steps_of(operation) {
+                let sum = by_table.entry(workload.table_of(&step).0).or_default();
+                *sum = if workload.store.transactions {
+                    [sum[0] + fewest, sum[1] + most]
+                } else {
+                    [1, 1]
+                };
+            }
+            let tables = if workload.store.transactions {
+                by_table.len()
+            } else {
+                1
+            };
+            for [fewest, most] in by_table.into_values() {
+                widths(fewest, most).for_each(|width| sequence(kind, width, tables));
             }
             let slots = width(setup.layout.rows_of(0).count());
-            if slots > 1 {
-                let searches =
-                    self.access.read == ReadMode::SkipLocked && operation.kind != Kind::Read;
+            if slots > 1 && kind != Kind::Increment {
+                sequence(kind, slots, tables);
+            }
+            if slots > 1 && kind != Kind::Read {
+                let searches = self.access.read == ReadMode::SkipLocked;
                 all.extend(searches.then_some(Query::FirstFree { width: slots }));
-                if operation.kind != Kind::Increment {
-                    all.extend(self.sequence(class, operation.kind, slots, millis));
-                }
+                all.extend(
+                    kind.takes_away()
+                        .then_some(Query::PlainSelect { width: slots }),
+                );
             }
         }
         all.sort_by_key(|query| matches!(query, Query::Commit | Query::Rollback));
         all.into_iter().collect()
     }
 
-    /// What one operation on that many keys sends.
-    fn sequence(&self, class: usize, kind: Kind, width: usize, millis: u64) -> Vec<Query> {
+    /// What an operation on that many `tables` sends for the `width` keys of one.
+    fn sequence(
+        &self,
+        class: usize,
+        kind: Kind,
+        width: usize,
+        tables: usize,
+        millis: u64,
+    ) -> Vec<Query> {
         let writes = kind != Kind::Read;
         let reads_in_transaction = self.access.reads_in_transaction();
-        let begins_for_write =
-            writes && !reads_in_transaction && self.write_needs_transaction(class, kind, width);
+        let begins_for_write = writes
+            && !reads_in_transaction
+            && self.write_needs_transaction(
+                class,
+                kind,
+                width,
+                tables * width / self.keys_per_update(width),
+            );
         let mut queries = Vec::new();
         if reads_in_transaction {
             queries.push(Query::BeginWithin { millis });
@@ -225,7 +316,11 @@ impl Queries {
     /// The text of `query`; empty if this server needs no such statement.
     pub fn text(&self, query: Query) -> String {
         match query {
-            Query::BeginWithin { millis } => self.dialect.begin_within(millis).unwrap_or_default(),
+            Query::BeginWithin { .. } if self.begins_implicitly => String::new(),
+            Query::BeginWithin { millis } => {
+                self.dialect.begin_within(millis).unwrap_or("BEGIN".into())
+            }
+            Query::PlainSelect { width } => self.plain_select(width),
             Query::Begin => "BEGIN".into(),
             Query::Own { class, place } => self.own[class].all[place].clone(),
             Query::Commit => "COMMIT".into(),

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
-use regex_lite::{Captures, Regex};
+use regex::{Captures, Regex};
 use rustc_hash::FxHashMap;
 use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
 

@@ -28,7 +28,7 @@ impl SqlStore {
     ) -> Result<(Vec<Box<dyn AnyStore>>, Sessions), Error> {
         let setup = &group.setup;
         let dialect = self.dialect.at(&setup.store);
-        let cache = Rc::new(StatementCache::new(dialect, setup));
+        let cache = Rc::new(StatementCache::new(dialect, setup.clone()));
         let settings = cache.queries.session_settings(setup);
         let sessions = Sessions::open(
             dialect,
@@ -106,15 +106,18 @@ impl StoreKind for SqlStore {
     fn creates(&self, setup: &Setup) -> Vec<String> {
         let table = setup.names.table();
         let workload = &setup.workload;
-        let insert = format!(
-            "INSERT INTO {table} … -- {} rows, each with the value {}",
-            workload.keys.count,
-            workload.initial()
-        );
+        let inserts = setup.layout.tables.iter().map(|part| {
+            format!(
+                "INSERT INTO {table} … -- {}, each with the value {}",
+                part.extent("rows"),
+                part.initial
+            )
+        });
         let own = &workload.store;
         let dropped = format!("DROP TABLE {table}");
         [
-            vec![create_records(self.dialect, setup), insert],
+            vec![create_records(self.dialect, setup)],
+            inserts.collect(),
             own.setup.on(&table),
             own.teardown.on(&table),
             vec![dropped],

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use async_trait::async_trait;
 use indexmap::IndexSet;
-use regex_lite::Regex;
+use regex::Regex;
 
 use super::{Admin, Dialect};
 use crate::backend::runs::SIGNATURE;

@@ -34,8 +34,8 @@ pub struct ZooKeeperLock;
 /// The names whose queues are made before the trial: the most drawn, if they are known.
 fn prepared_names(setup: &Setup) -> u32 {
     let names = match setup.spec.granularity.unwrap_or_default() {
-        Granularity::Key => setup.workload.keys.count,
-        Granularity::Stripes(stripes) => stripes.min(setup.workload.keys.count),
+        Granularity::Key => setup.workload.key_count(),
+        Granularity::Stripes(stripes) => stripes.min(setup.workload.key_count()),
         Granularity::Global => 1,
         Granularity::KeySet => 0,
     };

@@ -4,18 +4,18 @@
 /**
  * @typedef {{estimate: number | null, low: number | null, high: number | null}} Interval
  * @typedef {[string, number][]} Parts
- * @typedef {{at: number, throughput: number, p99: number | null, struck: number}} Moment
+ * @typedef {{at: number, throughput: number, offered: number | null, p99: number | null, struck: number}} Moment
  * @typedef {{
  *   strategy: string, percentiles: Record<string, [number, number][]>, phases: Parts, outcomes: Parts, attempts: Parts,
  *   timeline: Moment[], keys: {key: string, traffic: number | null, waiting: number | null}[],
  *   service: {fewest: number | null, most: number | null, fairness: number | null},
  * }} Detail
- * @typedef {{slo: number | null, deadline: number, marks: {name: string, from: number, to: number}[], cells: Detail[]}} View
+ * @typedef {{slo: number | null, deadline: number, marks: {name: string, from: number, to: number}[], stages: {name: string, from: number}[], cells: Detail[]}} View
  * @typedef {{
  *   strategies: {label: string, colour: number, broken: boolean}[], fields: string[], open: boolean, views: View[],
- *   cells: {strategy: string, at: string[], broken: boolean, throughput: Interval, p99: Interval}[],
+ *   cells: {strategy: string, search: string | null, rate: number | null, at: string[], broken: boolean, throughput: Interval, p99: Interval}[],
  *   winners: {at: string[], strategy: string | null, decided: boolean, headline: string}[],
- *   capacity: {strategy: string, rate: Interval}[],
+ *   capacity: {strategy: string, title: string, rate: Interval}[],
  *   fits: {strategy: string, group: string, good: boolean, points: [number, number][], curve: [number, number][]}[],
  *   changes: {name: string, change: number, low: number | null, high: number | null, status: string}[], tolerance: number,
  * }} Data
@@ -56,13 +56,13 @@ function rows(names, width) {
   return { height: 50 + 26 * names.length, marginLeft, marginTop: 8, marginRight: 40, y: { domain: names, label: null, tickSize: 0, tickFormat } };
 }
 
-/** Lines by strategy, dashed for one that broke the data. @param {{strategy: string}[]} points @param {string} x @param {string} y @returns {Mark[]} */
-function lines(points, x, y) {
-  const line = { x, y, stroke: byStrategy, strokeWidth: 2 };
+/** A line for each `z`, dashed for a strategy that broke the data. @param {{strategy: string}[]} points @param {string} x @param {string} y @returns {Mark[]} */
+function lines(points, x, y, z = "strategy") {
+  const line = { x, y, z, stroke: byStrategy, strokeWidth: 2 };
   return [
     Plot.line(points.filter((point) => !brokenLabels.has(point.strategy)), line),
     Plot.line(points.filter((point) => brokenLabels.has(point.strategy)), { ...line, strokeDasharray: "4 4" }),
-    Plot.dot(points, { x, y, fill: byStrategy, r: 2 }),
+    Plot.dot(points, { x, y, fill: byStrategy, r: points.length > 300 ? 1 : 2 }),
   ];
 }
 
@@ -76,20 +76,20 @@ function limit(name, millis, side = "left") {
 /** @param {string} label @returns {import("@observablehq/plot").ScaleOptions} */
 const logarithmic = (label) => ({ type: "log", label, grid: true, tickFormat: ",~r", ticks: 5, nice: true });
 
-/** @param {{strategy: string, broken: boolean, range: Interval}[]} entries @param {string} label @param {number} width @param {boolean} lessIsBetter @returns {Options} */
+/** @param {{strategy: string, title?: string, broken: boolean, range: Interval}[]} entries @param {string} label @param {number} width @param {boolean} lessIsBetter @returns {Options} */
 function ranking(entries, label, width, lessIsBetter) {
-  const bars = entries.map((entry) => ({ ...entry, ...entry.range }));
+  const bars = entries.map((entry) => ({ ...entry, ...entry.range, name: entry.title ?? entry.strategy }));
   bars.sort((a, b) => Number(a.broken) - Number(b.broken) || ((b.estimate ?? 0) - (a.estimate ?? 0)) * (lessIsBetter ? -1 : 1));
   const [safe, broken] = [false, true].map((wanted) => bars.filter((bar) => bar.broken === wanted));
   // A strategy that broke the data gets no bar, which would be the longest and look like a win.
   return {
-    ...rows(bars.map((bar) => bar.strategy), width),
+    ...rows(bars.map((bar) => bar.name), width),
     // With nothing but zeros, a scale of no width would stretch each bar across the chart.
     x: { label, grid: true, ticks: width / 110, domain: [0, Math.max(0, ...safe.map((bar) => bar.high ?? bar.estimate ?? 0)) || 1] },
     marks: [
-      Plot.barX(safe, { x: "estimate", y: "strategy", fill: byStrategy, tip: true, channels: { low: "low", high: "high" } }),
-      Plot.ruleY(safe, { x1: "low", x2: "high", y: "strategy", marker: "tick" }),
-      Plot.text(broken, { y: "strategy", frameAnchor: "left", dx: 6, fill: "var(--bad)", text: () => "broke the data" }),
+      Plot.barX(safe, { x: "estimate", y: "name", fill: byStrategy, tip: true, channels: { low: "low", high: "high" } }),
+      Plot.ruleY(safe, { x1: "low", x2: "high", y: "name", marker: "tick" }),
+      Plot.text(broken, { y: "name", frameAnchor: "left", dx: 6, fill: "var(--bad)", text: () => "broke the data" }),
       Plot.ruleX([0]),
     ],
   };
@@ -111,12 +111,17 @@ function stacked({ view, width }, which) {
 }
 
 /** @param {Scene} scene @param {"throughput" | "p99"} y @returns {Options} */
-function overTime({ view }, y) {
+function overTime({ view, width }, y) {
   const points = view.cells.flatMap((cell) => cell.timeline.map((moment) => ({ ...moment, strategy: cell.strategy })));
+  // In a search, each strategy was offered another rate.
+  const offered = y === "throughput" && (data.capacity.length === 0 || view.cells.length === 1) ? view.cells[0].timeline.filter((moment) => moment.offered !== null) : [];
   return {
     x: { label: "time in the window (s)", zero: true },
-    y: y === "p99" ? logarithmic("p99 (ms)") : { label: "commits/s", grid: true, domain: [0, Math.max(0, ...points.map((point) => point.throughput)) || 1] },
+    y: y === "p99" ? logarithmic("p99 (ms)") : { label: "commits/s", grid: true, domain: [0, Math.max(0, ...points.map((point) => point.throughput), ...offered.map((moment) => moment.offered ?? 0)) || 1] },
     marks: [
+      Plot.areaY(offered, { x: "at", y: "offered", fill: "var(--rule)", fillOpacity: 0.6 }),
+      Plot.ruleX(view.stages.slice(1), { x: "from", strokeDasharray: "2 3" }),
+      Plot.text(view.stages, { x: "from", text: (stage) => shortened(stage.name, Math.floor(width / 9 / view.stages.length)), frameAnchor: "top", textAnchor: "start", dx: 4, dy: 3 }),
       Plot.rectX(view.marks, { x1: "from", x2: "to", fill: "var(--bad)", fillOpacity: 0.15, stroke: "var(--bad)" }),
       Plot.text(view.marks, { x: "from", text: "name", frameAnchor: "top", textAnchor: "start", dx: 3, dy: 3, fill: "var(--bad)" }),
       Plot.dot(points.filter((point) => point.struck > 0), { x: "at", frameAnchor: "bottom", symbol: "triangle", fill: "var(--bad)", r: 3, ariaLabel: () => "holder fault" }),
@@ -165,7 +170,7 @@ function curves(measure, width) {
 /** A chart's options, or why there is nothing to draw. @type {Record<string, (scene: Scene) => Options | string>} */
 const charts = {
   ranking: ({ width }) => ranking(data.cells.map((cell) => ({ ...cell, range: data.open ? cell.p99 : cell.throughput })), data.open ? "p99 (ms)" : "commits/s", width, data.open),
-  limits: ({ width }) => ranking(data.capacity.map(({ strategy, rate }) => ({ strategy, range: rate, broken: brokenLabels.has(strategy) })), "arrivals/s", width, false),
+  limits: ({ width }) => ranking(data.capacity.map(({ strategy, title, rate }) => ({ strategy, title, range: rate, broken: brokenLabels.has(strategy) })), "arrivals/s", width, false),
   phases: (scene) => stacked(scene, "phases"),
   outcomes: (scene) => stacked(scene, "outcomes"),
   attempts: (scene) => stacked(scene, "attempts"),
@@ -247,7 +252,7 @@ const charts = {
   },
 
   probes({ view }) {
-    const points = data.cells.map((cell) => ({ strategy: cell.strategy, rate: Number(cell.at[0]), p99: cell.p99.estimate }));
+    const points = data.cells.map((cell) => ({ strategy: cell.strategy, search: cell.search, rate: cell.rate, p99: cell.p99.estimate }));
     const limits = data.capacity.map(({ strategy, rate }) => ({ strategy, ...rate })).filter((entry) => entry.estimate);
     return {
       height: 380,
@@ -256,7 +261,7 @@ const charts = {
       marks: [
         Plot.ruleX(limits, { x: "estimate", stroke: byStrategy, strokeDasharray: "6 3" }),
         limit("SLO", view?.slo),
-        lines(points, "rate", "p99"),
+        lines(points, "rate", "p99", "search"),
         Plot.tip(points, Plot.pointer({ x: "rate", y: "p99", stroke: byStrategy })),
       ],
     };

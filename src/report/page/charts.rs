@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use crate::audit::AuditStatus;
 use crate::metrics::{ClientCommits, Interval, KeyShare, Spread, ratio};
-use crate::results::{Cell, Range, RunResult, Sample, Scalability, Settings, Verdict, describe};
-use crate::workload::plain_text;
+use crate::results::{
+    Capacity, Cell, Range, RunResult, Sample, Scalability, Settings, Verdict, describe, title,
+};
+use crate::workload::{Distribution, plain_text};
 
 /// Keeps the page of a large sweep small; its other cells are still in the table and the curves.
 const MOST_CELLS_IN_DETAIL: usize = 200;
@@ -33,7 +35,7 @@ pub fn colour(result: &RunResult, strategy: &str) -> usize {
 }
 
 /// The sets of cells that can be looked at in detail, each with its title.
-pub fn views(result: &RunResult) -> Vec<(String, Vec<&Cell>)> {
+pub fn views<'a>(result: &'a RunResult) -> Vec<(String, Vec<&'a Cell>)> {
     if result.capacity.is_empty() {
         let most = MOST_CELLS_IN_DETAIL.div_ceil(result.workload.strategy.len().max(1));
         return result
@@ -43,18 +45,23 @@ pub fn views(result: &RunResult) -> Vec<(String, Vec<&Cell>)> {
             .map(|(settings, cells)| (describe(settings), cells))
             .collect();
     }
-    let at_limit = result.capacity.iter().filter_map(|capacity| {
-        let probes = || {
-            result
-                .cells
-                .iter()
-                .filter(|cell| cell.strategy == capacity.strategy)
-        };
-        probes()
-            .find(|cell| cell.terms.rate == capacity.rate.estimate)
-            .or_else(|| probes().next())
-    });
-    vec![("each strategy at its own limit".into(), at_limit.collect())]
+    let at_limit = |search: &'a Capacity| {
+        let at_limit = |cell: &&Cell| cell.terms.rate == search.rate.estimate;
+        result
+            .probes(search)
+            .find(at_limit)
+            .or_else(|| result.probes(search).next())
+    };
+    let points = result
+        .capacity
+        .chunk_by(|one, next| one.settings == next.settings);
+    let view = |searches: &'a [Capacity]| {
+        (
+            title("each strategy at its own limit", &searches[0].settings),
+            searches.iter().filter_map(at_limit).collect(),
+        )
+    };
+    points.map(view).collect()
 }
 
 fn millis(micros: Option<f64>) -> Option<f64> {
@@ -97,9 +104,18 @@ fn timeline(cell: &Cell) -> Vec<Value> {
         let first = intervals.first()?;
         let throughput = Sample::of(intervals.iter().map(|interval| interval.throughput()))?.mean;
         let struck: u64 = intervals.iter().map(|interval| interval.struck).sum();
-        Some(
-            json!({"at": first.start_s + first.length_s / 2.0, "throughput": throughput, "p99": millis(latency.p99), "struck": struck}),
-        )
+        let offered = latency.count as f64
+            / intervals
+                .iter()
+                .map(|interval| interval.length_s)
+                .sum::<f64>();
+        Some(json!({
+            "at": first.start_s + first.length_s / 2.0,
+            "throughput": throughput,
+            "offered": cell.terms.rate.map(|_| offered),
+            "p99": millis(latency.p99),
+            "struck": struck,
+        }))
     };
     (0..).map_while(point).collect()
 }
@@ -194,22 +210,32 @@ fn values(settings: &Settings) -> Vec<String> {
 
 fn view(result: &RunResult, title: &str, cells: &[&Cell]) -> Value {
     let terms = &cells[0].terms;
+    let is_hottest = result.workload.hottest_table().1.distribution == Distribution::Trace;
+    let stages = cells[0]
+        .stages
+        .iter()
+        .map(|stage| json!({"name": stage.name, "from": stage.start_s}));
     let key_names = result
         .trace
         .as_ref()
+        .filter(|_| is_hottest)
         .map_or(&[][..], |trace| &trace.hottest_keys);
     json!({
         "title": title,
         "slo": millis(terms.slo.and_then(|slo| slo.p99).map(|p99| p99.micros())),
         "deadline": terms.deadline.micros() / 1e3,
         "marks": marks(cells),
+        "stages": stages.collect::<Vec<_>>(),
         "cells": cells.iter().map(|cell| detail(cell, key_names)).collect::<Vec<_>>(),
     })
 }
 
-fn summary(cell: &Cell) -> Value {
+fn summary(result: &RunResult, cell: &Cell) -> Value {
+    let search = result.capacity.iter().find(|search| search.covers(cell));
     json!({
         "strategy": cell.strategy,
+        "search": search.map(Capacity::title),
+        "rate": cell.terms.rate,
         "at": values(&cell.settings),
         "broken": is_broken(cell),
         "throughput": cell.throughput,
@@ -250,15 +276,14 @@ pub fn of(result: &RunResult) -> Value {
         .into_iter()
         .filter(|(_, cells)| !cells.is_empty());
     let views = views.map(|(title, cells)| view(result, &title, &cells));
-    let capacities = result
-        .capacity
-        .iter()
-        .map(|found| json!({"strategy": found.strategy, "rate": found.rate}));
+    let capacities = result.capacity.iter().map(
+        |found| json!({"strategy": found.strategy, "title": found.title(), "rate": found.rate}),
+    );
     json!({
         "strategies": strategies.collect::<Vec<_>>(),
         "fields": result.cells[0].settings.keys().collect::<Vec<_>>(),
         "open": result.cells[0].terms.rate.is_some(),
-        "cells": result.cells.iter().map(summary).collect::<Vec<_>>(),
+        "cells": result.cells.iter().map(|cell| summary(result, cell)).collect::<Vec<_>>(),
         "views": views.collect::<Vec<_>>(),
         "winners": result.verdicts.iter().map(winner).collect::<Vec<_>>(),
         "capacity": capacities.collect::<Vec<_>>(),

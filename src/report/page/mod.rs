@@ -69,13 +69,7 @@ pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
     // With faults, what they broke is the story, even where it was expected.
     let has_faults = !result.workload.fault.is_empty();
     let flaws = findings::flawed_cells(result).into_iter().map(|cell| {
-        let evidence: Vec<_> = cell
-            .audit
-            .evidence
-            .iter()
-            .take(1)
-            .flat_map(findings::evidence)
-            .collect();
+        let evidence = findings::evidence(&cell.audit);
         let is_aside = cell.info.is_unsafe && !has_faults;
         json!({"text": findings::audit_finding(cell), "evidence": evidence, "aside": is_aside})
     });
@@ -86,6 +80,7 @@ pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
         "partial": words::partial(result),
         "answer": findings::answer(result),
         "faults": findings::faults(result),
+        "trace": result.trace.as_ref().and_then(words::trace),
         "flaws": flaws.collect::<Vec<_>>(),
         "warnings": findings::warnings(result),
         "slo": describe_slo(&result.cells[0]),

@@ -95,12 +95,14 @@ fn strategies(result: &RunResult) -> Value {
 
 fn capacities(result: &RunResult) -> Value {
     let rows = result.capacity.iter().filter_map(|capacity| {
-        let worst = result
-            .cells
+        let verdict = result
+            .verdicts
             .iter()
-            .filter(|cell| cell.strategy == capacity.strategy)
+            .find(|verdict| verdict.settings == capacity.settings);
+        let worst = result
+            .probes(capacity)
             .max_by_key(|cell| cell.audit.status)?;
-        let (class, mark) = standing(worst, worst.audit.status, result.verdicts.first());
+        let (class, mark) = standing(worst, worst.audit.status, verdict);
         let mut cells = words::capacity_row(result, capacity).to_vec();
         cells.insert(1, mark.into());
         Some(json!({"class": class, "colour": colour(result, &capacity.strategy), "cells": cells}))
@@ -200,8 +202,9 @@ pub fn of(result: &RunResult) -> Value {
         "contention",
         "fairness",
     ];
-    let further = words::operations_table(&cells)
+    let further = words::stages_table(&cells)
         .into_iter()
+        .chain(words::operations_table(&cells))
         .chain(incidents::tables(result));
     let further = further.map(|(header, rows)| table(&header, &[0], rows.into_iter().map(plain)));
     let statements: IndexSet<_> = result

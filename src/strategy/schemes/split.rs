@@ -1,8 +1,7 @@
 //! `split`: the slotted counter. A hot key's value lies in several rows, and a write locks one.
 //!
-//! A write whose row has too little lets go of everything, and locks all the key's rows. Only then
-//! can it be rejected. Whenever it waits, it takes its rows in ascending order, so it cannot
-//! deadlock.
+//! A write whose row has too little lets go of everything. It is rejected only by a view of all the
+//! key's rows. Unless the order is "drawn", it waits for rows in ascending order, so it cannot deadlock.
 
 use std::sync::Arc;
 
@@ -16,7 +15,7 @@ use crate::backend::{Access, ClientGroup, ExtraRow, Layout, ReadMode};
 use crate::model::{
     AnyStore, Decision, Exclusion, Failure, Fence, Key, Kind, Nanos, Operation, Record, Store,
 };
-use crate::workload::{StrategySpec, Stream, Workload, stream};
+use crate::workload::{Order, StrategySpec, Stream, Workload, stream};
 
 const MOST_SLOTS: u32 = 1024;
 /// One statement names all the rows of an operation.
@@ -67,7 +66,7 @@ impl Scheme for Split {
     }
 
     fn caveat(&self) -> Option<String> {
-        Some("A write sees only its own share of the value. A read locks and sums all the key's rows, and near a sell-out so does a write.".into())
+        Some("A write sees only its own share of the value. A read sums all the key's rows, and the last writes before a sell-out lock them all.".into())
     }
 
     fn holders(&self) -> Option<u32> {
@@ -81,7 +80,10 @@ impl Scheme for Split {
     ) -> Result<(), (&'static str, String)> {
         needs_transactions(workload)?;
         let slots = u64::from(self.slots);
-        let hot = u64::from(workload.keys.hot());
+        let hot: u64 = workload
+            .tables()
+            .map(|(_, keys)| u64::from(keys.hot()))
+            .sum();
         let widest = hot.min(workload.widest().into());
         let refusal = if !(1..=MOST_SLOTS).contains(&self.slots) {
             format!("must be from 1 to {MOST_SLOTS}")
@@ -98,15 +100,15 @@ impl Scheme for Split {
     }
 
     fn layout(&self, workload: &Workload) -> Layout {
+        let space = workload.key_space();
         // A job's key holds its last tick, which is no sum.
-        let hot = if workload.job_period().is_some() {
-            0
-        } else {
-            workload.keys.hot()
-        };
-        let initial = workload.initial() / i64::from(self.slots);
-        let extra_rows =
-            (0..hot).flat_map(|key| (1..self.slots).map(move |_| ExtraRow { key, initial }));
+        let tables = space.iter().filter(|_| workload.job_period().is_none());
+        let extra_rows = tables.flat_map(|table| {
+            let initial = table.initial / i64::from(self.slots);
+            table
+                .hot_keys()
+                .flat_map(move |key| (1..self.slots).map(move |_| ExtraRow { key, initial }))
+        });
         Layout {
             extra_rows: extra_rows.collect(),
             ..Layout::one_row_per_key(workload)
@@ -124,6 +126,7 @@ impl Scheme for Split {
             store,
             layout: setup.layout.clone(),
             pick: self.pick,
+            order: setup.spec.order,
             random: stream(
                 setup.workload.seed,
                 setup.names.number as u32,
@@ -139,8 +142,9 @@ struct SplitStore {
     store: Box<dyn AnyStore>,
     layout: Arc<Layout>,
     pick: Pick,
+    order: Order,
     random: Xoshiro256PlusPlus,
-    /// The rows that the attempt has locked.
+    /// The rows that the attempt has locked, or has found too little in.
     held: Vec<HeldRow>,
 }
 
@@ -185,9 +189,8 @@ impl SplitStore {
     }
 
     fn short_keys(&self, operation: &Operation) -> impl Iterator<Item = Key> {
-        operation
-            .keys_taken_from()
-            .filter(|key| self.held_of(*key).value < operation.amount)
+        let is_short = |(key, need): &(Key, i64)| self.held_of(*key).value < *need;
+        operation.needs().filter(is_short).map(|(key, _)| key)
     }
 
     async fn lock(
@@ -196,11 +199,16 @@ impl SplitStore {
         mut rows: Vec<u32>,
         deadline: Nanos,
     ) -> Result<(), Failure> {
-        rows.sort_unstable();
-        let request = on_rows(operation, rows);
+        if self.order == Order::Sorted {
+            rows.sort_unstable();
+        }
+        self.read_rows(&on_rows(operation, rows), deadline).await
+    }
+
+    async fn read_rows(&mut self, request: &Operation, deadline: Nanos) -> Result<(), Failure> {
         let mut records = Vec::new();
         self.store
-            .read(&request, None, deadline, &mut records)
+            .read(request, None, deadline, &mut records)
             .await?;
         for (&number, record) in request.keys.iter().zip(records) {
             let key = self.layout.row(number).key;
@@ -273,11 +281,23 @@ impl SplitStore {
         self.let_go().await;
         rows.extend(
             operation
-                .keys_taken_from()
-                .flat_map(|key| self.layout.rows_of(key)),
+                .needs()
+                .flat_map(|(key, _)| self.layout.rows_of(key)),
         );
         rows.sort_unstable();
         rows.dedup();
+        // Once a key is sold out, a plain read shows that without queueing for its rows.
+        let look = Operation {
+            kind: Kind::Read,
+            is_plain_read: true,
+            on_behalf_of: Some(Vec::new()),
+            ..operation.on(rows.clone())
+        };
+        self.read_rows(&look, deadline).await?;
+        if self.short_keys(operation).next().is_some() {
+            return Ok(());
+        }
+        self.let_go().await;
         self.lock(operation, rows, deadline).await
     }
 

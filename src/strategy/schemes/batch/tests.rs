@@ -71,12 +71,7 @@ async fn sell(
             clock: clock.clone(),
             part: Part::Alone,
         };
-        let operation = Operation {
-            kind: Kind::Debit,
-            keys: vec![0],
-            amount,
-            ..Operation::default()
-        };
+        let operation = Operation::new(Kind::Debit, amount, &[0]);
         let attempt = async {
             Store::read(
                 &mut client,
