@@ -43,7 +43,7 @@ services:
       <<: *checks
 
   postgres:
-    profiles: [postgres]
+    profiles: [postgres, pooler]
     image: postgres:17
     command: ["postgres", "-N", "500"]
     environment:
@@ -94,3 +94,40 @@ services:
     profiles: [redlock]
     ports:
       - "127.0.0.1:16383:6379"
+
+  pooler:
+    profiles: [pooler]
+    image: edoburu/pgbouncer:v1.24.1-p1
+    environment:
+      DB_HOST: postgres
+      DB_USER: lockbench
+      DB_PASSWORD: lockbench
+      AUTH_TYPE: scram-sha-256
+      POOL_MODE: transaction
+      MAX_CLIENT_CONN: "1000"
+    depends_on:
+      postgres:
+        condition: service_healthy
+    ports:
+      - "127.0.0.1:16432:5432"
+
+  # The nodes share one container, so that the addresses which they tell are right on the host too.
+  redis-cluster:
+    profiles: [cluster]
+    image: redis:8
+    init: true
+    command:
+      - sh
+      - -c
+      - |
+        for port in 17001 17002 17003; do
+          redis-server --port $$port --save "" --protected-mode no --cluster-enabled yes --cluster-config-file nodes-$$port.conf &
+          until redis-cli -p $$port ping; do sleep 0.1; done
+        done
+        redis-cli --cluster create 127.0.0.1:17001 127.0.0.1:17002 127.0.0.1:17003 --cluster-yes
+        wait
+    ports:
+      - "127.0.0.1:17001-17003:17001-17003"
+    healthcheck:
+      <<: *checks
+      test: ["CMD-SHELL", "redis-cli -p 17001 cluster info | grep -q cluster_state:ok"]

@@ -32,7 +32,7 @@ pub mod unstable {
     pub use crate::audit::{Audit, Auditor};
     pub use crate::backend::{
         Access, Address, ClientGroup, ExtraRow, Launch, Layout, Namespace, ServerEndpoint,
-        StoreKind, System,
+        StoreKind, System, Topology,
     };
     pub use crate::clock::{Clock, Meter, tuned_runtime};
     pub use crate::engine::{Partition, TrialState, work};

@@ -17,13 +17,18 @@ docker-compose | docker-compose             |           |                       
 actionlint     | actionlint                 |           |                           | actionlint         |                                         | actionlint
 jq             | jq                         |           |                           | jq                 | jq                                      | jq
 sysbench       | sysbench                   |           |                           |                    | sysbench                                | sysbench
-gnu-time       | time                       |           |                           | time               | time                                    |
+nginx          | nginx                      |           |                           | nginx              | nginx-light                             | nginx
+wrk            | wrk                        |           |                           |                    | wrk                                     | wrk
+k6             | k6                         |           |                           | k6                 |                                         | k6
+gnu-time       | time                        |           |                           | time               | time                                    |
 luacheck       | luacheck                   |           |                           |                    | lua-check                               | luacheck
 lua-types      | lua-language-server        |           |                           | lua-language-server|                                         | lua-language-server
 node           | npm                        |           | node                      | nodejs=22.*        | nodejs npm                              | node
 chromium       | chromium chromium-browser google-chrome | |                        |                    | chromium                                |
 postgres       | postgres                   |           |                           |                    | postgresql                              | postgresql@17
-etcd           | etcd                       |           |                           | etcd=3.4.*         | etcd-server                             | etcd
+pgbouncer      | pgbouncer                  |           |                           |                    | pgbouncer                               | pgbouncer
+prometheus     | prometheus                 |           |                           | prometheus         | prometheus                              | prometheus
+etcd           | etcd                        |           |                           | etcd=3.4.*         | etcd-server                             | etcd
 zookeeper      | zkServer.sh zkServer       |           |                           |                    | zookeeper                               | zookeeper
 mpi            | mpirun                     |           |                           |                    | openmpi-bin                             | open-mpi
 kube-apiserver | kube-apiserver             |           |                           | kubernetes-server  |                                         |

@@ -13,13 +13,28 @@ use crate::workload::suggestion;
 pub struct Address(pub Vec<String>);
 
 impl Address {
-    /// One URL, or `HOST:PORT` pairs with commas between them.
+    /// One URL, or `HOST:PORT` pairs with commas between them. A login before those and a path after
+    /// them are every node's.
     pub fn of(text: &str) -> Self {
-        Self(if text.contains(['/', '@']) {
-            vec![text.into()]
-        } else {
-            text.split(',').map(|node| node.trim().into()).collect()
-        })
+        if text.contains("://") {
+            return Self(vec![text.into()]);
+        }
+        let (login, hosts, path) = bare_parts(text);
+        Self(
+            hosts
+                .split(',')
+                .map(|host| format!("{login}{}{path}", host.trim()))
+                .collect(),
+        )
+    }
+
+    /// All its nodes in one text, as a driver takes them. Bare `HOST:PORT` pairs go without their login.
+    pub fn joined(&self) -> String {
+        if self.first().contains("://") {
+            return self.0.join(",");
+        }
+        let hosts: Vec<_> = self.0.iter().map(|node| bare_parts(node).1).collect();
+        hosts.join(",") + bare_parts(self.first()).2
     }
 
     pub fn first(&self) -> &str {
@@ -47,6 +62,13 @@ impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.shown().collect::<Vec<_>>().join(" "))
     }
+}
+
+/// The login with its `@`, the hosts, and the path.
+fn bare_parts(text: &str) -> (&str, &str, &str) {
+    let (login, rest) = text.split_at(text.rfind('@').map_or(0, |at| at + 1));
+    let (hosts, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    (login, hosts, path)
 }
 
 /// Reads a URL, or a bare `HOST:PORT`.
@@ -84,10 +106,30 @@ pub(super) fn allow_only(url: &Url, known: &[&str]) -> Result<(), String> {
         .query_pairs()
         .find(|(name, _)| !known.contains(&name.as_ref()));
     unknown.map_or(Ok(()), |(name, _)| {
-        Err(format!(
-            "it has an unknown parameter; {}",
-            suggestion(&name, known)
-        ))
+        // Any other name could be a piece of a password that was not encoded.
+        let words = [
+            "ssl",
+            "tls",
+            "cert",
+            "trust",
+            "encrypt",
+            "gss",
+            "channel_binding",
+            "keystore",
+        ];
+        let is_name = name
+            .chars()
+            .all(|character| character.is_ascii_alphanumeric() || "-_.".contains(character));
+        Err(
+            if is_name && words.iter().any(|word| name.to_lowercase().contains(word)) {
+                format!(
+                    "`{name}` is about TLS, and cannot be honoured as it stands; say it with {}",
+                    known.join(", ")
+                )
+            } else {
+                format!("it has an unknown parameter; {}", suggestion(&name, known))
+            },
+        )
     })
 }
 

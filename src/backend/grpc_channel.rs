@@ -4,7 +4,7 @@ use std::error::Error as _;
 
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
-use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Code, Request, Status};
 
 use crate::backend::{address, trust};
@@ -25,14 +25,18 @@ impl Target {
     fn parse(text: &str) -> Result<Self, String> {
         let url = address::parse_as(text, &["http", "https"], "http://host:port")?;
         let tls = url.scheme() == "https";
-        address::allow_only(&url, if tls { &["ca", "token"] } else { &["token"] })?;
+        let files = if tls { &trust::FILES[..] } else { &[] };
+        address::allow_only(&url, &[files, &["token"]].concat())?;
         let mut endpoint = Endpoint::from_shared(url.origin().ascii_serialization())
             .map_err(|error| error.to_string())?;
         if tls {
             let authorities = Certificate::from_pem(trust::authorities(&url)?);
-            let config = ClientTlsConfig::new()
+            let mut config = ClientTlsConfig::new()
                 .domain_name(address::host(&url))
                 .ca_certificate(authorities);
+            if let Some(own) = trust::identity(&url)? {
+                config = config.identity(Identity::from_pem(own.certificate, own.key));
+            }
             endpoint = endpoint
                 .tls_config(config)
                 .map_err(|error| with_causes(&error))?;
@@ -77,7 +81,7 @@ pub fn classify(status: Status) -> Failure {
 }
 
 /// Adds a header that proves who calls, if there is one.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Credential(Option<(&'static str, AsciiMetadataValue)>);
 
 impl Credential {

@@ -6,7 +6,7 @@ use hyper::{Request, StatusCode};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use rustls::{ClientConfig, RootCertStore};
 use url::Url;
 
@@ -18,12 +18,12 @@ const MAX_BODY_BYTES: usize = 16 << 20;
 pub struct HttpClient(Client<HttpsConnector<HttpConnector>, Full<Bytes>>);
 
 impl HttpClient {
-    /// For requests to the server at `url`, whose `ca` parameter may name its authority.
+    /// For requests to the server at `url`, whose `ca` parameter may name its authority. `identity` is the client's certificate.
     #[expect(
         deprecated,
         reason = "ring has no post-quantum algorithms, but is what the other drivers use"
     )]
-    pub fn new(url: &Url) -> Result<Self, Failure> {
+    pub(super) fn new(url: &Url, identity: Option<trust::Identity>) -> Result<Self, Failure> {
         let mut roots = RootCertStore::empty();
         if url.scheme() == "https" {
             let pem = trust::authorities(url).map_err(Failure::fatal)?;
@@ -34,8 +34,18 @@ impl HttpClient {
         let tls = tls
             .with_safe_default_protocol_versions()
             .map_err(Failure::fatal)?
-            .with_root_certificates(roots)
-            .with_no_client_auth();
+            .with_root_certificates(roots);
+        let tls = match identity {
+            None => tls.with_no_client_auth(),
+            Some(own) => {
+                let chain = CertificateDer::pem_slice_iter(&own.certificate)
+                    .flatten()
+                    .collect();
+                let key = PrivateKeyDer::from_pem_slice(&own.key).map_err(Failure::fatal)?;
+                tls.with_client_auth_cert(chain, key)
+                    .map_err(Failure::fatal)?
+            }
+        };
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);

@@ -11,6 +11,22 @@ use crate::model::{AnyLock, AnyStore, Error, Key, Record, Retention};
 use crate::testbed::Recipe;
 use crate::workload::{OptionSet, Problem, Span, StrategySpec, Workload};
 
+/// How a server is deployed, where that changes what clients may ask of it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Topology {
+    #[default]
+    Single,
+    /// Behind a pooler that lends a connection for one transaction at a time.
+    Pooled,
+    /// Its keys are spread over several primaries.
+    Cluster,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Pooler {
+    pub takes_prepared_statements: bool,
+}
+
 /// What a throw-away server must be able to do.
 pub struct Launch<'a> {
     pub program: &'a Path,
@@ -22,6 +38,7 @@ pub struct Launch<'a> {
     pub durable: bool,
     /// Whether another node must stand by to take over.
     pub fails_over: bool,
+    pub topology: Topology,
 }
 
 /// What a server says of itself.
@@ -41,6 +58,10 @@ pub struct ServerInfo {
     /// Changes when the server restarts or another takes its place, as far as it tells.
     pub instance: Option<String>,
     pub eviction: Option<Eviction>,
+    pub pooler: Option<Pooler>,
+    pub is_cluster: bool,
+    /// Why its storage cannot be watched, for a server whose storage our load fills.
+    pub unwatched_storage: Option<&'static str>,
 }
 
 /// A policy by which a server may delete locks to free memory.
@@ -74,6 +95,11 @@ pub trait System: Sync {
     /// Whether the store's throw-away server, or else `strategy`'s own, puts each change on disk.
     fn is_durable(&self, workload: &Workload, _strategy: Option<&StrategySpec>) -> bool {
         workload.store.durable
+    }
+
+    /// The same for how that server is deployed.
+    fn topology(&self, _workload: &Workload, _strategy: Option<&StrategySpec>) -> Topology {
+        Topology::Single
     }
 
     /// Connects to nothing.
@@ -269,6 +295,16 @@ pub trait LockKind: Sync {
     /// How a holder can be without the lock and not know it, for these options. A lease is left out.
     fn risk(&self, _spec: &StrategySpec) -> Option<&'static str> {
         None
+    }
+
+    /// Whether the store's commit frees it, for these options.
+    fn ends_with_commit(&self, _spec: &StrategySpec) -> bool {
+        false
+    }
+
+    /// Whether it belongs to a session, and so cannot work behind a pooler.
+    fn needs_session(&self, _spec: &StrategySpec) -> bool {
+        false
     }
 
     /// Whether it uses the store's connections, and opens none of its own.

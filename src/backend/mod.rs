@@ -7,6 +7,7 @@ pub mod file;
 pub mod grpc;
 pub mod memory;
 pub mod mysql;
+pub mod pasted;
 pub mod postgres;
 pub mod redis;
 pub mod service;
@@ -27,7 +28,8 @@ mod user_command;
 pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};
 pub use address::Address;
 pub use kinds::{
-    Clients, Counters, Eviction, Launch, LockKind, LockTraits, ServerInfo, StoreKind, System,
+    Clients, Counters, Eviction, Launch, LockKind, LockTraits, Pooler, ServerInfo, StoreKind,
+    System, Topology,
 };
 pub use runs::{NoteStore, Registration, RunRegistry, is_run_id};
 pub use setup::{ClientGroup, Namespace, ServerEndpoint, Setup};

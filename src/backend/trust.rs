@@ -1,5 +1,5 @@
-//! Which certificate authorities a TLS connection trusts: the one that its URL names, or else the
-//! system's.
+//! The certificates of a TLS connection: the client's own, and the authority that its URL names or
+//! else the system's.
 //!
 //! The SQL driver adds a named authority to the system's, and has no option against that. So while
 //! a SQL server names one, the system's are hidden from every driver, and handed explicitly to the
@@ -12,6 +12,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use url::Url;
 
 use super::{Address, address};
@@ -87,9 +88,44 @@ pub(super) fn authorities(url: &Url) -> Result<Vec<u8>, String> {
     let Some(path) = address::parameter(url, &["ca"]) else {
         return Ok(hidden_system_roots().unwrap_or_else(system_roots));
     };
+    read_pem(&path)
+}
+
+/// A client's certificate and its private key, in PEM.
+pub(super) struct Identity {
+    pub certificate: Vec<u8>,
+    pub key: Vec<u8>,
+}
+
+/// The parameters of a URL with TLS that name files.
+pub(super) const FILES: [&str; 3] = ["ca", "cert", "key"];
+
+/// The files of the `cert` and `key` parameters, if there are those.
+pub(super) fn identity(url: &Url) -> Result<Option<Identity>, String> {
+    let [certificate, key] =
+        match ["cert", "key"].map(|name| address::parameter(url, &[name])) {
+            [None, None] => return Ok(None),
+            [Some(certificate), Some(key)] => [certificate, key],
+            _ => return Err(
+                "a client certificate needs both its files, like ?cert=client.pem&key=client.key"
+                    .into(),
+            ),
+        };
+    let identity = Identity {
+        certificate: read_pem(&certificate)?,
+        key: read_pem(&key)?,
+    };
+    CertificateDer::from_pem_slice(&identity.certificate)
+        .map_err(|_| format!("{certificate} holds no certificate; give one in PEM"))?;
+    PrivateKeyDer::from_pem_slice(&identity.key)
+        .map_err(|_| format!("{key} holds no private key; give one in PEM, with no passphrase"))?;
+    Ok(Some(identity))
+}
+
+fn read_pem(path: &str) -> Result<Vec<u8>, String> {
     let mut pem = Vec::new();
     let read =
-        File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut pem));
+        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut pem));
     if read.map_err(|error| format!("cannot read {path}: {error}"))? as u64 > MAX_FILE_BYTES {
         return Err(format!(
             "{path} is past the limit of 4 MiB; give a file of certificates in PEM"

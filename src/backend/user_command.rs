@@ -43,7 +43,7 @@ pub fn invocation(setup: &Setup) -> Invocation {
 
     let mut secrets = Vec::new();
     for (name, endpoint) in &setup.program_servers {
-        command.env(variable(name), endpoint.address.0.join(","));
+        command.env(variable(name), endpoint.address.joined());
         for url in endpoint
             .address
             .0

@@ -189,6 +189,9 @@ pub struct RunFlags {
     /// Send load to a host that is not loopback, without asking
     #[arg(long)]
     pub yes: bool,
+    /// Serve live figures for Prometheus at http://ADDR/metrics
+    #[arg(long, value_name = "ADDR")]
+    pub metrics: Option<String>,
     #[command(flatten)]
     pub shards: ShardFlags,
     #[command(flatten)]
@@ -248,8 +251,10 @@ pub enum ReportFormat {
     GithubThroughput,
     /// For github-action-benchmark's customSmallerIsBetter
     GithubLatency,
-    /// The Bencher Metric Format
+    /// The Bencher Metric Format, version 0
     Bencher,
+    /// Its version 1, on which Bencher's new projects start
+    BencherV1,
 }
 
 #[derive(Args)]
@@ -327,6 +332,9 @@ pub struct ServeArgs {
     /// The certificate's private key, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
+    /// Admit only clients with a certificate from this authority, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_client_ca: Option<PathBuf>,
     /// Admit only calls with the bearer token in this file, or else in LOCKBENCH_TOKEN
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,

@@ -10,19 +10,20 @@ use crate::servers::{Leftover, leftovers};
 use crate::strategy::registry::SYSTEMS;
 
 pub fn cleanup(servers: &ServerFlags, remove: bool) -> Result<(), Error> {
-    if servers.0.is_empty() {
+    if servers.given.is_empty() {
         return Err(Error::Input(
             "say which server to look at, with --mysql, --postgres or --redis and its URL".into(),
         ));
     }
-    isolate_named_authorities(servers.0.values());
+    isolate_named_authorities(servers.given.values());
     let runtime = runtime()?;
     let mut is_clean = true;
     for (name, url) in servers
-        .0
+        .given
         .iter()
         .flat_map(|(name, address)| address.0.iter().map(move |url| (name, url)))
     {
+        servers.note_ignored(name);
         // A further server's system shows only in its URL.
         let named = SYSTEMS.iter().find(|system| system.name() == name);
         let mut fitting = SYSTEMS

@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 
 use super::args::{Axis, RunFlags};
 use super::checkpoints::Checkpoints;
+use super::exporter::Exporter;
 use super::output::{note, say, say_json};
 use super::progress::Progress;
 use super::study::{Question, study};
@@ -67,7 +68,13 @@ pub fn measure(
         }
     }
 
-    let progress = Progress::new(&study, repeats, folder.as_ref().map(Checkpoints::new));
+    let exporter = flags.metrics.as_deref().map(Exporter::start).transpose()?;
+    let progress = Progress::new(
+        &study,
+        repeats,
+        folder.as_ref().map(Checkpoints::new),
+        exporter,
+    );
     let Ending { mut result, halt } = runtime()?.block_on(async {
         Ok::<_, Error>(run(question, &study, progress, signals::watch()?).await)
     })?;
@@ -131,7 +138,7 @@ pub fn follow() -> Result<Exit, Error> {
     let (study, endpoints) = ChildConfig::receive()?;
     isolate_named_authorities(study.options.given.values());
     runtime()?.block_on(async {
-        let progress = Progress::new(&study, 1, None);
+        let progress = Progress::new(&study, 1, None, None);
         runner::follow(Runner::open_at(endpoints, &study, &progress, signals::watch()?).await)
             .await;
         Ok(Exit::Done)

@@ -4,6 +4,7 @@ mod args;
 mod catalog;
 mod checkpoints;
 mod cleanup;
+mod exporter;
 mod measure;
 mod output;
 mod progress;

@@ -1,37 +1,58 @@
-//! One line on a terminal, with the live rate and the time left. Elsewhere, nothing.
+//! A line with the recent figures and the time left. A terminal's is redrawn; a log gets a new one
+//! every ten seconds.
 
 use std::cell::{Cell as Slot, RefCell};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::checkpoints::Checkpoints;
-use super::output::note;
+use super::exporter::Exporter;
+use super::output::{note, say};
+use crate::metrics::{LiveFigures, OperationTally};
 use crate::model::{Nanos, seconds};
 use crate::report::layout::hanging;
-use crate::results::figures::grouped;
+use crate::results::figures::{grouped, percent, time};
 use crate::results::{Cell, RunResult, Warning};
 use crate::runner::Observer;
 use crate::study::{Point, Study};
 
+const LOG_PERIOD: Duration = Duration::from_secs(10);
+/// A shorter stretch of load gives figures that jump about.
+const SHORTEST_STRETCH_S: f64 = 0.45;
+
 pub struct Progress<'a> {
+    exporter: Option<Exporter>,
+    /// Whether it is a child of `--processes`, whose parent shows its figures.
+    is_child: bool,
+    next_logged: Slot<Instant>,
+    strategy: RefCell<String>,
     checkpoints: Option<Checkpoints<'a>>,
     leads: bool,
     bar: ProgressBar,
-    /// The rate is this process's, times their number.
+    /// Where the other shards are not its children, the rate is this process's times their number.
     processes: u64,
     title: RefCell<String>,
     /// The planned time of the trials before the current one, and of that one.
     before: Slot<Nanos>,
     length: Slot<Nanos>,
-    /// The time and the commits when the rate was last worked out.
-    last: Slot<(Nanos, u64)>,
+    /// When in the trial the figures were last shown, and those since.
+    recent: RefCell<(Nanos, OperationTally)>,
 }
 
 impl<'a> Progress<'a> {
     /// The study's trials are run `repeats` times. Of several shards, only the first shows the
     /// line.
-    pub fn new(study: &Study, repeats: u64, checkpoints: Option<Checkpoints<'a>>) -> Self {
+    pub fn new(
+        study: &Study,
+        repeats: u64,
+        checkpoints: Option<Checkpoints<'a>>,
+        exporter: Option<Exporter>,
+    ) -> Self {
+        let has_children = study
+            .options
+            .sharding
+            .is_some_and(|sharding| sharding.local);
         let style =
             ProgressStyle::with_template("{bar:20} {wide_msg}").expect("the template is fixed");
         // A search repeats its trials, and has no use for a budget.
@@ -52,15 +73,23 @@ impl<'a> Progress<'a> {
             checkpoints,
             leads: study.options.leads(),
             bar,
-            processes: study.options.part().of.into(),
+            exporter,
+            is_child: has_children && !study.options.leads(),
+            next_logged: Slot::new(Instant::now() + LOG_PERIOD),
+            strategy: RefCell::default(),
+            processes: if has_children {
+                1
+            } else {
+                study.options.part().of.into()
+            },
             title: RefCell::default(),
             before: Slot::new(0),
             length: Slot::new(0),
-            last: Slot::default(),
+            recent: RefCell::default(),
         }
     }
 
-    fn show(&self, elapsed: Nanos, state: &str) {
+    fn line(&self, elapsed: Nanos, state: &str) -> String {
         let done = self.before.get() + elapsed.min(self.length.get());
         // Setting up and auditing take time too; so far they show in the time that has passed.
         let stretch = if self.before.get() == 0 {
@@ -71,11 +100,11 @@ impl<'a> Progress<'a> {
         let left = Duration::from_nanos(self.bar.length().unwrap_or(0).saturating_sub(done))
             .mul_f64(stretch);
         self.bar.set_position(done);
-        self.bar.set_message(format!(
-            "up to {:#} left  {}: {state}",
-            HumanDuration(left),
-            self.title.borrow()
-        ));
+        format!(
+            "{}: {state}; up to {:#} left",
+            self.title.borrow(),
+            HumanDuration(left)
+        )
     }
 }
 
@@ -101,23 +130,56 @@ impl Observer for Progress<'_> {
             .set(self.before.get() + self.length.replace(length));
         self.title
             .replace(format!("{}, trial {}", cell.title(), round + 1));
-        self.last.take();
-        self.show(0, "preparing");
+        self.strategy.replace(cell.strategy.clone());
+        self.recent.take();
+        self.bar.set_message(self.line(0, "preparing"));
     }
 
-    fn progressed(&self, elapsed: Nanos, commits: u64) {
-        let (then, earlier) = self.last.get();
-        if seconds(elapsed.saturating_sub(then)) >= 0.45 {
-            self.last.set((elapsed, commits));
-            self.show(
-                elapsed,
-                &format!(
-                    "{} commits/s",
-                    grouped(
-                        ((commits - earlier) * self.processes) as f64 / seconds(elapsed - then)
-                    )
-                ),
-            );
+    fn progressed(&self, elapsed: Nanos, all: &[LiveFigures]) {
+        let (since, recent) = &mut *self.recent.borrow_mut();
+        for figures in all {
+            if self.is_child {
+                say(serde_json::to_string(figures).expect("every key is a string"));
+            }
+            self.exporter
+                .iter()
+                .for_each(|exporter| exporter.add(figures));
+            // A child's last figures may come when the next trial has begun.
+            if figures.strategy == *self.strategy.borrow() {
+                figures
+                    .operations
+                    .values()
+                    .for_each(|tally| recent.add(tally));
+            }
+        }
+        let stretch = seconds(elapsed.min(self.length.get()).saturating_sub(*since));
+        let is_logged = self.bar.is_hidden();
+        if !self.leads
+            || stretch < SHORTEST_STRETCH_S
+            || (is_logged && Instant::now() < self.next_logged.get())
+        {
+            return;
+        }
+        *since = elapsed;
+        let OperationTally {
+            outcomes,
+            latency_us,
+        } = std::mem::take(recent);
+        let rate = grouped((outcomes.committed * self.processes) as f64 / stretch);
+        let state = match outcomes.success() {
+            Some(success) => format!(
+                "{rate} commits/s, p99 {}, {} unsuccessful",
+                time(latency_us.p99),
+                percent(1.0 - success)
+            ),
+            None => "no operation has ended lately".into(),
+        };
+        let line = self.line(elapsed, &state);
+        if is_logged {
+            self.next_logged.set(Instant::now() + LOG_PERIOD);
+            note(line);
+        } else {
+            self.bar.set_message(line);
         }
     }
 }

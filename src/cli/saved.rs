@@ -37,6 +37,7 @@ pub fn report(args: &ReportArgs) -> Result<(), Error> {
         ReportFormat::GithubThroughput => say_json(&trackers::github_action(&result, false)),
         ReportFormat::GithubLatency => say_json(&trackers::github_action(&result, true)),
         ReportFormat::Bencher => say_json(&trackers::bencher(&result)),
+        ReportFormat::BencherV1 => say_json(&trackers::bencher_v1(&result)),
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use tokio::net::TcpListener;
-use tonic::transport::Identity;
+use tonic::transport::{Certificate, Identity};
 
 use super::args::ServeArgs;
 use super::output::note;
@@ -62,6 +62,12 @@ fn options(args: &ServeArgs) -> Result<Options, Error> {
         .or_else(|| std::env::var("LOCKBENCH_TOKEN").ok());
     Ok(Options {
         tls: tls.transpose()?,
+        client_authority: args
+            .tls_client_ca
+            .as_deref()
+            .map(read)
+            .transpose()?
+            .map(Certificate::from_pem),
         token: token.map(|token| token.trim().into()),
     })
 }
@@ -70,6 +76,7 @@ fn exposure(address: SocketAddr, options: &Options) -> Option<String> {
     let lack = match (&options.tls, &options.token) {
         _ if address.ip().to_canonical().is_loopback() => return None,
         (Some(_), Some(_)) => return None,
+        _ if options.client_authority.is_some() => return None,
         (None, Some(_)) => {
             "without TLS, so the token travels in the clear. Add --tls-cert and --tls-key"
         }
@@ -93,6 +100,7 @@ mod tests {
         let protected = Options {
             tls: Some(Identity::from_pem("", "")),
             token: Some("t".into()),
+            client_authority: None,
         };
         let warns = |address: &str, options: &Options| {
             exposure(address.parse().unwrap(), options).is_some()

@@ -3,11 +3,40 @@
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 use indexmap::IndexMap;
 
-use crate::backend::Address;
+use super::output::note;
+use crate::backend::{Address, pasted};
+use crate::results::figures::listed;
 use crate::strategy::registry::SYSTEMS;
 
 /// A flag for each system in the registry, and `--server`.
-pub struct ServerFlags(pub IndexMap<String, Address>);
+#[derive(Default)]
+pub struct ServerFlags {
+    pub given: IndexMap<String, Address>,
+    /// By server, the parameters of its address that cannot matter.
+    ignored: IndexMap<String, Vec<String>>,
+}
+
+impl ServerFlags {
+    fn add(&mut self, name: &str, text: &str) {
+        let (address, ignored) = pasted::read(name, text);
+        self.given
+            .entry(name.into())
+            .or_default()
+            .0
+            .extend(address.0);
+        self.ignored.entry(name.into()).or_default().extend(ignored);
+    }
+
+    /// Says what was left out of the address of the server called `name`, if anything.
+    pub fn note_ignored(&self, name: &str) {
+        if let Some(ignored) = self.ignored.get(name).filter(|ignored| !ignored.is_empty()) {
+            note(format!(
+                "Note: lockbench has no use for {} in the address of {name}.",
+                listed(ignored)
+            ));
+        }
+    }
+}
 
 impl Args for ServerFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
@@ -41,7 +70,7 @@ impl Args for ServerFlags {
 
 impl FromArgMatches for ServerFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut given = IndexMap::<String, Address>::new();
+        let mut flags = Self::default();
         for name in SYSTEMS.iter().map(|system| system.name()) {
             // An empty variable is how a CI job says that it has none.
             if let Some(url) = matches
@@ -49,7 +78,7 @@ impl FromArgMatches for ServerFlags {
                 .map(|url| url.trim())
                 .filter(|url| !url.is_empty())
             {
-                given.insert(name.into(), Address::of(url));
+                flags.add(name, url);
             }
         }
         for further in matches.get_many::<String>("server").into_iter().flatten() {
@@ -63,9 +92,9 @@ impl FromArgMatches for ServerFlags {
                 .split_once('=')
                 .filter(|(name, _)| !name.contains([':', '@']))
                 .ok_or_else(malformed)?;
-            given.entry(name.into()).or_default().0.push(url.into());
+            flags.add(name, url);
         }
-        Ok(Self(given))
+        Ok(flags)
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -2,6 +2,7 @@
 
 use std::hash::Hasher;
 
+use indexmap::IndexSet;
 use rand::distr::{Alphanumeric, SampleString};
 
 use super::args::{Axis, RunFlags};
@@ -44,7 +45,7 @@ pub fn study(
         source.seed = hasher.finish() & u64::from(u32::MAX);
     }
     let options = Options {
-        given: flags.servers.0.clone(),
+        given: flags.servers.given.clone(),
         threads: flags.threads,
         keep_data: flags.keep_data,
         id_is_chosen: chosen_id.is_some(),
@@ -95,6 +96,14 @@ pub fn study(
         Question::Verify => "verify",
     };
     study.options.command = repeat_command(verb, &study);
+    let servers: IndexSet<_> = study
+        .requirements()
+        .into_iter()
+        .map(|need| need.role.name)
+        .collect();
+    servers
+        .iter()
+        .for_each(|name| flags.servers.note_ignored(name));
     Ok(study)
 }
 

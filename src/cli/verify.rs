@@ -1,6 +1,7 @@
 //! `lockbench verify`.
 
 use super::args::RunFlags;
+use super::exporter::Exporter;
 use super::measure::{confirm, deliver, report_halt, run};
 use super::output::note;
 use super::progress::Progress;
@@ -49,7 +50,8 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
         counted(trials as u64, "trial")
     ));
 
-    let Ending { mut result, halt } = runtime()?.block_on(run_each(&studies))?;
+    let exporter = flags.metrics.as_deref().map(Exporter::start).transpose()?;
+    let Ending { mut result, halt } = runtime()?.block_on(run_each(&studies, exporter))?;
     if let Some(result) = &mut result {
         result.workload = (**base.points[0].workload()).clone();
         result.safety = matrix(result, &hazards, &inapplicable);
@@ -69,14 +71,14 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
 }
 
 /// Runs one study after the other, and joins their cells in one result.
-async fn run_each(studies: &[Study]) -> Result<Ending, Error> {
+async fn run_each(studies: &[Study], exporter: Option<Exporter>) -> Result<Ending, Error> {
     let interrupt = signals::watch()?;
     let mut whole = Ending {
         result: None,
         halt: None,
     };
     for study in studies {
-        let progress = Progress::new(study, 1, None);
+        let progress = Progress::new(study, 1, None, exporter.clone());
         let Ending { result, halt } =
             run(Question::Verify, study, progress, interrupt.clone()).await;
         match &mut whole.result {

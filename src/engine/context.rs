@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::live_counts::LiveCounts;
 use super::state::TrialState;
 use crate::clock::Clock;
-use crate::metrics::{OperationStats, Recorder};
+use crate::metrics::{LiveRecorder, OperationStats, Recorder};
 use crate::model::{Nanos, Operation, Outcome};
 
 pub struct WorkerContext {
@@ -17,7 +17,8 @@ pub struct WorkerContext {
     /// The operations that have begun and not ended.
     pub under_way: Cell<u32>,
     /// The counts since they were last added to the trial's.
-    pub live_counts: RefCell<LiveCounts>,
+    live_counts: RefCell<LiveCounts>,
+    live: RefCell<LiveRecorder>,
 }
 
 impl WorkerContext {
@@ -25,6 +26,7 @@ impl WorkerContext {
         let recorder = RefCell::new(Recorder::new(&state.workload));
         Self {
             is_open_loop: state.workload.rate().is_some(),
+            live: RefCell::new(LiveRecorder::new(&state.workload)),
             state,
             clock,
             recorder,
@@ -49,14 +51,39 @@ impl WorkerContext {
         (due < window.end).then_some(now)
     }
 
+    /// An open loop's arrival is due.
+    pub fn record_arrival(&self) {
+        self.live.borrow_mut().offered += 1;
+    }
+
+    /// Hands in what has happened since the last time. Another thread does the adding up.
+    pub fn publish(&self) {
+        let state = &self.state;
+        *state.live_counts.lock().expect("no holder panics") += self.live_counts.take();
+        let recent = self.live.replace(LiveRecorder::new(&state.workload));
+        state
+            .live_recorders
+            .lock()
+            .expect("no holder panics")
+            .push(recent);
+    }
+
     pub fn record(&self, operation: &Operation, outcome: Outcome, stats: &OperationStats) {
         self.recorder
             .borrow_mut()
             .record(self.state.window(), operation, outcome, stats);
+        let live = &mut *self.live.borrow_mut();
+        live.offered += u64::from(!self.is_open_loop);
+        live.record(
+            operation.class,
+            outcome,
+            stats.latency(outcome, self.state.workload.load.deadline.0),
+            stats.retries,
+        );
         let limit = self.state.workload.stop.and_then(|stop| stop.p99);
         *self.live_counts.borrow_mut() += LiveCounts {
             ended: 1,
-            committed: (outcome == Outcome::Committed).into(),
+
             unsuccessful: (!outcome.is_success()).into(),
             slow: limit
                 .is_some_and(|limit| stats.ended - stats.scheduled > limit.0)

@@ -102,6 +102,7 @@ impl Feed {
                 break;
             }
             arrived.add_permits(1);
+            context.record_arrival();
             if count % ARRIVALS_PER_TURN == 0 {
                 yield_now().await;
             }

@@ -13,7 +13,7 @@ const ENOUGH_OPERATIONS: u64 = 100;
 #[derive(Debug, Clone, Copy, Default, AddAssign, Sub)]
 pub struct LiveCounts {
     pub ended: u64,
-    pub committed: u64,
+
     pub unsuccessful: u64,
     /// The operations that took longer than the stop rule's p99.
     pub slow: u64,
@@ -58,7 +58,6 @@ impl StopMonitor {
             ended,
             unsuccessful,
             slow,
-            ..
         } = stretch;
         let errors = self
             .rules
@@ -92,7 +91,6 @@ mod tests {
             ended,
             unsuccessful,
             slow,
-            committed: 0,
         };
         assert_eq!(
             stop_monitor.check(SECOND / 2, live_counts(10, 10, 10)),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::LiveCounts;
 use super::waiters::Waiters;
 use crate::audit::Ledger;
-use crate::metrics::Window;
+use crate::metrics::{LiveRecorder, Window};
 use crate::model::{Key, Nanos};
 use crate::workload::{Order, Retry, StrategySpec, Workload};
 
@@ -47,6 +47,7 @@ pub struct TrialState {
     end: AtomicU64,
     stopped: AtomicBool,
     pub(super) live_counts: Mutex<LiveCounts>,
+    pub(super) live_recorders: Mutex<Vec<LiveRecorder>>,
     pub(super) fatal: OnceLock<Box<str>>,
     pub(super) first_loss: OnceLock<Box<str>>,
     /// When a write of key 0 was last acknowledged.
@@ -74,6 +75,7 @@ impl TrialState {
             end: AtomicU64::new(Nanos::MAX),
             stopped: AtomicBool::new(false),
             live_counts: Mutex::default(),
+            live_recorders: Mutex::default(),
             fatal: OnceLock::new(),
             first_loss: OnceLock::new(),
             orphans: Mutex::default(),
@@ -115,6 +117,14 @@ impl TrialState {
     /// The counts of all workers. Each adds its own every 50 ms, so they may be that old.
     pub fn live_counts(&self) -> LiveCounts {
         *self.live_counts.lock().expect("no holder panics")
+    }
+
+    /// What the workers have handed in since the last call.
+    pub fn take_recent(&self) -> LiveRecorder {
+        let each = std::mem::take(&mut *self.live_recorders.lock().expect("no holder panics"));
+        let mut all = LiveRecorder::new(&self.workload);
+        each.iter().for_each(|recent| all.add(recent));
+        all
     }
 
     /// The refusal that stopped the trial, if one did.

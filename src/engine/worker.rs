@@ -90,7 +90,7 @@ async fn watch<C: 'static>(context: &WorkerContext, running: &mut JoinSet<C>) ->
     loop {
         let now = context.clock.now();
         let window = context.state.window();
-        *context.state.live_counts.lock().expect("no holder panics") += context.live_counts.take();
+        context.publish();
         if now >= window.start {
             first.get_or_insert_with(|| (now, thread_cpu()));
         }

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Identity, Server, ServerTlsConfig};
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 
@@ -48,6 +48,8 @@ const HEALTH_NAMES: [&str; 2] = ["", SERVICE_NAME];
 pub struct Options {
     /// The certificate chain and key with which to serve TLS.
     pub tls: Option<Identity>,
+    /// The authority whose certificate each client must then show.
+    pub client_authority: Option<Certificate>,
     /// The bearer token that every call but a health check must carry.
     pub token: Option<String>,
 }
@@ -94,7 +96,7 @@ pub(super) async fn serve_hub(
         .set_service_status(SERVICE_NAME, ServingStatus::Serving)
         .await;
     let routes = guarded_routes(&hub, TokenCheck::new(options.token)?)?.add_service(health_service);
-    let router = transport(options.tls)?.add_routes(routes);
+    let router = transport(options.tls, options.client_authority)?.add_routes(routes);
 
     let running = StopOnDrop(Arc::clone(&hub));
     tokio::spawn(hub.run_timer());
@@ -140,7 +142,10 @@ fn guarded_routes(hub: &Arc<Hub>, check: TokenCheck) -> Result<Routes, ServeErro
         .add_service(InterceptedService::new(v1alpha, check)))
 }
 
-fn transport(tls: Option<Identity>) -> Result<Server, ServeError> {
+fn transport(
+    tls: Option<Identity>,
+    client_authority: Option<Certificate>,
+) -> Result<Server, ServeError> {
     let server = Server::builder()
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
@@ -154,6 +159,9 @@ fn transport(tls: Option<Identity>) -> Result<Server, ServeError> {
     let tls = ServerTlsConfig::new()
         .identity(identity)
         .timeout(TLS_HANDSHAKE_TIMEOUT);
+    let tls = client_authority
+        .into_iter()
+        .fold(tls, ServerTlsConfig::client_ca_root);
     server.tls_config(tls).map_err(ServeError::Tls)
 }
 

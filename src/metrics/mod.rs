@@ -1,12 +1,16 @@
 //! Counting and merging. A worker's [`Recorder`] yields a [`Tally`], and tallies add up exactly,
 //! over threads, processes and trials alike.
 
+mod by_operation;
 mod counts;
+mod live;
 mod recorder;
 mod spread;
 mod tally;
+mod timeline;
 
 pub use counts::{ClientCommits, Counts, Leases, Outcomes, Retries, ratio};
+pub use live::{LiveFigures, LiveRecorder};
 pub use recorder::{OperationStats, Recorder, Window};
 pub use spread::Spread;
 #[cfg(test)]

@@ -3,17 +3,20 @@
 use hdrhistogram::Histogram;
 use indexmap::IndexMap;
 
-use super::spread::histogram;
+use super::by_operation::ByOperation;
+use super::spread::{histogram, note};
 use super::tally::{OperationSummary, OperationTally};
+use super::timeline::Timeline;
 use super::{
-    ClientCommits, Counts, Interval, KeyShare, Latencies, Leases, Outcomes, Phases, Profile,
-    Retries, Spread, StageTally, Tally, TrialMetrics,
+    ClientCommits, Counts, KeyShare, Latencies, Leases, Phases, Profile, Retries, Spread,
+    StageTally, Tally, TrialMetrics,
 };
-use crate::model::{Kind, MILLISECOND, Nanos, Operation, Outcome, SECOND, seconds};
-use crate::workload::{Load, Workload};
+use crate::model::{Kind, MILLISECOND, Nanos, Operation, Outcome};
+use crate::workload::Workload;
 
 const HOTTEST_KEYS: u32 = 20;
 const COMMIT_STEPS: u64 = 5_000;
+const LONGEST_COMMIT_STEP: Nanos = 100 * MILLISECOND;
 
 /// The measured part of a trial.
 #[derive(Debug, Clone, Copy)]
@@ -49,32 +52,10 @@ pub struct OperationStats {
     pub leases: Leases,
 }
 
-/// The outcomes and latencies of each kind of operation.
-#[derive(Clone)]
-struct LiveOperations(Vec<(String, Outcomes, Histogram<u64>)>);
-
-impl LiveOperations {
-    fn record(&mut self, class: usize, outcome: Outcome, latency: Nanos) {
-        let (_, outcomes, latencies) = &mut self.0[class];
-        outcomes.count(outcome);
-        note(latencies, latency);
-    }
-
-    fn tallies(&self) -> IndexMap<String, OperationTally> {
-        let each = self.0.iter().map(|(name, outcomes, latencies)| {
-            let outcomes = Outcomes {
-                offered: latencies.len(),
-                ..*outcomes
-            };
-            (
-                name.clone(),
-                OperationTally {
-                    outcomes,
-                    latency_us: Spread::new(latencies),
-                },
-            )
-        });
-        each.collect()
+impl OperationStats {
+    /// Failing fast must not improve the tail, so a failure counts as at least the deadline.
+    pub fn latency(&self, outcome: Outcome, deadline: Nanos) -> Nanos {
+        (self.ended - self.scheduled).max(if outcome.is_success() { 0 } else { deadline })
     }
 }
 
@@ -89,7 +70,7 @@ struct LiveStage {
     /// From the start of the window.
     end: Nanos,
     completed: u64,
-    operations: LiveOperations,
+    operations: ByOperation,
 }
 
 impl LiveStage {
@@ -105,14 +86,6 @@ impl LiveStage {
     }
 }
 
-struct LiveInterval {
-    ended: u64,
-    completed: u64,
-    unsuccessful: u64,
-    struck: u64,
-    latency: Histogram<u64>,
-}
-
 pub struct Recorder {
     deadline: Nanos,
     is_closed_loop: bool,
@@ -121,14 +94,13 @@ pub struct Recorder {
     hot: Histogram<u64>,
     cold: Histogram<u64>,
     phases: Phases<Histogram<u64>>,
-    operations: LiveOperations,
+    operations: ByOperation,
     stages: Vec<LiveStage>,
     lag: Histogram<u64>,
     takeover: Histogram<u64>,
     hottest: Vec<KeyShare>,
     service: ClientCommits,
-    interval: Nanos,
-    timeline: Vec<LiveInterval>,
+    timeline: Timeline,
     commit_step: Nanos,
     commit_series: Vec<u32>,
 }
@@ -136,13 +108,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(workload: &Workload) -> Self {
         let duration = workload.load.duration.0;
-        let interval = interval_length(&workload.load);
-        let names = workload.operation.keys();
-        let operations = LiveOperations(
-            names
-                .map(|name| (name.clone(), Outcomes::default(), histogram(3)))
-                .collect(),
-        );
+        let operations = ByOperation::new(workload, 3);
         let stages = workload.load.stage.iter().scan(0, |end, stage| {
             *end += stage.duration.0;
             Some(LiveStage {
@@ -152,14 +118,6 @@ impl Recorder {
             })
         });
         let commit_step = Self::commit_step(duration);
-        // Two digits keep the many interval histograms small; they are within 1%.
-        let idle = |_| LiveInterval {
-            ended: 0,
-            completed: 0,
-            unsuccessful: 0,
-            struck: 0,
-            latency: histogram(2),
-        };
         Self {
             deadline: workload.load.deadline.0,
             is_closed_loop: workload.rate().is_none() && workload.job_period().is_none(),
@@ -179,8 +137,7 @@ impl Recorder {
                 })
                 .collect(),
             service: ClientCommits::default(),
-            interval,
-            timeline: (0..duration.div_ceil(interval)).map(idle).collect(),
+            timeline: Timeline::new(&workload.load),
             commit_step,
             commit_series: vec![0; duration.div_ceil(commit_step) as usize],
         }
@@ -191,6 +148,7 @@ impl Recorder {
         duration
             .div_ceil(COMMIT_STEPS)
             .next_multiple_of(MILLISECOND)
+            .min(LONGEST_COMMIT_STEP)
     }
 
     pub fn record(
@@ -203,7 +161,7 @@ impl Recorder {
         if outcome == Outcome::Committed && window.contains(stats.ended) {
             let offset = stats.ended - window.start;
             self.counts.completed += 1;
-            self.timeline[(offset / self.interval) as usize].completed += 1;
+            self.timeline.at(offset).completed += 1;
             self.commit_series[(offset / self.commit_step) as usize] += 1;
             if let Some(stage) = self.stage_at(offset) {
                 stage.completed += 1;
@@ -228,12 +186,7 @@ impl Recorder {
         counts.connection_wait_ns += stats.connection_wait;
         counts.leases += stats.leases;
 
-        // Failing fast must not improve the tail.
-        let latency = (stats.ended - stats.scheduled).max(if outcome.is_success() {
-            0
-        } else {
-            self.deadline
-        });
+        let latency = stats.latency(outcome, self.deadline);
         note(
             if operation.hot {
                 &mut self.hot
@@ -251,12 +204,12 @@ impl Recorder {
             stage.operations.record(operation.class, outcome, latency);
         }
         if window.contains(stats.ended) {
-            self.timeline[((stats.ended - window.start) / self.interval) as usize].ended += 1;
+            self.timeline.at(stats.ended - window.start).ended += 1;
         }
-        let interval = &mut self.timeline[(offset / self.interval) as usize];
+        let interval = self.timeline.record(offset, latency);
         interval.unsuccessful += u64::from(!outcome.is_success());
         interval.struck += u64::from(stats.struck);
-        note(&mut interval.latency, latency);
+
         for (histogram, (_, spent)) in self.phases.each_mut().into_iter().zip(stats.phases.named())
         {
             note(histogram, *spent);
@@ -304,16 +257,6 @@ impl Recorder {
         let cold = Spread::new(&self.cold);
         let mut all = hot.clone();
         all.add(&cold);
-        let starts = (0..window.length()).step_by(self.interval as usize);
-        let timeline = starts.zip(&self.timeline).map(|(start, live)| Interval {
-            start_s: seconds(start),
-            length_s: seconds(self.interval.min(window.length() - start)),
-            completed: live.completed,
-            unsuccessful: live.unsuccessful,
-            struck: live.struck,
-            ended: live.ended,
-            latency_us: Spread::new(&live.latency),
-        });
         let operations = self.operations.tallies();
         let summary = |(name, tally): (&String, &OperationTally)| {
             (name.clone(), OperationSummary::of(tally.clone()))
@@ -324,7 +267,7 @@ impl Recorder {
                 counts: self.counts,
                 latency_us: all.clone(),
                 service: self.service,
-                timeline: timeline.collect(),
+                timeline: self.timeline.intervals(window.length()),
                 operations: if_several(operations),
                 stages: self.stages.iter().map(LiveStage::tally).collect(),
             },
@@ -346,23 +289,4 @@ impl Recorder {
                 .to_vec(),
         }
     }
-}
-
-fn note(histogram: &mut Histogram<u64>, value: Nanos) {
-    histogram.record(value).expect("it grows as needed");
-}
-
-/// A round length that gives a short trial up to 20 intervals, and a long one up to 120. Stages get
-/// up to 200, as their recovery is timed by them.
-fn interval_length(load: &Load) -> Nanos {
-    let duration = load.duration.0;
-    let (choices, most): (&[u64], _) = match load.stage[..] {
-        [] => (&[100, 250, 500], 20),
-        _ => (&[10, 20, 50, 100, 250, 500], 200),
-    };
-    let short = choices
-        .iter()
-        .map(|millis| millis * MILLISECOND)
-        .find(|length| duration <= most * length);
-    short.unwrap_or_else(|| duration.div_ceil(120).next_multiple_of(SECOND))
 }

@@ -10,6 +10,10 @@ pub(super) fn histogram(digits: u8) -> Histogram<u64> {
     Histogram::new(digits).expect("the precision is valid")
 }
 
+pub(super) fn note(histogram: &mut Histogram<u64>, nanos: u64) {
+    histogram.record(nanos).expect("it grows as needed");
+}
+
 /// A histogram in HdrHistogram's V2 encoding, some fifty times smaller than a live one.
 /// It is saved compressed and in base 64, as in an interval log.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -37,10 +37,11 @@ pub enum Halt {
 
 /// Masks the password of every URL in `text`, even of one too malformed to parse.
 pub fn redact(text: &str) -> String {
-    static SECRETS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    static SECRETS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
         [
             r#"((?:://[^\s/:]*|(?:^|[\s='`"])[\w.%+-]*):)(?:[^\s/]|/[^\s/])\S*(@)"#,
-            r"(?i)([?&](?:password|pass|token)=)[^&\s]*()",
+            r"(?i)([?&](?:\w*password|pass|token)=)[^&\s]*()",
+            r#"(?i)((?:^|[\s;,:'"`])(?:\w*password|pwd)\s*=\s*)(?:'(?:[^'\\]|\\.)*'|"[^"]*"|\S*)()"#,
         ]
         .map(|pattern| Regex::new(pattern).expect("the pattern is fixed"))
     });
@@ -65,6 +66,11 @@ mod tests {
                 "at redis://:***@cache failed",
             ),
             ("app:s3cret@db", "app:***@db"),
+            (
+                "host=db password='s3 cret' user=u",
+                "host=db password=*** user=u",
+            ),
+            ("Server=db;Pwd=s3cret", "Server=db;Pwd=***"),
             (
                 "mysql://a+b$@c:s3cret@db/shop",
                 "mysql://a+b$@c:***@db/shop",

@@ -158,6 +158,7 @@ impl Load<'_, '_> {
                 .halt_for(&self.strategy.label, Error::Server(rule));
         }
         self.pass_on_stop();
+        self.show_progress();
         reports
     }
 
@@ -172,8 +173,20 @@ impl Load<'_, '_> {
         {
             self.stop_for(error);
         }
+        // Waiting for its report will say why.
+        if !self.state.is_stopped() && self.run.shards.children.any_died() {
+            self.state.stop(self.run.now());
+        }
         self.pass_on_stop();
-        self.run.observer.progressed(elapsed, live_counts.committed);
+        self.show_progress();
+    }
+
+    fn show_progress(&self) {
+        let mut recent = self.run.shards.children.take_recent();
+        recent.push(self.state.take_recent().figures(&self.strategy.label));
+        self.run
+            .observer
+            .progressed(self.run.now().saturating_sub(self.state.start()), &recent);
     }
 
     fn stop_for(&mut self, error: Error) {

@@ -5,7 +5,7 @@ use std::fs;
 use futures_util::FutureExt;
 use futures_util::future::{pending, select_all, try_join_all};
 
-use crate::backend::{Address, Launch, Namespace, ServerEndpoint, ServerInfo};
+use crate::backend::{Address, Launch, Namespace, ServerEndpoint, ServerInfo, Topology};
 use crate::model::Error;
 use crate::platform::allow_open_files;
 use crate::results::{ServerRecord, Warning};
@@ -197,22 +197,9 @@ impl Server {
                 .inspect(url)
                 .await
                 .map_err(|error| error.context(format!("cannot use {server}")))?;
-            if let Some(eviction) = server
-                .info
-                .eviction
-                .as_ref()
-                .filter(|_| server.warnings.is_empty())
-            {
-                let victims = if eviction.includes_data && need.holds_data {
-                    "locks and data"
-                } else {
-                    "locks"
-                };
-                let message = format!("{server} may evict {victims} {}.", eviction.description);
-                server.warnings.push(Warning {
-                    code: "eviction".into(),
-                    message,
-                });
+            let warnings = server.warnings_for(need);
+            if server.warnings.is_empty() {
+                server.warnings = warnings;
             }
         }
         need.role
@@ -221,6 +208,40 @@ impl Server {
             .await
             .map_err(|error| error.context(format!("cannot use {server}")))?;
         server.check_capacity(need).map(|()| server)
+    }
+
+    /// What can spoil the run, or outlast it, on a server of the user's.
+    fn warnings_for(&self, need: &ServerRequirement) -> Vec<Warning> {
+        let info = &self.info;
+        let eviction = info.eviction.as_ref().map(|eviction| {
+            let victims = if eviction.includes_data && need.holds_data {
+                "locks and data"
+            } else {
+                "locks"
+            };
+            format!("{self} may evict {victims} {}.", eviction.description)
+        });
+        let session_lock = (info.pooler.is_some() && need.needs_session).then(|| {
+            format!(
+                "{self} is behind a pooler that lends its connections for one transaction at a time. A \
+                 session's lock then stays on a connection that others get, so it guards nothing and can \
+                 outlast the run. Write scope = \"transaction\"."
+            )
+        });
+        let unwatched = info.unwatched_storage.map(|why| format!("{self} {why}."));
+        let all = [
+            ("eviction", eviction),
+            ("session-lock-behind-pooler", session_lock),
+            ("storage-unwatched", unwatched),
+        ];
+        all.into_iter()
+            .filter_map(|(code, message)| {
+                Some(Warning {
+                    code: code.into(),
+                    message: message?,
+                })
+            })
+            .collect()
     }
 
     async fn launch(need: &ServerRequirement) -> Result<Self, Error> {
@@ -258,6 +279,7 @@ impl Server {
             keys: need.keys,
             durable: role.durable,
             fails_over: role.fails_over,
+            topology: role.topology,
         };
         let mut nodes = Vec::new();
         for recipe in role.system.recipes(&launch).map_err(failed)? {
@@ -313,6 +335,22 @@ impl Server {
                  but the run may need {}; raise {setting}, or lower load.connections or \
                  load.clients",
                 need.prepared_statements
+            )));
+        }
+        if need.prepared_statements > 0
+            && self
+                .info
+                .pooler
+                .is_some_and(|pooler| !pooler.takes_prepared_statements)
+        {
+            return Err(Error::Server(format!(
+                "{self} is behind a pooler, such as PgBouncer in transaction mode, that cannot carry \
+                 prepared statements; add --set store.prepared=false"
+            )));
+        }
+        if need.role.topology == Topology::Cluster && !self.info.is_cluster {
+            return Err(Error::Server(format!(
+                "{self} is no Cluster, but a strategy says cluster = true; give the URL of a Cluster's node, or none"
             )));
         }
         if let Some(setting) = self.info.read_only {

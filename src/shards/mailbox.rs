@@ -16,6 +16,7 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::children::ChildProcesses;
 use crate::backend::{NoteStore, StoreKind};
 use crate::model::{Error, Halt};
 use crate::study::Sharding;
@@ -52,6 +53,7 @@ pub struct Mailbox {
     store: &'static dyn StoreKind,
     url: String,
     run: String,
+    children: Rc<ChildProcesses>,
     note_store: Mutex<Option<Box<dyn NoteStore>>>,
     /// By topic, the name of this shard's last note.
     posted: RefCell<HashMap<&'static str, String>>,
@@ -88,6 +90,7 @@ impl Mailbox {
         store: &'static dyn StoreKind,
         url: &str,
         run: &str,
+        children: Rc<ChildProcesses>,
     ) -> Rc<Self> {
         let (note_store, posted, has_joined) = Default::default();
         let suspended_until = Cell::new(Instant::now());
@@ -96,6 +99,7 @@ impl Mailbox {
             store,
             url: url.into(),
             run: run.into(),
+            children,
             note_store,
             posted,
             suspended_until,
@@ -249,6 +253,7 @@ impl Mailbox {
         let mut alive_until = None;
         let mut next_inquiry = since + INQUIRY_PERIOD;
         loop {
+            let death = self.children.death(shard);
             let turn = async {
                 let mut goodbye = None;
                 if Instant::now() >= next_inquiry {
@@ -267,6 +272,11 @@ impl Mailbox {
                 Ok(Some(ending)) => return ending,
                 other => other.err(),
             };
+            if let Some(status) = death {
+                return Err(MissingNote::Silent(format!(
+                    "the process of shard {shard} died ({status})"
+                )));
+            }
             if Instant::now() > alive_until.unwrap_or(since) + patience.duration() {
                 return Err(MissingNote::Silent(match (alive_until, trouble) {
                     (None, _) if step == 0 => {

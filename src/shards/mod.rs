@@ -8,6 +8,8 @@ mod mailbox;
 pub use children::ChildConfig;
 pub use coordinator::{ShardCoordinator, TrialRequest};
 
+use std::rc::Rc;
+
 use crate::backend::Namespace;
 use crate::model::{Error, Halt};
 use crate::servers::Servers;
@@ -21,7 +23,7 @@ pub struct ShardGroup {
     pub coordinator: Option<ShardCoordinator>,
     /// Shard 0 draws it once it has made the note store. It tells two runs with one id apart.
     pub token: Option<String>,
-    pub children: ChildProcesses,
+    pub children: Rc<ChildProcesses>,
 }
 
 impl ShardGroup {
@@ -29,7 +31,9 @@ impl ShardGroup {
     pub fn start(study: &Study, servers: &Servers) -> Result<Self, Error> {
         let failed = |error| Error::Server(format!("cannot start a further process: {error}"));
         Ok(Self {
-            children: ChildProcesses::start(study, servers).map_err(failed)?,
+            children: ChildProcesses::start(study, servers)
+                .map_err(failed)?
+                .into(),
             ..Self::default()
         })
     }
@@ -43,7 +47,13 @@ impl ShardGroup {
         };
         let url = servers.get(&store).address.first();
         if let Some(sharding) = options.sharding {
-            let mailbox = Mailbox::new(sharding, first.store, url, &options.run_id);
+            let mailbox = Mailbox::new(
+                sharding,
+                first.store,
+                url,
+                &options.run_id,
+                self.children.clone(),
+            );
             return self
                 .coordinator
                 .insert(ShardCoordinator::new(mailbox))

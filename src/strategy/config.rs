@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::registry::SYSTEMS;
 use super::schemes::{Role, Scheme};
 use super::validate::{self, Parts};
-use crate::backend::{LockKind, Namespace, ServerEndpoint, Setup, StoreKind, System};
+use crate::backend::{LockKind, Namespace, ServerEndpoint, Setup, StoreKind, System, Topology};
 use crate::model::{Drawbacks, Error, Exclusion, Key, Record, Retention};
 use crate::workload::{Fault, Granularity, Outage, Problem, StrategySpec, Workload, ensure};
 
@@ -30,12 +30,24 @@ pub struct ServerRole {
     pub nodes: u32,
     pub durable: bool,
     pub fails_over: bool,
+    pub topology: Topology,
 }
 
 impl PartialEq for ServerRole {
     fn eq(&self, other: &Self) -> bool {
-        (&self.name, self.nodes, self.durable, self.fails_over)
-            == (&other.name, other.nodes, other.durable, other.fails_over)
+        (
+            &self.name,
+            self.nodes,
+            self.durable,
+            self.fails_over,
+            self.topology,
+        ) == (
+            &other.name,
+            other.nodes,
+            other.durable,
+            other.fails_over,
+            other.topology,
+        )
     }
 }
 
@@ -91,6 +103,13 @@ impl StrategyConfig {
     /// Until when it claims to keep other operations out of its keys.
     pub fn exclusion(&self) -> Exclusion {
         match self.scheme.exclusion() {
+            Exclusion::Never
+                if self
+                    .lock
+                    .is_some_and(|lock| lock.ends_with_commit(self.spec())) =>
+            {
+                Exclusion::UntilCommit
+            }
             Exclusion::Never if self.lock.is_some() => Exclusion::UntilRelease,
             of_scheme => of_scheme,
         }
@@ -137,6 +156,7 @@ impl StrategyConfig {
             nodes: 1,
             durable,
             fails_over: self.workload.fails_over(system.name()),
+            topology: system.topology(&self.workload, None),
         })
     }
 
@@ -157,6 +177,7 @@ impl StrategyConfig {
             fails_over: self.workload.fails_over(&name),
             nodes: spec.nodes.unwrap_or(1),
             durable: system.is_durable(&self.workload, Some(spec)),
+            topology: system.topology(&self.workload, Some(spec)),
         };
         self.store_server()
             .filter(|store| store.name == name)
@@ -270,6 +291,9 @@ impl StrategyConfig {
 
     /// The most statements that its clients keep prepared on each node of `server`.
     pub fn prepared_statements(&self, setup: &Setup, server: &ServerRole) -> u64 {
+        if !self.workload.store.prepares() {
+            return 0;
+        }
         let store = (self.store_server().as_ref() == Some(server))
             .then(|| self.store.prepared_statements(setup));
         let lock = self

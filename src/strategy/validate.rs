@@ -8,8 +8,9 @@ use crate::backend::{Access, LockKind, LockTraits, StoreKind};
 use crate::model::{Exclusion, redact};
 use crate::workload::{Problem, Span, StrategySpec, Workload, ensure, suggestion};
 
-const STORE_FIELDS: [&str; 6] = [
+const STORE_FIELDS: [&str; 7] = [
     "kind",
+    "prepared",
     "durable",
     "isolation",
     "transactions",

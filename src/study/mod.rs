@@ -126,6 +126,8 @@ pub struct ServerRequirement {
     pub prepared_statements: u64,
     pub keys: u32,
     pub holds_data: bool,
+    /// Whether a lock on it belongs to a session.
+    pub needs_session: bool,
 }
 
 pub struct Study {
@@ -262,6 +264,10 @@ impl Study {
                     0
                 };
                 let prepared_statements = strategy.prepared_statements(&setup, &role);
+                let needs_session = strategy.lock_server().as_ref() == Some(&role)
+                    && strategy
+                        .lock
+                        .is_some_and(|lock| lock.needs_session(strategy.spec()));
                 match requirements.iter_mut().find(|need| need.role == role) {
                     None => requirements.push(ServerRequirement {
                         role,
@@ -269,6 +275,7 @@ impl Study {
                         prepared_statements,
                         keys,
                         holds_data,
+                        needs_session,
                     }),
                     Some(need) => {
                         need.connections = need.connections.max(connections);
@@ -276,6 +283,7 @@ impl Study {
                             need.prepared_statements.max(prepared_statements);
                         need.keys = need.keys.max(keys);
                         need.holds_data |= holds_data;
+                        need.needs_session |= needs_session;
                     }
                 }
             }

@@ -67,6 +67,9 @@ pub struct StoreSpec {
     pub isolation: Option<Isolation>,
     /// If false, each row is read and written by itself.
     pub transactions: bool,
+    /// If false, SQL statements go as plain text, as a pooler may need.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prepared: Option<bool>,
     /// SQL that makes the tables of your own statements, before a trial. `{table}` is the trial's
     /// table.
     #[serde(skip_serializing_if = "Statements::is_empty")]
@@ -80,6 +83,12 @@ pub struct StoreSpec {
     pub own: OwnOptions,
 }
 
+impl StoreSpec {
+    pub fn prepares(&self) -> bool {
+        self.prepared != Some(false)
+    }
+}
+
 impl Default for StoreSpec {
     fn default() -> Self {
         Self {
@@ -87,6 +96,7 @@ impl Default for StoreSpec {
             durable: true,
             isolation: None,
             transactions: true,
+            prepared: None,
             own: OwnOptions::default(),
             setup: Statements::default(),
             teardown: Statements::default(),

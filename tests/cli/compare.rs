@@ -149,6 +149,14 @@ fn report_exports_what_the_trackers_read() {
             &saved["cells"][0]["throughput"]["estimate"]
         )
     );
+    let entries = workspace
+        .run("report base.json --format bencher-v1")
+        .exits(0)
+        .json();
+    assert_eq!(
+        entries["w/local-mutex"][0]["measures"]["throughput"]["value"],
+        github[0]["value"]
+    );
     let bencher = workspace
         .run("report base.json --format bencher")
         .exits(0)

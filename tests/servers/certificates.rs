@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
-/// Writes `ca.pem`, `server.pem` and `server.key`.
+/// Writes `ca.pem`, and `server.pem` and `server.key`, which a client can show too.
 pub fn write_to(folder: &Path) {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);

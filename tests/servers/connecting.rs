@@ -1,4 +1,4 @@
-//! The ways of reaching a server: TLS, odd passwords, IPv6, Unix sockets and Sentinel.
+//! The ways of reaching a server: TLS, client certificates, odd passwords, IPv6, Unix sockets and Sentinel.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -77,6 +77,41 @@ fn checks_the_certificate(lock: &str, system: &str, url: &str, folder: &Path) {
     .says("ertificate");
 }
 
+/// For a server that admits only clients with a certificate. `url` has no parameters.
+#[track_caller]
+fn asks_for_a_certificate(lock: &str, system: &str, url: &str, folder: &Path) {
+    let file = |name| folder.join(name).display().to_string();
+    run(lock, system, &format!("{url}?ca={}", file("ca.pem"))).exits(3);
+    let half = format!("{url}?cert={}", file("server.pem"));
+    run(lock, system, &half)
+        .exits(2)
+        .says("needs both its files");
+    checks_the_certificate(
+        lock,
+        system,
+        &format!("{half}&key={}&ca=", file("server.key")),
+        folder,
+    );
+}
+
+#[test]
+fn the_lock_server() {
+    let workspace = Workspace::new();
+    certificates::write_to(&workspace.path(""));
+    let port = free_port().unwrap();
+    let flags = "--tls-cert server.pem --tls-key server.key --tls-client-ca ca.pem";
+    let _server = workspace.start(&format!("serve --listen 127.0.0.1:{port} {flags}"));
+    wait_until("it listens", || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
+    asks_for_a_certificate(
+        "grpc-lock",
+        "grpc",
+        &format!("https://127.0.0.1:{port}"),
+        &workspace.path(""),
+    );
+}
+
 #[test]
 fn mysql() {
     for program in programs("mysql") {
@@ -99,6 +134,13 @@ fn mysql() {
         });
         let url = |user: &str| server.url_as(&format!("{user}:{ENCODED}"));
         works("get-lock", "mysql", &url("plain"), false);
+        let place = url("plain").rsplit_once('@').unwrap().1.to_owned();
+        let pasted = format!(
+            "jdbc:mysql://{place}?user=plain&password={ENCODED}&useSSL=false&serverTimezone=UTC"
+        );
+        run("get-lock", "mysql", &pasted)
+            .exits(0)
+            .says("no use for serverTimezone");
         works(
             "get-lock",
             "mysql",
@@ -188,7 +230,7 @@ fn redis() {
     let tls_port = free_port().unwrap();
     let (server, folder) = secured("redis", &programs("redis")[0], |_, recipe| {
         let tls = format!(
-            "--tls-port {tls_port} --tls-cert-file ../server.pem --tls-key-file ../server.key --tls-auth-clients no"
+            "--tls-port {tls_port} --tls-cert-file ../server.pem --tls-key-file ../server.key --tls-ca-cert-file ../ca.pem"
         );
         recipe.serve.args(tls.split(' ')).args([
             "--bind",
@@ -216,16 +258,16 @@ fn redis() {
         ),
         false,
     );
-    checks_the_certificate(
+    asks_for_a_certificate(
         "redis-lock",
         "redis",
-        &format!("rediss://odd:{ENCODED}@127.0.0.1:{tls_port}?ca="),
+        &format!("rediss://odd:{ENCODED}@127.0.0.1:{tls_port}"),
         &folder,
     );
 }
 
 #[test]
-fn redis_by_sentinel_but_not_as_a_cluster() {
+fn redis_by_sentinel() {
     let primary = Server::start("redis");
     let (password, port) = primary
         .url()
@@ -251,19 +293,6 @@ fn redis_by_sentinel_but_not_as_a_cluster() {
     )
     .exits(3)
     .says("no service `other`");
-
-    let workspace = Workspace::new();
-    let [port, bus] = [(); 2].map(|()| free_port().unwrap());
-    let flags =
-        format!("--port {port} --bind 127.0.0.1 --cluster-enabled yes --cluster-port {bus}");
-    let _cluster =
-        Running::start(&mut workspace.command_of(programs("redis")[0].to_str().unwrap(), &flags));
-    wait_until("it listens", || {
-        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
-    });
-    run("redis-lock", "redis", &format!("redis://127.0.0.1:{port}"))
-        .exits(3)
-        .says("Redis Cluster");
 }
 
 #[test]
@@ -271,14 +300,18 @@ fn etcd() {
     let port = free_port().unwrap();
     let (_server, folder) = secured("etcd", &programs("etcd")[0], |_, recipe| {
         let urls = format!("--listen-client-urls={},https://[::1]:{port}", recipe.url);
-        recipe
-            .serve
-            .args([&urls, "--cert-file=server.pem", "--key-file=server.key"]);
+        recipe.serve.args([
+            &urls,
+            "--cert-file=server.pem",
+            "--key-file=server.key",
+            "--client-cert-auth",
+            "--trusted-ca-file=ca.pem",
+        ]);
     });
-    checks_the_certificate(
+    asks_for_a_certificate(
         "etcd-lock",
         "etcd",
-        &format!("https://[::1]:{port}?ca="),
+        &format!("https://[::1]:{port}"),
         &folder,
     );
 }

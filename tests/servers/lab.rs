@@ -3,9 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use lockbench::unstable::{
-    Address, Folder, Launch, Node, Recipe, ServerEndpoint, System, registry, tuned_runtime,
+    Address, Folder, Launch, Node, Recipe, ServerEndpoint, System, Topology, registry,
+    tuned_runtime,
 };
-use sqlx::{AssertSqlSafe, Connection, Row};
+use sqlx::mysql::MySqlConnectOptions;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Row};
 
 use crate::common::PROGRAM;
 
@@ -47,9 +50,28 @@ impl Server {
         nodes: u32,
         adjust: impl FnOnce(&Path, &mut [Recipe]),
     ) -> Self {
+        Self::launch(name, program, nodes, Topology::Single, adjust)
+    }
+
+    pub fn deployed(
+        name: &str,
+        topology: Topology,
+        adjust: impl FnOnce(&Path, &mut [Recipe]),
+    ) -> Self {
+        Self::launch(name, &programs(name)[0], 1, topology, adjust)
+    }
+
+    fn launch(
+        name: &str,
+        program: &Path,
+        nodes: u32,
+        topology: Topology,
+        adjust: impl FnOnce(&Path, &mut [Recipe]),
+    ) -> Self {
         let system = system(name);
         let folder = Folder::new().unwrap();
         let launch = Launch {
+            topology,
             program,
             folder: folder.path(),
             nodes,
@@ -70,10 +92,17 @@ impl Server {
                         .unwrap(),
                 );
             }
-            endpoint.address = Address(nodes.iter().map(|node| node.url().to_owned()).collect());
-            for (node, url) in nodes.iter_mut().zip(&endpoint.address.0) {
+            endpoint.address = Address(
+                nodes
+                    .iter()
+                    .filter(|node| node.is_for_clients())
+                    .map(|node| node.url().to_owned())
+                    .collect(),
+            );
+            for node in &mut nodes {
+                let url = node.url().to_owned();
                 endpoint.version = node
-                    .await_ready(async || system.inspect(url).await)
+                    .await_ready(async || system.ready(&url).await)
                     .await
                     .unwrap()
                     .version;
@@ -138,41 +167,52 @@ impl Server {
         format!("{}://{login}@{place}", self.system())
     }
 
-    /// The first column of each row, as text.
     pub fn sql(&self, sql: &str) -> Vec<String> {
-        macro_rules! ask {
-            ($connection:ty) => {
-                block_on(async {
-                    let mut connection = <$connection>::connect(self.url()).await.unwrap();
-                    let rows = sqlx::raw_sql(AssertSqlSafe(sql))
-                        .fetch_all(&mut connection)
-                        .await
-                        .unwrap();
-                    connection.close().await.unwrap();
-                    rows.iter()
-                        .map(|row| row.try_get_unchecked(0).unwrap_or_default())
-                        .collect()
-                })
-            };
-        }
-        if self.url().starts_with("mysql") {
-            ask!(sqlx::MySqlConnection)
-        } else {
-            ask!(sqlx::PgConnection)
-        }
+        sql_at(self.url(), sql)
     }
 
-    /// `command` is split as a shell would.
     pub fn redis<T: ::redis::FromRedisValue>(&self, command: &str) -> T {
-        let mut connection = ::redis::Client::open(self.url())
-            .unwrap()
-            .get_connection()
-            .unwrap();
-        ::redis::Cmd::new()
-            .arg(shlex::split(command).unwrap())
-            .query(&mut connection)
-            .unwrap()
+        redis_at(self.url(), command)
     }
+}
+
+pub fn sql_at(url: &str, sql: &str) -> Vec<String> {
+    macro_rules! ask {
+        ($options:expr) => {
+            block_on(async {
+                let mut connection = $options.connect().await.unwrap();
+                let rows = sqlx::raw_sql(AssertSqlSafe(sql))
+                    .fetch_all(&mut connection)
+                    .await
+                    .unwrap();
+                connection.close().await.unwrap();
+                rows.iter()
+                    .map(|row| row.try_get_unchecked(0).unwrap_or_default())
+                    .collect()
+            })
+        };
+    }
+    if url.starts_with("mysql") {
+        ask!(url.parse::<MySqlConnectOptions>().unwrap())
+    } else {
+        // PgBouncer refuses that setting.
+        ask!(
+            url.parse::<PgConnectOptions>()
+                .unwrap()
+                .extra_float_digits(None)
+        )
+    }
+}
+
+pub fn redis_at<T: ::redis::FromRedisValue>(url: &str, command: &str) -> T {
+    let mut connection = ::redis::Client::open(url)
+        .unwrap()
+        .get_connection()
+        .unwrap();
+    ::redis::Cmd::new()
+        .arg(shlex::split(command).unwrap())
+        .query(&mut connection)
+        .unwrap()
 }
 
 pub fn append(file: &Path, text: &str) {

@@ -59,6 +59,7 @@ pitfalls! {
     failover: "audit.lost_updates",
     dropped_connection: "audit.lost_updates",
     pooled_release: "audit.lost_updates",
+    pooler: "audit.lost_updates",
     key_set: "audit.lost_updates",
     replica: "audit.lost_updates",
     lock_order: "retries.deadlock",

@@ -1,5 +1,7 @@
 //! The calls to etcd that a lock needs.
 
+use std::cell::RefCell;
+
 use futures_util::{StreamExt, stream};
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
@@ -14,7 +16,24 @@ pub mod proto {
     tonic::include_proto!("etcdserverpb");
 }
 
-pub struct Api(InterceptedService<Channel, Credential>);
+/// For one call. More than one, as a very short-lived token can expire on its way.
+const MOST_LOGINS: u32 = 3;
+
+type Service = InterceptedService<Channel, Credential>;
+
+pub struct Api {
+    channel: Channel,
+    login: Option<Login>,
+    token: RefCell<Credential>,
+    /// A login costs the server a slow hash, so the clients of a connection share one.
+    logging_in: tokio::sync::Mutex<()>,
+}
+
+/// Whether etcd did nothing because the token has expired, or the users' rights have changed since.
+fn needs_login(status: &Status) -> bool {
+    status.code() == Code::Unauthenticated
+        || status.message().contains("revision of auth store is old")
+}
 
 fn classify(status: Status) -> Failure {
     // The lease ran out; a new attempt gets another.
@@ -27,107 +46,145 @@ fn classify(status: Status) -> Failure {
 
 impl Api {
     pub async fn connect(target: &Target) -> Result<Self, Failure> {
-        let channel = target.connect().await?;
-        let token = match target.password.clone() {
-            Some(password) => Some(
-                auth_client::AuthClient::new(channel.clone())
-                    .authenticate(Login {
-                        name: target.user.clone(),
-                        password,
-                    })
-                    .await
-                    .map_err(classify)?
-                    .into_inner()
-                    .token,
-            ),
-            None => None,
+        let login = target.password.clone().map(|password| Login {
+            name: target.user.clone(),
+            password,
+        });
+        let api = Self {
+            channel: target.connect().await?,
+            login,
+            token: Credential::new("token", None)?.into(),
+            logging_in: ().into(),
         };
-        Ok(Self(InterceptedService::new(
-            channel,
-            Credential::new("token", token)?,
-        )))
+        api.log_in().await.map(|()| api)
     }
 
-    pub async fn status(&self) -> Result<MemberStatus, Failure> {
-        Ok(maintenance_client::MaintenanceClient::new(self.0.clone())
-            .status(Nothing {})
-            .await
-            .map_err(classify)?
-            .into_inner())
+    async fn log_in(&self) -> Result<(), Failure> {
+        if let Some(login) = self.login.clone() {
+            let reply = auth_client::AuthClient::new(self.channel.clone())
+                .authenticate(login)
+                .await;
+            self.token.replace(Credential::new(
+                "token",
+                Some(reply.map_err(classify)?.into_inner().token),
+            )?);
+        }
+        Ok(())
+    }
+
+    /// Makes a call; again with a new token, if etcd no longer takes the old one.
+    async fn call<T>(
+        &self,
+        call: impl AsyncFn(Service) -> Result<T, Status>,
+    ) -> Result<T, Failure> {
+        let service = |token| InterceptedService::new(self.channel.clone(), token);
+        let mut logins = 0;
+        loop {
+            let token = self.token.borrow().clone();
+            match call(service(token.clone())).await {
+                Err(status)
+                    if self.login.is_some() && needs_login(&status) && logins < MOST_LOGINS =>
+                {
+                    logins += 1
+                }
+                reply => return reply.map_err(classify),
+            }
+            let _turn = self.logging_in.lock().await;
+            if *self.token.borrow() == token {
+                Box::pin(self.log_in()).await?;
+            }
+        }
+    }
+
+    /// None if the user may not ask; some releases keep this for root.
+    pub async fn status(&self) -> Result<Option<MemberStatus>, Failure> {
+        self.call(async |service| {
+            match maintenance_client::MaintenanceClient::new(service)
+                .status(Nothing {})
+                .await
+            {
+                Err(status) if status.message().contains("permission denied") => Ok(None),
+                reply => Ok(Some(reply?.into_inner())),
+            }
+        })
+        .await
     }
 
     pub async fn transact(&self, actions: Vec<Action>) -> Result<Transacted, Failure> {
-        let steps = actions
-            .into_iter()
-            .map(|action| Step {
-                action: Some(action),
-            })
-            .collect();
-        Ok(kv_client::KvClient::new(self.0.clone())
-            .txn(Transaction { steps })
-            .await
-            .map_err(classify)?
-            .into_inner())
+        self.call(async |service| {
+            let steps = actions
+                .iter()
+                .map(|action| Step {
+                    action: Some(action.clone()),
+                })
+                .collect();
+            Ok(kv_client::KvClient::new(service)
+                .txn(Transaction { steps })
+                .await?
+                .into_inner())
+        })
+        .await
     }
 
     pub async fn grant(&self, seconds: i64) -> Result<LeaseState, Failure> {
-        Ok(lease_client::LeaseClient::new(self.0.clone())
-            .lease_grant(LeaseWish { seconds })
-            .await
-            .map_err(classify)?
-            .into_inner())
+        self.call(async |service| {
+            Ok(lease_client::LeaseClient::new(service)
+                .lease_grant(LeaseWish { seconds })
+                .await?
+                .into_inner())
+        })
+        .await
     }
 
     /// False if the lease has run out.
     pub async fn keep_alive(&self, id: i64) -> Result<bool, Failure> {
-        let replies = lease_client::LeaseClient::new(self.0.clone())
-            .lease_keep_alive(stream::iter([LeaseName { id }]))
-            .await;
-        let state = replies
-            .map_err(classify)?
-            .into_inner()
-            .message()
-            .await
-            .map_err(classify)?;
-        Ok(state
-            .ok_or_else(|| Failure::lost("etcd ended the stream"))?
-            .seconds
-            > 0)
+        self.call(async |service| {
+            let replies = lease_client::LeaseClient::new(service)
+                .lease_keep_alive(stream::iter([LeaseName { id }]))
+                .await?;
+            let state = replies.into_inner().message().await?;
+            Ok(state
+                .ok_or_else(|| Status::unavailable("etcd ended the stream"))?
+                .seconds
+                > 0)
+        })
+        .await
     }
 
     pub async fn revoke(&self, id: i64) -> Result<(), Failure> {
-        match lease_client::LeaseClient::new(self.0.clone())
-            .lease_revoke(LeaseName { id })
-            .await
-        {
-            Err(status) if status.code() != Code::NotFound => Err(classify(status)),
-            _ => Ok(()),
-        }
+        self.call(async |service| {
+            match lease_client::LeaseClient::new(service)
+                .lease_revoke(LeaseName { id })
+                .await
+            {
+                Err(status) if status.code() != Code::NotFound => Err(status),
+                _ => Ok(()),
+            }
+        })
+        .await
     }
 
     /// Watches from now on, and returns the revision that now is. A watch from an earlier revision
     /// would be served only every 100 ms.
     pub async fn watch(&self, key: Vec<u8>) -> Result<(i64, Streaming<WatchNews>), Failure> {
-        let calls = stream::iter([WatchCall {
-            start: Some(WatchStart { key }),
-        }])
-        .chain(stream::pending());
-        let mut news = watch_client::WatchClient::new(self.0.clone())
-            .watch(calls)
-            .await
-            .map_err(classify)?
-            .into_inner();
-        let started = news
-            .message()
-            .await
-            .map_err(classify)?
-            .and_then(|first| first.header);
-        Ok((
-            started
-                .ok_or_else(|| Failure::lost("etcd ended the watch"))?
-                .revision,
-            news,
-        ))
+        self.call(async |service| {
+            let start = Some(WatchStart { key: key.clone() });
+            let calls = stream::iter([WatchCall { start }]).chain(stream::pending());
+            let mut news = watch_client::WatchClient::new(service)
+                .watch(calls)
+                .await?
+                .into_inner();
+            match news.message().await? {
+                // It gives no status for a bad token, and older releases not even the true reason.
+                Some(first) if first.canceled => Err(Status::unauthenticated(first.cancel_reason)),
+                Some(WatchNews {
+                    header: Some(header),
+                    ..
+                }) => Ok((header.revision, news)),
+                _ => Err(Status::unavailable("etcd ended the watch")),
+            }
+        })
+        .await
     }
 }
 

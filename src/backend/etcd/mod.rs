@@ -110,8 +110,14 @@ impl System for Etcd {
             api.transact(vec![api::find("lockbench:probe".into())]),
         )
         .await?;
+        let status = within(SHORT_TIMEOUT, api.status()).await?;
+        let is_watched = status.is_some() || quota::is_in_metrics(url).await;
         Ok(ServerInfo {
-            version: within(SHORT_TIMEOUT, api.status()).await?.version,
+            version: status.map_or("unknown (the user may not ask)".into(), |status| status.version),
+            unwatched_storage: (!is_watched).then_some(
+                "tells this user neither its status nor its /metrics, so the run cannot stop before \
+                 its history fills the quota. Watch the size of its database yourself",
+            ),
             tls: Target::new(url)?.tls,
             ..ServerInfo::default()
         })
@@ -132,7 +138,7 @@ impl System for Etcd {
     async fn leader(&self, urls: &[String]) -> Option<usize> {
         for (place, url) in urls.iter().enumerate() {
             let status = async { within(SHORT_TIMEOUT, connect(url).await?.status()).await }.await;
-            if status.is_ok_and(|status| {
+            if status.ok().flatten().is_some_and(|status| {
                 status
                     .header
                     .is_some_and(|header| header.member_id == status.leader)

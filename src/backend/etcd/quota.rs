@@ -8,17 +8,22 @@ use futures_util::future::{select_all, try_join_all};
 use super::api::Api;
 use super::connect;
 use crate::backend::http::HttpClient;
-use crate::backend::{Address, SHORT_TIMEOUT, address, within};
+use crate::backend::{Address, SHORT_TIMEOUT, address, trust, within};
 use crate::model::Error;
 
 /// The rest is left for the server's other users, and for writes that its size does not show yet.
 const USABLE_SHARE: f64 = 0.5;
 const DEFAULT_QUOTA_BYTES: f64 = 2.0 * 1024.0 * 1024.0 * 1024.0;
 const QUOTA_METRIC: &str = "etcd_server_quota_backend_bytes ";
+const SIZE_METRIC: &str = "etcd_mvcc_db_total_size_in_bytes ";
+/// All the metrics cost the server much more than its status does.
+const METRICS_PERIOD: Duration = Duration::from_secs(1);
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 
 struct Gauge {
     api: Api,
+    url: String,
+    has_status: bool,
     /// The server's quota; none if it does not tell.
     quota_bytes: Option<f64>,
 }
@@ -26,18 +31,26 @@ struct Gauge {
 impl Gauge {
     async fn open(url: &str) -> Result<Self, Error> {
         let api = connect(url).await?;
-        let quota_bytes = match within(SHORT_TIMEOUT, api.status()).await?.quota_bytes {
-            stated @ 1.. => Some(stated as f64),
-            _ => quota_from_metrics(url).await,
+        let status = within(SHORT_TIMEOUT, api.status()).await?;
+        let has_status = status.is_some();
+        let quota_bytes = match status.map(|status| status.quota_bytes) {
+            Some(stated @ 1..) => Some(stated as f64),
+            _ => metric(url, QUOTA_METRIC).await,
         };
-        Ok(Self { api, quota_bytes })
+        Ok(Self {
+            api,
+            url: url.into(),
+            has_status,
+            quota_bytes,
+        })
     }
 
     /// Why no more may be written, if so.
     async fn refusal(&self) -> Result<Option<Error>, Error> {
-        let used = within(SHORT_TIMEOUT, self.api.status())
-            .await?
-            .database_bytes as f64;
+        let used = match within(SHORT_TIMEOUT, self.api.status()).await? {
+            Some(status) => status.database_bytes as f64,
+            None => metric(&self.url, SIZE_METRIC).await.unwrap_or(0.0),
+        };
         let quota = self.quota_bytes.unwrap_or(DEFAULT_QUOTA_BYTES);
         let which = if self.quota_bytes.is_some() {
             "its quota"
@@ -56,9 +69,13 @@ impl Gauge {
     }
 }
 
-async fn quota_from_metrics(url: &str) -> Option<f64> {
+pub async fn is_in_metrics(url: &str) -> bool {
+    metric(url, SIZE_METRIC).await.is_some()
+}
+
+async fn metric(url: &str, name: &str) -> Option<f64> {
     let url = address::parse(url).ok()?;
-    let client = HttpClient::new(&url).ok()?;
+    let client = HttpClient::new(&url, trust::identity(&url).ok()?).ok()?;
     let metrics = within(
         SHORT_TIMEOUT,
         client.get(&(url.origin().ascii_serialization() + "/metrics")),
@@ -67,8 +84,8 @@ async fn quota_from_metrics(url: &str) -> Option<f64> {
     .ok()?;
     metrics
         .lines()
-        .find_map(|line| line.strip_prefix(QUOTA_METRIC)?.parse().ok())
-        .filter(|quota| *quota > 0.0)
+        .find_map(|line| line.strip_prefix(name)?.parse().ok())
+        .filter(|bytes| *bytes > 0.0)
 }
 
 pub async fn check(address: &Address) -> Result<(), Error> {
@@ -94,7 +111,12 @@ async fn watch_node(url: &str) -> Error {
                 if let Some(refusal) = refusal {
                     return refusal;
                 }
-                tokio::time::sleep(POLL_PERIOD).await;
+                tokio::time::sleep(if gauge.has_status {
+                    POLL_PERIOD
+                } else {
+                    METRICS_PERIOD
+                })
+                .await;
             }
         }
         tokio::time::sleep(POLL_PERIOD).await;

@@ -130,14 +130,25 @@ impl Dialect for Flavour {
             1213 | 3058 => Failure::Retry(Reason::Deadlock),
             // A lock wait that ran out, or NOWAIT.
             1205 | 3572 => Failure::Retry(Reason::Busy),
-            // MariaDB's snapshot isolation.
-            1020 => Failure::Retry(Reason::Conflict),
+            // MariaDB's snapshot isolation, Group Replication's certification, and TiDB's commits.
+            // Each has rolled the transaction back. Galera reports its own as a deadlock.
+            1020 | 3101 | 8002 | 8005 | 8022 | 8028 | 9007 => Failure::Retry(Reason::Conflict),
             // The statement's own bound, on MySQL and on MariaDB.
             3024 | 1969 => Failure::TimedOut,
-            // Full, shutting down, a network error, killed, or turned read-only by a failover.
-            1040 | 1203 | 1053 | 1152..=1161 | 1184 | 1317 | 1927 | 3169 | 4031 | 1290 | 1836 => {
-                Failure::lost(described())
-            }
+            // Full, shutting down, a network error, killed, turned read-only by a failover, or a
+            // Galera node that is not ready.
+            1040
+            | 1047
+            | 1203
+            | 1053
+            | 1152..=1161
+            | 1184
+            | 1317
+            | 1927
+            | 3169
+            | 4031
+            | 1290
+            | 1836 => Failure::lost(described()),
             1044 | 1142 => Failure::fatal(
                 described()
                     + "; the user needs CREATE, DROP, SELECT, INSERT, UPDATE and DELETE on the \
@@ -151,6 +162,15 @@ impl Dialect for Flavour {
 
     fn placeholder(&self, _: usize) -> String {
         "?".into()
+    }
+
+    /// After a minus, another would start a comment.
+    fn literal(&self, value: i64) -> String {
+        if value < 0 {
+            format!("({value})")
+        } else {
+            value.to_string()
+        }
     }
 
     fn session_settings(
@@ -231,7 +251,7 @@ impl Dialect for Flavour {
         ""
     }
 
-    fn take_name(&self, name: &str) -> String {
+    fn take_name(&self, name: &str, _: bool) -> String {
         format!("SELECT GET_LOCK('{name}', 0)")
     }
 

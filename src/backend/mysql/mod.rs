@@ -17,6 +17,7 @@ use super::{
 };
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
+use crate::workload::OptionSet;
 
 pub struct MySql;
 
@@ -24,6 +25,7 @@ static TABLES: Tables = Tables(&MYSQL);
 pub static STORE: &dyn StoreKind = &SqlStore {
     system: &MySql,
     dialect: &MYSQL,
+    options: OptionSet::NONE,
 };
 pub static GET_LOCK: &dyn LockKind = &NamedLock {
     system: &MySql,
@@ -111,12 +113,12 @@ impl System for MySql {
                 .into_iter()
                 .find(|name| all.get(*name).is_some_and(|value| value != "OFF")),
             instance: Some(format!("{} {}", text("hostname"), text("server_id"))),
-            eviction: None,
             settings: all
                 .iter()
                 .filter(|(name, _)| RECORDED_SETTINGS.contains(&name.as_str()))
                 .map(|(name, value)| (name.clone(), value.clone()))
                 .collect(),
+            ..ServerInfo::default()
         })
     }
 

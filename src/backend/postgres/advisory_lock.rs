@@ -1,10 +1,13 @@
-//! Session-level advisory locks. One that times out may be held all the same, so every failed
+//! Advisory locks. A session's lock that times out may be held all the same, so every failed
 //! attempt is followed by an unlock.
 
 use crate::backend::Namespace;
 use crate::backend::sql::{Dialect, NamedLockSql, list};
 
-pub struct AdvisoryLock;
+pub enum AdvisoryLock {
+    Session,
+    Transaction,
+}
 
 /// The names are numbers, so each trial has its own far-off range of them.
 fn name(names: &Namespace, key: usize) -> String {
@@ -25,7 +28,11 @@ impl NamedLockSql for AdvisoryLock {
         millis: u64,
     ) -> String {
         let take = |key| {
-            let call = format!("advisory_lock{}({})", mode(shared), name(names, key));
+            let scope = match self {
+                Self::Session => "",
+                Self::Transaction => "_xact",
+            };
+            let call = format!("advisory{scope}_lock{}({})", mode(shared), name(names, key));
             let left = match (millis, key) {
                 (0, _) => return format!("WHEN NOT pg_try_{call} THEN 0"),
                 (_, 1) => format!("'{millis}'"),
@@ -41,6 +48,10 @@ impl NamedLockSql for AdvisoryLock {
         };
         // CASE is the one way to have calls made in order.
         format!("SELECT CASE {} ELSE 1 END", list(width, " ", take))
+    }
+
+    fn for_transaction(&self) -> Option<&'static dyn NamedLockSql> {
+        Some(&Self::Transaction)
     }
 
     fn release_one(&self, names: &Namespace, shared: bool) -> String {

@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
 
+use super::pooler::{self, Pooled};
 use crate::backend::sql::{Dialect, SqlConnection, impl_sql_connection};
 use crate::backend::{ServerEndpoint, System, address, trust};
 use crate::model::{Failure, Reason};
@@ -76,7 +77,9 @@ pub fn options(text: &str) -> Result<PgConnectOptions, String> {
     if options.get_host().starts_with('[') {
         options = options.host(address::host(&url));
     }
+    // PgBouncer refuses a connection that sets the digits of floats, which we do not read.
     Ok(options
+        .extra_float_digits(None)
         .application_name("lockbench")
         .disable_statement_logging())
 }
@@ -84,13 +87,20 @@ pub fn options(text: &str) -> Result<PgConnectOptions, String> {
 #[async_trait(?Send)]
 impl Dialect for PostgresDialect {
     async fn connect(&self, url: &str) -> Result<Box<dyn SqlConnection>, Failure> {
-        let connection = options(url).map_err(Failure::fatal)?.connect().await;
-        let mut connection = connection.map_err(|error| self.classify(&error))?;
-        connection
-            .texts(NEUTRAL_SESSION)
-            .await
-            .map_err(|error| self.classify(&error))?;
-        Ok(Box::new(connection))
+        let options = options(url).map_err(Failure::fatal)?;
+        let opening = async {
+            let mut direct = options.connect().await?;
+            let mut connection: Box<dyn SqlConnection> =
+                match pooler::detect(url, &options, &mut direct).await? {
+                    Some(_) => Box::new(Pooled::new(direct)),
+                    None => Box::new(direct),
+                };
+            connection
+                .configure(NEUTRAL_SESSION)
+                .await
+                .map(|()| connection)
+        };
+        opening.await.map_err(|error| self.classify(&error))
     }
 
     fn at(&self, _: &ServerEndpoint) -> &'static dyn Dialect {
@@ -109,6 +119,10 @@ impl Dialect for PostgresDialect {
             // lock_timeout, or NOWAIT.
             "55P03" => Failure::Retry(Reason::Busy),
             "57014" => Failure::TimedOut,
+            "42P05" | "26000" => Failure::fatal(
+                described()
+                    + "; a pooler, such as PgBouncer in transaction mode, needs --set store.prepared=false",
+            ),
             "42501" => Failure::fatal(
                 described() + "; the user needs CREATE and USAGE on a schema in its search path",
             ),
@@ -122,6 +136,10 @@ impl Dialect for PostgresDialect {
 
     fn placeholder(&self, number: usize) -> String {
         format!("${number}")
+    }
+
+    fn literal(&self, value: i64) -> String {
+        format!("'{value}'::bigint")
     }
 
     fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, _: bool) -> String {
@@ -180,8 +198,13 @@ impl Dialect for PostgresDialect {
         " ON CONFLICT DO NOTHING"
     }
 
-    fn take_name(&self, name: &str) -> String {
-        format!("SELECT pg_try_advisory_lock(hashtextextended('{name}', 0))")
+    fn take_name(&self, name: &str, is_pooled: bool) -> String {
+        let (begin, scope) = if is_pooled {
+            ("BEGIN; ", "_xact")
+        } else {
+            ("", "")
+        };
+        format!("{begin}SELECT pg_try_advisory{scope}_lock(hashtextextended('{name}', 0))")
     }
 
     fn is_name_taken(&self, name: &str) -> String {

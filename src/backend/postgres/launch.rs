@@ -1,4 +1,4 @@
-//! A throw-away PostgreSQL.
+//! A throw-away PostgreSQL, perhaps behind PgBouncer.
 
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
@@ -9,13 +9,16 @@ use std::{fs, io};
 use nix::sys::signal::Signal;
 use nix::unistd::{Uid, User};
 
-use crate::backend::{Launch, random_token};
-use crate::testbed::{Recipe, free_port};
+use crate::backend::{Launch, Topology, random_token};
+use crate::testbed::{Program, Recipe, free_port};
 
 /// Room in the shared buffers for a row, its index entry and a dead version of it.
 const BYTES_PER_KEY: u64 = 160;
 
-pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
+/// PgBouncer's own default.
+const POOL_SIZE: u32 = 20;
+
+pub fn recipes(launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
     let folder = launch.folder;
     let port = free_port()?;
     let password = random_token();
@@ -38,10 +41,7 @@ pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
     }
     let command = |program: &Path| {
         let mut command = Command::new(program);
-        command
-            .current_dir(folder)
-            .arg("-D")
-            .arg(folder.join("data"));
+        command.current_dir(folder);
         if let Some(user) = &user {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
         }
@@ -50,7 +50,7 @@ pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
 
     let program = launch.program.canonicalize()?;
     let mut prepare = command(&program.with_file_name("initdb"));
-    prepare.args([
+    prepare.arg("-D").arg(folder.join("data")).args([
         "--username=postgres",
         "--auth=password",
         "--pwfile=password",
@@ -59,7 +59,7 @@ pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
         "--encoding=UTF8",
     ]);
     let mut serve = command(&program);
-    serve.args([
+    serve.arg("-D").arg(folder.join("data")).args([
         "-h",
         "127.0.0.1",
         "-k",
@@ -81,11 +81,39 @@ pub fn recipe(launch: &Launch<'_>) -> io::Result<Recipe> {
     ]);
     serve.args((!launch.durable).then_some("--fsync=off"));
     // The mode is stated, as PGSSLMODE is meant for the user's own servers.
-    let url = format!("postgres://postgres:{password}@127.0.0.1:{port}/postgres?sslmode=disable");
+    let url =
+        |port| format!("postgres://postgres:{password}@127.0.0.1:{port}/postgres?sslmode=disable");
+    let is_pooled = launch.topology == Topology::Pooled;
     // SIGKILL would leave its shared memory behind.
-    Ok(Recipe {
+    let server = Recipe {
         prepare: Some(prepare),
         kill: Signal::SIGQUIT,
-        ..Recipe::new(url, serve)
-    })
+        for_clients: !is_pooled,
+        ..Recipe::new(url(port), serve)
+    };
+    if !is_pooled {
+        return Ok(vec![server]);
+    }
+    let install = "`apt install pgbouncer` or `brew install pgbouncer`";
+    let program = Program {
+        names: &["pgbouncer"],
+        install,
+    }
+    .find([]);
+    let mut serve = command(&program.map_err(io::Error::other)?);
+    let front = free_port()?;
+    fs::write(
+        folder.join("users.txt"),
+        format!("\"postgres\" \"{password}\"\n"),
+    )?;
+    let settings = format!(
+        "[databases]\npostgres = host=127.0.0.1 port={port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+         listen_port = {front}\nunix_socket_dir =\nauth_type = plain\nauth_file = users.txt\n\
+         pool_mode = transaction\ndefault_pool_size = {POOL_SIZE}\nmax_client_conn = {}\n\
+         server_login_retry = 0.1\nlog_connections = 0\nlog_disconnections = 0\n",
+        launch.connections
+    );
+    fs::write(folder.join("pgbouncer.ini"), settings)?;
+    serve.arg("pgbouncer.ini");
+    Ok(vec![server, Recipe::new(url(front), serve)])
 }

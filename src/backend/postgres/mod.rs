@@ -3,20 +3,26 @@
 mod advisory_lock;
 mod dialect;
 mod launch;
+mod pooler;
 
 use std::io;
 use std::path::PathBuf;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use sqlx::postgres::PgSslMode;
 
 pub use dialect::POSTGRES;
 
 use super::sql::{Admin, NamedLock, SqlStore, Tables};
 use super::{
     Address, Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System,
+    Topology,
 };
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
+use crate::workload::{OptionSet, StrategySpec, Workload};
 
 pub struct Postgres;
 
@@ -24,11 +30,19 @@ static TABLES: Tables = Tables(&POSTGRES);
 pub static STORE: &dyn StoreKind = &SqlStore {
     system: &Postgres,
     dialect: &POSTGRES,
+    options: OptionSet::of::<StoreOptions>(),
 };
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+struct StoreOptions {
+    /// Whether a throw-away PostgreSQL stands behind PgBouncer, in transaction mode.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pooler: Option<bool>,
+}
 pub static ADVISORY_LOCK: &dyn LockKind = &NamedLock {
     system: &Postgres,
     dialect: &POSTGRES,
-    sql: &advisory_lock::AdvisoryLock,
+    sql: &advisory_lock::AdvisoryLock::Session,
     nodes: &[],
 };
 
@@ -76,7 +90,14 @@ impl System for Postgres {
     }
 
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
-        Ok(vec![launch::recipe(launch)?])
+        launch::recipes(launch)
+    }
+
+    fn topology(&self, workload: &Workload, _: Option<&StrategySpec>) -> Topology {
+        match workload.store.own.get::<StoreOptions>().pooler {
+            Some(true) => Topology::Pooled,
+            _ => Topology::Single,
+        }
     }
 
     fn check_url(&self, url: &str) -> Result<(), String> {
@@ -88,17 +109,29 @@ impl System for Postgres {
         let state = admin.pairs(STATE).await?;
         let is = |name: &str, value| state.get(name).is_some_and(|actual| actual == value);
         let limit = |name: &str, setting| Some((state.get(name)?.parse().ok()?, setting));
+        let pooler = pooler::found_at(url).flatten();
+        let mut settings = admin.pairs(RECORDED_SETTINGS).await?;
+        settings.extend(pooler.map(|_| ("pooler".into(), "by transaction".into())));
+        // Behind a pooler, what the server says of its connections is not about ours.
+        let asks_for_tls = dialect::options(url).is_ok_and(|options| {
+            matches!(
+                options.get_ssl_mode(),
+                PgSslMode::Require | PgSslMode::VerifyCa | PgSslMode::VerifyFull
+            )
+        });
         Ok(ServerInfo {
             version: state.get("version").cloned().unwrap_or_default(),
-            settings: admin.pairs(RECORDED_SETTINGS).await?,
-            tls: is("tls", "true"),
+            settings,
+            pooler,
+            tls: pooler.map_or(is("tls", "true"), |_| asks_for_tls),
             room: [
                 limit("room", "max_connections"),
                 limit("role_limit", "the role's CONNECTION LIMIT"),
             ]
             .into_iter()
             .flatten()
-            .min(),
+            .min()
+            .filter(|_| pooler.is_none()),
             read_only: is("standby", "true")
                 .then_some("hot_standby")
                 .or(is("read_only", "on").then_some("default_transaction_read_only")),

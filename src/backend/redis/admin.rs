@@ -3,14 +3,16 @@
 use redis::aio::MultiplexedConnection;
 use redis::{FromRedisValue, InfoDict, cmd};
 
+use super::cluster::Layout;
+use super::connection::Connection;
 use super::dialer::Dialer;
-use super::request::{NO_CLUSTER, Request, exchange};
+use super::request::{Request, classify, exchange, load_scripts};
 use crate::backend::connections::Dial;
 use crate::backend::{Eviction, SHORT_TIMEOUT, ServerInfo, within};
 use crate::model::Error;
 
 pub struct Admin {
-    connection: MultiplexedConnection,
+    connection: Connection,
     tls: bool,
 }
 
@@ -24,12 +26,54 @@ impl Admin {
     }
 
     pub async fn ask<T: FromRedisValue>(&self, request: &impl Request) -> Result<T, Error> {
-        within(SHORT_TIMEOUT, exchange(&self.connection, request)).await
+        within(SHORT_TIMEOUT, self.connection.exchange(request)).await
+    }
+
+    /// Speaks only to the node at `url`, even if that is part of a Cluster.
+    pub async fn connect_to_node(url: &str) -> Result<Self, Error> {
+        let dialer = Dialer::new(url)?;
+        Ok(Self {
+            connection: Connection::Single(within(SHORT_TIMEOUT, dialer.dial_node()).await?),
+            tls: dialer.tls,
+        })
+    }
+
+    /// None for a single server.
+    pub fn layout(&self) -> Option<Layout> {
+        match &self.connection {
+            Connection::Single(_) => None,
+            Connection::Cluster(cluster) => Some(cluster.layout.borrow().clone()),
+        }
+    }
+
+    async fn primaries(&self) -> Result<Vec<MultiplexedConnection>, Error> {
+        within(SHORT_TIMEOUT, self.connection.primaries()).await
+    }
+
+    pub async fn ask_each_primary<T: FromRedisValue>(
+        &self,
+        request: &impl Request,
+    ) -> Result<Vec<T>, Error> {
+        let mut replies = Vec::new();
+        for primary in self.primaries().await? {
+            replies.push(within(SHORT_TIMEOUT, exchange(&primary, request)).await?);
+        }
+        Ok(replies)
+    }
+
+    pub async fn load_scripts(&self) -> Result<(), Error> {
+        for mut primary in self.primaries().await? {
+            within(SHORT_TIMEOUT, async {
+                load_scripts(&mut primary).await.map_err(classify)
+            })
+            .await?;
+        }
+        Ok(())
     }
 
     /// Sends `request` and waits for its reply, with no time limit.
     pub async fn await_reply(&self, request: &impl Request) -> Result<(), Error> {
-        Ok(exchange(&self.connection, request).await?)
+        Ok(self.connection.exchange(request).await?)
     }
 
     /// The reply to `INFO`; none if the user may not ask.
@@ -48,9 +92,7 @@ impl Admin {
             });
         };
         let text = |name| info.get::<String>(name);
-        if text("cluster_enabled").as_deref() == Some("1") {
-            return Err(Error::Server(NO_CLUSTER.into()));
-        }
+
         let room = info
             .get::<u64>("maxclients")
             .zip(info.get::<u64>("connected_clients"));
@@ -66,7 +108,15 @@ impl Admin {
                     .unwrap_or_default(),
             );
         }
+        let layout = self.layout();
+        settings.extend(layout.iter().map(|layout| {
+            (
+                "cluster_primaries".into(),
+                layout.primaries().len().to_string(),
+            )
+        }));
         Ok(ServerInfo {
+            is_cluster: layout.is_some(),
             // Valkey also states the last Redis version that it matches.
             version: text("valkey_version")
                 .map(|version| format!("Valkey {version}"))
@@ -77,41 +127,52 @@ impl Admin {
             room: room
                 .map(|(most, connected)| ((most + 1).saturating_sub(connected), "maxclients")),
             read_only: (text("role").as_deref() == Some("slave")).then_some("replicaof"),
-            statement_room: None,
+
             instance: text("run_id"),
             eviction: text("maxmemory_policy")
                 .and_then(|policy| eviction(&policy, info.get("maxmemory"))),
+            ..ServerInfo::default()
         })
     }
 
     /// `pattern` is as for `SCAN`.
     pub async fn keys(&self, pattern: &str) -> Result<Vec<String>, Error> {
-        let mut cursor = 0_u64;
         let mut keys = Vec::new();
-        loop {
-            let page: Vec<String>;
-            (cursor, page) = self
-                .ask(
-                    cmd("SCAN")
-                        .arg(cursor)
-                        .arg("MATCH")
-                        .arg(pattern)
-                        .arg("COUNT")
-                        .arg(1000),
-                )
-                .await?;
-            keys.extend(page);
-            if cursor == 0 {
-                return Ok(keys);
-            }
+        for primary in self.primaries().await? {
+            keys.extend(scan(&primary, pattern).await?);
         }
+        Ok(keys)
     }
 
     pub async fn remove_keys(&self, pattern: &str) -> Result<(), Error> {
-        for keys in self.keys(pattern).await?.chunks(1000) {
-            self.ask::<()>(cmd("UNLINK").arg(keys)).await?;
+        for primary in self.primaries().await? {
+            for keys in scan(&primary, pattern).await?.chunks(1000) {
+                // In a Cluster one command reaches one slot.
+                let mut each = redis::pipe();
+                keys.iter().for_each(|key| _ = each.cmd("UNLINK").arg(key));
+                within(SHORT_TIMEOUT, exchange::<()>(&primary, &each)).await?;
+            }
         }
         Ok(())
+    }
+}
+
+async fn scan(server: &MultiplexedConnection, pattern: &str) -> Result<Vec<String>, Error> {
+    let mut cursor = 0_u64;
+    let mut keys = Vec::new();
+    loop {
+        let mut next = cmd("SCAN");
+        next.arg(cursor)
+            .arg("MATCH")
+            .arg(pattern)
+            .arg("COUNT")
+            .arg(1000);
+        let page: Vec<String>;
+        (cursor, page) = within(SHORT_TIMEOUT, exchange(server, &next)).await?;
+        keys.extend(page);
+        if cursor == 0 {
+            return Ok(keys);
+        }
     }
 }
 

@@ -7,8 +7,7 @@ use redis::{Cmd, FromRedisValue};
 use tokio::task::unconstrained;
 
 use super::dialer::Dialer;
-use super::request::{Request, exchange};
-use super::scripts;
+use super::request::Request;
 use crate::backend::connections::SharedConnection;
 use crate::backend::{ClientGroup, ServerEndpoint};
 use crate::clock::Link;
@@ -28,10 +27,7 @@ impl Channel {
         url: &str,
         total: u32,
     ) -> Result<Vec<Self>, Error> {
-        super::Admin::connect(url)
-            .await?
-            .ask::<()>(&scripts::load_all())
-            .await?;
+        super::Admin::connect(url).await?.load_scripts().await?;
         let lines = SharedConnection::open(Dialer::new(url)?, group.share_of(total)).await?;
         Ok(group
             .links(endpoint)
@@ -43,7 +39,7 @@ impl Channel {
     pub async fn ask<T: FromRedisValue>(&self, request: &impl Request) -> Result<T, Failure> {
         self.line
             .call(&self.link, false, async |connection| {
-                exchange(connection, request).await
+                connection.exchange(request).await
             })
             .await
     }
@@ -51,18 +47,22 @@ impl Channel {
     pub async fn write<T: FromRedisValue>(&self, request: &impl Request) -> Result<T, Failure> {
         self.line
             .call(&self.link, true, async |connection| {
-                exchange(connection, request).await
+                connection.exchange(request).await
             })
             .await
     }
 
     /// Sends `command` if that can be done at once, and ignores its reply.
     pub fn send_unconfirmed(&self, command: &mut Cmd) {
-        let Some(connection) = self.line.current() else {
+        let Some(mut connection) = self
+            .line
+            .current()
+            .and_then(|connection| connection.server_for(command))
+        else {
             return;
         };
         self.link.meter.round_trips.update(|count| count + 1);
-        let mut connection = (*connection).clone();
+
         unconstrained(connection.send_packed_command(command.set_no_response(true))).now_or_never();
     }
 
@@ -75,10 +75,11 @@ impl Channel {
     }
 }
 
-/// Builds names that are a fixed prefix and a number, without allocating.
+/// Builds names that are a number between two fixed texts, without allocating.
 pub struct Name {
     bytes: Vec<u8>,
     prefix: usize,
+    suffix: &'static str,
 }
 
 impl Name {
@@ -86,6 +87,15 @@ impl Name {
         Self {
             prefix: prefix.len(),
             bytes: prefix.into(),
+            suffix: "",
+        }
+    }
+
+    /// In a Cluster, all names with the same number are then in one slot.
+    pub fn tagged(prefix: String) -> Self {
+        Self {
+            suffix: "}",
+            ..Self::new(prefix + "{")
         }
     }
 
@@ -93,6 +103,7 @@ impl Name {
         self.bytes.truncate(self.prefix);
         self.bytes
             .extend(itoa::Buffer::new().format(number).as_bytes());
+        self.bytes.extend(self.suffix.as_bytes());
         &self.bytes
     }
 

@@ -1,13 +1,18 @@
 //! From a Redis URL to a connection.
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisConnectionInfo,
-    TlsCertificates,
+    Client, ClientTlsConfig, ConnectionAddr, ConnectionInfo, InfoDict, IntoConnectionInfo,
+    RedisConnectionInfo, TlsCertificates,
 };
 
-use super::request::{classify, connect};
+use super::cluster::{Cluster, Layout};
+use super::connection::Connection;
+use super::request::{Node, connect, connect_at, exchange};
 use super::sentinel::{self, Sentinel};
 use crate::backend::connections::Dial;
 use crate::backend::{System, address, trust};
@@ -24,7 +29,20 @@ const SCHEMES: [&str; 8] = [
     "rediss+sentinel",
 ];
 
+/// By URL, the nodes of its Cluster when last seen, so that any one may be lost; none for one server.
+static CLUSTERS: Mutex<BTreeMap<String, Option<Vec<Node>>>> = Mutex::new(BTreeMap::new());
+
+fn known_nodes(url: &str) -> Option<Option<Vec<Node>>> {
+    CLUSTERS.lock().expect("no holder panics").get(url).cloned()
+}
+
+/// False too if nothing has connected to it yet.
+pub fn is_cluster(url: &str) -> bool {
+    known_nodes(url).flatten().is_some()
+}
+
 pub struct Dialer {
+    url: String,
     /// With a Sentinel, the primary's settings at the Sentinel's address.
     client: Client,
     pub sentinel: Option<Sentinel>,
@@ -44,18 +62,22 @@ impl Dialer {
         address::allow_only(
             &url,
             if tls {
-                &["ca", "protocol"]
+                &["ca", "cert", "key", "protocol"]
             } else {
                 &["db", "user", "pass", "protocol"]
             },
         )?;
         let root_cert = tls.then(|| trust::authorities(&url)).transpose()?;
+        let identity = trust::identity(&url)?.map(|own| ClientTlsConfig {
+            client_cert: own.certificate,
+            client_key: own.key,
+        });
         let open = |info: ConnectionInfo| {
             let opened = if root_cert.is_some() {
                 Client::build_with_tls(
                     info,
                     TlsCertificates {
-                        client_tls: None,
+                        client_tls: identity.clone(),
                         root_cert: root_cert.clone(),
                     },
                 )
@@ -86,35 +108,84 @@ impl Dialer {
             })
         });
         Ok(Self {
+            url: text.into(),
             client: with(login.clone())?,
             sentinel: sentinel.transpose()?,
             tls,
         })
     }
+
+    /// The very node of the URL, even if that is part of a Cluster.
+    pub async fn dial_node(&self) -> Result<MultiplexedConnection, Failure> {
+        match &self.sentinel {
+            Some(sentinel) => connect_at(&self.client, &sentinel.primary().await?).await,
+            None => connect(&self.client).await,
+        }
+    }
+
+    fn remember(&self, nodes: Option<Vec<Node>>) {
+        CLUSTERS
+            .lock()
+            .expect("no holder panics")
+            .insert(self.url.clone(), nodes);
+    }
+
+    /// The Cluster's layout, by the first of its nodes that answers.
+    async fn layout(&self, nodes: Vec<Node>) -> Result<Layout, Failure> {
+        let mut layout = Err(Failure::fatal("a Cluster needs a host and a port"));
+        for node in nodes {
+            layout =
+                async { Layout::ask(&connect_at(&self.client, &node).await?, &node.0).await }.await;
+            if !matches!(layout, Err(Failure::Lost(_))) {
+                break;
+            }
+        }
+        layout
+    }
+
+    fn own_node(&self) -> Option<Node> {
+        match self.client.get_connection_info().addr() {
+            ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
+                Some((host.clone(), *port))
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Dial for Dialer {
-    type Connection = MultiplexedConnection;
+    type Connection = Connection;
 
-    async fn dial(&self) -> Result<MultiplexedConnection, Failure> {
-        let Some(sentinel) = &self.sentinel else {
-            return connect(&self.client).await;
-        };
-        let info = self.client.get_connection_info();
-        let mut primary = info.addr().clone();
-        if let ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } =
-            &mut primary
-        {
-            let needed_no_confirmation = address::is_loopback_host(host);
-            (*host, *port) = sentinel.primary().await?;
-            if needed_no_confirmation && !address::is_loopback_host(host) {
-                let cure = "give the primary's URL, or Sentinel's address on the network, and \
-                            confirm the load";
-                return Err(Failure::fatal(format!(
-                    "Sentinel is on loopback, but its primary is on {host}; {cure}"
-                )));
+    async fn dial(&self) -> Result<Connection, Failure> {
+        let others = match known_nodes(&self.url) {
+            Some(Some(nodes)) => nodes,
+            Some(None) => return self.dial_node().await.map(Connection::Single),
+            None => {
+                let server = self.dial_node().await?;
+                let info =
+                    match exchange::<InfoDict>(&server, redis::cmd("INFO").arg("cluster")).await {
+                        Err(Failure::Lost(cause)) => return Err(Failure::Lost(cause)),
+                        info => info.ok(),
+                    };
+                if info.and_then(|info| info.get("cluster_enabled")) != Some(1) {
+                    self.remember(None);
+                    return Ok(Connection::Single(server));
+                }
+                Vec::new()
             }
-        }
-        connect(&Client::open(info.clone().set_addr(primary)).map_err(classify)?).await
+        };
+        let layout = self
+            .layout(self.own_node().into_iter().chain(others).collect())
+            .await?;
+        self.remember(Some(
+            layout
+                .primaries()
+                .into_iter()
+                .chain(layout.replicas.clone())
+                .collect(),
+        ));
+        Ok(Connection::Cluster(
+            Cluster::open(self.client.clone(), layout).await?.into(),
+        ))
     }
 }

@@ -7,7 +7,7 @@ use redis::{Cmd, Pipeline, Value};
 use super::channel::{Channel, Name};
 use super::dialer::Dialer;
 use super::options::{Acquire, LockOptions};
-use super::request::exchange;
+
 use super::scripts::{ACQUIRE, RELEASE, RELEASE_AND_WAKE, RELEASE_ONE, RENEW, Script};
 use crate::backend::connections::Pool;
 use crate::backend::{Setup, random_token};
@@ -64,6 +64,18 @@ impl Holder {
             tokens_used: 0,
             command: Cmd::new(),
             held: Vec::new(),
+        }
+    }
+
+    /// For one name at a time. The fence's counter is in another slot, and so not its business.
+    pub fn in_cluster(self, setup: &Setup) -> Self {
+        let [lock, wake_list] =
+            ["lock:", "wake:"].map(|kind| Name::tagged(setup.names.prefix() + kind));
+        Self {
+            lock,
+            wake_list,
+            fence_counter: None,
+            ..self
         }
     }
 
@@ -201,7 +213,7 @@ impl Holder {
             .arg(self.wake_list.of(self.held[blocker - 1]))
             .arg(blocking_seconds(wait));
         both.add_command(self.command.clone());
-        let reply: Result<(Value, _), _> = link.call(exchange(&connection, &both)).await;
+        let reply: Result<(Value, _), _> = link.call(connection.exchange(&both)).await;
         pool.put(reply.is_ok().then_some(connection));
         Ok(reply?.1)
     }

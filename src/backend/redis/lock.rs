@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use redis::cmd;
 
 use super::channel::Channel;
-use super::dialer::Dialer;
+use super::cluster_holder::ClusterHolder;
+use super::dialer::{Dialer, is_cluster};
 use super::holder::{Holder, Release};
 use super::options::{Acquire, LockOptions, ReleaseBy, Wait};
 use super::scripts::{ACQUIRE, RELEASE, RELEASE_AND_WAKE, RELEASE_ONE, RENEW};
@@ -46,6 +47,11 @@ impl Release {
     }
 }
 
+fn is_on_cluster(setup: &Setup) -> bool {
+    setup.spec.own.get::<LockOptions>().cluster == Some(true)
+        || setup.lock.address.0.iter().any(|url| is_cluster(url))
+}
+
 fn notifies(setup: &Setup) -> bool {
     setup.spec.own.get::<LockOptions>().wait == Wait::Notify
 }
@@ -85,9 +91,13 @@ impl LockKind for RedisLock {
     fn validate(
         &self,
         spec: &mut StrategySpec,
-        _: &Workload,
+        workload: &Workload,
     ) -> Result<(), (&'static str, String)> {
         let options: LockOptions = spec.own.get();
+        // The store stays on its single server.
+        if options.cluster == Some(true) && workload.store.kind == Redis.name() {
+            spec.server.get_or_insert("redis-cluster".into());
+        }
         if options.wait == Wait::Notify && options.release != ReleaseBy::Script {
             return Err((
                 "release",
@@ -127,16 +137,19 @@ impl LockKind for RedisLock {
         let spec = &setup.spec;
         let options: LockOptions = spec.own.get();
         let prefix = setup.names.prefix();
-        let lock = format!("{prefix}lock:ID");
+        let on_cluster = is_on_cluster(setup);
+        let id = if on_cluster { "{ID}" } else { "ID" };
+        let lock = format!("{prefix}lock:{id}");
+        let script_fences = spec.is_fenced() && !on_cluster;
         let lease = spec.lease().whole_millis();
-        let takes_several = setup.workload.widest() > 1;
+        let takes_several = setup.workload.widest() > 1 && !on_cluster;
         let notifies = options.wait == Wait::Notify;
         let lists = if notifies {
-            format!(" {prefix}wake:ID …")
+            format!(" {prefix}wake:{id} …")
         } else {
             String::new()
         };
-        let counter = if spec.is_fenced() {
+        let counter = if script_fences {
             format!(" {prefix}fence")
         } else {
             String::new()
@@ -148,7 +161,7 @@ impl LockKind for RedisLock {
         let mut all = Vec::new();
         match options.acquire {
             Acquire::GetThenSet => all.push(format!("GET {lock}\nSET {lock} TOKEN PX {lease}")),
-            Acquire::SetNx if notifies || spec.is_fenced() => all.push(script),
+            Acquire::SetNx if notifies || script_fences => all.push(script),
             Acquire::SetNx => {
                 all.push(format!("SET {lock} TOKEN NX PX {lease}"));
                 all.extend(takes_several.then_some(script));
@@ -156,9 +169,13 @@ impl LockKind for RedisLock {
         }
         if notifies {
             all.push(format!(
-                "BLPOP {prefix}wake:ID SECONDS -- sent together with the next <acquire>"
+                "BLPOP {prefix}wake:{id} SECONDS -- sent together with the next <acquire>"
             ));
         }
+        all.extend(
+            (spec.is_fenced() && on_cluster)
+                .then(|| format!("INCR {prefix}fence -- once it has every name")),
+        );
         if spec.renew == Some(true) {
             all.push(RENEW.shown(&format!("N {lock} … TOKEN {lease}")));
         }
@@ -189,9 +206,20 @@ impl LockKind for RedisLock {
             None
         };
         let channels = Channel::open(group, &setup.lock, url, shared).await?;
-        Ok(channels
-            .into_iter()
-            .map(|channel| Box::new(Holder::new(setup, channel, release, waiting.clone())) as _)
-            .collect())
+        let lock = |channel: Channel| -> Box<dyn AnyLock> {
+            if !is_cluster(url) {
+                return Box::new(Holder::new(setup, channel, release, waiting.clone()));
+            }
+            let (setup, waiting) = (setup.clone(), waiting.clone());
+            Box::new(ClusterHolder::new(
+                &group.setup,
+                channel.clone(),
+                move || {
+                    Holder::new(&setup, channel.clone(), release, waiting.clone())
+                        .in_cluster(&setup)
+                },
+            ))
+        };
+        Ok(channels.into_iter().map(lock).collect())
     }
 }

@@ -2,6 +2,9 @@
 
 mod admin;
 mod channel;
+mod cluster;
+mod cluster_holder;
+mod connection;
 mod dialer;
 mod holder;
 mod launch;
@@ -25,14 +28,15 @@ pub use redlock::Redlock;
 pub use store::RedisStore;
 
 use super::{
-    Address, Counters, Launch, Namespace, RunRegistry, SHORT_TIMEOUT, ServerInfo, System, within,
+    Address, Counters, Launch, Namespace, RunRegistry, SHORT_TIMEOUT, ServerInfo, System, Topology,
+    within,
 };
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 use crate::workload::{StrategySpec, Workload};
 use admin::Admin;
 use dialer::Dialer;
-use options::{LockServerOptions, StoreOptions};
+use options::{LockOptions, LockServerOptions, StoreOptions};
 
 pub struct Redis;
 
@@ -71,6 +75,13 @@ impl System for Redis {
         }
     }
 
+    fn topology(&self, _: &Workload, strategy: Option<&StrategySpec>) -> Topology {
+        match strategy.and_then(|strategy| strategy.own.get::<LockOptions>().cluster) {
+            Some(true) => Topology::Cluster,
+            _ => Topology::Single,
+        }
+    }
+
     fn check_url(&self, url: &str) -> Result<(), String> {
         Dialer::new(url)
             .map(drop)
@@ -82,11 +93,15 @@ impl System for Redis {
     }
 
     async fn counters(&self, url: &str) -> Result<Counters, Error> {
-        let commands = Admin::connect(url)
+        let each = Admin::connect(url)
             .await?
-            .info()
-            .await
-            .and_then(|info| info.get("total_commands_processed"));
+            .ask_each_primary::<redis::InfoDict>(&redis::cmd("INFO"))
+            .await;
+        let commands = each.ok().and_then(|each| {
+            each.iter()
+                .map(|info| info.get::<u64>("total_commands_processed"))
+                .sum()
+        });
         Ok(commands
             .map(|count| ("commands".into(), count))
             .into_iter()
@@ -98,7 +113,25 @@ impl System for Redis {
             Some(sentinel) if !within(SHORT_TIMEOUT, sentinel.has_standby()).await? => {
                 Err(Error::Server("Sentinel has no replica yet".into()))
             }
-            _ => self.inspect(url).await,
+            Some(_) => self.inspect(url).await,
+            None => {
+                let node = Admin::connect_to_node(url).await?;
+                let state = node
+                    .ask::<redis::InfoDict>(redis::cmd("CLUSTER").arg("INFO"))
+                    .await;
+                if let Ok(state) = state {
+                    let link = node
+                        .info()
+                        .await
+                        .and_then(|info| info.get::<String>("master_link_status"));
+                    if state.get::<String>("cluster_state").as_deref() != Some("ok")
+                        || link.as_deref() == Some("down")
+                    {
+                        return Err(Error::Server("the Cluster has not formed yet".into()));
+                    }
+                }
+                self.inspect(url).await
+            }
         }
     }
 
@@ -111,16 +144,24 @@ impl System for Redis {
     }
 
     async fn leader(&self, urls: &[String]) -> Option<usize> {
-        let Some(sentinel) = Dialer::new(urls.last()?).ok()?.sentinel else {
-            return Some(0);
+        let url = urls.last()?;
+        let (_, port) = match Dialer::new(url).ok()?.sentinel {
+            Some(sentinel) => within(SHORT_TIMEOUT, sentinel.primary()).await.ok()?,
+            // A fault hits the node that has the lock of the hottest key.
+            None if urls.iter().any(|url| dialer::is_cluster(url)) => Admin::connect(url)
+                .await
+                .ok()?
+                .layout()?
+                .owner(cluster::slot(b"0"))
+                .clone(),
+            None => return Some(0),
         };
-        let (_, port) = within(SHORT_TIMEOUT, sentinel.primary()).await.ok()?;
         urls.iter()
             .position(|url| url.ends_with(&format!(":{port}")))
     }
 
     async fn stop_replication(&self, url: &str) -> Result<(), Error> {
-        Admin::connect(url)
+        Admin::connect_to_node(url)
             .await?
             .ask(redis::cmd("ACL").arg("DELUSER").arg(sentinel::REPLICA_USER))
             .await

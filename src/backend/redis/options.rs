@@ -23,6 +23,9 @@ pub struct LockOptions {
     pub wait: Wait,
     pub release: ReleaseBy,
     pub acquire: Acquire,
+    /// Whether the lock's Redis is a Cluster. A throw-away one has three primaries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<bool>,
     #[serde(flatten)]
     pub server: LockServerOptions,
 }

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use redis::cmd;
 use tokio::task::{JoinHandle, spawn_local, yield_now};
 
-use super::{Admin, scripts};
+use super::Admin;
 use crate::backend::runs::SIGNATURE;
 use crate::backend::{Registration, RunRegistry, is_run_id};
 use crate::model::Error;
@@ -48,7 +48,7 @@ impl RunRegistry for Keys {
         let admin = Admin::connect(url).await?;
         let keeper = Admin::connect(url).await?;
         // A user who may not do these would fail under load, or could not tidy up.
-        admin.ask::<()>(&scripts::load_all()).await?;
+        admin.load_scripts().await?;
         admin
             .ask::<()>(cmd("SCAN").arg(0).arg("MATCH").arg(liveness_list(run)))
             .await?;
@@ -119,8 +119,9 @@ impl RunRegistry for Keys {
         let admin = Admin::connect(url).await?;
         admin.remove_keys(&of_trials(run)).await?;
         admin
-            .ask(cmd("UNLINK").arg(liveness_list(run)).arg(signature(run)))
-            .await
+            .ask::<()>(cmd("UNLINK").arg(liveness_list(run)))
+            .await?;
+        admin.ask(cmd("UNLINK").arg(signature(run))).await
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use redis::{Cmd, Pipeline};
+use redis::Cmd;
 
 pub struct Script {
     name: &'static str,
@@ -41,9 +41,8 @@ impl Script {
     }
 }
 
-pub fn load_all() -> Pipeline {
-    let mut pipeline = Pipeline::new();
-    for script in [
+pub fn sources() -> impl Iterator<Item = &'static str> {
+    let all = [
         &ACQUIRE,
         &RELEASE_ONE,
         &RELEASE,
@@ -52,10 +51,8 @@ pub fn load_all() -> Pipeline {
         &FENCED_READ,
         &GUARDED_WRITE,
         &ADD,
-    ] {
-        pipeline.cmd("SCRIPT").arg("LOAD").arg(script.source);
-    }
-    pipeline
+    ];
+    all.into_iter().map(|script| script.source)
 }
 
 /// Takes all `n` locks or none, so it cannot deadlock. Keys past those are the locks' wake-up

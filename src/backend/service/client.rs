@@ -45,7 +45,7 @@ impl Caller {
         let template = template.and_then(RequestTemplate::with_environment);
         Ok(Self {
             setup: setup.clone(),
-            http: HttpClient::new(&url)?,
+            http: HttpClient::new(&url, None)?,
             template: template.map_err(|(option, why)| Error::Input(format!("{option}: {why}")))?,
             sent: Cell::new(0),
         })

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use sqlx::{AssertSqlSafe, SqlSafeStr};
 
 use super::dialect::Row;
 use super::statement::Statement;
 use super::tables::{create_records, row_column};
+use super::unprepared::Unprepared;
 use super::{Dialect, SqlConnection};
 use crate::backend::{LONG_TIMEOUT, SHORT_TIMEOUT, Setup, random_token, within};
 use crate::model::{Error, Key, Record};
@@ -21,12 +21,29 @@ pub struct Admin {
 
 impl Admin {
     pub async fn connect(dialect: &'static dyn Dialect, url: &str) -> Result<Self, Error> {
-        let mut admin = Self {
-            dialect,
-            connection: Some(within(SHORT_TIMEOUT, dialect.connect(url)).await?),
+        let opening = async {
+            let mut connection = dialect.connect(url).await?;
+            let configured = connection.configure(dialect.admin_settings()).await;
+            configured
+                .map(|()| connection)
+                .map_err(|error| dialect.classify(&error))
         };
-        admin.ask(dialect.admin_settings()).await?;
-        Ok(admin)
+        Ok(Self {
+            dialect,
+            connection: Some(within(SHORT_TIMEOUT, opening).await?),
+        })
+    }
+
+    pub fn is_pooled(&mut self) -> bool {
+        self.connection().is_pooled()
+    }
+
+    pub fn send_as_text(&mut self) {
+        let dialect = self.dialect;
+        self.connection = self
+            .connection
+            .take()
+            .map(|inner| Box::new(Unprepared { dialect, inner }) as _);
     }
 
     fn connection(&mut self) -> &mut dyn SqlConnection {
@@ -77,9 +94,7 @@ impl Admin {
     pub async fn execute(&mut self, statement: &Statement, arguments: &[i64]) -> Result<(), Error> {
         let dialect = self.dialect;
         let mut ignore = |_| {};
-        let exchange = self
-            .connection()
-            .run(statement.sql.clone(), Some(arguments), &mut ignore);
+        let exchange = self.connection().run(statement, arguments, &mut ignore);
         within(LONG_TIMEOUT, async {
             exchange
                 .await
@@ -172,9 +187,8 @@ impl Admin {
                     see(id as Key, Record { value, version });
                 }
             };
-            let rows = self
-                .connection()
-                .run(AssertSqlSafe(page).into_sql_str(), None, &mut on_row);
+            let page = Statement::text(&page);
+            let rows = self.connection().run(&page, &[], &mut on_row);
             within(SHORT_TIMEOUT, async {
                 rows.await.map_err(|error| dialect.classify(&error))
             })

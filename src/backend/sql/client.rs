@@ -62,7 +62,7 @@ impl Arguments<'_> {
 pub struct Client {
     session: Rc<Session>,
     cache: Rc<StatementCache>,
-    in_transaction: bool,
+
     /// Whether the open transaction has run its operations' `sql_before`.
     ran_sql_before: bool,
 }
@@ -72,7 +72,7 @@ impl Client {
         Self {
             session,
             cache,
-            in_transaction: false,
+
             ran_sql_before: false,
         }
     }
@@ -140,10 +140,10 @@ impl Client {
         operation: &Operation,
         deadline: Nanos,
     ) -> Result<(), Failure> {
-        if self.in_transaction {
+        if self.session.in_transaction() {
             return Ok(());
         }
-        self.connect_for_transaction().await?;
+        self.session.enter_transaction().await?;
         self.begin(Query::BeginWithin {
             millis: self.millis_until(deadline),
         })
@@ -151,13 +151,6 @@ impl Client {
         // A batch does not know its members until it has read.
         self.ran_sql_before = !operation.members().is_empty();
         self.run_own(operation, Timing::Before).await
-    }
-
-    async fn connect_for_transaction(&mut self) -> Result<(), Failure> {
-        self.session.pin();
-        self.in_transaction = true;
-        self.ran_sql_before = false;
-        self.session.connect(0).await
     }
 
     async fn begin(&self, query: Query) -> Result<(), Failure> {
@@ -180,7 +173,7 @@ impl Client {
                 .queries
                 .pieces(&operation.keys, cache.queries.keys_per_update(keys))
         };
-        if !self.in_transaction
+        if !self.session.in_transaction()
             && cache.queries.write_needs_transaction(
                 operation.class,
                 operation.kind,
@@ -188,10 +181,10 @@ impl Client {
                 pieces().count(),
             )
         {
-            self.connect_for_transaction().await?;
+            self.session.enter_transaction().await?;
             self.begin(Query::Begin).await?;
         }
-        if self.in_transaction && !self.ran_sql_before {
+        if self.session.in_transaction() && !self.ran_sql_before {
             self.run_own(operation, Timing::Before).await?;
         }
         for places in pieces() {
@@ -202,7 +195,7 @@ impl Client {
                     },
                     arguments,
                     places,
-                    !self.in_transaction,
+                    !self.session.in_transaction(),
                     &mut |_| {},
                 )
                 .await?
@@ -224,9 +217,10 @@ impl Client {
     }
 
     async fn end(&mut self, query: Query) -> Result<(), Failure> {
-        if !std::mem::take(&mut self.in_transaction) {
+        if !self.session.in_transaction() {
             return Ok(());
         }
+        self.ran_sql_before = false;
         let commits = query == Query::Commit;
         let ended = if commits || self.session.is_connected() {
             self.session.command(&self.cache.get(query), commits).await
@@ -237,7 +231,7 @@ impl Client {
             // Closing the connection is the only other way to end the transaction.
             self.session.sever(false);
         }
-        self.session.unpin();
+        self.session.leave_transaction();
         ended
     }
 }

@@ -1,7 +1,7 @@
 //! Where SQL servers and their drivers differ.
 
+use super::Statement;
 use async_trait::async_trait;
-use sqlx::SqlStr;
 
 use crate::backend::ServerEndpoint;
 use crate::model::Failure;
@@ -21,6 +21,9 @@ pub trait Dialect: Sync {
 
     /// The placeholder of parameter `number`, from 1.
     fn placeholder(&self, number: usize) -> String;
+
+    /// `value` as it stands in a statement that is not prepared.
+    fn literal(&self, value: i64) -> String;
 
     /// Sets a session up. A wait for a row ends soon after `deadline` at the latest.
     fn session_settings(
@@ -61,8 +64,8 @@ pub trait Dialect: Sync {
     /// Ends an `INSERT`, so that a duplicate adds no row and is no error. It may be empty.
     fn ignore_duplicates(&self) -> &'static str;
 
-    /// Takes a named lock for the session, unless it is taken.
-    fn take_name(&self, name: &str) -> String;
+    /// Takes a named lock for as long as the connection lasts, unless it is taken.
+    fn take_name(&self, name: &str, is_pooled: bool) -> String;
 
     /// Selects 1 if a session holds that lock.
     fn is_name_taken(&self, name: &str) -> String;
@@ -74,13 +77,23 @@ pub trait Dialect: Sync {
 /// One open connection.
 #[async_trait(?Send)]
 pub trait SqlConnection {
-    async fn prepare(&mut self, sql: SqlStr, parameters: usize) -> sqlx::Result<()>;
+    /// Whether a pooler gives each of its transactions to any of the server's sessions.
+    fn is_pooled(&self) -> bool {
+        false
+    }
 
-    /// Runs a prepared statement or, without `arguments`, plain text. Returns the rows it matched.
+    /// Makes `SET` statements hold for all that it sends from now on.
+    async fn configure(&mut self, settings: &str) -> sqlx::Result<()> {
+        self.texts(settings).await.map(drop)
+    }
+
+    async fn prepare(&mut self, statement: &Statement) -> sqlx::Result<()>;
+
+    /// Returns the rows that it matched.
     async fn run(
         &mut self,
-        sql: SqlStr,
-        arguments: Option<&[i64]>,
+        statement: &Statement,
+        arguments: &[i64],
         on_row: &mut dyn FnMut(Row),
     ) -> sqlx::Result<u64>;
 
@@ -95,22 +108,29 @@ macro_rules! impl_sql_connection {
     ($database:ty, $connection:ty) => {
         #[async_trait::async_trait(?Send)]
         impl $crate::backend::sql::SqlConnection for $connection {
-            async fn prepare(&mut self, sql: sqlx::SqlStr, parameters: usize) -> sqlx::Result<()> {
-                let types = vec![<i64 as sqlx::Type<$database>>::type_info(); parameters];
-                sqlx::Executor::prepare_with(self, sql, &types)
+            async fn prepare(
+                &mut self,
+                statement: &$crate::backend::sql::Statement,
+            ) -> sqlx::Result<()> {
+                let Some(parameters) = &statement.parameters else {
+                    return Ok(());
+                };
+                let types = vec![<i64 as sqlx::Type<$database>>::type_info(); parameters.len()];
+                sqlx::Executor::prepare_with(self, statement.sql.clone(), &types)
                     .await
                     .map(drop)
             }
 
             async fn run(
                 &mut self,
-                sql: sqlx::SqlStr,
-                arguments: Option<&[i64]>,
+                statement: &$crate::backend::sql::Statement,
+                arguments: &[i64],
                 on_row: &mut dyn FnMut([Option<i64>; 3]),
             ) -> sqlx::Result<u64> {
                 use sqlx::{Executor, Row};
-                let mut replies = match arguments {
-                    Some(arguments) => self.fetch_many(
+                let sql = statement.sql.clone();
+                let mut replies = match statement.parameters {
+                    Some(_) => self.fetch_many(
                         arguments
                             .iter()
                             .fold(sqlx::query(sql), |query, argument| query.bind(argument)),

@@ -12,11 +12,12 @@ mod session;
 mod statement;
 mod store;
 mod tables;
+mod unprepared;
 
 pub(super) use admin::Admin;
-pub(super) use dialect::{Dialect, SqlConnection, impl_sql_connection};
+pub(super) use dialect::{Dialect, Row, SqlConnection, impl_sql_connection};
 pub use insert_lock::InsertLock;
 pub(super) use named_lock::{NamedLock, NamedLockSql};
-pub(super) use statement::list;
+pub(super) use statement::{Statement, list};
 pub(super) use store::SqlStore;
 pub(super) use tables::Tables;

@@ -27,6 +27,12 @@ pub trait NamedLockSql: Sync {
         shared: bool,
         millis: u64,
     ) -> String;
+
+    /// The same lock, but freed by the end of the transaction; none if the server has no such lock.
+    fn for_transaction(&self) -> Option<&'static dyn NamedLockSql> {
+        None
+    }
+
     fn release_one(&self, names: &Namespace, shared: bool) -> String;
     fn release_all(&self) -> String;
 }
@@ -36,6 +42,19 @@ struct Options {
     // The default depends on the store, so `validate` fills it in.
     #[serde(skip_serializing_if = "Option::is_none")]
     connection: Option<ConnectionUse>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scope: Option<Scope>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Scope {
+    Session,
+    Transaction,
+}
+
+fn is_transactional(spec: &StrategySpec) -> bool {
+    spec.own.get::<Options>().scope == Some(Scope::Transaction)
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,6 +79,9 @@ pub struct NamedLock {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Query {
+    Begin {
+        millis: u64,
+    },
     Acquire {
         width: usize,
         shared: bool,
@@ -76,6 +98,7 @@ struct StatementCache {
     dialect: &'static dyn Dialect,
     names: Namespace,
     deadline: Span,
+    is_transactional: bool,
     built: Built<Query>,
 }
 
@@ -91,12 +114,14 @@ impl StatementCache {
                 .acquire(self.dialect, &self.names, width, shared, millis),
             Query::ReleaseOne { shared } => self.sql.release_one(&self.names, shared),
             Query::ReleaseAll => self.sql.release_all(),
+            Query::Begin { millis } => self.dialect.begin_within(millis).unwrap_or("BEGIN".into()),
         }
     }
 
     fn get(&self, query: Query) -> Rc<Statement> {
-        self.built.get(query, || {
-            Statement::prepared(&self.text(query), self.dialect)
+        self.built.get(query, || match query {
+            Query::Begin { .. } => Statement::text(&self.text(query)),
+            _ => Statement::prepared(&self.text(query), self.dialect),
         })
     }
 
@@ -123,14 +148,18 @@ impl StatementCache {
                 (Granularity::Stripes(stripes), [_, most]) => [1, most.min(stripes)],
                 (Granularity::KeySet | Granularity::Global, _) => [1, 1],
             };
+            all.extend(self.is_transactional.then_some(Query::Begin { millis }));
             all.extend(widths(fewest, most).map(|width| Query::Acquire {
                 width,
                 shared,
                 millis,
             }));
-            all.extend((fewest == 1).then_some(Query::ReleaseOne { shared }));
+            all.extend(
+                (fewest == 1 && !self.is_transactional).then_some(Query::ReleaseOne { shared }),
+            );
         }
-        all.into_iter().chain([Query::ReleaseAll])
+        all.into_iter()
+            .chain((!self.is_transactional).then_some(Query::ReleaseAll))
     }
 }
 
@@ -167,8 +196,14 @@ impl NamedLock {
 
     fn cache(&self, setup: &Setup) -> StatementCache {
         let deadline = setup.workload.load.deadline;
+        let is_transactional = is_transactional(&setup.spec);
         StatementCache {
-            sql: self.sql,
+            is_transactional,
+            sql: self
+                .sql
+                .for_transaction()
+                .filter(|_| is_transactional)
+                .unwrap_or(self.sql),
             dialect: self.dialect.at(&setup.lock),
             names: setup.names.clone(),
             deadline,
@@ -220,8 +255,23 @@ impl LockKind for NamedLock {
             None if can_share => ConnectionUse::Shared,
             None => ConnectionUse::Own,
         };
+        if is_transactional(spec) && self.sql.for_transaction().is_none() {
+            return Err((
+                "scope",
+                format!("{system} has only locks that belong to a session; remove this"),
+            ));
+        }
+        if is_transactional(spec)
+            && (connection != ConnectionUse::Shared || !workload.store.transactions)
+        {
+            let cure = format!(
+                "it is then part of the store's own transaction; set store.kind = \"{system}\", with transactions, and remove `connection` and `server`"
+            );
+            return Err(("scope", cure));
+        }
         spec.own.set(&Options {
             connection: Some(connection),
+            scope: None,
         });
         Ok(())
     }
@@ -236,6 +286,14 @@ impl LockKind for NamedLock {
                 Some("Its connection goes back to the pool with the lock still held.")
             }
         }
+    }
+
+    fn ends_with_commit(&self, spec: &StrategySpec) -> bool {
+        is_transactional(spec)
+    }
+
+    fn needs_session(&self, spec: &StrategySpec) -> bool {
+        !is_transactional(spec)
     }
 
     fn shares_connections(&self, spec: &StrategySpec) -> bool {
@@ -255,6 +313,11 @@ impl LockKind for NamedLock {
         cache
             .usual(setup)
             .map(|query| cache.text(query))
+            .chain(
+                cache
+                    .is_transactional
+                    .then(|| "COMMIT -- after the store's statements".into()),
+            )
             .collect::<indexmap::IndexSet<_>>()
             .into_iter()
             .collect()
@@ -309,6 +372,7 @@ impl LockKind for NamedLock {
         let (stores, sessions) = SqlStore {
             system: self.system,
             dialect: self.dialect,
+            options: OptionSet::NONE,
         }
         .open_sessions(group)
         .await?;
@@ -328,9 +392,13 @@ struct Client {
     release: Option<Release>,
 }
 
-#[derive(Clone, Copy)]
 enum Release {
     Nothing,
+    /// Behind a pooler, where freeing all would free other people's locks too.
+    Each {
+        names: Vec<u64>,
+        shared: bool,
+    },
     One {
         name: u64,
         shared: bool,
@@ -351,17 +419,34 @@ impl Client {
             .await?;
         Ok(succeeded)
     }
+
+    async fn release_each(&self, names: &[u64], shared: bool) -> Result<bool, Failure> {
+        for name in names {
+            self.select(Query::ReleaseOne { shared }, &[*name]).await?;
+        }
+        Ok(true)
+    }
 }
 
 impl Lock for Client {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
-        self.session.pin();
-        self.release = Some(Release::Nothing);
-        self.session.connect(0).await?;
+        // The store ends a transaction, on every path.
+        if self.cache.is_transactional {
+            self.session.enter_transaction().await?;
+        } else {
+            self.session.pin();
+            self.release = Some(Release::Nothing);
+            self.session.connect(0).await?;
+        }
         let left = request
             .deadline
             .map(|deadline| deadline.saturating_sub(self.session.link.clock.now()));
         let millis = left.map_or(0, |left| bound(left, self.cache.deadline));
+        if self.cache.is_transactional {
+            self.session
+                .command(&self.cache.get(Query::Begin { millis }), false)
+                .await?;
+        }
         let granted = self
             .select(
                 Query::Acquire {
@@ -372,15 +457,22 @@ impl Lock for Client {
                 request.names,
             )
             .await;
-        self.release = Some(match (&granted, request.names) {
-            (Ok(true), &[name]) => Release::One {
-                name,
-                shared: request.shared,
-            },
-            (Ok(true), _) => Release::All,
-            (Ok(false), [_]) if millis == 0 => Release::Nothing,
-            _ => Release::Leftovers,
-        });
+        self.release = self
+            .release
+            .take()
+            .map(|_| match (&granted, request.names) {
+                (Ok(true), &[name]) => Release::One {
+                    name,
+                    shared: request.shared,
+                },
+                (Ok(false), [_]) if millis == 0 => Release::Nothing,
+                (_, names) if self.session.is_pooled() => Release::Each {
+                    names: names.into(),
+                    shared: request.shared,
+                },
+                (Ok(true), _) => Release::All,
+                _ => Release::Leftovers,
+            });
         match granted {
             Ok(true) => {
                 if self.per_statement {
@@ -403,7 +495,8 @@ impl Lock for Client {
             return Ok(true);
         };
         let owned = match (release, self.session.is_connected() || self.per_statement) {
-            (Release::Nothing, _) | (Release::Leftovers, false) => Ok(true),
+            (Release::Nothing, _) | (Release::Leftovers | Release::Each { .. }, false) => Ok(true),
+            (Release::Each { names, shared }, true) => self.release_each(&names, shared).await,
             (Release::One { .. } | Release::All, false) => Ok(false),
             (Release::One { name, shared }, true) => {
                 self.select(Query::ReleaseOne { shared }, &[name]).await

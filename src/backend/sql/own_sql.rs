@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::statement::{Parameter, Statement, parameter_names};
+use super::statement::{Parameter, Statement, is_several, parameter_names};
 use super::{Admin, Dialect};
 use crate::backend::Setup;
 use crate::model::{Error, Kind, Operation};
@@ -65,6 +65,12 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
                 verbs.join(", ")
             );
             ensure(verbs.contains(&verb.as_str()), &path, cure)?;
+            // A server refuses to prepare several, but would run them as text.
+            ensure(
+                workload.store.prepares() || !is_several(statement),
+                &path,
+                "it holds several statements; write them as a list",
+            )?;
             if let Some(unknown) =
                 parameter_names(statement).find(|name| !known.contains(&name.to_lowercase()))
             {
@@ -105,6 +111,9 @@ pub async fn dry_run(dialect: &'static dyn Dialect, setup: &Setup) -> Result<(),
             &mut operation,
         );
         let mut admin = Admin::connect(dialect, setup.store.address.first()).await?;
+        if !setup.workload.store.prepares() {
+            admin.send_as_text();
+        }
         admin.ask("BEGIN").await?;
         for text in spec.all_sql(&setup.names.table()) {
             let statement = Statement::prepared(&text, dialect);

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::dialect::Row;
 use super::statement::{Parameter, Statement};
+use super::unprepared::Unprepared;
 use super::{Dialect, SqlConnection};
 use crate::backend::connections::{Dial, Pool};
 use crate::backend::{ClientGroup, ServerEndpoint};
@@ -18,6 +19,7 @@ pub struct Dialer {
     dialect: &'static dyn Dialect,
     url: String,
     settings: String,
+    prepares: bool,
     /// Prepared on every connection, so that no measured operation pays for it.
     statements: RefCell<Vec<Rc<Statement>>>,
 }
@@ -29,18 +31,14 @@ impl Dialer {
         statements: &[Rc<Statement>],
     ) -> Result<(), Failure> {
         for statement in statements {
-            let Some(parameters) = &statement.parameters else {
-                continue;
-            };
-            connection
-                .prepare(statement.sql.clone(), parameters.len())
-                .await
-                .map_err(|error| match self.dialect.classify(&error) {
+            connection.prepare(statement).await.map_err(|error| {
+                match self.dialect.classify(&error) {
                     Failure::Fatal(cause) => {
                         Failure::fatal(format!("{cause}, in: {}", statement.sql.as_str()))
                     }
                     other => other,
-                })?;
+                }
+            })?;
         }
         Ok(())
     }
@@ -51,8 +49,14 @@ impl Dial for Dialer {
 
     async fn dial(&self) -> Result<Box<dyn SqlConnection>, Failure> {
         let mut connection = self.dialect.connect(&self.url).await?;
+        if !self.prepares {
+            connection = Box::new(Unprepared {
+                dialect: self.dialect,
+                inner: connection,
+            });
+        }
         connection
-            .texts(&self.settings)
+            .configure(&self.settings)
             .await
             .map_err(|error| self.dialect.classify(&error))?;
         let statements = self.statements.borrow().clone();
@@ -82,6 +86,7 @@ impl Sessions {
                 dialect,
                 url: url.into(),
                 settings,
+                prepares: group.setup.workload.store.prepares(),
                 statements: RefCell::default(),
             },
             group.share_of(total),
@@ -98,6 +103,7 @@ impl Sessions {
                 kept: RefCell::default(),
                 pins: Cell::new(0),
                 cut: Cell::new(false),
+                in_transaction: Cell::new(false),
             })
         };
         Ok(Self {
@@ -124,6 +130,8 @@ pub struct Session {
     pins: Cell<u8>,
     /// The pinned connection was lost, and with it its locks. No other may stand in for it.
     cut: Cell<bool>,
+    /// A store and a lock that share the session share its transaction too.
+    in_transaction: Cell<bool>,
 }
 
 impl Session {
@@ -140,6 +148,29 @@ impl Session {
                 self.pool.put(Some(connection));
             }
         }
+    }
+
+    /// Keeps a connection until `leave_transaction`. It sends nothing.
+    pub async fn enter_transaction(&self) -> Result<(), Failure> {
+        self.pin();
+        self.in_transaction.set(true);
+        self.connect(0).await
+    }
+
+    pub fn leave_transaction(&self) {
+        self.in_transaction.set(false);
+        self.unpin();
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.in_transaction.get()
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        self.kept
+            .borrow()
+            .as_ref()
+            .is_some_and(|connection| connection.is_pooled())
     }
 
     /// Gets a pinned session its connection now, waiting up to `grace` past the deadline.
@@ -186,20 +217,17 @@ impl Session {
                     .await?
             }
         };
-        let bound = |parameters: &Vec<_>| {
-            parameters
-                .iter()
-                .map(|&(parameter, place)| argument(parameter, place))
-                .collect()
-        };
-        let arguments: Option<SmallVec<[i64; 16]>> = statement.parameters.as_ref().map(bound);
+        let parameters = statement.parameters.iter().flatten();
+        let arguments: SmallVec<[i64; 16]> = parameters
+            .map(|&(parameter, place)| argument(parameter, place))
+            .collect();
         let classify = |error: sqlx::Error| match error.as_database_error() {
             Some(refusal) if statement.duplicate_is_busy && refusal.is_unique_violation() => {
                 Failure::Retry(Reason::Busy)
             }
             _ => self.pool.dialer.dialect.classify(&error),
         };
-        let exchange = connection.run(statement.sql.clone(), arguments.as_deref(), on_row);
+        let exchange = connection.run(statement, &arguments, on_row);
         let reply = self
             .link
             .call(async { exchange.await.map_err(classify) })

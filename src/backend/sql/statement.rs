@@ -2,10 +2,11 @@
 
 use std::cell::RefCell;
 use std::hash::Hash;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
-use regex::{Captures, Regex};
+use regex::Regex;
 use rustc_hash::FxHashMap;
 use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
 
@@ -20,7 +21,7 @@ const BOUND_STEPS: u64 = 10;
 // Quotes, comments and casts are matched only so that a colon within them is passed over.
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
-        r#"(?s)'(?:[^'\\]|\\.)*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|::|:([A-Za-z_]+)(\d*)\b"#,
+        r#"(?s)'(?:[^'\\]|\\.)*'|"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/|::|;|:([A-Za-z_]+)(\d*)\b"#,
     )
     .expect("the pattern is fixed")
 });
@@ -31,6 +32,11 @@ pub fn parameter_names(template: &str) -> impl Iterator<Item = &str> {
         .find_iter(template)
         .map(|token| token.as_str())
         .filter(|token| token.starts_with(':') && *token != "::")
+}
+
+/// Whether a further statement follows the first.
+pub fn is_several(template: &str) -> bool {
+    TOKEN.find_iter(template).any(|token| token.as_str() == ";")
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,6 +55,8 @@ pub struct Statement {
     pub sql: SqlStr,
     /// Each with the place of its key, from 0. None for text that is not prepared.
     pub parameters: Option<Vec<(Parameter, usize)>>,
+    /// Where the placeholder of each parameter stands in `sql`.
+    pub(super) placeholders: Vec<Range<usize>>,
     /// Whether a duplicate key means that a lock is taken.
     pub duplicate_is_busy: bool,
 }
@@ -59,13 +67,17 @@ impl Statement {
         Self {
             sql: AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str(),
             parameters: None,
+            placeholders: Vec::new(),
             duplicate_is_busy: false,
         }
     }
 
     pub fn prepared(template: &str, dialect: &dyn Dialect) -> Self {
         let mut parameters = Vec::new();
-        let sql = TOKEN.replace_all(template, |token: &Captures<'_>| {
+        let mut placeholders = Vec::new();
+        let mut sql = String::new();
+        let mut copied = 0;
+        for token in TOKEN.captures_iter(template) {
             let parameter = match token
                 .get(1)
                 .map(|name| name.as_str().to_lowercase())
@@ -79,18 +91,35 @@ impl Statement {
                 Some("fence") => Parameter::Fence,
                 Some("amount") => Parameter::Amount,
                 Some("id") => Parameter::Id,
-                _ => return token[0].to_owned(),
+                _ => continue,
             };
             parameters.push((
                 parameter,
                 token[2].parse::<usize>().unwrap_or(1).saturating_sub(1),
             ));
-            dialect.placeholder(parameters.len())
-        });
+            let whole = token.get_match().range();
+            sql += &template[std::mem::replace(&mut copied, whole.end)..whole.start];
+            let start = sql.len();
+            sql += &dialect.placeholder(parameters.len());
+            placeholders.push(start..sql.len());
+        }
         Self {
             parameters: Some(parameters),
-            ..Self::text(&sql)
+            placeholders,
+            ..Self::text(&(sql + &template[copied..]))
         }
+    }
+
+    /// Its text, with each of the `arguments` in place of its parameter. They are all whole numbers.
+    pub fn with_literals(&self, dialect: &dyn Dialect, arguments: &[i64]) -> String {
+        let sql = self.sql.as_str();
+        let mut text = String::new();
+        let mut copied = 0;
+        for (placeholder, argument) in self.placeholders.iter().zip(arguments) {
+            text += &sql[std::mem::replace(&mut copied, placeholder.end)..placeholder.start];
+            text += &dialect.literal(*argument);
+        }
+        text + &sql[copied..]
     }
 }
 
@@ -169,6 +198,16 @@ mod tests {
             statement.parameters.unwrap(),
             [(Parameter::Key, 1), (Parameter::Id, 0)]
         );
+    }
+
+    #[test]
+    fn as_plain_text_only_its_own_placeholders_change() {
+        let statement = Statement::prepared("SELECT 'why? :key; é', 5-:amount, :key", &MYSQL);
+        assert_eq!(
+            statement.with_literals(&MYSQL, &[-3, 7]),
+            "SELECT 'why? :key; é', 5-(-3), 7"
+        );
+        assert!(!is_several(statement.sql.as_str()) && is_several("SELECT 1; COMMIT"));
     }
 
     #[test]

@@ -13,11 +13,12 @@ use super::tables::create_records;
 use super::{Admin, Dialect, own_sql};
 use crate::backend::{Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System};
 use crate::model::{AnyStore, Error, Key, Record, Retention};
-use crate::workload::{Problem, Workload};
+use crate::workload::{OptionSet, Problem, Workload};
 
 pub struct SqlStore {
     pub system: &'static dyn System,
     pub dialect: &'static dyn Dialect,
+    pub options: OptionSet,
 }
 
 impl SqlStore {
@@ -64,6 +65,10 @@ impl StoreKind for SqlStore {
         Some(self.system)
     }
 
+    fn options(&self) -> OptionSet {
+        self.options
+    }
+
     fn supports(&self, _: Access) -> bool {
         true
     }
@@ -87,9 +92,12 @@ impl StoreKind for SqlStore {
             .into_iter()
             .map(|query| queries.text(query))
             .filter(|text| !text.is_empty());
-        std::iter::once(queries.session_settings(setup) + " -- once per connection")
-            .chain(texts)
-            .collect()
+        std::iter::once(
+            queries.session_settings(setup)
+                + " -- once per connection; behind a pooler, in each transaction",
+        )
+        .chain(texts)
+        .collect()
     }
 
     fn prepared_statements(&self, setup: &Setup) -> u64 {

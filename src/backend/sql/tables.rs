@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use indexmap::IndexSet;
 use regex::Regex;
+use tokio::time::timeout;
 
 use super::{Admin, Dialect};
 use crate::backend::runs::SIGNATURE;
 use crate::backend::{Layout, Namespace, Registration, RunRegistry, Setup, is_run_id};
 use crate::model::Error;
 
+const POOLER_PATIENCE: Duration = Duration::from_secs(2);
 const RECORD_COLUMNS: &str =
     "value BIGINT NOT NULL, version BIGINT NOT NULL DEFAULT 0, fence BIGINT NOT NULL DEFAULT 0";
 
@@ -128,7 +131,18 @@ impl RunRegistry for Tables {
     async fn register(&self, url: &str, run: &str) -> Result<Box<dyn Registration>, Error> {
         let mut admin = Admin::connect(self.0, url).await?;
         // If it is held, this run has reached the same server by another URL.
-        admin.ask(&self.0.take_name(&liveness_lock(run))).await?;
+        let is_pooled = admin.is_pooled();
+        admin
+            .ask(&self.0.take_name(&liveness_lock(run), is_pooled))
+            .await?;
+        // Behind a pooler that keeps one of its connections. If it was the only one, the run needs it more.
+        if is_pooled
+            && timeout(POOLER_PATIENCE, self.is_running(url, run))
+                .await
+                .is_err()
+        {
+            admin.ask("ROLLBACK").await?;
+        }
         Ok(Box::new(admin))
     }
 

@@ -10,10 +10,10 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions, SessionInfo};
 
-use super::{ZooKeeper, classify, connect, root};
+use super::{ZooKeeper, classify, connect, connector, root};
 use crate::backend::{
-    ClientGroup, LONG_TIMEOUT, LockKind, LockTraits, SHORT_TIMEOUT, Setup, System, random_token,
-    within,
+    Address, ClientGroup, LONG_TIMEOUT, LockKind, LockTraits, SHORT_TIMEOUT, Setup, System,
+    random_token, within,
 };
 use crate::clock::Link;
 use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Nanos, Reason};
@@ -127,7 +127,7 @@ impl LockKind for ZooKeeperLock {
     }
 
     async fn prepare(&self, setup: &Setup) -> Result<(), Error> {
-        let client = within(SHORT_TIMEOUT, connect(&setup.lock.address.0.join(","))).await?;
+        let client = within(SHORT_TIMEOUT, connect(&setup.lock.address)).await?;
         let root = root(&setup.names);
         within(SHORT_TIMEOUT, async {
             client.mkdir(&root, &QUEUE).await.map_err(classify)
@@ -143,7 +143,7 @@ impl LockKind for ZooKeeperLock {
         let setup = &group.setup;
         let struck = setup.workload.holder_faults().next().is_some();
         let settings = Rc::new(SessionSettings {
-            cluster: setup.lock.address.0.join(","),
+            address: setup.lock.address.clone(),
             root: root(&setup.names),
             lease: setup.spec.lease(),
             struck,
@@ -172,7 +172,7 @@ impl LockKind for ZooKeeperLock {
 }
 
 struct SessionSettings {
-    cluster: String,
+    address: Address,
     root: String,
     lease: Span,
     /// Whether faults strike holders, whose sessions must then outlast their connections.
@@ -212,9 +212,8 @@ impl Holder {
             return Ok(session.clone());
         }
         let connect = async |earlier: Option<SessionInfo>| {
-            let mut connector = Client::connector()
-                .with_session_timeout(self.settings.lease.duration())
-                .with_fail_eagerly();
+            let mut connector = connector(&self.settings.address)
+                .with_session_timeout(self.settings.lease.duration());
             connector = if self.settings.struck {
                 connector.with_detached()
             } else {
@@ -223,7 +222,7 @@ impl Holder {
             earlier
                 .into_iter()
                 .fold(connector, zk::Connector::with_session)
-                .connect(&self.settings.cluster)
+                .connect(&self.settings.address.joined())
                 .await
         };
         let connecting = async {

@@ -27,7 +27,10 @@ pub struct ZooKeeper;
 fn classify(error: zk::Error) -> Failure {
     use zk::Error::*;
     match error {
-        NoAuth | InvalidAcl | AuthFailed | QuotaExceeded | Unimplemented | BadArguments(_) => {
+        NoAuth => Failure::fatal(
+            "this user may not make nodes there; give a login and a node of your own, like user:password@host:2181/path",
+        ),
+        InvalidAcl | AuthFailed | QuotaExceeded | Unimplemented | BadArguments(_) => {
             Failure::fatal(error)
         }
         NoHosts => Failure::lost(
@@ -43,19 +46,36 @@ fn root(names: &Namespace) -> String {
     format!("/{}locks", names.prefix())
 }
 
-async fn connect(cluster: &str) -> Result<Client, Failure> {
-    Client::connector()
-        .with_fail_eagerly()
-        .connect(cluster)
+/// It logs in with the `digest` scheme, if the address has a user.
+fn connector(address: &Address) -> zk::Connector {
+    let connector = Client::connector().with_fail_eagerly();
+    let url = address::parse(address.first()).ok();
+    match url
+        .as_ref()
+        .and_then(|url| Some((url.username(), url.password()?)))
+    {
+        Some((user, password)) => connector.with_auth(
+            "digest",
+            address::decoded(&format!("{user}:{password}")).as_bytes(),
+        ),
+        None => connector,
+    }
+}
+
+async fn connect(address: &Address) -> Result<Client, Failure> {
+    connector(address)
+        .connect(&address.joined())
         .await
         .map_err(classify)
 }
 
 /// A field of the answer to `srvr`, which a server need not give.
 async fn status(address: &str, field: &str) -> Option<String> {
+    let url = address::parse(address).ok()?;
     let mut answer = String::new();
     let ask = async {
-        let mut stream = TcpStream::connect(address).await?;
+        let mut stream =
+            TcpStream::connect((address::host(&url), url.port().unwrap_or_default())).await?;
         stream.write_all(b"srvr").await?;
         stream.read_to_string(&mut answer).await
     };
@@ -102,16 +122,27 @@ impl System for ZooKeeper {
 
     fn check_url(&self, text: &str) -> Result<(), String> {
         let url = address::parse_as(text, &["tcp"], self.example_url())?;
-        let is_bare = url.port().is_some() && !text.contains(['/', '@', '?']);
-        if is_bare {
+        let has_whole_login = url.username().is_empty() == url.password().is_none();
+        if url.port().is_some() && has_whole_login && !text.contains("://") && !text.contains('?') {
             Ok(())
         } else {
-            Err(format!("write it like {}", self.example_url()))
+            Err("write it like host:2181, or user:password@host:2181,host:2181/path".into())
         }
     }
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
-        within(SHORT_TIMEOUT, connect(url)).await?;
+        let client = within(SHORT_TIMEOUT, connect(&Address::of(url))).await?;
+        if within(SHORT_TIMEOUT, async {
+            client.check_stat("/").await.map_err(classify)
+        })
+        .await?
+        .is_none()
+        {
+            return Err(Error::Server(format!(
+                "it has no node {}; make it, or give another path",
+                client.path()
+            )));
+        }
         Ok(ServerInfo {
             version: status(url, "Zookeeper version:")
                 .await
@@ -132,7 +163,7 @@ impl System for ZooKeeper {
     }
 
     async fn clear(&self, address: &Address, names: &Namespace) -> Result<(), Error> {
-        let client = within(SHORT_TIMEOUT, connect(&address.0.join(","))).await?;
+        let client = within(SHORT_TIMEOUT, connect(address)).await?;
         within(LONG_TIMEOUT, async {
             remove_tree(&client, root(names)).await.map_err(classify)
         })
