@@ -28,7 +28,18 @@ find_free_port() {
     unset "STARTED[$((${#STARTED[@]} - 1))]"
 }
 
-lock_server_ticks() { awk '{ print $14 + $15 }' "/proc/$LOCK_SERVER/stat"; }
+# The CPU time that a process has used, in clock ticks.
+ticks_of() { awk '{ print $14 + $15 }' "/proc/$1/stat"; }
+
+# Sets NGINX_PORT. It answers every request with a 0.
+start_pinned_nginx() {
+    find_free_port nginx && NGINX_PORT=$PORT
+    local kind paths=
+    for kind in client_body proxy fastcgi uwsgi scgi; do paths+="${kind}_temp_path $SCRATCH/$kind; "; done
+    echo "daemon off; master_process off; pid $SCRATCH/nginx.pid; error_log stderr notice; events {}
+        http { $paths access_log off; keepalive_requests 100000000; server { listen 127.0.0.1:$NGINX_PORT; return 200 0; } }" >"$SCRATCH/nginx.conf"
+    start_pinned nginx "getrlimit" nginx -e stderr -c "$SCRATCH/nginx.conf"
+}
 
 # Sets MYSQL_PORT, REDIS_PORT and URLS. MySQL does not flush at commits, or the disk would be all
 # that is measured.
@@ -41,7 +52,8 @@ start_pinned_servers() {
         --mysqlx=OFF --skip-log-bin --innodb-flush-log-at-trx-commit=2 --init-file="$SCRATCH/init.sql"
     find_free_port redis && REDIS_PORT=$PORT
     start_pinned redis "Ready to accept" redis-server --port "$REDIS_PORT" --bind 127.0.0.1 --dir "$SCRATCH" --save ''
-    start_lock_server grpc && LOCK_SERVER=$!
+    export REDIS_SERVER=$!
+    start_lock_server grpc && export LOCK_SERVER=$!
     # shellcheck disable=SC2034 # for the script that sources this
     URLS=(--mysql "mysql://root@127.0.0.1:$MYSQL_PORT/peers" --redis "redis://127.0.0.1:$REDIS_PORT" --grpc "http://127.0.0.1:$PORT")
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
 
 use super::server_flags::ServerFlags;
 use super::sharding::ShardFlags;
@@ -11,7 +11,8 @@ use crate::workload::{Hazard, Override};
 const EXIT_CODES: &str = "\
 Examples:
   lockbench run                      a first run, with no server to install
-  lockbench run flash-sale           five strategies on throw-away MySQL and Redis
+  lockbench run flash-sale           which lock to take, on throw-away MySQL and Redis
+  lockbench run hot-row              what to do when one row is the limit
   lockbench init flash-sale          write that workload out, to edit
 
 Exit codes:
@@ -29,6 +30,27 @@ Exit codes:
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+}
+
+impl Cli {
+    /// The commands share their flags. Each accepts them all, but its help has only those that act on it.
+    pub fn definition() -> clap::Command {
+        let idle: [(&str, &[&str]); 4] = [
+            (
+                "plan",
+                &["out", "keep_data", "yes", "metrics", "gather", "patience"],
+            ),
+            ("capacity", &["gather"]),
+            ("verify", &["processes", "shard", "gather", "patience"]),
+            ("cleanup", &["etcd", "zookeeper", "grpc"]),
+        ];
+        let hide =
+            |command: clap::Command, flag: &&str| command.mut_arg(flag, |flag| flag.hide(true));
+        idle.into_iter()
+            .fold(Self::command(), |all, (name, flags)| {
+                all.mut_subcommand(name, |command| flags.iter().fold(command, hide))
+            })
+    }
 }
 
 #[derive(Subcommand)]

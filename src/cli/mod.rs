@@ -18,7 +18,7 @@ mod verify;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::FromArgMatches;
 
 use crate::model::Error;
 use args::{Cli, Command};
@@ -50,7 +50,8 @@ impl Exit {
 
 /// Runs the `lockbench` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let exit = match Cli::try_parse() {
+    let matches = Cli::definition().try_get_matches();
+    let exit = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => dispatch(cli.command).unwrap_or_else(|error| Exit::reporting(&error)),
         Err(help) if !help.use_stderr() => {
             output::remember_failure(help.print());
@@ -105,7 +106,7 @@ fn dispatch(command: Command) -> Result<Exit, Error> {
         Command::Init { name, out } => catalog::init(&name, out)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "lockbench", &mut script);
+            clap_complete::generate(shell, &mut Cli::definition(), "lockbench", &mut script);
             say(String::from_utf8_lossy(&script).trim_end());
         }
     }

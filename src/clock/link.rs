@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use tokio::time::{Sleep, sleep_until};
 
@@ -23,7 +23,15 @@ pub struct Meter {
     pub round_trips: Cell<u64>,
     /// Time spent waiting for a pooled connection.
     pub connection_wait: Cell<Nanos>,
-    watchdog: RefCell<Option<(Nanos, Pin<Box<Sleep>>)>>,
+    watchdog: RefCell<Option<Watchdog>>,
+}
+
+#[derive(Debug)]
+struct Watchdog {
+    set_for: Nanos,
+    timer: Pin<Box<Sleep>>,
+    /// Whom the timer will wake.
+    waker: Waker,
 }
 
 #[derive(Clone)]
@@ -85,8 +93,19 @@ impl Link {
     /// One timer serves all of a client's round trips, and is moved only when it rings too early.
     fn poll_limit(&self, limit: Nanos, context: &mut Context<'_>) -> Poll<()> {
         let mut watchdog = self.meter.watchdog.borrow_mut();
-        let (set_for, timer) = watchdog
-            .get_or_insert_with(|| (limit, Box::pin(sleep_until(self.clock.instant(limit)))));
+        let Watchdog {
+            set_for,
+            timer,
+            waker,
+        } = watchdog.get_or_insert_with(|| Watchdog {
+            set_for: limit,
+            timer: Box::pin(sleep_until(self.clock.instant(limit))),
+            waker: Waker::noop().clone(),
+        });
+        if limit >= *set_for && waker.will_wake(context.waker()) && !timer.is_elapsed() {
+            return Poll::Pending;
+        }
+        waker.clone_from(context.waker());
         while limit < *set_for || timer.as_mut().poll(context).is_ready() {
             if limit == *set_for {
                 return Poll::Ready(());

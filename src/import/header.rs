@@ -164,6 +164,16 @@ impl Header {
             .iter()
             .map(|line| cells(line.text, separator))
             .collect();
+        // A separator at the end of each line adds no column.
+        let is_used = |column: usize| {
+            rows.iter()
+                .any(|row| row.get(column).is_some_and(|cell| !cell.is_empty()))
+        };
+        let width = if is_used(width - 1) || places.contains(&(width - 1)) {
+            width
+        } else {
+            width - 1
+        };
         let has_figure = |row: &Vec<String>, column: usize| {
             row.get(column)
                 .is_some_and(|cell| is_figure(cell.trim_start_matches('-')))

@@ -34,6 +34,15 @@ impl ByOperation {
         }
     }
 
+    /// Those of all kinds together.
+    pub fn latencies(&self) -> Spread {
+        let mut all = Histogram::new_from(&self.0[0].2);
+        for (.., latencies) in &self.0 {
+            all.add(latencies).expect("it grows as needed");
+        }
+        Spread::new(&all)
+    }
+
     pub fn tallies(&self) -> IndexMap<String, OperationTally> {
         let each = self.0.iter().map(|(name, outcomes, latencies)| {
             let outcomes = Outcomes {

@@ -90,11 +90,10 @@ pub struct Recorder {
     deadline: Nanos,
     is_closed_loop: bool,
     counts: Counts,
-    committed: Histogram<u64>,
-    hot: Histogram<u64>,
-    cold: Histogram<u64>,
+    /// By whether it was hot, and whether it committed. So each latency is recorded once.
+    operations: [[ByOperation; 2]; 2],
+    /// Without the zeros, which are many and follow from the count.
     phases: Phases<Histogram<u64>>,
-    operations: ByOperation,
     stages: Vec<LiveStage>,
     lag: Histogram<u64>,
     takeover: Histogram<u64>,
@@ -122,12 +121,10 @@ impl Recorder {
             deadline: workload.load.deadline.0,
             is_closed_loop: workload.rate().is_none() && workload.job_period().is_none(),
             counts: Counts::default(),
-            committed: histogram(3),
-            hot: histogram(3),
-            cold: histogram(3),
+
             phases: Phases::<()>::default().map(|()| histogram(3)),
             stages: stages.collect(),
-            operations,
+            operations: [(); 2].map(|()| [(); 2].map(|()| operations.clone())),
             lag: histogram(3),
             takeover: histogram(3),
             hottest: (0..workload.hottest_table().1.count.min(HOTTEST_KEYS))
@@ -187,18 +184,8 @@ impl Recorder {
         counts.leases += stats.leases;
 
         let latency = stats.latency(outcome, self.deadline);
-        note(
-            if operation.hot {
-                &mut self.hot
-            } else {
-                &mut self.cold
-            },
-            latency,
-        );
-        if outcome == Outcome::Committed {
-            note(&mut self.committed, latency);
-        }
-        self.operations.record(operation.class, outcome, latency);
+        self.operations[usize::from(operation.hot)][usize::from(outcome == Outcome::Committed)]
+            .record(operation.class, outcome, latency);
         let offset = stats.scheduled.saturating_sub(window.start);
         if let Some(stage) = self.stage_at(offset) {
             stage.operations.record(operation.class, outcome, latency);
@@ -212,7 +199,9 @@ impl Recorder {
 
         for (histogram, (_, spent)) in self.phases.each_mut().into_iter().zip(stats.phases.named())
         {
-            note(histogram, *spent);
+            if *spent > 0 {
+                note(histogram, *spent);
+            }
         }
         for &key in &operation.keys {
             if let Some(share) = self.hottest.get_mut(key as usize) {
@@ -253,11 +242,22 @@ impl Recorder {
 
     /// `window` may be shorter than planned, if the trial was cut short.
     pub fn tally(&self, window: Window) -> Tally {
-        let hot = Spread::new(&self.hot);
-        let cold = Spread::new(&self.cold);
-        let mut all = hot.clone();
-        all.add(&cold);
-        let operations = self.operations.tallies();
+        let [[cold_rest, cold_committed], [hot_rest, hot_committed]] = &self.operations;
+        let together = |parts: &[&ByOperation]| {
+            let mut sum = parts[0].clone();
+            parts[1..].iter().for_each(|part| sum.add(part));
+            sum
+        };
+        let every = together(&[cold_rest, cold_committed, hot_rest, hot_committed]);
+        let (all, operations) = (every.latencies(), every.tallies());
+        let with_zeros = |phase: &Histogram<u64>| {
+            let mut phase = phase.clone();
+            phase
+                .record_n(0, all.count - phase.len())
+                .expect("it takes zeros");
+            Spread::new(&phase)
+        };
+        let phases_us = self.phases.map(with_zeros);
         let summary = |(name, tally): (&String, &OperationTally)| {
             (name.clone(), OperationSummary::of(tally.clone()))
         };
@@ -274,11 +274,11 @@ impl Recorder {
             profile: Profile {
                 latency_us: Latencies {
                     all,
-                    committed: Spread::new(&self.committed),
-                    hot,
-                    cold,
+                    committed: together(&[cold_committed, hot_committed]).latencies(),
+                    hot: together(&[hot_rest, hot_committed]).latencies(),
+                    cold: together(&[cold_rest, cold_committed]).latencies(),
                 },
-                phases_us: self.phases.map(Spread::new),
+                phases_us,
                 operations: summaries,
                 schedule_lag_us: Spread::new(&self.lag),
                 takeover_us: Spread::new(&self.takeover),

@@ -2,6 +2,7 @@
 
 /// Every offered operation ends in exactly one of these.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Outcome {
     Committed,
     Rejected,
@@ -45,6 +46,7 @@ impl SloStatus {
 
 /// Why a server that answered turned an attempt down.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Reason {
     Conflict,
     Busy,
@@ -52,7 +54,10 @@ pub enum Reason {
     Fenced,
 }
 
+// A step's result is handed up through several futures. With tags of a whole word, here and in what
+// it holds, the processor need not wait for each copy.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Failure {
     /// Nothing was written, and another attempt may succeed.
     Retry(Reason),

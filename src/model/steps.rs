@@ -13,6 +13,7 @@ use super::{Failure, Key, Nanos, Operation, Record};
 pub type Fence = i64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u64)]
 pub enum Decision {
     Committed,
     Rejected,

@@ -91,8 +91,7 @@ impl ChildProcesses {
                 let printed = serde_json::Deserializer::from_reader(output).into_iter();
                 printed
                     .map_while(Result::ok)
-                    .try_for_each(|figures| sender.send(figures))
-                    .ok()
+                    .try_for_each(|figures| sender.send(figures).ok())
             })?;
             input.write_all(&serde_json::to_vec(&config)?)?;
         }

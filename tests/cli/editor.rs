@@ -49,6 +49,23 @@ fn the_schema_takes_every_bundled_workload_and_no_misspelt_one() {
 }
 
 #[test]
+fn help_leaves_out_the_flags_that_do_nothing_but_they_still_pass() {
+    let workspace = Workspace::new();
+    workspace
+        .run("plan --help")
+        .exits(0)
+        .says("--set")
+        .hides("--keep-data")
+        .hides("--yes");
+    workspace
+        .run("run --help")
+        .exits(0)
+        .says("--keep-data")
+        .says("--yes");
+    workspace.run("plan embedded --keep-data --yes").exits(0);
+}
+
+#[test]
 fn help_has_examples_and_no_colour_when_none_is_wanted() {
     let workspace = Workspace::new();
     for command in [

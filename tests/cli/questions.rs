@@ -202,7 +202,8 @@ fn fit_reads_a_table_however_it_was_saved() {
         .replace(',', " | ")
         .replacen('\n', "\n-----+------\n", 1)
         + "(7 rows)\n";
-    for text in [german, titled, psql, SDM91.replace(',', "\t")] {
+    let bare = SDM91.split_once('\n').unwrap().1.replace('\n', ",\n");
+    for text in [german, titled, psql, bare, SDM91.replace(',', "\t")] {
         assert_eq!(fit(&text).exits(0).json(), clean, "{text}");
     }
     for ending in ["\n", "\r\n"] {

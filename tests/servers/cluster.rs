@@ -94,7 +94,7 @@ fn a_throw_away_cluster_fails_over_and_forgets_a_lock() {
         .json();
     assert!(figure(&result, "cells.0.audit.lost_updates") > 0.0);
     assert_eq!(
-        result["environment"]["servers"][0]["settings"]["cluster_primaries"],
+        result["environment"]["servers"][0]["durability"]["cluster_primaries"],
         "3"
     );
 }

@@ -101,11 +101,15 @@ impl Server {
             );
             for node in &mut nodes {
                 let url = node.url().to_owned();
-                endpoint.version = node
-                    .await_ready(async || system.ready(&url).await)
-                    .await
-                    .unwrap()
-                    .version;
+                // A test's own Sentinel may have no replica to wait for.
+                let ready = async || {
+                    if url.contains("sentinel") {
+                        system.inspect(&url).await
+                    } else {
+                        system.ready(&url).await
+                    }
+                };
+                endpoint.version = node.await_ready(ready).await.unwrap().version;
             }
             Self {
                 endpoint,

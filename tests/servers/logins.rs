@@ -43,7 +43,7 @@ fn an_etcd_token_is_fetched_again_when_it_expires() {
     let etcd = Server::start_with("etcd", &programs("etcd")[0], 1, |folder, recipes| {
         certificates::write_to(folder);
         recipes[0].serve.args([
-            "--auth-token=jwt,priv-key=server.key,sign-method=ES256,ttl=1s",
+            "--auth-token=jwt,priv-key=server.key,sign-method=HS256,ttl=1s",
             "--bcrypt-cost=4",
         ]);
     });

@@ -13,7 +13,8 @@ use crate::clock::Clock;
 use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::workload::Workload;
 
-const SHARDS: u64 = 256;
+/// Enough that threads seldom meet, and few enough to stay in the cache.
+const SHARDS: u64 = 32;
 
 pub struct LocalMutex;
 

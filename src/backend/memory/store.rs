@@ -40,8 +40,20 @@ impl Rows {
     }
 
     /// The rows in the order of `keys`, locked in ascending order so that threads cannot deadlock.
-    fn lock(&self, keys: &[Key]) -> SmallVec<[MutexGuard<'_, Row>; 4]> {
-        let lock = |key: Key| self.0[key as usize].lock().expect("no holder panics");
+    #[inline]
+    fn lock(&self, keys: &[Key]) -> SmallVec<[MutexGuard<'_, Row>; 1]> {
+        match keys {
+            [key] => SmallVec::from_buf([self.lock_one(*key)]),
+            _ => self.lock_several(keys),
+        }
+    }
+
+    fn lock_one(&self, key: Key) -> MutexGuard<'_, Row> {
+        self.0[key as usize].lock().expect("no holder panics")
+    }
+
+    fn lock_several(&self, keys: &[Key]) -> SmallVec<[MutexGuard<'_, Row>; 1]> {
+        let lock = |key| self.lock_one(key);
         if keys.is_sorted() {
             return keys.iter().copied().map(lock).collect();
         }
