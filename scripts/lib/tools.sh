@@ -17,10 +17,10 @@ docker-compose | docker-compose             |           |                       
 actionlint     | actionlint                 |           |                           | actionlint         |                                         | actionlint
 jq             | jq                         |           |                           | jq                 | jq                                      | jq
 sysbench       | sysbench                   |           |                           |                    | sysbench                                | sysbench
-nginx          | nginx                      |           |                           | nginx              | nginx-light                             | nginx
+nginx          | nginx                      |           |                           |                    | nginx-light                             | nginx
 wrk            | wrk                        |           |                           |                    | wrk                                     | wrk
 k6             | k6                         |           |                           | k6                 |                                         | k6
-gnu-time       | time                        |           |                           | time               | time                                    |
+gnu-time       | time                       |           |                           | time               | time                                    |
 luacheck       | luacheck                   |           |                           |                    | lua-check                               | luacheck
 lua-types      | lua-language-server        |           |                           | lua-language-server|                                         | lua-language-server
 node           | npm                        |           | node                      | nodejs=22.*        | nodejs npm                              | node
