@@ -53,7 +53,7 @@ fn closed_loops(
     for (name, settings) in cases {
         let strategy = strategy(&format!("load.duration=50ms {shared} {settings}"));
         let short_run = || {
-            tuned_runtime()
+            tuned_runtime(Traffic::Multiplexed)
                 .unwrap()
                 .block_on(time_per_commit(&strategy, endpoint))
         };
@@ -99,7 +99,12 @@ fn grpc(criterion: &mut Criterion) {
         )
         .await
     };
-    std::thread::spawn(|| tuned_runtime().unwrap().block_on(serving).unwrap());
+    std::thread::spawn(|| {
+        tuned_runtime(Traffic::Multiplexed)
+            .unwrap()
+            .block_on(serving)
+            .unwrap()
+    });
     let cases = [
         ("round trips", "load.clients=1"),
         ("batched", ""),
@@ -153,7 +158,7 @@ fn record(criterion: &mut Criterion) {
 
 /// How long a sleep of 100 µs really takes.
 fn timer(criterion: &mut Criterion) {
-    let runtime = tuned_runtime().unwrap();
+    let runtime = tuned_runtime(Traffic::Multiplexed).unwrap();
     let clock = runtime
         .block_on(async { Clock::new(tokio::time::Instant::now()) })
         .unwrap();

@@ -34,7 +34,7 @@ pub mod unstable {
         Access, Address, ClientGroup, ExtraRow, Launch, Layout, Namespace, ServerEndpoint,
         StoreKind, System, Topology,
     };
-    pub use crate::clock::{Clock, Meter, tuned_runtime};
+    pub use crate::clock::{Clock, Meter, Traffic, tuned_runtime};
     pub use crate::engine::{Partition, TrialState, work};
     pub use crate::metrics::{OperationStats, Recorder, Window};
     pub use crate::model::{

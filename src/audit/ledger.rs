@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use prefetch_index::prefetch_index;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::{EvidenceCollector, Holder};
@@ -150,6 +151,13 @@ impl Ledger {
             .keys
             .iter()
             .map(|&key| &self.entries[key as usize])
+    }
+
+    /// Starts to bring the operation's entries into the cache.
+    pub fn prefetch(&self, operation: &Operation) {
+        for &key in &operation.keys {
+            prefetch_index(&self.entries, key as usize);
+        }
     }
 
     /// Notes that the operation is after its keys; true if another was after one already.

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 
 use super::{Access, Address, ClientGroup, Namespace, NoteStore, RunRegistry, Setup};
+use crate::clock::Traffic;
 use crate::model::{AnyLock, AnyStore, Error, Key, Record, Retention};
 use crate::testbed::Recipe;
 use crate::workload::{OptionSet, Problem, Span, StrategySpec, Workload};
@@ -88,6 +89,10 @@ pub trait System: Sync {
     /// What its processes are called, so that a local server given by URL is not taken for a
     /// neighbour.
     fn process_names(&self) -> &'static [&'static str];
+
+    fn traffic(&self) -> Traffic {
+        Traffic::Multiplexed
+    }
 
     /// How to start each process of a throw-away server.
     fn recipes(&self, launch: &Launch<'_>) -> io::Result<Vec<Recipe>>;

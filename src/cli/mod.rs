@@ -114,6 +114,6 @@ fn dispatch(command: Command) -> Result<Exit, Error> {
 }
 
 fn runtime() -> Result<tokio::runtime::LocalRuntime, Error> {
-    crate::clock::tuned_runtime()
+    crate::clock::tuned_runtime(crate::clock::Traffic::Multiplexed)
         .map_err(|error| Error::Server(format!("cannot start the runtime: {error}")))
 }

@@ -71,6 +71,10 @@ impl<S: Strategy> Client<S> {
             .next(&self.context, &mut self.place, &mut self.progress.operation)
             .await
         {
+            if let Some(upcoming) = feed.upcoming() {
+                self.context.state.ledger.prefetch(&upcoming);
+                self.strategy.prefetch(&upcoming);
+            }
             self.progress.stats = OperationStats {
                 scheduled: turn.scheduled,
                 ..OperationStats::default()

@@ -1,6 +1,6 @@
 //! Where a worker's clients get their operations: a closed loop, an open loop, or a job's ticks.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::iter::{Peekable, Skip, StepBy};
 use std::rc::Rc;
 
@@ -25,10 +25,10 @@ pub struct Feed {
     handed_out: Cell<u64>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a worker has only one")]
 enum Pace {
     Closed {
-        next: Cell<u64>,
+        /// The next operation, drawn one turn early so that its data can be prefetched.
+        next: RefCell<Operation>,
         step: u64,
         think: Nanos,
     },
@@ -63,6 +63,7 @@ pub struct Turn {
 impl Feed {
     pub fn new(state: &TrialState, part: Partition) -> Self {
         let workload = &state.workload;
+        let drawer = Drawer::new(workload, state.trial, state.order);
         let pace = match (workload.job_period(), Arrivals::new(workload, state.trial)) {
             (Some(every), _) => Pace::Ticks { every: every.0 },
             (None, Some(all)) => {
@@ -76,14 +77,18 @@ impl Feed {
                     arrived: Semaphore::new(0),
                 }
             }
-            (None, None) => Pace::Closed {
-                next: Cell::new(part.index.into()),
-                step: part.of.into(),
-                think: workload.load.think.unwrap_or_default().0,
-            },
+            (None, None) => {
+                let mut first = Operation::default();
+                drawer.draw(part.index.into(), &mut first);
+                Pace::Closed {
+                    next: RefCell::new(first),
+                    step: part.of.into(),
+                    think: workload.load.think.unwrap_or_default().0,
+                }
+            }
         };
         Self {
-            drawer: Drawer::new(workload, state.trial, state.order),
+            drawer,
             pace,
             handed_out: Cell::new(0),
         }
@@ -168,7 +173,9 @@ impl Feed {
                 };
                 place.began_in_warmup = scheduled < state.window().start;
                 self.count_if(true);
-                self.drawer.draw(next.replace(next.get() + step), operation);
+                let next = &mut *next.borrow_mut();
+                std::mem::swap(operation, next);
+                self.drawer.draw(operation.number + step, next);
                 Some(Turn {
                     scheduled,
                     now,
@@ -199,6 +206,14 @@ impl Feed {
                     superseded: now >= scheduled + every,
                 })
             }
+        }
+    }
+
+    /// The operation that some client takes next, if that is known already.
+    pub fn upcoming(&self) -> Option<Ref<'_, Operation>> {
+        match &self.pace {
+            Pace::Closed { next, .. } => Some(next.borrow()),
+            _ => None,
         }
     }
 

@@ -5,7 +5,7 @@
     reason = "a client never leaves its thread, so no future needs Send"
 )]
 
-use smallbox::{SmallBox, smallbox, space::S32};
+use futures_util::future::LocalBoxFuture;
 
 use super::{Failure, Key, Nanos, Operation, Record};
 
@@ -70,6 +70,9 @@ pub trait Strategy {
     fn is_service(&self) -> bool {
         false
     }
+
+    /// Tells it of an operation that is soon to come, so that its data may be in the cache by then.
+    fn prefetch(&self, _operation: &Operation) {}
 
     /// Takes the locks and reads. `records` stays empty if `commit` works out the write itself.
     async fn enter(
@@ -143,6 +146,9 @@ pub trait Lock {
 }
 
 pub trait Store {
+    /// As [`Strategy::prefetch`].
+    fn prefetch(&self, _operation: &Operation) {}
+
     /// Reads in the order of the operation's keys. With a `fence`, raises theirs to it first.
     async fn read(
         &mut self,
@@ -178,8 +184,8 @@ pub trait Store {
     fn sever(&mut self, _silent: bool) {}
 }
 
-/// A future of unknown type, kept inline when small, so that a cheap step allocates nothing.
-type Step<'a, T> = SmallBox<dyn Future<Output = T> + 'a, S32>;
+/// Allocating a step costs less than copying it from one inline buffer to the next.
+type Step<'a, T> = LocalBoxFuture<'a, T>;
 
 /// Any [`Lock`], as a trait object.
 pub trait AnyLock {
@@ -193,15 +199,15 @@ pub trait AnyLock {
 
 impl<L: Lock> AnyLock for L {
     fn acquire<'a>(&'a mut self, request: LockRequest<'a>) -> Step<'a, Result<Fence, Failure>> {
-        smallbox!(Lock::acquire(self, request))
+        Box::pin(Lock::acquire(self, request))
     }
 
     fn renew(&mut self) -> Step<'_, Result<bool, Failure>> {
-        smallbox!(Lock::renew(self))
+        Box::pin(Lock::renew(self))
     }
 
     fn release(&mut self) -> Step<'_, Result<bool, Failure>> {
-        smallbox!(Lock::release(self))
+        Box::pin(Lock::release(self))
     }
 
     fn disconnect(&mut self) {
@@ -219,6 +225,7 @@ impl<L: Lock> AnyLock for L {
 
 /// Any [`Store`], as a trait object.
 pub trait AnyStore {
+    fn prefetch(&self, operation: &Operation);
     fn read<'a>(
         &'a mut self,
         operation: &'a Operation,
@@ -243,6 +250,10 @@ pub trait AnyStore {
 }
 
 impl<S: Store> AnyStore for S {
+    fn prefetch(&self, operation: &Operation) {
+        Store::prefetch(self, operation);
+    }
+
     fn read<'a>(
         &'a mut self,
         operation: &'a Operation,
@@ -250,7 +261,7 @@ impl<S: Store> AnyStore for S {
         deadline: Nanos,
         records: &'a mut Vec<Record>,
     ) -> Step<'a, Result<(), Failure>> {
-        smallbox!(Store::read(self, operation, fence, deadline, records))
+        Box::pin(Store::read(self, operation, fence, deadline, records))
     }
 
     fn write<'a>(
@@ -259,7 +270,7 @@ impl<S: Store> AnyStore for S {
         fence: Option<Fence>,
         writes: &'a [Record],
     ) -> Step<'a, Result<Decision, Failure>> {
-        smallbox!(Store::write(self, operation, fence, writes))
+        Box::pin(Store::write(self, operation, fence, writes))
     }
 
     fn read_first_free<'a>(
@@ -268,11 +279,11 @@ impl<S: Store> AnyStore for S {
         least: i64,
         deadline: Nanos,
     ) -> Step<'a, Result<Option<(Key, Record)>, Failure>> {
-        smallbox!(Store::read_first_free(self, operation, least, deadline))
+        Box::pin(Store::read_first_free(self, operation, least, deadline))
     }
 
     fn finish(&mut self) -> Step<'_, ()> {
-        smallbox!(Store::finish(self))
+        Box::pin(Store::finish(self))
     }
 
     fn sever(&mut self, silent: bool) {

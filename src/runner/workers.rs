@@ -99,7 +99,7 @@ impl Assignment {
         report: oneshot::Sender<Result<(), Error>>,
         mut start: watch::Receiver<bool>,
     ) -> Option<WorkerReport> {
-        let started = tuned_runtime().and_then(|runtime| {
+        let started = tuned_runtime(self.strategy.traffic()).and_then(|runtime| {
             Ok((
                 runtime.block_on(async { Clock::new(self.origin) })?,
                 runtime,

@@ -9,6 +9,7 @@ use super::registry::SYSTEMS;
 use super::schemes::{Role, Scheme};
 use super::validate::{self, Parts};
 use crate::backend::{LockKind, Namespace, ServerEndpoint, Setup, StoreKind, System, Topology};
+use crate::clock::Traffic;
 use crate::model::{Drawbacks, Error, Exclusion, Key, Record, Retention};
 use crate::workload::{Fault, Granularity, Outage, Problem, StrategySpec, Workload, ensure};
 
@@ -216,6 +217,18 @@ impl StrategyConfig {
             }
         }
         all.into_iter()
+    }
+
+    /// Multiplexed only if all its connections are.
+    pub fn traffic(&self) -> Traffic {
+        let mut reached = self.store_server().into_iter().chain(self.lock_server());
+        if !self.scheme.is_service()
+            && reached.all(|server| server.system.traffic() == Traffic::Multiplexed)
+        {
+            Traffic::Multiplexed
+        } else {
+            Traffic::OneAtATime
+        }
     }
 
     /// Whether a fault's `server` names an instance of its service.

@@ -73,6 +73,10 @@ impl Strategy for Guarded {
         self.is_service
     }
 
+    fn prefetch(&self, operation: &Operation) {
+        self.store.prefetch(operation);
+    }
+
     async fn enter(
         &mut self,
         operation: &Operation,

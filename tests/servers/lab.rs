@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use lockbench::unstable::{
-    Address, Folder, Launch, Node, Recipe, ServerEndpoint, System, Topology, registry,
+    Address, Folder, Launch, Node, Recipe, ServerEndpoint, System, Topology, Traffic, registry,
     tuned_runtime,
 };
 use sqlx::mysql::MySqlConnectOptions;
@@ -13,7 +13,9 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Row};
 use crate::common::PROGRAM;
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    tuned_runtime().unwrap().block_on(future)
+    tuned_runtime(Traffic::Multiplexed)
+        .unwrap()
+        .block_on(future)
 }
 
 pub fn system(name: &str) -> &'static dyn System {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
+use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 
 use crate::backend::{Access, ClientGroup, Namespace, Setup, StoreKind, System, WriteMode};
@@ -131,6 +132,12 @@ struct Client {
 }
 
 impl Store for Client {
+    fn prefetch(&self, operation: &Operation) {
+        for &key in &operation.keys {
+            prefetch_index(&self.rows.0, key as usize);
+        }
+    }
+
     async fn read(
         &mut self,
         operation: &Operation,

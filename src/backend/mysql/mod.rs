@@ -15,6 +15,7 @@ use super::sql::{Admin, NamedLock, SqlStore, Tables};
 use super::{
     Address, Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System,
 };
+use crate::clock::Traffic;
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 use crate::workload::OptionSet;
@@ -61,6 +62,10 @@ impl System for MySql {
             install,
         }
         .find([])
+    }
+
+    fn traffic(&self) -> Traffic {
+        Traffic::OneAtATime
     }
 
     fn process_names(&self) -> &'static [&'static str] {

@@ -20,6 +20,7 @@ use super::{
     Address, Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System,
     Topology,
 };
+use crate::clock::Traffic;
 use crate::model::Error;
 use crate::testbed::{Program, Recipe};
 use crate::workload::{OptionSet, StrategySpec, Workload};
@@ -83,6 +84,10 @@ impl System for Postgres {
             install,
         }
         .find(versions)
+    }
+
+    fn traffic(&self) -> Traffic {
+        Traffic::OneAtATime
     }
 
     fn process_names(&self) -> &'static [&'static str] {
