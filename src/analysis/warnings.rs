@@ -87,7 +87,7 @@ fn crowded(cell: &Cell, environment: &Environment) -> Option<String> {
     });
     let others = busy.reduce(f64::max)?;
     Some(format!(
-        "Other processes took up to {} of {} during a trial. Stop what else is running.",
+        "Other processes or virtual machines took up to {} of {} during a trial. Stop what else is running, or use a quieter machine.",
         number(others),
         counted(environment.cores.into(), "core")
     ))

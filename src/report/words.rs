@@ -98,7 +98,7 @@ pub fn conditions(result: &RunResult) -> String {
     let retaken = match result.retaken_rounds() {
         0 => String::new(),
         rounds => format!(
-            " ({} run again, as other processes took the CPU)",
+            " ({} run again, as something else took the CPU)",
             counted(rounds, "round")
         ),
     };

@@ -238,7 +238,7 @@ pub struct Cell {
     pub terms: LoadSettings,
     #[serde(flatten)]
     pub profile: Profile,
-    /// Rounds that were thrown away and run again, as other processes took the CPU.
+    /// Rounds that were thrown away and run again, as something else took the CPU.
     #[serde(default)]
     pub retaken: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]

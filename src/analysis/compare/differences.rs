@@ -151,12 +151,12 @@ fn disturbances(side: &str, result: &RunResult) -> Vec<String> {
     let mut notes = Vec::new();
     let mut warnings = result.cells.iter().flat_map(|cell| &cell.warnings);
     if warnings.any(|warning| warning.code == "other-processes") {
-        notes.push(format!("other processes took the CPU during the {side}"));
+        notes.push(format!("something else took the CPU during the {side}"));
     }
     if result.retaken_rounds() > 0 {
         let rounds = counted(result.retaken_rounds(), "round");
         notes.push(format!(
-            "the {side} ran {rounds} again, as other processes took the CPU"
+            "the {side} ran {rounds} again, as something else took the CPU"
         ));
     }
     notes
