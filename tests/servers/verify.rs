@@ -100,3 +100,21 @@ fn an_adapter_is_paused_and_killed_and_a_violation_repeats_and_can_be_accepted()
         .exits(0)
         .says("broke under long-pause (accepted)");
 }
+
+#[test]
+fn the_guides_adapter_outlives_a_restart_of_its_server() {
+    let guide = include_str!("../../docs/your-code.md");
+    let first = |language| {
+        let mut blocks = guide.split("```");
+        blocks
+            .find_map(|block| block.strip_prefix(language))
+            .unwrap()
+    };
+    let workspace = Workspace::with(first("toml"));
+    workspace.write("my_lock.py", first("python"));
+    workspace
+        .run("verify w.toml --only mine --hazard restart")
+        .exits(4)
+        .says("broke under restart")
+        .hides("PARTIAL");
+}
