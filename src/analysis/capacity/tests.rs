@@ -267,3 +267,15 @@ fn a_rate_on_which_the_rounds_disagree_is_not_stated_plainly() {
             && verdict.reason.contains("disagree")
     );
 }
+
+#[test]
+fn one_finished_point_is_not_called_a_range() {
+    let mut result = crate::analysis::fixtures::unconcluded(vec![open("a", 10.0, 0)]);
+    result.capacity = vec![finding("a", vec![400.0, 400.0, 420.0], 400.0, &[], None)];
+    result.verdicts = verdicts(&result);
+    let (headline, _) = super::verdict::summary(&result);
+    assert!(
+        headline.starts_with("The capacity is 400 a second"),
+        "{headline}"
+    );
+}

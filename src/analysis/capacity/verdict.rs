@@ -100,6 +100,11 @@ pub fn summary(result: &RunResult) -> (String, Vec<String>) {
     });
     let headline = match lowest {
         None => "No strategy can be recommended at any point.".into(),
+        // A run that was cut short may have finished only one point, which is no range.
+        Some(only) if result.verdicts.len() == 1 => headline_of(
+            &format!("The capacity is {} a second", number(only)),
+            &format!(" with {}", describe(&result.verdicts[0].settings)),
+        ),
         Some(lowest) => headline_of(
             &format!(
                 "The capacity runs from {} to {} a second",
