@@ -1,182 +1,13 @@
-//! The verdict. Only the data decides it: overlaps and evidence merely explain.
+//! Reaches the verdict. Only the data decides it: overlaps and evidence merely explain.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
-
-use super::evidence::{Evidence, MOST_KEPT};
+use super::evidence::Evidence;
 use super::ledger::{Anomalies, Ledger};
+use super::verdict::{Audit, Ticks};
 use crate::model::{Key, Record, Retention};
-
-const BLAME_STRATEGY: &str = "strategy";
-const BLAME_STORE: &str = "store";
-
-/// The variants are ordered from best to worst.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum AuditStatus {
-    #[default]
-    Valid,
-    Unknown,
-    Violated,
-}
-
-impl AuditStatus {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Valid => "valid",
-            Self::Unknown => "unknown",
-            Self::Violated => "violated",
-        }
-    }
-}
-
-/// A job's ticks, warm-up included.
-#[derive(
-    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, derive_more::AddAssign,
-)]
-pub struct Ticks {
-    pub due: u64,
-    pub missed: u64,
-    pub run_twice: u64,
-}
-
-impl Ticks {
-    /// The share that was run. None counts as half a tick, so that it has a logarithm.
-    pub fn share_run(self) -> f64 {
-        (self.due.saturating_sub(self.missed) as f64).max(0.5) / self.due.max(1) as f64
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Audit {
-    #[serde(rename = "verdict")]
-    pub status: AuditStatus,
-    pub acknowledged_writes: u64,
-    /// A lower bound if some outcomes are unknown.
-    pub lost_updates: u64,
-    /// Units granted beyond the supply.
-    pub oversold: u64,
-    pub overlaps: Option<u64>,
-    /// Keys that are missing, or whose value or version no order of the operations explains.
-    #[serde(default)]
-    pub wrong_keys: u64,
-    /// How far the sum of all keys lies from any that the operations explain.
-    #[serde(default)]
-    pub total_drift: u64,
-    /// Operations of which only some rows were written.
-    #[serde(default)]
-    pub torn: u64,
-    /// Reads that missed an acknowledged write, or saw only part of one.
-    #[serde(default)]
-    pub impossible_reads: u64,
-    /// Rejections although every key still had enough at the end. A lower bound.
-    #[serde(default)]
-    pub wrongly_rejected: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub ticks: Option<Ticks>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub evidence: Vec<Evidence>,
-    /// For a violation, "strategy" or "store". For an unknown verdict, why it is so.
-    #[serde(default)]
-    pub cause: Option<String>,
-    /// The same for each `[table.*]`, with its own numbers for its keys. What concerns whole
-    /// operations, such as `torn`, is not counted there.
-    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
-    pub tables: IndexMap<String, Audit>,
-}
-
-impl Audit {
-    pub fn unknown(cause: String) -> Self {
-        Self {
-            status: AuditStatus::Unknown,
-            cause: Some(cause),
-            ..Self::default()
-        }
-    }
-
-    /// Whether the store itself lost data, so that the violation says nothing of the strategy.
-    pub fn blames_store(&self) -> bool {
-        self.status == AuditStatus::Violated && self.cause.as_deref() == Some(BLAME_STORE)
-    }
-
-    /// For a store that restarted or failed over in the trial. The violation is the store's, unless
-    /// two holders were caught inside one key.
-    pub fn allow_for_store_restart(&mut self) {
-        if self.status == AuditStatus::Violated
-            && self.torn == 0
-            && !self.evidence.iter().any(Evidence::is_concurrent)
-        {
-            self.blame_store();
-        }
-    }
-
-    /// The evidence goes, as it would show innocent clients.
-    fn blame_store(&mut self) {
-        self.status = AuditStatus::Violated;
-        self.cause = Some(BLAME_STORE.into());
-        self.evidence.clear();
-        let violated = self
-            .tables
-            .values_mut()
-            .filter(|table| table.status == AuditStatus::Violated);
-        violated.for_each(Self::blame_store);
-    }
-
-    /// Makes it a violation if anything was found.
-    fn conclude(&mut self, evidence: Vec<Evidence>) {
-        let flaws = [
-            self.wrongly_rejected,
-            self.impossible_reads,
-            self.torn,
-            self.lost_updates,
-            self.oversold,
-            self.wrong_keys,
-            self.total_drift,
-            self.ticks.unwrap_or_default().run_twice,
-        ];
-        if flaws.iter().any(|count| *count > 0) {
-            self.status = AuditStatus::Violated;
-            self.cause = Some(BLAME_STRATEGY.into());
-            self.evidence = evidence;
-        }
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        // A strategy that broke the data in one trial is not excused by its store in another.
-        let gravity = |audit: &Self| (audit.status, !audit.blames_store());
-        if gravity(other) > gravity(self) {
-            self.cause.clone_from(&other.cause);
-        }
-        self.status = self.status.max(other.status);
-        self.acknowledged_writes += other.acknowledged_writes;
-        self.lost_updates += other.lost_updates;
-        self.oversold += other.oversold;
-        self.wrong_keys += other.wrong_keys;
-        self.torn += other.torn;
-        self.wrongly_rejected += other.wrongly_rejected;
-        self.impossible_reads += other.impossible_reads;
-        self.total_drift = self.total_drift.saturating_add(other.total_drift);
-        for (name, theirs) in &other.tables {
-            self.tables.entry(name.clone()).or_default().add(theirs);
-        }
-        if let Some(overlaps) = other.overlaps {
-            *self.overlaps.get_or_insert_default() += overlaps;
-        }
-        if let Some(ticks) = other.ticks {
-            *self.ticks.get_or_insert_default() += ticks;
-        }
-        self.evidence.extend(
-            other
-                .evidence
-                .iter()
-                .take(MOST_KEPT.saturating_sub(self.evidence.len())),
-        );
-    }
-}
 
 /// Judges a trial's data. It is shown each key's final record once, in any order.
 pub struct Auditor<'a> {
@@ -418,6 +249,7 @@ fn distance(number: i128, range: RangeInclusive<i64>) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::audit::AuditStatus;
     use crate::model::{KeySpace, Kind, Operation, Table};
 
     fn ledger(keys: u32, initial: i64, largest_change: Option<i64>) -> Ledger {

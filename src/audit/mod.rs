@@ -5,9 +5,11 @@ mod evidence;
 mod judge;
 mod ledger;
 mod reads;
+mod verdict;
 
 pub use evidence::{Evidence, Holder};
-#[cfg(test)]
-pub use judge::Ticks;
-pub use judge::{Audit, AuditStatus, Auditor};
+pub use judge::Auditor;
 pub use ledger::{Ledger, LedgerSummary};
+#[cfg(test)]
+pub use verdict::Ticks;
+pub use verdict::{Audit, AuditStatus};
