@@ -23,7 +23,7 @@ const MAX_BODY_BYTES: usize = 16 << 20;
 
 type Connection = SendRequest<Full<Bytes>>;
 
-/// hyper's own pool is made for many threads, and costs a sixth of a request.
+/// hyper's own pool is made for many threads, and costs a fifth of a request.
 pub struct HttpClient {
     connector: HttpsConnector<HttpConnector>,
     /// By host and port.
