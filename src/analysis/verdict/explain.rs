@@ -269,17 +269,14 @@ impl Story<'_> {
     /// How a cell's figure stands to the pick's, as the rows of the table show them.
     fn gap(&self, cell: &Cell) -> String {
         let picked = self.picked();
-        let ratio =
-            |mine: Option<f64>, theirs: Option<f64>| mine.unwrap_or(0.0) / theirs.unwrap_or(0.0);
-        let relative = |ratio: f64, less: &str, more: &str| match ratio {
-            ..1.0 => format!("{} {less}", percent(1.0 - ratio)),
-            _ => format!("{} {more}", percent(ratio - 1.0)),
-        };
-        let throughputs = ratio(cell.throughput.estimate, picked.throughput.estimate);
+        let throughput = |cell: &Cell| cell.throughput.estimate.unwrap_or(0.0);
+        let ratio = throughput(cell) / throughput(picked);
         match self.standings.measure {
-            Measure::Throughput if throughputs.is_finite() => {
-                relative(throughputs, "fewer commits", "more commits")
-            }
+            Measure::Throughput if ratio.is_finite() => match ratio {
+                ..1.0 => format!("{} fewer commits", percent(1.0 - ratio)),
+                1.0 => "as many commits".into(),
+                _ => format!("{} more commits", percent(ratio - 1.0)),
+            },
             Measure::Throughput => format!("{}/s", number(cell.throughput.estimate)),
             Measure::Latency if is_failing(cell) || is_failing(picked) => {
                 format!("{} success", percent(worst_success(cell)))

@@ -66,6 +66,12 @@ fn a_single_trial_is_unproven_and_a_single_strategy_is_not_called_safe() {
 }
 
 #[test]
+fn an_equal_throughput_is_not_called_more() {
+    let verdict = verdict(&[closed("a", &[100.0]), closed("b", &[100.0])]);
+    assert_eq!(verdict.lines[1].text, "as many commits");
+}
+
+#[test]
 fn within_the_margin_each_preference_counts_in_its_turn() {
     let with = |label, factor, change: fn(&mut Cell)| {
         let mut cell = steady(label, factor);
