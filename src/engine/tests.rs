@@ -299,9 +299,9 @@ async fn poisson_arrivals_wait_as_m_d_1_says() {
     for (utilisation, holds_waited, tolerance) in
         [(0.5, 0.5, 0.05), (0.8, 2.0, 0.08), (0.9, 4.5, 0.15)]
     {
-        let rate = utilisation * 10.0;
+        let rate = utilisation * 25.0;
         let settings = format!(
-            "operation.op.work=100ms load.rate={rate} load.duration=8000s load.deadline=60s"
+            "operation.op.work=40ms load.rate={rate} load.duration=3200s load.deadline=60s"
         );
         let latency = run(Script::default(), &settings)
             .await
@@ -311,7 +311,7 @@ async fn poisson_arrivals_wait_as_m_d_1_says() {
             .all
             .mean;
         assert_near(
-            latency.map(|latency| latency / 1e5 - 1.0),
+            latency.map(|latency| latency / 4e4 - 1.0),
             holds_waited,
             tolerance,
         );
