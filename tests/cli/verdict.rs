@@ -63,7 +63,7 @@ fn a_load_past_the_hottest_keys_ceiling_is_named_with_both_figures() {
     let ran = Workspace::with(COUNTER)
         .run(&format!("run w.toml --json {overload}"))
         .exits(1)
-        .says("No choice of lock will help")
+        .says("No choice among the locks that were run will help")
         .hides("Take ");
     let result = ran.json();
     assert!((1.0..=201.0).contains(&figure(&result, "cells.0.hot_key_ceiling")));

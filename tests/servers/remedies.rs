@@ -133,7 +133,7 @@ fn the_remedies_that_the_verdict_sizes_meet_the_slo() {
     let ran = workspace
         .run("run w.toml --json")
         .exits(1)
-        .says("No choice of lock will help");
+        .says("No choice among the locks that were run will help");
     let steps = ran.json()["verdicts"][0]["next_steps"].clone();
     for (step, remedy) in items(&steps).iter().zip(["split", "batch"]) {
         let command = step["command"]

@@ -432,7 +432,7 @@ impl Story<'_> {
         );
         Some(if is_overloaded {
             format!(
-                "The hottest key {carries}, and the load asks {} of it{}. No choice of lock will help.",
+                "The hottest key {carries}, and the load asks {} of it{}. No choice among the locks that were run will help.",
                 number(demand),
                 if self.picked().terms.peak_ratio.is_some() {
                     " at its peak"
