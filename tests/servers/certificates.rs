@@ -6,6 +6,11 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 /// Writes `ca.pem`, and `server.pem` and `server.key`, which a client can show too.
 pub fn write_to(folder: &Path) {
+    write_for(&["localhost", "127.0.0.1", "::1"], folder);
+}
+
+/// The same, for these names only.
+pub fn write_for(names: &[&str], folder: &Path) {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     authority
@@ -13,7 +18,7 @@ pub fn write_to(folder: &Path) {
         .push(DnType::CommonName, "lockbench test authority");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
     let key = KeyPair::generate().unwrap();
-    let server = CertificateParams::new(["localhost", "127.0.0.1", "::1"].map(String::from))
+    let server = CertificateParams::new(Vec::from_iter(names.iter().map(ToString::to_string)))
         .unwrap()
         .signed_by(&key, &authority)
         .unwrap();

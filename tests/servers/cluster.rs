@@ -122,3 +122,17 @@ fn scripts_load_where_script_is_disabled_and_one_server_is_no_cluster() {
         .exits(3)
         .says("is no Cluster");
 }
+
+#[test]
+fn nodes_that_should_go_by_name_but_have_none_are_reached_by_address() {
+    let cluster = Server::deployed("redis", Topology::Cluster, |_, _| {});
+    on_each::<()>(
+        &cluster,
+        "CONFIG SET cluster-preferred-endpoint-type hostname",
+    );
+    let ran = Workspace::with(ORDERS).run(&format!(
+        "run w.toml --json --only redis-lock --redis {}",
+        cluster.url()
+    ));
+    assert_all_served(&ran.exits(0).json());
+}

@@ -85,7 +85,10 @@ impl Admin {
         // It proves the login, the right to our keys, and that the server has finished loading.
         self.ask::<()>(cmd("GET").arg("lockbench:probe")).await?;
         let Some(info) = self.info().await else {
+            let written = self.ask::<()>(cmd("DEL").arg("lockbench:probe")).await;
+            let is_replica = written.is_err_and(|error| error.to_string().contains("read only"));
             return Ok(ServerInfo {
+                read_only: is_replica.then_some("replicaof"),
                 version: "unknown (the user may not run INFO)".into(),
                 tls: self.tls,
                 ..ServerInfo::default()

@@ -18,6 +18,8 @@ pub const SLOTS: u16 = 16_384;
 const MOST_REDIRECTIONS: usize = 100;
 /// The pause while a request's keys are partly on one node and partly on another.
 const MIGRATION_PAUSE: Duration = Duration::from_millis(2);
+/// The endpoint of a node that is to go by its host name, but has announced none.
+const UNNAMED: &str = "?";
 
 /// Only the part in the first braces counts, if there is one.
 pub fn slot(key: &[u8]) -> u16 {
@@ -44,7 +46,9 @@ fn slot_of<'a>(commands: impl Iterator<Item = &'a Cmd>) -> u16 {
 pub struct Layout {
     /// By the first slot of each stretch.
     owners: BTreeMap<u16, Node>,
-    pub replicas: Vec<Node>,
+    replicas: Vec<Node>,
+    /// The host names that nodes have announced beside their addresses.
+    names: HashMap<Node, String>,
 }
 
 impl Layout {
@@ -56,12 +60,19 @@ impl Layout {
             for node in stretch.iter().skip(2).filter_map(Value::as_sequence) {
                 let (named, port): (Option<String>, u16) =
                     convert(Value::Array(node.iter().take(2).cloned().collect()))?;
-                nodes.push((
-                    named
-                        .filter(|named| !named.is_empty())
-                        .unwrap_or(host.into()),
-                    port,
-                ));
+                let mut details: HashMap<String, String> = node
+                    .get(3)
+                    .and_then(|details| convert(details.clone()).ok())
+                    .unwrap_or_default();
+                details.retain(|_, detail| !detail.is_empty());
+                let named = match named.as_deref() {
+                    Some(UNNAMED) => details.remove("ip"),
+                    _ => named.filter(|named| !named.is_empty()),
+                };
+                let node = (named.unwrap_or(host.into()), port);
+                let name = details.remove("hostname");
+                layout.names.extend(name.map(|name| (node.clone(), name)));
+                nodes.push(node);
             }
             if let ([first, ..], [primary, replicas @ ..]) = (&stretch[..], &nodes[..]) {
                 layout
@@ -88,6 +99,28 @@ impl Layout {
 
     pub fn primaries(&self) -> indexmap::IndexSet<Node> {
         self.owners.values().cloned().collect()
+    }
+
+    pub fn nodes(&self) -> indexmap::IndexSet<Node> {
+        self.owners
+            .values()
+            .chain(&self.replicas)
+            .cloned()
+            .collect()
+    }
+
+    pub fn name_of(&self, node: &Node) -> Option<&str> {
+        self.names.get(node).map(String::as_str)
+    }
+
+    /// The node to which `sender` redirects. One with no name is known only if its port tells.
+    fn target(&self, named: Node, sender: &Node) -> Option<Node> {
+        if named.0 != UNNAMED {
+            return Some(named);
+        }
+        let mut fitting = self.nodes();
+        fitting.retain(|node| node.1 == named.1 && node != sender);
+        fitting.pop().filter(|_| fitting.is_empty())
     }
 
     fn note_move(&mut self, slot: u16, to: Node) {
@@ -126,7 +159,8 @@ impl Cluster {
         if let Some(connection) = self.connections.borrow().get(node) {
             return Ok(connection.clone());
         }
-        let connection = connect_at(&self.seed, node).await?;
+        let name = self.layout.borrow().name_of(node).map(String::from);
+        let connection = connect_at(&self.seed, node, name.as_deref()).await?;
         Ok(self
             .connections
             .borrow_mut()
@@ -160,10 +194,16 @@ impl Cluster {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
-            match (error.code(), redirection(&error, &node.0)) {
+            let target = redirection(&error, &node.0)
+                .and_then(|named| self.layout.borrow().target(named, &node));
+            match (error.code(), target) {
                 (Some("MOVED"), Some(to)) => self.layout.borrow_mut().note_move(slot, to),
                 (Some("ASK"), Some(to)) => importer = Some(to),
-                (Some("TRYAGAIN"), _) => tokio::time::sleep(MIGRATION_PAUSE).await,
+                (Some("MOVED"), None) => {
+                    let layout = Box::pin(Layout::ask(&connection, &node.0)).await?;
+                    self.layout.replace(layout);
+                }
+                (Some("TRYAGAIN" | "ASK"), _) => tokio::time::sleep(MIGRATION_PAUSE).await,
                 _ => return Err(classify(error)),
             }
         }
@@ -217,11 +257,25 @@ mod tests {
     }
 
     #[test]
+    fn a_node_with_no_name_is_found_only_if_its_port_tells() {
+        let node = |host: &str, port| (host.to_owned(), port);
+        let layout = Layout {
+            owners: [(0, node("a", 1)), (1, node("b", 1)), (2, node("c", 2))].into(),
+            ..Layout::default()
+        };
+        assert_eq!(
+            layout.target(node("?", 1), &node("a", 1)),
+            Some(node("b", 1))
+        );
+        assert_eq!(layout.target(node("?", 1), &node("c", 2)), None);
+    }
+
+    #[test]
     fn a_move_changes_one_slot_only() {
         let node = |port| ("host".to_owned(), port);
         let mut layout = Layout {
             owners: [(0, node(1)), (10, node(2))].into(),
-            replicas: Vec::new(),
+            ..Layout::default()
         };
         [5, 9, SLOTS - 1]
             .into_iter()

@@ -29,16 +29,16 @@ const SCHEMES: [&str; 8] = [
     "rediss+sentinel",
 ];
 
-/// By URL, the nodes of its Cluster when last seen, so that any one may be lost; none for one server.
-static CLUSTERS: Mutex<BTreeMap<String, Option<Vec<Node>>>> = Mutex::new(BTreeMap::new());
+/// By URL, the layout of its Cluster when last seen, so that any node may be lost; none for one server.
+static CLUSTERS: Mutex<BTreeMap<String, Option<Layout>>> = Mutex::new(BTreeMap::new());
 
-fn known_nodes(url: &str) -> Option<Option<Vec<Node>>> {
+fn known_layout(url: &str) -> Option<Option<Layout>> {
     CLUSTERS.lock().expect("no holder panics").get(url).cloned()
 }
 
 /// False too if nothing has connected to it yet.
 pub fn is_cluster(url: &str) -> bool {
-    known_nodes(url).flatten().is_some()
+    known_layout(url).flatten().is_some()
 }
 
 pub struct Dialer {
@@ -118,24 +118,27 @@ impl Dialer {
     /// The very node of the URL, even if that is part of a Cluster.
     pub async fn dial_node(&self) -> Result<MultiplexedConnection, Failure> {
         match &self.sentinel {
-            Some(sentinel) => connect_at(&self.client, &sentinel.primary().await?).await,
+            Some(sentinel) => connect_at(&self.client, &sentinel.primary().await?, None).await,
             None => connect(&self.client).await,
         }
     }
 
-    fn remember(&self, nodes: Option<Vec<Node>>) {
+    fn remember(&self, layout: Option<Layout>) {
         CLUSTERS
             .lock()
             .expect("no holder panics")
-            .insert(self.url.clone(), nodes);
+            .insert(self.url.clone(), layout);
     }
 
     /// The Cluster's layout, by the first of its nodes that answers.
-    async fn layout(&self, nodes: Vec<Node>) -> Result<Layout, Failure> {
+    async fn layout(&self, last: &Layout) -> Result<Layout, Failure> {
         let mut layout = Err(Failure::fatal("a Cluster needs a host and a port"));
-        for node in nodes {
-            layout =
-                async { Layout::ask(&connect_at(&self.client, &node).await?, &node.0).await }.await;
+        for node in self.own_node().into_iter().chain(last.nodes()) {
+            let ask = async {
+                let connection = connect_at(&self.client, &node, last.name_of(&node)).await?;
+                Layout::ask(&connection, &node.0).await
+            };
+            layout = ask.await;
             if !matches!(layout, Err(Failure::Lost(_))) {
                 break;
             }
@@ -157,8 +160,8 @@ impl Dial for Dialer {
     type Connection = Connection;
 
     async fn dial(&self) -> Result<Connection, Failure> {
-        let others = match known_nodes(&self.url) {
-            Some(Some(nodes)) => nodes,
+        let last = match known_layout(&self.url) {
+            Some(Some(layout)) => layout,
             Some(None) => return self.dial_node().await.map(Connection::Single),
             None => {
                 let server = self.dial_node().await?;
@@ -171,19 +174,11 @@ impl Dial for Dialer {
                     self.remember(None);
                     return Ok(Connection::Single(server));
                 }
-                Vec::new()
+                Layout::default()
             }
         };
-        let layout = self
-            .layout(self.own_node().into_iter().chain(others).collect())
-            .await?;
-        self.remember(Some(
-            layout
-                .primaries()
-                .into_iter()
-                .chain(layout.replicas.clone())
-                .collect(),
-        ));
+        let layout = self.layout(&last).await?;
+        self.remember(Some(layout.clone()));
         Ok(Connection::Cluster(
             Cluster::open(self.client.clone(), layout).await?.into(),
         ))

@@ -97,14 +97,26 @@ impl System for Redis {
             .await?
             .ask_each_primary::<redis::InfoDict>(&redis::cmd("INFO"))
             .await;
-        let commands = each.ok().and_then(|each| {
+        let Ok(each) = each else {
+            return Ok(Counters::default());
+        };
+        let may_evict = |info: &redis::InfoDict| {
+            info.get::<String>("maxmemory_policy")
+                .is_some_and(|policy| policy != "noeviction")
+        };
+        let evictions = each
+            .iter()
+            .any(may_evict)
+            .then_some(("evicted_keys", "evicted_keys"));
+        let sum = |name| {
             each.iter()
-                .map(|info| info.get::<u64>("total_commands_processed"))
-                .sum()
-        });
-        Ok(commands
-            .map(|count| ("commands".into(), count))
+                .map(|info| info.get::<u64>(name))
+                .sum::<Option<u64>>()
+        };
+        Ok([("total_commands_processed", "commands")]
             .into_iter()
+            .chain(evictions)
+            .filter_map(|(theirs, ours)| Some((ours.into(), sum(theirs)?)))
             .collect())
     }
 

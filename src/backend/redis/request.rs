@@ -1,8 +1,13 @@
 //! Connecting to one Redis server, sending it a request, and what its errors mean.
 
+use std::net::{IpAddr, SocketAddr};
+
+use indexmap::IndexSet;
 use redis::aio::MultiplexedConnection;
+use redis::io::AsyncDNSResolver;
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, FromRedisValue, Pipeline, RedisError, Value,
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, FromRedisValue, Pipeline, RedisError,
+    RedisFuture, Value,
 };
 
 use super::scripts;
@@ -12,43 +17,91 @@ use crate::model::Failure;
 /// The driver's default of 50 would make clients queue for its channel.
 const REQUESTS_BUFFERED: usize = 4096;
 
-pub async fn connect(client: &Client) -> Result<MultiplexedConnection, Failure> {
+fn config() -> AsyncConnectionConfig {
     // The link applies the time-outs; the driver's own are half a second and one second.
-    let config = AsyncConnectionConfig::new()
+    AsyncConnectionConfig::new()
         .set_connection_timeout(None)
         .set_response_timeout(None)
-        .set_pipeline_buffer_size(REQUESTS_BUFFERED);
+        .set_pipeline_buffer_size(REQUESTS_BUFFERED)
+}
+
+pub async fn connect(client: &Client) -> Result<MultiplexedConnection, Failure> {
     client
-        .get_multiplexed_async_connection_with_config(&config)
+        .get_multiplexed_async_connection_with_config(&config())
         .await
         .map_err(classify)
+}
+
+/// Leads every name to one address, so that a name serves only to check the certificate.
+struct FixedAddress(IpAddr);
+
+impl AsyncDNSResolver for FixedAddress {
+    fn resolve<'a, 'b: 'a>(
+        &'a self,
+        _: &'b str,
+        port: u16,
+    ) -> RedisFuture<'a, Box<dyn Iterator<Item = SocketAddr> + Send + 'a>> {
+        let only = std::iter::once(SocketAddr::new(self.0, port));
+        Box::pin(async move { Ok(Box::new(only) as Box<dyn Iterator<Item = _> + Send>) })
+    }
 }
 
 /// A host and a port.
 pub type Node = (String, u16);
 
 /// Connects with the settings of `given` to a node that it has told us of.
-pub async fn connect_at(given: &Client, node: &Node) -> Result<MultiplexedConnection, Failure> {
+///
+/// Nodes are mostly told of by IP address, which few certificates have. So the certificate may
+/// instead have the name that the node has `announced`, or the host of the user's URL.
+pub async fn connect_at(
+    given: &Client,
+    (host, port): &Node,
+    announced: Option<&str>,
+) -> Result<MultiplexedConnection, Failure> {
     let info = given.get_connection_info();
-    let mut address = info.addr().clone();
-    let needed_no_confirmation = match &mut address {
-        ConnectionAddr::Tcp(host, port) | ConnectionAddr::TcpTls { host, port, .. } => {
-            *port = node.1;
-            is_loopback_host(&std::mem::replace(host, node.0.clone()))
-        }
+    let (given_host, is_tls) = match info.addr() {
+        ConnectionAddr::Tcp(host, _) => (host, false),
+        ConnectionAddr::TcpTls { host, .. } => (host, true),
         _ => {
             return Err(Failure::fatal(
                 "it leads on to other nodes, so give its host and port",
             ));
         }
     };
-    if needed_no_confirmation && !is_loopback_host(&node.0) {
+    if is_loopback_host(given_host) && !is_loopback_host(host) {
         return Err(Failure::fatal(format!(
-            "its address is on loopback, but it leads on to {}; give its address on the network, and confirm the load",
-            node.0
+            "its address is on loopback, but it leads on to {host}; give its address on the network, and confirm the load"
         )));
     }
-    connect(&Client::open(info.clone().set_addr(address)).map_err(classify)?).await
+    let client_for = |name: &str| {
+        let mut address = info.addr().clone();
+        if let ConnectionAddr::Tcp(host, at) | ConnectionAddr::TcpTls { host, port: at, .. } =
+            &mut address
+        {
+            (*host, *at) = (name.into(), *port);
+        }
+        Client::open(info.clone().set_addr(address)).map_err(classify)
+    };
+    let Some(address) = host.parse().ok().filter(|_| is_tls) else {
+        return connect(&client_for(host)?).await;
+    };
+    let config = config().set_dns_resolver(FixedAddress(address));
+    let mut refusal = String::new();
+    for name in IndexSet::<&str>::from_iter(announced.into_iter().chain([&given_host[..], host])) {
+        match client_for(name)?
+            .get_multiplexed_async_connection_with_config(&config)
+            .await
+        {
+            Err(error) if error.to_string().contains("not valid for name") => {
+                refusal = error.to_string()
+            }
+            connection => return connection.map_err(classify),
+        }
+    }
+    Err(Failure::fatal(format!(
+        "it leads on to {host}:{port}: {refusal}; have the nodes announce the names in their \
+         certificates, with cluster-announce-hostname or Sentinel's announce-hostnames"
+    )))
 }
 
 pub fn classify(error: RedisError) -> Failure {
@@ -59,6 +112,9 @@ pub fn classify(error: RedisError) -> Failure {
         }
         Some("NOPERM") => Failure::fatal(format!(
             "{error}; the user needs this command, and the keys ~lockbench:*"
+        )),
+        Some("NOAUTH") => Failure::fatal(format!(
+            "{error}; give a password after a colon, like redis://:password@host"
         )),
         Some("MOVED" | "ASK") => {
             Failure::fatal("this is a Cluster, whose user needs +info, +cluster|slots and +asking")
