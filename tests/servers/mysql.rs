@@ -1,5 +1,10 @@
+use std::path::PathBuf;
+use std::process::Command;
+
+use lockbench::unstable::{Folder, Launch, Node, Topology};
+
 use crate::common::*;
-use crate::lab::{Server, programs};
+use crate::lab::{Server, block_on, programs, system};
 
 const TRANSFERS: &str = "
 store.kind = 'mysql'
@@ -126,5 +131,59 @@ fn flash_sale_runs_on_throw_away_servers_of_either_flavour() {
             ],
             ["1", "1", "ON"]
         );
+    }
+}
+
+/// Only MariaDB takes another version's name, and makes its accounts while InnoDB is read-only.
+fn each_mariadb() -> impl Iterator<Item = PathBuf> {
+    programs("mysql").into_iter().filter(|program| {
+        let version = Command::new(program).arg("--version").output().unwrap();
+        String::from_utf8_lossy(&version.stdout).contains("MariaDB")
+    })
+}
+
+#[test]
+fn a_reader_with_only_innodb_read_only_is_refused() {
+    for program in each_mariadb() {
+        let server = Server::start_with("mysql", &program, 1, |_, recipes| {
+            recipes[0].serve.arg("--innodb-read-only=ON");
+        });
+        Workspace::with(TRANSFERS)
+            .run(&format!("run w.toml --mysql {}", server.url()))
+            .exits(3)
+            .says("read-only replica (innodb_read_only is set)");
+    }
+}
+
+#[test]
+fn tidb_is_refused_by_its_version() {
+    for program in each_mariadb() {
+        let folder = Folder::new().unwrap();
+        let launch = Launch {
+            topology: Topology::Single,
+            program: &program,
+            folder: folder.path(),
+            nodes: 1,
+            connections: 50,
+            keys: 0,
+            durable: false,
+            fails_over: false,
+        };
+        let mut recipe = system("mysql").recipes(&launch).unwrap().remove(0);
+        recipe.serve.arg("--version=8.0.11-TiDB-v8.5.0");
+        let url = recipe.url.clone();
+        let mut node = block_on(Node::start(recipe, folder.path().join("log"))).unwrap();
+        let answers = async || match system("mysql").inspect(&url).await {
+            Err(refusal) if refusal.to_string().contains("TiDB") => Ok(Default::default()),
+            other => other,
+        };
+        block_on(node.await_ready(answers)).unwrap();
+        let workspace = Workspace::with(TRANSFERS);
+        workspace
+            .run(&format!("run w.toml --mysql {url}"))
+            .exits(3)
+            .says("it is TiDB")
+            .says("SKIP LOCKED");
+        assert!(!workspace.path("results").exists());
     }
 }

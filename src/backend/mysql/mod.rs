@@ -44,6 +44,27 @@ const RECORDED_SETTINGS: [&str; 6] = [
     "innodb_deadlock_detect",
 ];
 
+/// An Aurora reader has only the last.
+const READ_ONLY_SETTINGS: [&str; 4] = [
+    "read_only",
+    "transaction_read_only",
+    "tx_read_only",
+    "innodb_read_only",
+];
+
+/// A pasted address can ask for more checks than its user knows of.
+fn with_tls_cure(error: Error) -> Error {
+    match error {
+        Error::Server(cause) if cause.contains("certificate") || cause.contains("TLS") => {
+            Error::Server(format!(
+                "{cause}; name the server's CA with ssl-ca=FILE, or ask for less with ssl-mode=required \
+             or ssl-mode=disabled in a mysql:// URL"
+            ))
+        }
+        other => other,
+    }
+}
+
 #[async_trait(?Send)]
 impl System for MySql {
     fn name(&self) -> &'static str {
@@ -81,11 +102,12 @@ impl System for MySql {
     }
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
-        let mut admin = Admin::connect(&MYSQL, url).await?;
+        let mut admin = Admin::connect(&MYSQL, url).await.map_err(with_tls_cure)?;
         let names = RECORDED_SETTINGS.join("', '");
+        let read_only = READ_ONLY_SETTINGS.join("', '");
         let variables = format!(
-            "SHOW VARIABLES WHERE Variable_name IN ('{names}', 'version', 'server_id', \
-             'hostname', 'read_only', 'transaction_read_only', 'tx_read_only', 'max_connections', \
+            "SHOW VARIABLES WHERE Variable_name IN ('{names}', '{read_only}', 'version', \
+             'version_comment', 'server_id', 'hostname', 'max_connections', \
              'max_user_connections', 'max_prepared_stmt_count')"
         );
         let all = admin
@@ -95,6 +117,13 @@ impl System for MySql {
             ))
             .await?;
         let text = |name: &str| all.get(name).cloned().unwrap_or_default();
+        if (text("version") + &text("version_comment")).contains("TiDB") {
+            return Err(Error::Server(
+                "it is TiDB, which refuses START TRANSACTION READ ONLY and takes no lock for SKIP \
+                 LOCKED, so its results would be wrong; give a MySQL or MariaDB server"
+                    .into(),
+            ));
+        }
         let number = |name| text(name).parse::<u64>().ok().filter(|number| *number > 0);
         let others = number("Threads_connected").unwrap_or(1) - 1;
         let limits = [
@@ -114,7 +143,7 @@ impl System for MySql {
                         "max_prepared_stmt_count",
                     )
                 }),
-            read_only: ["read_only", "transaction_read_only", "tx_read_only"]
+            read_only: READ_ONLY_SETTINGS
                 .into_iter()
                 .find(|name| all.get(*name).is_some_and(|value| value != "OFF")),
             instance: Some(format!("{} {}", text("hostname"), text("server_id"))),
