@@ -78,6 +78,33 @@ pub(super) fn sql_authority(url: &Url) -> Option<String> {
         .filter(|path| !path.is_empty())
 }
 
+/// Names `~/.postgresql/root.crt` where libpq would check the server against it.
+pub fn with_libpq_authority(text: String) -> String {
+    let named = || {
+        let mut url = address::parse(&text).ok()?;
+        let file = std::env::home_dir()?.join(".postgresql/root.crt");
+        if !url.scheme().starts_with("postgres") || sql_authority(&url).is_some() || !file.exists()
+        {
+            return None;
+        }
+        let asked = address::parameter(&url, &["sslmode"]).or(std::env::var("PGSSLMODE").ok());
+        let mode = match asked?.as_str() {
+            "require" | "verify-ca" => "verify-ca",
+            "verify-full" => "verify-full",
+            _ => return None,
+        };
+        let mut others = Vec::from_iter(url.query_pairs().into_owned());
+        others.retain(|(name, _)| name != "sslmode");
+        url.query_pairs_mut()
+            .clear()
+            .extend_pairs(others)
+            .append_pair("sslmode", mode)
+            .append_pair("sslrootcert", file.to_str()?);
+        Some(url.into())
+    };
+    named().unwrap_or(text)
+}
+
 /// The system's authorities in PEM, if the drivers cannot find them by themselves.
 pub(super) fn hidden_system_roots() -> Option<Vec<u8>> {
     HIDDEN.get().map(|hidden| hidden.system_roots.clone())
@@ -88,7 +115,7 @@ pub(super) fn authorities(url: &Url) -> Result<Vec<u8>, String> {
     let Some(path) = address::parameter(url, &["ca"]) else {
         return Ok(hidden_system_roots().unwrap_or_else(system_roots));
     };
-    read_pem(&path)
+    read_pem("ca", &path)
 }
 
 /// A client's certificate and its private key, in PEM.
@@ -112,8 +139,8 @@ pub(super) fn identity(url: &Url) -> Result<Option<Identity>, String> {
             ),
         };
     let identity = Identity {
-        certificate: read_pem(&certificate)?,
-        key: read_pem(&key)?,
+        certificate: read_pem("cert", &certificate)?,
+        key: read_pem("key", &key)?,
     };
     CertificateDer::from_pem_slice(&identity.certificate)
         .map_err(|_| format!("{certificate} holds no certificate; give one in PEM"))?;
@@ -122,11 +149,13 @@ pub(super) fn identity(url: &Url) -> Result<Option<Identity>, String> {
     Ok(Some(identity))
 }
 
-fn read_pem(path: &str) -> Result<Vec<u8>, String> {
+/// A `path` that cannot be read may be the secret itself, so the error names only its parameter.
+fn read_pem(parameter: &str, path: &str) -> Result<Vec<u8>, String> {
     let mut pem = Vec::new();
     let read =
         File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut pem));
-    if read.map_err(|error| format!("cannot read {path}: {error}"))? as u64 > MAX_FILE_BYTES {
+    let unreadable = |error| format!("cannot read the file that `{parameter}` names: {error}");
+    if read.map_err(unreadable)? as u64 > MAX_FILE_BYTES {
         return Err(format!(
             "{path} is past the limit of 4 MiB; give a file of certificates in PEM"
         ));

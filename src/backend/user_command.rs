@@ -3,7 +3,7 @@
 use std::path::{Path, absolute};
 use std::process::Command;
 
-use super::{Setup, address, trust};
+use super::{Setup, trust};
 use crate::testbed::Invocation;
 
 fn variable(server: &str) -> String {
@@ -44,15 +44,7 @@ pub fn invocation(setup: &Setup) -> Invocation {
     let mut secrets = Vec::new();
     for (name, endpoint) in &setup.program_servers {
         command.env(variable(name), endpoint.address.joined());
-        for url in endpoint
-            .address
-            .0
-            .iter()
-            .flat_map(|url| address::parse(url))
-        {
-            secrets.extend(url.password().map(address::decoded));
-            secrets.extend(address::parameter(&url, &["password", "pass", "token"]));
-        }
+        secrets.extend(endpoint.address.secrets());
     }
     Invocation {
         command,

@@ -23,7 +23,6 @@ pub fn cleanup(servers: &ServerFlags, remove: bool) -> Result<(), Error> {
         .iter()
         .flat_map(|(name, address)| address.0.iter().map(move |url| (name, url)))
     {
-        servers.note_ignored(name);
         // A further server's system shows only in its URL.
         let named = SYSTEMS.iter().find(|system| system.name() == name);
         let mut fitting = SYSTEMS
@@ -44,6 +43,7 @@ pub fn cleanup(servers: &ServerFlags, remove: bool) -> Result<(), Error> {
                 )));
             }
         };
+        servers.note_ignored(name);
         say(format!(
             "{name} at {}:{}",
             Address::of(url),

@@ -13,6 +13,7 @@ mod serve;
 mod server_flags;
 mod sharding;
 mod signals;
+mod stray_addresses;
 mod study;
 mod verify;
 
@@ -40,11 +41,12 @@ enum Exit {
 impl Exit {
     /// Prints the error.
     fn reporting(error: &Error) -> Self {
-        note(format!("error: {error}"));
-        match error {
-            Error::Input(_) => Self::BadInput,
-            Error::Server(_) => Self::ServerTrouble,
-        }
+        let (cause, exit) = match error {
+            Error::Input(cause) => (stray_addresses::hide(cause), Self::BadInput),
+            Error::Server(_) => (error.to_string(), Self::ServerTrouble),
+        };
+        note(format!("error: {cause}"));
+        exit
     }
 }
 
@@ -59,7 +61,7 @@ pub fn main() -> ExitCode {
         }
         // It may quote a URL, so it goes the way of every other message.
         Err(mistake) => {
-            note(mistake.to_string().trim_end());
+            note(stray_addresses::describe(mistake));
             Exit::BadInput
         }
     };

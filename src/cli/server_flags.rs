@@ -4,7 +4,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 use indexmap::IndexMap;
 
 use super::output::note;
-use crate::backend::{Address, pasted};
+use crate::backend::{Address, pasted, trust};
 use crate::results::figures::listed;
 use crate::strategy::registry::SYSTEMS;
 
@@ -19,11 +19,12 @@ pub struct ServerFlags {
 impl ServerFlags {
     fn add(&mut self, name: &str, text: &str) {
         let (address, ignored) = pasted::read(name, text);
+        address.keep_out_of_errors();
         self.given
             .entry(name.into())
             .or_default()
             .0
-            .extend(address.0);
+            .extend(address.0.into_iter().map(trust::with_libpq_authority));
         self.ignored.entry(name.into()).or_default().extend(ignored);
     }
 
@@ -90,7 +91,7 @@ impl FromArgMatches for ServerFlags {
             };
             let (name, url) = further
                 .split_once('=')
-                .filter(|(name, _)| !name.contains([':', '@']))
+                .filter(|(name, _)| !name.contains([':', '@', '?', ';']))
                 .ok_or_else(malformed)?;
             flags.add(name, url);
         }

@@ -1,6 +1,6 @@
 //! Why a command could not do its job.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use regex::Regex;
 
@@ -10,17 +10,64 @@ pub enum Error {
     #[error("{0}")]
     Input(String),
     /// A server could not be started, reached or used.
-    #[error("{0}")]
+    #[error("{}", without_logins(.0))]
     Server(String),
 }
 
+/// The parts of the logins that this process was given.
+static LOGINS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
 impl Error {
+    /// From now on, masks these wherever a server's error repeats them.
+    pub fn never_quote(secrets: impl Iterator<Item = String>) {
+        let mut logins = LOGINS.lock().expect("no holder panics");
+        logins.extend(secrets.filter(|secret| !secret.is_empty()));
+        logins.sort_by_key(|login| std::cmp::Reverse(login.len()));
+    }
+
     pub fn context(self, what: impl std::fmt::Display) -> Self {
         match self {
             Self::Input(cause) => Self::Input(format!("{what}: {cause}")),
             Self::Server(cause) => Self::Server(format!("{what}: {cause}")),
         }
     }
+}
+
+fn without_logins(text: &str) -> String {
+    let logins = LOGINS.lock().expect("no holder panics");
+    logins
+        .iter()
+        .fold(text.into(), |text, login| mask(&text, login))
+}
+
+/// A login such as `postgres` is an ordinary word too, so it is masked only where it is quoted.
+fn mask(text: &str, secret: &str) -> String {
+    /// Servers cut a long name short, but not to less than this.
+    const SHORTEST_CUT: usize = 16;
+    const QUOTES: [char; 7] = ['\'', '"', '«', '»', '“', '”', '„'];
+    let is_ordinary = secret.len() < 6
+        || (secret.len() <= 10 && secret.bytes().all(|byte| byte.is_ascii_lowercase()));
+    let mut masked = String::new();
+    let mut rest = text;
+    while let Some(next) = rest.chars().next() {
+        let shared = rest.chars().zip(secret.chars()).take_while(|(a, b)| a == b);
+        let length: usize = shared.map(|(same, _)| same.len_utf8()).sum();
+        let after = &rest[length..];
+        let is_quoted = || {
+            let in_marks =
+                masked.trim_end().ends_with(QUOTES) && after.trim_start().starts_with(QUOTES);
+            // PgBouncer says "no such user: NAME".
+            in_marks || masked.ends_with("user: ") || masked.ends_with("database: ")
+        };
+        if length >= secret.len().min(SHORTEST_CUT) && (!is_ordinary || is_quoted()) {
+            masked += "***";
+            rest = after;
+        } else {
+            masked.push(next);
+            rest = &rest[next.len_utf8()..];
+        }
+    }
+    masked
 }
 
 /// Why a run ended early.
@@ -37,9 +84,12 @@ pub enum Halt {
 
 /// Masks the password of every URL in `text`, even of one too malformed to parse.
 pub fn redact(text: &str) -> String {
-    static SECRETS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+    static SECRETS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
         [
             r#"((?:://[^\s/:]*|(?:^|[\s='`"])[\w.%+-]*):)(?:[^\s/]|/[^\s/])\S*(@)"#,
+            r"(://[^\s/:]*:)/\S*(@)",
+            r"(?i)((?:rediss?|valkeys?|sentinel|https?)://)[^\s/:?]+(@)",
+            r"(?i)([)=]\(\s*(?:\w*password|pwd)\s*=)\S*(\))",
             r"(?i)([?&](?:\w*password|pass|token)=)[^&\s]*()",
             r#"(?i)((?:^|[\s;,:'"`])(?:\w*password|pwd)\s*=\s*)(?:'(?:[^'\\]|\\.)*'|"[^"]*"|\S*)()"#,
         ]
@@ -52,7 +102,29 @@ pub fn redact(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::redact;
+    use super::{mask, redact};
+
+    #[test]
+    fn masks_a_login_that_a_server_repeats() {
+        for (secret, said, shown) in [
+            (
+                "app",
+                "app: denied for user 'app'@'h'",
+                "app: denied for user '***'@'h'",
+            ),
+            ("geheim", "für Benutzer »geheim«", "für Benutzer »***«"),
+            ("secret", "no such user: secret", "no such user: ***"),
+            ("s3cret", "bad token s3cret.", "bad token ***."),
+            (
+                "0123456789abcdefghij",
+                "role \"0123456789abcdefg\"",
+                "role \"***\"",
+            ),
+            ("postgres", "cannot use postgres", "cannot use postgres"),
+        ] {
+            assert_eq!(mask(said, secret), shown);
+        }
+    }
 
     #[test]
     fn masks_passwords_however_they_are_written() {
@@ -66,6 +138,9 @@ mod tests {
                 "at redis://:***@cache failed",
             ),
             ("app:s3cret@db", "app:***@db"),
+            ("redis://s3cret@cache", "redis://***@cache"),
+            ("mysql://app:/s3cret@db", "mysql://app:***@db"),
+            ("(host=db)(password=s3cret)/x", "(host=db)(password=***)/x"),
             (
                 "host=db password='s3 cret' user=u",
                 "host=db password=*** user=u",

@@ -117,8 +117,13 @@ pub async fn leftovers(
     url: &str,
     remove: bool,
 ) -> Result<Vec<Leftover>, Error> {
+    system.check_url(url).map_err(|cause| {
+        Error::Input(format!(
+            "the URL of {} cannot be used: {cause}",
+            system.name()
+        ))
+    })?;
     let survey = async {
-        system.check_url(url).map_err(Error::Input)?;
         system.inspect(url).await?;
         let (Some(registry), mut found) = (system.run_registry(), Vec::new()) else {
             return Ok(Vec::new());

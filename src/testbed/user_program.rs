@@ -139,19 +139,26 @@ impl UserProgram {
     }
 
     pub fn without_secrets(&self, text: &str) -> String {
-        let secrets = self.secrets.iter().filter(|secret| !secret.is_empty());
-        secrets.fold(redact(text), |text, secret| text.replace(secret, "***"))
+        let mut secrets = Vec::from_iter(self.secrets.iter().filter(|secret| !secret.is_empty()));
+        // Masking a part of a secret first would leave the rest of it unrecognised.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        let mask = |text: String, secret: &String| text.replace(secret, "***");
+        redact(&secrets.into_iter().fold(text.into(), mask))
     }
 
     fn last_words(&self) -> String {
         let tail = Vec::from(self.tail.lock().expect("no holder panics").clone());
-        let text = String::from_utf8_lossy(&tail).replace(
+        // A full tail starts in mid-line, perhaps within a secret.
+        let is_full = tail.len() == TAIL_BYTES;
+        let longest_secret = self.secrets.iter().map(String::len).max();
+        let text = self.without_secrets(&String::from_utf8_lossy(&tail));
+        let start = text.ceil_char_boundary(longest_secret.filter(|_| is_full).unwrap_or(0));
+        let text = text[start..].replace(
             |character: char| character.is_control() && character != '\n',
             " ",
         );
         let mut lines: Vec<_> = text.lines().collect();
-        // A full tail starts in mid-line, perhaps within a secret.
-        let is_cut = tail.len() == TAIL_BYTES && lines.len() > 1;
+        let is_cut = is_full && lines.len() > 1;
         lines.drain(..lines.len().saturating_sub(TAIL_LINES).max(is_cut.into()));
         if lines.is_empty() {
             "It wrote nothing to stderr.".into()

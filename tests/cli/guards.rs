@@ -119,3 +119,37 @@ fn shards_need_servers_that_they_can_share() {
     assert!(seed("a") == seed("a") && seed("a") != seed("b"));
     workspace.run("cleanup").exits(2).says("which server");
 }
+
+#[test]
+fn no_command_repeats_a_password_wherever_it_stands() {
+    let workspace = Workspace::with(COUNTER);
+    for (system, address) in [
+        ("redis", "redis://s3cret@127.0.0.1:1"),
+        ("redis", "redis://:a b/s3cret@127.0.0.1:1"),
+        ("mysql", "mysql://localhost:/s3cret@127.0.0.1:1"),
+        (
+            "mysql",
+            "jdbc:mysql://address=(host=127.0.0.1)(port=1)(password=s3cret)/d",
+        ),
+        ("postgres", "postgres://localhost:1?s3cret@127.0.0.1:1/d"),
+        ("postgres", "postgres://s3cret@127.0.0.1:1/d"),
+        ("postgres", "host=127.0.0.1 port=1 password=a s3cret"),
+    ] {
+        let store = format!("w.toml --set store.kind={system} --{system}");
+        for call in [
+            format!("plan {store} '{address}'"),
+            format!("plan --json {store} '{address}'"),
+            format!("run {store} '{address}'"),
+            format!("plan {store} {address}"),
+            format!("cleanup --{system} '{address}'"),
+            format!("cleanup --server 'other={address}'"),
+            format!("cleanup '{address}'"),
+            format!("plan '{address}'"),
+            format!("plan w.toml '--threads={address}'"),
+            format!("report '{address}'"),
+            format!("'{address}'"),
+        ] {
+            workspace.run(&call).hides("s3cret");
+        }
+    }
+}

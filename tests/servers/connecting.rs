@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use lockbench::unstable::{Recipe, free_port};
+use lockbench::unstable::{Recipe, Topology, free_port};
 
 use crate::certificates;
 use crate::common::*;
-use crate::lab::{Server, append, programs};
+use crate::lab::{Server, append, programs, redis_at};
 
 const PASSWORD: &str = "p@ss:w/r#d?%& x";
 const ENCODED: &str = "p%40ss%3Aw%2Fr%23d%3F%25%26%20x";
@@ -124,6 +124,10 @@ fn mysql() {
                 );
                 append(&folder.join("accounts.sql"), &account);
             }
+            append(
+                &folder.join("accounts.sql"),
+                &format!("CREATE USER '{PASSWORD}' IDENTIFIED BY 'other';"),
+            );
             let file = |flag: &str, name: &str| format!("--{flag}={}", folder.join(name).display());
             recipe.serve.args([
                 file("ssl-cert", "server.pem"),
@@ -153,6 +157,29 @@ fn mysql() {
             &format!("{}?socket={}/socket", url("socket"), folder.display()),
             false,
         );
+        let mariadb = format!("jdbc:mariadb://{place}?user=secured&password={ENCODED}&useSsl=true");
+        run("get-lock", "mysql", &mariadb)
+            .exits(3)
+            .says("ertificate")
+            .says("ssl-ca=FILE");
+        works(
+            "get-lock",
+            "mysql",
+            &(mariadb + "&trustServerCertificate=true"),
+            true,
+        );
+        let (port, database) = place["127.0.0.1:".len()..].split_once('/').unwrap();
+        let fields = format!("(host=127.0.0.1)(port={port})(user=plain)(password={ENCODED})");
+        works(
+            "get-lock",
+            "mysql",
+            &format!("jdbc:mysql://address={fields}/{database}"),
+            false,
+        );
+        // The server quotes the user whom it refuses.
+        run("get-lock", "mysql", &server.url_as(ENCODED))
+            .exits(3)
+            .says("Access denied");
         checks_the_certificate("get-lock", "mysql", &(url("secured") + "?ssl-ca="), &folder);
         checks_the_certificate(
             "get-lock",
@@ -193,6 +220,27 @@ fn postgres() {
         &format!("{url}?host={}", folder.display()),
         false,
     );
+    run(
+        "advisory-lock",
+        "postgres",
+        &server.url_as(&format!("{ENCODED}:odd")),
+    )
+    .exits(3)
+    .says("authentication failed");
+    let home = Workspace::new();
+    fs::create_dir(home.path(".postgresql")).unwrap();
+    certificates::write_to(&home.path(""));
+    for (authority, exit) in [(home.path("ca.pem"), 3), (folder.join("ca.pem"), 0)] {
+        fs::copy(authority, home.path(".postgresql/root.crt")).unwrap();
+        let required = format!("{url}?sslmode=require");
+        run_with(
+            &[("HOME", &home.path(""))],
+            "advisory-lock",
+            "postgres",
+            &required,
+        )
+        .exits(exit);
+    }
     let strict = ("PGSSLMODE", Path::new("verify-full"));
     let authority = folder.join("ca.pem");
     run_with(&[strict], "advisory-lock", "postgres", &url)
@@ -286,6 +334,17 @@ fn redis_by_sentinel() {
         recipe.url = format!("redis+sentinel://:{password}@127.0.0.1:{own_port}/shop");
     });
     works("redis-lock", "redis", sentinel.url(), false);
+    works(
+        "redis-lock",
+        "redis",
+        &format!("{}?db=2", sentinel.url()),
+        false,
+    );
+    assert!(
+        primary
+            .redis::<String>("INFO commandstats")
+            .contains("cmdstat_select")
+    );
     run(
         "redis-lock",
         "redis",
@@ -293,6 +352,94 @@ fn redis_by_sentinel() {
     )
     .exits(3)
     .says("no service `other`");
+}
+
+/// Adds a port with TLS, whose certificate is in `folder`.
+fn serve_tls(recipe: &mut Recipe, port: u16, folder: &Path) {
+    recipe
+        .serve
+        .args(["--tls-port", &port.to_string(), "--tls-auth-clients", "no"]);
+    for (flag, file) in [
+        ("cert", "server.pem"),
+        ("key", "server.key"),
+        ("ca-cert", "ca.pem"),
+    ] {
+        recipe
+            .serve
+            .arg(format!("--tls-{flag}-file"))
+            .arg(folder.join(file));
+    }
+}
+
+#[test]
+fn sentinel_gives_an_address_where_the_certificate_has_only_a_name() {
+    let files = Workspace::new();
+    certificates::write_for(&["localhost"], &files.path(""));
+    let [primary_port, port] = [(); 2].map(|()| free_port().unwrap());
+    let primary = Server::deployed("redis", Topology::Single, |_, recipes| {
+        serve_tls(&mut recipes[0], primary_port, &files.path(""))
+    });
+    let login = primary.url()["redis://".len()..].split_once('@').unwrap().0;
+    let authority = files.path("ca.pem");
+    let url = format!(
+        "rediss+sentinel://{login}@localhost:{port}/shop?ca={}",
+        authority.display()
+    );
+    let _sentinel = Server::deployed("redis", Topology::Single, |_, recipes| {
+        let recipe = &mut recipes[0];
+        let settings = format!(
+            "port 0\nbind 127.0.0.1\ntls-replication yes\nsentinel monitor shop 127.0.0.1 {primary_port} 1\n"
+        );
+        fs::write(recipe.serve.get_args().next().unwrap(), settings).unwrap();
+        serve_tls(recipe, port, &files.path(""));
+        recipe.serve.arg("--sentinel");
+        recipe.url = url.clone();
+    });
+    works("redis-lock", "redis", &url, true);
+}
+
+#[test]
+fn a_cluster_gives_addresses_where_certificates_have_only_names() {
+    let files = [(); 2].map(|()| Workspace::new());
+    certificates::write_for(&["localhost"], &files[0].path(""));
+    certificates::write_for(&["node.invalid"], &files[1].path(""));
+    files[0].write(
+        "both.pem",
+        files[0].read("ca.pem") + &files[1].read("ca.pem"),
+    );
+    let ports = [(); 3].map(|()| free_port().unwrap());
+    let cluster = Server::deployed("redis", Topology::Cluster, |_, recipes| {
+        for (place, recipe) in recipes.iter_mut().enumerate() {
+            serve_tls(recipe, ports[place], &files[place / 2].path(""));
+        }
+    });
+    let login = cluster.url()["redis://".len()..].split_once('@').unwrap().0;
+    let authorities = files[0].path("both.pem");
+    let url = format!(
+        "rediss://{login}@localhost:{}?ca={}",
+        ports[0],
+        authorities.display()
+    );
+    let first_node_knows = |words: String| {
+        wait_until("the news has spread", || {
+            cluster.redis::<String>("CLUSTER NODES").contains(&words)
+        });
+    };
+    let name = |node: usize, name: &str| {
+        redis_at::<()>(
+            cluster.nodes[node].url(),
+            &format!("CONFIG SET cluster-announce-hostname {name}"),
+        );
+        first_node_knows(format!(",{name}"));
+    };
+    // A node's ports come with each message of its own.
+    name(1, "second.invalid");
+    name(2, "third.invalid");
+    run("redis-lock", "redis", &url)
+        .exits(3)
+        .says("announce the names in their certificates");
+    name(2, "node.invalid");
+    works("redis-lock", "redis", &url, true);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 use crate::common::*;
-use crate::lab::Server;
+use crate::lab::{Server, block_on, system};
 
 const HOT: &str = "
 keys.count = 1
@@ -92,4 +92,52 @@ fn a_wrong_password_or_a_missing_right_is_exit_3() {
         .says("the user needs this command")
         .hides("hunter2");
     assert!(!workspace.path("results").exists());
+}
+
+#[test]
+fn a_password_in_the_users_place_is_not_saved() {
+    let server = Server::start("redis");
+    let workspace = Workspace::with(HOT);
+    let run = format!("run w.toml --out r --redis {}", server.url_as("hunter2"));
+    workspace
+        .run(&run)
+        .exits(3)
+        .says("after a colon")
+        .hides("hunter2");
+    server.redis::<()>("ACL SETUSER default nopass");
+    workspace.run(&run).exits(0).hides("hunter2");
+    for file in std::fs::read_dir(workspace.path("r")).unwrap() {
+        assert!(
+            !std::fs::read_to_string(file.unwrap().path())
+                .unwrap()
+                .contains("hunter2")
+        );
+    }
+}
+
+#[test]
+fn a_replica_is_refused_even_if_the_user_may_not_ask_for_info() {
+    let server = Server::start("redis");
+    server.redis::<()>("ACL SETUSER blind on >hunter2 ~* +@all -info");
+    server.redis::<()>("REPLICAOF 127.0.0.1 0");
+    Workspace::with(HOT)
+        .run(&format!(
+            "run w.toml --redis {}",
+            server.url_as("blind:hunter2")
+        ))
+        .exits(3)
+        .says("read-only replica");
+}
+
+#[test]
+fn evictions_are_counted_where_there_can_be_any() {
+    let server = Server::start("redis");
+    let evicted = || {
+        let counters = block_on(system("redis").counters(server.url())).unwrap();
+        counters.get("evicted_keys").copied()
+    };
+    assert_eq!(evicted(), None);
+    server.redis::<()>("SET lock 1 EX 1000");
+    server.redis::<()>("CONFIG SET maxmemory-policy volatile-lru maxmemory 1");
+    assert_eq!(evicted(), Some(1));
 }

@@ -5,6 +5,7 @@
 mod parameters;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::sync::LazyLock;
 
@@ -13,6 +14,7 @@ use regex::Regex;
 
 use super::Address;
 use super::address::decoded;
+use tls::Tls;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
@@ -87,6 +89,36 @@ impl Parts {
         }
     }
 
+    /// JDBC's `address=(host=db)(port=3306)/shop` and `(host=db,port=3306)/shop`.
+    fn of_jdbc_fields(scheme: &str, rest: &str) -> Option<Self> {
+        static FORM: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(
+                r"^([^()/?]*@)?(?:address=\(((?:[^()]*\)\()*[^()]*)\)|\(([^()]*)\))([/?][^()]*)?$",
+            )
+            .expect("the pattern is fixed")
+        });
+        let found = FORM.captures(rest)?;
+        let part = |place| found.get(place).map_or("", |part| part.as_str());
+        let fields = part(2).split(")(").chain(part(3).split(','));
+        let mut parameters = Vec::new();
+        for field in fields.filter(|field| !field.is_empty()) {
+            let (name, value) = field.split_once('=')?;
+            match (name.trim(), value.trim().to_lowercase().as_str()) {
+                ("protocol", "tcp") | ("type", "primary" | "master" | "source") => {}
+                (name, _) => parameters.push((name.into(), decoded(value.trim()))),
+            }
+        }
+        let mut parts = Self::of_url(scheme, part(4));
+        let login = Self::of_url(scheme, part(1));
+        // What is said of the host overrides what is said of all hosts.
+        parts.parameters.extend(parameters);
+        Some(Self {
+            user: login.user,
+            password: login.password,
+            ..parts
+        })
+    }
+
     /// Go's `user:password@tcp(host:3306)/database`, whose password is not encoded.
     fn of_go(text: &str) -> Option<Self> {
         let (login, rest) = text.rsplit_once("tcp(")?;
@@ -113,7 +145,7 @@ impl Parts {
             LazyLock::new(|| Regex::new(r"(\w+)=([^,]*)").expect("the pattern is fixed"));
         let first_value = text.split('=').nth(1).unwrap_or_default();
         let (pattern, host) = match family {
-            Family::Redis => (&BY_COMMA, text.split(',').find(|part| !part.contains('='))),
+            Family::Redis => (&BY_COMMA, redis_host(text)),
             _ if first_value.contains(';') => (&BY_SEMICOLON, None),
             _ => (&SPACED, None),
         };
@@ -126,6 +158,16 @@ impl Parts {
             parameters: fields.collect(),
             ..Self::default()
         }
+    }
+
+    fn set_database(&mut self, name: &str) {
+        // Sentinel's path starts with the name of its service.
+        let service = self
+            .path
+            .split('/')
+            .next()
+            .filter(|_| self.scheme.ends_with("+sentinel"));
+        self.path = service.map_or(String::new(), |service| format!("{service}/")) + &encoded(name);
     }
 
     fn url(&self) -> String {
@@ -158,6 +200,15 @@ impl Parts {
     }
 }
 
+/// After a password, a part with no name may be the rest of that password.
+fn redis_host(fields: &str) -> Option<&str> {
+    let mut unnamed = fields
+        .split(',')
+        .filter(|part| !part.contains('=') && !part.trim().is_empty());
+    let first = unnamed.next()?;
+    (fields.starts_with(&format!("{first},")) || unnamed.next().is_none()).then_some(first)
+}
+
 fn unquoted(text: &str) -> String {
     let within = |mark| text.strip_prefix(mark)?.strip_suffix(mark);
     let escaped = within('\'').map(|text| text.replace("\\'", "'").replace("\\\\", "\\"));
@@ -183,7 +234,12 @@ pub fn read(server: &str, text: &str) -> (Address, Vec<String>) {
     if !is_ours {
         parts.scheme = family.scheme().into();
     }
-    let ignored = parameters::translate(family, &mut parts);
+    let ignored = parameters::translate(family, &as_given.scheme, &mut parts);
+    // MariaDB's Connector/J checks the certificate and the host by default, from version 4.
+    let has_mode = parts.parameters.iter().any(|(name, _)| name == "ssl-mode");
+    if text.starts_with("jdbc:mariadb:") && !has_mode && !Address::of(&parts.url()).is_loopback() {
+        parts.parameters.push(Tls::CheckHost.parameter(family));
+    }
     let is_unchanged = parts == as_given && bare.starts_with(&format!("{}://", parts.scheme));
     (
         Address(vec![if is_unchanged {
@@ -200,7 +256,9 @@ fn parse(server: &str, text: &str) -> Option<(Family, Parts)> {
         .split_once("://")
         .filter(|(scheme, _)| !scheme.contains(['=', ':']))
     {
-        return Some((Family::named(scheme)?, Parts::of_url(scheme, rest)));
+        let parts =
+            Parts::of_jdbc_fields(scheme, rest).unwrap_or_else(|| Parts::of_url(scheme, rest));
+        return Some((Family::named(scheme)?, parts));
     }
     if let Some(parts) = Parts::of_go(text) {
         return Some((Family::MySql, parts));
@@ -213,6 +271,11 @@ fn parse(server: &str, text: &str) -> Option<(Family, Parts)> {
             &text[prefix.len() + 1..],
         ))
     });
+    // So may that of a further server. And a URL that was not understood is no list of fields.
+    if start.contains("://") || (prefixed.is_none() && start.contains(':') && !start.contains(','))
+    {
+        return None;
+    }
     let (family, fields) =
         prefixed.unwrap_or((Family::named(server).unwrap_or(Family::Postgres), text));
     Some((family, Parts::of_fields(family, fields)))

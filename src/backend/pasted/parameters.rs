@@ -1,6 +1,8 @@
 //! What other drivers' parameters mean for us.
 
+use super::tls::{Tls, Wishes};
 use super::{Family, Parts, encoded};
+use crate::backend::address::harmless::is_known_name;
 
 /// These tune the application's own driver or pool. Each is in lower case, with only its letters.
 const HARMLESS: &str = "abortconnect allowadmin allowmultiqueries allowpublickeyretrieval \
@@ -11,7 +13,7 @@ const HARMLESS: &str = "abortconnect allowadmin allowmultiqueries allowpublickey
     defaultrowfetchsize elidesetautocommits encoding failoverreadonly fallbackapplicationname \
     healthcheckinterval includeerrordetail interpolateparams loc localinfile maintaintimestats \
     maxallowedpacket maxconnections maxreconnects maxretries multistatements name nullcatalogmeanscurrent \
-    parsetime persistsecurityinfo pgbouncer preparedstatementcachesize preparedstatements \
+    parsetime permitmysqlscheme persistsecurityinfo pgbouncer preparedstatementcachesize preparedstatements \
     preparethreshold prepstmtcachesize prepstmtcachesqllimit reconnect rewritebatchedinserts \
     rewritebatchedstatements servertimezone serverversion statementcachesize stringtype \
     targetservertype targetsessionattrs timezone tinyintisbit usecursorfetch \
@@ -19,54 +21,9 @@ const HARMLESS: &str = "abortconnect allowadmin allowmultiqueries allowpublickey
     useunicode zerodatetimebehavior";
 const HARMLESS_PARTS: [&str; 4] = ["timeout", "keepalive", "pool", "lifetime"];
 
-/// From the weakest to the strictest.
-#[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
-enum Tls {
-    Off,
-    Preferred,
-    Required,
-    CheckAuthority,
-    CheckHost,
-}
-
-impl Tls {
-    fn mode(word: &str) -> Option<Self> {
-        Some(match word {
-            "disable" | "disabled" | "none" | "false" => Self::Off,
-            "prefer" | "preferred" => Self::Preferred,
-            "require" | "required" | "trust" | "skipverify" => Self::Required,
-            "verifyca" => Self::CheckAuthority,
-            "verifyfull" | "verifyidentity" | "true" => Self::CheckHost,
-            _ => return None,
-        })
-    }
-
-    fn parameter(self, family: Family) -> (String, String) {
-        let (name, words) = match family {
-            Family::Postgres => (
-                "sslmode",
-                ["disable", "prefer", "require", "verify-ca", "verify-full"],
-            ),
-            _ => (
-                "ssl-mode",
-                [
-                    "disabled",
-                    "preferred",
-                    "required",
-                    "verify-ca",
-                    "verify-identity",
-                ],
-            ),
-        };
-        (name.into(), words[self as usize].into())
-    }
-}
-
 enum Meaning {
     /// Our own parameter of that name.
     Ours(&'static str),
-    /// Asks for at least that much; none if it asks for nothing.
-    Tls(Option<Tls>),
     Harmless,
     Unknown,
 }
@@ -78,14 +35,25 @@ fn letters(text: &str) -> String {
         .to_lowercase()
 }
 
+fn is_listed(name: &str) -> bool {
+    HARMLESS.split(' ').any(|known| known == name)
+}
+
+/// How a note may speak of a parameter that was left out.
+fn shown(name: String) -> String {
+    let is_whole = !name.contains(|character: char| {
+        !character.is_ascii_alphabetic() && !"-_. ".contains(character)
+    });
+    if is_known_name(&name) || (is_whole && is_listed(&letters(&name))) {
+        name
+    } else {
+        "a setting of a pool or a time-out".into()
+    }
+}
+
 /// `name` and `value` have only their letters.
 fn meaning(family: Family, name: &str, value: &str) -> Meaning {
     let by_family = |names: [&'static str; 3]| Meaning::Ours(names[family as usize]);
-    let if_true = |tls| match value {
-        "true" => Meaning::Tls(Some(tls)),
-        "false" => Meaning::Tls(None),
-        _ => Meaning::Unknown,
-    };
     match (name, value) {
         ("sslca" | "sslrootcert" | "sslcacerts" | "rootcertificate" | "serversslcert", _) => {
             by_family(["ssl-ca", "sslrootcert", "ca"])
@@ -95,20 +63,9 @@ fn meaning(family: Family, name: &str, value: &str) -> Meaning {
         }
         ("sslkey" | "sslkeyfile", _) => by_family(["ssl-key", "sslkey", "key"]),
         ("unixsocket", _) => by_family(["socket", "host", "socket"]),
-        ("usessl", "true") => Meaning::Tls(Some(Tls::Required)),
-        ("sslmode" | "ssl" | "tls" | "usessl", _) => {
-            Tls::mode(value).map_or(Meaning::Unknown, |tls| Meaning::Tls(Some(tls)))
-        }
-        ("ssldisabled", _) => if_true(Tls::Off),
-        ("requiressl", _) => if_true(Tls::Required),
-        ("verifyservercertificate" | "sslverifycert", _) => if_true(Tls::CheckAuthority),
-        ("sslverifyidentity", _) => if_true(Tls::CheckHost),
-        ("sslcertreqs", "required" | "certrequired") => Meaning::Tls(Some(Tls::CheckHost)),
         ("channelbinding" | "gssencmode", "disable" | "prefer") => Meaning::Harmless,
         _ if name.contains("ssl") || name.contains("tls") => Meaning::Unknown,
-        _ if HARMLESS.split(' ').any(|known| known == name)
-            || HARMLESS_PARTS.iter().any(|part| name.contains(part)) =>
-        {
+        _ if is_listed(name) || HARMLESS_PARTS.iter().any(|part| name.contains(part)) => {
             Meaning::Harmless
         }
         _ => Meaning::Unknown,
@@ -120,7 +77,7 @@ fn take_part(family: Family, parts: &mut Parts, name: &str, value: &str) -> bool
     match name {
         "user" | "username" | "userid" | "uid" => parts.user = encoded(value),
         "password" | "pwd" => parts.password = Some(encoded(value)),
-        "dbname" | "database" | "initialcatalog" | "defaultdatabase" => parts.path = encoded(value),
+        "dbname" | "database" | "initialcatalog" | "defaultdatabase" => parts.set_database(value),
         "host" | "server" | "datasource" if parts.host.is_empty() && !value.starts_with('/') => {
             let is_ipv6 = value.parse::<std::net::Ipv6Addr>().is_ok();
             parts.host = if is_ipv6 {
@@ -137,9 +94,7 @@ fn take_part(family: Family, parts: &mut Parts, name: &str, value: &str) -> bool
         {
             parts.port = Some(encoded(value))
         }
-        "db" if family == Family::Redis && !parts.scheme.ends_with("unix") => {
-            parts.path = encoded(value)
-        }
+        "db" if family == Family::Redis => parts.set_database(value),
         "currentschema" | "searchpath" | "schema" if family == Family::Postgres => {
             parts.parameters.push((
                 "options".into(),
@@ -152,30 +107,45 @@ fn take_part(family: Family, parts: &mut Parts, name: &str, value: &str) -> bool
 }
 
 /// Rewrites the parameters as ours, and returns the names of those that it left out.
-pub fn translate(family: Family, parts: &mut Parts) -> Vec<String> {
+pub fn translate(family: Family, given_scheme: &str, parts: &mut Parts) -> Vec<String> {
     let mut ignored = Vec::new();
-    let mut wishes = Vec::new();
+    let names = parts.parameters.iter().map(|(name, _)| name.as_str());
+    let mut wishes = Wishes::new(family, given_scheme, names);
     for (name, value) in std::mem::take(&mut parts.parameters) {
+        // It may be the end of a password that was not encoded, so it must not be dropped.
+        let takes_at = ["user", "username", "userid", "uid", "password", "pwd"];
+        let is_ours = matches!(meaning(family, &letters(&name), ""), Meaning::Ours(_));
+        if name.contains('@')
+            || (value.contains('@') && !is_ours && !takes_at.contains(&letters(&name).as_str()))
+        {
+            parts.parameters.push((name, value));
+            continue;
+        }
         // A Unix socket's URL has no room for a login.
         if !parts.scheme.ends_with("unix") && take_part(family, parts, &letters(&name), &value) {
             continue;
         }
         let flag = match value.as_str() {
             "1" => "true".into(),
+            // As in the JDBC drivers, a flag needs no value.
+            "" if letters(&name) != "sslmode" => "true".into(),
             "0" => "false".into(),
             _ => letters(&value),
         };
+        if wishes.take(&letters(&name), &flag) {
+            continue;
+        }
         match meaning(family, &letters(&name), &flag) {
             Meaning::Ours(name) => parts.parameters.push((name.into(), value)),
-            Meaning::Tls(wish) => {
-                wishes.extend(wish.map(|wish| (letters(&name) == "sslmode", wish)))
-            }
-            Meaning::Harmless => ignored.push(name),
+            Meaning::Harmless => ignored.push(shown(name)),
             Meaning::Unknown => parts.parameters.push((name, value)),
         }
     }
-    // A mode that is stated wins, as in the drivers; among the older flags, the strictest does.
-    let tls = wishes.into_iter().max().map(|(_, tls)| tls);
+    // MySQL's drivers take a client certificate as a wish for TLS.
+    let has_certificate = parts.parameters.iter().any(|(name, _)| name == "ssl-cert");
+    let tls = wishes
+        .strictest()
+        .or(has_certificate.then_some(Tls::Required));
     match (family, tls) {
         (_, None) | (Family::Redis, Some(Tls::Off)) => {}
         (Family::Redis, Some(_)) => {

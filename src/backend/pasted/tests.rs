@@ -3,15 +3,47 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::backend::System;
+use crate::backend::etcd::Etcd;
 use crate::backend::mysql::MySql;
 use crate::backend::postgres::Postgres;
 use crate::backend::redis::Redis;
+use crate::backend::zookeeper::ZooKeeper;
 
 #[test]
 fn each_framework_s_form_gives_the_same_url() {
     let mysql = "mysql://bench:pw@db:3306/shop";
     let postgres = "postgres://bench:pw@db:5432/shop";
-    let cases: [(&dyn System, &str, String, &[&str]); 14] = [
+    let cases: [(&dyn System, &str, String, &[&str]); 19] = [
+        (
+            &MySql,
+            "jdbc:mysql://address=(protocol=tcp)(host=db)(port=3306)(user=bench)(password=pw)/shop",
+            mysql.into(),
+            &[],
+        ),
+        (
+            &MySql,
+            "jdbc:mysql://bench:pw@(host=db,port=3306)/shop?useUnicode=true",
+            mysql.into(),
+            &["useUnicode"],
+        ),
+        (
+            &Redis,
+            "redis+sentinel://cache:26379/shop?db=2",
+            "redis+sentinel://cache:26379/shop/2".into(),
+            &[],
+        ),
+        (
+            &Redis,
+            "redis+sentinel://cache:26379/shop/1?database=2",
+            "redis+sentinel://cache:26379/shop/2".into(),
+            &[],
+        ),
+        (
+            &MySql,
+            "jdbc:mysql://db/shop?user=a@b&password=p@w",
+            "mysql://a%40b:p%40w@db/shop".into(),
+            &[],
+        ),
         (
             &MySql,
             "jdbc:mysql://db:3306/shop?user=bench&password=pw&useSSL=false&serverTimezone=UTC",
@@ -134,8 +166,116 @@ fn a_wish_about_tls_that_cannot_be_honoured_is_refused_by_name() {
     }
 }
 
+#[test]
+fn no_address_is_checked_less_than_by_its_own_driver() {
+    for (scheme, parameters, mode) in [
+        ("jdbc:mariadb", "", "verify-identity"),
+        ("jdbc:mariadb", "useSsl=false", "disabled"),
+        ("jdbc:mariadb", "useSsl=true", "verify-identity"),
+        ("jdbc:mariadb", "useSSL=1", "verify-identity"),
+        ("jdbc:mariadb", "useSsl", "verify-identity"),
+        (
+            "jdbc:mariadb",
+            "useSsl=true&sslMode=disable",
+            "verify-identity",
+        ),
+        (
+            "jdbc:mariadb",
+            "useSsl=true&verifyServerCertificate=false",
+            "verify-identity",
+        ),
+        (
+            "jdbc:mariadb",
+            "useSsl=true&trustServerCertificate=false",
+            "verify-identity",
+        ),
+        ("jdbc:mariadb", "useSsl&trustServerCertificate", "required"),
+        (
+            "jdbc:mariadb",
+            "useSsl&disableSslHostnameVerification",
+            "verify-ca",
+        ),
+        (
+            "jdbc:mariadb",
+            "sslMode=verify-full&trustServerCertificate=true",
+            "verify-identity",
+        ),
+        ("jdbc:mariadb", "sslMode=trust", "required"),
+        ("jdbc:mysql", "useSsl=true", "verify-identity"),
+        (
+            "jdbc:mysql",
+            "useSSL=true&permitMysqlScheme",
+            "verify-identity",
+        ),
+        ("jdbc:mysql", "useSSL=true", "required"),
+        ("jdbc:mysql", "useSSL=true&sslMode=DISABLED", "disabled"),
+        (
+            "mariadb+mariadbconnector",
+            "ssl_verify_cert=true",
+            "verify-identity",
+        ),
+        (
+            "mysql+pymysql",
+            "ssl_mode=REQUIRED&ssl_verify_identity=true",
+            "verify-identity",
+        ),
+        ("mysql", "ssl-cert=c&ssl-key=k", "required"),
+        ("postgres+ssl", "", "verify-full"),
+        ("jdbc:postgresql", "ssl", "verify-full"),
+        ("jdbc:postgresql", "ssl=true&sslmode=require", "require"),
+    ] {
+        let (address, _) = read("db", &format!("{scheme}://db/shop?{parameters}"));
+        let url = address.first();
+        assert!(
+            url.ends_with(&format!("mode={mode}")),
+            "{scheme} {parameters}: {url}"
+        );
+    }
+}
+
+/// Each has a password at `{}`, in its right place or a wrong one.
+const WITH_A_PASSWORD: [(&dyn System, &str); 24] = [
+    (&Redis, "redis://{}@db"),
+    (&Redis, "redis://:{}@db:6379/1"),
+    (&Redis, "redis+sentinel://u:{}@db:26379/shop?db=2"),
+    (&Redis, "redis+unix:///socket?pass={}"),
+    (&Redis, "rediss://db?cert=/dev/null&key={}"),
+    (&Redis, "redis://db,password={}"),
+    (&Redis, "db:6379,password={}"),
+    (&Redis, "password={},db:6379"),
+    (&MySql, "mysql://u:{}@db/shop"),
+    (&MySql, "mysql://{}:u@db/shop"),
+    (&MySql, "mysql://db/shop;password={}"),
+    (&MySql, "mysql://db/shop?ssl-mode=required;password={}"),
+    (&MySql, "jdbc:mysql://db/shop?user=u&password={}"),
+    (&MySql, "jdbc:mysql://address=(host=db)(password={})/shop"),
+    (&MySql, "jdbc:mysql://(host=db,password={})/shop"),
+    (&MySql, "jdbc:mysql:replication://u:{}@db/shop"),
+    (&MySql, "Server=db;Database=shop;Pwd={}"),
+    (&MySql, "{}@tcp(db)/shop"),
+    (&Postgres, "postgres://u:{}@db/shop?sslmode=require"),
+    (&Postgres, "host=db password={} dbname=shop"),
+    (&Etcd, "http://u:{}@db:2379"),
+    (&Etcd, "http://db:2379?token={}"),
+    (&ZooKeeper, "u:{}@db:2181,db:2182/shop"),
+    (&ZooKeeper, "{}@db:2181"),
+];
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #[test]
+    fn no_piece_of_a_password_is_shown_wherever_it_stands(
+        password in "([/?#@:&=;,() %]{0,2}(zq|4711|zqpool|zqssl)){1,4}[/?#@:&=;,() %]?"
+    ) {
+        for (system, form) in WITH_A_PASSWORD {
+            let text = form.replace("{}", &password);
+            let (address, ignored) = read(system.name(), &text);
+            let checked = address.0.iter().try_for_each(|url| system.check_url(url));
+            let said = checked.err().unwrap_or(format!("{address} {ignored:?}"));
+            prop_assert!(!said.contains("zq") && !said.contains("4711"), "{text}: {said}");
+        }
+    }
+
     #[test]
     fn any_password_arrives_whole_and_is_never_shown(odd in "[ -~]{0,8}") {
         let password = format!("SE{odd}CRET");
