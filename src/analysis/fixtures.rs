@@ -13,6 +13,8 @@ pub struct Kind {
     /// Each a latency in microseconds, and how many commits had it.
     commits: Vec<(f64, u64)>,
     timed_out: u64,
+    /// Quick rejections that no lack of stock explains.
+    refused: u64,
 }
 
 impl Kind {
@@ -21,6 +23,7 @@ impl Kind {
             name,
             commits: Vec::new(),
             timed_out: 0,
+            refused: 0,
         }
         .with(commits, millis)
     }
@@ -34,12 +37,17 @@ impl Kind {
         Self { timed_out, ..self }
     }
 
-    fn tally(&self) -> OperationTally {
+    pub fn refusing(self, refused: u64) -> Self {
+        Self { refused, ..self }
+    }
+
+    pub fn tally(&self) -> OperationTally {
         let committed = self.commits.iter().map(|(_, count)| count).sum();
         let timed_out = self.timed_out;
         OperationTally {
             outcomes: Outcomes {
-                offered: committed + timed_out,
+                offered: committed + timed_out + self.refused,
+                rejected: self.refused,
                 committed,
                 timed_out,
                 ..Outcomes::default()
@@ -48,7 +56,7 @@ impl Kind {
                 self.commits
                     .iter()
                     .copied()
-                    .chain([(DEADLINE.micros(), timed_out)]),
+                    .chain([(DEADLINE.micros(), timed_out), (1.0, self.refused)]),
             ),
         }
     }
@@ -74,6 +82,7 @@ pub fn mixed(label: &str, trials: impl IntoIterator<Item = Vec<Kind>>) -> Cell {
         for kind in kinds {
             let tally = kind.tally();
             trial.metrics.counts.outcomes += tally.outcomes;
+            trial.audit.refused += kind.refused;
             trial.metrics.counts.completed += tally.outcomes.committed;
             trial.metrics.latency_us.add(&tally.latency_us);
             trial

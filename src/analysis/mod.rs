@@ -2,8 +2,9 @@
 
 pub mod capacity;
 pub mod compare;
+mod evidence;
 #[cfg(test)]
-mod fixtures;
+pub mod fixtures;
 mod hot_key;
 mod overload;
 mod race;
@@ -14,18 +15,21 @@ pub mod safety;
 pub mod scalability;
 mod slo;
 mod statistics;
+mod summary;
 mod verdict;
 mod warnings;
 
+pub use evidence::unmeasured;
 pub use ranking::{all_miss_slo, sort_best_first, still_racing};
 pub use slo::describe as describe_slo;
 pub use verdict::sweep;
 
+use crate::audit::AuditStatus;
 use crate::results::RunResult;
 use crate::strategy::StrategyConfig;
 
 /// Raise it with each change to what is concluded from the same figures.
-const RULES: u32 = 2;
+const RULES: u32 = 3;
 
 /// Draws the findings of a saved result again, if older rules drew them.
 pub fn bring_up_to_date(result: &mut RunResult) {
@@ -41,6 +45,7 @@ pub fn bring_up_to_date(result: &mut RunResult) {
         {
             cell.info.drawbacks = strategy.drawbacks();
             cell.info.holders = strategy.holders();
+            cell.info.shares_own_sql = strategy.shares_own_sql();
         }
     }
     capacity::recheck(result);
@@ -56,6 +61,11 @@ pub fn conclude(result: &mut RunResult) {
         .as_ref()
         .and_then(|trace| replay::warning(trace, &result.workload));
     for cell in &mut result.cells {
+        if cell.audit.acknowledged_writes + cell.counts.outcomes.committed == 0
+            && cell.audit.status == AuditStatus::Valid
+        {
+            cell.audit.status = AuditStatus::Unchecked;
+        }
         cell.p99_us = cell.all_operations().p99_us();
         cell.hot_key_ceiling = hot_key::ceiling(cell);
         slo::judge(cell);

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::race::Race;
-use super::slo;
+use super::summary::Summary;
+use super::{evidence, slo};
 use crate::audit::AuditStatus;
-use crate::metrics::Outcomes;
-use crate::results::{Cell, Sample, Trial};
+use crate::results::{Cell, Sample};
 
 /// A p99 is clearly shorter if the other is this many times as long.
 pub const TAIL_RATIO: f64 = 1.5;
@@ -18,7 +18,7 @@ const ANSWERED_FOR_P99: f64 = 0.99;
 pub enum Measure {
     /// In a closed loop.
     Throughput,
-    /// In an open loop: the success of the worst operation, and where that is high, the p99.
+    /// In an open loop: the failures of the worst operation, and where those are few, the p99.
     Latency,
     /// For a job: the share of its ticks that were run.
     Ticks,
@@ -33,63 +33,44 @@ impl Measure {
         }
     }
 
-    /// The logarithm of a trial's figure, where more is better. None counts as half of one.
-    fn score(self, cell: &Cell, trial: &Trial) -> Option<f64> {
+    /// The logarithm of the figure, where more is better. None counts as half of one.
+    fn score(self, cell: &Cell, summary: &Summary) -> Option<f64> {
         Some(match self {
-            Self::Throughput => trial.throughput.max(0.5 / trial.measured_s.max(0.001)).ln(),
-            Self::Ticks => trial.audit.ticks?.share_run().ln(),
+            Self::Throughput => summary
+                .throughput
+                .max(0.5 / summary.seconds.max(0.001))
+                .ln(),
+            Self::Ticks => summary.ticks?.share_run().ln(),
             Self::Latency => {
-                let each = trial
-                    .metrics
-                    .operations
-                    .values()
-                    .map(|operation| &operation.outcomes);
-                latency_score(
-                    cell,
-                    each.chain([&trial.metrics.counts.outcomes]),
-                    trial.p99_us?,
-                )?
+                let deadline = cell.terms.deadline.micros();
+                // The odds of failing tell 2% from 7%, and 95% from 99%.
+                let odds = |success: f64| (1.0 - success) / success.max(1e-6);
+                match summary.worst_success? {
+                    success @ ..ANSWERED_FOR_P99 => {
+                        (odds(ANSWERED_FOR_P99) / odds(success) / deadline).ln()
+                    }
+                    _ => -summary.p99_us?.clamp(0.001, deadline).ln(),
+                }
             }
         })
     }
 
-    /// The same over all of a cell's trials, from the figures that its row shows.
-    fn overall_score(self, cell: &Cell) -> f64 {
-        let each = cell.each_operation().map(|scope| scope.pooled().outcomes);
-        let score = match self {
-            Self::Throughput => cell.throughput.estimate.map(f64::ln),
-            Self::Ticks => cell.audit.ticks.map(|ticks| ticks.share_run().ln()),
-            Self::Latency => cell
-                .p99_us
-                .estimate
-                .and_then(|p99| latency_score(cell, each, p99)),
+    /// Where the cell stands in all the rounds of `reference`, by its lead in those that both ran.
+    fn standing(self, cell: &Cell, reference: &Cell) -> f64 {
+        let lead = || {
+            let [mine, theirs] = Summary::of_shared_rounds(cell, reference);
+            Some(self.score(cell, &mine)? - self.score(reference, &theirs)?)
         };
-        score.unwrap_or(f64::NEG_INFINITY)
+        let whole = self.score(reference, &Summary::of(reference));
+        let standing = lead().zip(whole).map(|(lead, whole)| whole + lead);
+        standing
+            .or(self.score(cell, &Summary::of(cell)))
+            .unwrap_or(f64::NEG_INFINITY)
     }
 }
 
-fn latency_score<'a>(
-    cell: &Cell,
-    each: impl Iterator<Item = &'a Outcomes>,
-    p99_us: f64,
-) -> Option<f64> {
-    let successes =
-        each.filter_map(|outcomes| Some(outcomes.success()?.max(0.5 / outcomes.offered as f64)));
-    let success = successes.reduce(f64::min)?;
-    let deadline = cell.terms.deadline.micros();
-    let p99_us = if success < ANSWERED_FOR_P99 {
-        deadline
-    } else {
-        p99_us.clamp(0.001, deadline)
-    };
-    Some((success / p99_us).ln())
-}
-
-/// The success of the kind of operation that fared worst.
 pub fn worst_success(cell: &Cell) -> Option<f64> {
-    cell.each_operation()
-        .filter_map(|scope| scope.pooled().outcomes.success())
-        .reduce(f64::min)
+    Summary::of(cell).worst_success
 }
 
 /// Whether so many of some operation got no answer that success, and not p99, ranks the cell.
@@ -97,29 +78,52 @@ pub fn is_failing(cell: &Cell) -> bool {
     worst_success(cell).is_some_and(|success| success < ANSWERED_FOR_P99)
 }
 
-/// Whether it does the whole job, and kept the data right.
+/// Whether it does the whole job, and nothing shows or suggests that it breaks the data.
 pub fn is_sound(cell: &Cell) -> bool {
-    !cell.info.is_unsafe && !cell.info.ceiling && cell.audit.status == AuditStatus::Valid
+    is_safe(cell) && !cell.info.ceiling
+}
+
+fn is_safe(cell: &Cell) -> bool {
+    !cell.info.is_unsafe && !cell.info.shares_own_sql && cell.audit.status <= AuditStatus::Valid
 }
 
 /// An audit of no commits proves nothing.
 pub fn is_eligible(cell: &Cell) -> bool {
-    is_sound(cell) && cell.counts.outcomes.committed > 0
+    is_sound(cell) && does_the_work(cell)
+}
+
+fn does_the_work(cell: &Cell) -> bool {
+    cell.counts.outcomes.committed > 0 && evidence::mostly_refused(cell).is_none()
 }
 
 /// Whether there is an SLO, and every safe strategy misses it.
 pub fn all_miss_slo(cells: &[Cell]) -> bool {
-    let is_safe = |cell: &&Cell| !cell.info.is_unsafe && cell.audit.status == AuditStatus::Valid;
     // A ceiling counts only where nothing else was run.
-    let is_judged =
-        |cell: &&Cell| is_safe(cell) && (!cell.info.ceiling || !cells.iter().any(is_sound));
+    let is_judged = |cell: &&Cell| {
+        is_safe(cell) && does_the_work(cell) && (!cell.info.ceiling || !cells.iter().any(is_sound))
+    };
     cells.iter().any(slo::applies_to) && !cells.iter().filter(is_judged).any(slo::holds)
 }
 
-/// Sorts the cells of one point: the eligible first, then by meeting the SLO, then by their figure.
+/// Sorts the cells of one point: the eligible first, as they stand, and then the rest.
 pub fn sort_best_first(cells: &mut [&Cell]) {
-    let group = |cell: &Cell| (!is_eligible(cell), cell.audit.status, !slo::holds(cell));
-    let score = |cell: &Cell| Measure::of(cell).overall_score(cell);
+    let eligible = Standings::of(cells)
+        .map(|standings| standings.cells)
+        .unwrap_or_default();
+    let place = |cell: &Cell| {
+        eligible
+            .iter()
+            .position(|other| other.strategy == cell.strategy)
+    };
+    let group = |cell: &Cell| {
+        (
+            place(cell).unwrap_or(usize::MAX),
+            !does_the_work(cell),
+            cell.audit.status,
+            !slo::holds(cell),
+        )
+    };
+    let score = |cell: &Cell| Measure::of(cell).standing(cell, cell);
     cells.sort_by(|a, b| group(a).cmp(&group(b)).then(score(b).total_cmp(&score(a))));
 }
 
@@ -154,9 +158,10 @@ impl Preference {
     }
 }
 
-/// It must be much shorter over all rounds together, and shorter by their paired 95% interval.
+/// It must be much shorter over their shared rounds, and shorter by their paired 95% interval.
 fn has_clearly_shorter_tail(cell: &Cell, than: &Cell) -> bool {
-    let p99s = cell.p99_us.estimate.zip(than.p99_us.estimate);
+    let [mine, theirs] = Summary::of_shared_rounds(cell, than);
+    let p99s = mine.p99_us.zip(theirs.p99_us);
     let is_much_shorter = p99s.is_some_and(|(mine, theirs)| theirs >= TAIL_RATIO * mine);
     // A job's latency is that of skipping a tick.
     if !is_much_shorter || Measure::of(cell) == Measure::Ticks {
@@ -192,37 +197,70 @@ pub struct Pick {
 impl<'a> Standings<'a> {
     /// None if no strategy is eligible.
     pub fn of(point: &[&'a Cell]) -> Option<Self> {
-        let mut cells: Vec<_> = point
+        let eligible: Vec<_> = point
             .iter()
             .copied()
             .filter(|cell| is_eligible(cell))
             .collect();
-        sort_best_first(&mut cells);
-        let leader = *cells.first()?;
-        let measure = Measure::of(leader);
-        let is_rival = cells
+        let reference = *eligible.iter().max_by_key(|cell| cell.samples().count())?;
+        let measure = Measure::of(reference);
+        let class = |cell: &Cell| {
+            let mut peers = eligible
+                .iter()
+                .filter(|peer| slo::holds(peer) >= slo::holds(cell));
+            (
+                !slo::holds(cell),
+                peers.any(|peer| evidence::does_less(cell, peer).is_some()),
+            )
+        };
+        let mut ranked: Vec<_> = eligible
             .iter()
-            .map(|cell| slo::holds(cell) == slo::holds(leader))
+            .map(|cell| (*cell, class(cell), measure.standing(cell, reference)))
             .collect();
-        let mut race = Race::new(
-            leader.terms.margin(),
-            leader.terms.budget.is_some(),
-            is_rival,
-        );
+        ranked.sort_by(|a, b| a.1.cmp(&b.1).then(b.2.total_cmp(&a.2)));
+        let best_class = ranked[0].1;
+        let race_of = |ranked: &[(&'a Cell, (bool, bool), f64)]| {
+            let is_rival = ranked
+                .iter()
+                .map(|(_, class, _)| *class == best_class)
+                .collect();
+            Self::race(
+                ranked.iter().map(|(cell, ..)| *cell).collect(),
+                is_rival,
+                measure,
+            )
+        };
+        let standings = race_of(&ranked);
+        // One that was dropped as out must not lead because the others' later rounds were slow.
+        let race = &standings.race;
+        let leader = race.rivals().find(|place| !race.is_out(*place));
+        match leader {
+            Some(leader @ 1..) => {
+                ranked[..=leader].rotate_right(1);
+                Some(race_of(&ranked))
+            }
+            _ => Some(standings),
+        }
+    }
+
+    fn race(cells: Vec<&'a Cell>, is_rival: Vec<bool>, measure: Measure) -> Self {
+        let terms = &cells[0].terms;
+        let mut race = Race::new(terms.margin(), terms.budget.is_some(), is_rival);
         let mut rounds = BTreeMap::new();
         for (place, cell) in cells.iter().enumerate() {
             for trial in cell.samples() {
-                rounds
+                let scores = rounds
                     .entry(trial.round)
-                    .or_insert_with(|| vec![None; cells.len()])[place] = measure.score(cell, trial);
+                    .or_insert_with(|| vec![None; cells.len()]);
+                scores[place] = measure.score(cell, &Summary::of_trials(cell, &[trial]));
             }
         }
         rounds.values().for_each(|scores| race.add_round(scores));
-        Some(Self {
+        Self {
             cells,
             race,
             measure,
-        })
+        }
     }
 
     fn places(&self, wanted: impl Fn(usize) -> bool) -> Vec<usize> {

@@ -9,6 +9,8 @@ const RECOVERED: f64 = 0.8;
 pub struct CommitSeries<'a> {
     pub commits: &'a [u32],
     pub step: Nanos,
+    /// The work that every operation has. A gap of that length is no stall.
+    pub work: Nanos,
 }
 
 impl CommitSeries<'_> {
@@ -29,23 +31,26 @@ impl CommitSeries<'_> {
             .unwrap_or((self.place(from), self.place(from)))
     }
 
-    /// The seconds of the longest stretch without a commit between two times.
+    /// The seconds of the longest stretch without a commit between two times, less the work.
     pub fn longest_stall(&self, from: Nanos, to: Nanos) -> f64 {
         let (start, end) = self.stall(from, to);
-        seconds((end - start) as Nanos * self.step)
+        seconds(((end - start) as Nanos * self.step).saturating_sub(self.work))
+    }
+
+    /// Whether anything was committed before `at`, so that there is a throughput to come back to.
+    pub fn has_commits_before(&self, at: Nanos) -> bool {
+        self.commits[..self.place(at)]
+            .iter()
+            .any(|count| *count > 0)
     }
 
     /// The seconds from `from` until, after the longest stall, throughput was back. None if it was
-    /// not by `to`.
+    /// not by `to`. There must be commits before `from`.
     pub fn recovery(&self, from: Nanos, to: Nanos) -> Option<f64> {
         let before = &self.commits[..self.place(from)];
-        let rate = f64::from(before.iter().sum::<u32>()) / before.len().max(1) as f64;
+        let rate = f64::from(before.iter().sum::<u32>()) / before.len() as f64;
         // Long enough for ten commits, so that chance does not decide.
-        let width = if rate > 0.0 {
-            ((10.0 / rate) as usize).max((100 * MILLISECOND).div_ceil(self.step) as usize)
-        } else {
-            1
-        };
+        let width = ((10.0 / rate) as usize).max((100 * MILLISECOND).div_ceil(self.step) as usize);
         // A shorter gap may be chance, and may lie anywhere.
         let resumed = Some(self.stall(from, to)).filter(|(start, end)| end - start >= width);
         let resumed = resumed.map_or(self.place(from), |(_, end)| end);
@@ -71,6 +76,7 @@ mod tests {
         let commit_series = CommitSeries {
             commits: &commits,
             step: 100 * MILLISECOND,
+            work: 0,
         };
         assert_eq!(
             (
@@ -90,12 +96,25 @@ mod tests {
     }
 
     #[test]
+    fn the_workloads_own_work_is_no_stall() {
+        let commits = [&[0; 50][..], &[1], &[0; 39]].concat();
+        let series = CommitSeries {
+            commits: &commits,
+            step: 100 * MILLISECOND,
+            work: 5 * SECOND,
+        };
+        assert_eq!(series.longest_stall(0, 9 * SECOND), 0.0);
+        assert!(!series.has_commits_before(300 * MILLISECOND));
+    }
+
+    #[test]
     fn a_chance_gap_long_after_a_harmless_fault_is_no_outage() {
         let commits = [&[2; 300][..], &[0; 2], &[2; 98]].concat();
         assert_eq!(
             CommitSeries {
                 commits: &commits,
-                step: 10 * MILLISECOND
+                step: 10 * MILLISECOND,
+                work: 0,
             }
             .recovery(SECOND, 4 * SECOND),
             Some(0.0)

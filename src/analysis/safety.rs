@@ -2,6 +2,7 @@
 
 use indexmap::IndexSet;
 
+use super::evidence::what_came_back;
 use crate::audit::AuditStatus;
 use crate::results::figures::{counted, listed};
 use crate::results::{Cell, CommandLine, RunResult, Safety, StrategyLine, Survival, Verdict};
@@ -17,11 +18,15 @@ fn strikes(cell: &Cell, spec: &StrategySpec, hazard: Hazard) -> u64 {
         .map(|trial| trial.faults.len() as u64)
         .sum();
     let outcomes = &cell.counts.outcomes;
+    let leases = &cell.counts.leases;
+    // A holder that nobody else was waiting for was put to no test.
+    let holders_struck = holders_struck * u64::from(cell.counts.contended > 0);
     match hazard {
         Hazard::Contention | Hazard::TwoProcesses => cell.counts.contended.min(outcomes.committed),
-        Hazard::LongPause | Hazard::LateRelease if spec.lease.is_some() => {
-            cell.counts.leases.expired
-        }
+        // Our own clock only says that the lease should have ended. The lock must show that it did.
+        Hazard::LongPause | Hazard::LateRelease if spec.lease.is_some() => leases
+            .expired
+            .min(leases.not_owned.max(cell.audit.overlaps.unwrap_or(0))),
         Hazard::LongPause | Hazard::LateRelease | Hazard::Disconnect => holders_struck,
         Hazard::Crash if outages > 0 => outages.min(outcomes.committed),
         Hazard::Crash => holders_struck,
@@ -31,10 +36,22 @@ fn strikes(cell: &Cell, spec: &StrategySpec, hazard: Hazard) -> u64 {
             let waited_and_wrote = latencies.latency_us.committed.max
                 > latencies.phases_us.work.min.map(|work| work + 200_000.0);
             let was_put_to_the_test =
-                outcomes.timed_out > 0 || outcomes.committed > 1 || waited_and_wrote;
+                was_kept_out(cell) || outcomes.committed > 1 || waited_and_wrote;
             outages * u64::from(was_put_to_the_test)
         }
     }
+}
+
+fn was_kept_out(cell: &Cell) -> bool {
+    cell.counts.outcomes.timed_out + cell.counts.outcomes.skipped > 0
+}
+
+/// The operations of the user's that the trial never came to.
+fn unreached(cell: &Cell) -> Option<String> {
+    let operations = cell.profile.operations.iter();
+    let idle = operations.filter(|(_, operation)| operation.tally.outcomes.offered == 0);
+    let names: Vec<_> = idle.map(|(name, _)| name).collect();
+    (!names.is_empty()).then(|| format!("{} was not tested", listed(&names)))
 }
 
 /// How the strategy `label` bore `hazard`. `obstacle` says why it was not tried, if it was not.
@@ -50,14 +67,20 @@ pub fn judge(result: &RunResult, label: &str, hazard: Hazard, obstacle: Option<&
         Some(cell) if cell.audit.status == AuditStatus::Unknown => {
             inapplicable("the data could not be audited")
         }
-        Some(cell) if struck == 0 || cell.trials[0].cut_short => {
-            inapplicable("the hazard did not strike")
-        }
-        Some(cell) if hazard == Hazard::Crash && stayed_locked(cell) => (
+        Some(cell) if struck > 0 && hazard == Hazard::Crash && stayed_locked(cell) => (
             Survival::Violated,
             Some("nobody got the lock again after its holder died".into()),
         ),
-        Some(_) => (Survival::Survived, None),
+        Some(cell) if struck == 0 && cell.counts.outcomes.committed == 0 => {
+            inapplicable(&what_came_back(cell))
+        }
+        Some(cell) if struck == 0 && cell.counts.leases.expired > 0 => inapplicable(
+            "its lease did not run out when it should have, so the hazard did not strike",
+        ),
+        Some(cell) if struck == 0 || cell.trials[0].cut_short => {
+            inapplicable("the hazard did not strike")
+        }
+        Some(cell) => (Survival::Survived, unreached(cell)),
     };
     let mut command = CommandLine::parse(&result.environment.command).only([label.to_owned()]);
     command.add("hazard", hazard.to_string());
@@ -73,9 +96,7 @@ pub fn judge(result: &RunResult, label: &str, hazard: Hazard, obstacle: Option<&
 }
 
 fn stayed_locked(cell: &Cell) -> bool {
-    cell.profile.takeover_us.count == 0
-        && cell.counts.outcomes.timed_out > 0
-        && cell.trials[0].faults.is_empty()
+    cell.profile.takeover_us.count == 0 && was_kept_out(cell) && cell.trials[0].faults.is_empty()
 }
 
 fn line(result: &RunResult, strategy: &str) -> StrategyLine {
@@ -113,6 +134,27 @@ fn line(result: &RunResult, strategy: &str) -> StrategyLine {
     }
 }
 
+/// The strategies that were tried, and that no hazard struck; or all, if none struck any.
+pub fn untested(result: &RunResult) -> Vec<&str> {
+    let is_tested = |row: &Safety| row.verdict != Survival::NotApplicable;
+    let any_tested = result.safety.iter().any(is_tested);
+    let is_untested = |label: &&str| {
+        let was_tried = result.cells.iter().any(|cell| cell.strategy == *label);
+        (was_tried || !any_tested)
+            && !result
+                .safety
+                .iter()
+                .any(|row| row.strategy == *label && is_tested(row))
+    };
+    result
+        .workload
+        .strategy
+        .keys()
+        .map(String::as_str)
+        .filter(is_untested)
+        .collect()
+}
+
 pub fn verdict(result: &RunResult) -> Verdict {
     let labels = |wanted: fn(&&Safety) -> bool| -> IndexSet<_> {
         result
@@ -130,6 +172,12 @@ pub fn verdict(result: &RunResult) -> Verdict {
         }
         0 if labels(|row| row.verdict != Survival::NotApplicable).is_empty() => {
             "No hazard struck, so nothing is known.".into()
+        }
+        0 if !untested(result).is_empty() => {
+            format!(
+                "No hazard struck {}, so nothing is known of it.",
+                untested(result)[0]
+            )
         }
         0 if labels(|row| row.verdict == Survival::Violated).is_empty() => {
             "Nothing broke under the hazards that struck.".into()

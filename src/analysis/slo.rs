@@ -1,5 +1,6 @@
 //! Whether figures meet an SLO.
 
+use super::evidence::Undone;
 use crate::model::SloStatus;
 use crate::results::figures::{listed, percent};
 use crate::results::{Cell, Figures, Scope};
@@ -28,6 +29,13 @@ pub fn is_missed(slo: Slo, figures: Figures<'_>) -> bool {
 fn status(slo: Slo, scope: Scope<'_>) -> SloStatus {
     if is_missed(slo, scope.pooled()) {
         return SloStatus::Missed;
+    }
+    // Rejections are quick, so they cannot show that the work is done in time.
+    let outcomes = scope.pooled().outcomes;
+    if outcomes.committed + outcomes.skipped == 0
+        || Undone::of(scope).share() > 1.0 - least_success(slo)
+    {
+        return SloStatus::Unproven;
     }
     let is_in_time = slo.p99.is_none_or(|target| {
         scope
@@ -81,6 +89,18 @@ fn declared(cell: &Cell) -> impl Iterator<Item = (Slo, Scope<'_>)> {
         .map(|slo| (slo, cell.all_operations()))
         .into_iter()
         .chain(own)
+}
+
+/// The operations that have an SLO and no commit to hold against it.
+pub fn untested(cell: &Cell) -> Vec<&str> {
+    let is_idle = |scope: &Scope<'_>| {
+        scope.pooled().outcomes.committed + scope.pooled().outcomes.unsuccessful() == 0
+    };
+    declared(cell)
+        .map(|(_, scope)| scope)
+        .filter(is_idle)
+        .filter_map(|scope| scope.operation)
+        .collect()
 }
 
 pub fn applies_to(cell: &Cell) -> bool {

@@ -1,11 +1,12 @@
 //! Reasons to doubt a cell's figures. The generator watches itself here.
 
+use super::evidence::Undone;
 use super::slo;
 use super::statistics::TwoSamples;
 use crate::metrics::ratio;
 use crate::model::SloStatus;
 use crate::results::figures::{counted, listed, number, percent, time};
-use crate::results::{Cell, Environment, Sample, Warning};
+use crate::results::{Cell, Environment, Sample, Scope, Warning};
 use crate::workload::Workload;
 
 pub fn of(cell: &Cell, environment: &Environment, workload: &Workload) -> Vec<Warning> {
@@ -32,12 +33,15 @@ pub fn of(cell: &Cell, environment: &Environment, workload: &Workload) -> Vec<Wa
         ),
         ("operation-misses-slo", hidden_miss(cell)),
         ("sold-out", sold_out(cell)),
+        ("refusals", refusing(cell)),
+        ("unlisted-status", unlisted_status(cell)),
         ("update-matched-nothing", idle_update(cell)),
         ("lease-changed", other_lease(cell, workload)),
         ("few-samples", few_samples(cell)),
         (
             "connections-lost",
-            losses(cell).filter(|_| workload.fault.is_empty()),
+            losses(cell)
+                .filter(|_| workload.fault.is_empty() && cell.counts.outcomes.committed > 0),
         ),
         ("shared-cores", shared_cores(cell, environment)),
     ]
@@ -189,13 +193,55 @@ fn idle_update(cell: &Cell) -> Option<String> {
     ))
 }
 
+/// The largest share of any one operation that `count` gives, if it is 1% or more.
+fn worst_share(cell: &Cell, count: fn(Undone<'_>) -> u64) -> Option<(String, f64)> {
+    let share = |scope: Scope<'_>| {
+        let share = ratio(count(Undone::of(scope)), scope.pooled().outcomes.offered)?;
+        Some((
+            scope
+                .operation
+                .map_or("the operations".into(), |name| format!("`{name}`")),
+            share,
+        ))
+    };
+    let scopes = [cell.all_operations()]
+        .into_iter()
+        .chain(cell.each_operation());
+    let shares = scopes.filter_map(share).filter(|(_, share)| *share >= 0.01);
+    shares.reduce(|worst, next| if next.1 > worst.1 { next } else { worst })
+}
+
 pub fn sold_out(cell: &Cell) -> Option<String> {
-    let rejected = ratio(cell.counts.outcomes.rejected, cell.counts.outcomes.offered)
-        .filter(|share| *share >= 0.01)?;
+    let (whose, rejected) = worst_share(cell, |undone| {
+        undone.scope.pooled().outcomes.rejected - undone.refused
+    })?;
     Some(format!(
-        "The stock ran out, and {} of the operations were rejected. A rejection is no commit, so the \
+        "The stock ran out, and {} of {whose} were rejected. A rejection is no commit, so the \
          throughput shows the stock as well as the lock.",
         percent(rejected)
+    ))
+}
+
+pub fn refusing(cell: &Cell) -> Option<String> {
+    let (whose, refused) = worst_share(cell, |undone| undone.refused)?;
+    Some(format!(
+        "It rejected {} of {whose}, although their keys had enough. A rejection is quick, so its \
+         latencies are not those of the work.",
+        percent(refused)
+    ))
+}
+
+fn unlisted_status(cell: &Cell) -> Option<String> {
+    let error = cell
+        .profile
+        .errors
+        .iter()
+        .find(|error| !error.code.is_empty())?;
+    (cell.counts.outcomes.committed > 0).then(|| format!(
+        "The service answered {} to {} of `{}`, which leaves their outcome unknown. If you know what it means, list it in `status`.",
+        error.code,
+        counted(error.count, "request"),
+        error.operation
     ))
 }
 
@@ -203,7 +249,7 @@ pub fn sold_out(cell: &Cell) -> Option<String> {
 fn few_samples(cell: &Cell) -> Option<String> {
     let offered = cell.counts.outcomes.offered;
     // A job is judged by its ticks.
-    (offered < 1_000 && cell.audit.ticks.is_none()).then(|| {
+    ((1..1_000).contains(&offered) && cell.audit.ticks.is_none()).then(|| {
         format!(
             "Its p99 rests on only {}. Raise load.duration or load.trials.",
             counted(offered, "operation")

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::evidence::Evidence;
-use super::ledger::{Anomalies, Ledger};
+use super::ledger::{Anomalies, Ledger, PendingWrites, UnknownWrites};
 use super::verdict::{Audit, Ticks};
 use crate::model::{Key, Record, Retention};
 
@@ -84,6 +84,7 @@ impl<'a> Auditor<'a> {
             self.unknowns_happened.insert(key, extra_writes > 0);
         }
         audit.lost_updates += shortfall(extra_writes);
+        audit.extra_writes += shortfall(i128::from(unknown.writes) - extra_writes);
         audit.oversold += shortfall(expected + i128::from(unknown.added));
         let explained = match extra_writes {
             0 => surplus == 0,
@@ -103,13 +104,12 @@ impl<'a> Auditor<'a> {
             - i128::from(unknown.map_or(0, |unknown| unknown.taken))
     }
 
-    fn wrongly_rejected(&self) -> u64 {
-        let had_enough = |needs: &&Vec<(Key, i64)>| {
-            needs
-                .iter()
-                .all(|(key, need)| self.least_value(*key) >= i128::from(*need))
-        };
-        self.anomalies.rejections.iter().filter(had_enough).count() as u64
+    /// The rejections whose keys all had enough, if each never had less than `least_value`.
+    fn unexplained_rejections(&self, least_value: impl Fn(Key) -> i128) -> u64 {
+        let has_enough = |(key, need): &(Key, i64)| least_value(*key) >= i128::from(*need);
+        let rejections = self.anomalies.rejections.iter();
+        let unexplained = rejections.filter(|(needs, _)| needs.iter().all(has_enough));
+        unexplained.map(|(_, count)| count).sum()
     }
 
     /// Operations of unknown outcome of which one key shows the write, and another does not.
@@ -175,7 +175,7 @@ impl<'a> Auditor<'a> {
     /// The verdict, once every record has been seen.
     pub fn finish(self, retention: Retention) -> Audit {
         let mut audit = self.sum(|place| self.finish_table(place));
-        audit.wrongly_rejected = self.wrongly_rejected();
+        audit.wrongly_rejected = self.unexplained_rejections(|key| self.least_value(key));
         audit.torn = self.anomalies.torn + self.torn_unknowns();
         audit.impossible_reads = self.anomalies.impossible_reads.len() as u64;
         audit.conclude(self.ledger.evidence.found());
@@ -186,8 +186,23 @@ impl<'a> Auditor<'a> {
         audit
     }
 
+    /// Allows for the writes that earlier trials left under way.
+    pub fn allow_for(&mut self, pending: &PendingWrites) {
+        for (&key, &writes) in pending.0.range(..self.ledger.entries.len() as Key) {
+            let table = self.ledger.tables.place_of(key);
+            *self.anomalies.unknown_writes.entry(key).or_default() += writes;
+            *self.anomalies.unknown_totals.entry(table).or_default() += writes;
+        }
+    }
+
     /// The verdict on a service, which has values but no versions. A key that it lacks counts as 0.
-    pub fn judge_service(mut self, before: &[Option<i64>], after: &[Option<i64>]) -> Audit {
+    /// No operation takes more than `largest_amount` from a key.
+    pub fn judge_service(
+        mut self,
+        [before, after]: [&[Option<i64>]; 2],
+        largest_amount: i64,
+    ) -> (Audit, PendingWrites) {
+        let mut pending = PendingWrites::default();
         for (key, (entry, (&before, &after))) in
             (0..).zip(self.ledger.entries.iter().zip(before.iter().zip(after)))
         {
@@ -195,11 +210,12 @@ impl<'a> Auditor<'a> {
             let table = &self.ledger.tables[place];
             if before.or(after).is_none() && entry.writes.load(Relaxed) > 0 {
                 let name = format!("{} key {}", table.name, key - table.keys.start);
-                return self.give_up(format!(
+                let cause = format!(
                     "read_back has no value for {}, although writes of it were acknowledged; keys \
                      are numbered from 0",
                     name.trim_start()
-                ));
+                );
+                return (self.give_up(cause), pending);
             }
             let unknown = self
                 .anomalies
@@ -212,11 +228,22 @@ impl<'a> Auditor<'a> {
             let surplus = after - expected;
             let unexplained = distance(surplus, -unknown.taken..=unknown.added);
             let (audit, table_surplus) = &mut self.tables[place];
-            if let Some(step) = table
-                .largest_change
-                .filter(|step| i128::from(*step).signum() == -surplus.signum())
-            {
-                audit.lost_updates += unexplained.div_ceil(step.unsigned_abs());
+            if let Some(step) = table.largest_change {
+                let writes = unexplained.div_ceil(step.unsigned_abs());
+                if i128::from(step).signum() == surplus.signum() {
+                    audit.extra_writes += writes;
+                } else {
+                    audit.lost_updates += writes;
+                }
+            }
+            if unknown.writes > 0 {
+                let landed = surplus.clamp((-unknown.taken).into(), unknown.added.into()) as i64;
+                let left = UnknownWrites {
+                    added: unknown.added - landed.max(0),
+                    taken: unknown.taken + landed.min(0),
+                    ..unknown
+                };
+                pending.0.insert(key, left);
             }
             let floor = before.min(0);
             audit.oversold += shortfall((expected + i128::from(unknown.added)).min(after) - floor);
@@ -224,9 +251,28 @@ impl<'a> Auditor<'a> {
             *table_surplus += surplus;
         }
         self.seen.fill(true);
-        // A service may have reasons of its own to say no.
+        let least_value = |key: Key| {
+            let [before, after] =
+                [before, after].map(|all| i128::from(all[key as usize].unwrap_or(0)));
+            let unknown = self.anomalies.unknown_writes.get(&key);
+            let writes = self.ledger.entries[key as usize].writes.load(Relaxed)
+                + unknown.map_or(0, |unknown| unknown.writes);
+            if self.ledger.tables.table_of(key).only_drains() {
+                after.min(before)
+            } else {
+                before - i128::from(writes) * i128::from(largest_amount)
+            }
+        };
+        // A service may have reasons of its own to say no, so these are no violation.
+        let refused = self.unexplained_rejections(least_value);
         self.anomalies.rejections.clear();
-        self.finish(Retention::Kept)
+        (
+            Audit {
+                refused,
+                ..self.finish(Retention::Kept)
+            },
+            pending,
+        )
     }
 
     /// The verdict when the records, or the ledger, could not be had whole.
@@ -375,9 +421,9 @@ mod tests {
         for (version, status) in [(1, AuditStatus::Valid), (0, AuditStatus::Violated)] {
             let ledger = ledger(1, 0, None);
             let read = Operation::new(Kind::Read, 0, &[0]);
-            let mut least = Vec::new();
+            let mut least = Default::default();
             ledger.acknowledge(&Operation::new(Kind::Increment, 1, &[0]), &[]);
-            ledger.note_least_versions(&read, &mut least);
+            ledger.begin_read(&read, &mut least);
             ledger.check_read(
                 &read,
                 &[Record {
@@ -432,6 +478,34 @@ mod tests {
     }
 
     #[test]
+    fn an_unknown_write_may_land_in_a_later_trial_but_only_once() {
+        let debit = Operation::new(Kind::Debit, 1, &[0]);
+        let mut pending = PendingWrites::default();
+        let statuses =
+            [(true, 9, 9), (false, 9, 8), (false, 8, 7)].map(|(is_unknown, before, after)| {
+                let ledger = ledger(1, 0, Some(-1));
+                if is_unknown {
+                    ledger.record_unknown(&debit, &[]);
+                }
+                let mut auditor = Auditor::new(&ledger, false, None);
+                auditor.allow_for(&pending);
+                let mut audit;
+                (audit, pending) = auditor.judge_service([&[Some(before)], &[Some(after)]], 1);
+                audit.allow_for_store_restart();
+                assert!(!audit.blames_store(), "a restart adds no write");
+                audit.status
+            });
+        assert_eq!(
+            statuses,
+            [
+                AuditStatus::Valid,
+                AuditStatus::Valid,
+                AuditStatus::Violated
+            ]
+        );
+    }
+
+    #[test]
     fn a_service_is_judged_by_the_difference_of_its_values() {
         for (after, status, lost, oversold) in [
             (Some(4), AuditStatus::Valid, 0, 0),
@@ -443,7 +517,8 @@ mod tests {
             let debit = Operation::new(Kind::Debit, 3, &[0]);
             (0..2).for_each(|_| ledger.acknowledge(&debit, &[]));
             ledger.record_unknown(&debit, &[]);
-            let audit = Auditor::new(&ledger, false, None).judge_service(&[Some(10)], &[after]);
+            let (audit, _) =
+                Auditor::new(&ledger, false, None).judge_service([&[Some(10)], &[after]], 3);
             assert_eq!(
                 (audit.status, audit.lost_updates, audit.oversold),
                 (status, lost, oversold)

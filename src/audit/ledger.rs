@@ -4,18 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 
+use indexmap::IndexMap;
 use prefetch_index::prefetch_index;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::{EvidenceCollector, Holder};
+use super::pairs::PairCounts;
 use super::reads::{Access, RecentAccesses};
 use crate::model::{Key, KeySpace, Kind, Operation, Record};
 
 /// Readers count in the low bits of `Entry::inside`, and writers above them.
 const WRITER: u32 = 1 << 18;
 
-/// Only the first so many doubtful rejections are kept. Those are the likeliest to be wrong.
-const MOST_REJECTIONS: usize = 10_000;
+/// Only the first so many kinds of doubtful rejection are kept. Those are the likeliest to be wrong.
+const MOST_REJECTIONS: usize = 100_000;
 
 /// One key's counters lie together, so that an operation misses the cache once.
 #[derive(Default)]
@@ -58,9 +60,21 @@ pub(super) struct Anomalies {
     pub impossible_reads: BTreeSet<u64>,
     /// How often each tick of a job was run.
     pub runs: BTreeMap<i64, u32>,
-    /// What each rejection needed of its keys, if the writes acknowledged by then did not explain it.
-    pub rejections: Vec<Vec<(Key, i64)>>,
+    /// The rejections that are not explained yet, by what they needed of their keys.
+    #[serde(with = "indexmap::map::serde_seq")]
+    pub rejections: IndexMap<Vec<(Key, i64)>, u64>,
 }
+
+/// What had been acknowledged when a read began.
+#[derive(Default)]
+pub struct ReadStart {
+    versions: Vec<u64>,
+    by_pair: Vec<i64>,
+}
+
+/// The writes of unknown outcome that a service's data does not show yet, and that may still land.
+#[derive(Default)]
+pub struct PendingWrites(pub(super) BTreeMap<Key, UnknownWrites>);
 
 /// One process's ledger, for the process that audits.
 #[derive(Serialize, Deserialize)]
@@ -78,6 +92,9 @@ pub struct Ledger {
     pub evidence: EvidenceCollector,
     /// Recent reads and writes, kept only if some read takes several keys.
     recent: Option<RecentAccesses>,
+    pairs: Option<PairCounts>,
+    /// Whether the keys begin with the tables' `initial` values. A service has its own.
+    pub knows_values: bool,
     pub(super) tables: KeySpace,
 }
 
@@ -90,6 +107,8 @@ impl Ledger {
             overlaps: AtomicU64::new(0),
             evidence: EvidenceCollector::new(keys),
             recent: None,
+            pairs: None,
+            knows_values: true,
             tables,
         }
     }
@@ -102,40 +121,67 @@ impl Ledger {
         }
     }
 
-    /// A rejection can be checked only against keys whose values never rise.
+    /// The same for a strategy whose writers do not learn the versions. It needs to see every write.
+    pub fn count_pairs(&mut self) {
+        self.pairs = self
+            .recent
+            .is_some()
+            .then(|| PairCounts::new(self.tables.clone()));
+    }
+
+    /// Keeps a rejection for the audit, unless the keys may have had too little.
     pub fn record_rejection(&self, operation: &Operation) {
         let has_enough = |(key, need): (Key, i64)| {
             let table = self.tables.table_of(key);
             table.only_drains()
                 && table.initial + self.entries[key as usize].change.load(Relaxed) >= need
         };
-        if operation.needs().all(has_enough) {
+        if !self.knows_values || operation.needs().all(has_enough) {
             let rejections = &mut self.anomalies().rejections;
-            if rejections.len() < MOST_REJECTIONS {
-                rejections.push(operation.needs().collect());
+            let needs: Vec<_> = operation.needs().collect();
+            if rejections.len() < MOST_REJECTIONS || rejections.contains_key(&needs) {
+                *rejections.entry(needs).or_default() += 1;
             }
         }
     }
 
-    /// Fills `versions` with the least that a read which begins now may see.
-    pub fn note_least_versions(&self, operation: &Operation, versions: &mut Vec<u64>) {
-        versions.clear();
-        versions.extend(
-            self.entries_of(operation)
-                .map(|entry| entry.writes.load(Relaxed)),
-        );
+    pub fn begin_read(&self, operation: &Operation, start: &mut ReadStart) {
+        let versions = self
+            .entries_of(operation)
+            .map(|entry| entry.writes.load(Relaxed));
+        start.versions.clear();
+        start.versions.extend(versions);
+        if let Some(pairs) = &self.pairs {
+            pairs.begin_read(operation, &mut start.by_pair);
+        }
     }
 
     /// A read must have every write that was acknowledged before it began, and no part of another.
-    pub fn check_read(&self, operation: &Operation, records: &[Record], least_versions: &[u64]) {
-        if records
-            .iter()
-            .zip(least_versions)
-            .any(|(record, least)| record.version < *least as i64 || record.value < 0)
+    pub fn check_read(&self, operation: &Operation, records: &[Record], start: &ReadStart) {
+        let is_stale =
+            |(record, least): (&Record, &u64)| record.version < *least as i64 || record.value < 0;
+        let is_torn = |pairs: &PairCounts| pairs.is_torn(operation, records, &start.by_pair);
+        if records.iter().zip(&start.versions).any(is_stale)
+            || self.pairs.as_ref().is_some_and(is_torn)
         {
             self.anomalies().impossible_reads.insert(operation.number);
         }
         self.note_access(Access::Read, operation, records);
+    }
+
+    pub fn note_sent(&self, operation: &Operation) {
+        self.count_pairs_of(operation, 1, 0);
+    }
+
+    /// The write that was sent is known not to have happened.
+    pub fn note_unwritten(&self, operation: &Operation) {
+        self.count_pairs_of(operation, -1, 0);
+    }
+
+    fn count_pairs_of(&self, operation: &Operation, sent: i64, acknowledged: i64) {
+        if let Some(pairs) = &self.pairs {
+            pairs.count(operation, sent, acknowledged);
+        }
     }
 
     fn note_access(&self, access: Access, operation: &Operation, records: &[Record]) {
@@ -208,6 +254,7 @@ impl Ledger {
             entry.change.fetch_add(change, Relaxed);
         }
         self.note_access(Access::Write, operation, records);
+        self.count_pairs_of(operation, 0, 1);
         if operation.kind == Kind::Job {
             *self.anomalies().runs.entry(operation.tick()).or_default() += 1;
         }
@@ -284,7 +331,9 @@ impl Ledger {
             *anomalies.unknown_totals.entry(table).or_default() += unknown;
         }
         anomalies.torn += other.anomalies.torn;
-        anomalies.rejections.extend(other.anomalies.rejections);
+        for (needs, count) in other.anomalies.rejections {
+            *anomalies.rejections.entry(needs).or_default() += count;
+        }
         anomalies
             .unknown_key_sets
             .extend(other.anomalies.unknown_key_sets);

@@ -4,12 +4,11 @@
 mod evidence;
 mod judge;
 mod ledger;
+mod pairs;
 mod reads;
 mod verdict;
 
 pub use evidence::{Evidence, Holder};
 pub use judge::Auditor;
-pub use ledger::{Ledger, LedgerSummary};
-#[cfg(test)]
-pub use verdict::Ticks;
-pub use verdict::{Audit, AuditStatus};
+pub use ledger::{Ledger, LedgerSummary, PendingWrites, ReadStart};
+pub use verdict::{Audit, AuditStatus, Ticks};

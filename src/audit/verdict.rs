@@ -8,10 +8,12 @@ use super::evidence::{Evidence, MOST_KEPT};
 const BLAME_STRATEGY: &str = "strategy";
 const BLAME_STORE: &str = "store";
 
-/// The variants are ordered from best to worst.
+/// Of several verdicts together, the one that comes last here holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AuditStatus {
+    /// There was nothing to check.
+    Unchecked,
     #[default]
     Valid,
     Unknown,
@@ -21,6 +23,7 @@ pub enum AuditStatus {
 impl AuditStatus {
     pub fn name(self) -> &'static str {
         match self {
+            Self::Unchecked => "unchecked",
             Self::Valid => "valid",
             Self::Unknown => "unknown",
             Self::Violated => "violated",
@@ -52,6 +55,9 @@ pub struct Audit {
     pub acknowledged_writes: u64,
     /// A lower bound if some outcomes are unknown.
     pub lost_updates: u64,
+    /// Writes in the data beyond the acknowledged and the unknown ones. A lower bound.
+    #[serde(default)]
+    pub extra_writes: u64,
     /// Units granted beyond the supply.
     pub oversold: u64,
     pub overlaps: Option<u64>,
@@ -70,6 +76,9 @@ pub struct Audit {
     /// Rejections although every key still had enough at the end. A lower bound.
     #[serde(default)]
     pub wrongly_rejected: u64,
+    /// The same for a service. It may have reasons of its own, so these are no violation.
+    #[serde(default)]
+    pub refused: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticks: Option<Ticks>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -98,10 +107,11 @@ impl Audit {
     }
 
     /// For a store that restarted or failed over in the trial. The violation is the store's, unless
-    /// two holders were caught inside one key.
+    /// two holders were caught inside one key, or the data has too much: a restart only loses writes.
     pub fn allow_for_store_restart(&mut self) {
         if self.status == AuditStatus::Violated
             && self.torn == 0
+            && self.extra_writes == 0
             && !self.evidence.iter().any(Evidence::is_concurrent)
         {
             self.blame_store();
@@ -109,7 +119,7 @@ impl Audit {
     }
 
     /// The evidence goes, as it would show innocent clients.
-    pub(super) fn blame_store(&mut self) {
+    pub fn blame_store(&mut self) {
         self.status = AuditStatus::Violated;
         self.cause = Some(BLAME_STORE.into());
         self.evidence.clear();
@@ -151,6 +161,8 @@ impl Audit {
         self.oversold += other.oversold;
         self.wrong_keys += other.wrong_keys;
         self.torn += other.torn;
+        self.extra_writes += other.extra_writes;
+        self.refused += other.refused;
         self.wrongly_rejected += other.wrongly_rejected;
         self.impossible_reads += other.impossible_reads;
         self.total_drift = self.total_drift.saturating_add(other.total_drift);

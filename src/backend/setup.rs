@@ -58,6 +58,8 @@ pub struct Setup {
     pub access: Access,
     pub layout: Arc<Layout>,
     pub names: Namespace,
+    /// The id of operation number 0, as `:id` and `{id}` give it.
+    pub first_id: u64,
     /// The number of worker threads, over all processes.
     pub threads: u32,
     pub store: ServerEndpoint,

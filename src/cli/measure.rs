@@ -87,11 +87,12 @@ pub fn measure(
     saved.transpose()?;
     // A shard's share says nothing of whether the whole meets its SLO.
     let is_gate = question == Question::Run && leads && study.options.gathers();
-    Ok(exit_for(
-        result.as_ref().map_or(&[], |result| &result.cells),
-        halted,
-        is_gate,
-    ))
+    let cells = result.as_ref().map_or(&[][..], |result| &result.cells);
+    Ok(match exit_for(cells, halted, is_gate) {
+        // Nor need it have any of the commits.
+        Exit::ServerTrouble if halted.is_none() && !study.options.gathers() => Exit::Done,
+        exit => exit,
+    })
 }
 
 pub async fn run(
@@ -128,6 +129,7 @@ pub fn exit_for(cells: &[Cell], halted: Option<Exit>, is_gate: bool) -> Exit {
         Some(Exit::Interrupted) => Exit::Interrupted,
         _ if cells.iter().any(Cell::broke_its_promise) => Exit::DataBroken,
         Some(exit) => exit,
+        None if !analysis::unmeasured(cells).is_empty() => Exit::ServerTrouble,
         None if is_gate && analysis::all_miss_slo(cells) => Exit::GateFailed,
         None => Exit::Done,
     }

@@ -6,6 +6,8 @@ mod checkpoints;
 mod cleanup;
 mod exporter;
 mod measure;
+#[cfg(test)]
+mod odd_results;
 mod output;
 mod progress;
 mod saved;

@@ -62,12 +62,21 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
         .map(|result| deliver(result, &folder, flags.json));
     let halted = halt.map(report_halt);
     saved.transpose()?;
-    let broke = result.is_some_and(|result| result.safety.iter().any(Safety::fails_the_gate));
-    Ok(match halted {
-        Some(Exit::Interrupted) => Exit::Interrupted,
-        _ if broke => Exit::DataBroken,
-        halted => halted.unwrap_or(Exit::Done),
+    Ok(match (halted, result.as_ref().map(exit_of_verify)) {
+        (Some(Exit::Interrupted), _) => Exit::Interrupted,
+        (_, Some(Exit::DataBroken)) => Exit::DataBroken,
+        (halted, judged) => halted.or(judged).unwrap_or(Exit::ServerTrouble),
     })
+}
+
+pub fn exit_of_verify(result: &RunResult) -> Exit {
+    if result.safety.iter().any(Safety::fails_the_gate) {
+        Exit::DataBroken
+    } else if safety::untested(result).is_empty() {
+        Exit::Done
+    } else {
+        Exit::ServerTrouble
+    }
 }
 
 /// Runs one study after the other, and joins their cells in one result.

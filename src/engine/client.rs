@@ -10,7 +10,8 @@ use super::reporter::{Event, Progress, Reporter};
 use crate::clock::{Meter, yield_now};
 use crate::metrics::OperationStats;
 use crate::model::{
-    Decision, Exclusion, Failure, HolderFault, Kind, Nanos, Outcome, Record, Strategy,
+    Decision, ErrorReply, Exclusion, Failure, HolderFault, Kind, Nanos, Outcome, Reason, Record,
+    Strategy,
 };
 use crate::workload::{Stream, stream};
 
@@ -53,6 +54,7 @@ impl<S: Strategy> Client<S> {
                 client: number,
                 taken: 0,
                 began_in_warmup: false,
+                is_past_window: false,
                 free_since: state.start(),
             },
             delays: Delays::new(&state.retry, jitter),
@@ -132,7 +134,8 @@ impl<S: Strategy> Client<S> {
             self.rest_until((self.progress.now + backoff.delay).min(deadline))
                 .await;
             self.progress.stats.phases.backoff += self.lap();
-            if self.attempts_are_spent() || self.progress.now >= deadline {
+            let is_needless = self.place.is_past_window && !self.context.state.is_measuring();
+            if self.attempts_are_spent() || self.progress.now >= deadline || is_needless {
                 return backoff.if_last;
             }
         }
@@ -172,12 +175,24 @@ impl<S: Strategy> Client<S> {
     fn after_attempt(&mut self, result: Result<Outcome, Failure>) -> ControlFlow<Outcome, Backoff> {
         let state = &self.context.state;
         let losses = std::mem::take(&mut self.losses_in_a_row) + 1;
+        let unanswered = |cause: Box<str>| {
+            state.first_loss.get_or_init(|| cause.clone());
+            Some(ErrorReply {
+                message: cause.into(),
+                ..ErrorReply::default()
+            })
+        };
         ControlFlow::Break(match result {
             Ok(outcome) => outcome,
+            Err(Failure::Rejected) => Outcome::Rejected,
+            Err(Failure::Unclear(reply)) => {
+                self.progress.error = Some(*reply);
+                Outcome::Unknown
+            }
             Err(Failure::TimedOut) => Outcome::TimedOut,
             Err(Failure::Torn) => Outcome::Failed,
             Err(Failure::Unknown(cause)) => {
-                state.first_loss.get_or_init(|| cause);
+                self.progress.error = unanswered(cause);
                 Outcome::Unknown
             }
             Err(Failure::Fatal(cause)) => {
@@ -186,7 +201,7 @@ impl<S: Strategy> Client<S> {
                 Outcome::Failed
             }
             Err(Failure::Lost(cause)) => {
-                state.first_loss.get_or_init(|| cause);
+                self.progress.error = unanswered(cause);
                 self.progress.stats.retries.connection += 1;
                 self.losses_in_a_row = losses;
                 return ControlFlow::Continue(Backoff {
@@ -194,7 +209,12 @@ impl<S: Strategy> Client<S> {
                     if_last: Outcome::Failed,
                 });
             }
-            Err(Failure::Retry(reason)) => {
+            Err(failure @ (Failure::Retry(_) | Failure::Resend)) => {
+                let reason = if let Failure::Retry(reason) = failure {
+                    reason
+                } else {
+                    Reason::Busy
+                };
                 self.progress.stats.retries.count(reason);
                 if !self.attempts_are_spent() {
                     let delay = self.delays.after(self.progress.stats.attempts);
@@ -301,6 +321,7 @@ impl<S: Strategy> Client<S> {
             self.report(Event::LetGo);
         }
         let sent_at = self.progress.now;
+        self.report(Event::Writing);
         self.if_cut_off = Some(Outcome::Unknown);
         let result = self
             .strategy

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::live_counts::LiveCounts;
 use super::state::TrialState;
 use crate::clock::Clock;
-use crate::metrics::{LiveRecorder, OperationStats, Recorder};
-use crate::model::{Nanos, Operation, Outcome};
+use crate::metrics::{ErrorCount, LiveRecorder, OperationStats, Recorder};
+use crate::model::{ErrorReply, Nanos, Operation, Outcome, redact};
 
 pub struct WorkerContext {
     pub state: Arc<TrialState>,
@@ -66,6 +66,18 @@ impl WorkerContext {
             .lock()
             .expect("no holder panics")
             .push(recent);
+    }
+
+    pub fn record_error(&self, operation: &Operation, scheduled: Nanos, reply: ErrorReply) {
+        let name = self.state.workload.operation.get_index(operation.class);
+        if let Some((name, _)) = name.filter(|_| self.state.window().contains(scheduled)) {
+            self.recorder.borrow_mut().errors.add(&ErrorCount {
+                operation: name.clone(),
+                code: reply.code,
+                message: redact(&reply.message),
+                count: 1,
+            });
+        }
     }
 
     pub fn record(&self, operation: &Operation, outcome: Outcome, stats: &OperationStats) {

@@ -3,6 +3,7 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::iter::{Peekable, Skip, StepBy};
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::Semaphore;
 
@@ -51,6 +52,8 @@ pub struct Place {
     pub taken: u64,
     pub free_since: Nanos,
     pub began_in_warmup: bool,
+    /// Whether its operations now only keep the load on, and are not measured.
+    pub is_past_window: bool,
 }
 
 pub struct Turn {
@@ -166,13 +169,14 @@ impl Feed {
                     } else {
                         *think
                     };
-                let now = if *think == 0 {
-                    (scheduled < state.window().end).then_some(scheduled)?
-                } else {
-                    context.await_due(scheduled).await?
+                let is_measured = scheduled < state.window().end;
+                let now = match *think {
+                    _ if !is_measured => Self::keep_load_on(context, place, scheduled).await?,
+                    0 => scheduled,
+                    _ => context.await_due(scheduled).await?,
                 };
                 place.began_in_warmup = scheduled < state.window().start;
-                self.count_if(true);
+                self.count_if(is_measured);
                 let next = &mut *next.borrow_mut();
                 std::mem::swap(operation, next);
                 self.drawer.draw(operation.number + step, next);
@@ -207,6 +211,23 @@ impl Feed {
                 })
             }
         }
+    }
+
+    /// After the window a closed loop goes on until its measured operations have ended, or the last
+    /// of them would meet no competition. Returns the time once `due` has come; none to stop.
+    async fn keep_load_on(context: &WorkerContext, place: &mut Place, due: Nanos) -> Option<Nanos> {
+        let state = &context.state;
+        if !std::mem::replace(&mut place.is_past_window, true) {
+            state.measuring_clients.fetch_sub(1, Relaxed);
+        }
+        let last_deadline = state.window().end + state.workload.load.deadline.0;
+        let is_needed = || state.keeps_load_on && state.is_measuring() && due < last_deadline;
+        let now = if is_needed() {
+            context.clock.sleep_until(due).await
+        } else {
+            due
+        };
+        is_needed().then_some(now)
     }
 
     /// The operation that some client takes next, if that is known already.

@@ -4,11 +4,11 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::WorkerContext;
-use crate::audit::Holder;
+use crate::audit::{Holder, ReadStart};
 use crate::metrics::OperationStats;
 use crate::model::{
-    Decision, Exclusion, Failure, HolderFault, Kind, Nanos, Operation, Outcome, PartialWrite,
-    Reason, Record,
+    Decision, ErrorReply, Exclusion, Failure, HolderFault, Kind, Nanos, Operation, Outcome,
+    PartialWrite, Reason, Record,
 };
 
 /// An operation under way.
@@ -18,6 +18,8 @@ pub struct Progress {
     /// What its current attempt has read.
     pub records: Vec<Record>,
     pub stats: OperationStats,
+    /// What came back for its latest attempt that failed.
+    pub error: Option<ErrorReply>,
     /// The latest clock reading, at which the current phase began.
     pub now: Nanos,
 }
@@ -33,6 +35,7 @@ pub enum Event<'a> {
     },
     /// The operation no longer claims its keys.
     LetGo,
+    Writing,
     /// The write, which was sent at `sent_at`, has ended.
     Wrote {
         result: &'a Result<Decision, Failure>,
@@ -57,8 +60,7 @@ pub struct Reporter {
     exclusion: Exclusion,
     began_at: Nanos,
     entered_at: Nanos,
-    /// For a read: the version that each key had reached when it began.
-    least_versions: Vec<u64>,
+    read_start: ReadStart,
     commits: u64,
 }
 
@@ -74,7 +76,7 @@ impl Reporter {
             exclusion: Exclusion::Never,
             began_at: 0,
             entered_at: 0,
-            least_versions: Vec::new(),
+            read_start: ReadStart::default(),
             commits: 0,
         }
     }
@@ -97,12 +99,18 @@ impl Reporter {
                     state.ledger.leave(operation);
                 }
             }
+            Event::Writing => state.ledger.note_sent(operation),
             Event::Wrote { result, sent_at } => match result {
                 Ok(Decision::Committed) => self.committed(sent_at, progress),
-                Err(Failure::Unknown(_)) => state.ledger.record_unknown(operation, records),
+                Err(failure) if failure.may_have_written() => {
+                    state.ledger.record_unknown(operation, records)
+                }
                 Err(Failure::Torn) => state.ledger.record_torn(operation, records),
-                Err(Failure::Retry(Reason::Fenced)) => progress.stats.leases.fenced_writes += 1,
-                Ok(Decision::Rejected) | Err(_) => {}
+                Ok(Decision::Rejected) | Err(_) => {
+                    state.ledger.note_unwritten(operation);
+                    let is_fenced = *result == Err(Failure::Retry(Reason::Fenced));
+                    progress.stats.leases.fenced_writes += u64::from(is_fenced);
+                }
             },
             Event::Crashing => {
                 let orphans = operation.keys.iter().map(|&key| (key, progress.now));
@@ -126,7 +134,7 @@ impl Reporter {
         self.began_at = progress.now;
         progress.stats.contended = ledger.begin(&progress.operation);
         if progress.operation.kind == Kind::Read {
-            ledger.note_least_versions(&progress.operation, &mut self.least_versions);
+            ledger.begin_read(&progress.operation, &mut self.read_start);
         }
     }
 
@@ -140,7 +148,7 @@ impl Reporter {
             ledger.enter(&progress.operation);
         }
         if progress.operation.kind == Kind::Read {
-            ledger.check_read(&progress.operation, &progress.records, &self.least_versions);
+            ledger.check_read(&progress.operation, &progress.records, &self.read_start);
         }
         if self.watches_orphans {
             self.time_takeover(progress);
@@ -171,6 +179,7 @@ impl Reporter {
             records,
             stats,
             now,
+            ..
         } = progress;
         stats.held = *now
             - if records.is_empty() && self.exclusion == Exclusion::Never {
@@ -179,7 +188,7 @@ impl Reporter {
                 self.entered_at
             };
         state.ledger.acknowledge(operation, records);
-        if operation.hot && operation.keys.contains(&0) {
+        if operation.keys.contains(&0) {
             self.time_hottest_write(*now);
         }
         let start = state.start();
@@ -215,8 +224,13 @@ impl Reporter {
         }
     }
 
-    fn ended(&mut self, outcome: Outcome, progress: &Progress) {
+    fn ended(&mut self, outcome: Outcome, progress: &mut Progress) {
         let context = &self.context;
+        if let Some(reply) = progress.error.take()
+            && matches!(outcome, Outcome::Failed | Outcome::Unknown)
+        {
+            context.record_error(&progress.operation, progress.stats.scheduled, reply);
+        }
         if progress.stats.attempts > 0 && !progress.operation.is_plain_read {
             context.state.ledger.end(&progress.operation);
         }

@@ -1,7 +1,7 @@
 //! What the workers of one trial share.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,10 @@ pub struct TrialState {
     pub workload: Arc<Workload>,
     pub trial: u32,
     pub ledger: Ledger,
+    /// Whether a closed loop goes on past its window, for the sake of the last latencies.
+    pub keeps_load_on: bool,
+    /// The clients of this process that may still be in a measured operation.
+    pub(super) measuring_clients: AtomicU32,
     pub(super) order: Order,
     pub(super) retry: Retry,
     pub(super) waiters: Option<Waiters>,
@@ -66,6 +70,8 @@ impl TrialState {
         Self {
             trial,
             ledger,
+            keeps_load_on: true,
+            measuring_clients: AtomicU32::new(0),
             waiters: strategy
                 .max_waiters
                 .map(|most| Waiters::new(most, workload.key_count())),
@@ -97,6 +103,10 @@ impl TrialState {
     pub fn stop(&self, now: Nanos) {
         self.end.fetch_min(now, Relaxed);
         self.stopped.store(true, Relaxed);
+    }
+
+    pub(super) fn is_measuring(&self) -> bool {
+        self.measuring_clients.load(Relaxed) > 0 && !self.is_stopped()
     }
 
     pub fn is_stopped(&self) -> bool {

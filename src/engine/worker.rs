@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::task::{JoinSet, spawn_local};
 
@@ -37,6 +38,7 @@ pub async fn work<S: Strategy + 'static>(
     let context = Rc::new(WorkerContext::new(state, clock));
     let state = &context.state;
     let count = clients.len();
+    state.measuring_clients.fetch_add(count as u32, Relaxed);
     let numbered = part.among(state.workload.load.clients).zip(clients);
     let clients: Vec<_> = numbered
         .map(|(number, (strategy, meter))| Client::new(context.clone(), number, strategy, meter))
@@ -84,7 +86,9 @@ async fn watch<C: 'static>(context: &WorkerContext, running: &mut JoinSet<C>) ->
     // A client that is done stays, as dropping it would close what a silent crash left open.
     let mut done = Vec::new();
     let workload = &context.state.workload;
-    let overtime = workload.load.deadline.0 + workload.longest_hold() + 2 * IO_GRACE;
+    // A closed loop may start its last operation as late as the last measured one's deadline.
+    let deadlines = if workload.is_closed_loop() { 2 } else { 1 };
+    let overtime = deadlines * workload.load.deadline.0 + workload.longest_hold() + 2 * IO_GRACE;
     let mut first = None;
     let mut last = None;
     loop {

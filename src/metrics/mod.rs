@@ -3,6 +3,7 @@
 
 mod by_operation;
 mod counts;
+mod errors;
 mod live;
 mod recorder;
 mod spread;
@@ -18,3 +19,5 @@ pub use tally::OperationSummary;
 pub use tally::{
     Interval, KeyShare, Latencies, OperationTally, Phases, Profile, StageTally, Tally, TrialMetrics,
 };
+
+pub use errors::{ErrorCount, Errors};

@@ -8,7 +8,7 @@ use super::spread::{histogram, note};
 use super::tally::{OperationSummary, OperationTally};
 use super::timeline::Timeline;
 use super::{
-    ClientCommits, Counts, KeyShare, Latencies, Leases, Phases, Profile, Retries, Spread,
+    ClientCommits, Counts, Errors, KeyShare, Latencies, Leases, Phases, Profile, Retries, Spread,
     StageTally, Tally, TrialMetrics,
 };
 use crate::model::{Kind, MILLISECOND, Nanos, Operation, Outcome};
@@ -102,6 +102,7 @@ pub struct Recorder {
     timeline: Timeline,
     commit_step: Nanos,
     commit_series: Vec<u32>,
+    pub errors: Errors,
 }
 
 impl Recorder {
@@ -119,7 +120,7 @@ impl Recorder {
         let commit_step = Self::commit_step(duration);
         Self {
             deadline: workload.load.deadline.0,
-            is_closed_loop: workload.rate().is_none() && workload.job_period().is_none(),
+            is_closed_loop: workload.is_closed_loop(),
             counts: Counts::default(),
 
             phases: Phases::<()>::default().map(|()| histogram(3)),
@@ -136,6 +137,7 @@ impl Recorder {
             service: ClientCommits::default(),
             timeline: Timeline::new(&workload.load),
             commit_step,
+            errors: Errors::default(),
             commit_series: vec![0; duration.div_ceil(commit_step) as usize],
         }
     }
@@ -283,6 +285,7 @@ impl Recorder {
                 schedule_lag_us: Spread::new(&self.lag),
                 takeover_us: Spread::new(&self.takeover),
                 hottest_keys: self.hottest.clone(),
+                errors: self.errors.clone(),
             },
             commit_series: self.commit_series
                 [..window.length().div_ceil(self.commit_step) as usize]

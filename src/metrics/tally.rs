@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{ClientCommits, Counts, Outcomes, Spread};
+use super::{ClientCommits, Counts, Errors, Outcomes, Spread};
 use crate::model::{Key, Nanos, SloStatus};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -43,6 +43,8 @@ pub struct Profile {
     /// The time from a holder's crash until another held one of its keys.
     pub takeover_us: Spread,
     pub hottest_keys: Vec<KeyShare>,
+    #[serde(default)]
+    pub errors: Errors,
 }
 
 impl Profile {
@@ -68,6 +70,7 @@ impl Profile {
                 .tally
                 .add(&theirs.tally);
         }
+        other.errors.iter().for_each(|error| self.errors.add(error));
         self.schedule_lag_us.add(&other.schedule_lag_us);
         self.takeover_us.add(&other.takeover_us);
         add_each(

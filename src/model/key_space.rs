@@ -20,10 +20,6 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn hot_keys(&self) -> Range<Key> {
-        self.keys.start..self.keys.start + self.hot
-    }
-
     /// "100 rows", or for a named table "100 rows of wallets, from id 5".
     pub fn extent(&self, noun: &str) -> String {
         match self.name.as_str() {

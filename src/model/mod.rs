@@ -4,12 +4,14 @@ mod error;
 mod key_space;
 mod operation;
 mod outcome;
+mod secrets;
 mod steps;
 
 pub use error::{Error, Halt, redact};
 pub use key_space::{KeySpace, Table};
 pub use operation::{HolderFault, Item, Key, Kind, Operation, Record, Retention};
-pub use outcome::{Failure, Outcome, Reason, SloStatus};
+pub use outcome::{ErrorReply, Failure, Outcome, Reason, SloStatus};
+pub use secrets::{holds_secret, mask_secrets};
 pub use steps::{
     AnyLock, AnyStore, Decision, Drawbacks, Exclusion, Fence, Lock, LockRequest, PartialWrite,
     ReleaseOutcome, Store, Strategy,

@@ -164,11 +164,6 @@ impl Operation {
         items
     }
 
-    /// A number that no other operation of the run has. `trial` counts all the run's trials.
-    pub fn id(&self, trial: u64) -> u64 {
-        trial * 1_000_000_000_000 + self.number
-    }
-
     /// The keys that must have enough, each with how much that is.
     pub fn needs(&self) -> impl Iterator<Item = (Key, i64)> + Clone {
         let taken_from = self.items.iter().filter(|item| item.change < 0);

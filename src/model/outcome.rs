@@ -71,6 +71,20 @@ pub enum Failure {
     Torn,
     /// The server refused in a way that no retry cures.
     Fatal(Box<str>),
+    /// The answer was a proper "no", and nothing was written.
+    Rejected,
+    /// The answer asks for another attempt, although the write may have happened.
+    Resend,
+    /// The answer is an error that does not say whether the write happened.
+    Unclear(Box<ErrorReply>),
+}
+
+/// An error that came back for an operation.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ErrorReply {
+    /// An HTTP status or a server's error code; empty if no answer came.
+    pub code: String,
+    pub message: String,
 }
 
 impl Failure {
@@ -80,6 +94,10 @@ impl Failure {
 
     pub fn fatal(cause: impl ToString) -> Self {
         Self::Fatal(cause.to_string().into())
+    }
+
+    pub fn may_have_written(&self) -> bool {
+        matches!(self, Self::Unknown(_) | Self::Resend | Self::Unclear(_))
     }
 
     /// The same failure, met while a write was on its way.
@@ -95,6 +113,8 @@ impl From<Failure> for super::Error {
     fn from(failure: Failure) -> Self {
         Self::Server(match failure {
             Failure::Lost(cause) | Failure::Unknown(cause) | Failure::Fatal(cause) => cause.into(),
+            Failure::Unclear(reply) => reply.message,
+            Failure::Rejected | Failure::Resend => "the request was turned down".into(),
             Failure::Torn => "only some of the rows were written".into(),
             Failure::TimedOut => "the server's wait timed out".into(),
             Failure::Retry(reason) => format!("the server turned the request down ({reason:?})"),

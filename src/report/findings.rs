@@ -125,7 +125,7 @@ pub fn flawed_cells(result: &RunResult) -> Vec<&Cell> {
     let flawed = result
         .cells
         .iter()
-        .filter(|cell| cell.audit.status != AuditStatus::Valid);
+        .filter(|cell| cell.audit.status > AuditStatus::Valid);
     flawed
         .filter(|cell| seen.insert((&cell.strategy, cell.audit.status.name())))
         .collect()
@@ -150,7 +150,7 @@ pub fn audit_finding(cell: &Cell) -> Option<String> {
         "BROKE THE DATA"
     };
     Some(match audit.status {
-        AuditStatus::Valid => return None,
+        AuditStatus::Unchecked | AuditStatus::Valid => return None,
         AuditStatus::Unknown => {
             format!(
                 "{title} could not be audited: {}.",
@@ -158,8 +158,8 @@ pub fn audit_finding(cell: &Cell) -> Option<String> {
             )
         }
         AuditStatus::Violated if audit.blames_store() => format!(
-            "THE STORE LOST DATA while {title} ran{}. It restarted, failed over or evicted the \
-             records, so this says nothing of the strategy.",
+            "THE STORE LOST DATA while {title} ran{}. It restarted, failed over or evicted \
+             records or locks, so this says nothing of the strategy.",
             if flaws.is_empty() {
                 flaws
             } else {
@@ -183,6 +183,13 @@ pub fn flaws(audit: &Audit) -> Vec<String> {
     let flaws = [
         (twice, format!("{} run twice", counted(twice, "tick"))),
         (audit.lost_updates, lost),
+        (
+            audit.extra_writes,
+            format!(
+                "{} more than were acknowledged",
+                counted(audit.extra_writes, "write")
+            ),
+        ),
         (
             audit.oversold,
             format!("{} oversold", counted(audit.oversold, "unit")),
@@ -299,12 +306,13 @@ fn cost_of_faults(cell: &Cell) -> String {
         .map(|trial| trial.longest_stall_s)
         .fold(0.0, f64::max);
     let data = match cell.audit.status {
+        AuditStatus::Unchecked => "nothing was committed",
         AuditStatus::Valid => "the data stayed right",
         AuditStatus::Unknown => "the data could not be audited",
         AuditStatus::Violated => "the data was broken",
     };
     format!(
-        "Under {}, {} of {} were unsuccessful, the longest time without a commit was {}, and {data}.",
+        "Under {}, {} of {} were unsuccessful, the longest stall was {}, and {data}.",
         cell.strategy,
         grouped(outcomes.unsuccessful() as f64),
         counted(outcomes.offered, "operation"),

@@ -54,7 +54,7 @@ fn recovery(cell: &Cell) -> Option<String> {
         .trials
         .iter()
         .flat_map(|trial| &trial.faults)
-        .map(|fault| fault.recovered_after_s)
+        .filter_map(|fault| fault.recovered_after_s)
         .collect();
     let slowest = times.iter().flatten().copied().reduce(f64::max);
     if times.contains(&None) {

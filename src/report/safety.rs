@@ -11,7 +11,7 @@ use crate::results::{RunResult, Safety, Survival};
 
 const BAR_COLUMNS: u64 = 32;
 pub const LEGEND: &str =
-    "ok (n): the hazard struck n times, and the data stayed right. -: not applicable.";
+    "ok (n): the hazard struck n times, and the data stayed right. -: not tested.";
 
 #[derive(Serialize)]
 pub struct Violation {
@@ -94,13 +94,13 @@ pub fn violations(result: &RunResult) -> Vec<Violation> {
         .collect()
 }
 
-/// Why each hazard that was passed over was.
+/// What was not tested, and why.
 pub fn omissions(result: &RunResult) -> Vec<String> {
     let mut reasons = IndexMap::<_, (IndexSet<_>, IndexSet<_>)>::new();
     for row in result
         .safety
         .iter()
-        .filter(|row| row.verdict == Survival::NotApplicable)
+        .filter(|row| row.verdict != Survival::Violated && row.note.is_some())
     {
         let (strategies, hazards) = reasons
             .entry(row.note.as_deref().unwrap_or_default())

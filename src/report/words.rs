@@ -69,7 +69,7 @@ pub fn conditions(result: &RunResult) -> String {
     let workload = &result.workload;
     if !result.safety.is_empty() {
         return format!(
-            "{} store, one short trial for each strategy and hazard",
+            "{} store, your operations on a few keys, one short trial for each strategy and hazard",
             workload.store.kind
         );
     }

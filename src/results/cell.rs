@@ -52,6 +52,9 @@ pub struct StrategyInfo {
     /// How many writes of one hot key can be under way and all succeed; none if there is no limit.
     #[serde(default)]
     pub holders: Option<u32>,
+    /// Whether several holders of one key can run the user's own SQL at once.
+    #[serde(default)]
+    pub shares_own_sql: bool,
     pub statements: Vec<String>,
     /// The servers that it used, and how many connections it had to each.
     pub connections: IndexMap<String, u32>,
@@ -117,7 +120,7 @@ pub struct Trial {
     /// Its table in a SQL store, or the start of its keys in Redis.
     pub table: Option<String>,
     pub cpu: Usage,
-    /// The longest time in its window without a commit.
+    /// The longest time in its window without a commit, less the work that every operation has.
     #[serde(default)]
     pub longest_stall_s: f64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -169,8 +172,13 @@ pub struct FaultEffect {
     pub length_s: Option<f64>,
     pub without_progress_s: f64,
     /// The time from the fault until throughput was back to 80% of what it had been, if it ever
-    /// was.
-    pub recovered_after_s: Option<f64>,
+    /// was. Absent if nothing was committed before the fault.
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "present"
+    )]
+    pub recovered_after_s: Option<Option<f64>>,
 }
 
 impl Trial {
@@ -208,6 +216,10 @@ impl Trial {
             0.0
         };
         self.p99_us = self.metrics.latency_us.p99;
+        let commits = self.audit.acknowledged_writes + self.metrics.counts.outcomes.committed;
+        if self.audit.status == AuditStatus::Valid && commits == 0 {
+            self.audit.status = AuditStatus::Unchecked;
+        }
     }
 }
 
@@ -289,6 +301,7 @@ impl Cell {
 
     pub fn derive_figures(&mut self) {
         (self.counts, self.audit, self.server_counters) = Default::default();
+        self.audit.status = AuditStatus::Unchecked;
         for trial in &self.trials {
             self.counts += trial.metrics.counts;
             self.audit.add(&trial.audit);

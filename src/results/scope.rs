@@ -37,6 +37,14 @@ impl Cell {
         }
     }
 
+    /// All operations together and each by itself, in the whole window and in each stage.
+    pub fn each_scope(&self) -> impl Iterator<Item = Scope<'_>> {
+        let wholes = [self.all_operations()]
+            .into_iter()
+            .chain(self.each_operation());
+        wholes.flat_map(|whole| [whole].into_iter().chain(whole.each_stage()))
+    }
+
     pub fn each_operation(&self) -> impl ExactSizeIterator<Item = Scope<'_>> {
         self.profile.operations.keys().map(|name| Scope {
             cell: self,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::audit::{Audit, Auditor};
+use crate::audit::{Audit, Auditor, PendingWrites};
 use crate::backend::Setup;
 use crate::backend::service::{self, Instances, KeyValues};
 use crate::engine::TrialState;
@@ -10,11 +10,12 @@ use crate::model::{Error, redact};
 use crate::servers::with_retries;
 use crate::strategy::StrategyConfig;
 
-/// The tables of the workload's own `store.setup`, which may outlast a trial.
+/// The user's own data, which may outlast a trial.
 #[derive(Default)]
 pub struct OwnTables {
     /// The setup that has run, until its teardown does.
     standing: Option<Vec<String>>,
+    pub pending_writes: PendingWrites,
 }
 
 impl OwnTables {
@@ -96,21 +97,41 @@ pub async fn audit(
     setup: &Arc<Setup>,
     state: &TrialState,
     before: Option<&KeyValues>,
+    pending: &mut PendingWrites,
 ) -> Audit {
     let exclusive = strategy.exclusion().is_exclusive();
     let auditor = || Auditor::new(&state.ledger, exclusive, state.ticks_due());
-    let judged = with_retries(async || {
-        let mut auditor = auditor();
-        if let Some(before) = before {
-            let after = service::read_back(setup, strategy.store).await?;
-            return Ok(auditor.judge_service(before, &after));
+    let judged = match before {
+        Some(before) => {
+            let after =
+                with_retries(async || service::read_back(setup, strategy.store).await).await;
+            after.map(|after| {
+                // A service that the trial started ends with it, and so can write nothing later.
+                let lasts = strategy.spec().command.is_empty();
+                let mut auditor = auditor();
+                if lasts {
+                    auditor.allow_for(pending);
+                }
+                let (audit, left) =
+                    auditor.judge_service([before, &after], strategy.workload.largest_amount());
+                if lasts {
+                    *pending = left;
+                }
+                audit
+            })
         }
-        let retention = strategy
-            .read_back(setup, &mut |key, record| auditor.see(key, record))
-            .await?;
-        Ok(auditor.finish(retention))
-    });
-    judged.await.unwrap_or_else(|error| {
+        None => {
+            with_retries(async || {
+                let mut auditor = auditor();
+                let retention = strategy
+                    .read_back(setup, &mut |key, record| auditor.see(key, record))
+                    .await?;
+                Ok(auditor.finish(retention))
+            })
+            .await
+        }
+    };
+    judged.unwrap_or_else(|error| {
         auditor().give_up(redact(&format!(
             "the store could not be read back: {error}"
         )))

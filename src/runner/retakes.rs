@@ -13,5 +13,5 @@ pub fn is_disturbed(trial: &Trial) -> bool {
 
 /// A trial that shows broken data is kept, unless that was expected.
 pub fn may_discard(cell: &Cell, trial: &Trial) -> bool {
-    trial.audit.status == AuditStatus::Valid || cell.info.is_unsafe
+    trial.audit.status <= AuditStatus::Valid || cell.info.is_unsafe
 }

@@ -22,6 +22,10 @@ use crate::shards::{ShardGroup, TrialRequest};
 use crate::strategy::{Role, StrategyConfig};
 use crate::study::{Point, Study};
 
+/// With these, the ids of 4,000 trials stay exact in a JSON reader that has only floating point.
+const FIRST_IDS: u64 = 1 << 52;
+const IDS_PER_TRIAL: u64 = 1_000_000_000_000;
+
 pub struct Runner<'a> {
     pub(super) study: &'a Study,
     pub(super) control: Control,
@@ -35,6 +39,8 @@ pub struct Runner<'a> {
     origin: Instant,
     started_at: SystemTime,
     trials_begun: u64,
+    /// Drawn anew for each run, so that no id meets one that an earlier run left behind.
+    first_id: u64,
 }
 
 /// How a run ended.
@@ -100,6 +106,7 @@ impl<'a> Runner<'a> {
             origin: Instant::now(),
             started_at: SystemTime::now(),
             trials_begun: 0,
+            first_id: rand::random_range(0..FIRST_IDS),
         }
     }
 
@@ -140,6 +147,7 @@ impl<'a> Runner<'a> {
                 round,
                 retaken: cell.retaken,
                 ports: Vec::new(),
+                first_id: self.first_id + (self.trials_begun + 1) * IDS_PER_TRIAL,
             },
         )
         .await
@@ -164,12 +172,6 @@ impl<'a> Runner<'a> {
         point: &Point,
         request: &TrialRequest,
     ) -> Option<TrialResult> {
-        let is_requested = |strategy: &&StrategyConfig| strategy.label == request.label;
-        let strategy = point
-            .strategies
-            .iter()
-            .find(is_requested)
-            .expect("all shards have the same strategies");
         self.trials_begun += 1;
         let context = RunContext {
             study: self.study,
@@ -179,7 +181,7 @@ impl<'a> Runner<'a> {
             observer: self.observer,
             origin: self.origin,
         };
-        TrialRun::new(context, strategy, self.trials_begun, request.round)
+        TrialRun::new(context, point, self.trials_begun, request)
             .run(request, &mut self.own_tables)
             .await
     }
@@ -203,6 +205,7 @@ impl<'a> Runner<'a> {
             caveats: strategy.caveats(),
             drawbacks: strategy.drawbacks(),
             holders: strategy.holders(),
+            shares_own_sql: strategy.shares_own_sql(),
             statements: strategy.statements(&setup),
             connections: strategy.all_connections(&setup),
         };

@@ -16,6 +16,7 @@ use crate::servers::usage::rise;
 use crate::servers::{FaultInjector, with_retries};
 use crate::shards::TrialRequest;
 use crate::strategy::{ServerRole, StrategyConfig};
+use crate::study::Point;
 use crate::workload::{Fault, Outage, Span};
 
 pub struct TrialRun<'a> {
@@ -30,17 +31,28 @@ pub struct TrialRun<'a> {
 
 impl<'a> TrialRun<'a> {
     /// `number` counts all trials of the run, from 1.
-    pub fn new(run: RunContext<'a>, strategy: &'a StrategyConfig, number: u64, round: u32) -> Self {
-        let setup = Arc::new(
-            run.study
-                .setup(strategy, number, |role| run.servers.endpoint(role)),
-        );
+    pub fn new(run: RunContext<'a>, point: &'a Point, number: u64, request: &TrialRequest) -> Self {
+        let is_requested = |strategy: &&StrategyConfig| strategy.label == request.label;
+        let strategy = point
+            .strategies
+            .iter()
+            .find(is_requested)
+            .expect("all shards have the same strategies");
+        let setup = Arc::new(Setup {
+            first_id: request.first_id,
+            ..run
+                .study
+                .setup(strategy, number, |role| run.servers.endpoint(role))
+        });
+        let mut state = TrialState::new(strategy.workload.clone(), strategy.spec(), request.round);
+        // A hazard's trial is timed to strike, and its latencies do not count.
+        state.keeps_load_on = point.hazard.is_none();
+        state.ledger.knows_values = !strategy.scheme.is_service();
+        if strategy.scheme.writes_blindly() && run.study.options.part().of == 1 {
+            state.ledger.count_pairs();
+        }
         Self {
-            state: Arc::new(TrialState::new(
-                strategy.workload.clone(),
-                strategy.spec(),
-                round,
-            )),
+            state: Arc::new(state),
             faults: if run.study.options.leads() {
                 FaultInjector::against(strategy, &setup)
             } else {
@@ -190,6 +202,7 @@ impl<'a> TrialRun<'a> {
         let commit_series = CommitSeries {
             commits: &measured.commit_series,
             step: Recorder::commit_step(duration),
+            work: self.strategy.workload.least_work(),
         };
         let trial = &mut measured.trial;
         trial.longest_stall_s = commit_series.longest_stall(0, length);
@@ -242,10 +255,19 @@ impl<'a> TrialRun<'a> {
             &self.setup,
             &self.state,
             self.values_before.as_ref(),
+            &mut own_tables.pending_writes,
         )
         .await;
         if self.store_restarted().await {
             trial.audit.allow_for_store_restart();
+        }
+        let lock_counters = self
+            .strategy
+            .lock_server()
+            .and_then(|role| trial.server_counters.get(&role.name));
+        let evicted = lock_counters.and_then(|counters| counters.get("evicted_keys"));
+        if trial.audit.status == AuditStatus::Violated && evicted > Some(&0) {
+            trial.audit.blame_store();
         }
         if let Some(coordinator) = coordinator {
             // No process sees who is inside in another.
@@ -298,7 +320,8 @@ impl<'a> TrialRun<'a> {
         self.halt(halt);
     }
 
-    /// Whether a fault killed the store, or it is no longer the instance that the run began with.
+    /// Whether the store may have lost writes: a fault killed it while it did not flush them, or it
+    /// is no longer the instance that the run began with.
     async fn store_restarted(&self) -> bool {
         let Some(role) = self.strategy.store_server() else {
             return false;
@@ -308,7 +331,10 @@ impl<'a> TrialRun<'a> {
             let info = role.system.inspect(server.address.first()).await;
             info.is_ok_and(|info| info.instance != server.info.instance)
         };
-        self.faults.has_killed(&role) || (self.state.first_loss().is_some() && is_another().await)
+        if self.faults.has_killed(&role) {
+            return role.fails_over || !role.durable;
+        }
+        self.state.first_loss().is_some() && is_another().await
     }
 
     /// Fails if the store or the lock's server is gone, so that the run cannot go on.
@@ -391,7 +417,9 @@ fn fault_effects(
             at_s: seconds(outage.at.0),
             length_s: outage.length.map(|length| seconds(length.0)),
             without_progress_s: commit_series.longest_stall(outage.at.0, next),
-            recovered_after_s: commit_series.recovery(outage.at.0, next),
+            recovered_after_s: commit_series
+                .has_commits_before(outage.at.0)
+                .then(|| commit_series.recovery(outage.at.0, next)),
         })
     };
     strategy

@@ -221,19 +221,8 @@ impl Server {
             };
             format!("{self} may evict {victims} {}.", eviction.description)
         });
-        let session_lock = (info.pooler.is_some() && need.needs_session).then(|| {
-            format!(
-                "{self} is behind a pooler that lends its connections for one transaction at a time. A \
-                 session's lock then stays on a connection that others get, so it guards nothing and can \
-                 outlast the run. Write scope = \"transaction\"."
-            )
-        });
         let unwatched = info.unwatched_storage.map(|why| format!("{self} {why}."));
-        let all = [
-            ("eviction", eviction),
-            ("session-lock-behind-pooler", session_lock),
-            ("storage-unwatched", unwatched),
-        ];
+        let all = [("eviction", eviction), ("storage-unwatched", unwatched)];
         all.into_iter()
             .filter_map(|(code, message)| {
                 Some(Warning {
@@ -335,6 +324,13 @@ impl Server {
                  but the run may need {}; raise {setting}, or lower load.connections or \
                  load.clients",
                 need.prepared_statements
+            )));
+        }
+        if self.info.pooler.is_some() && need.needs_session && self.nodes.is_empty() {
+            return Err(Error::Server(format!(
+                "{self} is behind a pooler that lends its connections for one transaction at a time. A \
+                 session's lock would guard nothing there, and would stay on the server for good; write \
+                 scope = \"transaction\", or give the server's own URL"
             )));
         }
         if need.prepared_statements > 0

@@ -43,6 +43,8 @@ pub struct TrialRequest {
     pub retaken: u32,
     /// The ports of the service that shard 0 has started, if any.
     pub ports: Vec<u16>,
+    /// The id of operation number 0.
+    pub first_id: u64,
 }
 
 #[derive(Serialize, Deserialize)]

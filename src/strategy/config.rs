@@ -265,6 +265,7 @@ impl StrategyConfig {
             access: self.scheme.access_on(self.store).expect("it was validated"),
             layout: Arc::new(self.scheme.layout(&self.workload)),
             names,
+            first_id: 0,
             threads,
             lock_beside_store: store.is_some()
                 && store == lock
@@ -332,8 +333,14 @@ impl StrategyConfig {
     /// How many writes of one hot key can be under way and all succeed; none if there is no limit.
     pub fn holders(&self) -> Option<u32> {
         self.scheme
-            .holders()
+            .holders(&self.workload)
             .filter(|_| self.role() != Role::Control)
+    }
+
+    /// Whether several holders of one key can run the user's own SQL at once. Otherwise the key's
+    /// one row stays locked from its write until the commit.
+    pub fn shares_own_sql(&self) -> bool {
+        self.workload.runs_own_sql() && !self.scheme.layout(&self.workload).extra_rows.is_empty()
     }
 
     pub fn drawbacks(&self) -> Drawbacks {

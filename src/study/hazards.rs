@@ -1,13 +1,14 @@
 //! The trials of `lockbench verify`: for each strategy and hazard, a short workload that is timed
 //! so that the hazard strikes.
 
+use super::scenario::{Scenario, overrides};
 use super::{Options, Point, Sharding, Study};
 use crate::backend::StoreKind;
 use crate::engine::Partition;
-use crate::model::Error;
-use crate::strategy::StrategyConfig;
+use crate::model::{Error, Kind};
 use crate::strategy::registry::STORES;
-use crate::workload::{Hazard, Override, Span, Workload};
+use crate::strategy::{ServerRole, StrategyConfig};
+use crate::workload::{Fault, Hazard, Outage, PausePoint, Share, Span, StrategySpec};
 
 /// Long enough that a stall of the machine is not taken for a holder's.
 const SHORT_LEASE_MS: u64 = 400;
@@ -29,133 +30,10 @@ pub struct Verification {
     pub inapplicable: Vec<Inapplicable>,
 }
 
-/// One trial. Times are in milliseconds, and the fault is TOML.
-struct Scenario {
-    clients: u32,
-    work: u64,
-    duration: u64,
-    deadline: u64,
-    fault: String,
-    /// Fields of the strategy, and their values.
-    options: Vec<(&'static str, String)>,
-}
-
-impl Scenario {
-    fn calm() -> Self {
-        Self {
-            clients: 8,
-            work: 1,
-            duration: 500,
-            deadline: 8_000,
-            fault: String::new(),
-            options: Vec::new(),
-        }
-    }
-
-    /// Each client makes one operation.
-    fn once_each(clients: u32, work: u64, fault: String) -> Self {
-        Self {
-            clients,
-            work,
-            duration: 20,
-            deadline: 20_000,
-            fault,
-            ..Self::calm()
-        }
-    }
-
-    fn with(mut self, option: &'static str, value: impl ToString) -> Self {
-        self.options.push((option, value.to_string()));
-        self
-    }
-
-    fn changes(&self, strategy: Option<&StrategyConfig>) -> Vec<Override> {
-        let Self {
-            clients,
-            work,
-            duration,
-            deadline,
-            fault,
-            ..
-        } = self;
-        let load = format!(
-            "{{clients = {clients}, warmup = '0s', duration = '{duration}ms', deadline = '{deadline}ms', trials = 1}}"
-        );
-        let mut fields: Vec<(&str, String)> = vec![
-            ("seed", "1".into()),
-            ("load", load),
-            ("fault", format!("[{fault}]")),
-            ("retry", "{max = '10ms'}".into()),
-            ("store.durable", "true".into()),
-            ("slo", String::new()),
-            ("stop", String::new()),
-        ];
-        let mut of_service = Vec::new();
-        match strategy.filter(|strategy| strategy.scheme.is_service()) {
-            Some(service) => of_service = concentrate(&service.workload),
-            None => fields.extend([
-                ("table", String::new()),
-                ("keys", "{count = 1}".into()),
-                (
-                    "operation",
-                    format!("{{write = {{kind = 'increment', work = '{work}ms'}}}}"),
-                ),
-            ]),
-        }
-        let general = fields
-            .iter()
-            .map(|(field, value)| Override::new(field, value));
-        let own = strategy.into_iter().flat_map(|strategy| {
-            let label = quoted(&strategy.label);
-            let removed = ["retry", "max_waiters"].map(|option| (option, String::new()));
-            let options = removed.into_iter().chain(self.options.clone());
-            options.map(move |(option, value)| {
-                Override::new(&format!("strategy.{label}.{option}"), &value)
-            })
-        });
-        general.chain(of_service).chain(own).collect()
-    }
-}
-
-/// A service keeps its own operations and tables, but all clients go for the first keys, in a
-/// closed loop.
-fn concentrate(workload: &Workload) -> Vec<Override> {
-    let mut changes = Vec::new();
-    for (name, keys) in workload.tables() {
-        let table = if name.is_empty() {
-            "keys".into()
-        } else {
-            format!("table.{}", quoted(name))
-        };
-        let hot = workload.widest().min(keys.count).to_string();
-        let fields: &[_] = match keys.trace {
-            Some(_) => &[("time_column", ""), ("speed", "")],
-            None => &[
-                ("distribution", "hotspot"),
-                ("hot", &hot),
-                ("hot_share", "1"),
-            ],
-        };
-        changes.extend(
-            fields
-                .iter()
-                .map(|(field, value)| Override::new(&format!("{table}.{field}"), value)),
-        );
-    }
-    let rates = workload
-        .operation
-        .keys()
-        .map(|name| format!("operation.{}.rate", quoted(name)));
-    changes.extend(rates.map(|field| Override::new(&field, "")));
-    changes
-}
-
-fn quoted(text: &str) -> String {
-    toml::Value::from(text).to_string()
-}
-
+/// The scenario, or why there is none. It changes `spec` to fit.
 fn of_lock(
     strategy: &StrategyConfig,
+    spec: &mut StrategySpec,
     hazard: Hazard,
     options: &Options,
 ) -> Result<Scenario, String> {
@@ -166,67 +44,71 @@ fn of_lock(
     let short = traits.as_ref().map_or(NOMINAL_LEASE_MS, |traits| {
         traits.shortest_lease.whole_millis().max(SHORT_LEASE_MS)
     });
-    let pause = |length: u64, before| {
-        format!("{{kind = 'pause', share = 1, length = '{length}ms', before = '{before}'}}")
+    let pause = |clients, work, length, before| {
+        let fault = Fault::Pause {
+            share: Share(1.0),
+            length: Span::millis(length),
+            before,
+        };
+        Scenario::once_each(clients, work, work + length, fault)
     };
     let (scenario, lease) = match hazard {
-        Hazard::Contention | Hazard::TwoProcesses => return Ok(Scenario::calm()),
-        Hazard::LongPause => (
-            Scenario::once_each(3, 1, pause(short * 5 / 2, "commit")),
-            short,
-        ),
+        Hazard::Contention | Hazard::TwoProcesses => return Ok(Scenario::CALM),
+        Hazard::LongPause => (pause(3, 1, short * 5 / 2, PausePoint::Commit), short),
         // The first holder releases in the middle of the third one's work, while others wait.
         Hazard::LateRelease => {
-            let scenario = Scenario::once_each(5, short / 2, pause(short * 7 / 4, "release"));
-            (scenario.with("renew", ""), short)
+            spec.renew = None;
+            (
+                pause(5, short / 2, short * 7 / 4, PausePoint::Release),
+                short,
+            )
         }
         Hazard::Crash => {
-            let fault = "{kind = 'crash', share = 0.3}".into();
+            let fault = Some(Fault::Crash {
+                share: Share(0.3),
+                silent: false,
+            });
             (
                 Scenario {
                     clients: 3,
+                    hold: 3 * short,
                     fault,
-                    ..Scenario::calm()
+                    ..Scenario::CALM
                 },
                 short,
             )
         }
         Hazard::Disconnect => {
-            let server = if strategy.lock.is_some() {
-                strategy.lock_server()
-            } else {
-                strategy.store_server()
-            };
-            server.ok_or("it has no connection to lose")?;
-            (
-                Scenario::once_each(3, 200, "{kind = 'disconnect', share = 1}".into()),
-                short.max(1_000),
-            )
+            guarding_server(strategy).ok_or("it has no connection to lose")?;
+            let fault = Fault::Disconnect { share: Share(1.0) };
+            (Scenario::once_each(3, 200, 200, fault), short.max(1_000))
         }
-        Hazard::Restart | Hazard::Failover => (outage(strategy, hazard, options)?, 30_000),
+        Hazard::Restart | Hazard::Failover => (outage(strategy, spec, hazard, options)?, 30_000),
     };
     // A pause or a crash takes a whole process, so each client gets its own.
-    let scenario = scenario.with("instances", "");
-    Ok(if traits.is_some() {
-        scenario.with("lease", Span::millis(lease))
+    spec.instances = None;
+    spec.lease = traits.map(|_| Span::millis(lease));
+    Ok(scenario)
+}
+
+/// The server that keeps a second holder out.
+fn guarding_server(strategy: &StrategyConfig) -> Option<ServerRole> {
+    if strategy.lock.is_some() {
+        strategy.lock_server()
     } else {
-        scenario
-    })
+        strategy.store_server()
+    }
 }
 
 /// One client holds the lock until well after its server is back, and another asks all the while.
 fn outage(
     strategy: &StrategyConfig,
+    spec: &mut StrategySpec,
     hazard: Hazard,
     options: &Options,
 ) -> Result<Scenario, String> {
     let store = strategy.store_server();
-    let server = if strategy.lock.is_some() {
-        strategy.lock_server()
-    } else {
-        store.clone()
-    };
-    let server = server.ok_or("it has no server")?;
+    let server = guarding_server(strategy).ok_or("it has no server")?;
     if options.given.contains_key(&server.name) {
         return Err(format!(
             "{} was given by URL, and only a throw-away server is harmed",
@@ -245,44 +127,62 @@ fn outage(
             return Err("its server is the store's, or is reached at one fixed address".into());
         }
     }
-    let name = quoted(if moves { OWN_SERVER } else { &server.name });
-    let (work, lag) = if hazard == Hazard::Failover {
-        (6_000, ", lag = '1s'")
-    } else {
-        (4_000, "")
+    if moves {
+        spec.server = Some(OWN_SERVER.into());
+    }
+    let outage = Outage {
+        server: if moves {
+            OWN_SERVER.into()
+        } else {
+            server.name
+        },
+        at: Span::millis(300),
+        length: None,
+        lag: (hazard == Hazard::Failover).then_some(Span::millis(1_000)),
     };
-    let scenario = Scenario {
-        clients: 2,
-        work,
+    let (work, fault) = match hazard {
+        Hazard::Failover => (6_000, Fault::Failover(outage)),
+        _ => (4_000, Fault::Restart(outage)),
+    };
+    Ok(Scenario {
         duration: 400,
         deadline: work - 300,
-        fault: format!("{{kind = '{hazard}', server = {name}, at = '300ms'{lag}}}"),
-        options: Vec::new(),
-    };
-    Ok(if moves {
-        scenario.with("server", name)
-    } else {
-        scenario
+        ..Scenario::once_each(2, work, work - 700, fault)
     })
 }
 
-fn of_service(strategy: &StrategyConfig, hazard: Hazard) -> Result<Scenario, String> {
+fn of_service(
+    strategy: &StrategyConfig,
+    spec: &mut StrategySpec,
+    hazard: Hazard,
+) -> Result<Scenario, String> {
     let calm = Scenario {
         duration: 1_500,
-        ..Scenario::calm()
+        ..Scenario::CALM
     };
     match hazard {
         Hazard::Contention => Ok(calm),
-        Hazard::TwoProcesses | Hazard::Crash if strategy.spec().command.is_empty() => {
+        Hazard::TwoProcesses | Hazard::Crash if spec.command.is_empty() => {
             Err("without a command, its processes are out of reach".into())
         }
-        Hazard::TwoProcesses => Ok(calm.with("instances", 2)),
+        Hazard::TwoProcesses if !strategy.scheme.can_have_instances() => {
+            Err("its url has no {port}, so only one process can listen".into())
+        }
+        Hazard::TwoProcesses => {
+            spec.instances = Some(2);
+            Ok(calm)
+        }
         Hazard::Crash => {
-            let fault = format!(
-                "{{kind = 'restart', server = {}, at = '500ms'}}",
-                quoted(&strategy.label)
-            );
-            Ok(Scenario { fault, ..calm })
+            let outage = Outage {
+                server: strategy.label.clone(),
+                at: Span::millis(500),
+                length: None,
+                lag: None,
+            };
+            Ok(Scenario {
+                fault: Some(Fault::Restart(outage)),
+                ..calm
+            })
         }
         _ => Err("a service's lock is out of reach; test it with an adapter".into()),
     }
@@ -295,6 +195,12 @@ impl Verification {
             studies: Vec::new(),
             inapplicable: Vec::new(),
         };
+        let mut operations = base.points[0].workload().operation.values();
+        if operations.all(|operation| operation.kind() == Kind::Read) {
+            return Err(Error::Input(
+                "the workload only reads, so no hazard could break its data; add the operations that write".into(),
+            ));
+        }
         let mut points = Vec::new();
         let mut in_two_processes = Vec::new();
         for strategy in base.strategies() {
@@ -303,8 +209,14 @@ impl Verification {
                     in_two_processes.push(strategy.label.clone());
                     continue;
                 }
-                match point(base, strategy, hazard) {
-                    Ok(point) => points.push(point),
+                let mut spec = strategy.spec().clone();
+                let scenario = if strategy.scheme.is_service() {
+                    of_service(strategy, &mut spec, hazard)
+                } else {
+                    of_lock(strategy, &mut spec, hazard, &base.options)
+                };
+                match scenario {
+                    Ok(scenario) => points.push(point(base, strategy, spec, &scenario, hazard)?),
                     Err(reason) => verification.pass_over(&strategy.label, hazard, &reason),
                 }
             }
@@ -350,9 +262,9 @@ impl Verification {
                 .for_each(|label| self.pass_over(label, Hazard::TwoProcesses, reason));
             return Ok(());
         };
-        let mut changes = Scenario::calm().changes(None);
-        changes.push(Override::new("store.kind", store.name()));
-        let mut source = base.source.with(&changes);
+        let mut workload = Scenario::CALM.apply(base.points[0].workload(), false);
+        workload.store.kind = store.name().into();
+        let mut source = base.source.with(&overrides(&workload));
         source.only = labels;
         let sharding = Sharding {
             part: Partition { index: 0, of: 2 },
@@ -374,18 +286,78 @@ impl Verification {
     }
 }
 
-fn point(base: &Study, strategy: &StrategyConfig, hazard: Hazard) -> Result<Point, String> {
-    let scenario = if strategy.scheme.is_service() {
-        of_service(strategy, hazard)
-    } else {
-        of_lock(strategy, hazard, &base.options)
-    }?;
+fn point(
+    base: &Study,
+    strategy: &StrategyConfig,
+    spec: StrategySpec,
+    scenario: &Scenario,
+    hazard: Hazard,
+) -> Result<Point, Error> {
+    let mut workload = (*strategy.workload).clone();
+    workload.strategy = [(strategy.label.clone(), spec)].into();
+    let changes = overrides(&scenario.apply(&workload, strategy.scheme.is_service()));
     let mut source = base.source.clone();
-    source.only = vec![strategy.label.clone()];
-    let point = Point::new(&source, &scenario.changes(Some(strategy)))
-        .map_err(|refusal| refusal.to_string())?;
+    source.only.clear();
+    let point = Point::new(&source, &changes).map_err(|error| {
+        error.context(format!("cannot take {} through {hazard}", strategy.label))
+    })?;
     Ok(Point {
         hazard: Some(hazard),
         ..point
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workload::{Source, bundled};
+
+    fn verification(source: Source) -> Verification {
+        let options = Options {
+            given: Default::default(),
+            threads: None,
+            keep_data: false,
+            run_id: "test".into(),
+            id_is_chosen: false,
+            sharding: None,
+            command: String::new(),
+        };
+        let name = source.origin.clone();
+        let base = Study::new(source, &[], options).unwrap();
+        let in_one_process = Hazard::all()
+            .iter()
+            .copied()
+            .filter(|hazard| *hazard != Hazard::TwoProcesses);
+        Verification::new(&base, &Vec::from_iter(in_one_process))
+            .unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    #[test]
+    fn every_bundled_workload_keeps_its_writes_under_every_hazard() {
+        for (name, text) in bundled::all() {
+            let source = Source::new(name, text);
+            let user = source.load().unwrap();
+            for point in &verification(source).studies[0].points {
+                for (name, operation) in user
+                    .operation
+                    .iter()
+                    .filter(|(_, it)| it.kind() != Kind::Read)
+                {
+                    assert_eq!(point.workload().operation[name].steps(), operation.steps());
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn transfers_contend_for_three_keys_so_that_locking_only_the_first_fails() {
+        let text = "operation.pay.kind = 'transfer'\n[strategy.local-mutex]";
+        let verification = verification(Source::new("test", text));
+        assert_eq!(verification.studies[0].points[0].workload().key_count(), 3);
+        let passed_over = verification.inapplicable.iter().map(|case| case.hazard);
+        assert_eq!(
+            Vec::from_iter(passed_over),
+            [Hazard::Disconnect, Hazard::Restart, Hazard::Failover]
+        );
+    }
 }

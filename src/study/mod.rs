@@ -3,6 +3,7 @@
 mod hazards;
 mod placement;
 mod plan;
+mod scenario;
 
 use std::sync::Arc;
 

@@ -171,6 +171,32 @@ impl Workload {
             .every
     }
 
+    pub fn is_closed_loop(&self) -> bool {
+        self.rate().is_none() && self.job_period().is_none()
+    }
+
+    /// Whether some operation has statements of the user's.
+    pub fn runs_own_sql(&self) -> bool {
+        self.own_sql().any(|(path, _)| path[0] == "operation")
+    }
+
+    /// The work that every operation does between its read and its write.
+    pub fn least_work(&self) -> Nanos {
+        let least = |operation: &OperationSpec| match operation.work {
+            Work::Fixed(length) => length.0,
+            Work::Drawn(_) => 0,
+        };
+        self.operation.values().map(least).min().unwrap_or(0)
+    }
+
+    /// The most that one operation can take from a key.
+    pub fn largest_amount(&self) -> i64 {
+        let steps = self.operation.values().flat_map(OperationSpec::steps);
+        let of_trace = self.trace().and_then(|trace| trace.amounts());
+        let bounds = steps.map(|step| step.amount().bounds()).chain(of_trace);
+        bounds.flatten().map(i64::abs).max().unwrap_or(0)
+    }
+
     /// Each field that holds SQL, by its path.
     pub fn own_sql(&self) -> impl Iterator<Item = (Vec<&str>, &Statements)> {
         let scripts = [

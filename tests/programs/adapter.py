@@ -30,7 +30,11 @@ for line in sys.stdin:
             print("x" * 100_000, file=sys.stderr)
         while manner == "floods":
             sys.stdout.write("x" * 4096)
-        for name in request["names"] if manner != "cheats" else []:
+        if manner == "fails":
+            print(json.dumps({"id": request["id"], "error": "no route to the lock"}), flush=True)
+            continue
+        locked = {"cheats": 0, "locks-the-first": 1}.get(manner)
+        for name in request["names"][:locked]:
             held.append(open(name, "w"))  # noqa: SIM115
             fcntl.flock(held[-1], fcntl.LOCK_EX)
     if request["call"] == "release":

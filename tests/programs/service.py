@@ -45,9 +45,15 @@ class Service(BaseHTTPRequestHandler):
             is_odd = order["id"] % 2 == 1
             if manner == "sheds" and is_new:
                 return self.answer(503)
+            if manner == "refuses" and order["id"] % 10 != 0:
+                return self.answer(409)
             if not (manner == "forgets" and is_odd):
                 counters[str(order["key"])] += 1
-        if manner == "hangs-up" and is_odd:
+        with open("ids", "a") as ids:
+            print(order["id"], file=ids)
+        if manner in ("creates", "gateway") and is_new:
+            self.answer(201 if manner == "creates" else 503)
+        elif manner == "hangs-up" and is_odd:
             self.close_connection = True
         else:
             self.answer(307 if manner == "redirects" and is_odd else 200)

@@ -103,3 +103,25 @@ fn a_plan_and_a_saved_result_start_no_command() {
     workspace.run("compare r r").exits(0);
     assert!(!workspace.path("pids").exists());
 }
+
+#[test]
+fn an_adapter_that_fails_every_call_has_passed_nothing() {
+    let workspace = workspace("fails");
+    workspace
+        .run("run w.toml --set strategy.local-mutex={}")
+        .exits(3)
+        .says("mine committed nothing")
+        .says("no route to the lock");
+}
+
+#[test]
+fn verify_keeps_the_operations_and_needs_the_lease_to_run_out() {
+    let transfers = "--set keys.count=100 --set \"operation.add={kind='transfer'}\"";
+    workspace("locks-the-first")
+        .run(&format!("verify w.toml --hazard contention {transfers}"))
+        .exits(4);
+    workspace("")
+        .run("verify w.toml --hazard long-pause")
+        .exits(3)
+        .says("its lease did not run out");
+}

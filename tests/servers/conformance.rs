@@ -19,6 +19,17 @@ const SHORT: u64 = 100 * MILLISECOND;
 /// Options that exist to be wrong; the pitfalls test them.
 const MISTAKES: [&str; 3] = ["del", "get-then-set", "per-statement"];
 
+/// The only reasons for which a variant goes untested: it does not apply, or needs the user's code.
+const REFUSALS: [&str; 7] = [
+    "needs a SQL store",
+    "is the store's own scheme",
+    "has no rising token",
+    "adapter needs",
+    "http needs one",
+    "needs a store on the same server",
+    "the store's own transaction",
+];
+
 const MIX: &str = "
 seed = 1
 table.stock = { count = 12, hot = 4, initial = 30 }
@@ -68,7 +79,14 @@ fn strategy(store: &str, line: &str) -> Option<StrategyConfig> {
     let workload = Source::new("case", &format!("store.kind = '{store}'\n{MIX}{line}"))
         .load()
         .unwrap();
-    StrategyConfig::all(workload).ok()?.pop()
+    match StrategyConfig::all(workload) {
+        Ok(mut all) => all.pop(),
+        Err(problem) => {
+            let is_expected = REFUSALS.iter().any(|words| problem.message.contains(words));
+            assert!(is_expected, "{store}: {line}{}", problem.message);
+            None
+        }
+    }
 }
 
 /// The variants that `store` can serve, and that promise to keep the data right.

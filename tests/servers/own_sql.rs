@@ -98,3 +98,27 @@ fn a_wrong_statement_fails_before_any_load_and_harms_nothing() {
         );
     }
 }
+
+#[test]
+fn own_sql_meets_the_servers_settings_and_split_is_not_recommended_for_it() {
+    let workspace = Workspace::with(
+        r#"store.kind = 'postgres'
+        keys.count = 1
+        load = { clients = 8, warmup = '0s', duration = '300ms', trials = 1 }
+        [operation.sell]
+        kind = 'debit'
+        work = '2ms'
+        sql = ["SELECT 1 / (count(*) = 0)::int FROM pg_settings WHERE setting <> boot_val AND name IN ('enable_seqscan', 'enable_bitmapscan', 'jit', 'deadlock_timeout')"]
+        [strategy.row-lock]
+        [strategy.split]"#,
+    );
+    let ran = workspace
+        .run("run w.toml --json")
+        .exits(0)
+        .hides("strategy.split.slots");
+    let result = ran
+        .says("split is not recommended")
+        .says("your tables was not checked")
+        .json();
+    assert_eq!(result["verdicts"][0]["recommended"], "row-lock");
+}

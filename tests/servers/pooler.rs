@@ -3,7 +3,7 @@
 use lockbench::unstable::Topology;
 
 use crate::common::*;
-use crate::lab::{Server, sql_at};
+use crate::lab::{Server, append, sql_at};
 
 const ORDERS: &str = r#"
 store.prepared = false
@@ -63,7 +63,39 @@ fn every_scheme_holds_behind_a_pooler_and_leaves_nothing_on_its_sessions() {
     });
 
     let session = "--only advisory-lock --set strategy.advisory-lock.scope=session --set strategy.advisory-lock.unsafe=true --set load.deadline=200ms";
-    run(session).exits(0).says("behind a pooler");
+    run(session)
+        .exits(3)
+        .says("behind a pooler")
+        .says("scope = \"transaction\"");
+}
+
+#[test]
+fn a_pooler_that_lends_in_rotation_is_noticed_and_takes_a_search_path() {
+    let server = Server::deployed("postgres", Topology::Pooled, |folder, _| {
+        append(&folder.join("pgbouncer.ini"), "server_round_robin = 1");
+    });
+    let url = server.url();
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| sql_at(url, "SELECT pg_sleep(0.3)::text"));
+        }
+    });
+    server.sql("CREATE SCHEMA app");
+    let flags = format!(
+        "--only row-lock --keep-data --set store.kind=postgres --postgres {url}&schema=app"
+    );
+    let result = Workspace::with(ORDERS)
+        .run(&format!("run w.toml --json {flags}"))
+        .exits(0)
+        .json();
+    assert_eq!(
+        result["environment"]["servers"][0]["durability"]["pooler"],
+        "by transaction"
+    );
+    assert_eq!(
+        server.sql("SELECT count(*)::text FROM pg_tables WHERE schemaname = 'app'"),
+        ["2"]
+    );
 }
 
 #[test]

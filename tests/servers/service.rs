@@ -60,6 +60,75 @@ fn each_answer_has_its_outcome_and_only_a_refusal_is_sent_again() {
 }
 
 #[test]
+fn a_service_whose_every_answer_is_unlisted_has_passed_nothing() {
+    let workspace = workspace("creates");
+    let ran = run(&workspace, "--out r").exits(3);
+    let result = ran
+        .says("all 40 answers were 201; list it in `status.committed`")
+        .json();
+    assert_eq!(result["cells"][0]["audit"]["verdict"], "unchecked");
+    workspace.run("compare r r").exits(5).hides("No regression");
+}
+
+#[test]
+fn a_service_that_refuses_most_orders_with_stock_left_is_not_recommended() {
+    let ran = run(&workspace("refuses"), "")
+        .exits(0)
+        .hides("stock ran out");
+    assert!(
+        ran.says("refuses 90% of its operations").json()["verdicts"][0]["recommended"].is_null()
+    );
+}
+
+#[test]
+fn a_503_may_have_written_unless_it_is_listed_as_safe() {
+    run(&workspace("gateway"), "").exits(0);
+    run(
+        &workspace("gateway"),
+        "--set strategy.shop.status.retry=[503]",
+    )
+    .exits(4)
+    .says("40 writes more than were acknowledged");
+}
+
+#[test]
+fn no_id_comes_again_in_a_later_run() {
+    let workspace = workspace("sound");
+    for _ in 0..2 {
+        run(&workspace, "--set seed=1 --run-id same").exits(0);
+    }
+    assert_eq!(
+        HashSet::<&str>::from_iter(workspace.read("ids").lines()).len(),
+        80
+    );
+}
+
+#[test]
+fn a_request_that_cannot_say_the_operation_is_refused() {
+    for (other, cure) in [
+        ("kind='read'", "add {operation}"),
+        ("kind='increment',amount=2", "add {amount}"),
+    ] {
+        run(
+            &workspace("sound"),
+            &format!("--set \"operation.other={{{other}}}\""),
+        )
+        .exits(2)
+        .says(cure);
+    }
+}
+
+#[test]
+fn a_token_in_the_file_is_not_quoted_with_its_line() {
+    let workspace = workspace("sound");
+    workspace.write(
+        "w.toml",
+        workspace.read("w.toml") + "\nheaders.X-Auth-Token = 'hunter2'",
+    );
+    run(&workspace, "").exits(2).hides("hunter2");
+}
+
+#[test]
 fn a_write_that_was_acknowledged_and_not_stored_is_a_violation() {
     let result = run(&workspace("forgets"), "").exits(4).json();
     assert_eq!(counts(&result, ["audit.lost_updates"]), [20.0]);
@@ -119,6 +188,14 @@ fn what_could_leak_or_go_astray_is_refused_before_anything_starts() {
         ("url=http://me:hunter2@127.0.0.1/{key}", "would be saved"),
         (
             "headers.Authorization=hunter2",
+            "take it from the environment",
+        ),
+        (
+            "headers.X-Auth-Token=hunter2",
+            "take it from the environment",
+        ),
+        (
+            "url=http://127.0.0.1/{key}?api_key=hunter2",
             "take it from the environment",
         ),
         ("body={amont}", "did you mean `amount`?"),

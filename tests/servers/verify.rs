@@ -118,3 +118,22 @@ fn the_guides_adapter_outlives_a_restart_of_its_server() {
         .says("broke under restart")
         .hides("PARTIAL");
 }
+
+#[test]
+fn transfers_without_transactions_are_half_written_in_a_crash() {
+    let workload = "store = { kind = 'redis', transactions = false }\noperation.pay.kind = 'transfer'\n[strategy.redis-lock]";
+    Workspace::with(workload)
+        .run("verify w.toml --hazard crash")
+        .exits(4);
+}
+
+#[test]
+fn a_job_is_verified_as_a_job() {
+    let workload = "operation.tick = { kind = 'job', every = '1s' }\n[strategy.redis-lock]";
+    let verify = "verify w.toml --json --hazard contention,long-pause,crash";
+    let result = Workspace::with(workload).run(verify).exits(4).json();
+    assert_eq!(
+        with_verdict(&result, "redis-lock", "survived"),
+        ["contention", "crash"]
+    );
+}

@@ -44,7 +44,12 @@ pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
         " at the peak"
     };
 
-    if warnings::sold_out(cell).is_some() {
+    if warnings::refusing(cell).is_some() {
+        (
+            "refusals",
+            format!("{at} it rejected operations although their keys had enough."),
+        )
+    } else if warnings::sold_out(cell).is_some() {
         (
             "sold-out",
             format!("{at} the data sold out, so the probe proves nothing. Raise keys.initial."),

@@ -15,9 +15,12 @@ use crate::results::{Capacity, Cell, Range, RunResult, Sample};
 use bottleneck::bottleneck;
 use search::STEP;
 
-/// A probe that sold out proves nothing: rejections are cheap.
+/// A probe that rejected work, or committed none, proves nothing: rejections are cheap.
 pub fn passes(cell: &Cell) -> bool {
-    slo::holds(cell) && warnings::sold_out(cell).is_none()
+    slo::holds(cell)
+        && cell.counts.outcomes.committed > 0
+        && warnings::sold_out(cell).is_none()
+        && warnings::refusing(cell).is_none()
 }
 
 /// The highest p99 as a share of its target. It is infinite if the cell fails for another reason.

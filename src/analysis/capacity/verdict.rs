@@ -3,9 +3,9 @@
 use indexmap::IndexSet;
 
 use crate::analysis::race::Race;
-use crate::analysis::ranking::is_sound;
+use crate::analysis::ranking::{is_eligible, is_sound};
 use crate::analysis::slo;
-use crate::analysis::verdict::{caveats, headline_of, nothing_eligible};
+use crate::analysis::verdict::{caveats, exclusions, headline_of, nothing_eligible, omissions};
 use crate::results::figures::{listed, number, percent};
 use crate::results::{Capacity, RunResult, StrategyLine, Verdict, describe};
 
@@ -120,18 +120,31 @@ pub fn summary(result: &RunResult) -> (String, Vec<String>) {
 fn verdict(result: &RunResult, searches: &[Capacity]) -> Verdict {
     let mut ranked: Vec<_> = searches
         .iter()
-        .filter(|capacity| result.probes(capacity).all(is_sound))
+        .filter(|capacity| {
+            result.probes(capacity).all(is_sound) && result.probes(capacity).any(is_eligible)
+        })
         .collect();
     ranked.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
+    let is_ranked =
+        |search: &Capacity| ranked.iter().any(|other| other.strategy == search.strategy);
+    let left_out = searches.iter().filter(|search| !is_ranked(search));
+    let left_out: Vec<_> = left_out
+        .filter_map(|search| result.probes(search).max_by_key(|cell| cell.audit.status))
+        .collect();
     let Some(leader) = ranked.first() else {
-        let flawed: Vec<_> = result.cells.iter().filter(|cell| !is_sound(cell)).collect();
         return Verdict {
-            headline: nothing_eligible(&flawed),
+            headline: nothing_eligible(&left_out),
+            notes: exclusions(&left_out),
             ..Verdict::default()
         }
         .with_reason();
     };
-    let cell = result.probes(leader).next().unwrap_or(&result.cells[0]);
+    let at_limit = result
+        .probes(leader)
+        .find(|cell| cell.terms.rate == leader.rate.estimate);
+    let cell = at_limit
+        .or(result.probes(leader).next())
+        .unwrap_or(&result.cells[0]);
     let mut verdict = Verdict {
         leader: Some(leader.strategy.clone()),
         meets_slo: Some(rate(leader) > 0.0),
@@ -161,11 +174,16 @@ fn verdict(result: &RunResult, searches: &[Capacity]) -> Verdict {
         .filter(|label| !is_searched(label))
         .collect();
     verdict.recommended = verdict.leader.clone();
-    verdict.proven = is_steady(leader) && unfinished.is_empty();
+    let is_tested = slo::untested(cell).is_empty();
+    verdict.proven = is_steady(leader) && unfinished.is_empty() && is_tested;
     // A floor may hide any higher limit.
     verdict.decided =
         verdict.proven && race.is_good_enough(0) && !ranked[1..].iter().any(|other| other.is_floor);
-    let opening = if is_steady(leader) { "" } else { "Unproven: " };
+    let opening = if is_steady(leader) && is_tested {
+        ""
+    } else {
+        "Unproven: "
+    };
     // A mean of several rates says little, so the multiple of them all comes first.
     let times = leader
         .headroom
@@ -225,7 +243,9 @@ fn verdict(result: &RunResult, searches: &[Capacity]) -> Verdict {
     verdict.notes.extend(
         [headroom, doubt.map(String::from), cut_short, caveats(cell)]
             .into_iter()
-            .flatten(),
+            .flatten()
+            .chain(exclusions(&left_out))
+            .chain(omissions(result, cell)),
     );
     verdict.with_reason()
 }

@@ -1,11 +1,13 @@
 //! The verdict in words: a headline, a line for each strategy, and notes.
 
 use super::causes;
+use crate::analysis::evidence::{self, Undone, what_came_back};
 use crate::analysis::hot_key;
 use crate::analysis::ranking::{
     Measure, Pick, Preference, Standings, TAIL_RATIO, is_failing, is_sound, worst_success,
 };
 use crate::analysis::slo;
+use crate::analysis::summary::Summary;
 use crate::audit::AuditStatus;
 use crate::model::SloStatus;
 use crate::results::figures::{counted, grouped, listed, number, percent, time};
@@ -14,6 +16,8 @@ use crate::results::{Cell, Figures, RunResult, StrategyLine};
 const HEADLINE_CHARACTERS: usize = 100;
 /// Below this share of its ceiling, the hottest key is not worth a word.
 const NOTABLE_KEY_LOAD: f64 = 0.5;
+/// Nor is a smaller share of undone operations.
+const NOTABLE_SHARE: f64 = 0.01;
 
 /// The `opening` with its `rest`, or alone if both are too long for a headline.
 pub fn headline_of(opening: &str, rest: &str) -> String {
@@ -26,14 +30,100 @@ pub fn headline_of(opening: &str, rest: &str) -> String {
 }
 
 pub fn nothing_eligible(cells: &[&Cell]) -> String {
-    let why = if cells.iter().any(|cell| is_sound(cell)) {
+    let why = if cells.iter().all(|cell| cell.counts.outcomes.committed == 0) {
+        return "Nothing was measured: no operation was committed.".into();
+    } else if cells
+        .iter()
+        .any(|cell| is_sound(cell) && cell.counts.outcomes.committed > 0)
+    {
+        "each safe one refuses most of some operation"
+    } else if cells.iter().any(|cell| is_sound(cell)) {
         "no safe strategy committed anything"
+    } else if cells.iter().any(|cell| cell.info.shares_own_sql) {
+        "nothing checked the outcome of your own SQL"
     } else if cells.iter().any(|cell| cell.audit.blames_store()) {
         "the store lost data"
     } else {
         "each is unsafe, is a ceiling, or has no valid audit"
     };
     format!("No strategy can be recommended: {why}.")
+}
+
+/// " of order in stage spike", or nothing for all operations.
+fn whose(undone: Undone<'_>) -> String {
+    let scope = undone.scope;
+    let during = scope
+        .stage
+        .map(|place| format!(" in stage {}", scope.cell.stages[place].name));
+    let name = scope
+        .operation
+        .map_or("its operations".into(), |name| format!("`{name}`"));
+    format!(
+        "{} of {name}{}",
+        percent(undone.share()),
+        during.unwrap_or_default()
+    )
+}
+
+/// "drops 79% of its operations"
+fn left_undone(undone: Undone<'_>) -> String {
+    let outcomes = undone.scope.pooled().outcomes;
+    let ways = [
+        (undone.refused, "refuses"),
+        (outcomes.dropped, "drops"),
+        (outcomes.timed_out, "times out on"),
+        (outcomes.gave_up, "gives up on"),
+    ];
+    let only = ways
+        .into_iter()
+        .find(|(count, _)| *count == undone.refused + undone.unsuccessful);
+    format!(
+        "{} {}",
+        only.map_or("does not complete", |(_, verb)| verb),
+        whose(undone)
+    )
+}
+
+/// Why a strategy that broke no data is still not one to take.
+pub fn exclusions(cells: &[&Cell]) -> Vec<String> {
+    let why = |cell: &&Cell| {
+        let name = &cell.strategy;
+        if cell.counts.outcomes.committed == 0 {
+            return Some(format!(
+                "{name} committed nothing: {}.",
+                what_came_back(cell)
+            ));
+        }
+        if let Some(undone) = evidence::mostly_refused(cell) {
+            return Some(format!(
+                "{name} is not recommended: it {}, although the keys have enough.",
+                left_undone(undone)
+            ));
+        }
+        cell.info.shares_own_sql.then(|| format!(
+            "{name} is not recommended: it lets several holders of a key run your SQL at once, and nothing checked your tables."
+        ))
+    };
+    cells.iter().filter_map(why).collect()
+}
+
+/// What the run did not test.
+pub fn omissions(result: &RunResult, cell: &Cell) -> Vec<String> {
+    let operations = cell.profile.operations.iter();
+    let idle: Vec<_> = operations
+        .filter(|(_, operation)| operation.tally.outcomes.offered == 0)
+        .map(|(name, _)| format!("`{name}`"))
+        .collect();
+    let idle = (!idle.is_empty()).then(|| {
+        format!(
+            "No arrival was {}, so it was not tested; raise its rate or weight, or load.duration.",
+            idle.join(" or ")
+        )
+    });
+    let own_tables = result.workload.runs_own_sql().then(|| {
+        "The audit covered only lockbench's own table. What your SQL did to your tables was not checked.".into()
+    });
+    idle.into_iter().chain(own_tables).collect()
 }
 
 pub fn caveats(cell: &Cell) -> Option<String> {
@@ -58,7 +148,24 @@ fn figures(cell: &Cell) -> String {
         ""
     };
     match Measure::of(cell) {
-        Measure::Throughput => format!("{}/s, p99 {}", number(cell.throughput.estimate), p99(cell)),
+        Measure::Throughput => {
+            let undone = Some(Undone::of(cell.all_operations()))
+                .filter(|undone| undone.share() >= NOTABLE_SHARE);
+            let undone = undone.map(|undone| format!(", but it {}", left_undone(undone)));
+            format!(
+                "{}/s, p99 {}{}",
+                number(cell.throughput.estimate),
+                p99(cell),
+                undone.unwrap_or_default()
+            )
+        }
+        Measure::Latency if cell.audit.refused > 0 && cell.counts.outcomes.rejected > 0 => {
+            format!(
+                "p99 {}, but it {}",
+                p99(cell),
+                left_undone(Undone::of(cell.all_operations()))
+            )
+        }
         Measure::Latency => format!(
             "p99 {}, {} success{whose}",
             p99(cell),
@@ -203,8 +310,13 @@ impl Story<'_> {
             } else {
                 "under these faults"
             };
+            let audit = if self.result.workload.runs_own_sql() {
+                "the audit of lockbench's table"
+            } else {
+                "the audit"
+            };
             return headline_of(
-                &format!("{name} passed the audit"),
+                &format!("{name} passed {audit}"),
                 &format!(" {faults}; no other strategy is eligible"),
             );
         }
@@ -234,7 +346,13 @@ impl Story<'_> {
     fn why(&self) -> String {
         let race = &self.standings.race;
         let Some(next) = race.rivals().find(|place| *place != self.pick.place) else {
-            return "it alone meets the SLO".into();
+            let does_less = |place| slo::holds(self.standings.cells[place]);
+            return if self.others().any(does_less) {
+                "the others leave more of the work undone"
+            } else {
+                "it alone meets the SLO"
+            }
+            .into();
         };
         let level = match self.standings.measure {
             Measure::Throughput => "as fast as any",
@@ -266,12 +384,12 @@ impl Story<'_> {
         }
     }
 
-    /// How a cell's figure stands to the pick's, as the rows of the table show them.
+    /// How a cell's figure stands to the pick's, in the rounds that both ran.
     fn gap(&self, cell: &Cell) -> String {
         let picked = self.picked();
-        let throughput = |cell: &Cell| cell.throughput.estimate.unwrap_or(0.0);
-        let ratio = throughput(cell) / throughput(picked);
-        match self.standings.measure {
+        let [mine, theirs] = Summary::of_shared_rounds(cell, picked);
+        let ratio = mine.throughput / theirs.throughput;
+        let gap = match self.standings.measure {
             Measure::Throughput if ratio.is_finite() => match ratio {
                 ..1.0 => format!("{} fewer commits", percent(1.0 - ratio)),
                 1.0 => "as many commits".into(),
@@ -279,10 +397,15 @@ impl Story<'_> {
             },
             Measure::Throughput => format!("{}/s", number(cell.throughput.estimate)),
             Measure::Latency if is_failing(cell) || is_failing(picked) => {
-                format!("{} success", percent(worst_success(cell)))
+                return format!("{} success", percent(worst_success(cell)));
             }
-            Measure::Latency => format!("a p99 of {}", p99(cell)),
-            Measure::Ticks => figures(cell),
+            Measure::Latency => return format!("a p99 of {}", p99(cell)),
+            Measure::Ticks => return figures(cell),
+        };
+        if mine.rounds == cell.samples().count().max(picked.samples().count()) {
+            gap
+        } else {
+            format!("{gap} in {}", counted(mine.rounds as u64, "shared round"))
         }
     }
 
@@ -308,6 +431,24 @@ impl Story<'_> {
         let race = &self.standings.race;
         let (cell, picked, pick) = (self.standings.cells[place], self.picked(), self.pick.place);
         let misses_slo = slo::holds(picked) && !slo::holds(cell);
+        let mut peers = [picked]
+            .into_iter()
+            .chain(self.standings.cells.iter().copied());
+        let is_rival = race.rivals().any(|rival| rival == place);
+        if let Some(undone) = peers
+            .find_map(|peer| evidence::does_less(cell, peer))
+            .filter(|_| !misses_slo && !is_rival)
+        {
+            let cause = causes::cause(cell, picked).filter(|_| {
+                undone.refused + undone.scope.pooled().outcomes.dropped == 0
+                    && cell.recovered_after_s.is_none()
+            });
+            let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+            return format!(
+                "{}, so its speed is not compared{cause}",
+                left_undone(undone)
+            );
+        }
         let is_behind = race.is_behind(place, pick) || race.is_out(place);
         let gap = self.gap(cell);
         let mut text = if misses_slo {
@@ -321,10 +462,10 @@ impl Story<'_> {
         } else {
             format!("{gap}, not shown to differ")
         };
-        let tails = cell
+        let [mine, theirs] = Summary::of_shared_rounds(cell, picked);
+        let tails = mine
             .p99_us
-            .estimate
-            .zip(picked.p99_us.estimate)
+            .zip(theirs.p99_us)
             .map(|(mine, theirs)| mine / theirs);
         let tails = tails
             .filter(|_| self.standings.measure == Measure::Throughput)
@@ -359,6 +500,8 @@ impl Story<'_> {
         ]
         .into_iter()
         .flatten()
+        .chain(exclusions(self.cells))
+        .chain(omissions(self.result, self.picked()))
         .collect()
     }
 
@@ -400,7 +543,19 @@ impl Story<'_> {
     fn slo(&self) -> Option<String> {
         let picked = self.picked();
         let (name, target) = (&picked.strategy, slo::describe(picked));
+        let untested = slo::untested(picked);
         Some(match picked.worst_slo()? {
+            SloStatus::Unproven if !untested.is_empty() => {
+                format!(
+                    "The SLO of {} was not tested, as none was committed.",
+                    listed(&untested)
+                )
+            }
+            SloStatus::Unproven if picked.audit.refused > 0 => {
+                format!(
+                    "The SLO of {target} is unproven: {name} refuses some of the work, and refusing is quick."
+                )
+            }
             SloStatus::Met => format!("{name} meets the SLO of {target}."),
             SloStatus::Unproven => {
                 format!(

@@ -8,7 +8,7 @@ pub mod sweep;
 #[cfg(test)]
 mod tests;
 
-pub use explain::{caveats, headline_of, nothing_eligible};
+pub use explain::{caveats, exclusions, headline_of, nothing_eligible, omissions};
 
 use super::ranking::Standings;
 use super::slo;
@@ -24,6 +24,7 @@ pub fn of(result: &RunResult, settings: &Settings, cells: &[&Cell]) -> Verdict {
     };
     let Some(standings) = Standings::of(cells) else {
         verdict.headline = nothing_eligible(cells);
+        verdict.notes = exclusions(cells);
         return verdict.with_reason();
     };
     let mut pick = standings.pick();
@@ -49,7 +50,8 @@ pub fn of(result: &RunResult, settings: &Settings, cells: &[&Cell]) -> Verdict {
     verdict.leader = Some(label(0));
     verdict.recommended = meets_slo.then(|| label(pick.place));
     verdict.decided = meets_slo && pick.is_decided && not_run.is_empty();
-    verdict.meets_slo = has_slo.then_some(meets_slo);
+    let is_tested = !meets_slo || slo::untested(standings.cells[0]).is_empty();
+    verdict.meets_slo = (has_slo && is_tested).then_some(meets_slo);
     verdict.proven = standings
         .cells
         .iter()

@@ -137,5 +137,9 @@ fn can_run(story: &Story<'_>, name: &str) -> bool {
         ..StrategySpec::default()
     };
     let earlier = workload.strategy.insert(name.into(), spec);
-    earlier.is_none_or(|earlier| earlier.name() == name) && StrategyConfig::all(workload).is_ok()
+    earlier.is_none_or(|earlier| earlier.name() == name)
+        && StrategyConfig::all(workload).is_ok_and(|all| {
+            !all.iter()
+                .any(|strategy| strategy.label == name && strategy.shares_own_sql())
+        })
 }

@@ -2,7 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::explain::{caveats, headline_of};
+use super::explain::{caveats, exclusions, headline_of, omissions};
 use crate::analysis::ranking::is_eligible;
 use crate::analysis::slo;
 use crate::results::figures::{counted, listed};
@@ -110,6 +110,13 @@ pub fn notes(result: &RunResult) -> Vec<String> {
             counted(undecided as u64, "point")
         ));
     }
+    for label in result.workload.strategy.keys() {
+        let own = result.cells.iter().filter(|cell| cell.strategy == *label);
+        if !own.clone().any(is_eligible) {
+            notes.extend(exclusions(&Vec::from_iter(own.take(1))));
+        }
+    }
+    notes.extend(omissions(result, &result.cells[0]));
     for pick in picks(result) {
         notes.extend(
             result
@@ -147,10 +154,10 @@ fn crossovers(result: &RunResult, field: &str) -> Vec<String> {
 fn slo_ranges(result: &RunResult, field: &str) -> Vec<String> {
     let mut by_strategy = IndexMap::<&str, Rows<bool>>::new();
     for cell in result.cells.iter().filter(|cell| slo::applies_to(cell)) {
-        by_strategy
-            .entry(&cell.strategy)
-            .or_default()
-            .add(&cell.settings, is_eligible(cell) && slo::holds(cell));
+        by_strategy.entry(&cell.strategy).or_default().add(
+            &cell.settings,
+            is_eligible(cell) && slo::holds(cell) && slo::untested(cell).is_empty(),
+        );
     }
     by_strategy.retain(|label, _| {
         result

@@ -242,3 +242,88 @@ fn a_sweep_says_where_the_pick_changes_and_where_the_slo_holds() {
         ]
     );
 }
+
+fn three(label: &str, trial: Vec<Kind>) -> Cell {
+    mixed(label, vec![trial; 3])
+}
+
+#[test]
+fn a_strategy_that_leaves_work_undone_is_not_taken_for_its_speed() {
+    let whole = || {
+        three(
+            "whole",
+            vec![Kind::new("buy", 950, 9.0), Kind::new("refund", 50, 9.0)],
+        )
+    };
+    let sheds = three(
+        "sheds",
+        vec![
+            Kind::new("buy", 1900, 1.0).timing_out(7000),
+            Kind::new("refund", 100, 1.0),
+        ],
+    );
+    let verdict_of_shed = verdict(&[whole(), sheds]);
+    assert_eq!(
+        verdict_of_shed.headline,
+        "Take whole: the others leave more of the work undone."
+    );
+    assert!(
+        verdict_of_shed.lines[1]
+            .text
+            .starts_with("times out on 79% of `buy`")
+    );
+
+    let picky = three(
+        "picky",
+        vec![
+            Kind::new("buy", 1900, 1.0),
+            Kind::new("refund", 0, 1.0).refusing(100),
+        ],
+    );
+    assert_eq!(pick(&[whole(), picky.clone()]), "whole");
+    let alone = verdict(&[picky]);
+    assert!(alone.recommended.is_none() && alone.reason.contains("refuses 100% of `refund`"));
+}
+
+#[test]
+fn seven_failures_in_a_hundred_do_not_tie_with_two() {
+    let verdict = verdict(
+        &[open("seven", 5.0, 70), open("two", 5.0, 20)].map(|mut cell| {
+            cell.terms.slo = None;
+            cell
+        }),
+    );
+    assert_eq!(verdict.recommended.as_deref(), Some("two"));
+    assert!(verdict.decided && verdict.tied_with.is_empty());
+}
+
+#[test]
+fn gaps_are_those_of_the_shared_rounds_and_a_dropped_strategy_does_not_lead() {
+    let verdict = verdict(&[
+        closed("dropped", &[1300.0, 1300.0, 1300.0]),
+        closed("kept", &[2000.0, 2000.0, 2000.0, 500.0, 500.0, 500.0]),
+    ]);
+    assert_eq!(verdict.leader.as_deref(), Some("kept"));
+    assert!(
+        verdict.lines[1]
+            .text
+            .starts_with("35% fewer commits in 3 shared rounds")
+    );
+}
+
+#[test]
+fn an_slo_without_arrivals_is_not_tested() {
+    let mut cell = three(
+        "a",
+        vec![Kind::new("buy", 1000, 1.0), Kind::new("refund", 0, 1.0)],
+    );
+    cell.terms
+        .operation_slos
+        .insert("refund".into(), Default::default());
+    let verdict = verdict(&[cell]);
+    assert_eq!(verdict.meets_slo, None);
+    assert!(
+        verdict.reason.contains("The SLO of refund was not tested")
+            && !verdict.reason.contains("within it")
+    );
+}

@@ -69,7 +69,11 @@ pub fn options(text: &str) -> Result<MySqlConnectOptions, String> {
     if let Some(roots) = trust::hidden_system_roots().filter(|_| authority.is_none()) {
         options = options.ssl_ca_from_pem(roots);
     }
+    // The driver would change how the user's SQL is read, and the time that it sees.
     Ok(options
+        .pipes_as_concat(false)
+        .no_engine_substitution(false)
+        .timezone(None)
         .host(address::host(&url))
         .disable_statement_logging())
 }
@@ -130,9 +134,9 @@ impl Dialect for Flavour {
             1213 | 3058 => Failure::Retry(Reason::Deadlock),
             // A lock wait that ran out, or NOWAIT.
             1205 | 3572 => Failure::Retry(Reason::Busy),
-            // MariaDB's snapshot isolation, Group Replication's certification, and TiDB's commits.
+            // MariaDB's snapshot isolation, and Group Replication's certification.
             // Each has rolled the transaction back. Galera reports its own as a deadlock.
-            1020 | 3101 | 8002 | 8005 | 8022 | 8028 | 9007 => Failure::Retry(Reason::Conflict),
+            1020 | 3101 => Failure::Retry(Reason::Conflict),
             // The statement's own bound, on MySQL and on MariaDB.
             3024 | 1969 => Failure::TimedOut,
             // Full, shutting down, a network error, killed, turned read-only by a failover, or a

@@ -3,6 +3,7 @@
 use async_trait::async_trait;
 use sqlx::ConnectOptions;
 use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
+use url::Url;
 
 use super::pooler::{self, Pooled};
 use crate::backend::sql::{Dialect, SqlConnection, impl_sql_connection};
@@ -22,6 +23,33 @@ const NEUTRAL_SESSION: &str = "SET statement_timeout = 0; SET lock_timeout = 0; 
      0; SET default_transaction_deferrable = off; SELECT set_config(name, '0', false) FROM \
      unnest(ARRAY['idle_session_timeout', 'transaction_timeout']) AS name WHERE \
      current_setting(name, true) IS NOT NULL";
+
+/// The statement that sets the URL's search path, if that is its only option. A pooler refuses a
+/// login that asks for one.
+fn search_path(url: &Url) -> Option<String> {
+    let mut all = url.query_pairs().filter(|(name, _)| name == "options");
+    let (_, options) = all.next().filter(|_| all.next().is_none())?;
+    let setting = options
+        .trim()
+        .strip_prefix("-c")
+        .or(options.strip_prefix("--"))?;
+    let schemas = setting
+        .trim()
+        .strip_prefix("search_path=")
+        .filter(|path| !path.contains([' ', ';']))?;
+    let quoted = |schema: &str| {
+        let name = if schema.starts_with('"') {
+            schema.trim_matches('"').into()
+        } else {
+            schema.to_lowercase()
+        };
+        format!("\"{}\"", name.replace('"', "\"\""))
+    };
+    Some(format!(
+        "SET search_path = {}; ",
+        Vec::from_iter(schemas.split(',').map(quoted)).join(", ")
+    ))
+}
 
 pub fn options(text: &str) -> Result<PgConnectOptions, String> {
     let url = address::parse_as(
@@ -53,7 +81,12 @@ pub fn options(text: &str) -> Result<PgConnectOptions, String> {
             "the variable {name} would change the run unnoticed; unset it"
         ));
     }
-    let mut options = PgConnectOptions::from_url(&url).map_err(|error| error.to_string())?;
+    let mut at_login = url.clone();
+    if search_path(&url).is_some() {
+        let others = url.query_pairs().filter(|(name, _)| name != "options");
+        at_login.query_pairs_mut().clear().extend_pairs(others);
+    }
+    let mut options = PgConnectOptions::from_url(&at_login).map_err(|error| error.to_string())?;
     let authority = trust::sql_authority(&url);
     let asked = address::parameter(&url, &["sslmode"]).or_else(|| std::env::var("PGSSLMODE").ok());
     let asked = asked
@@ -91,14 +124,14 @@ impl Dialect for PostgresDialect {
         let opening = async {
             let mut direct = options.connect().await?;
             let mut connection: Box<dyn SqlConnection> =
-                match pooler::detect(url, &options, &mut direct).await? {
-                    Some(_) => Box::new(Pooled::new(direct)),
-                    None => Box::new(direct),
+                if pooler::may_stand_at(url, &options, &mut direct).await? {
+                    Box::new(Pooled::new(direct))
+                } else {
+                    Box::new(direct)
                 };
-            connection
-                .configure(NEUTRAL_SESSION)
-                .await
-                .map(|()| connection)
+            let path = address::parse(url).ok().and_then(|url| search_path(&url));
+            let settings = path.unwrap_or_default() + NEUTRAL_SESSION;
+            connection.configure(&settings).await.map(|()| connection)
         };
         opening.await.map_err(|error| self.classify(&error))
     }
@@ -143,16 +176,19 @@ impl Dialect for PostgresDialect {
     }
 
     fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, _: bool) -> String {
-        // On a small table the planner would scan, and then lock rows in no fixed order. A scan
-        // that cannot be avoided then looks so dear that it would be compiled each time.
         let level = isolation
             .map(|level| format!("; SET default_transaction_isolation = '{}'", level.sql()));
         format!(
-            "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; SET \
-             lock_timeout = {}{}",
+            "SET lock_timeout = {}{}",
             deadline.whole_millis(),
             level.unwrap_or_default()
         )
+    }
+
+    /// On a small table the planner would scan, and then lock rows in no fixed order. A scan that
+    /// cannot be avoided then looks so dear that it would be compiled each time.
+    fn index_settings(&self) -> &'static str {
+        "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; "
     }
 
     /// `lock_timeout` would start anew each time the row changes hands.

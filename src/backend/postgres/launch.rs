@@ -73,9 +73,7 @@ pub fn recipes(launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
         "--shared_buffers={}MB",
         ((u64::from(launch.keys) * BYTES_PER_KEY) >> 20).max(128)
     ));
-    // With the default of a second, most deadlocks would pass as time-outs.
     serve.args([
-        "--deadlock_timeout=100ms",
         "--log_min_messages=fatal",
         "--max_locks_per_transaction=1024",
     ]);

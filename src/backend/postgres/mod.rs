@@ -114,7 +114,12 @@ impl System for Postgres {
         let state = admin.pairs(STATE).await?;
         let is = |name: &str, value| state.get(name).is_some_and(|actual| actual == value);
         let limit = |name: &str, setting| Some((state.get(name)?.parse().ok()?, setting));
-        let pooler = pooler::found_at(url).flatten();
+        let found = pooler::found_at(url);
+        let pooler = found.flatten();
+        // It is not known only if a second connection was refused.
+        let lone = found
+            .is_none()
+            .then_some((1, "max_connections, or a pooler's max_client_conn"));
         let mut settings = admin.pairs(RECORDED_SETTINGS).await?;
         settings.extend(pooler.map(|_| ("pooler".into(), "by transaction".into())));
         // Behind a pooler, what the server says of its connections is not about ours.
@@ -131,6 +136,7 @@ impl System for Postgres {
             tls: pooler.map_or(is("tls", "true"), |_| asks_for_tls),
             room: [
                 limit("room", "max_connections"),
+                lone,
                 limit("role_limit", "the role's CONNECTION LIMIT"),
             ]
             .into_iter()

@@ -1,7 +1,7 @@
 //! Servers behind a pooler that lends a session for one transaction at a time, as PgBouncer does.
 //! Nothing may be left on such a session: somebody else gets it next.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use async_trait::async_trait;
@@ -12,7 +12,6 @@ use super::POSTGRES;
 use crate::backend::Pooler;
 use crate::backend::sql::{Row, SqlConnection, Statement};
 
-const SAMPLES: usize = 4;
 const PROBE: &str = "SELECT 'lockbench'";
 
 /// What stands in front of the server at each URL.
@@ -23,28 +22,26 @@ pub fn found_at(url: &str) -> Option<Option<Pooler>> {
 }
 
 /// A pooler does not say that it is there. But through one, two connections meet on one session, or
-/// one connection on two.
-pub async fn detect(
+/// one connection on two. Where that cannot be tried, there may be one.
+pub async fn may_stand_at(
     url: &str,
     options: &PgConnectOptions,
     first: &mut PgConnection,
-) -> sqlx::Result<Option<Pooler>> {
+) -> sqlx::Result<bool> {
     if let Some(found) = found_at(url) {
-        return Ok(found);
+        return Ok(found.is_some());
     }
-    // A server that is too full for a second connection says so itself, later.
     let Ok(mut second) = options.connect().await else {
-        return Ok(None);
+        return Ok(true);
     };
-    let mut sessions = Vec::new();
-    for _ in 0..SAMPLES {
-        let ask = "SELECT pg_backend_pid()";
-        sessions.push([first.texts(ask).await?, second.texts(ask).await?]);
+    let mut sessions = [BTreeSet::new(), BTreeSet::new()];
+    // Taking turns would keep each on one session of a pooler that lends two in rotation.
+    for turn in [0, 0, 1, 1, 0, 1, 0, 0, 0, 1] {
+        let connection = if turn == 0 { &mut *first } else { &mut second };
+        sessions[turn].insert(connection.texts("SELECT pg_backend_pid()").await?);
     }
     _ = Connection::close(second).await;
-    let is_direct = sessions
-        .iter()
-        .all(|pair| *pair == sessions[0] && pair[0] != pair[1]);
+    let is_direct = sessions.iter().all(|met| met.len() == 1) && sessions[0] != sessions[1];
     let found = match is_direct {
         true => None,
         false => Some(Pooler {
@@ -55,7 +52,7 @@ pub async fn detect(
         .lock()
         .expect("no holder panics")
         .insert(url.into(), found);
-    Ok(found)
+    Ok(found.is_some())
 }
 
 /// A pooler that can carry prepared statements gives them names of its own.
@@ -119,8 +116,9 @@ impl SqlConnection for Pooled {
         Ok(())
     }
 
-    async fn prepare(&mut self, statement: &Statement) -> sqlx::Result<()> {
-        SqlConnection::prepare(&mut self.connection, statement).await
+    /// Outside a transaction the search path does not hold, so each is prepared at its first use.
+    async fn prepare(&mut self, _: &Statement) -> sqlx::Result<()> {
+        Ok(())
     }
 
     async fn run(

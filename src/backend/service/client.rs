@@ -16,7 +16,7 @@ use crate::backend::Setup;
 use crate::backend::http::HttpClient;
 use crate::clock::Link;
 use crate::model::{
-    Decision, Error, Failure, Fence, Kind, Nanos, Operation, Reason, Record, Store,
+    Decision, Error, ErrorReply, Failure, Fence, Kind, Nanos, Operation, Reason, Record, Store,
 };
 
 /// Sends one kind of request to the instances in turn, over connections that it keeps alive.
@@ -57,7 +57,7 @@ impl Caller {
         let values = Values {
             workload: &self.setup.workload,
             operation,
-            trial: self.setup.names.number,
+            first_id: self.setup.first_id,
             port: ports.map_or(0, |ports| ports[turn % ports.len()]),
         };
         self.http.send(self.template.build(&values)?).await
@@ -91,12 +91,16 @@ impl Client {
             Ok(Decision::Committed)
         } else if is_among(&self.statuses.rejected) {
             Ok(Decision::Rejected)
-        } else if is_among(&self.statuses.retry) {
+        } else if is_among(self.statuses.retry()) {
             Err(Failure::Retry(Reason::Busy))
+        } else if status == StatusCode::SERVICE_UNAVAILABLE && self.statuses.retry.is_none() {
+            // A gateway may answer it after the write.
+            Err(Failure::Resend)
         } else {
-            Err(Failure::Unknown(
-                format!("the service answered {status}, which `status` does not list").into(),
-            ))
+            Err(Failure::Unclear(Box::new(ErrorReply {
+                code: status.as_str().into(),
+                message: format!("the service answered {status}"),
+            })))
         }
     }
 }
@@ -109,8 +113,8 @@ impl Store for Client {
         _: Nanos,
         _: &mut Vec<Record>,
     ) -> Result<(), Failure> {
-        if operation.kind == Kind::Read {
-            self.request(operation).await?;
+        if operation.kind == Kind::Read && self.request(operation).await? == Decision::Rejected {
+            return Err(Failure::Rejected);
         }
         Ok(())
     }

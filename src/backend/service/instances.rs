@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use tokio::net::TcpStream;
 
 use super::options::Options;
-use super::request::{header_secrets, sample_url};
+use super::request::{sample_url, secrets};
 use crate::backend::{Setup, user_command};
 use crate::model::Error;
 use crate::testbed::{UserProgram, free_port};
@@ -31,9 +31,7 @@ fn launch(setup: &Setup, port: u16) -> Result<UserProgram, Error> {
     invocation
         .command
         .env("LOCKBENCH_TABLE", setup.names.table());
-    invocation
-        .secrets
-        .extend(header_secrets(&setup.spec.own.get()));
+    invocation.secrets.extend(secrets(&setup.spec.own.get()));
     UserProgram::start(invocation).map_err(Error::Server)
 }
 

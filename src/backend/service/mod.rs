@@ -1,5 +1,6 @@
 //! `http`: a whole service of the user's, with its own tables. Each operation is one request.
 
+mod check;
 mod client;
 mod instances;
 mod options;

@@ -30,10 +30,11 @@ pub fn sample_url(text: &str, workload: &Workload) -> Result<Url, String> {
     let values = Values {
         workload,
         operation: &operation,
-        trial: 0,
+        first_id: 0,
         port: 1,
     };
     let url = Template::parse(text, Encoding::Percent)?.render(&values);
+    let url = VARIABLE.replace_all(&url, "x").into_owned();
     let unusable = |error: &dyn std::fmt::Display| {
         format!("it is no URL ({error}); write one like \"http://127.0.0.1:8080/buy/{{key}}\"")
     };
@@ -42,12 +43,13 @@ pub fn sample_url(text: &str, workload: &Workload) -> Result<Url, String> {
     Url::parse(&url).map_err(|error| unusable(&error))
 }
 
-/// The values of the variables that the headers name.
-pub fn header_secrets(options: &Options) -> impl Iterator<Item = String> {
-    let names = options
+/// The values of the variables that the requests name.
+pub fn secrets(options: &Options) -> impl Iterator<Item = String> {
+    let texts = options
         .headers
         .values()
-        .flat_map(|value| VARIABLE.captures_iter(value));
+        .chain([&options.url, &options.body, &options.read_back]);
+    let names = texts.flat_map(|text| VARIABLE.captures_iter(text));
     names.flat_map(|name| std::env::var(&name[1]))
 }
 
@@ -109,19 +111,26 @@ impl RequestTemplate {
         })
     }
 
-    /// Puts the value of each `${NAME}` into the headers.
+    /// Puts in the value of each `${NAME}`.
     pub fn with_environment(mut self) -> Result<Self, Refusal> {
-        let fill = |text: &str| {
-            VARIABLE
-                .captures_iter(text)
-                .try_fold(text.to_owned(), |filled, name| {
-                    let value = std::env::var(&name[1])
-                        .map_err(|_| format!("the variable {} is not set; export it", &name[1]))?;
-                    Ok(filled.replace(&name[0], value.trim()))
-                })
+        let fill = |template: &mut Template, encode: fn(&str) -> String| {
+            template.map_text(|text| {
+                VARIABLE
+                    .captures_iter(text)
+                    .try_fold(text.to_owned(), |filled, name| {
+                        let value = std::env::var(&name[1]).map_err(|_| {
+                            format!("the variable {} is not set; export it", &name[1])
+                        })?;
+                        Ok(filled.replace(&name[0], &encode(value.trim())))
+                    })
+            })
         };
         for (_, value) in &mut self.headers {
-            value.map_text(fill).map_err(|why| ("headers", why))?;
+            fill(value, str::to_owned).map_err(|why| ("headers", why))?;
+        }
+        for (option, template) in [("url", &mut self.url), ("body", &mut self.body)] {
+            let encode = template.encoding.within_text();
+            fill(template, encode).map_err(|why| (option, why))?;
         }
         Ok(self)
     }

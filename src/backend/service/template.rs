@@ -35,6 +35,20 @@ pub enum Encoding {
     Xml,
 }
 
+impl Encoding {
+    /// Encodes a value that stands within quotes, where the format has those.
+    pub fn within_text(self) -> fn(&str) -> String {
+        match self {
+            Self::Percent => |value| utf8_percent_encode(value, RESERVED).to_string(),
+            Self::Xml => |value| minijinja::HtmlEscape(value).to_string(),
+            Self::Json => |value| {
+                let string = serde_json::Value::from(value).to_string();
+                string[1..string.len() - 1].into()
+            },
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Placeholder {
     /// By its place in the operation, from 0.
@@ -59,14 +73,14 @@ struct Part {
 pub struct Template {
     parts: Vec<Part>,
     end: String,
-    encoding: Encoding,
+    pub encoding: Encoding,
 }
 
 /// What the placeholders of one request stand for.
 pub struct Values<'a> {
     pub workload: &'a Workload,
     pub operation: &'a Operation,
-    pub trial: u64,
+    pub first_id: u64,
     pub port: u16,
 }
 
@@ -182,7 +196,7 @@ impl Template {
                 Placeholder::Amount(_) | Placeholder::Amounts => {
                     add_each(&|text, item| *text += itoa::Buffer::new().format(item.amount))
                 }
-                Placeholder::Id => _ = write!(text, "{}", operation.id(values.trial)),
+                Placeholder::Id => _ = write!(text, "{}", values.first_id + operation.number),
                 Placeholder::Port => _ = write!(text, "{}", values.port),
                 Placeholder::Operation => {
                     let name = workload.operation.keys().nth(operation.class);
@@ -194,18 +208,10 @@ impl Template {
     }
 
     fn add_text(&self, text: &mut String, part: &Part, value: &str) {
-        match self.encoding {
-            Encoding::Percent => text.extend(utf8_percent_encode(value, RESERVED)),
-            Encoding::Xml => _ = write!(text, "{}", minijinja::HtmlEscape(value)),
-            Encoding::Json => {
-                let string = serde_json::Value::from(value).to_string();
-                *text += if part.is_quoted {
-                    &string[1..string.len() - 1]
-                } else {
-                    &string
-                };
-            }
-        }
+        let quote = (self.encoding == Encoding::Json && !part.is_quoted).then_some('"');
+        text.extend(quote);
+        *text += &self.encoding.within_text()(value);
+        text.extend(quote);
     }
 }
 
@@ -227,7 +233,7 @@ mod tests {
         let values = Values {
             workload: &workload,
             operation: &operation,
-            trial: 0,
+            first_id: 0,
             port: 80,
         };
         Template::parse(text, encoding).unwrap().render(&values)

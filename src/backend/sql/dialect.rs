@@ -33,6 +33,11 @@ pub trait Dialect: Sync {
         always_in_transaction: bool,
     ) -> String;
 
+    /// Makes a session find rows by their index, where no hint can. It ends with a separator.
+    fn index_settings(&self) -> &'static str {
+        ""
+    }
+
     /// What starts a transaction and bounds its waits; none where each statement bounds its own.
     fn begin_within(&self, millis: u64) -> Option<String>;
 

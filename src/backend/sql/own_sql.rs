@@ -93,7 +93,7 @@ pub fn argument(setup: &Setup, operation: &Operation, parameter: Parameter, plac
     match parameter {
         Parameter::Key => setup.layout.tables.local(item().key).into(),
         Parameter::Amount => item().amount,
-        _ => operation.id(setup.names.number) as i64,
+        _ => (setup.first_id + operation.number) as i64,
     }
 }
 

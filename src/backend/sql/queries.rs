@@ -118,11 +118,18 @@ impl Queries {
                 setup.workload.store.isolation
             }
         };
-        self.dialect.session_settings(
-            setup.workload.load.deadline,
-            isolation,
-            self.begins_implicitly,
-        )
+        // The user's own statements must get the plans that they get in production.
+        let planner = if setup.workload.runs_own_sql() {
+            ""
+        } else {
+            self.dialect.index_settings()
+        };
+        planner.to_owned()
+            + &self.dialect.session_settings(
+                setup.workload.load.deadline,
+                isolation,
+                self.begins_implicitly,
+            )
     }
 
     /// The places of the `rows` that each statement takes: at most `most`, and of one table only, as

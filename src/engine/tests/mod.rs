@@ -342,3 +342,22 @@ async fn max_waiters_bounds_the_queue_and_counts_the_rest_as_dropped() {
     assert_near(latencies.committed.max, 40_000.0, 0.03);
     assert_near(latencies.all.p50, 1e6, 0.002);
 }
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_closed_loop_keeps_its_load_on_until_the_measured_operations_have_ended() {
+    let script = Script {
+        polls: true,
+        ..Script::default()
+    };
+    let run = run(
+        script,
+        "operation.op.work=10ms load.clients=4 load.duration=100ms",
+    )
+    .await;
+    // The holder asks again at once, so the others starve for as long as it is there.
+    assert_eq!(
+        (run.counts.outcomes.committed, run.counts.outcomes.timed_out),
+        (10, 3)
+    );
+    assert!(run.took < 1_200 * MILLISECOND);
+}

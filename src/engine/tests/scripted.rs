@@ -18,6 +18,8 @@ use crate::workload::{Source, Workload};
 #[derive(Default)]
 pub struct Script {
     pub unguarded: bool,
+    /// A busy lock is a retry, so whoever asks at the right moment gets it.
+    pub polls: bool,
     /// The server answers nothing between these times.
     pub stall: std::ops::Range<Nanos>,
     pub refusal: Option<Failure>,
@@ -50,16 +52,19 @@ impl Strategy for Scripted {
             self.clock.sleep_until(script.stall.end).await;
         }
         script.refusal.clone().map_or(Ok(()), Err)?;
-        self.guard = match (script.unguarded, operation.kind) {
+        self.guard = match (
+            script.unguarded,
+            script.polls || operation.kind == Kind::Job,
+        ) {
             (true, _) => None,
-            (false, Kind::Job) => Some(
+            (false, true) => Some(
                 script
                     .lock
                     .clone()
                     .try_lock_owned()
                     .map_err(|_| Failure::Retry(Reason::Busy))?,
             ),
-            (false, _) => Some(
+            (false, false) => Some(
                 self.clock
                     .before(deadline, script.lock.clone().lock_owned())
                     .await

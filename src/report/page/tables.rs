@@ -35,6 +35,7 @@ fn standing(
         (AuditStatus::Violated, _) => ("broken", "✕ broke the data"),
         (AuditStatus::Unknown, _) => ("broken", "? not audited"),
         _ if cell.info.is_unsafe => ("aside", "unsafe"),
+        _ if cell.info.shares_own_sql => ("aside", "your SQL not checked"),
         _ if cell.info.ceiling => ("aside", "ceiling"),
         (_, "take") => ("best", "★ take"),
         (_, "likely") => ("", "☆ likely"),

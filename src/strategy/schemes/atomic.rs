@@ -32,7 +32,7 @@ impl Scheme for Atomic {
         }
     }
 
-    fn holders(&self) -> Option<u32> {
+    fn holders(&self, _: &Workload) -> Option<u32> {
         None
     }
 

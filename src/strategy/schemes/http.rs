@@ -33,12 +33,16 @@ impl Scheme for Http {
         None
     }
 
-    fn holders(&self) -> Option<u32> {
+    fn holders(&self, _: &Workload) -> Option<u32> {
         None
     }
 
     fn is_service(&self) -> bool {
         true
+    }
+
+    fn can_have_instances(&self) -> bool {
+        self.0.url.contains("{port}")
     }
 
     fn remote_hosts(&self, workload: &Workload) -> Vec<String> {

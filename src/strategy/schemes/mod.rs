@@ -19,7 +19,7 @@ pub use serializable::Serializable;
 pub use split::Split;
 pub use unguarded::Unguarded;
 
-use crate::backend::{Access, ClientGroup, Layout, StoreKind};
+use crate::backend::{Access, ClientGroup, Layout, StoreKind, WriteMode};
 use crate::model::{AnyStore, Exclusion, Record};
 use crate::workload::{StrategySpec, Workload};
 
@@ -54,8 +54,13 @@ pub trait Scheme: Send + Sync {
     fn caveat(&self) -> Option<String>;
 
     /// How many writes of one hot key can be under way and all succeed; none if there is no limit.
-    fn holders(&self) -> Option<u32> {
+    fn holders(&self, _: &Workload) -> Option<u32> {
         Some(1)
+    }
+
+    /// Whether a write can go without knowing its keys' versions.
+    fn writes_blindly(&self) -> bool {
+        self.exclusion() == Exclusion::Partial || self.access().write == WriteMode::Relative
     }
 
     /// Whether a lock may stand in front of it, by naming it in its option `then`.
@@ -80,6 +85,11 @@ pub trait Scheme: Send + Sync {
     /// Whether a service of the user's does the work and keeps the data. The engine then only
     /// sends each operation, and the audit compares the data from before and after.
     fn is_service(&self) -> bool {
+        false
+    }
+
+    /// Whether several processes of that service can run side by side.
+    fn can_have_instances(&self) -> bool {
         false
     }
 

@@ -14,6 +14,7 @@ use super::{Role, Scheme, needs_transactions};
 use crate::backend::{Access, ClientGroup, ExtraRow, Layout, ReadMode};
 use crate::model::{
     AnyStore, Decision, Exclusion, Failure, Fence, Key, Kind, Nanos, Operation, Record, Store,
+    Table,
 };
 use crate::workload::{Order, StrategySpec, Stream, Workload, stream};
 
@@ -21,6 +22,8 @@ const MOST_SLOTS: u32 = 1024;
 /// One statement names all the rows of an operation.
 const MOST_ROWS_AN_OPERATION: u64 = 4096;
 const MOST_ROWS: u64 = 10_000_000;
+/// Each key of such a table gets at least 1% of its draws.
+const SMALL_TABLE: u32 = 100;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -43,6 +46,14 @@ impl Default for Split {
             slots: 16,
             pick: Pick::Random,
         }
+    }
+}
+
+/// How many of the table's first keys are split. In a small table that names no hot keys, all are hot.
+fn split_keys(table: &Table) -> u32 {
+    match table.keys.len() as u32 {
+        count @ ..=SMALL_TABLE if table.hot == 0 => count,
+        _ => table.hot,
     }
 }
 
@@ -69,8 +80,9 @@ impl Scheme for Split {
         Some("A write sees only its own share of the value. A read sums all the key's rows, and the last writes before a sell-out lock them all.".into())
     }
 
-    fn holders(&self) -> Option<u32> {
-        Some(self.slots)
+    fn holders(&self, workload: &Workload) -> Option<u32> {
+        let is_split = split_keys(&workload.key_space()[0]) > 0;
+        Some(if is_split { self.slots } else { 1 })
     }
 
     fn validate(
@@ -81,8 +93,9 @@ impl Scheme for Split {
         needs_transactions(workload)?;
         let slots = u64::from(self.slots);
         let hot: u64 = workload
-            .tables()
-            .map(|(_, keys)| u64::from(keys.hot()))
+            .key_space()
+            .iter()
+            .map(|table| u64::from(split_keys(table)))
             .sum();
         let widest = hot.min(workload.widest().into());
         let refusal = if !(1..=MOST_SLOTS).contains(&self.slots) {
@@ -105,8 +118,7 @@ impl Scheme for Split {
         let tables = space.iter().filter(|_| workload.job_period().is_none());
         let extra_rows = tables.flat_map(|table| {
             let initial = table.initial / i64::from(self.slots);
-            table
-                .hot_keys()
+            (table.keys.start..table.keys.start + split_keys(table))
                 .flat_map(move |key| (1..self.slots).map(move |_| ExtraRow { key, initial }))
         });
         Layout {
@@ -365,5 +377,33 @@ impl Store for SplitStore {
 
     fn sever(&mut self, silent: bool) {
         self.store.sever(silent);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::workload::Source;
+
+    fn beside_wallets(events: u32) -> Workload {
+        let text = format!(
+            "table = {{ events.count = {events}, wallets.count = 10000 }}
+            operation.buy.steps = [{{ table = 'wallets', kind = 'debit' }}, {{ table = 'events', kind = 'debit' }}]
+            [strategy.split]"
+        );
+        Source::new("test", &text).load().unwrap()
+    }
+
+    #[test]
+    fn a_small_table_is_split_and_only_then_has_several_holders() {
+        let split = Split::default();
+        let shape = |workload: Workload| {
+            (
+                split.layout(&workload).extra_rows.len(),
+                split.holders(&workload),
+            )
+        };
+        assert_eq!(shape(beside_wallets(1)), (15, Some(16)));
+        assert_eq!(shape(beside_wallets(1000)), (0, Some(1)));
     }
 }

@@ -70,7 +70,7 @@ impl Scheme for Batch {
         )
     }
 
-    fn holders(&self) -> Option<u32> {
+    fn holders(&self, _: &Workload) -> Option<u32> {
         Some(self.size)
     }
 

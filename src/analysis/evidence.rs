@@ -1,0 +1,153 @@
+//! Whether a cell measured anything, and how much of its work it left undone. Rejecting, dropping
+//! and not answering are all quick, so speeds compare only between cells that did the same work.
+
+use crate::results::figures::{counted, grouped, listed};
+use crate::results::{Cell, Scope};
+
+/// A share of the operations that is too small to tell two strategies apart by.
+const TOLERATED_SHARE: f64 = 0.01;
+/// So is a difference of fewer standard errors than this.
+const STANDARD_ERRORS: f64 = 3.0;
+
+/// Some operations, and how many of them were not done.
+#[derive(Clone, Copy)]
+pub struct Undone<'a> {
+    pub scope: Scope<'a>,
+    /// Rejections that no lack of stock explains.
+    pub refused: u64,
+    pub unsuccessful: u64,
+    offered: u64,
+}
+
+impl<'a> Undone<'a> {
+    pub fn of(scope: Scope<'a>) -> Self {
+        let outcomes = scope.pooled().outcomes;
+        Self {
+            scope,
+            refused: outcomes.rejected.min(scope.cell.audit.refused),
+            unsuccessful: outcomes.unsuccessful(),
+            offered: outcomes.offered.max(1),
+        }
+    }
+
+    pub fn share(self) -> f64 {
+        (self.refused + self.unsuccessful) as f64 / self.offered as f64
+    }
+
+    pub fn refused_share(self) -> f64 {
+        self.refused as f64 / self.offered as f64
+    }
+
+    fn exceeds(self, other: Self) -> bool {
+        let variance = |side: Self| side.share() * (1.0 - side.share()) / side.offered as f64;
+        let by_chance = STANDARD_ERRORS * (variance(self) + variance(other)).sqrt();
+        let smaller_side = other.share().min(1.0 - other.share());
+        let tolerated = TOLERATED_SHARE.max(self.scope.cell.terms.margin() * smaller_side);
+        self.share() - other.share() > tolerated.max(by_chance)
+    }
+}
+
+fn each(cell: &Cell) -> impl Iterator<Item = Undone<'_>> {
+    cell.each_scope()
+        .filter(|scope| scope.pooled().outcomes.offered > 0)
+        .map(Undone::of)
+}
+
+fn worst<'a>(all: impl Iterator<Item = Undone<'a>>) -> Option<Undone<'a>> {
+    all.reduce(|worst, next| {
+        if next.share() > worst.share() {
+            next
+        } else {
+            worst
+        }
+    })
+}
+
+/// Where `cell` leaves clearly more undone than `other` does, at its worst.
+fn shortfall<'a>(cell: &'a Cell, other: &Cell) -> Option<Undone<'a>> {
+    let place = |undone: Undone<'_>| {
+        (
+            undone.scope.operation.map(str::to_owned),
+            undone.scope.stage,
+        )
+    };
+    let theirs: std::collections::HashMap<_, _> =
+        each(other).map(|undone| (place(undone), undone)).collect();
+    worst(each(cell).filter(|mine| {
+        theirs
+            .get(&place(*mine))
+            .is_some_and(|theirs| mine.exceeds(*theirs))
+    }))
+}
+
+/// Where `cell` does less than `other`. If each does less somewhere, the graver shortfall counts.
+pub fn does_less<'a>(cell: &'a Cell, other: &Cell) -> Option<Undone<'a>> {
+    shortfall(cell, other)
+        .filter(|mine| shortfall(other, cell).is_none_or(|theirs| theirs.share() < mine.share()))
+}
+
+/// The operations of which it refuses most, though their keys have enough.
+pub fn mostly_refused(cell: &Cell) -> Option<Undone<'_>> {
+    let wholes = each(cell).filter(|undone| undone.scope.stage.is_none());
+    worst(wholes.filter(|undone| undone.refused_share() > 0.5))
+}
+
+/// The strategies of which nothing is known: all, if nothing was committed anywhere, and else those
+/// whose every operation met an error.
+pub fn unmeasured(cells: &[Cell]) -> Vec<&Cell> {
+    let has_commits = |cell: &Cell| cell.counts.outcomes.committed > 0;
+    let is_broken = |cell: &&Cell| {
+        let outcomes = &cell.counts.outcomes;
+        let mut own = cells.iter().filter(|other| other.strategy == cell.strategy);
+        !cell.info.is_unsafe && outcomes.failed + outcomes.unknown > 0 && !own.any(has_commits)
+    };
+    let any_commit = cells.iter().any(has_commits);
+    cells
+        .iter()
+        .filter(|cell| !any_commit || is_broken(cell))
+        .collect()
+}
+
+/// What became of the operations of a cell that committed none.
+pub fn what_came_back(cell: &Cell) -> String {
+    let outcomes = &cell.counts.outcomes;
+    let all = counted(outcomes.offered, "operation");
+    let errors = &cell.profile.errors;
+    let status = errors.first().filter(|first| {
+        let alike = errors.iter().filter(|error| error.code == first.code);
+        !first.code.is_empty() && alike.map(|error| error.count).sum::<u64>() == outcomes.offered
+    });
+    if let Some(error) = status {
+        let cure = if error.code.starts_with('2') {
+            "list it in `status.committed`"
+        } else {
+            "mend the request or the service, or list it in `status`"
+        };
+        return format!(
+            "all {} answers were {}; {cure}",
+            grouped(outcomes.offered as f64),
+            error.code
+        );
+    }
+    let ended: Vec<_> = outcomes
+        .named()
+        .into_iter()
+        .filter(|(_, count)| *count > 0)
+        .collect();
+    let cause = errors
+        .first()
+        .map(|error| format!(" ({})", error.message))
+        .unwrap_or_default();
+    match ended[..] {
+        [] => {
+            "no operation arrived in the measured window; raise load.rate or load.duration".into()
+        }
+        [(outcome, _)] => format!("all {all} ended as {outcome}{cause}"),
+        _ => {
+            let parts = ended
+                .iter()
+                .map(|(outcome, count)| format!("{} {outcome}", grouped(*count as f64)));
+            format!("of {all}, {}{cause}", listed(&Vec::from_iter(parts)))
+        }
+    }
+}
