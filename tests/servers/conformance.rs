@@ -20,14 +20,15 @@ const SHORT: u64 = 100 * MILLISECOND;
 const MISTAKES: [&str; 3] = ["del", "get-then-set", "per-statement"];
 
 /// The only reasons for which a variant goes untested: it does not apply, or needs the user's code.
-const REFUSALS: [&str; 7] = [
+const REFUSALS: [&str; 8] = [
     "needs a SQL store",
     "is the store's own scheme",
     "has no rising token",
     "adapter needs",
     "http needs one",
-    "needs a store on the same server",
+    "has a connection to share",
     "the store's own transaction",
+    "only locks that belong to a session",
 ];
 
 const MIX: &str = "
