@@ -2,6 +2,8 @@
 //!
 //! The backlog is the operations that have arrived and not ended.
 
+use std::ops::Range;
+
 use crate::metrics::{Interval, Outcomes};
 use crate::results::{Cell, Stage, Trial};
 
@@ -10,6 +12,9 @@ const TOLERATED_FAILURES: f64 = 0.01;
 /// So is a backlog that grows by more than this share of the arrivals, and by this many operations.
 const TOLERATED_GROWTH: f64 = 0.02;
 const LEAST_GROWTH: f64 = 5.0;
+/// A latency that rises by less than this share of itself, and of the time that passes, is steady.
+const TOLERATED_RISE: f64 = 0.25;
+const TOLERATED_SLOPE: f64 = 0.1;
 /// Once the backlog is gone, the arrivals of this long a time must succeed.
 const WELL_FOR_S: f64 = 1.0;
 
@@ -19,10 +24,64 @@ struct Backlog<'a> {
     sizes: Vec<f64>,
     /// The latency without a queue.
     calm_s: f64,
+    /// The mean work of one attempt.
+    work_s: f64,
+}
+
+/// The latency of the arrivals of some intervals.
+struct Latency {
+    count: f64,
+    mean_s: f64,
+    least_s: f64,
+}
+
+impl Latency {
+    fn of(intervals: &[Interval]) -> Option<Self> {
+        let spreads = || intervals.iter().map(|interval| &interval.latency_us);
+        let count: f64 = spreads().map(|spread| spread.count as f64).sum();
+        let sum_us: f64 = spreads()
+            .filter_map(|spread| Some(spread.mean? * spread.count as f64))
+            .sum();
+        let least_us = spreads().filter_map(|spread| spread.min).reduce(f64::min)?;
+        Some(Self {
+            count,
+            mean_s: sum_us / count / 1e6,
+            least_s: least_us / 1e6,
+        })
+    }
+
+    /// Whether it is above `other` by more than chance, and by enough for a time of `length_s`.
+    fn is_above(&self, other: &Self, length_s: f64) -> bool {
+        // That is the standard deviation of exponential work.
+        let deviation = other.mean_s - other.least_s;
+        let chance = 3.0 * deviation * (1.0 / self.count + 1.0 / other.count).sqrt();
+        let tolerated = (TOLERATED_RISE * other.mean_s).min(TOLERATED_SLOPE * length_s);
+        self.mean_s - other.mean_s > chance + tolerated
+    }
+}
+
+/// The stage's mean latency, had each operation been as quick as the quickest of its kind in any stage.
+fn least_latency_s(stage: &Stage, stages: &[Stage]) -> f64 {
+    let least_us = |name: Option<&String>| {
+        let of_stage = |other: &Stage| match name {
+            Some(name) => other.tally.operations.get(name)?.latency_us.min,
+            None => other.tally.all.latency_us.min,
+        };
+        stages
+            .iter()
+            .filter_map(of_stage)
+            .reduce(f64::min)
+            .unwrap_or(0.0)
+    };
+    let kinds = stage.tally.operations.iter();
+    let sum_us: f64 = kinds
+        .map(|(name, kind)| least_us(Some(name)) * kind.latency_us.count as f64)
+        .sum();
+    (sum_us / stage.tally.all.latency_us.count.max(1) as f64).max(least_us(None)) / 1e6
 }
 
 impl<'a> Backlog<'a> {
-    fn of(trial: &'a Trial) -> Self {
+    fn of(trial: &'a Trial, work_s: f64) -> Self {
         let intervals = &trial.metrics.timeline[..];
         let sizes = intervals.iter().scan(0.0, |size, interval| {
             *size += interval.latency_us.count as f64 - interval.ended as f64;
@@ -39,6 +98,7 @@ impl<'a> Backlog<'a> {
             intervals,
             sizes: sizes.collect(),
             calm_s,
+            work_s,
         }
     }
 
@@ -52,14 +112,19 @@ impl<'a> Backlog<'a> {
         passed.checked_sub(1).map_or(0.0, |last| self.sizes[last])
     }
 
-    /// The most that is under way at `rate` with no queue to speak of (Little's law, with room for chance).
-    fn usual(&self, rate: f64) -> f64 {
-        let mean = 2.0 * rate * self.calm_s;
+    /// The most that is under way in the stage with no queue to speak of (Little's law, with room
+    /// for chance).
+    fn usual(&self, stage: &Stage, stages: &[Stage]) -> f64 {
+        let latency_s = self
+            .calm_s
+            .max(self.work_s)
+            .max(least_latency_s(stage, stages));
+        let mean = 2.0 * stage.rate * latency_s;
         mean + 3.0 * mean.sqrt() + 2.0
     }
 
     /// The arrivals of the intervals in that range, and whether too many of them failed.
-    fn arrivals(&self, range: std::ops::Range<usize>) -> (f64, bool) {
+    fn arrivals(&self, range: Range<usize>) -> (f64, bool) {
         let sum = |count: fn(&Interval) -> u64| {
             self.intervals[range.clone()].iter().map(count).sum::<u64>() as f64
         };
@@ -70,20 +135,39 @@ impl<'a> Backlog<'a> {
         )
     }
 
-    /// Whether the backlog grew, and whether operations failed, in the second half of the stage. By
-    /// then a ramp has had its effect, and a short backlog of the stage before has gone.
-    fn signs(&self, stage: &Stage) -> [bool; 2] {
+    fn halves(&self, stage: &Stage) -> [Range<usize>; 2] {
         let end = self.passed_at(stage.end_s());
         let middle = self
             .passed_at(stage.start_s + stage.length_s / 2.0)
             .min(end.saturating_sub(1));
-        let (arrivals, fails) = self.arrivals(middle..end);
-        let size = self.size_after(end);
-        let growth = size - self.size_after(middle);
         [
-            size > self.usual(stage.rate) && growth > LEAST_GROWTH.max(TOLERATED_GROWTH * arrivals),
-            fails,
+            self.passed_at(stage.start_s).min(middle)..middle,
+            middle..end,
         ]
+    }
+
+    /// Whether the arrivals of the stage's second half took longer than those of any other half.
+    /// If not, a backlog that grows is only more operations at work, as on a ramp.
+    fn has_queue(&self, stage: &Stage, stages: &[Stage]) -> bool {
+        let latency = |half: Range<usize>| Latency::of(&self.intervals[half]);
+        let [_, late] = self.halves(stage).map(latency);
+        let mut others = stages
+            .iter()
+            .flat_map(|other| self.halves(other))
+            .filter_map(latency);
+        late.is_some_and(|late| others.any(|other| late.is_above(&other, stage.length_s / 2.0)))
+    }
+
+    /// Whether a queue grew, and whether operations failed, in the second half of the stage. By
+    /// then a ramp has had its effect, and a short backlog of the stage before has gone.
+    fn signs(&self, stage: &Stage, stages: &[Stage]) -> [bool; 2] {
+        let [_, late] = self.halves(stage);
+        let size = self.size_after(late.end);
+        let growth = size - self.size_after(late.start);
+        let (arrivals, fails) = self.arrivals(late);
+        let grows = size > self.usual(stage, stages)
+            && growth > LEAST_GROWTH.max(TOLERATED_GROWTH * arrivals);
+        [grows && self.has_queue(stage, stages), fails]
     }
 
     /// The time from the end of the stage at `place` until the backlog was gone and arrivals succeeded.
@@ -91,12 +175,21 @@ impl<'a> Backlog<'a> {
         let end_s = stages[place].end_s();
         let is_well = |passed: &usize| {
             let now_s = self.intervals[*passed].start_s;
-            let stage = stages[place + 1..]
+            let mut to_come = stages[place + 1..]
                 .iter()
-                .find(|stage| now_s < stage.end_s());
-            let ahead = self.passed_at(now_s + WELL_FOR_S).max(passed + 1);
+                .filter(|stage| now_s < stage.end_s());
+            let Some(stage) = to_come.next().filter(|stage| !stage.overloaded) else {
+                return false;
+            };
+            // The failures of the next overload are its own.
+            let next_s = to_come
+                .find(|stage| stage.overloaded)
+                .map_or(f64::INFINITY, |stage| stage.start_s);
+            let ahead = self
+                .passed_at(next_s.min(now_s + WELL_FOR_S))
+                .max(passed + 1);
             let (_, fails) = self.arrivals(*passed..ahead);
-            stage.is_some_and(|stage| self.size_after(*passed) <= self.usual(stage.rate)) && !fails
+            self.size_after(*passed) <= self.usual(stage, stages) && !fails
         };
         let passed = (self.passed_at(end_s)..self.intervals.len()).find(is_well)?;
         Some((((self.intervals[passed].start_s - end_s) * 1e3).round() / 1e3).max(0.0))
@@ -115,20 +208,32 @@ fn fails(stage: &Stage) -> bool {
         .any(|each| is_failing(&each.outcomes))
 }
 
-/// Fills in each stage's `overloaded`, and the cell's `recovered_after_s` from its worst trial.
+/// The longest of these recoveries; none if one never came.
+fn worst(times: impl Iterator<Item = Option<f64>>) -> Option<f64> {
+    times
+        .collect::<Option<Vec<_>>>()?
+        .into_iter()
+        .reduce(f64::max)
+}
+
+/// Fills in which stages overloaded it, each overload's recovery in its worst trial, and the worst
+/// of those.
 pub fn judge(cell: &mut Cell) {
+    let work = &cell.profile.phases_us.work;
+    let work_s =
+        work.mean.unwrap_or(0.0) / 1e6 * work.count as f64 / cell.counts.attempts.max(1) as f64;
     let whole = cell.trials.iter().filter(|trial| !trial.cut_short);
-    let backlogs: Vec<_> = whole.map(Backlog::of).collect();
+    let backlogs: Vec<_> = whole.map(|trial| Backlog::of(trial, work_s)).collect();
     // The highest rate that it has carried so far, and whether the stage before left it unwell.
     let (mut carried, mut is_unwell) = (f64::NEG_INFINITY, false);
-    for stage in &mut cell.stages {
-        let [grows, fails_late] = [0, 1].map(|sign| {
-            2 * backlogs
-                .iter()
-                .filter(|backlog| backlog.signs(stage)[sign])
-                .count()
-                > backlogs.len()
-        });
+    for place in 0..cell.stages.len() {
+        let signs: Vec<_> = backlogs
+            .iter()
+            .map(|backlog| backlog.signs(&cell.stages[place], &cell.stages))
+            .collect();
+        let [grows, fails_late] =
+            [0, 1].map(|sign| 2 * signs.iter().filter(|signs| signs[sign]).count() > signs.len());
+        let stage = &mut cell.stages[place];
         // Trouble at a rate that it carried before is the aftermath of the earlier overload.
         stage.overloaded = if is_unwell {
             (grows || fails_late) && stage.rate > carried
@@ -140,12 +245,21 @@ pub fn judge(cell: &mut Cell) {
             carried = carried.max(stage.rate);
         }
     }
-    let last = cell.stages.iter().rposition(|stage| stage.overloaded);
-    cell.recovered_after_s = last.map(|place| {
-        let times: Option<Vec<_>> = backlogs
+    for place in 0..cell.stages.len() {
+        let stages = &cell.stages;
+        let goes_on = stages.get(place + 1).is_some_and(|next| next.overloaded);
+        cell.stages[place].recovered_after_s = (stages[place].overloaded && !goes_on).then(|| {
+            worst(
+                backlogs
+                    .iter()
+                    .map(|backlog| backlog.recovery(stages, place)),
+            )
+        });
+    }
+    let recoveries = || {
+        cell.stages
             .iter()
-            .map(|backlog| backlog.recovery(&cell.stages, place))
-            .collect();
-        times?.into_iter().reduce(f64::max)
-    });
+            .filter_map(|stage| stage.recovered_after_s)
+    };
+    cell.recovered_after_s = recoveries().next().map(|_| worst(recoveries()));
 }

@@ -1,6 +1,6 @@
 //! One stage of a cell, over its trials.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Range, Trial};
 use crate::metrics::StageTally;
@@ -20,8 +20,23 @@ pub struct Stage {
     pub slo: Option<SloStatus>,
     /// Whether its own rate made the backlog grow, or operations fail.
     pub overloaded: bool,
+    /// Only on the last of each run of overloading stages: the time from its end until the strategy
+    /// was well again, if it ever was.
+    #[serde(
+        default,
+        skip_serializing_if = "Option::is_none",
+        deserialize_with = "present"
+    )]
+    pub recovered_after_s: Option<Option<f64>>,
     #[serde(flatten)]
     pub tally: StageTally,
+}
+
+/// Tells a field that is null from one that is absent.
+pub(super) fn present<'de, D: Deserializer<'de>>(
+    field: D,
+) -> Result<Option<Option<f64>>, D::Error> {
+    Option::deserialize(field).map(Some)
 }
 
 impl Stage {

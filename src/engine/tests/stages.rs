@@ -15,9 +15,13 @@ async fn staged(workers: u32, stages: &[(u32, u32)], more: &str) -> results::Cel
         "operation.op.work=5ms load.arrivals=even load.deadline=30s load.stage=[{}] {more}",
         stages.join(",")
     );
+    concluded(workers, Script::default(), &settings).await
+}
+
+async fn concluded(workers: u32, script: Script, settings: &str) -> results::Cell {
     let Run {
         workload, tally, ..
-    } = run_on(workers, Script::default(), &settings).await;
+    } = run_on(workers, script, settings).await;
     let mut cell = results::Cell {
         stages: results::Stage::all_of(&workload),
         ..Default::default()
@@ -78,4 +82,34 @@ async fn calm_minutes_do_not_hide_a_peak_from_the_slo() {
     assert!(cell.p99_us.estimate.unwrap() < 10_000.0);
     assert_eq!([cell.slo, cell.stages[1].slo], [Some(SloStatus::Missed); 2]);
     assert_ne!(cell.stages[0].slo, Some(SloStatus::Missed));
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn more_operations_at_work_are_no_overload_but_a_queue_for_clients_is() {
+    for (work, clients, is_overloaded) in [
+        ("100ms", 500, false),
+        ("{distribution='exponential',mean='100ms'}", 500, false),
+        ("100ms", 40, true),
+    ] {
+        let script = Script {
+            unguarded: true,
+            ..Script::default()
+        };
+        let settings = format!(
+            "operation.op.work={work} load.clients={clients} load.deadline=30s \
+             load.stage=[{{rate=100,duration='1s'}},{{rate=1000,duration='2s',ramp='2s'}}]"
+        );
+        let cell = concluded(1, script, &settings).await;
+        assert_eq!(overloaded(&cell), [false, is_overloaded], "{settings}");
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn each_overload_has_its_recovery_and_the_cell_has_the_worst() {
+    let cell = staged(1, &[(100, 1), (400, 1), (100, 4), (250, 1), (100, 2)], "").await;
+    assert_eq!(overloaded(&cell), [false, true, false, true, false]);
+    assert_near(cell.stages[1].recovered_after_s.unwrap(), 2.0, 0.05);
+    assert_near(cell.stages[3].recovered_after_s.unwrap(), 0.5, 0.15);
+    assert_eq!(cell.stages[2].recovered_after_s, None);
+    assert_eq!(cell.recovered_after_s, cell.stages[1].recovered_after_s);
 }
