@@ -91,6 +91,13 @@ fn mismatch(one: &RunResult, other: &RunResult) -> Option<String> {
             format!("its run id is {}, not {}", mine.run_id, theirs.run_id),
         ),
         (
+            one.method != other.method,
+            format!(
+                "it was measured by method {}, not {}",
+                one.method, other.method
+            ),
+        ),
+        (
             mine.processes != theirs.processes,
             "it had another number of shards".into(),
         ),

@@ -13,6 +13,8 @@ use crate::model::Error;
 use crate::workload::{TraceRecord, Workload};
 
 const FORMAT: u64 = 1;
+/// Raise it with each change to how a figure is measured, and list those in `compare/method.rs`.
+const METHOD: u32 = 2;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -22,6 +24,9 @@ pub struct RunResult {
     /// Which rules drew the findings from the figures; 0 for the first release's.
     #[serde(default)]
     pub analysis: u32,
+    /// Which version of the method measured the figures.
+    #[serde(default = "first_method")]
+    pub method: u32,
     pub partial: bool,
     /// Why it is partial.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -89,6 +94,10 @@ pub struct ServerRecord {
     pub warnings: Vec<Warning>,
 }
 
+fn first_method() -> u32 {
+    1
+}
+
 const UPGRADE: &str = "upgrade lockbench to open a newer result";
 
 /// The format is a result's first field, so a newer one is refused before anything is misread.
@@ -110,6 +119,7 @@ impl RunResult {
         Self {
             format: FORMAT,
             analysis: 0,
+            method: METHOD,
             path: String::new(),
             partial: false,
             stopped_by: None,

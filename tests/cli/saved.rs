@@ -90,3 +90,23 @@ fn a_result_of_the_first_format_can_be_reported_and_compared() {
         old["cells"][0]["latency_us"]["all"]["p99"]
     );
 }
+
+#[test]
+fn merge_keeps_the_method_and_refuses_a_mix() {
+    let workspace = Workspace::with(COUNTER);
+    let mut result = workspace
+        .run("run w.toml --json --only local-mutex")
+        .exits(0)
+        .json();
+    result["environment"]["processes"] = 2.into();
+    for (name, index, method) in [("a", 0, 1), ("b", 1, 1), ("c", 1, 2)] {
+        result["environment"]["shard"] = serde_json::json!({"index": index, "token": null});
+        result["method"] = method.into();
+        workspace.write(name, result.to_string());
+    }
+    assert_eq!(
+        workspace.run("merge a b --json").exits(0).json()["method"],
+        1
+    );
+    workspace.run("merge a c").exits(2).says("method 2, not 1");
+}
