@@ -58,7 +58,7 @@ pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
         None => compare::compare(&baseline, candidate, &rules),
     }?;
     match (args.json, args.markdown) {
-        (true, _) => say_json(&compared),
+        (true, _) => say_json(&comparison::json(&compared)),
         (_, true) => say(comparison::markdown(&compared)),
         _ => say(comparison::text(&compared)),
     }
@@ -73,7 +73,7 @@ pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
     }
     Ok(match compared.status {
         Status::Regression => Exit::GateFailed,
-        Status::NotComparable => Exit::CannotTell,
+        Status::NotComparable | Status::NotTested | Status::NotJudged => Exit::CannotTell,
         Status::Inconclusive if args.strict => Exit::CannotTell,
         Status::Inconclusive | Status::Improved | Status::Same => Exit::Done,
     })

@@ -1,8 +1,15 @@
 //! A comparison, for the terminal or for a pull request.
 
+use serde_json::{Value, json};
+
 use super::layout::{hanging, lines, paragraph, sections, table};
-use crate::analysis::compare::{CellChange, Change, Comparison, Metric, Status};
-use crate::results::figures::{number, percent, some_of, time};
+use crate::analysis::compare::{
+    CellChange, Change, Comparison, Difference, Field, Gap, Lack, MethodChange, Metric, Note, Part,
+    Reason, Side, Status, Survivals,
+};
+use crate::metrics::Outcomes;
+use crate::results::Survival;
+use crate::results::figures::{counted, grouped, listed, number, percent, some_of, time};
 
 pub const HEADER: [&str; 7] = [
     "strategy",
@@ -16,6 +23,8 @@ pub const HEADER: [&str; 7] = [
 
 pub fn status_name(status: Status) -> &'static str {
     match status {
+        Status::NotJudged => "not judged",
+        Status::NotTested => "not tested",
         Status::Same => "same",
         Status::Improved => "improved",
         Status::Inconclusive => "inconclusive",
@@ -24,7 +33,13 @@ pub fn status_name(status: Status) -> &'static str {
     }
 }
 
-/// "p99", or for one operation, "p99 of order".
+/// "p99", "p99 of order" or "p99 of order in stage rush".
+fn of_part(figure: &str, part: &Part) -> String {
+    let operation = part.operation.iter().map(|name| format!(" of {name}"));
+    let stage = part.stage.iter().map(|name| format!(" in stage {name}"));
+    format!("{figure}{}", String::from_iter(operation.chain(stage)))
+}
+
 pub fn figure_name(change: &Change) -> String {
     let metric = match change.metric {
         Metric::Capacity => "capacity",
@@ -32,43 +47,27 @@ pub fn figure_name(change: &Change) -> String {
         Metric::P99 => "p99",
         Metric::Success => "success",
         Metric::Failures => "failures",
+        Metric::Refusals => "refusals",
         Metric::RetriesPerCommit => "attempts",
         Metric::RoundTripsPerCommit => "round trips",
     };
-    change
-        .operation
-        .as_ref()
-        .map_or(metric.into(), |operation| {
-            format!("{metric} of {operation}")
-        })
+    of_part(metric, &change.part)
 }
 
-/// A change of failures is in percentage points.
+/// Success is the other side of failures, so only JSON has both.
+pub fn figures(cell: &CellChange) -> impl Iterator<Item = &Change> {
+    cell.metrics
+        .iter()
+        .filter(|change| change.metric != Metric::Success)
+}
+
+/// A change of failures or refusals is in percentage points.
 fn amount(metric: Metric, change: f64) -> String {
-    if metric == Metric::Failures {
+    if metric.is_undone_share() {
         signed(change).replace('%', "pt")
     } else {
         signed(change)
     }
-}
-
-fn described(cell: &CellChange, change: &Change) -> String {
-    let is_collapse = change.status == Status::Regression
-        && change.has_collapsed()
-        && change.collapsed_trials < change.candidate_trials;
-    let collapse = is_collapse.then(|| {
-        format!(
-            " ({} of {} trials collapsed)",
-            change.collapsed_trials, change.candidate_trials
-        )
-    });
-    format!(
-        "{}'s {} {}{}",
-        cell.title,
-        figure_name(change),
-        amount(change.metric, change.change),
-        collapse.unwrap_or_default()
-    )
 }
 
 fn signed(share: f64) -> String {
@@ -83,82 +82,259 @@ fn signed(share: f64) -> String {
     }
 }
 
-fn row(comparison: &Comparison, cell: &CellChange, change: &Change) -> Vec<String> {
-    let shown = |figure: f64| match change.metric {
-        metric if metric.is_speed() && comparison.relative_to.is_some() => {
-            format!("{}x", number(figure))
-        }
-        Metric::P99 => time(figure),
-        Metric::Success | Metric::Failures => percent(figure),
-        Metric::RetriesPerCommit => number(1.0 + figure),
-        _ => number(figure),
-    };
-    let interval = change.interval.map_or("-".into(), |(low, high)| {
-        format!(
-            "{} to {}",
-            amount(change.metric, low),
-            amount(change.metric, high)
-        )
-    });
-    vec![
-        cell.title.clone(),
-        figure_name(change),
-        shown(change.baseline),
-        shown(change.candidate),
-        amount(change.metric, change.change),
-        interval,
-        status_name(change.status).into(),
-    ]
+/// One row of the table, and one case of JUnit.
+pub struct Finding {
+    pub status: Status,
+    pub title: String,
+    pub figure: String,
+    pub baseline: String,
+    pub candidate: String,
+    pub change: Option<String>,
+    pub interval: Option<String>,
+    pub reason: Option<String>,
+    /// As the conclusion names it.
+    phrase: String,
 }
 
-/// The table's rows, each with its finding.
-pub fn rows(comparison: &Comparison) -> Vec<(Status, Vec<String>)> {
-    let of_cell = |cell: &CellChange| {
-        let after = cell
-            .candidate_audit
-            .map_or("missing", |verdict| verdict.name());
-        let audit = [
-            &cell.title,
-            "audit",
-            cell.baseline_audit.name(),
-            after,
-            "",
-            "",
-            status_name(cell.audit_status()),
-        ]
-        .map(String::from);
-        let figures = cell
-            .metrics
-            .iter()
-            .map(|change| (change.status, row(comparison, cell, change)));
-        figures
-            .chain([(cell.audit_status(), audit.into())])
-            .collect::<Vec<_>>()
+impl Finding {
+    fn plain(
+        cell: &CellChange,
+        status: Status,
+        figure: String,
+        sides: [String; 2],
+        phrase: String,
+    ) -> Self {
+        let [baseline, candidate] = sides;
+        Self {
+            status,
+            title: cell.title(),
+            figure,
+            baseline,
+            candidate,
+            change: None,
+            interval: None,
+            reason: None,
+            phrase,
+        }
+    }
+
+    fn of_change(comparison: &Comparison, cell: &CellChange, change: &Change) -> Self {
+        let shown = |figure: f64| match change.metric {
+            metric if metric.is_speed() && comparison.relative_to.is_some() => {
+                format!("{}x", number(figure))
+            }
+            Metric::P99 => time(figure),
+            Metric::Success | Metric::Failures | Metric::Refusals => percent(figure),
+            Metric::RetriesPerCommit => number(1.0 + figure),
+            _ => number(figure),
+        };
+        let amount = |share| amount(change.metric, share);
+        let reason = change.reason.map(|reason| match reason {
+            Reason::Collapsed => format!(
+                "{} of {} trials collapsed",
+                change.collapsed_trials, change.candidate_trials
+            ),
+            Reason::ManyFigures(count) => format!("may be chance among {count} figures"),
+            Reason::DidLess => "it did less".into(),
+            Reason::Floor => "only a floor".into(),
+            Reason::Method(_) => "another method".into(),
+        });
+        let figure = figure_name(change);
+        let phrase = format!(
+            "{}'s {figure} {}{}",
+            cell.title(),
+            amount(change.change),
+            aside(reason.as_deref())
+        );
+        Self {
+            change: Some(amount(change.change)),
+            interval: change
+                .interval
+                .map(|(low, high)| format!("{} to {}", amount(low), amount(high))),
+            reason,
+            ..Self::plain(
+                cell,
+                change.status,
+                figure,
+                [change.baseline, change.candidate].map(shown),
+                phrase,
+            )
+        }
+    }
+
+    fn of_gap(cell: &CellChange, gap: &Gap) -> Self {
+        let sides = [gap.baseline, gap.candidate];
+        let (figure, counts) = match gap.lacks {
+            Lack::Arrivals => ("arrivals", sides.map(|side| grouped(side.offered as f64))),
+            Lack::Commits => ("commits", sides.map(|side| grouped(side.committed as f64))),
+            Lack::Rate => (
+                "rate that meets the SLO",
+                [Side::Candidate, Side::Baseline]
+                    .map(|other| if gap.side == other { "found" } else { "none" }.to_owned()),
+            ),
+        };
+        let figure = of_part(figure, &gap.part);
+        let lacking = if gap.side == Side::Baseline {
+            gap.baseline
+        } else {
+            gap.candidate
+        };
+        let reason =
+            (gap.lacks == Lack::Commits && lacking.ended() > 0).then(|| came_back(&lacking));
+        let place = match gap.side {
+            Side::Both => "on either side".into(),
+            side => format!("in the {}", side_name(side)),
+        };
+        let phrase = format!(
+            "{} had no {figure} {place}{}",
+            cell.title(),
+            aside(reason.as_deref())
+        );
+        Self {
+            reason,
+            ..Self::plain(cell, gap.status, figure, counts, phrase)
+        }
+    }
+
+    fn of_hazard(cell: &CellChange, survival: Survivals) -> Self {
+        let name = |survival| match survival {
+            Some(Survival::Survived) => "survived",
+            Some(Survival::Violated) => "violated",
+            Some(Survival::NotApplicable) => "not tested",
+            None => "missing",
+        };
+        let [before, after] = [Some(survival.baseline), survival.candidate].map(name);
+        let phrase = format!("{} ({before} before, {after} now)", cell.title());
+        Self::plain(
+            cell,
+            cell.status,
+            "hazard".into(),
+            [before.into(), after.into()],
+            phrase,
+        )
+    }
+
+    fn of_audit(cell: &CellChange) -> Self {
+        let title = cell.title();
+        let (after, phrase) = match cell.candidate_audit.map(|audit| audit.name()) {
+            Some(name) => (name, format!("{title}'s audit is {name}")),
+            None => ("missing", format!("{title} is missing")),
+        };
+        let before = cell.baseline_audit.name();
+        Self {
+            reason: (cell.is_unsafe && before != after).then(|| "marked unsafe".into()),
+            ..Self::plain(
+                cell,
+                cell.audit_status(),
+                "audit".into(),
+                [before.into(), after.into()],
+                phrase,
+            )
+        }
+    }
+
+    /// The status, with its reason if it has one.
+    pub fn verdict(&self) -> String {
+        format!(
+            "{}{}",
+            status_name(self.status),
+            aside(self.reason.as_deref())
+        )
+    }
+}
+
+fn aside(text: Option<&str>) -> String {
+    text.map(|text| format!(" ({text})")).unwrap_or_default()
+}
+
+/// "4,714 unknown and 3 rejected"
+fn came_back(outcomes: &Outcomes) -> String {
+    let seen = outcomes.named().into_iter().filter(|(_, count)| *count > 0);
+    listed(&Vec::from_iter(seen.map(|(name, count)| {
+        format!("{} {name}", grouped(count as f64))
+    })))
+}
+
+fn side_name(side: Side) -> &'static str {
+    match side {
+        Side::Baseline => "baseline",
+        Side::Candidate => "candidate",
+        Side::Both => "result",
+    }
+}
+
+pub fn findings(comparison: &Comparison) -> Vec<Finding> {
+    let of_cell = |cell: &CellChange| match cell.survival {
+        Some(survival) => vec![Finding::of_hazard(cell, survival)],
+        None => {
+            let gaps = cell.gaps.iter().map(|gap| Finding::of_gap(cell, gap));
+            let changes = figures(cell).map(|change| Finding::of_change(comparison, cell, change));
+            gaps.chain(changes)
+                .chain([Finding::of_audit(cell)])
+                .collect()
+        }
     };
     comparison.cells.iter().flat_map(of_cell).collect()
 }
 
+/// The table's rows, each with its status.
+pub fn rows(comparison: &Comparison) -> Vec<(Status, Vec<String>)> {
+    let row = |finding: Finding| {
+        let verdict = finding.verdict();
+        let none = if finding.change.is_some() { "-" } else { "" };
+        let row = vec![
+            finding.title,
+            finding.figure,
+            finding.baseline,
+            finding.candidate,
+            finding.change.unwrap_or_default(),
+            finding.interval.unwrap_or(none.into()),
+            verdict,
+        ];
+        (finding.status, row)
+    };
+    findings(comparison).into_iter().map(row).collect()
+}
+
 pub fn conclusion(comparison: &Comparison) -> String {
     let tolerance = percent(comparison.tolerance);
+    let findings = findings(comparison);
     let with_status = |status| {
-        let named = comparison.cells.iter().flat_map(|cell| {
-            let audit = (cell.audit_status() == status).then(|| {
-                cell.candidate_audit
-                    .map_or(format!("{} is missing", cell.title), |verdict| {
-                        format!("{}'s audit is {}", cell.title, verdict.name())
-                    })
-            });
-            let figures = cell
-                .metrics
-                .iter()
-                .filter(move |change| change.status == status);
-            audit
-                .into_iter()
-                .chain(figures.map(|change| described(cell, change)))
-        });
-        some_of(named.collect())
+        let mut found: Vec<_> = findings
+            .iter()
+            .filter(|finding| finding.status == status)
+            .collect();
+        // What is missing or broken comes before any figure.
+        found.sort_by_key(|finding| finding.change.is_some());
+        let mut phrases = Vec::from_iter(found.iter().map(|finding| finding.phrase.clone()));
+        if status == Status::Inconclusive {
+            let is_unjudged = |cell: &&CellChange| {
+                cell.status == status && cell.survival.is_none() && !cell.is_judged()
+            };
+            phrases.extend(
+                comparison
+                    .cells
+                    .iter()
+                    .filter(is_unjudged)
+                    .map(|cell| format!("{} (no figure was judged)", cell.title())),
+            );
+        }
+        some_of(phrases)
+    };
+    let is_of_hazards = comparison.cells.iter().any(|cell| cell.survival.is_some());
+    let has = |status| findings.iter().any(|finding| finding.status == status);
+    let pass = match (is_of_hazards, has(Status::NotJudged)) {
+        (true, _) => "No regression under the hazards that both sides met.".into(),
+        (false, true) => {
+            format!("No regression beyond {tolerance} in the figures that were judged.")
+        }
+        (false, false) => format!("No regression beyond {tolerance}."),
     };
     match comparison.status {
+        Status::NotTested if findings.is_empty() => "Not tested: the two sides have no strategy in common.".into(),
+        Status::NotTested if has(Status::NotTested) => format!("Not tested: {}.", with_status(Status::NotTested)),
+        Status::NotTested | Status::NotJudged => "Not tested: no figure could be judged. Measure both sides with the same version of lockbench.".into(),
+        Status::Inconclusive if is_of_hazards => format!("Inconclusive: {}.", with_status(Status::Inconclusive)),
         Status::NotComparable if comparison.pair.is_some() => {
             "The run was cut short, so it is not judged. Run it again, or pass --force.".into()
         }
@@ -166,17 +342,14 @@ pub fn conclusion(comparison: &Comparison) -> String {
                                   sides, or name each field that may differ with --allow."
             .into(),
         Status::Regression => format!("Regression: {}.", with_status(Status::Regression)),
-        Status::Improved => format!(
-            "No regression beyond {tolerance}. Improved: {}.",
-            with_status(Status::Improved)
-        ),
-        Status::Same => format!("No regression beyond {tolerance}."),
+        Status::Improved => format!("{pass} Improved: {}.", with_status(Status::Improved)),
+        Status::Same => pass,
         Status::Inconclusive => {
             let unsettled = comparison
                 .cells
                 .iter()
                 .flat_map(|cell| &cell.metrics)
-                .filter(|change| change.status == Status::Inconclusive);
+                .filter(|change| change.status == Status::Inconclusive && change.reason != Some(Reason::Floor));
             let cure = match unsettled
                 .map(|change| change.trials_needed)
                 .collect::<Option<Vec<_>>>()
@@ -192,12 +365,72 @@ pub fn conclusion(comparison: &Comparison) -> String {
                     .into(),
             };
             format!(
-                "Inconclusive: no regression is shown, but one beyond {tolerance} is not ruled \
-                 out for {}.{cure}",
+                "Inconclusive: a regression beyond {tolerance} is neither shown nor ruled out: {}.{cure}",
                 with_status(Status::Inconclusive)
             )
         }
     }
+}
+
+fn field_line(field: &Field) -> String {
+    let [before, after] =
+        [&field.before, &field.after].map(|value| value.as_deref().unwrap_or("not set"));
+    format!("{}: {before} → {after}", field.name)
+}
+
+pub fn differences(comparison: &Comparison) -> Vec<String> {
+    let line = |difference: &Difference| match difference {
+        Difference::Field(field) => field_line(field),
+        Difference::Partial(side) => {
+            format!("the {} is partial: its run was cut short", side_name(*side))
+        }
+    };
+    comparison.differences.iter().map(line).collect()
+}
+
+fn note_line(note: &Note) -> String {
+    match note {
+        Note::Field(field) => field_line(field),
+        Note::NewStrategy(label) => format!("{label} is new, and has no baseline"),
+        Note::Disturbed(side) => format!(
+            "something else took the CPU during the {}",
+            side_name(*side)
+        ),
+        Note::Retaken { side, rounds } => format!(
+            "the {} ran {} again, as something else took the CPU",
+            side_name(*side),
+            counted(*rounds, "round")
+        ),
+        Note::Paired([old, new]) => format!(
+            "the baseline is {old}, and the candidate {new}; they are compared round by round"
+        ),
+        Note::Floor(label) => format!("the capacity of {label} is only a floor"),
+        Note::OpenLoop => {
+            "throughput is scaled to the planned rate, as the number of arrivals is chance".into()
+        }
+        Note::Method(change) => {
+            let how = match change {
+                MethodChange::SpreadTrace => {
+                    "spreads a trace's rows over the resolution of their times"
+                }
+                MethodChange::Planner => "runs your SQL with PostgreSQL's own planner settings",
+                MethodChange::DeadlockTimeout => "leaves PostgreSQL's deadlock_timeout as it is",
+                MethodChange::ClosedLoop => {
+                    "keeps a closed loop's load on until the measured operations have ended"
+                }
+            };
+            format!(
+                "only the newer method {how}, so the figures that this changes are not judged; save a new baseline"
+            )
+        }
+    }
+}
+
+pub fn json(comparison: &Comparison) -> Value {
+    let mut all = json!(comparison);
+    all["differences"] = differences(comparison).into();
+    all["notes"] = comparison.notes.iter().map(note_line).collect();
+    all
 }
 
 pub fn remarks(comparison: &Comparison) -> Vec<String> {
@@ -206,12 +439,15 @@ pub fn remarks(comparison: &Comparison) -> Vec<String> {
             "Note: speeds are ratios to {label} in the same round, so its own speed is not judged"
         )
     });
-    let differences = comparison
-        .differences
+    differences(comparison)
         .iter()
-        .map(|line| format!("Differs: {line}"));
-    differences
-        .chain(comparison.notes.iter().map(|line| format!("Note: {line}")))
+        .map(|line| format!("Differs: {line}"))
+        .chain(
+            comparison
+                .notes
+                .iter()
+                .map(|note| format!("Note: {}", note_line(note))),
+        )
         .chain(relative)
         .collect()
 }

@@ -3,16 +3,17 @@
 use minijinja::{Environment, context};
 use serde_json::{Value, json};
 
-use super::comparison::{conclusion, rows};
+use super::comparison::{conclusion, differences, findings};
 use crate::analysis::compare::{Comparison, Status};
 
+/// Some CI systems show the `message`, and GitLab only the body.
 const TEMPLATE: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
 <testsuites>
 <testsuite name="{{ name }}" tests="{{ cases | length }}"
 {%- for element, total in [["failure", "failures"], ["error", "errors"], ["skipped", "skipped"]] %} {{ total }}="{{ cases | selectattr("element", "eq", element) | list | length }}"{% endfor %}>
 {%- for case in cases %}
 <testcase classname="{{ case.class }}" name="{{ case.name }}">
-{%- if case.element %}<{{ case.element }} message="{{ case.message }}"/>{% else %}<system-out>{{ case.message }}</system-out>{% endif -%}
+{%- if case.element %}<{{ case.element }} message="{{ case.message }}">{{ case.message }}</{{ case.element }}>{% else %}<system-out>{{ case.message }}</system-out>{% endif -%}
 </testcase>
 {%- endfor %}
 </testsuite>
@@ -30,35 +31,50 @@ pub fn junit(comparison: &Comparison, name: &str, strict: bool) -> String {
         let element = match status {
             Status::Regression => Some("failure"),
             Status::Inconclusive => Some(if strict { "failure" } else { "skipped" }),
-            Status::NotComparable => Some("error"),
+            Status::NotComparable | Status::NotTested => Some("error"),
+            Status::NotJudged => Some("skipped"),
             Status::Same | Status::Improved => None,
         };
         json!({"element": element, "class": printable(class), "name": printable(name), "message": printable(message)})
     };
     let mut cases: Vec<Value> = Vec::new();
-    for (status, row) in rows(comparison) {
-        let [title, figure, before, after, change, interval, finding] = &row[..] else {
-            continue;
-        };
-        let detail = if change.is_empty() {
-            String::new()
-        } else {
-            format!(", {change} (95%: {interval})")
-        };
+    let findings = findings(comparison);
+    for finding in &findings {
+        let change = finding.change.iter().map(|change| format!(", {change}"));
+        let interval = finding
+            .interval
+            .iter()
+            .map(|interval| format!(" (95%: {interval})"));
+        let message = format!(
+            "{}: {} to {}{}",
+            finding.verdict(),
+            finding.baseline,
+            finding.candidate,
+            String::from_iter(change.chain(interval))
+        );
         cases.push(case(
-            status,
-            title,
-            figure,
-            &format!("{finding}: {before} to {after}{detail}"),
+            finding.status,
+            &finding.title,
+            &finding.figure,
+            &message,
         ));
     }
-    if comparison.status == Status::NotComparable {
+    // The file must fail whenever the command does, even where no one finding is the cause.
+    if !findings
+        .iter()
+        .any(|finding| finding.status == comparison.status)
+    {
         let message = format!(
             "{} {}",
             conclusion(comparison),
-            comparison.differences.join("; ")
+            differences(comparison).join("; ")
         );
-        cases.push(case(comparison.status, name, "comparable", &message));
+        cases.push(case(
+            comparison.status,
+            name,
+            "comparable",
+            message.trim_end(),
+        ));
     }
     // A name that ends in .xml has every value escaped.
     let rendered = Environment::new().render_named_str(

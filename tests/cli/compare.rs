@@ -130,8 +130,9 @@ fn a_field_may_be_allowed_to_differ_and_junit_has_a_case_for_each_finding() {
             junit.matches("<testcase ").count(),
             junit.matches("<failure ").count()
         ],
-        [21, 3]
+        [18, 3]
     );
+    assert!(junit.contains(r#"">REGRESSION: 1,00"#), "{junit}");
 }
 
 #[test]
@@ -165,4 +166,34 @@ fn report_exports_what_the_trackers_read() {
         figure(&bencher["w/local-mutex"], "latency.value"),
         1000.0 * figure(&saved, "cells.0.p99_us.estimate")
     );
+}
+
+#[test]
+fn a_side_that_committed_nothing_is_exit_5_or_as_the_candidate_exit_1() {
+    let workspace = results(1.0, |result| {
+        let outcomes = &mut result["cells"][0]["outcomes"];
+        (outcomes["unknown"], outcomes["committed"]) = (4714.into(), 0.into());
+    });
+    workspace
+        .run("compare new.json new.json --junit j.xml")
+        .exits(5)
+        .says("Not tested: local-mutex had no commits")
+        .says("4,714 unknown")
+        .hides("No regression");
+    assert!(workspace.read("j.xml").contains(r#"errors="1""#));
+    workspace.run("compare base.json new.json").exits(1);
+}
+
+#[test]
+fn a_result_without_a_method_is_of_the_first() {
+    let workspace = results(1.0, |result| {
+        assert_eq!(result.as_object_mut().unwrap().remove("method").unwrap(), 2);
+    });
+    workspace
+        .run("compare new.json base.json --strict --out page")
+        .exits(0)
+        .says("not judged (another method)");
+    let compared = workspace.run("compare new.json base.json --json").json();
+    assert_eq!(compared["notes"][0], "method: 1 → 2");
+    assert_eq!(compared["cells"][0]["metrics"][2]["metric"], "success");
 }

@@ -3,26 +3,43 @@
 use serde::Serialize;
 
 use super::subject::{Measure, Series};
-use super::{Metric, Status};
+use super::{MethodChange, Metric, Part, Status};
 use crate::analysis::statistics::{SIGNIFICANCE, TwoSamples, holm};
 use crate::results::Sample;
 
 /// What to ask for when a single trial says nothing about the noise.
 const TRIALS_TO_START_WITH: usize = 5;
 
+/// Why a finding is not what the interval alone would suggest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    /// The count of collapsed trials decided it, so it has no interval.
+    Collapsed,
+    /// Its interval shows a change, but so might one of this many figures by chance.
+    ManyFigures(usize),
+    /// It looks better, but the candidate left more operations undone.
+    DidLess,
+    /// A capacity is only a floor.
+    Floor,
+    Method(MethodChange),
+}
+
 #[derive(Debug, Clone, Serialize)]
 pub struct Change {
     pub metric: Metric,
-    /// The name of the operation; none for all operations together.
-    pub operation: Option<String>,
+    #[serde(flatten)]
+    pub part: Part,
     pub baseline: f64,
     pub candidate: f64,
-    /// From the one to the other, as [`Metric::change`] has it, with its 95% interval.
+    /// From the one to the other, as [`Metric::change`] has it.
     pub change: f64,
+    /// The 95% interval of the test, which is of the typical trial.
     pub interval: Option<(f64, f64)>,
     /// The p-value of the change being for the worse, after Holm's adjustment.
     pub p_value: Option<f64>,
     pub status: Status,
+    pub reason: Option<Reason>,
     /// The trials a side that would settle an inconclusive change, if any allowed number would.
     pub trials_needed: Option<usize>,
     /// The candidate's trials that were far worse than any of the baseline's, and all of them.
@@ -91,23 +108,25 @@ impl Change {
         } else {
             TwoSamples::of(from, to)
         };
-        let change_at = |report: f64| {
-            metric.change(
-                baseline.overall,
-                metric.unscale(metric.scale(candidate.overall) + report),
+        let interval = test.map(|test| {
+            let change_at = |step: f64| {
+                metric.change(metric.unscale(from.mean), metric.unscale(from.mean + step))
+            };
+            (
+                change_at(test.difference - test.margin()),
+                change_at(test.difference + test.margin()),
             )
-        };
+        });
         Some(Self {
             metric,
-            operation: measure.1.clone(),
+            part: measure.1.clone(),
             baseline: baseline.overall,
             candidate: candidate.overall,
             change: metric.change(baseline.overall, candidate.overall),
-            interval: test
-                .map(|test| test.margin())
-                .map(|margin| (change_at(-margin), change_at(margin))),
+            interval,
             p_value: None,
             status: Status::Inconclusive,
+            reason: None,
             trials_needed: None,
             collapsed_trials: collapsed_trials(metric, baseline, candidate),
             candidate_trials: to.count,
@@ -117,8 +136,32 @@ impl Change {
         })
     }
 
+    /// Sets a finding that does not come from the test.
+    pub(super) fn overrule(&mut self, status: Status, reason: Reason) {
+        (self.status, self.reason, self.trials_needed) = (status, Some(reason), None);
+    }
+
+    /// Whether the candidate left more undone than is tolerated, be that proven or not.
+    pub(super) fn shows_less_work(&self) -> bool {
+        self.metric.is_undone_share() && self.change > self.allowance
+    }
+
+    /// The same finding on failures, as a change of success.
+    pub(super) fn as_success(&self) -> Self {
+        let baseline = 1.0 - self.baseline;
+        let change = |rise: f64| (0.0 - rise / baseline.max(1e-6)).max(-1.0);
+        Self {
+            metric: Metric::Success,
+            baseline,
+            candidate: 1.0 - self.candidate,
+            change: change(self.change),
+            interval: self.interval.map(|(low, high)| (change(high), change(low))),
+            ..self.clone()
+        }
+    }
+
     /// A collapse in some trials widens the spread so much that no test of means can see it.
-    pub fn has_collapsed(&self) -> bool {
+    fn has_collapsed(&self) -> bool {
         // One slow trial may be a stall of the machine, unless it is half of a run's throughput.
         let fewest = if self.metric == Metric::Throughput && self.candidate_trials == 2 {
             1
@@ -141,20 +184,24 @@ impl Change {
     fn judge(&mut self, p_worse: f64, p_better: f64, tests: usize) {
         let direction = self.metric.harm();
         let harm = direction * self.change;
-        let worst = self
-            .interval
-            .map(|(low, high)| (direction * low).max(direction * high));
         self.p_value = self.test.map(|_| p_worse);
-        self.status = match worst {
-            Some(_)
-                if harm > self.allowance && (p_worse < SIGNIFICANCE || self.has_collapsed()) =>
-            {
-                Status::Regression
+        if let Some((low, high)) = self.interval {
+            let [one, other] = [low, high].map(|end| direction * end);
+            let (best, worst) = (one.min(other), one.max(other));
+            let is_beyond = harm > self.allowance;
+            if is_beyond && worst > self.allowance && p_worse < SIGNIFICANCE {
+                self.status = Status::Regression;
+            } else if is_beyond && self.has_collapsed() {
+                self.interval = None;
+                self.overrule(Status::Regression, Reason::Collapsed);
+            } else if -harm.max(best) > self.allowance && p_better < SIGNIFICANCE {
+                self.status = Status::Improved;
+            } else if worst.max(harm) <= self.allowance + 1e-12 {
+                self.status = Status::Same;
+            } else if is_beyond && best > 0.0 && p_worse >= SIGNIFICANCE && tests > 1 {
+                self.reason = Some(Reason::ManyFigures(tests));
             }
-            Some(_) if -harm > self.allowance && p_better < SIGNIFICANCE => Status::Improved,
-            Some(worst) if worst <= self.allowance + 1e-12 => Status::Same,
-            _ => Status::Inconclusive,
-        };
+        }
         if self.status == Status::Inconclusive {
             let to_show = self
                 .metric
@@ -170,8 +217,9 @@ impl Change {
 
 /// Gives each its status, allowing for how many there are.
 pub(super) fn judge_together<'a>(changes: impl Iterator<Item = &'a mut Change>) {
-    let (tested, untested): (Vec<_>, Vec<_>) =
-        changes.partition(|change| change.chance_of_harm().is_some());
+    let (tested, untested): (Vec<_>, Vec<_>) = changes
+        .filter(|change| change.status != Status::NotJudged)
+        .partition(|change| change.chance_of_harm().is_some());
     let chances: Vec<_> = tested
         .iter()
         .filter_map(|change| change.chance_of_harm())

@@ -1,13 +1,50 @@
 //! How two results' workloads and surroundings differ.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 
+use super::method::has_spread_trace;
+use super::{MethodChange, Side};
 use crate::results::RunResult;
-use crate::results::figures::counted;
 use crate::workload::plain_text;
+
+/// A field that has another value on each side; none where it is not set.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Field {
+    pub name: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+/// What forbids a comparison, unless it is forced.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Difference {
+    Field(Field),
+    /// `Both` is the one result of a pair.
+    Partial(Side),
+}
+
+/// What the reader of a comparison should know.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Note {
+    Field(Field),
+    NewStrategy(String),
+    /// Something else took the CPU.
+    Disturbed(Side),
+    Retaken {
+        side: Side,
+        rounds: u64,
+    },
+    Paired([String; 2]),
+    /// That strategy's capacity is only a floor.
+    Floor(String),
+    /// Throughput is scaled to the planned arrivals.
+    OpenLoop,
+    Method(MethodChange),
+}
 
 /// These change how much was measured, not what.
 const HARMLESS: [&str; 8] = [
@@ -45,29 +82,22 @@ fn flatten(value: &Value, path: &str, fields: &mut IndexMap<String, String>) {
     }
 }
 
-/// Each field that differs, and a line that says how.
-fn differing(sides: [Value; 2]) -> Vec<(String, String)> {
+fn differing(sides: [Value; 2]) -> Vec<Field> {
     let [before, after] = sides.map(|side| {
         let mut fields = IndexMap::new();
         flatten(&side, "", &mut fields);
         fields
     });
     let names: indexmap::IndexSet<_> = before.keys().chain(after.keys()).collect();
-    let shown = |value: Option<&String>| value.map_or("not set".into(), String::clone);
-    let line = |name: &String| {
-        (
-            name.clone(),
-            format!(
-                "{name}: {} → {}",
-                shown(before.get(name)),
-                shown(after.get(name))
-            ),
-        )
+    let field = |name: &String| Field {
+        name: name.clone(),
+        before: before.get(name).cloned(),
+        after: after.get(name).cloned(),
     };
     names
         .into_iter()
         .filter(|name| before.get(*name) != after.get(*name))
-        .map(line)
+        .map(field)
         .collect()
 }
 
@@ -98,7 +128,8 @@ fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
         .capacity
         .first()
         .map_or(&result.cells[0].settings, |search| &search.settings);
-    for field in settings.keys() {
+    // A hazard that only one side tried is a finding.
+    for field in settings.keys().filter(|_| result.safety.is_empty()) {
         let values = result
             .cells
             .iter()
@@ -107,6 +138,7 @@ fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
         fields["varied"][field] = Vec::from_iter(values).join(",").into();
     }
     fields["capacity search"] = is_search.into();
+    fields["verify"] = (!result.safety.is_empty()).into();
     fields
 }
 
@@ -126,6 +158,7 @@ fn comparable_environment(result: &RunResult, other: &RunResult) -> Value {
     }
     json!({
         "lockbench": environment.lockbench,
+        "method": result.method,
         "debug_build": environment.debug_build,
         "cores": environment.cores,
         "threads": environment.threads,
@@ -147,19 +180,31 @@ fn may_differ(name: &str, allowed: &[String]) -> bool {
         || allowed.iter().any(covers)
 }
 
-fn disturbances(side: &str, result: &RunResult) -> Vec<String> {
-    let mut notes = Vec::new();
+/// Whether the field differs only because the method does.
+fn follows_method(field: &Field, baseline: &RunResult, candidate: &RunResult) -> bool {
+    let (older, newer) = match baseline.method.cmp(&candidate.method) {
+        Ordering::Less => (&field.before, &field.after),
+        Ordering::Greater => (&field.after, &field.before),
+        Ordering::Equal => return false,
+    };
+    let is = |text: &Option<String>, value| *text == Some(plain_text(&value));
+    // A saved workload has its defaults written out.
+    let is_default_retry = field.name.ends_with(".status.retry")
+        && is(older, json!([429, 503]))
+        && is(newer, json!([429]));
+    is_default_retry
+        || (field.name == "trace" && [baseline, candidate].into_iter().any(has_spread_trace))
+}
+
+fn disturbances(side: Side, result: &RunResult) -> impl Iterator<Item = Note> {
     let mut warnings = result.cells.iter().flat_map(|cell| &cell.warnings);
-    if warnings.any(|warning| warning.code == "other-processes") {
-        notes.push(format!("something else took the CPU during the {side}"));
-    }
-    if result.retaken_rounds() > 0 {
-        let rounds = counted(result.retaken_rounds(), "round");
-        notes.push(format!(
-            "the {side} ran {rounds} again, as something else took the CPU"
-        ));
-    }
-    notes
+    let is_disturbed = warnings.any(|warning| warning.code == "other-processes");
+    let rounds = result.retaken_rounds();
+    let retaken = (rounds > 0).then_some(Note::Retaken { side, rounds });
+    is_disturbed
+        .then_some(Note::Disturbed(side))
+        .into_iter()
+        .chain(retaken)
 }
 
 /// The differences that forbid a comparison, and those that are only worth a note.
@@ -167,35 +212,32 @@ pub fn differences(
     baseline: &RunResult,
     candidate: &RunResult,
     allowed: &[String],
-) -> (Vec<String>, Vec<String>) {
+) -> (Vec<Difference>, Vec<Note>) {
     let both = |tree: fn(&RunResult, &RunResult) -> Value| {
         [tree(baseline, candidate), tree(candidate, baseline)]
     };
     let mut grave = Vec::new();
     let mut notes = Vec::new();
-    for (name, line) in differing(both(comparable_workload)) {
-        if may_differ(&name, allowed) {
-            &mut notes
+    for field in differing(both(comparable_workload)) {
+        if may_differ(&field.name, allowed) || follows_method(&field, baseline, candidate) {
+            notes.push(Note::Field(field));
         } else {
-            &mut grave
+            grave.push(Difference::Field(field));
         }
-        .push(line);
     }
     notes.extend(
         differing(both(comparable_environment))
             .into_iter()
-            .map(|(_, line)| line),
+            .map(Note::Field),
     );
     for label in candidate.workload.strategy.keys() {
         if !baseline.workload.strategy.contains_key(label) {
-            notes.push(format!("{label} is new, and has no baseline"));
+            notes.push(Note::NewStrategy(label.clone()));
         }
     }
-    for (side, result) in [("baseline", baseline), ("candidate", candidate)] {
+    for (side, result) in [(Side::Baseline, baseline), (Side::Candidate, candidate)] {
         notes.extend(disturbances(side, result));
-        if result.partial {
-            grave.push(format!("the {side} is partial: its run was cut short"));
-        }
+        grave.extend(result.partial.then_some(Difference::Partial(side)));
     }
     (grave, notes)
 }

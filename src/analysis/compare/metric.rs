@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-/// A smaller rise in the share of failures is never a regression.
+/// A smaller rise in the share of failures or refusals is never a regression.
 const LEAST_FAILURE_RISE: f64 = 0.001;
-/// Nor is a rise by fewer failures than this, over all trials.
-const FEWEST_EXTRA_FAILURES: f64 = 5.0;
+/// Nor is a rise by fewer operations than this, over all trials.
+pub(super) const FEWEST_EXTRA_FAILURES: f64 = 5.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,9 +14,12 @@ pub enum Metric {
     Throughput,
     #[serde(rename = "p99_us")]
     P99,
+    /// The other side of `Failures`, whose finding it shares.
     Success,
     /// The share of operations that were unsuccessful.
     Failures,
+    /// The share of operations that were rejected, skipped or dropped.
+    Refusals,
     RetriesPerCommit,
     RoundTripsPerCommit,
 }
@@ -25,6 +28,11 @@ impl Metric {
     /// Whether a slower machine changes it in proportion.
     pub fn is_speed(self) -> bool {
         matches!(self, Self::Capacity | Self::Throughput | Self::P99)
+    }
+
+    /// Whether it is a share of operations that were not done. Those change by their difference.
+    pub fn is_undone_share(self) -> bool {
+        matches!(self, Self::Failures | Self::Refusals)
     }
 
     /// +1 if more is worse, -1 if less is.
@@ -39,7 +47,7 @@ impl Metric {
     /// The scale on which its noise is about the same at any level.
     pub(super) fn scale(self, figure: f64) -> f64 {
         match self {
-            Self::Failures => figure.sqrt(),
+            Self::Failures | Self::Refusals => figure.sqrt(),
             Self::RetriesPerCommit => figure.ln_1p(),
             _ => figure.max(1e-6).ln(),
         }
@@ -47,7 +55,7 @@ impl Metric {
 
     pub(super) fn unscale(self, scaled: f64) -> f64 {
         match self {
-            Self::Failures => scaled.clamp(0.0, 1.0).powi(2),
+            Self::Failures | Self::Refusals => scaled.clamp(0.0, 1.0).powi(2),
             Self::RetriesPerCommit => scaled.exp_m1(),
             _ => scaled.exp(),
         }
@@ -57,7 +65,7 @@ impl Metric {
     /// from 0.001 to 0.002 would count as a doubling.
     pub(super) fn change(self, from: f64, to: f64) -> f64 {
         match self {
-            Self::Failures => to - from,
+            Self::Failures | Self::Refusals => to - from,
             _ => (self.scale(to) - self.scale(from)).exp_m1(),
         }
     }
@@ -65,7 +73,7 @@ impl Metric {
     /// The figure that differs from `from` by `change`.
     pub(super) fn changed(self, from: f64, change: f64) -> f64 {
         match self {
-            Self::Failures => from + change,
+            Self::Failures | Self::Refusals => from + change,
             _ => self.unscale(self.scale(from) + change.max(-0.999).ln_1p()),
         }
     }
@@ -74,7 +82,8 @@ impl Metric {
     /// `operations`.
     pub(super) fn allowance(self, tolerance: f64, baseline: f64, operations: u64) -> f64 {
         match self {
-            Self::Failures => (tolerance * baseline)
+            // Where most are not done, the tolerance is of the few that are.
+            Self::Failures | Self::Refusals => (tolerance * baseline.min(1.0 - baseline))
                 .max(LEAST_FAILURE_RISE)
                 .max(FEWEST_EXTRA_FAILURES / operations.max(1) as f64),
             _ => tolerance,
@@ -87,7 +96,7 @@ impl Metric {
         match self {
             Self::Capacity | Self::Throughput | Self::Success => worst / 2.0,
             Self::P99 => 5.0 * worst,
-            Self::Failures => 3.0 * worst + 0.05,
+            Self::Failures | Self::Refusals => 3.0 * worst + 0.05,
             Self::RetriesPerCommit | Self::RoundTripsPerCommit => 3.0 * (worst + 1.0),
         }
     }

@@ -1,24 +1,33 @@
 //! Did it get worse? A regression is both beyond the tolerance, and more than noise across the
 //! trials, allowing for the number of comparisons.
 
+mod cell;
 mod change;
 mod differences;
+mod gap;
+mod hazards;
+mod method;
 mod metric;
 #[cfg(test)]
 mod simulation;
 mod subject;
 #[cfg(test)]
 mod tests;
+mod work;
 
-use indexmap::IndexMap;
 use serde::Serialize;
 
-pub use change::Change;
+pub use cell::CellChange;
+pub use change::{Change, Reason};
+pub use differences::{Difference, Field, Note};
+pub use gap::{Gap, Lack, Side};
+pub use hazards::Survivals;
+pub use method::MethodChange;
 pub use metric::Metric;
+pub use work::Part;
 
-use crate::audit::AuditStatus;
 use crate::model::Error;
-use crate::results::{RunResult, Settings};
+use crate::results::RunResult;
 use crate::workload::suggestion;
 use differences::differences;
 use subject::Subject;
@@ -36,65 +45,15 @@ pub struct Rules {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
+    /// The figure is shown, but says nothing about the candidate.
+    NotJudged,
     Same,
     Improved,
     Inconclusive,
+    /// A side measured nothing.
+    NotTested,
     Regression,
     NotComparable,
-}
-
-#[derive(Debug, Clone, Serialize)]
-pub struct CellChange {
-    pub strategy: String,
-    pub settings: Settings,
-    #[serde(skip)]
-    pub title: String,
-    pub status: Status,
-    pub baseline_audit: AuditStatus,
-    /// The candidate's audit; none if the cell has gone missing.
-    pub candidate_audit: Option<AuditStatus>,
-    pub metrics: Vec<Change>,
-}
-
-impl CellChange {
-    /// A cell that has gone missing, or is newly violated, needs no statistics to fail.
-    pub fn audit_status(&self) -> Status {
-        match self.candidate_audit {
-            None => Status::Regression,
-            Some(AuditStatus::Violated) if self.baseline_audit != AuditStatus::Violated => {
-                Status::Regression
-            }
-            Some(AuditStatus::Unknown) => Status::Inconclusive,
-            Some(_) => Status::Same,
-        }
-    }
-
-    fn new(
-        title: &str,
-        before: &Subject,
-        after: Option<&Subject>,
-        tolerance: f64,
-        is_paired: bool,
-    ) -> Self {
-        let change = |(measure, series)| {
-            Change::new(
-                measure,
-                series,
-                after?.series.get(measure)?,
-                tolerance,
-                is_paired,
-            )
-        };
-        Self {
-            strategy: before.strategy.clone(),
-            settings: before.settings.clone(),
-            title: title.into(),
-            status: Status::Same,
-            baseline_audit: before.audit,
-            candidate_audit: after.map(|after| after.audit),
-            metrics: before.series.iter().filter_map(change).collect(),
-        }
-    }
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -106,9 +65,11 @@ pub struct Comparison {
     pub relative_to: Option<String>,
     /// The two labels, if they are of one result and were compared round by round.
     pub pair: Option<[String; 2]>,
-    /// The differences of workload that forbid a comparison, unless it is forced.
-    pub differences: Vec<String>,
-    pub notes: Vec<String>,
+    /// The report puts these two into words, for JSON too.
+    #[serde(skip)]
+    pub differences: Vec<Difference>,
+    #[serde(skip)]
+    pub notes: Vec<Note>,
     pub cells: Vec<CellChange>,
 }
 
@@ -132,15 +93,15 @@ impl Origin {
     }
 }
 
-fn subjects(result: &RunResult, relative_to: Option<&str>) -> IndexMap<String, Subject> {
+fn subjects<'a>(result: &'a RunResult, relative_to: Option<&str>) -> Vec<Subject<'a>> {
     let mut all = subject::subjects(result);
     let Some(label) = relative_to else { return all };
     let references: Vec<_> = all
-        .values()
+        .iter()
         .filter(|subject| subject.strategy == label)
         .cloned()
         .collect();
-    for subject in all.values_mut() {
+    for subject in &mut all {
         let reference = references
             .iter()
             .find(|reference| reference.settings == subject.settings);
@@ -175,11 +136,16 @@ pub fn compare(
         notes,
         cells: Vec::new(),
     };
-    if comparison.differences.is_empty() || rules.force {
+    if !comparison.differences.is_empty() && !rules.force {
+        return Ok(comparison);
+    }
+    if baseline.safety.is_empty() {
         comparison.judge(
             &subjects(baseline, relative_to),
             &subjects(candidate, relative_to),
         );
+    } else {
+        comparison.conclude(hazards::of_results(baseline, candidate));
     }
     Ok(comparison)
 }
@@ -202,26 +168,10 @@ pub fn compare_pair(
         )));
     }
     let [old, new] = labels;
-    let [before, after] = [old, new].map(|label| {
-        let subjects = subject::subjects(result)
-            .into_iter()
-            .filter(|(_, subject)| subject.strategy == *label);
-        let as_new = |(title, subject): (String, Subject)| {
-            (
-                format!("{new}{}", &title[label.len()..]),
-                Subject {
-                    strategy: new.clone(),
-                    ..subject
-                },
-            )
-        };
-        subjects.map(as_new).collect::<IndexMap<_, _>>()
-    });
     let origin = |label| Origin {
         path: format!("{label} in {}", result.path),
         ..Origin::of(result)
     };
-    let is_short = result.partial || before.is_empty();
     let mut comparison = Comparison {
         baseline: origin(old),
         candidate: origin(new),
@@ -229,59 +179,78 @@ pub fn compare_pair(
         tolerance: rules.tolerance,
         relative_to: None,
         pair: Some(labels.clone()),
-        differences: Vec::from_iter(
-            is_short.then(|| "the result is partial: its run was cut short".into()),
-        ),
-        notes: vec![format!(
-            "the baseline is {old}, and the candidate {new}; they are compared round by round"
-        )],
+        differences: Vec::from_iter(result.partial.then_some(Difference::Partial(Side::Both))),
+        notes: vec![Note::Paired(labels.clone())],
         cells: Vec::new(),
     };
-    if !is_short || (rules.force && !before.is_empty()) {
+    if result.partial && !rules.force {
+        return Ok(comparison);
+    }
+    if result.safety.is_empty() {
+        let all = subject::subjects(result);
+        let [before, after] = [old, new].map(|label| {
+            let mut own = Vec::from_iter(
+                all.iter()
+                    .filter(|subject| subject.strategy == label)
+                    .cloned(),
+            );
+            own.iter_mut().for_each(|subject| subject.strategy = new);
+            own
+        });
         comparison.judge(&before, &after);
+    } else {
+        comparison.conclude(hazards::between((result, old), (result, new)));
     }
     Ok(comparison)
 }
 
 impl Comparison {
-    fn judge(&mut self, before: &IndexMap<String, Subject>, after: &IndexMap<String, Subject>) {
-        let cells = before.iter().map(|(title, subject)| {
-            CellChange::new(
-                title,
-                subject,
-                after.get(title),
-                self.tolerance,
-                self.pair.is_some(),
-            )
-        });
-        self.cells = cells.collect();
-        change::judge_together(self.cells.iter_mut().flat_map(|cell| &mut cell.metrics));
-        for cell in &mut self.cells {
-            for change in &mut cell.metrics {
-                // A capacity that is only a floor may hide any higher one: the candidate's proves
-                // no loss, and the baseline's proves nothing else.
-                let side = if change.status == Status::Regression {
-                    after
-                } else {
-                    before
+    fn judge(&mut self, before: &[Subject<'_>], after: &[Subject<'_>]) {
+        let pairs: Vec<_> = before
+            .iter()
+            .map(|old| (old, after.iter().find(|new| new.title() == old.title())))
+            .collect();
+        let mut cells: Vec<_> = pairs
+            .iter()
+            .map(|(old, new)| CellChange::new(old, *new, self.tolerance, self.pair.is_some()))
+            .collect();
+        change::judge_together(cells.iter_mut().flat_map(|cell| &mut cell.metrics));
+        for (cell, (old, new)) in cells.iter_mut().zip(pairs) {
+            cell.conclude(old, new);
+            let is_open = old.cells.iter().any(|cell| cell.terms.rate.is_some());
+            for change in &cell.metrics {
+                let note = match change.reason {
+                    Some(Reason::Floor) => Note::Floor(cell.strategy.clone()),
+                    Some(Reason::Method(cause)) => Note::Method(cause),
+                    _ if is_open && change.metric == Metric::Throughput => Note::OpenLoop,
+                    _ => continue,
                 };
-                if side[&cell.title].is_floor {
-                    (change.status, change.trials_needed) = (Status::Inconclusive, None);
-                    self.notes
-                        .push(format!("the capacity of {} is only a floor", cell.strategy));
+                if !self.notes.contains(&note) {
+                    self.notes.push(note);
                 }
             }
-            cell.status = cell
-                .metrics
-                .iter()
-                .map(|change| change.status)
-                .fold(cell.audit_status(), Status::max);
         }
+        self.conclude(cells);
+    }
+
+    fn conclude(&mut self, cells: Vec<CellChange>) {
+        // With no cell in common, the results are of different things and nothing has gone missing.
+        if cells.iter().any(|cell| cell.candidate_audit.is_some()) {
+            self.cells = cells;
+        }
+        let is_tested = self
+            .cells
+            .iter()
+            .any(|cell| cell.survival.is_some() || cell.is_judged());
+        let least = if is_tested {
+            Status::Same
+        } else {
+            Status::NotTested
+        };
         self.status = self
             .cells
             .iter()
             .map(|cell| cell.status)
-            .max()
-            .unwrap_or(Status::Same);
+            .fold(least, Status::max);
     }
 }

@@ -281,7 +281,7 @@ const charts = {
     const place = { y: "name", stroke: "status" };
     return {
       ...rows(data.changes.map((change) => change.name), width * 1.3),
-      color: { domain: ["regression", "inconclusive", "same", "improved"], range: ["var(--bad)", "var(--s1)", "var(--faint)", "var(--s0)"], legend: true },
+      color: { domain: ["regression", "inconclusive", "same", "improved", "not-judged"], range: ["var(--bad)", "var(--s1)", "var(--faint)", "var(--s0)", "var(--s2)"], legend: true },
       x: { label: "change (%)", percent: true, grid: true, ticks: width / 110 },
       marks: [
         Plot.rectX([data.tolerance], { x1: (share) => -share, x2: Plot.identity, fill: "var(--rule)", fillOpacity: 0.5 }),

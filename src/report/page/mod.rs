@@ -99,9 +99,9 @@ pub fn comparison(comparison: &Comparison, name: &str) -> io::Result<Vec<u8>> {
         .into_iter()
         .map(|(status, cells)| json!({"class": status, "colour": null, "cells": cells}));
     let changes = comparison.cells.iter().flat_map(|cell| {
-        cell.metrics.iter().map(|change| {
+        compared::figures(cell).map(|change| {
             let (low, high) = change.interval.unzip();
-            let name = format!("{}: {}", cell.title, compared::figure_name(change));
+            let name = format!("{}: {}", cell.title(), compared::figure_name(change));
             json!({"name": name, "change": change.change, "low": low, "high": high, "status": change.status})
         })
     });

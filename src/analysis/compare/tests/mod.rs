@@ -1,6 +1,9 @@
 use super::*;
 use crate::analysis::fixtures::{Kind, closed, mixed, result};
+use crate::audit::AuditStatus;
 use crate::results::Cell;
+
+mod evidence;
 
 const STEADY: [f64; 5] = [1000.0, 1010.0, 990.0, 1005.0, 995.0];
 
@@ -66,7 +69,7 @@ fn a_missing_strategy_or_a_new_violation_fails_even_with_one_trial() {
     );
     assert_eq!(
         compared(
-            vec![closed("a", &[1000.0])],
+            vec![closed("a", &[1000.0]), closed("b", &[1000.0])],
             vec![closed("b", &[1000.0])],
             None
         )
@@ -126,7 +129,12 @@ fn sweeps_over_other_values_are_other_workloads() {
         ..closed("a", &STEADY)
     };
     let comparison = compared(vec![at(8), at(16)], vec![at(8), at(32)], None);
-    assert_eq!(comparison.differences, ["varied.load.clients: 16,8 → 32,8"]);
+    let field = Field {
+        name: "varied.load.clients".into(),
+        before: Some("16,8".into()),
+        after: Some("32,8".into()),
+    };
+    assert_eq!(comparison.differences, [Difference::Field(field)]);
 }
 
 fn finding(baseline: Cell, candidate: Cell, metric: Metric, operation: Option<&str>) -> Change {
@@ -136,7 +144,7 @@ fn finding(baseline: Cell, candidate: Cell, metric: Metric, operation: Option<&s
         .metrics
         .into_iter();
     metrics
-        .find(|change| change.metric == metric && change.operation.as_deref() == operation)
+        .find(|change| change.metric == metric && change.part.operation.as_deref() == operation)
         .unwrap()
 }
 
@@ -197,6 +205,10 @@ fn a_collapse_in_half_of_the_trials_is_a_regression_and_its_change_is_that_of_th
     assert_eq!(
         (change.status, change.baseline, change.candidate),
         (Status::Regression, 2032.0, 1216.0)
+    );
+    assert_eq!(
+        (change.reason, change.interval),
+        (Some(Reason::Collapsed), None)
     );
     assert!((change.change - (1216.0 / 2032.0 - 1.0)).abs() < 1e-9);
 }

@@ -1,0 +1,103 @@
+//! Two results of `verify`, hazard by hazard. Their one short trial says nothing about speed.
+
+use indexmap::IndexSet;
+use serde::Serialize;
+
+use super::{CellChange, Status};
+use crate::audit::AuditStatus;
+use crate::results::{RunResult, Safety, Survival};
+
+/// How each side bore one hazard.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Survivals {
+    pub baseline: Survival,
+    /// None if the strategy has gone missing.
+    pub candidate: Option<Survival>,
+}
+
+impl Survivals {
+    fn is_tested(self) -> bool {
+        self.baseline != Survival::NotApplicable && self.candidate != Some(Survival::NotApplicable)
+    }
+
+    fn status(self, is_accepted: bool) -> Status {
+        use Survival::{NotApplicable, Survived, Violated};
+        match (self.baseline, self.candidate) {
+            (_, None) => Status::Regression,
+            (Survived | NotApplicable, Some(Violated)) if !is_accepted => Status::Regression,
+            (NotApplicable, _) => Status::NotJudged,
+            (_, Some(NotApplicable)) => Status::Inconclusive,
+            (Violated, Some(Survived)) if !is_accepted => Status::Improved,
+            _ => Status::Same,
+        }
+    }
+}
+
+/// One strategy of a result.
+pub(super) type Strategy<'a> = (&'a RunResult, &'a str);
+
+fn rows<'a>((result, label): Strategy<'a>) -> impl Iterator<Item = &'a Safety> {
+    result
+        .safety
+        .iter()
+        .filter(move |row| row.strategy == label)
+}
+
+pub(super) fn between(before: Strategy<'_>, after: Strategy<'_>) -> Vec<CellChange> {
+    let is_present = rows(after).next().is_some();
+    let mut hazards = Vec::new();
+    for row in rows(before).chain(rows(after)) {
+        if !hazards.contains(&row.hazard) {
+            hazards.push(row.hazard);
+        }
+    }
+    let change = |hazard| {
+        let [old, new] = [before, after].map(|side| rows(side).find(|row| row.hazard == hazard));
+        let verdict = |row: Option<&Safety>| row.map_or(Survival::NotApplicable, |row| row.verdict);
+        let audit = |(result, label): Strategy<'_>| {
+            result
+                .cell_under(label, hazard)
+                .map_or(AuditStatus::Unknown, |cell| cell.audit.status)
+        };
+        let survival = Survivals {
+            baseline: verdict(old),
+            candidate: is_present.then(|| verdict(new)),
+        };
+        let is_unsafe = old.into_iter().chain(new).all(|row| row.accepted);
+        CellChange {
+            strategy: after.1.into(),
+            settings: [("hazard".into(), hazard.to_string().into())].into(),
+            status: survival.status(is_unsafe),
+            baseline_audit: audit(before),
+            candidate_audit: is_present.then(|| audit(after)),
+            is_unsafe,
+            survival: Some(survival),
+            gaps: Vec::new(),
+            metrics: Vec::new(),
+        }
+    };
+    let mut cells: Vec<_> = hazards.into_iter().map(change).collect();
+    if !cells
+        .iter()
+        .filter_map(|cell| cell.survival)
+        .any(Survivals::is_tested)
+    {
+        for cell in &mut cells {
+            cell.status = cell.status.max(Status::NotTested);
+        }
+    }
+    cells
+}
+
+/// Each strategy of the baseline, against the candidate's of the same label.
+pub(super) fn of_results(baseline: &RunResult, candidate: &RunResult) -> Vec<CellChange> {
+    let labels: IndexSet<_> = baseline
+        .safety
+        .iter()
+        .map(|row| row.strategy.as_str())
+        .collect();
+    labels
+        .into_iter()
+        .flat_map(|label| between((baseline, label), (candidate, label)))
+        .collect()
+}
