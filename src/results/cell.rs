@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::stage::present;
 use super::{Range, Sample, Stage, Warning};
 use crate::audit::{Audit, AuditStatus};
 use crate::metrics::{Counts, Outcomes, Profile, TrialMetrics, ratio};
@@ -29,11 +30,6 @@ pub fn title(strategy: &str, settings: &Settings) -> String {
     } else {
         format!("{strategy} ({})", describe(settings))
     }
-}
-
-/// Tells a field that is null from one that is absent.
-fn present<'de, D: serde::Deserializer<'de>>(field: D) -> Result<Option<Option<f64>>, D::Error> {
-    Option::deserialize(field).map(Some)
 }
 
 /// What the strategy is.
@@ -261,8 +257,7 @@ pub struct Cell {
     pub empty_call_us: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stages: Vec<Stage>,
-    /// Only if a stage overloaded it: the time from the end of the last such stage until it was well
-    /// again, if it ever was.
+    /// Only if a stage overloaded it: the worst of its stages' recoveries.
     #[serde(
         default,
         skip_serializing_if = "Option::is_none",

@@ -11,7 +11,7 @@ use crate::analysis::summary::Summary;
 use crate::audit::AuditStatus;
 use crate::model::SloStatus;
 use crate::results::figures::{counted, grouped, listed, number, percent, time};
-use crate::results::{Cell, Figures, RunResult, StrategyLine};
+use crate::results::{Cell, Figures, RunResult, Stage, StrategyLine};
 
 const HEADLINE_CHARACTERS: usize = 100;
 /// Below this share of its ceiling, the hottest key is not worth a word.
@@ -211,23 +211,31 @@ fn miss(cell: &Cell) -> String {
     )
 }
 
-/// Which stages overloaded it, and when it was well again; none without stages.
+/// Which stages overloaded it, and when it was well again after each overload; none without stages.
 fn recovery(cell: &Cell) -> Option<String> {
-    let overloading = cell.stages.iter().filter(|stage| stage.overloaded);
-    let names: Vec<_> = overloading.map(|stage| &stage.name).collect();
-    let ends_overloaded = cell.stages.last()?.overloaded;
-    let after = match cell.recovered_after_s {
-        None => return Some("no stage overloads it".into()),
-        Some(None) if ends_overloaded => "the trial ends before it can recover".into(),
-        Some(None) => "it is still not well when the trial ends".into(),
-        Some(Some(0.0)) => "it is well again at once".into(),
-        Some(Some(seconds)) => format!("it is well again {} later", time(seconds * 1e6)),
+    let last = cell.stages.last()?;
+    let overloads = cell
+        .stages
+        .chunk_by(|a, b| a.overloaded == b.overloaded)
+        .filter(|stages| stages[0].overloaded);
+    let described = |stages: &[Stage]| {
+        let end = &stages[stages.len() - 1];
+        let after = match end.recovered_after_s.flatten() {
+            None if end.name == last.name => "the trial ends before it can recover".into(),
+            None => "it is still not well when the trial ends".into(),
+            Some(0.0) => "it is well again at once".into(),
+            Some(seconds) => format!("it is well again {} later", time(seconds * 1e6)),
+        };
+        let names: Vec<_> = stages.iter().map(|stage| &stage.name).collect();
+        let noun = if names.len() == 1 { "stage" } else { "stages" };
+        format!("it is overloaded in {noun} {}, and {after}", listed(&names))
     };
-    let stages = if names.len() == 1 { "stage" } else { "stages" };
-    Some(format!(
-        "it is overloaded in {stages} {}, and {after}",
-        listed(&names)
-    ))
+    let all: Vec<_> = overloads.map(described).collect();
+    Some(if all.is_empty() {
+        "no stage overloads it".into()
+    } else {
+        all.join("; ")
+    })
 }
 
 /// What the load asks of the hottest key, and the most that it carries one holder at a time.

@@ -126,7 +126,11 @@ impl System for MySql {
         }
         let number = |name| text(name).parse::<u64>().ok().filter(|number| *number > 0);
         // Above a counter of 24 bits, that number holds the second at which the server started.
-        let started = admin.ask("SELECT UUID_SHORT() >> 24").await?.concat().concat();
+        let started = admin
+            .ask("SELECT UUID_SHORT() >> 24")
+            .await?
+            .concat()
+            .concat();
         let others = number("Threads_connected").unwrap_or(1) - 1;
         let limits = [
             number("max_connections").map(|most| (most.saturating_sub(others), "max_connections")),
@@ -148,7 +152,11 @@ impl System for MySql {
             read_only: READ_ONLY_SETTINGS
                 .into_iter()
                 .find(|name| all.get(*name).is_some_and(|value| value != "OFF")),
-            instance: Some(format!("{} {} {started}", text("hostname"), text("server_id"))),
+            instance: Some(format!(
+                "{} {} {started}",
+                text("hostname"),
+                text("server_id")
+            )),
             settings: all
                 .iter()
                 .filter(|(name, _)| RECORDED_SETTINGS.contains(&name.as_str()))
