@@ -102,13 +102,6 @@ async fn serve(listener: TcpListener, registry: Arc<Registry>) {
     }
 }
 
-/// The crate writes a label's value as it is.
-fn escaped(name: &str) -> String {
-    name.replace('\\', "\\\\")
-        .replace('"', "\\\"")
-        .replace('\n', "\\n")
-}
-
 fn buckets(latency: &Spread) -> [(f64, u64); BOUNDS.len()] {
     let mut buckets = BOUNDS.map(|bound| (bound, 0));
     if let Some(histogram) = latency.histogram.as_ref().map(|packed| packed.unpack()) {
@@ -131,12 +124,15 @@ impl Collector for Exporter {
         let all = self.0.lock().expect("no holder panics").clone();
         let strategies = || {
             all.iter()
-                .map(|(label, figures)| (("strategy", escaped(label)), figures))
+                .map(|(label, figures)| (("strategy", label.clone()), figures))
         };
         let operations = || {
             strategies().flat_map(|(strategy, figures)| {
                 figures.operations.iter().map(move |(name, tally)| {
-                    (vec![strategy.clone(), ("operation", escaped(name))], tally)
+                    (
+                        vec![strategy.clone(), ("operation", name.to_string())],
+                        tally,
+                    )
                 })
             })
         };

@@ -10,13 +10,13 @@ use nix::unistd::Pid;
 
 use crate::common::*;
 
-const SOAK: &str = "
+const SOAK: &str = r#"
 store.kind = 'redis'
 keys.count = 1
-operation.add = { kind = 'increment', work = '5ms' }
+operation.'a"d\\d' = { kind = 'increment', work = '5ms' }
 load = { clients = 8, rate = 100, deadline = '5s', warmup = '0s', duration = '10m', trials = 1 }
 [strategy.optimistic]
-";
+"#;
 
 /// The value of an expression; none until Prometheus has one.
 fn query(port: u16, expression: &str) -> Option<f64> {
@@ -60,8 +60,7 @@ fn prometheus_and_the_log_see_all_processes_and_a_dead_one_ends_the_run() {
     );
 
     // One process alone is offered 50 a second.
-    let committed =
-        "lockbench_operations_total{strategy='optimistic',operation='add',outcome='committed'}";
+    let committed = r#"lockbench_operations_total{strategy='optimistic',operation=`a"d\\d`,outcome='committed'}"#;
     for expression in [
         format!("rate({committed}[4s]) > 80"),
         "rate(lockbench_offered_total[4s]) > 80 < 120".into(),
