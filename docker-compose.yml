@@ -35,6 +35,9 @@ services:
     build: .
     command: ["serve", "--listen", "0.0.0.0:50051"]
     init: true
+    # Its state is there, and must outlast the container.
+    volumes:
+      - lock-server:/home/lockbench
     ports:
       - "127.0.0.1:50051:50051"
     healthcheck:
@@ -131,3 +134,6 @@ services:
     healthcheck:
       <<: *checks
       test: ["CMD-SHELL", "redis-cli -p 17001 cluster info | grep -q cluster_state:ok"]
+
+volumes:
+  lock-server:

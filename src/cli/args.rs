@@ -348,6 +348,13 @@ pub struct ServeArgs {
     /// The address to listen on; port 0 takes a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50051")]
     pub listen: String,
+    /// Keep the longest lease here, to wait it out after a restart [default: a file for the address
+    /// in ~/.local/state/lockbench]
+    #[arg(long, value_name = "FILE")]
+    pub state: Option<PathBuf>,
+    /// Let the run that started this server end that wait between trials
+    #[arg(long, hide = true, requires = "state")]
+    pub throw_away: bool,
     /// Serve TLS with this certificate chain, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tokio::net::TcpListener;
 use tonic::transport::{Certificate, Identity};
@@ -10,12 +10,12 @@ use tonic::transport::{Certificate, Identity};
 use super::args::ServeArgs;
 use super::output::note;
 use super::{runtime, signals};
-use crate::lockd::{self, Options, ServeError};
+use crate::lockd::{self, Options, ServeError, StateFile};
 use crate::model::Error;
 use crate::platform::allow_open_files;
 
 pub fn serve(args: &ServeArgs) -> Result<(), Error> {
-    let options = options(args)?;
+    let mut options = options(args)?;
     allow_open_files(1 << 20);
     runtime()?.block_on(async {
         let interrupt = signals::watch()?;
@@ -33,6 +33,7 @@ pub fn serve(args: &ServeArgs) -> Result<(), Error> {
         let listener = TcpListener::bind(&args.listen).await.map_err(unusable)?;
         let address = listener.local_addr().map_err(unusable)?;
         exposure(address, &options).into_iter().for_each(note);
+        options.state = Some(open_state(args, address)?);
         note(format!("Listening on {address}"));
         lockd::serve(listener, options, async move { interrupt.raised().await })
             .await
@@ -41,6 +42,35 @@ pub fn serve(args: &ServeArgs) -> Result<(), Error> {
                 _ => Error::Server(error.to_string()),
             })
     })
+}
+
+fn open_state(args: &ServeArgs, address: SocketAddr) -> Result<StateFile, Error> {
+    let path = args.state.clone().or_else(|| default_state(address));
+    let path = path.ok_or_else(|| {
+        Error::Input(
+            "there is no home folder for the server's state; give a file with --state".into(),
+        )
+    })?;
+    let state = StateFile::open(&path).map_err(|error| Error::Input(error.to_string()))?;
+    if !state.wait().is_zero() {
+        note(format!(
+            "Granting nothing for {}, until the leases from before the restart have run out. If none is in use, stop the server and remove {}.",
+            humantime::format_duration(state.wait()),
+            path.display()
+        ));
+    }
+    Ok(state)
+}
+
+fn default_state(address: SocketAddr) -> Option<PathBuf> {
+    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+    let usual = std::env::home_dir().map(|home| home.join(".local/state"));
+    let folder = given
+        .into_iter()
+        .chain(usual)
+        .find(|path| path.is_absolute())?;
+    let host = address.ip().to_string().replace(':', "_");
+    Some(folder.join(format!("lockbench/serve-{host}-{}", address.port())))
 }
 
 fn options(args: &ServeArgs) -> Result<Options, Error> {
@@ -69,6 +99,8 @@ fn options(args: &ServeArgs) -> Result<Options, Error> {
             .transpose()?
             .map(Certificate::from_pem),
         token: token.map(|token| token.trim().into()),
+        state: None,
+        is_throw_away: args.throw_away,
     })
 }
 
@@ -100,7 +132,7 @@ mod tests {
         let protected = Options {
             tls: Some(Identity::from_pem("", "")),
             token: Some("t".into()),
-            client_authority: None,
+            ..Options::default()
         };
         let warns = |address: &str, options: &Options| {
             exposure(address.parse().unwrap(), options).is_some()

@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
 use super::busy_poller::BusyPoller;
+use super::state_file::{StateError, StateFile};
 use super::table::{Capacity, Decision, Micros, Owner, Table};
 
 /// Fences count from 2025-01-01, so that they stay below 2^53 until 2096.
@@ -44,6 +45,11 @@ struct State {
     /// cheaper than re-arming at every release.
     alarm: Option<Micros>,
     stopped: bool,
+    file: Option<StateFile>,
+    /// Whether the file's wait may be for leases that have run out.
+    is_file_stale: bool,
+    /// Why the hub stopped by itself.
+    failure: Option<StateError>,
 }
 
 /// Holds at most one decision for each wait that its owner began.
@@ -60,14 +66,19 @@ pub(super) struct Stepped<T> {
 }
 
 impl Hub {
-    pub fn new(capacity: Capacity) -> Arc<Self> {
-        let table = Table::new(capacity, fence_at(SystemTime::now()), rand::make_rng());
+    pub fn new(capacity: Capacity, file: Option<StateFile>) -> Arc<Self> {
+        let wait = file.as_ref().map(StateFile::wait).unwrap_or_default();
+        let table = Table::new(capacity, fence_at(SystemTime::now()), rand::make_rng())
+            .paused_until(wait.as_micros() as Micros);
         Arc::new(Self {
             state: Mutex::new(State {
+                is_file_stale: table.is_paused(),
                 table,
                 mailboxes: FxHashMap::default(),
                 alarm: None,
                 stopped: false,
+                file,
+                failure: None,
             }),
             origin: Instant::now(),
             alarm_moved: Notify::new(),
@@ -88,11 +99,18 @@ impl Hub {
     /// Runs `step` on the table at the present time.
     pub fn step<T>(&self, step: impl FnOnce(&mut Table) -> T) -> Result<T, Stopped> {
         let mut state = self.lock_running()?;
-        Ok(self.step_locked(&mut state, step).value)
+        Ok(self.step_locked(&mut state, step)?.value)
     }
 
-    /// Ends leases and waits on time, until the hub stops.
-    pub async fn run_timer(self: Arc<Self>) {
+    /// Acts as if no lease had been given but those that it holds. Safe only if none is in use.
+    pub fn forget_past(&self) -> Result<(), Stopped> {
+        let mut state = self.lock_running()?;
+        state.is_file_stale = true;
+        self.step_locked(&mut state, Table::forget_past).map(drop)
+    }
+
+    /// Ends leases and waits on time, until the hub stops. Gives the cause if it stopped by itself.
+    pub async fn run_timer(self: Arc<Self>) -> Option<StateError> {
         let hub = Arc::clone(&self);
         let busy_poller = tokio::spawn(async move { hub.busy_poller.keep().await });
         while let Ok(alarm) = self.expire_and_rearm() {
@@ -106,12 +124,22 @@ impl Hub {
             }
         }
         busy_poller.abort();
+        self.lock().failure.take()
     }
 
     /// Fails every open and later call. Nothing is granted from here on, as the holders whose
     /// streams are ending may not know it yet.
     pub fn stop(&self) {
         let mut state = self.lock();
+        if let Some(mut file) = state.file.take() {
+            state.table.advance(self.now());
+            // If this fails, the file keeps a longer wait, which is safe.
+            _ = file.set(state.table.time_held());
+        }
+        self.stop_locked(&mut state);
+    }
+
+    fn stop_locked(&self, state: &mut State) {
         state.stopped = true;
         let mailboxes = state.mailboxes.drain();
         mailboxes
@@ -129,14 +157,20 @@ impl Hub {
     fn expire_and_rearm(&self) -> Result<Option<Micros>, Stopped> {
         let mut state = self.lock_running()?;
         state.table.advance(self.now());
+        self.record_leases(&mut state)?;
         state.deliver();
         state.alarm = state.table.next_deadline();
         Ok(state.alarm)
     }
 
-    fn step_locked<T>(&self, state: &mut State, step: impl FnOnce(&mut Table) -> T) -> Stepped<T> {
+    fn step_locked<T>(
+        &self,
+        state: &mut State,
+        step: impl FnOnce(&mut Table) -> T,
+    ) -> Result<Stepped<T>, Stopped> {
         state.table.advance(self.now());
         let value = step(&mut state.table);
+        self.record_leases(state)?;
         if state.table.has_decisions() {
             self.busy_poller.note_hand_over();
         }
@@ -147,10 +181,30 @@ impl Hub {
             state.alarm = Some(deadline);
             self.alarm_moved.notify_one();
         }
-        Stepped {
+        Ok(Stepped {
             value,
             woke_another,
-        }
+        })
+    }
+
+    /// Comes before anyone hears of a grant. A server that cannot record a lease stops.
+    fn record_leases(&self, state: &mut State) -> Result<(), Stopped> {
+        let Some(file) = state.file.as_mut().filter(|_| !state.table.is_paused()) else {
+            return Ok(());
+        };
+        let longest = state.table.longest_lease();
+        let written = if std::mem::take(&mut state.is_file_stale)
+            && longest != file.wait().as_micros() as Micros
+        {
+            file.set(longest)
+        } else {
+            file.cover(longest)
+        };
+        written.map_err(|error| {
+            (state.file, state.failure) = (None, Some(error));
+            self.stop_locked(state);
+            Stopped
+        })
     }
 
     fn now(&self) -> Micros {
@@ -208,7 +262,7 @@ impl Session {
         let mut state = self.hub.lock_running()?;
         state.mailbox(self.owner).waker = None;
         let step = |table: &mut Table| step(table, self.owner);
-        Ok(self.hub.step_locked(&mut state, step))
+        self.hub.step_locked(&mut state, step)
     }
 
     /// Hands up to `limit` decisions to `receive`. If there are none, `waker` hears of the next.
@@ -237,7 +291,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         if let Ok(mut state) = self.hub.lock_running() {
             state.mailboxes.remove(&self.owner);
-            self.hub
+            _ = self
+                .hub
                 .step_locked(&mut state, |table| table.close(self.owner));
         }
     }

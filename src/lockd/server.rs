@@ -23,6 +23,7 @@ use super::limits::{MAX_MESSAGE_BYTES, MAX_WAITERS};
 use super::proto::DESCRIPTOR;
 use super::proto::lock_service_server::{LockServiceServer, SERVICE_NAME};
 use super::service::Service;
+use super::state_file::{StateError, StateFile};
 use super::table::Capacity;
 
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -52,6 +53,10 @@ pub struct Options {
     pub client_authority: Option<Certificate>,
     /// The bearer token that every call but a health check must carry.
     pub token: Option<String>,
+    /// Without it, a restarted server grants keys that may still be held.
+    pub state: Option<StateFile>,
+    /// Whether it obeys [`FORGET_HEADER`](super::FORGET_HEADER).
+    pub is_throw_away: bool,
 }
 
 /// Why a server could not start or go on.
@@ -65,6 +70,8 @@ pub enum ServeError {
     Reflection(tonic_reflection::server::Error),
     #[error("the lock server failed: {}", root_cause(.0))]
     Transport(tonic::transport::Error),
+    #[error(transparent)]
+    State(StateError),
 }
 
 /// tonic's own message is only "transport error".
@@ -79,10 +86,11 @@ fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a dyn Error {
 /// `UNAVAILABLE` and returns within a second.
 pub async fn serve(
     listener: TcpListener,
-    options: Options,
+    mut options: Options,
     shutdown: impl Future<Output = ()> + Send,
 ) -> Result<(), ServeError> {
-    serve_hub(Hub::new(Capacity::default()), listener, options, shutdown).await
+    let hub = Hub::new(Capacity::default(), options.state.take());
+    serve_hub(hub, listener, options, shutdown).await
 }
 
 pub(super) async fn serve_hub(
@@ -95,24 +103,33 @@ pub(super) async fn serve_hub(
     health
         .set_service_status(SERVICE_NAME, ServingStatus::Serving)
         .await;
-    let routes = guarded_routes(&hub, TokenCheck::new(options.token)?)?.add_service(health_service);
+    let service = Service {
+        hub: Arc::clone(&hub),
+        is_throw_away: options.is_throw_away,
+    };
+    let routes =
+        guarded_routes(service, TokenCheck::new(options.token)?)?.add_service(health_service);
     let router = transport(options.tls, options.client_authority)?.add_routes(routes);
 
     let running = StopOnDrop(Arc::clone(&hub));
-    tokio::spawn(hub.run_timer());
+    let timer = tokio::spawn(hub.run_timer());
     let drain = Notify::new();
     let mut server =
         pin!(router.serve_with_incoming_shutdown(connections(listener), drain.notified()));
-    tokio::select! {
+    let failure = tokio::select! {
         result = &mut server => return result.map_err(ServeError::Transport),
-        () = shutdown => {}
-    }
+        failure = timer => failure.ok().flatten(),
+        () = shutdown => None,
+    };
 
     drop(running);
     end_health_watches(&mut health).await;
     drain.notify_one();
     let drained = timeout(SHUTDOWN_GRACE, server).await;
-    drained.unwrap_or(Ok(())).map_err(ServeError::Transport)
+    match failure {
+        Some(error) => Err(ServeError::State(error)),
+        None => drained.unwrap_or(Ok(())).map_err(ServeError::Transport),
+    }
 }
 
 /// Ends the timer and the open calls even if the server's future is dropped.
@@ -124,10 +141,8 @@ impl Drop for StopOnDrop {
     }
 }
 
-fn guarded_routes(hub: &Arc<Hub>, check: TokenCheck) -> Result<Routes, ServeError> {
-    let hub = Arc::clone(hub);
-    let locks =
-        LockServiceServer::new(Service { hub }).max_decoding_message_size(MAX_MESSAGE_BYTES);
+fn guarded_routes(service: Service, check: TokenCheck) -> Result<Routes, ServeError> {
+    let locks = LockServiceServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTOR)

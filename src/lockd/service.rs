@@ -13,10 +13,11 @@ use super::proto::{
     RenewRequest, lock_service_server::LockService,
 };
 use super::stream::ReplyStream;
-use super::{VERSION_HEADER, calls};
+use super::{FORGET_HEADER, VERSION_HEADER, calls};
 
 pub(super) struct Service {
     pub hub: Arc<Hub>,
+    pub is_throw_away: bool,
 }
 
 #[tonic::async_trait]
@@ -60,6 +61,9 @@ impl LockService for Service {
         &self,
         request: Request<Streaming<CallBatch>>,
     ) -> Result<Response<ReplyStream>, Status> {
+        if self.is_throw_away && request.metadata().contains_key(FORGET_HEADER) {
+            self.hub.forget_past()?;
+        }
         let replies = ReplyStream::new(self.hub.open()?, request.into_inner());
         Ok(with_version(replies))
     }

@@ -10,7 +10,8 @@ use crate::common::*;
 
 /// The running server, its address, and what it said before that.
 fn serve(workspace: &Workspace, flags: &str) -> (Running, String, String) {
-    let mut running = workspace.start(&format!("serve {flags}"));
+    let mut command = workspace.command(&format!("serve {flags}"));
+    let mut running = Running::start(command.env("XDG_STATE_HOME", workspace.path("state")));
     let mut said = String::new();
     for line in BufReader::new(running.0.as_mut().unwrap().stderr.as_mut().unwrap()).lines() {
         match line.as_ref().unwrap().strip_prefix("Listening on ") {
@@ -29,8 +30,11 @@ fn grpcurl(workspace: &Workspace, arguments: &str) -> Ran {
 fn a_lock_is_taken_renewed_and_freed_and_fences_rise_across_a_clean_stop() {
     let workspace = Workspace::new();
     let mut fences = Vec::new();
-    for _ in 0..2 {
-        let (server, address, warnings) = serve(&workspace, "--listen 127.0.0.1:0");
+    for round in 0..2 {
+        let (server, address, warnings) = serve(
+            &workspace,
+            &format!("--listen 127.0.0.1:0 --state s{round}"),
+        );
         assert_eq!(warnings, "");
         let call = |method: &str, request: &str| {
             grpcurl(
@@ -83,6 +87,66 @@ fn a_lock_is_taken_renewed_and_freed_and_fences_rise_across_a_clean_stop() {
 }
 
 #[test]
+fn a_killed_server_grants_nothing_while_its_leases_may_be_held() {
+    for (flags, lease_ms, wait_ms, is_granted) in [
+        ("", 600_000, 0, false),
+        ("--state kept/here", 600_000, 0, false),
+        ("", 300, 600_000, true),
+    ] {
+        let workspace = Workspace::new();
+        let acquire = |address: &str| {
+            let request =
+                format!(r#"{{"keys": ["a"], "lease_ms": {lease_ms}, "wait_ms": {wait_ms}}}"#);
+            let call = format!(
+                "-plaintext -emit-defaults -d '{request}' {address} lockbench.v1.LockService/Acquire"
+            );
+            grpcurl(&workspace, &call).exits(0).json()["granted"] == true
+        };
+        let (server, address, _) = serve(&workspace, &format!("--listen 127.0.0.1:0 {flags}"));
+        assert!(acquire(&address), "a first start waits for nothing");
+        drop(server);
+
+        let (_server, _, said) = serve(&workspace, &format!("--listen {address} {flags}"));
+        assert!(said.contains("Granting nothing for"), "{said}");
+        // Only a throw-away server obeys that.
+        let forget = format!(
+            "-plaintext -H 'lockbench-forget: 1' -d '' {address} lockbench.v1.LockService/Stream"
+        );
+        grpcurl(&workspace, &forget).exits(0);
+        assert_eq!(acquire(&address), is_granted);
+        assert_eq!(workspace.path("state").exists(), flags.is_empty());
+        if flags.is_empty() {
+            let (_other, address, _) = serve(&workspace, "--listen 127.0.0.1:0");
+            assert!(acquire(&address), "each address has its own state");
+        }
+    }
+}
+
+#[test]
+fn a_throw_away_server_survives_a_restart_and_starts_each_trial_afresh() {
+    let workspace = Workspace::with(
+        "operation.add.kind = 'increment'
+        load = { clients = 1, warmup = '0s', duration = '2s', deadline = '1s', trials = 2 }
+        fault = [{ kind = 'restart', server = 'grpc', at = '1500ms' }]
+        strategy.grpc-lock.lease = '1h'",
+    );
+    let run = |arguments: &str| {
+        let mut command = workspace.command(arguments);
+        let running = Running::start(command.env("XDG_STATE_HOME", workspace.path("state")));
+        running.finish().exits(0).json()
+    };
+    let verified = run("verify w.toml --hazard restart --json");
+    assert_eq!(verified["safety"][0]["verdict"], "survived");
+    let result = run("run w.toml --json");
+    let trials = items(&result["cells"][0]["trials"]);
+    assert_eq!(trials.len(), 2);
+    for trial in trials {
+        assert!(figure(trial, "outcomes.committed") > 0.0);
+    }
+    assert!(!workspace.path("state").exists());
+}
+
+#[test]
 fn tls_and_a_token_keep_strangers_out() {
     let workspace = Workspace::new();
     certificates::write_to(&workspace.path(""));
@@ -117,7 +181,7 @@ fn tls_and_a_token_keep_strangers_out() {
         .says("certificate")
         .hides("hunter2");
     workspace
-        .run("serve --listen 127.0.0.1:0 --tls-cert server.pem --tls-key token")
+        .run("serve --listen 127.0.0.1:0 --state s --tls-cert server.pem --tls-key token")
         .exits(2)
         .says("cannot be used");
 }

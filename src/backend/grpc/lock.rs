@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tonic::{Response, Status};
 
-use super::Grpc;
 use super::service::{self, Service};
 use super::stream::CallStream;
+use super::{Grpc, forget_earlier_trials};
 use crate::backend::connections::{Dial, SharedConnection};
 use crate::backend::grpc_channel::{Target, classify};
 use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
@@ -48,7 +48,9 @@ impl LockKind for GrpcLock {
             options: OptionSet::of::<Options>(),
             expires: true,
             fences: true,
-            caveat: Some("Its server is one node that keeps its locks in memory."),
+            caveat: Some(
+                "Its server is one node, and after a crash it grants nothing for the length of a lease.",
+            ),
             ..LockTraits::PLAIN
         }
     }
@@ -99,6 +101,7 @@ impl LockKind for GrpcLock {
             target: Target::new(setup.lock.address.first())?,
             unary: is_unary(setup),
         };
+        forget_earlier_trials(&dialer.target).await?;
         let lines = SharedConnection::open(dialer, group.share_of(self.connections(setup))).await?;
         let prefix = Rc::<str>::from(setup.names.prefix());
         let lease_ms = setup.spec.lease().whole_millis() as u32;

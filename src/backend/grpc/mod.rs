@@ -9,12 +9,14 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use async_trait::async_trait;
+use tonic::Request;
+use tonic::metadata::{MetadataMap, MetadataValue};
 
 pub use lock::GrpcLock;
 
 use super::grpc_channel::{Target, classify};
 use super::{Launch, SHORT_TIMEOUT, ServerInfo, System, within};
-use crate::lockd::{VERSION_HEADER, proto::CallBatch};
+use crate::lockd::{FORGET_HEADER, VERSION_HEADER, proto::CallBatch};
 use crate::model::Error;
 use crate::testbed::{Recipe, free_port};
 
@@ -43,7 +45,8 @@ impl System for Grpc {
         let address = format!("127.0.0.1:{}", free_port()?);
         let mut serve = Command::new(launch.program);
         serve
-            .args(["serve", "--listen", &address])
+            .args(["serve", "--listen", &address, "--throw-away", "--state"])
+            .arg(launch.folder.join("state"))
             .env_remove("LOCKBENCH_TOKEN");
         Ok(vec![Recipe::new(format!("http://{address}"), serve)])
     }
@@ -56,17 +59,8 @@ impl System for Grpc {
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
         let target = Target::new(url)?;
-        let empty = futures_util::stream::empty::<CallBatch>();
-        let reply = within(SHORT_TIMEOUT, async {
-            service::connect(&target)
-                .await?
-                .stream(empty)
-                .await
-                .map_err(classify)
-        })
-        .await?;
-        let version = reply
-            .metadata()
+        let headers = greet(&target, MetadataMap::new()).await?;
+        let version = headers
             .get(VERSION_HEADER)
             .and_then(|version| version.to_str().ok())
             .unwrap_or("unknown");
@@ -76,4 +70,23 @@ impl System for Grpc {
             ..ServerInfo::default()
         })
     }
+}
+
+/// Opens a stream with no calls, and returns the server's headers.
+async fn greet(target: &Target, headers: MetadataMap) -> Result<MetadataMap, Error> {
+    let mut request = Request::new(futures_util::stream::empty::<CallBatch>());
+    *request.metadata_mut() = headers;
+    let reply = within(SHORT_TIMEOUT, async {
+        let mut service = service::connect(target).await?;
+        service.stream(request).await.map_err(classify)
+    });
+    Ok(reply.await?.into_parts().0)
+}
+
+/// Call it before a trial's load. A throw-away server that a fault restarted would otherwise go on
+/// waiting for the leases of the trial before. Any other server ignores it.
+async fn forget_earlier_trials(target: &Target) -> Result<(), Error> {
+    let mut headers = MetadataMap::new();
+    headers.insert(FORGET_HEADER, MetadataValue::from_static("1"));
+    greet(target, headers).await.map(drop)
 }

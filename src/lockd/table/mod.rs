@@ -133,6 +133,9 @@ struct Request {
 pub struct Table {
     capacity: Capacity,
     now: Micros,
+    /// Nothing is granted before this. Until then, each request has one unadmitted claim more.
+    paused_until: Option<Micros>,
+    longest_lease: Micros,
     last_fence: u64,
     lease_ids: StdRng,
     arrivals: u64,
@@ -155,6 +158,8 @@ impl Table {
         Self {
             capacity,
             now: 0,
+            paused_until: None,
+            longest_lease: 0,
             last_fence,
             lease_ids,
             arrivals: 0,
@@ -169,6 +174,38 @@ impl Table {
         }
     }
 
+    /// Makes a new table grant nothing before `time`. Requests queue meanwhile.
+    pub fn paused_until(mut self, time: Micros) -> Self {
+        self.paused_until = (time > 0).then_some(time);
+        self
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused_until.is_some()
+    }
+
+    /// The longest lease that was granted or renewed.
+    pub fn longest_lease(&self) -> Micros {
+        self.longest_lease
+    }
+
+    /// How long it is until the pause and every lease have run out.
+    pub fn time_held(&self) -> Micros {
+        let ends = self
+            .leases
+            .iter()
+            .map(|&(_, id)| self.requests[id].deadline);
+        let last = ends.chain(self.paused_until).max();
+        last.map_or(0, |last| last.saturating_sub(self.now))
+    }
+
+    /// Ends the pause, and forgets the leases that have ended.
+    pub fn forget_past(&mut self) {
+        self.resume();
+        self.longest_lease = self.time_held();
+        self.grant_unblocked();
+    }
+
     /// Sets the time for the calls that follow, and ends the leases and waits that are due.
     pub fn advance(&mut self, now: Micros) {
         self.now = self.now.max(now);
@@ -180,12 +217,16 @@ impl Table {
             }
             self.remove(id);
         }
+        if self.paused_until.is_some_and(|end| end <= self.now) {
+            self.resume();
+        }
         self.grant_unblocked();
     }
 
     /// When [`advance`](Self::advance) next has something to do.
     pub fn next_deadline(&self) -> Option<Micros> {
-        self.deadlines.first().map(|&(deadline, _)| deadline)
+        let first = self.deadlines.first().map(|&(deadline, _)| deadline);
+        first.into_iter().chain(self.paused_until).min()
     }
 
     /// Adds an owner.
@@ -221,7 +262,7 @@ impl Table {
             owner: Some((owner, self.owners[owner.0].insert(id))),
             tag,
             claims: SmallVec::with_capacity(ask.keys.len()),
-            unadmitted_claims: 0,
+            unadmitted_claims: usize::from(self.is_paused()),
             key_memory,
             lease: ask.lease,
             lease_id: None,
@@ -260,6 +301,7 @@ impl Table {
         let request = &mut self.requests[id];
         self.deadlines.remove(&(request.deadline, id));
         request.deadline = self.now.saturating_add(lease);
+        self.longest_lease = self.longest_lease.max(lease);
         self.deadlines.insert((request.deadline, id));
         true
     }
@@ -304,6 +346,17 @@ impl Table {
         }
     }
 
+    fn resume(&mut self) {
+        if self.paused_until.take().is_some() {
+            for (id, waiter) in &mut self.requests {
+                waiter.unadmitted_claims -= 1;
+                if waiter.unadmitted_claims == 0 {
+                    self.unblocked.push(id);
+                }
+            }
+        }
+    }
+
     fn waiters(&self) -> usize {
         self.requests.len() - self.leases.len()
     }
@@ -327,6 +380,7 @@ impl Table {
         request.lease_id = Some(lease_id);
         request.deadline = self.now.saturating_add(request.lease);
         self.deadlines.insert((request.deadline, id));
+        self.longest_lease = self.longest_lease.max(request.lease);
         self.last_fence += 1;
         Grant {
             lease_id,

@@ -46,7 +46,7 @@ impl TestServer {
 
     pub async fn start_with(options: Options, capacity: Capacity) -> Self {
         let listener = listen().await;
-        let hub = Hub::new(capacity);
+        let hub = Hub::new(capacity, None);
         let (shutdown, signal) = oneshot::channel();
         Self {
             address: listener.local_addr().unwrap(),
