@@ -1,40 +1,59 @@
-//! The lines of a log that match a pattern, whose groups are the columns.
+//! The entries of a log that match a pattern, whose groups are the columns.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use regex::bytes::{CaptureLocations, Regex};
 
+use super::entries::Entries;
 use super::{Column, RowReader};
 use crate::model::Error;
 
-/// The pattern sees only this much of a line, so that a huge statement takes no memory.
-const LINE_BYTES: u64 = 64 << 10;
-
 pub struct LogReader {
     name: String,
-    file: BufReader<File>,
+    entries: Entries,
     pattern: Regex,
-    /// The number and the name of each wanted group.
-    groups: Vec<(usize, String)>,
+    /// Each wanted group, with its name.
+    groups: Vec<(Group, String)>,
     found: CaptureLocations,
-    text: Vec<u8>,
-    line: u64,
     passed_over: u64,
 }
 
-fn group(pattern: &Regex, column: &Column) -> Result<(usize, String), Error> {
-    let (number, name) = match column {
+/// A group by its number in one of the two expressions.
+#[derive(Clone, Copy)]
+enum Group {
+    Pattern(usize),
+    EntryStart(usize),
+}
+
+fn compile(what: &str, expression: &str) -> Result<Regex, Error> {
+    Regex::new(expression).map_err(|error| {
+        Error::Input(format!(
+            "{what} cannot be used; in single quotes, TOML keeps its backslashes\n{error}"
+        ))
+    })
+}
+
+fn group(
+    pattern: &Regex,
+    entry_start: Option<&Regex>,
+    column: &Column,
+) -> Result<(Group, String), Error> {
+    let (group, name) = match column {
         Column::Name(name) => {
             let is_it =
                 |group: Option<&str>| group.is_some_and(|group| group.eq_ignore_ascii_case(name));
-            (pattern.capture_names().position(is_it), name.clone())
+            let find = |regex: &Regex| regex.capture_names().position(is_it);
+            let of_start = entry_start.and_then(find).map(Group::EntryStart);
+            (find(pattern).map(Group::Pattern).or(of_start), name.clone())
         }
-        Column::Number(number) => (Some(number.get().into()), number.to_string()),
+        Column::Number(number) => {
+            let place = usize::from(number.get());
+            let group = (place < pattern.captures_len()).then_some(Group::Pattern(place));
+            (group, number.to_string())
+        }
     };
-    match number.filter(|number| *number < pattern.captures_len()) {
-        Some(number) => Ok((number, name)),
+    match group {
+        Some(group) => Ok((group, name)),
         None => Err(Error::Input(format!(
             "the pattern has no group `{name}`; name one like (?<key>\\d+), and give that name as the column"
         ))),
@@ -42,48 +61,45 @@ fn group(pattern: &Regex, column: &Column) -> Result<(usize, String), Error> {
 }
 
 impl LogReader {
-    pub fn open(path: &Path, pattern: &str, columns: &[Column]) -> Result<Self, Error> {
+    /// Without `entry_start`, each line is an entry.
+    pub fn open(
+        path: &Path,
+        pattern: &str,
+        entry_start: Option<&str>,
+        columns: &[Column],
+    ) -> Result<Self, Error> {
         let name = path.display().to_string();
-        let pattern = Regex::new(pattern).map_err(|error| {
-            Error::Input(format!(
-                "the pattern cannot be used; in single quotes, TOML keeps its backslashes\n{error}"
-            ))
-        })?;
-        let mut file = File::open(path)
-            .map(BufReader::new)
-            .map_err(|error| unreadable(&name, &error))?;
-        let mark = "\u{feff}".as_bytes();
-        if file.fill_buf().is_ok_and(|start| start.starts_with(mark)) {
-            file.consume(mark.len());
-        }
+        let pattern = compile("the pattern", pattern)?;
+        let entry_start = entry_start
+            .map(|start| compile("entry_start", start))
+            .transpose()?;
         Ok(Self {
             groups: columns
                 .iter()
-                .map(|column| group(&pattern, column))
+                .map(|column| group(&pattern, entry_start.as_ref(), column))
                 .collect::<Result<_, _>>()?,
+            entries: Entries::open(path, entry_start).map_err(|error| unreadable(&name, &error))?,
             found: pattern.capture_locations(),
-            text: Vec::new(),
-            line: 0,
             passed_over: 0,
             name,
-            file,
             pattern,
         })
     }
 
-    /// False at the end of the file.
-    fn read_line(&mut self) -> std::io::Result<bool> {
-        self.text.clear();
-        self.line += 1;
-        let length = self
-            .file
-            .by_ref()
-            .take(LINE_BYTES)
-            .read_until(b'\n', &mut self.text)?;
-        if !self.text.ends_with(b"\n") {
-            self.file.skip_until(b'\n')?;
+    fn value(&self, group: Group) -> Option<&[u8]> {
+        match group {
+            Group::Pattern(number) => {
+                let (start, end) = self.found.get(number)?;
+                Some(&self.entries.text()[start..end])
+            }
+            Group::EntryStart(number) => self.entries.latest(number),
         }
-        Ok(length > 0)
+    }
+
+    /// A log that was cut may begin before the first line that gives a time.
+    fn awaits_a_value(&self) -> bool {
+        let mut groups = self.groups.iter().map(|(group, _)| *group);
+        groups.any(|group| matches!(group, Group::EntryStart(_)) && self.value(group).is_none())
     }
 }
 
@@ -94,21 +110,34 @@ fn unreadable(name: &str, error: &std::io::Error) -> Error {
 impl RowReader for LogReader {
     fn advance(&mut self) -> Result<bool, Error> {
         while self
-            .read_line()
+            .entries
+            .advance()
             .map_err(|error| unreadable(&self.name, &error))?
         {
-            let text = self.text.trim_ascii_end();
-            if self.pattern.captures_read(&mut self.found, text).is_some() {
+            let text = self.entries.text();
+            if self.pattern.captures_read(&mut self.found, text).is_some() && !self.awaits_a_value()
+            {
                 return Ok(true);
             }
-            self.passed_over += u64::from(!text.is_empty());
+            self.passed_over += self.entries.filled_lines();
         }
+        if self.entries.never_started() {
+            return Err(Error::Input(format!(
+                "no line of {} matches entry_start; try it on the first line of an entry",
+                self.name
+            )));
+        }
+        self.passed_over += self.entries.lines_before_the_first();
         Ok(false)
     }
 
     fn cell(&self, column: usize) -> &[u8] {
-        let span = self.found.get(self.groups[column].0);
-        span.map_or(&[], |(start, end)| self.text[start..end].trim_ascii())
+        let value = self.value(self.groups[column].0);
+        value.unwrap_or_default().trim_ascii()
+    }
+
+    fn is_left_out(&self, column: usize) -> bool {
+        self.value(self.groups[column].0).is_none()
     }
 
     fn heading(&self, column: usize) -> &str {
@@ -116,7 +145,8 @@ impl RowReader for LogReader {
     }
 
     fn complain(&self, message: &str) -> Error {
-        Error::Input(format!("{}, line {}: {message}", self.name, self.line))
+        let line = self.entries.first_line();
+        Error::Input(format!("{}, line {line}: {message}", self.name))
     }
 
     fn passed_over(&self) -> u64 {

@@ -1,5 +1,6 @@
 //! Users' own figures and traffic, from tables and logs.
 
+mod entries;
 mod header;
 mod load_table;
 mod log;
@@ -56,6 +57,11 @@ pub trait RowReader {
     fn advance(&mut self) -> Result<bool, Error>;
 
     fn cell(&self, column: usize) -> &[u8];
+
+    /// Whether the column is a group of a pattern, and took no part in the match.
+    fn is_left_out(&self, _column: usize) -> bool {
+        false
+    }
 
     /// The column, as the file calls it.
     fn heading(&self, column: usize) -> &str;

@@ -23,6 +23,8 @@ const CLOCKS: [&str; 6] = [
     "%H:%M",
     "%I:%M %p",
 ];
+/// As in MariaDB's logs: `260304  9:05:01`.
+const MARIADB: &str = "%y%m%d %H:%M:%S";
 
 /// Reads the times of one column.
 pub struct Times {
@@ -65,6 +67,7 @@ impl Times {
         let patterns = dates
             .iter()
             .flat_map(|date| CLOCKS.map(|clock| format!("{date} {clock}")))
+            .chain([MARIADB.into()])
             .collect();
         Self {
             patterns,
@@ -231,6 +234,13 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn mariadb_pads_the_hour_with_a_space() {
+        let read = |text| Times::new("at", true).read(text).unwrap();
+        assert_eq!(read("260304  9:05:01"), read("2026-03-04 09:05:01"));
+        assert_eq!(read("261229 19:05:01"), read("2026-12-29 19:05:01"));
     }
 
     #[test]

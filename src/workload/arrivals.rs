@@ -3,14 +3,13 @@
 //! All workers walk one schedule and each keeps every *W*th arrival, so the load is the same
 //! however it is spread. Skipping an arrival costs a few nanoseconds.
 
-use std::sync::Arc;
-
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand_distr::Exp1;
 
 use super::load::Slope;
-use super::{Load, Spacing, Stream, Trace, Workload, stream};
+use super::trace::Replay;
+use super::{Load, Spacing, Stream, Workload, stream};
 use crate::model::{Nanos, SECOND, seconds};
 
 /// Far past any trial, yet safe to add to.
@@ -43,11 +42,7 @@ pub struct Arrivals {
 #[derive(Clone)]
 enum Law {
     Drawn(Drawn),
-    Replayed {
-        trace: Arc<Trace>,
-        speed: f64,
-        place: u64,
-    },
+    Replayed(Replay),
 }
 
 /// Arrivals at a rate of one, with time stretched so that they follow the slopes.
@@ -98,14 +93,7 @@ impl Law {
     fn next(&mut self) -> Nanos {
         match self {
             Self::Drawn(drawn) => drawn.next(),
-            Self::Replayed {
-                trace,
-                speed,
-                place,
-            } => {
-                *place += 1;
-                trace.time(*place - 1, *speed)
-            }
+            Self::Replayed(replay) => replay.next_time(),
         }
     }
 }
@@ -140,11 +128,7 @@ impl Arrivals {
             Law::Drawn(Drawn::new(slopes, random))
         };
         let mix = match workload.trace().cloned().zip(workload.replay_speed()) {
-            Some((trace, speed)) => Some(Law::Replayed {
-                trace,
-                speed,
-                place: 0,
-            }),
+            Some((trace, speed)) => Some(Law::Replayed(Replay::new(trace, speed))),
             None => mix_slopes(&workload.load).map(|slopes| drawn(slopes, 0)),
         };
         let own = workload.own_rates().map(|(class, rate)| {

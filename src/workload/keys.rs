@@ -5,7 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Share, Step, Trace, Workload};
+use super::{Share, Span, Step, Trace, Workload};
 use crate::import::Column;
 use crate::model::{Key, KeySpace, Kind, Table};
 
@@ -49,6 +49,15 @@ pub struct Keys {
     /// For `trace`: a regular expression for the lines of a log. Its named groups are the columns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<String>,
+    /// With `pattern`: a regular expression for the first line of an entry. The pattern then sees whole entries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entry_start: Option<String>,
+    /// With `operation_column`: pass over the rows that pick no operation. By default they are refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip_unmatched: Option<bool>,
+    /// With `time_column`: rows with the same time are spread over this long. By default the times show it; "0s" spreads none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resolution: Option<Span>,
     /// With `time_column`: 2 replays the trace twice as fast. The default is 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub speed: Option<f64>,
@@ -73,6 +82,9 @@ impl Default for Keys {
             count_column: None,
             operation_column: None,
             pattern: None,
+            entry_start: None,
+            skip_unmatched: None,
+            resolution: None,
             speed: None,
             trace: None,
         }

@@ -24,6 +24,7 @@ const FREE_TEXT: &[&str] = &[
     "count_column",
     "operation_column",
     "pattern",
+    "entry_start",
     "table",
     "server",
     "sql",
@@ -349,7 +350,8 @@ fn refuse_idle_fields(root: &Value) -> Result<(), Problem> {
                 "hot_share" => "hotspot",
                 "exponent" => "zipf",
                 "file" | "pattern" | "column" | "time_column" | "group_column"
-                | "amount_column" | "count_column" | "operation_column" => "trace",
+                | "amount_column" | "count_column" | "operation_column" | "entry_start"
+                | "skip_unmatched" | "resolution" => "trace",
                 _ => continue,
             };
             let message =

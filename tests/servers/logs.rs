@@ -4,28 +4,64 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 
 use serde_json::json;
+use sqlx::{Connection, MySqlConnection, PgConnection};
 
 use crate::common::*;
-use crate::lab::{Server, programs};
+use crate::lab::{Server, block_on, programs};
 
-/// Sells 2 and 1 of product 17, and 5 of product 4, around a statement that is no sale.
+/// Amounts and products.
+const SALES: [(i32, i32); 3] = [(2, 17), (5, 4), (1, 17)];
+
+/// Makes the sales as text on several lines, and again with bound parameters, among statements
+/// that are no sale.
 fn sell(server: &Server) {
     server.sql("CREATE TABLE products (id INT, stock INT)");
-    for (amount, id) in [(2, 17), (5, 4), (1, 17)] {
+    for (amount, id) in SALES {
         server.sql(&format!(
-            "UPDATE products SET stock = stock - {amount} WHERE id = {id}"
+            "UPDATE products\n  SET stock = stock - {amount}\n  WHERE id = {id}"
         ));
+    }
+    // A log of whole seconds needs two different times.
+    std::thread::sleep(std::time::Duration::from_millis(1_100));
+    macro_rules! bind {
+        ($connection:ty, $sale:literal, $other:literal) => {
+            block_on(async {
+                let mut connection = <$connection>::connect(server.url()).await.unwrap();
+                for (amount, id) in SALES {
+                    for (sql, id) in [($other, 99), ($sale, id)] {
+                        let query = sqlx::query(sql).bind(amount).bind(id);
+                        query.execute(&mut connection).await.unwrap();
+                    }
+                }
+                connection.close().await.unwrap();
+            })
+        };
+    }
+    if server.system() == "mysql" {
+        bind!(
+            MySqlConnection,
+            "UPDATE products SET stock = stock - ? WHERE id = ?",
+            "SELECT id FROM products WHERE stock = ? AND id = ?"
+        );
+    } else {
+        bind!(
+            PgConnection,
+            "UPDATE products\nSET stock = stock - $1 WHERE id = $2",
+            "SELECT id FROM products WHERE stock = $1 AND id = $2"
+        );
     }
     server.sql("SELECT 'done'");
 }
 
-/// Replays `log` by the recipe that names `file`.
-fn assert_replays(file: &str, log: &str, keys: [&str; 2]) {
+/// Asserts that the recipe which names `file` reads from `log` the same requests as `table` has.
+fn assert_replays(file: &str, log: &str, table: &str) {
     let manual = std::fs::read_to_string(format!("{ROOT}/docs/traffic.md")).unwrap();
     let mut blocks = manual
         .split("```")
         .filter_map(|block| block.strip_prefix("toml"));
-    let recipe = blocks.find(|block| block.contains(file)).unwrap();
+    let recipe = blocks
+        .find(|block| block.contains(&format!("\"{file}\"")))
+        .unwrap();
     let operation = if recipe.contains("[operation") {
         ""
     } else {
@@ -33,23 +69,51 @@ fn assert_replays(file: &str, log: &str, keys: [&str; 2]) {
     };
     let workspace = Workspace::with(&format!("{recipe}\n{operation}\n[strategy.optimistic]"));
     workspace.write(file, log);
-    let trace = &workspace.run("plan w.toml --json").exits(0).json()["trace"];
+    workspace.write("table.csv", table);
+    let trace = |flags: &str| {
+        let plan = workspace.run(&format!("plan w.toml --json {flags}"));
+        plan.exits(0).json()["trace"].take()
+    };
+    let timed = trace("--set load.warmup=0s");
     assert_eq!(
-        (&trace["operations"], &trace["hottest_keys"]),
-        (&json!(3), &json!(keys)),
+        timed["operations"],
+        json!(table.lines().count() - 1),
         "{log}"
     );
-    assert!(figure(trace, "passed_over") > 0.0 && figure(trace, "span_s") > 0.0);
+    assert!(figure(&timed, "passed_over") > 0.0);
+    assert!(figure(&timed, "span_s") > 0.0 && figure(&timed, "span_s") < 600.0);
+
+    let untimed = "--set keys.time_column=";
+    let of_table = "--set keys.file=table.csv --set keys.pattern= --set keys.entry_start=";
+    let [read, expected] = [untimed, &format!("{untimed} {of_table}")].map(trace);
+    for field in ["digest", "hottest_keys"] {
+        assert_eq!(read[field], expected[field], "{log}");
+    }
+}
+
+/// The sales as a table, `times` over.
+fn sales(times: usize) -> String {
+    let rows = SALES.map(|(amount, id)| format!("{id},{amount}\n"));
+    format!("key,amount\n{}", rows.concat().repeat(times))
 }
 
 #[test]
-fn mysqls_general_log_replays() {
-    let server = Server::each_mysql("SET GLOBAL general_log = ON;")
-        .next()
-        .unwrap();
-    sell(&server);
-    let log = std::fs::read_to_string(&server.sql("SELECT @@general_log_file")[0]);
-    assert_replays("general.log", &log.unwrap(), ["17", "4"]);
+fn the_general_and_the_slow_log_of_mysql_and_mariadb_replay() {
+    let settings = "SET GLOBAL general_log = ON;\nSET GLOBAL slow_query_log = ON;\nSET GLOBAL long_query_time = 0;";
+    for server in Server::each_mysql(settings) {
+        sell(&server);
+        for (file, variable) in [
+            ("general.log", "general_log_file"),
+            ("slow.log", "slow_query_log_file"),
+        ] {
+            let path = server.sql(&format!(
+                "SELECT IF(@@{variable} LIKE '/%', @@{variable}, CONCAT(@@datadir, @@{variable}))"
+            ));
+            let log = || String::from_utf8_lossy(&std::fs::read(&path[0]).unwrap()).into_owned();
+            wait_until("the log is written", || log().contains("'done'"));
+            assert_replays(file, &log(), &sales(2));
+        }
+    }
 }
 
 #[test]
@@ -69,7 +133,14 @@ fn postgresqls_statement_log_replays() {
             .remove(0)
     };
     wait_until("the log is written", || log().contains("done"));
-    assert_replays("postgresql.log", &log(), ["17", "4"]);
+    assert_replays("postgresql.log", &log(), &sales(1));
+    // Newer versions begin that line with a capital.
+    for (from, to) in [
+        ("Parameters:", "parameters:"),
+        ("parameters:", "Parameters:"),
+    ] {
+        assert_replays("bound.log", &log().replace(from, to), &sales(1));
+    }
 }
 
 #[test]
@@ -85,11 +156,15 @@ fn redis_monitor_replays() {
     for command in [
         "decrby stock:17 2",
         "GET stock:4",
-        "GET stock:17",
+        "SET other 5",
+        "DECR stock:17",
+        "DECRBY stock:4 -3",
         "ECHO done",
     ] {
         server.redis::<::redis::Value>(command);
     }
     let log = started + &String::from_iter(lines.take_while(|line| !line.contains("done")));
-    assert_replays("monitor.log", &log, ["stock:17", "stock:4"]);
+    let table =
+        "key,command,amount\nstock:17,sale,2\nstock:4,look,\nstock:17,sale,1\nstock:4,sale,-3\n";
+    assert_replays("monitor.log", &log, table);
 }

@@ -47,9 +47,20 @@ impl Traces {
             let (file, key) = keys.file.as_ref().zip(keys.column.clone()).ok_or_else(|| {
                 Problem::at(&blame, "a trace needs its file and column, like file = \"orders.csv\" and column = \"sku\"")
             })?;
+            ensure(
+                keys.entry_start.is_none() || keys.pattern.is_some(),
+                &field("entry_start"),
+                "it splits a log into entries for a pattern; add pattern, or remove this",
+            )?;
+            ensure(
+                keys.skip_unmatched != Some(true) || keys.operation_column.is_some(),
+                &field("skip_unmatched"),
+                "it passes over values of an operation_column; add that, or remove this",
+            )?;
             let wanted = Wanted {
                 path: folder.join(file),
                 pattern: keys.pattern.clone(),
+                entry_start: keys.entry_start.clone(),
                 key,
                 time: keys.time_column.clone(),
                 group: keys.group_column.clone(),
@@ -57,6 +68,8 @@ impl Traces {
                 count: keys.count_column.clone(),
                 operation: keys.operation_column.clone(),
                 choices: choices(workload, place)?,
+                skip_unmatched: keys.skip_unmatched == Some(true),
+                resolution: keys.resolution.map(|span| (span.0 / 1_000) as i64),
             };
             let trace = self
                 .get(wanted)

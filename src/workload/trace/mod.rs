@@ -3,7 +3,11 @@
 mod attach;
 mod names;
 mod read;
+mod replay;
 mod rows;
+mod spread;
+#[cfg(test)]
+mod spread_tests;
 #[cfg(test)]
 mod tests;
 
@@ -15,9 +19,9 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::attach::Traces;
 use self::names::Texts;
+pub(super) use self::replay::Replay;
 use super::Workload;
-use super::arrivals::NEVER;
-use crate::model::{Key, Nanos, seconds};
+use crate::model::{Key, seconds};
 
 /// An entry is one row of the file, or one group of rows. Each list but `keys` is empty if the
 /// file has no column for it.
@@ -36,6 +40,10 @@ pub struct Trace {
     micros: Vec<i64>,
     /// The microseconds after which it starts again.
     period: f64,
+    /// The microseconds over which the operations of one time are spread; 0 for none.
+    resolution: i64,
+    /// Whether those are shuffled too, as the file has them key by key.
+    shuffles: bool,
     /// The lowest and the highest of the amounts.
     amount_bounds: Option<[i64; 2]>,
     /// The most keys of one entry.
@@ -49,7 +57,7 @@ pub struct Trace {
 #[serde(default)]
 pub struct TraceRecord {
     pub rows: usize,
-    /// A hash that is equal for two files that replay alike.
+    /// A hash that is equal for two files with the same rows, however those are spread.
     pub digest: String,
     /// The text of keys 0, 1 and so on.
     pub hottest_keys: Vec<String>,
@@ -59,8 +67,10 @@ pub struct TraceRecord {
     pub hottest_share: f64,
     /// The same for each of `hottest_keys`.
     pub hottest_shares: Vec<f64>,
-    /// The time from the first row to the last.
+    /// The time from the first row to the last, and to the end of its spread.
     pub span_s: Option<f64>,
+    /// The time over which the operations of one time were spread; none if they were not.
+    pub resolution_s: Option<f64>,
     /// The lines that hold no request.
     pub passed_over: u64,
     /// The share of the operations that one trial offers, warm-up included.
@@ -118,13 +128,21 @@ impl Trace {
         counted.copied().unwrap_or(entry as u64)
     }
 
+    /// The place of the entry that holds the file's operation `number`.
+    fn place_of(&self, number: u64) -> usize {
+        match &self.operation_ends[..] {
+            [] => number as usize,
+            ends => ends.partition_point(|end| *end <= number),
+        }
+    }
+
     /// The entry of operation `number`. Past the last one the trace starts again.
     pub fn entry(&self, number: u64) -> Entry<'_> {
         let number = number % self.record.operations;
-        let place = match &self.operation_ends[..] {
-            [] => number as usize,
-            ends => ends.partition_point(|end| *end <= number),
-        };
+        let mut place = self.place_of(number);
+        if self.shuffles {
+            place = self.place_of(self.tick(place).shuffled(number));
+        }
         Entry { trace: self, place }
     }
 
@@ -141,22 +159,6 @@ impl Trace {
 
     pub fn amounts(&self) -> Option<[i64; 2]> {
         self.amount_bounds
-    }
-
-    /// When operation `number` arrives, from the start. The trace must have times.
-    pub fn time(&self, number: u64, speed: f64) -> Nanos {
-        let rounds = number / self.record.operations;
-        let micros = rounds as f64 * self.period + self.micros[self.entry(number).place] as f64;
-        ((micros * 1e3 / speed).round() as Nanos).min(NEVER)
-    }
-
-    /// How many operations arrive before `time`.
-    fn arrivals_before(&self, time: Nanos, speed: f64) -> f64 {
-        let micros = time as f64 / 1e3 * speed;
-        let rest = micros.rem_euclid(self.period);
-        let entries = self.micros.partition_point(|entry| (*entry as f64) < rest);
-        micros.div_euclid(self.period) * self.record.operations as f64
-            + self.operations_before(entries) as f64
     }
 }
 

@@ -1,5 +1,6 @@
 //! From a file's text to the rows of a trace.
 
+use std::convert::identity;
 use std::hash::BuildHasher;
 use std::path::PathBuf;
 
@@ -29,6 +30,7 @@ pub struct Choice {
 pub struct Wanted {
     pub path: PathBuf,
     pub pattern: Option<String>,
+    pub entry_start: Option<String>,
     pub key: Column,
     pub time: Option<Column>,
     pub group: Option<Column>,
@@ -36,6 +38,9 @@ pub struct Wanted {
     pub count: Option<Column>,
     pub operation: Option<Column>,
     pub choices: Vec<Choice>,
+    pub skip_unmatched: bool,
+    /// In microseconds.
+    pub resolution: Option<i64>,
 }
 
 pub fn read(wanted: &Wanted) -> Result<Trace, Error> {
@@ -85,7 +90,12 @@ impl<'a> Parser<'a> {
             Some(columns.len() - 1)
         });
         let reader: Box<dyn RowReader> = match &wanted.pattern {
-            Some(pattern) => Box::new(LogReader::open(&wanted.path, pattern, &columns)?),
+            Some(pattern) => Box::new(LogReader::open(
+                &wanted.path,
+                pattern,
+                wanted.entry_start.as_deref(),
+                &columns,
+            )?),
             None => Box::new(TableReader::open_columns(&wanted.path, &columns)?),
         };
         Ok(Self {
@@ -115,15 +125,18 @@ impl<'a> Parser<'a> {
         let path = self.wanted.path.display();
         if rows.keys.is_empty() {
             return Err(Error::Input(match self.wanted.pattern {
-                Some(_) => format!(
+                _ if uncounted > 0 && self.wanted.skip_unmatched => format!(
+                    "no row of {path} is a request of any operation; list the values of its operation_column in their `matches`"
+                ),
+                Some(_) if uncounted == 0 => format!(
                     "none of the {passed_over} lines of {path} matches the pattern; try it on one of them"
                 ),
-                None if uncounted > 0 => format!("every row of {path} has a count of 0"),
-                None => format!("{path} has no row below its header"),
+                _ if uncounted > 0 => format!("every row of {path} has a count of 0"),
+                _ => format!("{path} has no row below its header"),
             }));
         }
         let mut trace = rows
-            .into_trace(names.texts)
+            .into_trace(names.texts, self.wanted.resolution)
             .map_err(|why| Error::Input(format!("{path}: {why}")))?;
         trace.record.passed_over = passed_over;
         Ok(trace)
@@ -131,6 +144,13 @@ impl<'a> Parser<'a> {
 
     /// False for a row that stands for no request.
     fn add_row(&mut self, rows: &mut Rows, names: &mut Names) -> Result<bool, String> {
+        let choice = self.operation.and_then(|column| self.choice(column));
+        if let (Some(column), None) = (self.operation, choice) {
+            if self.wanted.skip_unmatched {
+                return Ok(false);
+            }
+            return Err(self.why_unmatched(column));
+        }
         let count = self
             .count
             .map(|column| self.whole_number(column, 0, MAX_COUNT))
@@ -149,15 +169,13 @@ impl<'a> Parser<'a> {
             rows.micros
                 .push(times.read(&String::from_utf8_lossy(self.reader.cell(column)))?);
         }
-        let choice = self
-            .operation
-            .map(|column| self.choice(column))
-            .transpose()?;
         rows.classes.extend(choice.map(|choice| choice.class));
         if let Some(column) = self.amount {
             let is_read = choice.is_some_and(|choice| choice.is_read);
             let amount = if is_read {
                 0
+            } else if self.reader.is_left_out(column) {
+                1
             } else {
                 self.whole_number(column, -MAX_AMOUNT, MAX_AMOUNT)?
             };
@@ -206,16 +224,20 @@ impl<'a> Parser<'a> {
         ))
     }
 
-    fn choice(&self, column: usize) -> Result<&'a Choice, String> {
-        let value = self.filled(column)?;
-        let choices = &self.wanted.choices;
-        let found = choices
-            .iter()
-            .find(|choice| choice.value.as_bytes().eq_ignore_ascii_case(value));
-        found.ok_or_else(|| {
+    fn choice(&self, column: usize) -> Option<&'a Choice> {
+        let value = self.reader.cell(column);
+        let mut choices = self.wanted.choices.iter();
+        choices.find(|choice| choice.value.as_bytes().eq_ignore_ascii_case(value))
+    }
+
+    fn why_unmatched(&self, column: usize) -> String {
+        let cause = self.filled(column).map_or_else(identity, |value| {
             let value = String::from_utf8_lossy(value);
-            let hint = suggestion(&value, choices.iter().map(|choice| &choice.value));
+            let known = self.wanted.choices.iter().map(|choice| &choice.value);
+            let hint = suggestion(&value, known);
             format!("`{value:.40}` picks no operation; add it to one's `matches`, or {hint}")
-        })
+        });
+        let stop = if cause.ends_with('?') { "" } else { "." };
+        format!("{cause}{stop} To pass over such rows, set skip_unmatched = true")
     }
 }

@@ -7,7 +7,7 @@ use std::mem::take;
 use hashbrown::HashTable;
 
 use super::names::Texts;
-use super::{Entry, Trace, TraceRecord};
+use super::{Entry, Trace, TraceRecord, spread};
 use crate::model::Key;
 use crate::workload::check::{MAX_AMOUNT, MAX_KEYS_PER_OPERATION};
 
@@ -46,8 +46,12 @@ fn first_rows(groups: &[u64]) -> Vec<u32> {
 }
 
 impl Rows {
-    pub fn into_trace(mut self, texts: Texts) -> Result<Trace, String> {
+    /// `resolution` is in microseconds. If it is not given, the times show it.
+    pub fn into_trace(mut self, texts: Texts, resolution: Option<i64>) -> Result<Trace, String> {
         let rows = self.keys.len();
+        // Keys are numbered as they appear, so their numbers rise in a file that is sorted by key.
+        let is_key_by_key = self.counts.iter().any(|count| *count > 1)
+            || (self.groups.is_empty() && self.keys.is_sorted());
         let mut firsts = first_rows(&take(&mut self.groups));
         self.sort(&mut firsts);
         let row_ends = self.merge_groups(firsts, &texts)?;
@@ -55,13 +59,21 @@ impl Rows {
             *sum += u64::from(*count);
             Some(*sum)
         });
+        let operation_ends: Vec<_> = ends.collect();
+        let operations = operation_ends.last().copied();
+        let operations = operations.unwrap_or(self.micros.len() as u64);
+        let resolution = resolution
+            .filter(|_| !self.micros.is_empty())
+            .unwrap_or_else(|| spread::resolution(&self.micros, operations));
         let first = self.micros.first().copied().unwrap_or(0);
         self.micros
             .iter_mut()
             .for_each(|time| *time = time.saturating_sub(first));
         let amounts = || self.amounts.iter().copied().map(i64::from);
         let mut trace = Trace {
-            operation_ends: ends.collect(),
+            operation_ends,
+            resolution,
+            shuffles: resolution > 0 && is_key_by_key,
             amount_bounds: amounts().min().zip(amounts().max()).map(Into::into),
             period: period(&self.micros)?,
             keys: self.keys,
@@ -236,6 +248,7 @@ impl Trace {
             .iter()
             .map(|count| *count as f64 / operations as f64)
             .collect();
+        let last_tick = self.micros.len().checked_sub(1).map(|last| self.tick(last));
         TraceRecord {
             rows,
             digest: format!("{:016x}", digest.finish()),
@@ -246,7 +259,8 @@ impl Trace {
             keys: self.texts.count() as u32,
             hottest_share: shares[0],
             hottest_shares: shares,
-            span_s: self.micros.last().map(|last| *last as f64 / 1e6),
+            span_s: last_tick.map(|tick| (tick.start + tick.width) / 1e6),
+            resolution_s: (self.resolution > 0).then(|| self.resolution as f64 / 1e6),
             ..TraceRecord::default()
         }
     }

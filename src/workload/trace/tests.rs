@@ -16,13 +16,19 @@ const BY_NAME: &str = "column='item', group_column='order', amount_column='qty',
 const BY_NUMBER: &str =
     "column=2, group_column=1, amount_column=3, operation_column=4, count_column=5, time_column=6";
 
-fn load(file: &str, columns: &str) -> Result<Workload, Error> {
+pub(super) fn load(file: &str, columns: &str) -> Result<Workload, Error> {
     let trace = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&trace, file).unwrap();
+    let matches = if columns.contains("operation_column") {
+        "['VIEW']"
+    } else {
+        "[]"
+    };
     let text = format!(
         "keys = {{ distribution = 'trace', file = {:?}, {columns} }}
+        load.warmup = '0s'
         operation.buy.kind = 'debit'
-        operation.look = {{ kind = 'read', matches = ['VIEW'] }}
+        operation.look = {{ kind = 'read', matches = {matches} }}
         [strategy.optimistic]",
         trace.path()
     );
@@ -30,7 +36,7 @@ fn load(file: &str, columns: &str) -> Result<Workload, Error> {
 }
 
 /// Each operation's class, and what it adds to each key.
-fn replayed(workload: &Workload) -> Vec<(usize, BTreeMap<String, i64>)> {
+pub(super) fn replayed(workload: &Workload) -> Vec<(usize, BTreeMap<String, i64>)> {
     let trace = workload.trace().unwrap();
     let drawer = Drawer::new(workload, 0, Order::Drawn);
     let mut operation = Operation::default();
@@ -51,7 +57,7 @@ fn replayed(workload: &Workload) -> Vec<(usize, BTreeMap<String, i64>)> {
 
 #[test]
 fn four_rows_are_an_order_of_two_keys_a_return_and_forty_reads() {
-    let workload = load(ORDERS, BY_NAME).unwrap();
+    let workload = load(ORDERS, &format!("{BY_NAME}, resolution='0s'")).unwrap();
     let record = workload.trace_record().unwrap();
     assert_eq!(
         (
@@ -147,6 +153,58 @@ fn what_cannot_be_meant_is_refused_with_its_line() {
         ("column=1, pattern='(zz)'", "none of the 5 lines"),
     ] {
         let error = load(ORDERS, columns).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn rows_that_pick_no_operation_can_be_passed_over() {
+    let record =
+        |file: &str, columns: &str| load(file, columns).map(|loaded| loaded.trace_record());
+    let clean = record(ORDERS, BY_NAME).unwrap().unwrap();
+    let noisy = format!("{ORDERS}A4,,x,ping,,soon\nA5,jam,1,,1,2026-03-04 10:00:09\n");
+    let skipping = format!("{BY_NAME}, skip_unmatched=true");
+    let skipped = record(&noisy, &skipping).unwrap().unwrap();
+    assert_eq!((skipped.digest, skipped.passed_over), (clean.digest, 2));
+    let others = ORDERS.replace("buy", "put").replace("view", "head");
+    for (file, columns, cause) in [
+        (&noisy, BY_NAME, "set skip_unmatched = true"),
+        (&others, &skipping, "is a request of any operation"),
+        (&noisy, "column=2, skip_unmatched=true", "add that"),
+    ] {
+        let error = record(file, columns).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_pattern_sees_one_whole_entry_and_the_latest_time() {
+    let log = "n=9\n> buy\nk=cut\n>3 ping\n> buy\r\n\r\nk=a n=2\n> buy\n>5 ping\nk=z\n> buy\nk=b";
+    let columns = |start: &str| {
+        format!(
+            r"column='k', amount_column='n', time_column='t', entry_start='{start}', pattern='buy\n+k=(?<k>\w+)(?: n=(?<n>\S+))?'"
+        )
+    };
+    let start = r"^>(?<t>\d*)";
+    let workload = load(
+        log,
+        &format!(
+            "{}, operation_column='o'",
+            columns(start).replace("buy", "(?<o>buy)")
+        ),
+    )
+    .unwrap();
+    let record = workload.trace_record().unwrap();
+    assert_eq!((record.span_s, record.passed_over), (Some(2.0), 7));
+    let sale = |key: &str, change| (0, BTreeMap::from([(key.to_owned(), change)]));
+    assert_eq!(replayed(&workload), [sale("a", -2), sale("b", -1)]);
+    for (log, columns, cause) in [
+        (&*log.replace("n=2", "n=x"), columns(start), "line 5: `x`"),
+        (log, columns("(?<t>zz)"), "matches entry_start"),
+        (log, columns("("), "entry_start cannot be used"),
+        (log, "column=1, entry_start='>'".into(), "add pattern"),
+    ] {
+        let error = load(log, &columns).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
 }
