@@ -17,7 +17,7 @@ start_pinned() {
 
 # Sets PORT to the one that the system gave it.
 start_lock_server() {
-    start_pinned "$1" "Listening on" "$LOCKBENCH" serve --listen 127.0.0.1:0
+    start_pinned "$1" "Listening on" "$LOCKBENCH" serve --listen 127.0.0.1:0 --state "$SCRATCH/$1.state"
     PORT=$(sed -n 's/^Listening on .*://p' "$SCRATCH/$1.log")
 }
 

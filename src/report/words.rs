@@ -184,6 +184,12 @@ pub fn trace(trace: &TraceRecord) -> Option<String> {
     });
     let passed_over = (trace.passed_over > 0)
         .then(|| format!(", passing over {}", counted(trace.passed_over, "line")));
+    let spread = trace.resolution_s.map(|step| {
+        format!(
+            " Its times go in steps of {}, over which the rows are spread.",
+            time(step * 1e6)
+        )
+    });
     let replayed = match trace.replayed_share {
         Some(1.0) => "A trial replays all of it, and starts it again if there is time".into(),
         Some(share) => format!("A trial replays the first {} of it", percent(share)),
@@ -191,12 +197,13 @@ pub fn trace(trace: &TraceRecord) -> Option<String> {
     };
     (trace.operations > 0).then(|| {
         format!(
-            "The trace has {} on {}{}, from {}{}. Its hottest keys, with the share of the operations that take each: {}. {replayed}.",
+            "The trace has {} on {}{}, from {}{}.{} Its hottest keys, with the share of the operations that take each: {}. {replayed}.",
             counted(trace.operations, "operation"),
             counted(trace.keys.into(), "key"),
             span.unwrap_or_default(),
             counted(trace.rows as u64, "row"),
             passed_over.unwrap_or_default(),
+spread.unwrap_or_default(),
             listed(&hottest)
         )
     })

@@ -11,7 +11,7 @@ use toml::{Table, Value};
 use super::keys::field_of;
 use super::trace::Traces;
 use super::{Problem, Workload, bundled, check::check, ensure, suggestion};
-use crate::model::Error;
+use crate::model::{Error, mask_secrets};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const FREE_TEXT: &[&str] = &[
@@ -322,7 +322,7 @@ impl Source {
             .count()
             + 1;
         let line = self.text.lines().nth(number - 1).unwrap_or_default();
-        let line: String = line
+        let line: String = mask_secrets(line)
             .chars()
             .filter(|character| !character.is_control())
             .take(120)

@@ -59,6 +59,7 @@ impl Workspace {
         let mut command = Command::new(program);
         command
             .args(shlex::split(arguments).unwrap())
+            .env("XDG_STATE_HOME", self.path("state"))
             .current_dir(self.0.path());
         command
             .stdin(Stdio::null())

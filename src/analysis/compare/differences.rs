@@ -58,7 +58,9 @@ const HARMLESS: [&str; 8] = [
     "load.duration",
 ];
 /// These say only where a trace is read from. Its digest shows whether it differs.
-const TRACE_SOURCE: [&str; 8] = [
+const TRACE_SOURCE: [&str; 10] = [
+    ".entry_start",
+    ".skip_unmatched",
     ".file",
     ".pattern",
     ".column",
@@ -189,9 +191,8 @@ fn follows_method(field: &Field, baseline: &RunResult, candidate: &RunResult) ->
     };
     let is = |text: &Option<String>, value| *text == Some(plain_text(&value));
     // A saved workload has its defaults written out.
-    let is_default_retry = field.name.ends_with(".status.retry")
-        && is(older, json!([429, 503]))
-        && is(newer, json!([429]));
+    let is_default_retry =
+        field.name.ends_with(".status.retry") && is(older, json!([429, 503])) && newer.is_none();
     is_default_retry
         || (field.name == "trace" && [baseline, candidate].into_iter().any(has_spread_trace))
 }

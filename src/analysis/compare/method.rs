@@ -23,7 +23,7 @@ pub(super) fn has_spread_trace(result: &RunResult) -> bool {
     result
         .trace
         .as_ref()
-        .is_some_and(|trace| trace.span_s.is_some())
+        .is_some_and(|trace| trace.resolution_s.is_some())
 }
 
 fn of_cell(result: &RunResult, cell: &Cell, metric: Metric) -> Option<MethodChange> {
