@@ -70,7 +70,8 @@ impl TrialState {
         Self {
             trial,
             ledger,
-            keeps_load_on: true,
+            // In a trial that is shorter than the work, each client is meant to make one operation.
+            keeps_load_on: workload.load.trial_length() > workload.least_work(),
             measuring_clients: AtomicU32::new(0),
             waiters: strategy
                 .max_waiters

@@ -46,7 +46,7 @@ impl<'a> TrialRun<'a> {
         });
         let mut state = TrialState::new(strategy.workload.clone(), strategy.spec(), request.round);
         // A hazard's trial is timed to strike, and its latencies do not count.
-        state.keeps_load_on = point.hazard.is_none();
+        state.keeps_load_on &= point.hazard.is_none();
         state.ledger.knows_values = !strategy.scheme.is_service();
         if strategy.scheme.writes_blindly() && run.study.options.part().of == 1 {
             state.ledger.count_pairs();

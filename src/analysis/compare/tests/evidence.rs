@@ -363,7 +363,7 @@ fn figures_that_the_method_changed_are_not_judged() {
     let changes: [fn(&mut RunResult); 3] = [
         |result| {
             result.trace = Some(TraceRecord {
-                span_s: Some(9.0),
+                resolution_s: Some(1.0),
                 ..TraceRecord::default()
             })
         },
@@ -388,7 +388,7 @@ fn figures_that_the_method_changed_are_not_judged() {
 fn the_default_statuses_to_retry_may_differ_only_across_methods() {
     let service = |method, retry: &[u16]| {
         let mut result = unconcluded(vec![closed("a", &STEADY)]);
-        let spec = json!({"use": "http", "status": {"retry": retry}});
+        let spec = json!({"use": "http", "status": if retry.is_empty() { json!({"committed": [200]}) } else { json!({"committed": [200], "retry": retry}) }});
         result.workload.strategy[0] = serde_json::from_value(spec).unwrap();
         RunResult { method, ..result }
     };
@@ -398,7 +398,7 @@ fn the_default_statuses_to_retry_may_differ_only_across_methods() {
         (2, [429, 503], Status::NotComparable),
     ] {
         assert_eq!(
-            of_results(&service(method, &retry), &service(2, &[429])).status,
+            of_results(&service(method, &retry), &service(2, &[])).status,
             status
         );
     }
