@@ -3,6 +3,7 @@
 //! Its interface is the command line, the file formats and the gRPC API, which the README and
 //! `docs/` describe. This library only starts the command.
 
+mod address;
 mod analysis;
 mod audit;
 mod backend;
@@ -13,15 +14,17 @@ mod import;
 mod lockd;
 mod metrics;
 mod model;
+mod own_code;
+mod planner;
 mod platform;
+mod process;
 mod report;
 mod results;
 mod runner;
 mod servers;
 mod shards;
 mod strategy;
-mod study;
-mod testbed;
+mod systems;
 mod workload;
 
 pub use cli::main;
@@ -29,10 +32,11 @@ pub use cli::main;
 /// For this repository's benchmarks and tests. Anything in it may change in any release.
 #[doc(hidden)]
 pub mod unstable {
+    pub use crate::address::Address;
     pub use crate::audit::{Audit, Auditor};
     pub use crate::backend::{
-        Access, Address, ClientGroup, ExtraRow, Launch, Layout, Namespace, ServerEndpoint,
-        StoreKind, System, Topology,
+        Access, ClientGroup, ExtraRow, Launch, Layout, Namespace, ServerEndpoint, StoreKind,
+        System, Topology,
     };
     pub use crate::clock::{Clock, Meter, Traffic, tuned_runtime};
     pub use crate::engine::{Partition, TrialState, work};
@@ -40,8 +44,8 @@ pub mod unstable {
     pub use crate::model::{
         AnyStore, Decision, Exclusion, Failure, Kind, Operation, Outcome, Record, Store, Strategy,
     };
+    pub use crate::process::{Folder, Node, Recipe, find_program, free_port};
     pub use crate::strategy::{Role, Scheme, StrategyConfig, open_clients, registry};
-    pub use crate::testbed::{Folder, Node, Recipe, find_program, free_port};
     pub use crate::workload::{Drawer, Order, Source, Workload, bundled, choices};
 
     pub mod lockd {

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use indexmap::IndexMap;
 
-use super::{Access, Address, ClientGroup, Namespace, NoteStore, RunRegistry, Setup};
+use super::{Access, ClientGroup, Namespace, NoteStore, RunRegistry, Setup};
+use crate::address::Address;
 use crate::clock::Traffic;
 use crate::model::{AnyLock, AnyStore, Error, Key, Record, Retention};
-use crate::testbed::Recipe;
+use crate::process::Recipe;
 use crate::workload::{OptionSet, Problem, Span, StrategySpec, Workload};
 
 /// How a server is deployed, where that changes what clients may ask of it.

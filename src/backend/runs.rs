@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use crate::model::Error;
 
 /// It precedes the run's id wherever a run signs what it made. A name alone is no proof.
-pub(super) const SIGNATURE: &str = "made by lockbench run ";
+pub const SIGNATURE: &str = "made by lockbench run ";
 
 pub fn is_run_id(text: &str) -> bool {
     (1..=16).contains(&text.len())

@@ -9,7 +9,8 @@ use futures_util::future::{LocalBoxFuture, join_all};
 
 use indexmap::IndexMap;
 
-use super::{Access, Address, Layout};
+use super::{Access, Layout};
+use crate::address::Address;
 use crate::clock::{Clock, Link, Meter};
 use crate::model::Nanos;
 use crate::workload::{StrategySpec, Workload};

@@ -3,8 +3,8 @@
 use super::output::say;
 use super::runtime;
 use super::server_flags::ServerFlags;
-use crate::backend::Address;
-use crate::backend::trust::isolate_named_authorities;
+use crate::address::Address;
+use crate::address::trust::isolate_named_authorities;
 use crate::model::Error;
 use crate::servers::{Leftover, leftovers};
 use crate::strategy::registry::SYSTEMS;

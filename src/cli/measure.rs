@@ -12,23 +12,21 @@ use super::output::{note, say, say_json};
 use super::progress::Progress;
 use super::study::{Question, study};
 use super::{Exit, runtime, signals};
+use crate::address::trust::isolate_named_authorities;
 use crate::analysis;
-use crate::backend::trust::isolate_named_authorities;
-use crate::model::Error;
-use crate::model::Halt;
+use crate::model::{Error, Halt};
+use crate::planner::{self, Study};
 use crate::report::{self, ResultFolder};
-use crate::results::Plan;
 use crate::results::figures::{counted, listed, roughly};
-use crate::results::{Cell, RunResult};
+use crate::results::{Cell, Plan, RunResult};
 use crate::runner::{self, Ending, Interrupt, Runner};
 use crate::shards::ChildConfig;
-use crate::study::{self, Study};
 
 /// About how many trials a capacity search takes for each round of each strategy.
 const PROBES_PER_ROUND: u64 = 8;
 
 pub fn plan(workload: &str, flags: &RunFlags, axes: &[Axis]) -> Result<(), Error> {
-    let plan = study::plan(&study(Question::Run, workload, flags, axes)?);
+    let plan = planner::plan(&study(Question::Run, workload, flags, axes)?);
     if flags.json {
         say_json(&plan)
     } else {
@@ -47,7 +45,7 @@ pub fn measure(
     isolate_named_authorities(study.options.given.values());
     let leads = study.options.leads();
     let folder = result_folder(&study, flags)?;
-    let plan = study::plan(&study);
+    let plan = planner::plan(&study);
     let repeats = if question == Question::Capacity {
         PROBES_PER_ROUND
     } else {

@@ -11,11 +11,11 @@ use super::exporter::Exporter;
 use super::output::{note, say};
 use crate::metrics::{LiveFigures, OperationTally};
 use crate::model::{Nanos, seconds};
+use crate::planner::{Point, Study};
 use crate::report::layout::hanging;
 use crate::results::figures::{grouped, percent, time};
 use crate::results::{Cell, RunResult, Warning};
 use crate::runner::Observer;
-use crate::study::{Point, Study};
 
 const LOG_PERIOD: Duration = Duration::from_secs(10);
 /// A shorter stretch of load gives figures that jump about.

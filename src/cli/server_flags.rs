@@ -4,7 +4,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 use indexmap::IndexMap;
 
 use super::output::note;
-use crate::backend::{Address, pasted, trust};
+use crate::address::{Address, pasted, trust};
 use crate::results::figures::listed;
 use crate::strategy::registry::SYSTEMS;
 

@@ -4,7 +4,7 @@ use clap::{Args, value_parser};
 
 use crate::backend::is_run_id;
 use crate::engine::Partition;
-use crate::study::Sharding;
+use crate::planner::Sharding;
 use crate::workload::Span;
 
 const MAX_SHARDS: u32 = 10_000;

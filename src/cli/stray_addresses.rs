@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
-use crate::backend::Address;
+use crate::address::Address;
 use crate::model::redact;
 use crate::strategy::registry::SYSTEMS;
 

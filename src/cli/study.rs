@@ -7,8 +7,8 @@ use rand::distr::{Alphanumeric, SampleString};
 
 use super::args::{Axis, RunFlags};
 use crate::model::Error;
+use crate::planner::{Options, Study};
 use crate::results::CommandLine;
-use crate::study::{Options, Study};
 use crate::workload::{Problem, Source};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -7,14 +7,14 @@ use super::output::note;
 use super::progress::Progress;
 use super::study::{Question, study};
 use super::{Exit, runtime, signals};
+use crate::address::trust::isolate_named_authorities;
 use crate::analysis::{self, safety};
-use crate::backend::trust::isolate_named_authorities;
 use crate::model::Error;
+use crate::planner::{Inapplicable, Study, Verification, plan};
 use crate::report::ResultFolder;
 use crate::results::figures::counted;
 use crate::results::{RunResult, Safety};
 use crate::runner::Ending;
-use crate::study::{Inapplicable, Study, Verification, plan};
 use crate::workload::Hazard;
 
 pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exit, Error> {

@@ -6,8 +6,8 @@ use super::retakes::{is_disturbed, may_discard};
 use super::run::{Ending, Runner};
 use crate::analysis::capacity::{Prober, Search, finding, passes, rate_of, rung_of, strain};
 use crate::model::seconds;
+use crate::planner::Point;
 use crate::results::{Capacity, Cell, TrialResult};
-use crate::study::Point;
 use crate::workload::{Override, Workload};
 
 const FIRST_RATE: f64 = 200.0;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::audit::{Audit, Auditor, PendingWrites};
 use crate::backend::Setup;
-use crate::backend::service::{self, Instances, KeyValues};
 use crate::engine::TrialState;
 use crate::model::{Error, redact};
+use crate::own_code::service::{self, Instances, KeyValues};
 use crate::servers::with_retries;
 use crate::strategy::StrategyConfig;
 

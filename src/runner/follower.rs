@@ -1,9 +1,9 @@
 //! The trials of any shard but the first: those that shard 0 asks for.
 
 use super::run::{Ending, Runner};
+use crate::planner::Point;
 use crate::results::{Cell, Savepoint};
 use crate::shards::TrialRequest;
-use crate::study::Point;
 
 pub async fn follow(mut runner: Runner<'_>) -> Ending {
     let study = runner.study;

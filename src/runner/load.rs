@@ -12,12 +12,12 @@ use super::workers::WorkerThreads;
 use crate::backend::Setup;
 use crate::engine::{StopMonitor, TrialState, WorkerReport};
 use crate::model::{Error, Halt, MILLISECOND, Nanos};
+use crate::planner::Study;
 use crate::results::{ServerCounters, Start, Usage};
 use crate::servers::usage::{CpuSample, counters, usage};
 use crate::servers::{FaultInjector, Servers};
 use crate::shards::ShardGroup;
 use crate::strategy::StrategyConfig;
-use crate::study::Study;
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(250);
 

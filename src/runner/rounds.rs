@@ -4,8 +4,8 @@ use super::retakes::{is_disturbed, may_discard};
 use super::run::{Ending, Runner};
 use crate::analysis::still_racing;
 use crate::model::Nanos;
+use crate::planner::Point;
 use crate::results::{Cell, TrialResult};
-use crate::study::Point;
 use crate::workload::Load;
 
 pub async fn measure_all(mut runner: Runner<'_>) -> Ending {

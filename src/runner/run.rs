@@ -13,6 +13,7 @@ use crate::audit::{Audit, AuditStatus};
 use crate::backend::ServerEndpoint;
 use crate::metrics::Profile;
 use crate::model::{Halt, redact};
+use crate::planner::{Point, Study};
 use crate::platform::cores;
 use crate::results::{
     Cell, Environment, LoadSettings, RunResult, Shard, Stage, StrategyInfo, Trial, TrialResult,
@@ -20,7 +21,6 @@ use crate::results::{
 use crate::servers::{Registrations, Servers};
 use crate::shards::{ShardGroup, TrialRequest};
 use crate::strategy::{Role, StrategyConfig};
-use crate::study::{Point, Study};
 
 /// With these, the ids of 4,000 trials stay exact in a JSON reader that has only floating point.
 const FIRST_IDS: u64 = 1 << 52;

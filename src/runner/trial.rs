@@ -7,16 +7,16 @@ use super::load::{Load, LoadReport, RunContext};
 use crate::analysis::recovery::CommitSeries;
 use crate::audit::{Audit, AuditStatus};
 use crate::backend::Setup;
-use crate::backend::service::{Instances, KeyValues};
 use crate::engine::TrialState;
 use crate::metrics::{Recorder, Tally};
 use crate::model::{Error, Halt, MILLISECOND, Nanos, redact, seconds};
+use crate::own_code::service::{Instances, KeyValues};
+use crate::planner::Point;
 use crate::results::{FaultEffect, Trial, TrialResult};
 use crate::servers::usage::rise;
 use crate::servers::{FaultInjector, with_retries};
 use crate::shards::TrialRequest;
 use crate::strategy::{ServerRole, StrategyConfig};
-use crate::study::Point;
 use crate::workload::{Fault, Outage, Span};
 
 pub struct TrialRun<'a> {

@@ -5,9 +5,10 @@ use indexmap::IndexMap;
 
 use super::retry::with_retries;
 use super::server::Servers;
-use crate::backend::{Address, Registration, RunRegistry, System};
+use crate::address::Address;
+use crate::backend::{Registration, RunRegistry, System};
 use crate::model::Error;
-use crate::study::Options;
+use crate::planner::Options;
 
 struct Registered {
     registry: &'static dyn RunRegistry,

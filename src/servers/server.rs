@@ -5,13 +5,14 @@ use std::fs;
 use futures_util::FutureExt;
 use futures_util::future::{pending, select_all, try_join_all};
 
-use crate::backend::{Address, Launch, Namespace, ServerEndpoint, ServerInfo, Topology};
+use crate::address::Address;
+use crate::backend::{Launch, Namespace, ServerEndpoint, ServerInfo, Topology};
 use crate::model::Error;
+use crate::planner::{ServerRequirement, Study};
 use crate::platform::allow_open_files;
+use crate::process::{Folder, Node};
 use crate::results::{ServerRecord, Warning};
 use crate::strategy::{ServerRole, StrategyConfig};
-use crate::study::{ServerRequirement, Study};
-use crate::testbed::{Folder, Node};
 
 /// Connections beside the clients': to register the run, and to make, audit and remove data.
 const SPARE_CONNECTIONS: u32 = 3;

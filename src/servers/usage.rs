@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use super::server::Servers;
 use crate::engine::WorkerReport;
 use crate::platform::{MachineCpu, machine_cpu, process_cpu, processes_named};
+use crate::process::user_programs_cpu;
 use crate::results::{ServerCounters, Usage};
 use crate::strategy::StrategyConfig;
-use crate::testbed::user_programs_cpu;
 
 pub struct CpuSample {
     at: Instant,

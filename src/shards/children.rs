@@ -10,13 +10,13 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
+use crate::address::trust::restore_system_roots;
 use crate::backend::ServerEndpoint;
-use crate::backend::trust::restore_system_roots;
 use crate::metrics::LiveFigures;
 use crate::model::Error;
+use crate::planner::{Options, Study};
 use crate::platform::tie_to_this_thread;
 use crate::servers::Servers;
-use crate::study::{Options, Study};
 use crate::workload::{Override, Source};
 
 /// All that a child needs. It goes by standard input, as any user can read a command's arguments.

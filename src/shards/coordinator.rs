@@ -17,9 +17,9 @@ use super::mailbox::{Mailbox, MissingNote};
 use crate::audit::{Audit, AuditStatus, Ledger, LedgerSummary};
 use crate::metrics::Profile;
 use crate::model::{Error, Halt, Nanos};
+use crate::planner::{Point, Study};
 use crate::results::{Start, Trial, TrialResult};
 use crate::servers::{Servers, check_shared};
-use crate::study::{Point, Study};
 use crate::workload::Override;
 
 /// How far ahead a start is set, so that every shard learns of it before it comes.

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::children::ChildProcesses;
 use crate::backend::{NoteStore, StoreKind};
 use crate::model::{Error, Halt};
-use crate::study::Sharding;
+use crate::planner::Sharding;
 
 const CLOCK_SAMPLES: usize = 5;
 /// How often a waiter asks after the shard that it waits for.

@@ -12,8 +12,8 @@ use std::rc::Rc;
 
 use crate::backend::Namespace;
 use crate::model::{Error, Halt};
+use crate::planner::Study;
 use crate::servers::Servers;
-use crate::study::Study;
 use children::ChildProcesses;
 use mailbox::Mailbox;
 

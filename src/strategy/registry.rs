@@ -7,10 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::schemes::{self, Scheme};
-use crate::backend::{
-    LockKind, StoreKind, System, adapter, etcd, file, grpc, memory, mysql, postgres, redis, sql,
-    zookeeper,
-};
+use crate::backend::{LockKind, StoreKind, System};
+use crate::own_code::adapter;
+use crate::systems::{etcd, file, grpc, memory, mysql, postgres, redis, sql, zookeeper};
 use crate::workload::{OptionSet, OwnOptions};
 
 pub static SYSTEMS: &[&dyn System] = &[

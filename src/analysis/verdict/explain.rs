@@ -2,12 +2,11 @@
 
 use super::causes;
 use crate::analysis::evidence::{self, Undone, what_came_back};
-use crate::analysis::hot_key;
 use crate::analysis::ranking::{
     Measure, Pick, Preference, Standings, TAIL_RATIO, is_failing, is_sound, worst_success,
 };
-use crate::analysis::slo;
 use crate::analysis::summary::Summary;
+use crate::analysis::{hot_key, slo};
 use crate::audit::AuditStatus;
 use crate::model::SloStatus;
 use crate::results::figures::{counted, grouped, listed, number, percent, time};

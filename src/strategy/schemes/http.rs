@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Role, Scheme};
-use crate::backend::service::{Options, Service};
 use crate::backend::{Access, StoreKind};
 use crate::model::Exclusion;
+use crate::own_code::service::{Options, Service};
 use crate::strategy::registry::STORES;
 use crate::workload::{StrategySpec, Workload};
 

@@ -1,0 +1,255 @@
+//! Connecting to PostgreSQL, its errors, and where its SQL differs.
+
+use async_trait::async_trait;
+use sqlx::ConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
+use url::Url;
+
+use super::pooler::{self, Pooled};
+use crate::address;
+use crate::address::trust;
+use crate::backend::{ServerEndpoint, System};
+use crate::model::{Failure, Reason};
+use crate::systems::sql::{Dialect, SqlConnection, impl_sql_connection};
+use crate::workload::{Isolation, Span};
+
+pub struct PostgresDialect;
+
+pub static POSTGRES: PostgresDialect = PostgresDialect;
+
+impl_sql_connection!(sqlx::Postgres, PgConnection);
+
+/// Turns off each time-out of a server that could end a load, a read-back or a waiting connection.
+/// Only newer releases have the last two.
+const NEUTRAL_SESSION: &str = "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = \
+     0; SET default_transaction_deferrable = off; SELECT set_config(name, '0', false) FROM \
+     unnest(ARRAY['idle_session_timeout', 'transaction_timeout']) AS name WHERE \
+     current_setting(name, true) IS NOT NULL";
+
+/// The statement that sets the URL's search path, if that is its only option. A pooler refuses a
+/// login that asks for one.
+fn search_path(url: &Url) -> Option<String> {
+    let mut all = url.query_pairs().filter(|(name, _)| name == "options");
+    let (_, options) = all.next().filter(|_| all.next().is_none())?;
+    let setting = options
+        .trim()
+        .strip_prefix("-c")
+        .or(options.strip_prefix("--"))?;
+    let schemas = setting
+        .trim()
+        .strip_prefix("search_path=")
+        .filter(|path| !path.contains([' ', ';']))?;
+    let quoted = |schema: &str| {
+        let name = if schema.starts_with('"') {
+            schema.trim_matches('"').into()
+        } else {
+            schema.to_lowercase()
+        };
+        format!("\"{}\"", name.replace('"', "\"\""))
+    };
+    Some(format!(
+        "SET search_path = {}; ",
+        Vec::from_iter(schemas.split(',').map(quoted)).join(", ")
+    ))
+}
+
+pub fn options(text: &str) -> Result<PgConnectOptions, String> {
+    let url = address::parse_as(
+        text,
+        &["postgres", "postgresql"],
+        super::Postgres.example_url(),
+    )?;
+    address::allow_only(
+        &url,
+        &[
+            "sslmode",
+            "sslrootcert",
+            "sslcert",
+            "sslkey",
+            "host",
+            "port",
+            "user",
+            "password",
+            "dbname",
+            "options",
+        ],
+    )?;
+    // The driver obeys these over the URL, and offers no way to turn that off.
+    if let Some(name) = ["PGHOSTADDR", "PGOPTIONS"]
+        .into_iter()
+        .find(|name| std::env::var_os(name).is_some())
+    {
+        return Err(format!(
+            "the variable {name} would change the run unnoticed; unset it"
+        ));
+    }
+    let mut at_login = url.clone();
+    if search_path(&url).is_some() {
+        let others = url.query_pairs().filter(|(name, _)| name != "options");
+        at_login.query_pairs_mut().clear().extend_pairs(others);
+    }
+    let mut options = PgConnectOptions::from_url(&at_login).map_err(|error| error.to_string())?;
+    let authority = trust::sql_authority(&url);
+    let asked = address::parameter(&url, &["sslmode"]).or_else(|| std::env::var("PGSSLMODE").ok());
+    let asked = asked
+        .filter(|mode| !mode.is_empty())
+        .map(|mode| mode.parse::<PgSslMode>())
+        .transpose();
+    let asked = asked.map_err(
+        |_| "PGSSLMODE must be disable, allow, prefer, require, verify-ca or verify-full",
+    )?;
+    options = options.ssl_mode(match asked {
+        Some(mode @ (PgSslMode::Disable | PgSslMode::VerifyCa)) => mode,
+        // In the weaker modes the driver would ignore the CA.
+        _ if authority.is_some() => PgSslMode::VerifyFull,
+        Some(mode) => mode,
+        None if address::is_loopback(&url) => PgSslMode::Disable,
+        None => PgSslMode::Prefer,
+    });
+    if let Some(roots) = trust::hidden_system_roots().filter(|_| authority.is_none()) {
+        options = options.ssl_root_cert_from_pem(roots);
+    }
+    if options.get_host().starts_with('[') {
+        options = options.host(address::host(&url));
+    }
+    // PgBouncer refuses a connection that sets the digits of floats, which we do not read.
+    Ok(options
+        .extra_float_digits(None)
+        .application_name("lockbench")
+        .disable_statement_logging())
+}
+
+#[async_trait(?Send)]
+impl Dialect for PostgresDialect {
+    async fn connect(&self, url: &str) -> Result<Box<dyn SqlConnection>, Failure> {
+        let options = options(url).map_err(Failure::fatal)?;
+        let opening = async {
+            let mut direct = options.connect().await?;
+            let mut connection: Box<dyn SqlConnection> =
+                if pooler::may_stand_at(url, &options, &mut direct).await? {
+                    Box::new(Pooled::new(direct))
+                } else {
+                    Box::new(direct)
+                };
+            let path = address::parse(url).ok().and_then(|url| search_path(&url));
+            let settings = path.unwrap_or_default() + NEUTRAL_SESSION;
+            connection.configure(&settings).await.map(|()| connection)
+        };
+        opening.await.map_err(|error| self.classify(&error))
+    }
+
+    fn at(&self, _: &ServerEndpoint) -> &'static dyn Dialect {
+        &POSTGRES
+    }
+
+    fn classify(&self, error: &sqlx::Error) -> Failure {
+        let Some(refusal) = error.as_database_error() else {
+            return Failure::lost(error);
+        };
+        let code = refusal.code().unwrap_or_default();
+        let described = || format!("{} (SQLSTATE {code})", refusal.message());
+        match &*code {
+            "40P01" => Failure::Retry(Reason::Deadlock),
+            "40001" => Failure::Retry(Reason::Conflict),
+            // lock_timeout, or NOWAIT.
+            "55P03" => Failure::Retry(Reason::Busy),
+            "57014" => Failure::TimedOut,
+            "42P05" | "26000" => Failure::fatal(
+                described()
+                    + "; a pooler, such as PgBouncer in transaction mode, needs --set store.prepared=false",
+            ),
+            "42501" => Failure::fatal(
+                described() + "; the user needs CREATE and USAGE on a schema in its search path",
+            ),
+            // Full, or turned read-only by a failover; starting or shutting down; a broken
+            // connection.
+            "53300" | "25006" => Failure::lost(described()),
+            _ if code.starts_with("57P") || code.starts_with("08") => Failure::lost(described()),
+            _ => Failure::fatal(described()),
+        }
+    }
+
+    fn placeholder(&self, number: usize) -> String {
+        format!("${number}")
+    }
+
+    fn literal(&self, value: i64) -> String {
+        format!("'{value}'::bigint")
+    }
+
+    fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, _: bool) -> String {
+        let level = isolation
+            .map(|level| format!("; SET default_transaction_isolation = '{}'", level.sql()));
+        format!(
+            "SET lock_timeout = {}{}",
+            deadline.whole_millis(),
+            level.unwrap_or_default()
+        )
+    }
+
+    /// On a small table the planner would scan, and then lock rows in no fixed order. A scan that
+    /// cannot be avoided then looks so dear that it would be compiled each time.
+    fn index_settings(&self) -> &'static str {
+        "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off; "
+    }
+
+    /// `lock_timeout` would start anew each time the row changes hands.
+    fn begin_within(&self, millis: u64) -> Option<String> {
+        Some(format!("BEGIN; SET LOCAL statement_timeout = {millis}"))
+    }
+
+    fn select_within(&self, select: &str, _: u64) -> String {
+        select.into()
+    }
+
+    fn share_clause(&self) -> &'static str {
+        "FOR SHARE"
+    }
+
+    fn index_hint(&self) -> &'static str {
+        ""
+    }
+
+    /// Room on each page lets an update leave the index alone.
+    fn create_table(&self, name: &str, columns: &str, comment: &str) -> String {
+        format!(
+            "CREATE TABLE {name} ({columns}) WITH (fillfactor = 70); COMMENT ON TABLE {name} IS \
+             '{comment}'"
+        )
+    }
+
+    fn list_tables(&self) -> &'static str {
+        "SELECT relname, obj_description(oid, 'pg_class') FROM pg_class WHERE relkind = 'r' AND \
+         relname LIKE 'lockbench%' AND pg_table_is_visible(oid)"
+    }
+
+    fn begin_snapshot(&self) -> &'static str {
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    }
+
+    fn admin_settings(&self) -> &'static str {
+        "SET default_transaction_isolation = 'read committed'"
+    }
+
+    /// A duplicate would otherwise abort the statement, leave a dead row and fill the server's log.
+    fn ignore_duplicates(&self) -> &'static str {
+        " ON CONFLICT DO NOTHING"
+    }
+
+    fn take_name(&self, name: &str, is_pooled: bool) -> String {
+        let (begin, scope) = if is_pooled {
+            ("BEGIN; ", "_xact")
+        } else {
+            ("", "")
+        };
+        format!("{begin}SELECT pg_try_advisory{scope}_lock(hashtextextended('{name}', 0))")
+    }
+
+    fn is_name_taken(&self, name: &str) -> String {
+        format!("SELECT (NOT pg_try_advisory_xact_lock_shared(hashtextextended('{name}', 0)))::int")
+    }
+
+    fn clock_micros(&self) -> &'static str {
+        "SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint"
+    }
+}
