@@ -33,7 +33,7 @@ async fn time_per_commit(strategy: &StrategyConfig, endpoint: &ServerEndpoint) -
     let state = Arc::new(TrialState::new(workload.clone(), strategy.spec(), 0));
     let clock = Clock::new(tokio::time::Instant::now()).unwrap();
     let group = ClientGroup::new(setup, clock.clone(), (0..workload.load.clients).collect());
-    let clients = open_clients(strategy, &group).await.unwrap();
+    let clients = strategy.open(&group).await.unwrap();
     state.open(clock.now());
     let report = work(state, clock, Partition::WHOLE, clients).await;
     workload.load.duration.duration() / report.tally.metrics.counts.completed.max(1) as u32

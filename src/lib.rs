@@ -33,7 +33,7 @@ pub use cli::main;
 #[doc(hidden)]
 pub mod unstable {
     pub use crate::address::Address;
-    pub use crate::audit::{Audit, Auditor};
+    pub use crate::audit::Audit;
     pub use crate::backend::{
         Access, ClientGroup, ExtraRow, Launch, Layout, Namespace, ServerEndpoint, StoreKind,
         System, Topology,
@@ -42,10 +42,10 @@ pub mod unstable {
     pub use crate::engine::{Partition, TrialState, work};
     pub use crate::metrics::{OperationStats, Recorder, Window};
     pub use crate::model::{
-        AnyStore, Decision, Exclusion, Failure, Kind, Operation, Outcome, Record, Store, Strategy,
+        Decision, Exclusion, Failure, Kind, Operation, Outcome, Record, Store, Strategy,
     };
     pub use crate::process::{Folder, Node, Recipe, find_program, free_port};
-    pub use crate::strategy::{Role, Scheme, StrategyConfig, open_clients, registry};
+    pub use crate::strategy::{Client, Role, Scheme, StrategyConfig, Subject, registry};
     pub use crate::workload::{Drawer, Order, Source, Workload, bundled, choices};
 
     pub mod lockd {

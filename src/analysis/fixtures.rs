@@ -94,6 +94,9 @@ pub fn mixed(label: &str, trials: impl IntoIterator<Item = Vec<Kind>>) -> Cell {
                 .insert(kind.name.into(), OperationSummary::of(tally));
         }
         profile.latency_us.all = trial.metrics.latency_us.clone();
+        if trial.metrics.counts.completed > 0 {
+            trial.audit.status = crate::audit::AuditStatus::Valid;
+        }
         trial.derive_figures();
         cell.add_trial(trial, &profile);
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::evidence::Evidence;
 use super::ledger::{Anomalies, Ledger, PendingWrites, UnknownWrites};
-use super::verdict::{Audit, Ticks};
+use super::verdict::{Audit, Coverage, Ticks};
 use crate::model::{Key, Record, Retention};
 
 /// Judges a trial's data. It is shown each key's final record once, in any order.
@@ -18,6 +18,7 @@ pub struct Auditor<'a> {
     tables: Vec<(Audit, i128)>,
     /// For the keys that show it: whether all of their unknown writes happened, or none.
     unknowns_happened: HashMap<Key, bool>,
+    coverage: Coverage,
     audit: Audit,
 }
 
@@ -56,6 +57,7 @@ impl<'a> Auditor<'a> {
                 })
                 .collect(),
             unknowns_happened: HashMap::new(),
+            coverage: Coverage::OwnTable,
             audit,
         }
     }
@@ -149,6 +151,7 @@ impl<'a> Auditor<'a> {
             .into_iter()
             .filter(|evidence| keys.contains(&evidence.key));
         audit.conclude(
+            (audit.acknowledged_writes > 0).then_some(self.coverage),
             found
                 .map(|evidence| Evidence {
                     key: evidence.key - keys.start,
@@ -177,8 +180,7 @@ impl<'a> Auditor<'a> {
         let mut audit = self.sum(|place| self.finish_table(place));
         audit.wrongly_rejected = self.unexplained_rejections(|key| self.least_value(key));
         audit.torn = self.anomalies.torn + self.torn_unknowns();
-        audit.impossible_reads = self.anomalies.impossible_reads.len() as u64;
-        audit.conclude(self.ledger.evidence.found());
+        audit.conclude(None, self.ledger.evidence.found());
         // No strategy deletes a record.
         if retention == Retention::Dropped || self.seen.contains(&false) {
             audit.blame_store();
@@ -215,7 +217,7 @@ impl<'a> Auditor<'a> {
                      are numbered from 0",
                     name.trim_start()
                 );
-                return (self.give_up(cause), pending);
+                return (Audit::unknown(cause), pending);
             }
             let unknown = self
                 .anomalies
@@ -251,6 +253,7 @@ impl<'a> Auditor<'a> {
             *table_surplus += surplus;
         }
         self.seen.fill(true);
+        self.coverage = Coverage::ReadBack;
         let least_value = |key: Key| {
             let [before, after] =
                 [before, after].map(|all| i128::from(all[key as usize].unwrap_or(0)));
@@ -273,14 +276,6 @@ impl<'a> Auditor<'a> {
             },
             pending,
         )
-    }
-
-    /// The verdict when the records, or the ledger, could not be had whole.
-    pub fn give_up(self, cause: String) -> Audit {
-        self.sum(|place| Audit {
-            acknowledged_writes: self.tables[place].0.acknowledged_writes,
-            ..Audit::unknown(cause.clone())
-        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use indexmap::IndexMap;
 use prefetch_index::prefetch_index;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::evidence::{EvidenceCollector, Holder};
 use super::pairs::PairCounts;
 use super::reads::{Access, RecentAccesses};
+use super::verdict::{Audit, Coverage};
 use crate::model::{Key, KeySpace, Kind, Operation, Record};
 
 /// Readers count in the low bits of `Entry::inside`, and writers above them.
@@ -82,6 +83,7 @@ pub struct LedgerSummary {
     /// Each key that was written, with its writes and their sum.
     written: Vec<(Key, u64, i64)>,
     first_writes: Vec<Holder>,
+    has_checked_reads: bool,
     anomalies: Anomalies,
 }
 
@@ -93,6 +95,7 @@ pub struct Ledger {
     /// Recent reads and writes, kept only if some read takes several keys.
     recent: Option<RecentAccesses>,
     pairs: Option<PairCounts>,
+    has_checked_reads: AtomicBool,
     /// Whether the keys begin with the tables' `initial` values. A service has its own.
     pub knows_values: bool,
     pub(super) tables: KeySpace,
@@ -108,6 +111,7 @@ impl Ledger {
             evidence: EvidenceCollector::new(keys),
             recent: None,
             pairs: None,
+            has_checked_reads: AtomicBool::new(false),
             knows_values: true,
             tables,
         }
@@ -167,6 +171,24 @@ impl Ledger {
             self.anomalies().impossible_reads.insert(operation.number);
         }
         self.note_access(Access::Read, operation, records);
+        // Only reading it keeps its cache line shared.
+        if !self.has_checked_reads.load(Relaxed) {
+            self.has_checked_reads.store(true, Relaxed);
+        }
+    }
+
+    pub fn check_reads(&self) -> Audit {
+        let mut audit = Audit {
+            impossible_reads: self.anomalies().impossible_reads.len() as u64,
+            ..Audit::default()
+        };
+        audit.conclude(
+            self.has_checked_reads
+                .load(Relaxed)
+                .then_some(Coverage::Reads),
+            Vec::new(),
+        );
+        audit
     }
 
     pub fn note_sent(&self, operation: &Operation) {
@@ -302,6 +324,7 @@ impl Ledger {
         LedgerSummary {
             written: all.filter(|(_, writes, _)| *writes > 0).collect(),
             first_writes: self.evidence.first_writes(),
+            has_checked_reads: self.has_checked_reads.load(Relaxed),
             anomalies: self.anomalies().clone(),
         }
     }
@@ -309,6 +332,8 @@ impl Ledger {
     /// `other` is of the same workload.
     pub fn merge(&self, other: LedgerSummary) {
         self.evidence.merge(other.first_writes);
+        self.has_checked_reads
+            .fetch_or(other.has_checked_reads, Relaxed);
         for (key, writes, change) in other.written {
             let entry = &self.entries[key as usize];
             entry.writes.fetch_add(writes, Relaxed);

@@ -1,6 +1,7 @@
-//! Did the data stay right? Clients note what they were told in a [`Ledger`]; after the trial an
-//! [`Auditor`] holds the store's final records against it.
+//! Did the data stay right? Clients note what they were told in a [`Ledger`]; after the trial
+//! each [`Checker`] holds the data against that.
 
+mod checker;
 mod evidence;
 mod judge;
 mod ledger;
@@ -8,7 +9,8 @@ mod pairs;
 mod reads;
 mod verdict;
 
+pub use checker::{Checker, ReadCheck};
 pub use evidence::{Evidence, Holder};
 pub use judge::Auditor;
 pub use ledger::{Ledger, LedgerSummary, PendingWrites, ReadStart};
-pub use verdict::{Audit, AuditStatus, Ticks};
+pub use verdict::{Audit, AuditStatus, Cause, Coverage, Ticks};

@@ -1,20 +1,43 @@
 //! An audit's verdict and findings, as they are saved.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::{Evidence, MOST_KEPT};
 
-const BLAME_STRATEGY: &str = "strategy";
-const BLAME_STORE: &str = "store";
+/// What a checker looked at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Coverage {
+    /// The table that lockbench makes for the trial.
+    OwnTable,
+    /// What the read operations saw.
+    Reads,
+    /// What a service's `read_back` gives.
+    ReadBack,
+}
+
+/// Why a verdict is violated, or unknown.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    Strategy,
+    /// A server lost data or locks, so the trial says nothing of the strategy.
+    Store,
+    /// What kept the data from being judged.
+    #[serde(untagged)]
+    Obstacle(String),
+}
 
 /// Of several verdicts together, the one that comes last here holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum AuditStatus {
     /// There was nothing to check.
-    Unchecked,
     #[default]
+    Unchecked,
     Valid,
     Unknown,
     Violated,
@@ -83,9 +106,11 @@ pub struct Audit {
     pub ticks: Option<Ticks>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evidence: Vec<Evidence>,
-    /// For a violation, "strategy" or "store". For an unknown verdict, why it is so.
     #[serde(default)]
-    pub cause: Option<String>,
+    pub cause: Option<Cause>,
+    /// What was there to check, and was checked.
+    #[serde(default)]
+    pub covered: BTreeSet<Coverage>,
     /// The same for each `[table.*]`, with its own numbers for its keys. What concerns whole
     /// operations, such as `torn`, is not counted there.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
@@ -96,14 +121,37 @@ impl Audit {
     pub fn unknown(cause: String) -> Self {
         Self {
             status: AuditStatus::Unknown,
-            cause: Some(cause),
+            cause: Some(Cause::Obstacle(cause)),
             ..Self::default()
         }
     }
 
     /// Whether the store itself lost data, so that the violation says nothing of the strategy.
     pub fn blames_store(&self) -> bool {
-        self.status == AuditStatus::Violated && self.cause.as_deref() == Some(BLAME_STORE)
+        self.cause == Some(Cause::Store)
+    }
+
+    /// Why the verdict is unknown, if it is.
+    pub fn obstacle(&self) -> Option<&str> {
+        match &self.cause {
+            Some(Cause::Obstacle(obstacle)) => Some(obstacle),
+            _ => None,
+        }
+    }
+
+    /// The audit of one trial, from those of its checkers. The gravest verdict holds. If a store lost
+    /// data, that explains whatever the others found.
+    pub fn join(parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut joined = Self::default();
+        let mut blames_store = false;
+        for part in parts {
+            joined.add(&part);
+            blames_store |= part.blames_store();
+        }
+        if blames_store {
+            joined.blame_store();
+        }
+        joined
     }
 
     /// For a store that restarted or failed over in the trial. The violation is the store's, unless
@@ -121,7 +169,7 @@ impl Audit {
     /// The evidence goes, as it would show innocent clients.
     pub fn blame_store(&mut self) {
         self.status = AuditStatus::Violated;
-        self.cause = Some(BLAME_STORE.into());
+        self.cause = Some(Cause::Store);
         self.evidence.clear();
         let violated = self
             .tables
@@ -130,8 +178,12 @@ impl Audit {
         violated.for_each(Self::blame_store);
     }
 
-    /// Makes it a violation if anything was found.
-    pub(super) fn conclude(&mut self, evidence: Vec<Evidence>) {
+    /// Makes it a violation if anything was found, and else valid if there was anything to check.
+    pub(super) fn conclude(&mut self, covered: Option<Coverage>, evidence: Vec<Evidence>) {
+        self.covered.extend(covered);
+        self.status = self
+            .status
+            .max(covered.map_or(AuditStatus::Unchecked, |_| AuditStatus::Valid));
         let flaws = [
             self.wrongly_rejected,
             self.impossible_reads,
@@ -144,7 +196,7 @@ impl Audit {
         ];
         if flaws.iter().any(|count| *count > 0) {
             self.status = AuditStatus::Violated;
-            self.cause = Some(BLAME_STRATEGY.into());
+            self.cause = Some(Cause::Strategy);
             self.evidence = evidence;
         }
     }
@@ -156,6 +208,7 @@ impl Audit {
             self.cause.clone_from(&other.cause);
         }
         self.status = self.status.max(other.status);
+        self.covered.extend(&other.covered);
         self.acknowledged_writes += other.acknowledged_writes;
         self.lost_updates += other.lost_updates;
         self.oversold += other.oversold;

@@ -1,6 +1,6 @@
 //! What a strategy asks of a store: how rows are read and written, and which rows there are.
 
-use crate::model::{Key, KeySpace, Kind};
+use crate::model::{Key, KeySpace, Kind, RowId};
 use crate::workload::Workload;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,7 +83,6 @@ pub struct ExtraRow {
 /// A row as it is loaded.
 #[derive(Debug, Clone, Copy)]
 pub struct InitialRow {
-    pub number: u32,
     pub key: Key,
     pub value: i64,
 }
@@ -107,42 +106,39 @@ impl Layout {
     }
 
     /// The numbers of a key's rows, ascending.
-    pub fn rows_of(&self, key: Key) -> impl Iterator<Item = u32> + use<> {
+    pub fn rows_of(&self, key: Key) -> impl Iterator<Item = RowId> + use<> {
         let first = self.keys + self.extra_rows.partition_point(|row| row.key < key) as u32;
-        std::iter::once(key).chain(first..first + self.extra_rows_of(key).len() as u32)
+        std::iter::once(key)
+            .chain(first..first + self.extra_rows_of(key).len() as u32)
+            .map(RowId)
     }
 
-    /// The place of the table that row `number` belongs to.
-    pub fn table_of_row(&self, number: u32) -> usize {
-        let extra = number
-            .checked_sub(self.keys)
-            .map(|place| self.extra_rows[place as usize].key);
-        self.tables.place_of(extra.unwrap_or(number))
+    /// The place of the table that the row belongs to.
+    pub fn table_of_row(&self, row: RowId) -> usize {
+        self.tables
+            .place_of(self.extra_row(row).map_or(row.0, |extra| extra.key))
     }
 
-    /// `number` must be below [`Self::row_count`].
-    pub fn row(&self, number: u32) -> InitialRow {
-        match number.checked_sub(self.keys) {
-            Some(place) => {
-                let ExtraRow { key, initial } = self.extra_rows[place as usize];
-                InitialRow {
-                    number,
-                    key,
-                    value: initial,
-                }
-            }
-            None => {
-                let elsewhere: i64 = self
-                    .extra_rows_of(number)
-                    .iter()
-                    .map(|row| row.initial)
-                    .sum();
-                InitialRow {
-                    number,
-                    key: number,
-                    value: self.tables.table_of(number).initial - elsewhere,
-                }
-            }
+    fn extra_row(&self, row: RowId) -> Option<ExtraRow> {
+        Some(self.extra_rows[row.0.checked_sub(self.keys)? as usize])
+    }
+
+    /// `row` must be below [`Self::row_count`].
+    pub fn row(&self, row: RowId) -> InitialRow {
+        if let Some(ExtraRow { key, initial }) = self.extra_row(row) {
+            return InitialRow {
+                key,
+                value: initial,
+            };
+        }
+        let elsewhere: i64 = self
+            .extra_rows_of(row.0)
+            .iter()
+            .map(|row| row.initial)
+            .sum();
+        InitialRow {
+            key: row.0,
+            value: self.tables.table_of(row.0).initial - elsewhere,
         }
     }
 }

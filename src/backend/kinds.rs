@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use super::{Access, ClientGroup, Namespace, NoteStore, RunRegistry, Setup};
 use crate::address::Address;
 use crate::clock::Traffic;
-use crate::model::{AnyLock, AnyStore, Error, Key, Record, Retention};
+use crate::model::{Error, Lock, Record, Retention, RowId, Store};
 use crate::process::Recipe;
 use crate::workload::{OptionSet, Problem, Span, StrategySpec, Workload};
 
@@ -234,20 +234,20 @@ pub trait StoreKind: Sync {
     }
 
     /// Connects and prepares each of the group's clients.
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error>;
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Store>>, Error>;
 
-    /// Shows `see` each row that is there, with its number.
+    /// Shows `see` each row that is there.
     async fn read_back(
         &self,
         setup: &Setup,
-        see: &mut dyn FnMut(Key, Record),
+        see: &mut dyn FnMut(RowId, Record),
     ) -> Result<Retention, Error>;
 }
 
 /// A store and a lock for each of a worker's clients.
 pub struct Clients {
-    pub stores: Vec<Box<dyn AnyStore>>,
-    pub locks: Vec<Box<dyn AnyLock>>,
+    pub stores: Vec<Box<dyn Store>>,
+    pub locks: Vec<Box<dyn Lock>>,
 }
 
 pub struct LockTraits {
@@ -340,7 +340,7 @@ pub trait LockKind: Sync {
     }
 
     /// Connects and prepares each of the group's clients.
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error>;
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error>;
 
     /// Opens the store's clients too. A lock that shares their connections overrides it.
     async fn open_with_store(

@@ -32,7 +32,7 @@ pub fn list() {
     let stores = STORES.iter().map(|store| {
         let unserved: Vec<_> = STRATEGIES
             .iter()
-            .filter(|row| row.default_scheme().access_on(*store).is_none())
+            .filter(|row| row.default_subject().access_on(*store).is_none())
             .map(|row| row.name)
             .collect();
         vec![

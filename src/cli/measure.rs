@@ -171,7 +171,15 @@ pub fn confirm(study: &Study, plan: &Plan, yes: bool) -> Result<(), Error> {
         .filter(|(name, address)| is_used(name) && !address.is_loopback());
     let services = study
         .strategies()
-        .flat_map(|strategy| strategy.scheme.remote_hosts(&strategy.workload));
+        .filter_map(|strategy| {
+            Some(
+                strategy
+                    .subject
+                    .service()?
+                    .remote_origins(&strategy.workload),
+            )
+        })
+        .flatten();
     let remote: IndexSet<_> = remote
         .map(|(name, address)| format!("{name} at {address}"))
         .chain(services)

@@ -3,6 +3,7 @@
 //! Each thread runs one worker, with its own clients, timer and histograms. Workers share only the
 //! [`TrialState`].
 
+mod attempt;
 mod backoff;
 mod client;
 mod context;
@@ -10,11 +11,14 @@ mod feed;
 mod live_counts;
 mod reporter;
 mod state;
+mod stepwise;
 #[cfg(test)]
 mod tests;
 mod waiters;
 mod worker;
 
+pub use attempt::{Attempt, SubjectClient};
 pub use live_counts::{LiveCounts, StopMonitor};
 pub use state::{Partition, TrialState};
+pub use stepwise::Stepwise;
 pub use worker::{WorkerReport, work};

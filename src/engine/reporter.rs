@@ -8,7 +8,7 @@ use crate::audit::{Holder, ReadStart};
 use crate::metrics::OperationStats;
 use crate::model::{
     Decision, ErrorReply, Exclusion, Failure, HolderFault, Kind, Nanos, Operation, Outcome,
-    PartialWrite, Reason, Record,
+    PartialWrite, Read, Reason, Record,
 };
 
 /// An operation under way.
@@ -17,6 +17,7 @@ pub struct Progress {
     pub operation: Operation,
     /// What its current attempt has read.
     pub records: Vec<Record>,
+    pub read: Read,
     pub stats: OperationStats,
     /// What came back for its latest attempt that failed.
     pub error: Option<ErrorReply>,
@@ -147,7 +148,7 @@ impl Reporter {
         if exclusive {
             ledger.enter(&progress.operation);
         }
-        if progress.operation.kind == Kind::Read {
+        if progress.operation.kind == Kind::Read && progress.read == Read::Records {
             ledger.check_read(&progress.operation, &progress.records, &self.read_start);
         }
         if self.watches_orphans {
@@ -177,12 +178,13 @@ impl Reporter {
         let Progress {
             operation,
             records,
+            read,
             stats,
             now,
             ..
         } = progress;
         stats.held = *now
-            - if records.is_empty() && self.exclusion == Exclusion::Never {
+            - if *read == Read::Deferred && self.exclusion == Exclusion::Never {
                 sent_at
             } else {
                 self.entered_at

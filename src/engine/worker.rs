@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::task::{JoinSet, spawn_local};
 
+use super::attempt::SubjectClient;
 use super::client::Client;
 use super::context::WorkerContext;
 use super::feed::Feed;
 use super::state::{Partition, TrialState};
 use crate::clock::{Clock, IO_GRACE, Meter};
 use crate::metrics::{OperationStats, Tally};
-use crate::model::{MILLISECOND, Nanos, Operation, Outcome, SECOND, Strategy, seconds};
+use crate::model::{MILLISECOND, Nanos, Operation, Outcome, SECOND, seconds};
 use crate::platform::thread_cpu;
 
 const WATCH_PERIOD: Nanos = 50 * MILLISECOND;
@@ -28,7 +29,7 @@ pub struct WorkerReport {
 
 /// Runs `clients`, which are `part` of the workload's, until the trial's window has closed and
 /// every operation has its outcome.
-pub async fn work<S: Strategy + 'static>(
+pub async fn work<S: SubjectClient + 'static>(
     state: Arc<TrialState>,
     clock: Clock,
     part: Partition,
@@ -41,7 +42,7 @@ pub async fn work<S: Strategy + 'static>(
     state.measuring_clients.fetch_add(count as u32, Relaxed);
     let numbered = part.among(state.workload.load.clients).zip(clients);
     let clients: Vec<_> = numbered
-        .map(|(number, (strategy, meter))| Client::new(context.clone(), number, strategy, meter))
+        .map(|(number, (subject, meter))| Client::new(context.clone(), number, subject, meter))
         .collect();
 
     context.clock.sleep_until(state.start()).await;

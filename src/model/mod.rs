@@ -2,20 +2,21 @@
 
 mod error;
 mod key_space;
+mod lock;
 mod operation;
 mod outcome;
 mod secrets;
 mod steps;
+mod store;
 
 pub use error::{Error, Halt, redact};
 pub use key_space::{KeySpace, Table};
+pub use lock::{Fence, Lock, LockRequest};
 pub use operation::{HolderFault, Item, Key, Kind, Operation, Record, Retention};
 pub use outcome::{ErrorReply, Failure, Outcome, Reason, SloStatus};
 pub use secrets::{holds_secret, mask_secrets};
-pub use steps::{
-    AnyLock, AnyStore, Decision, Drawbacks, Exclusion, Fence, Lock, LockRequest, PartialWrite,
-    ReleaseOutcome, Store, Strategy,
-};
+pub use steps::{Decision, Drawbacks, Exclusion, PartialWrite, ReleaseOutcome, Steps};
+pub use store::{Read, Request, RowId, Store};
 
 /// A length of time, or an instant counted from a trial's origin.
 pub type Nanos = u64;

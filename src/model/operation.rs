@@ -94,8 +94,6 @@ pub struct Operation {
     pub work: Nanos,
     pub hot: bool,
     pub fault: Option<HolderFault>,
-    /// Set when a scheme reads or writes rows for other operations. `keys` are then row numbers.
-    pub on_behalf_of: Option<Vec<Operation>>,
 }
 
 impl Operation {
@@ -117,19 +115,6 @@ impl Operation {
         }
     }
 
-    /// The same operation on other keys.
-    pub fn on(&self, keys: Vec<Key>) -> Self {
-        let mut items: SmallVec<[Item; 2]> =
-            keys.iter().filter_map(|key| self.item(*key)).collect();
-        items.sort_unstable_by_key(|item| item.key);
-        Self {
-            keys,
-            items,
-            on_behalf_of: None,
-            ..*self
-        }
-    }
-
     fn item(&self, key: Key) -> Option<Item> {
         let place = self.items.binary_search_by_key(&key, |item| item.key);
         place.ok().map(|place| self.items[place])
@@ -138,24 +123,6 @@ impl Operation {
     /// The number of a job's tick.
     pub fn tick(&self) -> i64 {
         self.items[0].amount
-    }
-
-    /// The operations that the workload drew, and that this one stands for.
-    pub fn members(&self) -> &[Self] {
-        self.on_behalf_of
-            .as_deref()
-            .unwrap_or(std::slice::from_ref(self))
-    }
-
-    /// The version of `key` from which `write` was worked out.
-    pub fn version_read(&self, key: Key, write: Record) -> i64 {
-        let writers = self.on_behalf_of.as_ref().map_or(1, |members| {
-            members
-                .iter()
-                .filter(|member| member.keys.contains(&key))
-                .count()
-        });
-        write.version - writers as i64
     }
 
     pub fn items_as_drawn(&self) -> SmallVec<[Item; 2]> {

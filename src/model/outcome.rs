@@ -71,8 +71,6 @@ pub enum Failure {
     Torn,
     /// The server refused in a way that no retry cures.
     Fatal(Box<str>),
-    /// The answer was a proper "no", and nothing was written.
-    Rejected,
     /// The answer asks for another attempt, although the write may have happened.
     Resend,
     /// The answer is an error that does not say whether the write happened.
@@ -114,7 +112,7 @@ impl From<Failure> for super::Error {
         Self::Server(match failure {
             Failure::Lost(cause) | Failure::Unknown(cause) | Failure::Fatal(cause) => cause.into(),
             Failure::Unclear(reply) => reply.message,
-            Failure::Rejected | Failure::Resend => "the request was turned down".into(),
+            Failure::Resend => "the request was turned down".into(),
             Failure::Torn => "only some of the rows were written".into(),
             Failure::TimedOut => "the server's wait timed out".into(),
             Failure::Retry(reason) => format!("the server turned the request down ({reason:?})"),

@@ -6,8 +6,9 @@ use super::{Options, Point, Sharding, Study};
 use crate::backend::StoreKind;
 use crate::engine::Partition;
 use crate::model::{Error, Kind};
+use crate::own_code::service::Service;
 use crate::strategy::registry::STORES;
-use crate::strategy::{ServerRole, StrategyConfig};
+use crate::strategy::{ServerRole, StrategyConfig, Subject};
 use crate::workload::{Fault, Hazard, Outage, PausePoint, Share, Span, StrategySpec};
 
 /// Long enough that a stall of the machine is not taken for a holder's.
@@ -152,7 +153,8 @@ fn outage(
 }
 
 fn of_service(
-    strategy: &StrategyConfig,
+    service: &Service,
+    label: &str,
     spec: &mut StrategySpec,
     hazard: Hazard,
 ) -> Result<Scenario, String> {
@@ -165,7 +167,7 @@ fn of_service(
         Hazard::TwoProcesses | Hazard::Crash if spec.command.is_empty() => {
             Err("without a command, its processes are out of reach".into())
         }
-        Hazard::TwoProcesses if !strategy.scheme.can_have_instances() => {
+        Hazard::TwoProcesses if !service.url.contains("{port}") => {
             Err("its url has no {port}, so only one process can listen".into())
         }
         Hazard::TwoProcesses => {
@@ -174,7 +176,7 @@ fn of_service(
         }
         Hazard::Crash => {
             let outage = Outage {
-                server: strategy.label.clone(),
+                server: label.into(),
                 at: Span::millis(500),
                 length: None,
                 lag: None,
@@ -205,15 +207,16 @@ impl Verification {
         let mut in_two_processes = Vec::new();
         for strategy in base.strategies() {
             for &hazard in hazards {
-                if hazard == Hazard::TwoProcesses && !strategy.scheme.is_service() {
+                if hazard == Hazard::TwoProcesses && strategy.subject.service().is_none() {
                     in_two_processes.push(strategy.label.clone());
                     continue;
                 }
                 let mut spec = strategy.spec().clone();
-                let scenario = if strategy.scheme.is_service() {
-                    of_service(strategy, &mut spec, hazard)
-                } else {
-                    of_lock(strategy, &mut spec, hazard, &base.options)
+                let scenario = match &strategy.subject {
+                    Subject::Composed(_) => of_lock(strategy, &mut spec, hazard, &base.options),
+                    Subject::Service(service) => {
+                        of_service(service, &strategy.label, &mut spec, hazard)
+                    }
                 };
                 match scenario {
                     Ok(scenario) => points.push(point(base, strategy, spec, &scenario, hazard)?),
@@ -295,7 +298,7 @@ fn point(
 ) -> Result<Point, Error> {
     let mut workload = (*strategy.workload).clone();
     workload.strategy = [(strategy.label.clone(), spec)].into();
-    let changes = overrides(&scenario.apply(&workload, strategy.scheme.is_service()));
+    let changes = overrides(&scenario.apply(&workload, strategy.subject.service().is_some()));
     let mut source = base.source.clone();
     source.only.clear();
     let point = Point::new(&source, &changes).map_err(|error| {

@@ -92,7 +92,7 @@ fn check_faults(study: &Study, point: &Point, names: &IndexSet<&str>) -> Result<
         if point
             .strategies
             .iter()
-            .any(|strategy| strategy.is_service_called(server))
+            .any(|strategy| strategy.has_process_called(server))
         {
             continue;
         }
@@ -163,7 +163,7 @@ pub(super) fn check_sharding(study: &Study) -> Result<(), Error> {
         return Ok(());
     };
     for strategy in study.strategies() {
-        if !sharding.local && strategy.is_service_called(&strategy.label) {
+        if !sharding.local && strategy.has_process_called(&strategy.label) {
             let cure = "shards on other machines cannot reach a service that shard 0 starts; give the url of a running one, or use --processes";
             return Err(study.source.explain(&Problem::at(
                 &["strategy", &strategy.label, "command"],

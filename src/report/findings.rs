@@ -154,7 +154,7 @@ pub fn audit_finding(cell: &Cell) -> Option<String> {
         AuditStatus::Unknown => {
             format!(
                 "{title} could not be audited: {}.",
-                audit.cause.as_deref().unwrap_or("no cause is known")
+                audit.obstacle().unwrap_or("no cause is known")
             )
         }
         AuditStatus::Violated if audit.blames_store() => format!(

@@ -212,10 +212,6 @@ impl Trial {
             0.0
         };
         self.p99_us = self.metrics.latency_us.p99;
-        let commits = self.audit.acknowledged_writes + self.metrics.counts.outcomes.committed;
-        if self.audit.status == AuditStatus::Valid && commits == 0 {
-            self.audit.status = AuditStatus::Unchecked;
-        }
     }
 }
 
@@ -296,7 +292,6 @@ impl Cell {
 
     pub fn derive_figures(&mut self) {
         (self.counts, self.audit, self.server_counters) = Default::default();
-        self.audit.status = AuditStatus::Unchecked;
         for trial in &self.trials {
             self.counts += trial.metrics.counts;
             self.audit.add(&trial.audit);

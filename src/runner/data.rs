@@ -1,12 +1,10 @@
 //! A trial's data: making it, auditing it and removing it.
 
-use std::sync::Arc;
-
-use crate::audit::{Audit, Auditor, PendingWrites};
+use crate::audit::{Audit, Checker};
 use crate::backend::Setup;
 use crate::engine::TrialState;
 use crate::model::{Error, redact};
-use crate::own_code::service::{self, Instances, KeyValues};
+use crate::own_code::service::Pending;
 use crate::servers::with_retries;
 use crate::strategy::StrategyConfig;
 
@@ -15,11 +13,11 @@ use crate::strategy::StrategyConfig;
 pub struct OwnTables {
     /// The setup that has run, until its teardown does.
     standing: Option<Vec<String>>,
-    pub pending_writes: PendingWrites,
+    pub pending_writes: Pending,
 }
 
 impl OwnTables {
-    async fn set_up(&mut self, strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
+    pub async fn set_up(&mut self, strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
         let script = strategy.workload.store.setup.on(&setup.names.table());
         if self.standing.as_ref() != Some(&script) {
             // If it fails, no teardown follows: the table that was in its way is somebody else's.
@@ -61,79 +59,19 @@ pub async fn load(strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error>
         .map_err(|error| error.context("cannot make the trial's data"))
 }
 
-/// Makes what the loaded data needs beside it: the workload's own tables, and a place for the
-/// locks.
-pub async fn prepare(
-    strategy: &StrategyConfig,
-    setup: &Setup,
-    own_tables: &mut OwnTables,
-) -> Result<(), Error> {
-    own_tables.set_up(strategy, setup).await?;
-    strategy.store.dry_run(setup).await?;
-    match strategy.lock {
-        Some(lock) => lock.prepare(setup).await,
-        None => Ok(()),
+pub async fn audit(checkers: &[Box<dyn Checker>], state: &TrialState) -> Audit {
+    let mut parts = Vec::new();
+    for checker in checkers {
+        let checked =
+            with_retries(async || checker.check(&state.ledger, state.ticks_due()).await).await;
+        parts.push(checked.unwrap_or_else(|error| {
+            Audit::unknown(redact(&format!(
+                "the store could not be read back: {error}"
+            )))
+        }));
     }
-}
-
-/// Starts the strategy's service, if it is one, and returns the values that it begins with.
-pub async fn start_service(
-    strategy: &StrategyConfig,
-    setup: &Arc<Setup>,
-) -> Result<Option<KeyValues>, Error> {
-    if !strategy.scheme.is_service() {
-        return Ok(None);
+    Audit {
+        acknowledged_writes: state.ledger.acknowledged_writes(),
+        ..Audit::join(parts)
     }
-    let instances = Instances::of(setup);
-    instances.start(setup).await?;
-    let values = service::read_back(setup, strategy.store).await;
-    instances.check_running()?;
-    values.map(Some)
-}
-
-/// `before` is what a service's data was before the trial.
-pub async fn audit(
-    strategy: &StrategyConfig,
-    setup: &Arc<Setup>,
-    state: &TrialState,
-    before: Option<&KeyValues>,
-    pending: &mut PendingWrites,
-) -> Audit {
-    let exclusive = strategy.exclusion().is_exclusive();
-    let auditor = || Auditor::new(&state.ledger, exclusive, state.ticks_due());
-    let judged = match before {
-        Some(before) => {
-            let after =
-                with_retries(async || service::read_back(setup, strategy.store).await).await;
-            after.map(|after| {
-                // A service that the trial started ends with it, and so can write nothing later.
-                let lasts = strategy.spec().command.is_empty();
-                let mut auditor = auditor();
-                if lasts {
-                    auditor.allow_for(pending);
-                }
-                let (audit, left) =
-                    auditor.judge_service([before, &after], strategy.workload.largest_amount());
-                if lasts {
-                    *pending = left;
-                }
-                audit
-            })
-        }
-        None => {
-            with_retries(async || {
-                let mut auditor = auditor();
-                let retention = strategy
-                    .read_back(setup, &mut |key, record| auditor.see(key, record))
-                    .await?;
-                Ok(auditor.finish(retention))
-            })
-            .await
-        }
-    };
-    judged.unwrap_or_else(|error| {
-        auditor().give_up(redact(&format!(
-            "the store could not be read back: {error}"
-        )))
-    })
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::data::{self, OwnTables};
 use super::load::{Load, LoadReport, RunContext};
 use crate::analysis::recovery::CommitSeries;
-use crate::audit::{Audit, AuditStatus};
+use crate::audit::{Audit, AuditStatus, Checker};
 use crate::backend::Setup;
 use crate::engine::TrialState;
 use crate::metrics::{Recorder, Tally};
 use crate::model::{Error, Halt, MILLISECOND, Nanos, redact, seconds};
-use crate::own_code::service::{Instances, KeyValues};
+use crate::own_code::service::Instances;
 use crate::planner::Point;
 use crate::results::{FaultEffect, Trial, TrialResult};
 use crate::servers::usage::rise;
@@ -25,8 +25,8 @@ pub struct TrialRun<'a> {
     setup: Arc<Setup>,
     state: Arc<TrialState>,
     faults: FaultInjector,
-    /// What a service's data was before the load.
-    values_before: Option<KeyValues>,
+    /// Only shard 0 has any.
+    checkers: Vec<Box<dyn Checker>>,
 }
 
 impl<'a> TrialRun<'a> {
@@ -47,10 +47,7 @@ impl<'a> TrialRun<'a> {
         let mut state = TrialState::new(strategy.workload.clone(), strategy.spec(), request.round);
         // A hazard's trial is timed to strike, and its latencies do not count.
         state.keeps_load_on &= point.hazard.is_none();
-        state.ledger.knows_values = !strategy.scheme.is_service();
-        if strategy.scheme.writes_blindly() && run.study.options.part().of == 1 {
-            state.ledger.count_pairs();
-        }
+        strategy.fit_ledger(&mut state.ledger, run.study.options.part().of);
         Self {
             state: Arc::new(state),
             faults: if run.study.options.leads() {
@@ -59,7 +56,7 @@ impl<'a> TrialRun<'a> {
                 FaultInjector::default()
             },
             setup,
-            values_before: None,
+            checkers: Vec::new(),
             strategy,
             run,
         }
@@ -127,9 +124,9 @@ impl<'a> TrialRun<'a> {
                 .unless(loading)
                 .await
                 .ok_or(Halt::Interrupted)??;
-            data::prepare(self.strategy, &self.setup, own_tables).await?;
-            let starting = data::start_service(self.strategy, &self.setup);
-            self.values_before = self
+            own_tables.set_up(self.strategy, &self.setup).await?;
+            let starting = self.strategy.start(&self.setup, &own_tables.pending_writes);
+            self.checkers = self
                 .run
                 .control
                 .interrupt
@@ -250,14 +247,7 @@ impl<'a> TrialRun<'a> {
                 self.run.counters(self.strategy).await,
             );
         }
-        trial.audit = data::audit(
-            self.strategy,
-            &self.setup,
-            &self.state,
-            self.values_before.as_ref(),
-            &mut own_tables.pending_writes,
-        )
-        .await;
+        trial.audit = data::audit(&self.checkers, &self.state).await;
         if self.store_restarted().await {
             trial.audit.allow_for_store_restart();
         }
@@ -339,11 +329,7 @@ impl<'a> TrialRun<'a> {
 
     /// Fails if the store or the lock's server is gone, so that the run cannot go on.
     async fn check_servers_remain(&self, audit: &Audit) -> Result<(), Error> {
-        if let Some(cause) = audit
-            .cause
-            .as_ref()
-            .filter(|_| audit.status == AuditStatus::Unknown)
-        {
+        if let Some(cause) = audit.obstacle() {
             let stays = self
                 .strategy
                 .store_server()

@@ -12,7 +12,7 @@ use crate::backend::{ClientGroup, Setup};
 use crate::clock::{Clock, tuned_runtime};
 use crate::engine::{Partition, TrialState, WorkerReport, work};
 use crate::model::Error;
-use crate::strategy::{StrategyConfig, open_clients};
+use crate::strategy::StrategyConfig;
 
 /// How long a server may take over goodbyes.
 const GOODBYE_LIMIT: Duration = Duration::from_millis(500);
@@ -121,7 +121,7 @@ impl Assignment {
                 self.part.among(self.state.workload.load.clients).collect(),
             );
             let opened = tokio::select! {
-                opened = open_clients(&self.strategy, &group) => opened,
+                opened = self.strategy.open(&group) => opened,
                 _ = start.changed() => return None,
             };
             _ = report.send(opened.as_ref().map(drop).map_err(Error::clone));

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::mailbox::{Mailbox, MissingNote};
-use crate::audit::{Audit, AuditStatus, Ledger, LedgerSummary};
+use crate::audit::{Audit, AuditStatus, Cause, Ledger, LedgerSummary};
 use crate::metrics::Profile;
 use crate::model::{Error, Halt, Nanos};
 use crate::planner::{Point, Study};
@@ -61,7 +61,7 @@ struct Report {
 #[derive(Serialize, Deserialize)]
 struct AuditReply {
     status: AuditStatus,
-    cause: Option<String>,
+    cause: Option<Cause>,
     generators: Generators,
 }
 

@@ -1,23 +1,23 @@
 //! One strategy of one workload, checked and ready to run.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use indexmap::IndexMap;
 
 use super::registry::SYSTEMS;
-use super::schemes::{Role, Scheme};
+use super::schemes::Role;
+use super::subject::{Properties, Subject};
 use super::validate::{self, Parts};
 use crate::backend::{LockKind, Namespace, ServerEndpoint, Setup, StoreKind, System, Topology};
 use crate::clock::Traffic;
-use crate::model::{Drawbacks, Error, Exclusion, Key, Record, Retention};
+use crate::model::{Drawbacks, Exclusion};
 use crate::workload::{Fault, Granularity, Outage, Problem, StrategySpec, Workload, ensure};
 
 #[derive(Clone)]
 pub struct StrategyConfig {
     pub label: String,
     pub workload: Arc<Workload>,
-    pub scheme: Arc<dyn Scheme>,
+    pub subject: Subject,
     pub store: &'static dyn StoreKind,
     pub lock: Option<&'static dyn LockKind>,
 }
@@ -64,11 +64,11 @@ impl StrategyConfig {
             .collect::<Result<_, _>>()?;
         workload.strategy = specs;
         let workload = Arc::new(workload);
-        let strategy = |(label, Parts { lock, scheme }): (&String, _)| Self {
+        let strategy = |(label, Parts { lock, subject }): (&String, _)| Self {
             label: label.clone(),
             workload: workload.clone(),
-            store: scheme.store(store),
-            scheme,
+            store,
+            subject,
             lock,
         };
         let all: Vec<_> = workload.strategy.keys().zip(parts).map(strategy).collect();
@@ -93,17 +93,21 @@ impl StrategyConfig {
         &self.workload.strategy[&self.label]
     }
 
+    fn properties(&self) -> Properties {
+        self.subject.properties(&self.workload)
+    }
+
     pub fn role(&self) -> Role {
         if self.lock.is_some() {
             Role::Choice
         } else {
-            self.scheme.role(&self.workload)
+            self.properties().role
         }
     }
 
     /// Until when it claims to keep other operations out of its keys.
     pub fn exclusion(&self) -> Exclusion {
-        match self.scheme.exclusion() {
+        match self.properties().exclusion {
             Exclusion::Never
                 if self
                     .lock
@@ -114,29 +118,6 @@ impl StrategyConfig {
             Exclusion::Never if self.lock.is_some() => Exclusion::UntilRelease,
             of_scheme => of_scheme,
         }
-    }
-
-    /// Shows `see` each key of which the store still has every row.
-    pub async fn read_back(
-        &self,
-        setup: &Setup,
-        see: &mut dyn FnMut(Key, Record),
-    ) -> Result<Retention, Error> {
-        let layout = &setup.layout;
-        let mut incomplete: HashMap<Key, Vec<Record>> = HashMap::new();
-        let mut see_row = |number, record| {
-            let key = layout.row(number).key;
-            let row_count = 1 + layout.extra_rows_of(key).len();
-            if row_count == 1 {
-                return see(key, self.scheme.fold(&[record]));
-            }
-            let rows = incomplete.entry(key).or_default();
-            rows.push(record);
-            if rows.len() == row_count {
-                see(key, self.scheme.fold(&std::mem::take(rows)));
-            }
-        };
-        self.store.read_back(setup, &mut see_row).await
     }
 
     pub fn store_server(&self) -> Option<ServerRole> {
@@ -197,7 +178,7 @@ impl StrategyConfig {
 
     /// Those whose URLs its command gets.
     fn program_servers(&self) -> Vec<ServerRole> {
-        if self.scheme.is_service() {
+        if self.subject.service().is_some() {
             self.servers().collect()
         } else {
             self.named_servers().collect()
@@ -222,7 +203,7 @@ impl StrategyConfig {
     /// Multiplexed only if all its connections are.
     pub fn traffic(&self) -> Traffic {
         let mut reached = self.store_server().into_iter().chain(self.lock_server());
-        if !self.scheme.is_service()
+        if self.subject.service().is_none()
             && reached.all(|server| server.system.traffic() == Traffic::Multiplexed)
         {
             Traffic::Multiplexed
@@ -232,8 +213,8 @@ impl StrategyConfig {
     }
 
     /// Whether a fault's `server` names an instance of its service.
-    pub fn is_service_called(&self, name: &str) -> bool {
-        self.scheme.is_service() && !self.spec().command.is_empty() && self.label == name
+    pub fn has_process_called(&self, name: &str) -> bool {
+        self.subject.service().is_some() && !self.spec().command.is_empty() && self.label == name
     }
 
     /// The faults that aim at one of its servers or, where there is no role, at its service.
@@ -241,7 +222,7 @@ impl StrategyConfig {
         self.workload.fault.iter().filter_map(|fault| {
             let (_, outage) = fault.in_server()?;
             let role = self.servers().find(|role| role.name == outage.server);
-            (role.is_some() || self.is_service_called(&outage.server))
+            (role.is_some() || self.has_process_called(&outage.server))
                 .then_some((fault, outage, role))
         })
     }
@@ -262,8 +243,11 @@ impl StrategyConfig {
         Setup {
             workload: self.workload.clone(),
             spec: self.spec().clone(),
-            access: self.scheme.access_on(self.store).expect("it was validated"),
-            layout: Arc::new(self.scheme.layout(&self.workload)),
+            access: self
+                .subject
+                .access_on(self.store)
+                .expect("it was validated"),
+            layout: Arc::new(self.subject.layout(&self.workload)),
             names,
             first_id: 0,
             threads,
@@ -290,7 +274,7 @@ impl StrategyConfig {
     /// How many connections its clients open to each node of `server`.
     pub fn connections(&self, setup: &Setup, server: &ServerRole) -> u32 {
         let store =
-            (self.store_server().as_ref() == Some(server)).then(|| self.store.connections(setup));
+            (self.store_server().as_ref() == Some(server)).then(|| self.store_connections(setup));
         let lock = self
             .lock
             .filter(|_| self.lock_server().as_ref() == Some(server))
@@ -308,8 +292,8 @@ impl StrategyConfig {
         if !self.workload.store.prepares() {
             return 0;
         }
-        let store = (self.store_server().as_ref() == Some(server))
-            .then(|| self.store.prepared_statements(setup));
+        let store =
+            (self.store_server().as_ref() == Some(server)).then(|| self.prepared_on_store(setup));
         let lock = self
             .lock
             .filter(|_| self.lock_server().as_ref() == Some(server));
@@ -322,25 +306,17 @@ impl StrategyConfig {
             .collect()
     }
 
-    pub fn statements(&self, setup: &Setup) -> Vec<String> {
-        self.lock
-            .iter()
-            .flat_map(|lock| lock.statements(setup))
-            .chain(self.store.statements(setup))
-            .collect()
-    }
-
     /// How many writes of one hot key can be under way and all succeed; none if there is no limit.
     pub fn holders(&self) -> Option<u32> {
-        self.scheme
-            .holders(&self.workload)
+        self.properties()
+            .holders
             .filter(|_| self.role() != Role::Control)
     }
 
     /// Whether several holders of one key can run the user's own SQL at once. Otherwise the key's
     /// one row stays locked from its write until the commit.
     pub fn shares_own_sql(&self) -> bool {
-        self.workload.runs_own_sql() && !self.scheme.layout(&self.workload).extra_rows.is_empty()
+        self.workload.runs_own_sql() && !self.subject.layout(&self.workload).extra_rows.is_empty()
     }
 
     pub fn drawbacks(&self) -> Drawbacks {
@@ -373,7 +349,7 @@ impl StrategyConfig {
     fn guard_caveats(&self) -> Vec<String> {
         let spec = self.spec();
         let Some(lock) = self.lock.filter(|_| spec.then.is_none()) else {
-            return Vec::from_iter(self.scheme.caveat());
+            return Vec::from_iter(self.properties().caveat);
         };
         let lease = spec.lease.filter(|_| !spec.is_fenced());
         [

@@ -1,14 +1,17 @@
 //! Puts a lock and a store together, and knows which of them exist.
 
 mod config;
+mod guard;
 mod guarded;
 pub mod registry;
 mod row_by_row;
 mod schema;
 mod schemes;
+mod subject;
+mod table_check;
 mod validate;
 
 pub use config::{ServerRole, StrategyConfig};
-pub use guarded::open_clients;
 pub use schema::workload_schema;
 pub use schemes::{Role, Scheme};
+pub use subject::{Client, Subject};

@@ -6,9 +6,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Subject;
 use super::schemes::{self, Scheme};
 use crate::backend::{LockKind, StoreKind, System};
 use crate::own_code::adapter;
+use crate::own_code::service::Service;
 use crate::systems::{etcd, file, grpc, memory, mysql, postgres, redis, sql, zookeeper};
 use crate::workload::{OptionSet, OwnOptions};
 
@@ -102,11 +104,12 @@ pub static STRATEGIES: &[RegistryRow] = &[
         )
     },
     RegistryRow {
+        name: "http",
+        summary: "Your own service, with a request for each operation",
+        lock: None,
         runs_command: true,
-        ..scheme::<schemes::Http>(
-            "http",
-            "Your own service, with a request for each operation",
-        )
+        subject_options: OptionSet::of::<Service>(),
+        build_subject: |options| Subject::Service(Arc::new(options.get())),
     },
 ];
 
@@ -116,8 +119,8 @@ pub struct RegistryRow {
     pub lock: Option<&'static dyn LockKind>,
     /// Whether it tests the user's own code, and so takes `command`, `servers` and `instances`.
     pub runs_command: bool,
-    scheme_options: OptionSet,
-    build_scheme: fn(&OwnOptions) -> Arc<dyn Scheme>,
+    subject_options: OptionSet,
+    build_subject: fn(&OwnOptions) -> Subject,
 }
 
 const fn scheme<S>(name: &'static str, summary: &'static str) -> RegistryRow
@@ -129,8 +132,8 @@ where
         summary,
         lock: None,
         runs_command: false,
-        scheme_options: OptionSet::of::<S>(),
-        build_scheme: |options| Arc::new(options.get::<S>()),
+        subject_options: OptionSet::of::<S>(),
+        build_subject: |options| Subject::Composed(Arc::new(options.get::<S>())),
     }
 }
 
@@ -149,15 +152,15 @@ impl RegistryRow {
     /// The options that only this strategy has.
     pub fn options(&self) -> OptionSet {
         self.lock
-            .map_or(self.scheme_options, |lock| lock.traits().options)
+            .map_or(self.subject_options, |lock| lock.traits().options)
     }
 
     /// `options` must have been resolved by [`Self::options`].
-    pub fn scheme(&self, options: &OwnOptions) -> Arc<dyn Scheme> {
-        (self.build_scheme)(options)
+    pub fn subject(&self, options: &OwnOptions) -> Subject {
+        (self.build_subject)(options)
     }
 
-    pub fn default_scheme(&self) -> Arc<dyn Scheme> {
-        self.scheme(&OwnOptions::default())
+    pub fn default_subject(&self) -> Subject {
+        self.subject(&OwnOptions::default())
     }
 }

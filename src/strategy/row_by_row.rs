@@ -1,71 +1,41 @@
 //! A store that is atomic only per row.
 
-use crate::model::{AnyStore, Decision, Failure, Fence, Nanos, Operation, Record, Store};
+use async_trait::async_trait;
 
-pub struct RowByRow {
-    store: Box<dyn AnyStore>,
-    /// The operation, cut down to one key.
-    part: Operation,
-    read: Vec<Record>,
-}
+use crate::model::{Decision, Failure, Nanos, Read, Record, Request, Store};
 
-impl RowByRow {
-    pub fn new(store: Box<dyn AnyStore>) -> Self {
-        Self {
-            store,
-            part: Operation::default(),
-            read: Vec::new(),
-        }
-    }
+pub struct RowByRow(pub Box<dyn Store>);
 
-    fn narrow(&mut self, operation: &Operation, place: usize) {
-        let mut keys = std::mem::take(&mut self.part.keys);
-        keys.clear();
-        keys.push(operation.keys[place]);
-        self.part = operation.on(keys);
-    }
-}
-
+#[async_trait(?Send)]
 impl Store for RowByRow {
     async fn read(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         deadline: Nanos,
         records: &mut Vec<Record>,
-    ) -> Result<(), Failure> {
-        for place in 0..operation.keys.len() {
-            self.narrow(operation, place);
-            self.read.clear();
-            self.store
-                .read(&self.part, fence, deadline, &mut self.read)
+    ) -> Result<Read, Failure> {
+        let mut read = Read::Records;
+        for rows in request.rows.chunks(1) {
+            read = self
+                .0
+                .read(Request { rows, ..request }, deadline, records)
                 .await?;
-            records.extend(&self.read);
         }
-        Ok(())
+        Ok(read)
     }
 
     async fn write(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         writes: &[Record],
     ) -> Result<Decision, Failure> {
-        for place in 0..operation.keys.len() {
-            self.narrow(operation, place);
-            match self
-                .store
-                .write(
-                    &self.part,
-                    fence,
-                    writes.get(place..=place).unwrap_or_default(),
-                )
-                .await
-            {
+        for (place, rows) in request.rows.chunks(1).enumerate() {
+            let write = writes.get(place..=place).unwrap_or_default();
+            match self.0.write(Request { rows, ..request }, write).await {
                 Ok(Decision::Committed) => {}
                 refused if place == 0 => return refused,
                 // If the last row was written after all, the operation is whole. The audit tells.
-                Err(unknown @ Failure::Unknown(_)) if place + 1 == operation.keys.len() => {
+                Err(unknown @ Failure::Unknown(_)) if place + 1 == request.rows.len() => {
                     return Err(unknown);
                 }
                 _ => return Err(Failure::Torn),
@@ -75,10 +45,10 @@ impl Store for RowByRow {
     }
 
     async fn finish(&mut self) {
-        self.store.finish().await;
+        self.0.finish().await;
     }
 
     fn sever(&mut self, silent: bool) {
-        self.store.sever(silent);
+        self.0.sever(silent);
     }
 }

@@ -1,9 +1,7 @@
 //! Checks a workload's strategy tables against the registry, and fills in their defaults.
 
-use std::sync::Arc;
-
 use super::registry::{RegistryRow, STORES, STRATEGIES, SYSTEMS};
-use super::schemes::{Role, Scheme};
+use super::{Role, Subject};
 use crate::backend::{Access, LockKind, LockTraits, StoreKind};
 use crate::model::{Exclusion, redact};
 use crate::workload::{Problem, Span, StrategySpec, Workload, ensure, suggestion};
@@ -39,7 +37,7 @@ const STRATEGY_FIELDS: [&str; 16] = [
 /// What a strategy table stands for.
 pub struct Parts {
     pub lock: Option<&'static dyn LockKind>,
-    pub scheme: Arc<dyn Scheme>,
+    pub subject: Subject,
 }
 
 /// The store that the workload names. Every store's options are allowed, so that one workload can
@@ -88,22 +86,22 @@ pub fn strategy(
     resolve_own_options(label, spec, row)?;
     check_common_fields(label, spec, row, workload)?;
     check_command(label, spec, row)?;
-    let (scheme_name, scheme) = match &spec.then {
+    let (scheme_name, subject) = match &spec.then {
         Some(then) => (
             then.as_str(),
             scheme_behind_lock(then).map_err(|why| Problem::at(&field("then"), why))?,
         ),
-        None => (row.name, row.scheme(&spec.own)),
+        None => (row.name, row.subject(&spec.own)),
     };
     let parts = Parts {
         lock: row.lock,
-        scheme,
+        subject,
     };
     check_store_serves(scheme_name, &parts, workload, store)
         .map_err(|why| Problem::at(&["strategy", label], why))?;
     parts
-        .scheme
-        .validate(spec, workload)
+        .subject
+        .validate(spec, workload, store)
         .map_err(|(name, message)| Problem::at(&field(name), message))?;
     ensure(
         !spec.is_fenced() || spec.then.is_none(),
@@ -115,7 +113,8 @@ pub fn strategy(
             .map_err(|(name, message)| Problem::at(&field(name), message))?;
         fill_lock_defaults(spec, &lock.traits());
     }
-    spec.is_unsafe |= row.lock.is_none() && parts.scheme.role(workload) == Role::Control;
+    spec.is_unsafe |=
+        row.lock.is_none() && parts.subject.properties(workload).role == Role::Control;
     Ok(parts)
 }
 
@@ -139,9 +138,11 @@ fn find_row(label: &str, name: &str) -> Result<&'static RegistryRow, Problem> {
         })
 }
 
-fn scheme_behind_lock(name: &str) -> Result<Arc<dyn Scheme>, String> {
-    let fits =
-        |row: &&RegistryRow| row.lock.is_none() && row.default_scheme().takes_lock_in_front();
+fn scheme_behind_lock(name: &str) -> Result<Subject, String> {
+    let fits = |row: &&RegistryRow| {
+        row.lock.is_none()
+            && matches!(row.default_subject(), Subject::Composed(scheme) if scheme.takes_lock_in_front())
+    };
     let row = STRATEGIES
         .iter()
         .filter(fits)
@@ -150,7 +151,7 @@ fn scheme_behind_lock(name: &str) -> Result<Arc<dyn Scheme>, String> {
             let hint = suggestion(name, STRATEGIES.iter().filter(fits).map(|row| row.name));
             format!("a lock cannot stand in front of `{name}`; {hint}")
         })?;
-    Ok(row.default_scheme())
+    Ok(row.default_subject())
 }
 
 fn fill_lock_defaults(spec: &mut StrategySpec, traits: &LockTraits) {
@@ -320,17 +321,17 @@ fn check_store_serves(
     workload: &Workload,
     store: &'static dyn StoreKind,
 ) -> Result<(), String> {
-    let scheme = &parts.scheme;
+    let properties = parts.subject.properties(workload);
     let kind = &workload.store.kind;
-    let Some(access) = scheme.access_on(store) else {
+    let Some(access) = parts.subject.access_on(store) else {
         return Err(format!(
             "{name} needs a SQL store, not `{kind}`, which holds no rows for a transaction; set \
          store.kind = \"mysql\", or leave it out with --only"
         ));
     };
-    let locks_rows = scheme.exclusion() != Exclusion::Never && access.reads_in_transaction();
+    let locks_rows = properties.exclusion != Exclusion::Never && access.reads_in_transaction();
     let keeps_out = parts.lock.is_some() || locks_rows;
-    if workload.job_period().is_some() && !keeps_out && scheme.role(workload) != Role::Control {
+    if workload.job_period().is_some() && !keeps_out && properties.role != Role::Control {
         return Err(format!(
             "{name} lets every client do the work before one wins, so it cannot guard a job; use \
              a lock"

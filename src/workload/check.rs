@@ -3,21 +3,17 @@
 use super::check_operation::check_operations;
 use super::fault::check_faults;
 use super::keys::field_of;
+use super::limits::{MAX_KEYS, MAX_KEYS_PER_OPERATION, check_name, within};
 use super::{Distribution, Granularity, Keys, Load, Problem, Retry, Span, Workload, ensure};
 use crate::model::MILLISECOND;
 
 const MAX_CLIENTS: u32 = 100_000;
-pub(super) const MAX_KEYS: u32 = 50_000_000;
-pub(super) const MAX_KEYS_PER_OPERATION: u32 = 1_000;
 /// Even an arrival that times out in the queue has its keys drawn, and that must keep up.
 const MAX_KEYS_A_SECOND: f64 = 10_000_000.0;
 const MAX_TABLES: usize = 100;
 const MAX_STAGES: usize = 100;
-const MAX_NAME_CHARACTERS: usize = 64;
 const MAX_DEADLINE: Span = Span::millis(3_600_000);
-/// With [`MAX_AMOUNT`], it keeps every value exact in a Redis script's floating point.
 const MAX_INITIAL: i64 = 1_000_000_000_000_000;
-pub(super) const MAX_AMOUNT: i64 = 1_000_000_000;
 
 pub fn check(workload: &Workload) -> Result<(), Problem> {
     check_name(&workload.name, &["name"])?;
@@ -61,33 +57,6 @@ pub fn check(workload: &Workload) -> Result<(), Problem> {
         )?;
     }
     check_faults(workload)
-}
-
-pub(super) fn check_name(name: &str, path: &[&str]) -> Result<(), Problem> {
-    let fits = (1..=MAX_NAME_CHARACTERS).contains(&name.chars().count());
-    ensure(
-        fits && !name.contains(char::is_control),
-        path,
-        format!("a name needs 1 to {MAX_NAME_CHARACTERS} printable characters"),
-    )
-}
-
-pub(super) fn within<T: PartialOrd + std::fmt::Display>(
-    value: T,
-    least: T,
-    most: T,
-    path: &[&str],
-) -> Result<(), Problem> {
-    ensure(
-        value >= least,
-        path,
-        format!("{value} is too little; it must be at least {least}"),
-    )?;
-    ensure(
-        value <= most,
-        path,
-        format!("{value} is past the limit; it can be at most {most}"),
-    )
 }
 
 fn check_tables(workload: &Workload) -> Result<(), Problem> {

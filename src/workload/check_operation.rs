@@ -2,14 +2,12 @@
 
 use std::fmt::Display;
 
-use super::check::{MAX_AMOUNT, MAX_KEYS_PER_OPERATION, check_name, within};
+use super::limits::{MAX_AMOUNT, MAX_KEYS_PER_OPERATION, MAX_OPERATIONS, check_name, within};
 use super::{
     Count, Distribution, DrawnWork, OperationSpec, Problem, Span, Step, Work, Workload, ensure,
     suggestion,
 };
 use crate::model::{Kind, MILLISECOND};
-
-pub(super) const MAX_OPERATIONS: usize = 100;
 
 pub fn check_operations(workload: &Workload) -> Result<(), Problem> {
     let all = &workload.operation;

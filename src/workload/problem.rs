@@ -105,3 +105,6 @@ pub fn suggestion<S: AsRef<str>>(given: &str, choices: impl IntoIterator<Item = 
         None => "there is none to choose from".into(),
     }
 }
+
+/// An option's name, and what is wrong with it.
+pub type Refusal = (&'static str, String);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use lockbench::unstable::*;
 
 use crate::lab::{Server, block_on};
@@ -51,46 +52,40 @@ impl Scheme for Broken {
         self.0.layout(workload)
     }
 
-    fn wrap(
-        &self,
-        store: Box<dyn AnyStore>,
-        group: &ClientGroup,
-        client: u32,
-    ) -> Box<dyn AnyStore> {
+    fn wrap(&self, store: Box<dyn Store>, group: &ClientGroup, client: u32) -> Box<dyn Store> {
         self.0
             .wrap(Box::new(BrokenStore(store, self.1)), group, client)
     }
 }
 
-struct BrokenStore(Box<dyn AnyStore>, Flaw);
+struct BrokenStore(Box<dyn Store>, Flaw);
 
+#[async_trait(?Send)]
 impl Store for BrokenStore {
     async fn read(
         &mut self,
-        operation: &Operation,
-        fence: Option<i64>,
+        request: Request<'_>,
         deadline: u64,
         records: &mut Vec<Record>,
-    ) -> Result<(), Failure> {
-        self.0.read(operation, fence, deadline, records).await?;
+    ) -> Result<Read, Failure> {
+        let read = self.0.read(request, deadline, records).await?;
         if self.1 == Flaw::IgnoresOtherSlots && records.len() > 1 {
             records.fill(Record::default());
         }
-        Ok(())
+        Ok(read)
     }
 
     async fn write(
         &mut self,
-        operation: &Operation,
-        fence: Option<i64>,
+        request: Request<'_>,
         writes: &[Record],
     ) -> Result<Decision, Failure> {
         let mut writes = writes.to_vec();
         if self.1 == Flaw::WritesOneMember {
             writes[0].value +=
-                operation.members()[0].items[0].amount * (operation.members().len() as i64 - 1);
+                request.operations[0].items[0].amount * (request.operations.len() as i64 - 1);
         }
-        self.0.write(operation, fence, &writes).await
+        self.0.write(request, &writes).await
     }
 
     async fn finish(&mut self) {
@@ -103,7 +98,10 @@ async fn audit_of(name: &str, flaw: Flaw, number: u64, server: &Server) -> Audit
         .load()
         .unwrap();
     let mut strategy = StrategyConfig::all(workload).unwrap().remove(0);
-    strategy.scheme = Arc::new(Broken(strategy.scheme, flaw));
+    let Subject::Composed(scheme) = strategy.subject else {
+        unreachable!()
+    };
+    strategy.subject = Subject::Composed(Arc::new(Broken(scheme, flaw)));
     let names = Namespace {
         run: "broken".into(),
         number,
@@ -111,6 +109,7 @@ async fn audit_of(name: &str, flaw: Flaw, number: u64, server: &Server) -> Audit
     let setup = Arc::new(strategy.setup(names, 1, |_| server.endpoint.clone()));
     strategy.store.load(&setup).await.unwrap();
 
+    let checkers = strategy.start(&setup, &Default::default()).await.unwrap();
     let state = Arc::new(TrialState::new(
         strategy.workload.clone(),
         strategy.spec(),
@@ -118,17 +117,12 @@ async fn audit_of(name: &str, flaw: Flaw, number: u64, server: &Server) -> Audit
     ));
     let clock = Clock::new(tokio::time::Instant::now()).unwrap();
     let group = ClientGroup::new(setup.clone(), clock.clone(), (0..8).collect());
-    let clients = open_clients(&strategy, &group).await.unwrap();
+    let clients = strategy.open(&group).await.unwrap();
     state.open(clock.now());
     work(state.clone(), clock, Partition::WHOLE, clients).await;
     group.leave().await;
 
-    let mut auditor = Auditor::new(&state.ledger, false, None);
-    let retention = strategy
-        .read_back(&setup, &mut |key, record| auditor.see(key, record))
-        .await
-        .unwrap();
-    auditor.finish(retention)
+    checkers[0].check(&state.ledger, None).await.unwrap()
 }
 
 #[test]

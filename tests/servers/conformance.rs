@@ -143,7 +143,7 @@ struct Probe<S> {
     records: Vec<Record>,
 }
 
-impl<S: Strategy> Probe<S> {
+impl<S: Steps> Probe<S> {
     /// Enters, and tries again as the engine would, until `patience` is over.
     async fn enter(&mut self, kind: Kind, keys: &[u32], patience: u64) -> bool {
         self.operation = Operation::new(kind, 1, keys);
@@ -182,7 +182,7 @@ impl<S: Strategy> Probe<S> {
     }
 }
 
-async fn locks_exclude_and_let_go<S: Strategy>([a, b, c]: &mut [Probe<S>; 3]) {
+async fn locks_exclude_and_let_go<S: Steps>([a, b, c]: &mut [Probe<S>; 3]) {
     assert!(a.enter(Kind::Debit, &[1], AMPLE).await);
     // The machine may stall, but a wait that is rounded up to a second is late every time.
     let give_up_at = b.clock.now() + AMPLE;
@@ -238,7 +238,7 @@ async fn locks_exclude_and_let_go<S: Strategy>([a, b, c]: &mut [Probe<S>; 3]) {
     c.leave().await;
 }
 
-async fn two_buyers_both_count<S: Strategy>([a, b, _]: &mut [Probe<S>; 3]) {
+async fn two_buyers_both_count<S: Steps>([a, b, _]: &mut [Probe<S>; 3]) {
     assert!(a.enter(Kind::Debit, &[1], AMPLE).await && b.enter(Kind::Debit, &[1], AMPLE).await);
     let committed = tokio::join!(a.commit(), b.commit());
     if committed != (true, true) {
@@ -247,7 +247,7 @@ async fn two_buyers_both_count<S: Strategy>([a, b, _]: &mut [Probe<S>; 3]) {
     }
 }
 
-async fn buyers_in_turn_both_count<S: Strategy>([a, b, c]: &mut [Probe<S>; 3]) {
+async fn buyers_in_turn_both_count<S: Steps>([a, b, c]: &mut [Probe<S>; 3]) {
     assert!(a.enter(Kind::Debit, &[0, 1], AMPLE).await && a.commit().await);
     assert!(b.enter(Kind::Debit, &[0, 1], AMPLE).await && b.commit().await);
     assert!(c.enter(Kind::Read, &[0], AMPLE).await);
@@ -283,11 +283,13 @@ async fn step_by_step(case: &StrategyConfig, number: u64, servers: &HashMap<Stri
     }
     let clock = Clock::new(tokio::time::Instant::now()).unwrap();
     let group = ClientGroup::new(setup.clone(), clock.clone(), vec![0, 1, 2]);
-    let mut clients = open_clients(case, &group).await.unwrap().into_iter();
+    let mut clients = case.open(&group).await.unwrap().into_iter();
     let mut probes = std::array::from_fn(|_| {
-        let (client, meter) = clients.next().unwrap();
+        let Some((Client::Composed(client), meter)) = clients.next() else {
+            unreachable!()
+        };
         Probe {
-            client,
+            client: client.steps,
             meter,
             clock: clock.clone(),
             operation: Operation::default(),
@@ -302,18 +304,14 @@ async fn step_by_step(case: &StrategyConfig, number: u64, servers: &HashMap<Stri
         }
     }
     let mut records = Vec::new();
-    case.read_back(&setup, &mut |key, record| {
-        records.extend((key == 1).then_some(record))
-    })
-    .await
-    .unwrap();
-    assert_eq!(
-        records,
-        [Record {
-            value: 28,
-            version: 2
-        }]
-    );
+    case.store
+        .read_back(&setup, &mut |row, record| {
+            records.extend((setup.layout.row(row).key == 1).then_some(record))
+        })
+        .await
+        .unwrap();
+    let sum = |field: fn(&Record) -> i64| records.iter().map(field).sum::<i64>();
+    assert_eq!((sum(|row| row.value), sum(|row| row.version)), (28, 2));
     group.leave().await;
     for role in case.servers() {
         role.system
@@ -443,5 +441,5 @@ fn every_strategy_conforms_on_the_other_stores() {
 fn has_transactions(store: &dyn StoreKind) -> bool {
     STRATEGIES
         .iter()
-        .all(|row| store.supports(row.default_scheme().access()))
+        .all(|row| row.default_subject().access_on(store).is_some())
 }

@@ -35,7 +35,7 @@ struct Scripted {
     guard: Option<OwnedMutexGuard<()>>,
 }
 
-impl Strategy for Scripted {
+impl Steps for Scripted {
     fn exclusion(&self) -> Exclusion {
         Exclusion::UntilRelease
     }
@@ -45,7 +45,7 @@ impl Strategy for Scripted {
         operation: &Operation,
         deadline: Nanos,
         records: &mut Vec<Record>,
-    ) -> Result<(), Failure> {
+    ) -> Result<Read, Failure> {
         let script = &self.script;
         script.entered.borrow_mut().push(operation.clone());
         if script.stall.contains(&self.clock.now()) {
@@ -72,7 +72,7 @@ impl Strategy for Scripted {
             ),
         };
         records.push(script.record.get());
-        Ok(())
+        Ok(Read::Records)
     }
 
     async fn commit(&mut self, _: &Operation, writes: &[Record]) -> Result<Decision, Failure> {
@@ -124,11 +124,11 @@ pub async fn run_on(workers: u32, script: Script, settings: &str) -> Run {
     let reports = join_all(Partition::WHOLE.split(workers).map(|part| {
         let client = |_| {
             (
-                Scripted {
+                Stepwise::new(Scripted {
                     script: script.clone(),
                     clock: clock.clone(),
                     guard: None,
-                },
+                }),
                 Rc::default(),
             )
         };
@@ -153,7 +153,7 @@ pub async fn run_on(workers: u32, script: Script, settings: &str) -> Run {
         workload,
         tally,
         counts,
-        audit: auditor.finish(Retention::Kept),
+        audit: Audit::join([auditor.finish(Retention::Kept), state.ledger.check_reads()]),
         script,
         took: clock.now(),
     }

@@ -19,7 +19,7 @@ use self::protocol::{Call, Reply};
 use super::command;
 use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::{Clock, Link};
-use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, MILLISECOND, Nanos, Reason};
+use crate::model::{Error, Failure, Fence, Lock, LockRequest, MILLISECOND, Nanos, Reason};
 use crate::platform::allow_open_files;
 use crate::workload::{Span, StrategySpec, Workload};
 
@@ -95,7 +95,7 @@ impl LockKind for Adapter {
             .collect()
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {
         let setup = &group.setup;
         let count = instances(&setup.spec, &setup.workload);
         allow_open_files(u64::from(count) * 8 + 10_000);
@@ -227,6 +227,7 @@ impl Client {
     }
 }
 
+#[async_trait(?Send)]
 impl Lock for Client {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         let process = self.instance.running().await?;

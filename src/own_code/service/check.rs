@@ -1,11 +1,12 @@
 //! What is checked of a service's options before any server starts.
 
-use super::options::{Options, Refusal, Statuses};
+use super::options::{Service, Statuses};
 use super::request::{RequestTemplate, sample_url};
 use super::template::Placeholder;
 use crate::address;
+use crate::backend::StoreKind;
 use crate::model::{Kind, holds_secret};
-use crate::workload::{OperationSpec, StrategySpec, Workload};
+use crate::workload::{OperationSpec, Refusal, StrategySpec, Workload};
 
 /// Reading back by URL takes a request for each key.
 const MOST_KEYS_BY_URL: u32 = 100_000;
@@ -14,7 +15,7 @@ fn require(holds: bool, option: &'static str, message: impl Into<String>) -> Res
     holds.then_some(()).ok_or_else(|| (option, message.into()))
 }
 
-impl Options {
+impl Service {
     /// Each option that holds a URL.
     fn urls(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let read_back = self
@@ -32,7 +33,12 @@ impl Options {
             .collect()
     }
 
-    pub fn validate(&self, spec: &StrategySpec, workload: &Workload) -> Result<(), Refusal> {
+    pub fn validate(
+        &self,
+        spec: &StrategySpec,
+        workload: &Workload,
+        store: &dyn StoreKind,
+    ) -> Result<(), Refusal> {
         require(
             !self.url.is_empty(),
             "url",
@@ -61,7 +67,13 @@ impl Options {
         )?;
         self.check_secrets()?;
         self.check_statuses()?;
-        self.check_keys(workload)
+        self.check_keys(workload)?;
+        let cure = "a query needs the service's database as the store; set store.kind = \"mysql\" or \"postgres\", or give a URL";
+        require(
+            self.reads_back_by_url() || store.takes_sql(),
+            "read_back",
+            cure,
+        )
     }
 
     /// The options are saved with the result, and shown on its page.

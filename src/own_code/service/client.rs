@@ -9,15 +9,17 @@ use hyper::StatusCode;
 use hyper::body::Bytes;
 
 use super::instances::Instances;
-use super::options::{Options, Refusal, Statuses};
+use super::options::{Service, Statuses};
 use super::request::{RequestTemplate, sample_url};
 use super::template::Values;
 use crate::address::http::HttpClient;
 use crate::backend::Setup;
 use crate::clock::Link;
+use crate::engine::{Attempt, SubjectClient};
 use crate::model::{
-    Decision, Error, ErrorReply, Failure, Fence, Kind, Nanos, Operation, Reason, Record, Store,
+    Decision, Error, ErrorReply, Exclusion, Failure, Kind, Operation, Outcome, Reason,
 };
+use crate::workload::Refusal;
 
 /// Sends one kind of request to the instances in turn, over connections that it keeps alive.
 pub struct Caller {
@@ -34,7 +36,7 @@ impl Caller {
         url: &str,
         template: Result<RequestTemplate, Refusal>,
     ) -> Result<Self, Error> {
-        let options: Options = setup.spec.own.get();
+        let options: Service = setup.spec.own.get();
         let mut url = sample_url(url.trim(), &setup.workload).map_err(Error::Input)?;
         url.set_query(None);
         if !options.ca.is_empty() {
@@ -105,26 +107,19 @@ impl Client {
     }
 }
 
-impl Store for Client {
-    async fn read(
-        &mut self,
-        operation: &Operation,
-        _: Option<Fence>,
-        _: Nanos,
-        _: &mut Vec<Record>,
-    ) -> Result<(), Failure> {
-        if operation.kind == Kind::Read && self.request(operation).await? == Decision::Rejected {
-            return Err(Failure::Rejected);
+impl SubjectClient for Client {
+    async fn attempt(&mut self, attempt: &mut Attempt) -> Result<Outcome, Failure> {
+        attempt.entered(Exclusion::Never);
+        if attempt.operation().kind != Kind::Read {
+            attempt.writing();
+            let answer = self.request(attempt.operation()).await;
+            return attempt.wrote(answer);
         }
-        Ok(())
-    }
-
-    async fn write(
-        &mut self,
-        operation: &Operation,
-        _: Option<Fence>,
-        _: &[Record],
-    ) -> Result<Decision, Failure> {
-        self.request(operation).await
+        let answer = self.request(attempt.operation()).await;
+        attempt.acquired();
+        answer.map(|decision| match decision {
+            Decision::Committed => Outcome::Committed,
+            Decision::Rejected => Outcome::Rejected,
+        })
     }
 }

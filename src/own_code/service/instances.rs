@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::net::TcpStream;
 
-use super::options::Options;
+use super::options::Service;
 use super::request::{sample_url, secrets};
 use crate::backend::Setup;
 use crate::model::Error;
@@ -150,7 +150,7 @@ async fn accepts(port: u16) -> bool {
 
 /// Free ports or, for a URL with a fixed port, that one.
 async fn choose_ports(setup: &Setup) -> Result<Vec<u16>, Error> {
-    let options: Options = setup.spec.own.get();
+    let options: Service = setup.spec.own.get();
     if options.url.contains("{port}") {
         let free: std::io::Result<_> = (0..setup.spec.instances.unwrap_or(1))
             .map(|_| free_port())

@@ -9,61 +9,36 @@ mod request;
 mod template;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
-use async_trait::async_trait;
-
-use self::client::{Caller, Client};
+use self::client::Caller;
+pub use self::client::Client;
 pub use self::instances::Instances;
-pub use self::options::Options;
-pub use self::read_back::{KeyValues, read_back};
+pub use self::options::Service;
+pub use self::read_back::Pending;
+use self::read_back::ReadBack;
 use self::request::RequestTemplate;
 use super::command;
-use crate::backend::{Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System};
-use crate::model::{AnyStore, Error, Key, Record, Retention};
+use crate::backend::{ClientGroup, Setup, StoreKind};
+use crate::clock::Link;
+use crate::model::Error;
 
-/// The service, in front of the workload's own store. That still gets the trial's table and
-/// `store.setup`, for the service to use if it likes.
-pub struct Service(pub &'static dyn StoreKind);
+/// A guess at what the service opens to the store, so that a throw-away server has room for it.
+pub fn likely_connections(setup: &Setup) -> u32 {
+    let instances = if setup.spec.command.is_empty() {
+        0
+    } else {
+        setup.spec.instances.unwrap_or(1)
+    };
+    instances.min(2) * setup.workload.load.clients
+}
 
-#[async_trait(?Send)]
-impl StoreKind for Service {
-    fn name(&self) -> &'static str {
-        self.0.name()
-    }
-
-    fn system(&self) -> Option<&'static dyn System> {
-        self.0.system()
-    }
-
-    fn supports(&self, _: Access) -> bool {
-        true
-    }
-
-    fn data_name(&self, names: &Namespace) -> Option<String> {
-        self.0.data_name(names)
-    }
-
-    /// A guess at what the service opens, so that a throw-away server has room for it.
-    fn connections(&self, setup: &Setup) -> u32 {
-        let instances = if setup.spec.command.is_empty() {
-            0
-        } else {
-            setup.spec.instances.unwrap_or(1)
-        };
-        instances.min(2) * setup.workload.load.clients
-    }
-
-    fn statements(&self, setup: &Setup) -> Vec<String> {
-        let options: Options = setup.spec.own.get();
+impl Service {
+    pub fn statements(&self, setup: &Setup) -> Vec<String> {
         let instances = setup.spec.instances.unwrap_or(1);
         let command = command::described(setup, instances, &["PORT", "LOCKBENCH_TABLE"]);
-        let request = format!(
-            "{} {} {}",
-            options.method.to_uppercase(),
-            options.url,
-            options.body
-        );
-        let read_back = format!("{} -- before and after each trial", options.read_back);
+        let request = format!("{} {} {}", self.method.to_uppercase(), self.url, self.body);
+        let read_back = format!("{} -- before and after each trial", self.read_back);
         let command = Some(command).filter(|_| !setup.spec.command.is_empty());
         command
             .into_iter()
@@ -71,51 +46,42 @@ impl StoreKind for Service {
             .collect()
     }
 
-    fn creates(&self, setup: &Setup) -> Vec<String> {
-        self.0.creates(setup)
+    /// Starts its command, if it has one, and notes the values that it begins with.
+    pub async fn start(
+        &self,
+        setup: &Arc<Setup>,
+        store: &'static dyn StoreKind,
+        pending: &Pending,
+    ) -> Result<ReadBack, Error> {
+        let instances = Instances::of(setup);
+        instances.start(setup).await?;
+        // A service that the trial started ends with it, and so can write nothing later.
+        let pending = if setup.spec.command.is_empty() {
+            pending.clone()
+        } else {
+            Pending::default()
+        };
+        let read_back = ReadBack::new(setup, store, pending).await;
+        instances.check_running()?;
+        read_back
     }
 
-    async fn load(&self, setup: &Setup) -> Result<(), Error> {
-        self.0.load(setup).await
-    }
-
-    async fn run_script(&self, setup: &Setup, statements: &[String]) -> Result<(), Error> {
-        self.0.run_script(setup, statements).await
-    }
-
-    async fn select(&self, setup: &Setup, query: &str) -> Result<Vec<Vec<String>>, Error> {
-        self.0.select(setup, query).await
-    }
-
-    async fn note_store(&self, url: &str, run: &str) -> Result<Box<dyn NoteStore>, Error> {
-        self.0.note_store(url, run).await
-    }
-
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error> {
+    pub fn open(&self, group: &ClientGroup) -> Result<Vec<Client>, Error> {
         let setup = &group.setup;
-        let options: Options = setup.spec.own.get();
         let caller = Rc::new(Caller::new(
             setup,
-            &options.url,
-            RequestTemplate::of_operations(&options),
+            &self.url,
+            RequestTemplate::of_operations(self),
         )?);
-        let client = |mut link: crate::clock::Link| {
-            link.rtt = setup.workload.rtt("rtt", "rtt").0;
-            Box::new(Client {
-                caller: caller.clone(),
-                instances: Instances::of(setup),
-                statuses: options.status.clone(),
-                link,
-            }) as _
+        let client = |link| Client {
+            caller: caller.clone(),
+            instances: Instances::of(setup),
+            statuses: self.status.clone(),
+            link: Link {
+                rtt: setup.workload.rtt("rtt", "rtt").0,
+                ..link
+            },
         };
         Ok(group.links(&setup.store).map(client).collect())
-    }
-
-    async fn read_back(
-        &self,
-        setup: &Setup,
-        see: &mut dyn FnMut(Key, Record),
-    ) -> Result<Retention, Error> {
-        self.0.read_back(setup, see).await
     }
 }

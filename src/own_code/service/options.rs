@@ -5,12 +5,11 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// An option's name, and what is wrong with it.
-pub type Refusal = (&'static str, String);
+use crate::workload::Refusal;
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Options {
+pub struct Service {
     /// For `http`: where each operation goes, with {key}, {key2}, {keys}, {amount}, {amounts}, {id},
     /// {operation} and {port}.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -60,7 +59,7 @@ impl Default for Statuses {
     }
 }
 
-impl Default for Options {
+impl Default for Service {
     fn default() -> Self {
         Self {
             url: String::new(),
@@ -74,7 +73,7 @@ impl Default for Options {
     }
 }
 
-impl Options {
+impl Service {
     pub fn reads_back_by_url(&self) -> bool {
         self.read_back
             .trim_start()

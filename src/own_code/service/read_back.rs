@@ -1,26 +1,69 @@
 //! A service's own data, by the user's query or URL.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::StatusCode;
 
 use super::client::Caller;
-use super::options::Options;
+use super::options::Service;
 use super::request::RequestTemplate;
 use super::template::key_text;
+use crate::audit::{Audit, Auditor, Checker, Ledger, PendingWrites};
 use crate::backend::{LONG_TIMEOUT, Setup, StoreKind, within};
 use crate::model::{Error, Kind, Operation};
 
 const REQUESTS_AT_ONCE: usize = 4;
 
 /// The value of each key; none for one that the service does not have.
-pub type KeyValues = Vec<Option<i64>>;
+type KeyValues = Vec<Option<i64>>;
 
-/// `store` is the workload's own, which a query is sent to.
-pub async fn read_back(setup: &Arc<Setup>, store: &dyn StoreKind) -> Result<KeyValues, Error> {
-    let options: Options = setup.spec.own.get();
+/// What one trial leaves for the next to allow for.
+pub type Pending = Rc<RefCell<PendingWrites>>;
+
+/// Holds the change of the service's values against what it acknowledged.
+pub struct ReadBack {
+    setup: Arc<Setup>,
+    store: &'static dyn StoreKind,
+    before: KeyValues,
+    pending: Pending,
+}
+
+impl ReadBack {
+    /// `store` is the workload's own, which a query is sent to.
+    pub async fn new(
+        setup: &Arc<Setup>,
+        store: &'static dyn StoreKind,
+        pending: Pending,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            before: read_back(setup, store).await?,
+            setup: setup.clone(),
+            store,
+            pending,
+        })
+    }
+}
+
+#[async_trait(?Send)]
+impl Checker for ReadBack {
+    async fn check(&self, ledger: &Ledger, _: Option<u64>) -> Result<Audit, Error> {
+        let after = read_back(&self.setup, self.store).await?;
+        let mut auditor = Auditor::new(ledger, false, None);
+        auditor.allow_for(&self.pending.borrow());
+        let (audit, left) =
+            auditor.judge_service([&self.before, &after], self.setup.workload.largest_amount());
+        self.pending.replace(left);
+        Ok(audit)
+    }
+}
+
+async fn read_back(setup: &Arc<Setup>, store: &dyn StoreKind) -> Result<KeyValues, Error> {
+    let options: Service = setup.spec.own.get();
     let values = if options.reads_back_by_url() {
         by_url(setup, &options).await
     } else {
@@ -49,7 +92,7 @@ fn whole_number(text: &str) -> Result<i64, Error> {
 
 async fn by_query(
     setup: &Setup,
-    options: &Options,
+    options: &Service,
     store: &dyn StoreKind,
 ) -> Result<KeyValues, Error> {
     let query = options.read_back.replace("{table}", &setup.names.table());
@@ -71,7 +114,7 @@ async fn by_query(
     Ok(keys.map(|key| sums.get(&key).copied()).collect())
 }
 
-async fn by_url(setup: &Arc<Setup>, options: &Options) -> Result<KeyValues, Error> {
+async fn by_url(setup: &Arc<Setup>, options: &Service) -> Result<KeyValues, Error> {
     let caller = Caller::new(
         setup,
         &options.read_back,

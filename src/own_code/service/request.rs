@@ -9,10 +9,10 @@ use hyper::{Method, Request};
 use regex::Regex;
 use url::Url;
 
-use super::options::{Options, Refusal};
+use super::options::Service;
 use super::template::{Encoding, Placeholder, Template, Values};
 use crate::model::{Failure, Kind, Operation};
-use crate::workload::Workload;
+use crate::workload::{Refusal, Workload};
 
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{(\w+)\}").expect("the pattern is fixed"));
@@ -44,7 +44,7 @@ pub fn sample_url(text: &str, workload: &Workload) -> Result<Url, String> {
 }
 
 /// The values of the variables that the requests name.
-pub fn secrets(options: &Options) -> impl Iterator<Item = String> {
+pub fn secrets(options: &Service) -> impl Iterator<Item = String> {
     let texts = options
         .headers
         .values()
@@ -54,7 +54,7 @@ pub fn secrets(options: &Options) -> impl Iterator<Item = String> {
 }
 
 impl RequestTemplate {
-    pub fn of_operations(options: &Options) -> Result<Self, Refusal> {
+    pub fn of_operations(options: &Service) -> Result<Self, Refusal> {
         let is_type =
             |(name, _): &(&String, &String)| name.eq_ignore_ascii_case(CONTENT_TYPE.as_str());
         let given = options
@@ -80,7 +80,7 @@ impl RequestTemplate {
         Ok(request)
     }
 
-    pub fn of_read_back(options: &Options) -> Result<Self, Refusal> {
+    pub fn of_read_back(options: &Service) -> Result<Self, Refusal> {
         Self::new(
             Method::GET,
             ("read_back", options.read_back.trim()),
@@ -91,7 +91,7 @@ impl RequestTemplate {
     fn new(
         method: Method,
         (option, url): (&'static str, &str),
-        options: &Options,
+        options: &Service,
     ) -> Result<Self, Refusal> {
         let header = |(name, value): (&String, &String)| {
             let parsed = name

@@ -3,7 +3,6 @@
 
 mod atomic;
 mod batch;
-mod http;
 mod optimistic;
 mod row_lock;
 mod serializable;
@@ -12,15 +11,14 @@ mod unguarded;
 
 pub use atomic::Atomic;
 pub use batch::Batch;
-pub use http::Http;
 pub use optimistic::Optimistic;
 pub use row_lock::RowLock;
 pub use serializable::Serializable;
 pub use split::Split;
 pub use unguarded::Unguarded;
 
-use crate::backend::{Access, ClientGroup, Layout, StoreKind, WriteMode};
-use crate::model::{AnyStore, Exclusion, Record};
+use crate::backend::{Access, ClientGroup, Layout, WriteMode};
+use crate::model::{Exclusion, Store};
 use crate::workload::{StrategySpec, Workload};
 
 /// What a strategy is in a comparison.
@@ -77,57 +75,14 @@ pub trait Scheme: Send + Sync {
         Ok(())
     }
 
-    /// The store that holds its data. `named` is the one that the workload's `store.kind` names.
-    fn store(&self, named: &'static dyn StoreKind) -> &'static dyn StoreKind {
-        named
-    }
-
-    /// Whether a service of the user's does the work and keeps the data. The engine then only
-    /// sends each operation, and the audit compares the data from before and after.
-    fn is_service(&self) -> bool {
-        false
-    }
-
-    /// Whether several processes of that service can run side by side.
-    fn can_have_instances(&self) -> bool {
-        false
-    }
-
-    /// The hosts that it sends load to, beside the run's servers, and that are not on loopback.
-    fn remote_hosts(&self, _workload: &Workload) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// The rows to load.
+    /// The rows to load. The audit takes the sums of a key's rows as its value and its commits.
     fn layout(&self, workload: &Workload) -> Layout {
         Layout::one_row_per_key(workload)
     }
 
-    /// A key's record, from all its rows as they were read back. The audit expects the version to
-    /// be the key's number of commits.
-    fn fold(&self, rows: &[Record]) -> Record {
-        Record {
-            value: rows.iter().map(|row| row.value).sum(),
-            version: rows.iter().map(|row| row.version).sum(),
-        }
-    }
-
     /// Puts steps of its own around those of one client of the store, such as choosing a key's row.
-    fn wrap(
-        &self,
-        store: Box<dyn AnyStore>,
-        _group: &ClientGroup,
-        _client: u32,
-    ) -> Box<dyn AnyStore> {
+    fn wrap(&self, store: Box<dyn Store>, _group: &ClientGroup, _client: u32) -> Box<dyn Store> {
         store
-    }
-}
-
-impl dyn Scheme {
-    /// None if `store` cannot serve it.
-    pub fn access_on(&self, store: &'static dyn StoreKind) -> Option<Access> {
-        let mut ways = [self.access()].into_iter().chain(self.fallback_access());
-        ways.find(|access| self.store(store).supports(*access))
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IteratorRandom;
 use schemars::JsonSchema;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{Role, Scheme, needs_transactions};
 use crate::backend::{Access, ClientGroup, ExtraRow, Layout, ReadMode};
 use crate::model::{
-    AnyStore, Decision, Exclusion, Failure, Fence, Key, Kind, Nanos, Operation, Record, Store,
+    Decision, Exclusion, Failure, Key, Kind, Nanos, Operation, Read, Record, Request, RowId, Store,
     Table,
 };
 use crate::workload::{Order, StrategySpec, Stream, Workload, stream};
@@ -127,12 +128,7 @@ impl Scheme for Split {
         }
     }
 
-    fn wrap(
-        &self,
-        store: Box<dyn AnyStore>,
-        group: &ClientGroup,
-        client: u32,
-    ) -> Box<dyn AnyStore> {
+    fn wrap(&self, store: Box<dyn Store>, group: &ClientGroup, client: u32) -> Box<dyn Store> {
         let setup = &group.setup;
         Box::new(SplitStore {
             store,
@@ -151,7 +147,7 @@ impl Scheme for Split {
 }
 
 struct SplitStore {
-    store: Box<dyn AnyStore>,
+    store: Box<dyn Store>,
     layout: Arc<Layout>,
     pick: Pick,
     order: Order,
@@ -162,17 +158,9 @@ struct SplitStore {
 
 #[derive(Clone, Copy)]
 struct HeldRow {
-    number: u32,
+    id: RowId,
     key: Key,
     record: Record,
-}
-
-/// What the store is asked, so that it works on `rows` and runs the operation's own SQL.
-fn on_rows(operation: &Operation, rows: Vec<u32>) -> Operation {
-    Operation {
-        on_behalf_of: Some(vec![operation.clone()]),
-        ..operation.on(rows)
-    }
 }
 
 impl SplitStore {
@@ -184,11 +172,11 @@ impl SplitStore {
         operation.keys.iter().any(|key| self.is_split(*key))
     }
 
-    fn any_row(&mut self, key: Key) -> u32 {
+    fn any_row(&mut self, key: Key) -> RowId {
         self.layout
             .rows_of(key)
             .choose(&mut self.random)
-            .unwrap_or(key)
+            .unwrap_or(RowId::own_row_of(key))
     }
 
     /// The sum of the key's rows that are held.
@@ -208,27 +196,22 @@ impl SplitStore {
     async fn lock(
         &mut self,
         operation: &Operation,
-        mut rows: Vec<u32>,
+        mut rows: Vec<RowId>,
         deadline: Nanos,
     ) -> Result<(), Failure> {
         if self.order == Order::Sorted {
             rows.sort_unstable();
         }
-        self.read_rows(&on_rows(operation, rows), deadline).await
+        self.read_rows(Request::new(operation, &rows), deadline)
+            .await
     }
 
-    async fn read_rows(&mut self, request: &Operation, deadline: Nanos) -> Result<(), Failure> {
+    async fn read_rows(&mut self, request: Request<'_>, deadline: Nanos) -> Result<(), Failure> {
         let mut records = Vec::new();
-        self.store
-            .read(request, None, deadline, &mut records)
-            .await?;
-        for (&number, record) in request.keys.iter().zip(records) {
-            let key = self.layout.row(number).key;
-            self.held.push(HeldRow {
-                number,
-                key,
-                record,
-            });
+        self.store.read(request, deadline, &mut records).await?;
+        for (&id, record) in request.rows.iter().zip(records) {
+            let key = self.layout.row(id).key;
+            self.held.push(HeldRow { id, key, record });
         }
         Ok(())
     }
@@ -245,24 +228,25 @@ impl SplitStore {
         operation: &Operation,
         deadline: Nanos,
     ) -> Result<bool, Failure> {
-        let (split, whole): (Vec<_>, Vec<_>) =
+        let (split, whole): (Vec<Key>, Vec<Key>) =
             operation.keys.iter().partition(|key| self.is_split(**key));
         if !whole.is_empty() {
-            self.lock(operation, whole, deadline).await?;
+            self.lock(
+                operation,
+                whole.into_iter().map(RowId::own_row_of).collect(),
+                deadline,
+            )
+            .await?;
         }
         for key in split {
-            let request = on_rows(operation, self.layout.rows_of(key).collect());
+            let rows: Vec<_> = self.layout.rows_of(key).collect();
             let least = (-operation.change(key, 0)).max(0);
             match self
                 .store
-                .read_first_free(&request, least, deadline)
+                .read_first_free(Request::new(operation, &rows), least, deadline)
                 .await?
             {
-                Some((number, record)) => self.held.push(HeldRow {
-                    number,
-                    key,
-                    record,
-                }),
+                Some((id, record)) => self.held.push(HeldRow { id, key, record }),
                 None => return Ok(false),
             }
         }
@@ -299,13 +283,14 @@ impl SplitStore {
         rows.sort_unstable();
         rows.dedup();
         // Once a key is sold out, a plain read shows that without queueing for its rows.
-        let look = Operation {
+        let look = Request {
+            rows: &rows,
+            operations: &[],
             kind: Kind::Read,
             is_plain_read: true,
-            on_behalf_of: Some(Vec::new()),
-            ..operation.on(rows.clone())
+            fence: None,
         };
-        self.read_rows(&look, deadline).await?;
+        self.read_rows(look, deadline).await?;
         if self.short_keys(operation).next().is_some() {
             return Ok(());
         }
@@ -328,19 +313,23 @@ impl SplitStore {
     }
 }
 
+#[async_trait(?Send)]
 impl Store for SplitStore {
     async fn read(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         deadline: Nanos,
         records: &mut Vec<Record>,
-    ) -> Result<(), Failure> {
+    ) -> Result<Read, Failure> {
+        let operation = &request.operations[0];
         if !self.takes_split_key(operation) {
-            return self.store.read(operation, fence, deadline, records).await;
+            return self.store.read(request, deadline, records).await;
         }
         if operation.kind != Kind::Read {
-            return self.lock_for_write(operation, deadline).await;
+            return self
+                .lock_for_write(operation, deadline)
+                .await
+                .map(|()| Read::Deferred);
         }
         let rows = operation
             .keys
@@ -348,26 +337,26 @@ impl Store for SplitStore {
             .flat_map(|key| self.layout.rows_of(*key));
         self.lock(operation, rows.collect(), deadline).await?;
         records.extend(operation.keys.iter().map(|key| self.held_of(*key)));
-        Ok(())
+        Ok(Read::Records)
     }
 
     async fn write(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         writes: &[Record],
     ) -> Result<Decision, Failure> {
+        let operation = &request.operations[0];
         if !self.takes_split_key(operation) {
-            return self.store.write(operation, fence, writes).await;
+            return self.store.write(request, writes).await;
         }
         if self.short_keys(operation).next().is_some() {
             return Ok(Decision::Rejected);
         }
         self.apply(operation);
-        let (rows, writes): (_, Vec<_>) =
-            self.held.iter().map(|row| (row.number, row.record)).unzip();
+        let (rows, writes): (Vec<_>, Vec<_>) =
+            self.held.iter().map(|row| (row.id, row.record)).unzip();
         self.store
-            .write(&on_rows(operation, rows), None, &writes)
+            .write(Request::new(operation, &rows), &writes)
             .await
     }
 
@@ -382,6 +371,9 @@ impl Store for SplitStore {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+    use std::rc::Rc;
+
     use super::*;
     use crate::workload::Source;
 
@@ -392,6 +384,72 @@ mod tests {
             [strategy.split]"
         );
         Source::new("test", &text).load().unwrap()
+    }
+
+    /// Rows that nobody else uses.
+    struct Rows(Rc<RefCell<Vec<Record>>>);
+
+    #[async_trait(?Send)]
+    impl Store for Rows {
+        async fn read(
+            &mut self,
+            request: Request<'_>,
+            _: Nanos,
+            records: &mut Vec<Record>,
+        ) -> Result<Read, Failure> {
+            records.extend(
+                request
+                    .rows
+                    .iter()
+                    .map(|row| self.0.borrow()[row.0 as usize]),
+            );
+            Ok(Read::Records)
+        }
+
+        async fn write(
+            &mut self,
+            request: Request<'_>,
+            writes: &[Record],
+        ) -> Result<Decision, Failure> {
+            request
+                .rows
+                .iter()
+                .zip(writes)
+                .for_each(|(row, write)| self.0.borrow_mut()[row.0 as usize] = *write);
+            Ok(Decision::Committed)
+        }
+    }
+
+    #[tokio::test(flavor = "local")]
+    async fn all_the_stock_is_sold_although_no_row_has_enough_for_an_order() {
+        let text =
+            "keys = { count = 1, initial = 37 }\noperation.buy.kind = 'debit'\n[strategy.split]";
+        let layout = Split::default().layout(&Source::new("test", text).load().unwrap());
+        let initial = layout.rows_of(0).map(|row| Record {
+            value: layout.row(row).value,
+            version: 0,
+        });
+        let rows = Rc::new(RefCell::new(Vec::from_iter(initial)));
+        let mut split = SplitStore {
+            store: Box::new(Rows(rows.clone())),
+            layout: Arc::new(layout),
+            pick: Pick::Random,
+            order: Order::Sorted,
+            random: stream(1, 0, Stream::Slots, 0),
+            held: Vec::new(),
+        };
+        let order = Operation::new(Kind::Debit, 9, &[0]);
+        let request = Request::new(&order, &[RowId(0)]);
+        for expected in [[Decision::Committed; 4].as_slice(), &[Decision::Rejected]].concat() {
+            assert_eq!(
+                split.read(request, 0, &mut Vec::new()).await,
+                Ok(Read::Deferred)
+            );
+            assert_eq!(split.write(request, &[]).await, Ok(expected));
+            split.finish().await;
+        }
+        let sum = |field: fn(&Record) -> i64| rows.borrow().iter().map(field).sum::<i64>();
+        assert_eq!((sum(|row| row.value), sum(|row| row.version)), (1, 4));
     }
 
     #[test]

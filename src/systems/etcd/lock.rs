@@ -13,7 +13,7 @@ use super::api::proto::Transacted;
 use super::api::{self, Api};
 use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::Link;
-use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Nanos, Reason, SECOND};
+use crate::model::{Error, Failure, Fence, Lock, LockRequest, Nanos, Reason, SECOND};
 use crate::systems::connections::{Dial, SharedConnection};
 use crate::systems::grpc_channel::Target;
 use crate::systems::random_token;
@@ -91,7 +91,7 @@ impl LockKind for EtcdLock {
         200
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {
         let setup = &group.setup;
         let leases = Rc::<RefCell<HashSet<i64>>>::default();
         let targets = setup
@@ -279,6 +279,7 @@ impl Client {
     }
 }
 
+#[async_trait(?Send)]
 impl Lock for Client {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         if let Some(id) = self.tainted_lease {

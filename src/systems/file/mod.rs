@@ -11,7 +11,7 @@ use async_trait::async_trait;
 
 use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::Clock;
-use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Reason};
+use crate::model::{Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::platform::allow_open_files;
 use crate::process::Folder;
 use crate::workload::Workload;
@@ -47,7 +47,7 @@ impl LockKind for FileLock {
         .into()
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {
         let setup = &group.setup;
         let workload = &group.setup.workload;
         let wanted = u64::from(workload.load.clients) * u64::from(workload.widest()) + 64;
@@ -87,6 +87,7 @@ fn refused(error: io::Error) -> Failure {
     Failure::fatal(format!("cannot lock a file: {error}"))
 }
 
+#[async_trait(?Send)]
 impl Lock for Client {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         for name in request.names {

@@ -16,7 +16,7 @@ use crate::lockd::limits::MAX_LEASE_MS;
 use crate::lockd::proto::{
     AcquireRequest, ReleaseRequest, RenewRequest, call::Request, reply::Answer,
 };
-use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Reason};
+use crate::model::{Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::systems::connections::{Dial, SharedConnection};
 use crate::systems::grpc_channel::{Target, classify};
 use crate::workload::{OptionSet, Span, StrategySpec, Workload};
@@ -95,7 +95,7 @@ impl LockKind for GrpcLock {
         calls
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {
         let setup = &group.setup;
         let dialer = Dialer {
             target: Target::new(setup.lock.address.first())?,
@@ -189,6 +189,7 @@ impl Client {
     }
 }
 
+#[async_trait(?Send)]
 impl Lock for Client {
     async fn acquire(&mut self, lock_request: LockRequest<'_>) -> Result<Fence, Failure> {
         let keys = lock_request

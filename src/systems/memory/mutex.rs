@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::Clock;
-use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Reason};
+use crate::model::{Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::workload::Workload;
 
 /// Enough that threads seldom meet, and few enough to stay in the cache.
@@ -67,7 +67,7 @@ impl LockKind for LocalMutex {
         Vec::new()
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {
         let names = group
             .setup
             .shared(|| Names((0..SHARDS).map(|_| Mutex::default()).collect()));
@@ -91,6 +91,7 @@ struct Client {
     held: Vec<u64>,
 }
 
+#[async_trait(?Send)]
 impl Lock for Client {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         for &name in request.names {

@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use crate::backend::{Access, ClientGroup, Namespace, Setup, StoreKind, System, WriteMode};
 use crate::model::{
-    AnyStore, Decision, Error, Failure, Fence, Key, Nanos, Operation, Reason, Record, Retention,
-    Store,
+    Decision, Error, Failure, Key, Nanos, Operation, Read, Reason, Record, Request, Retention,
+    RowId, Store,
 };
 
 pub struct MemoryStore;
@@ -40,31 +40,31 @@ impl Rows {
         })
     }
 
-    /// The rows in the order of `keys`, locked in ascending order so that threads cannot deadlock.
+    /// The rows in the order of `ids`, locked in ascending order so that threads cannot deadlock.
     #[inline]
-    fn lock(&self, keys: &[Key]) -> SmallVec<[MutexGuard<'_, Row>; 1]> {
-        match keys {
-            [key] => SmallVec::from_buf([self.lock_one(*key)]),
-            _ => self.lock_several(keys),
+    fn lock(&self, ids: &[RowId]) -> SmallVec<[MutexGuard<'_, Row>; 1]> {
+        match ids {
+            [id] => SmallVec::from_buf([self.lock_one(*id)]),
+            _ => self.lock_several(ids),
         }
     }
 
-    fn lock_one(&self, key: Key) -> MutexGuard<'_, Row> {
-        self.0[key as usize].lock().expect("no holder panics")
+    fn lock_one(&self, id: RowId) -> MutexGuard<'_, Row> {
+        self.0[id.0 as usize].lock().expect("no holder panics")
     }
 
-    fn lock_several(&self, keys: &[Key]) -> SmallVec<[MutexGuard<'_, Row>; 1]> {
-        let lock = |key| self.lock_one(key);
-        if keys.is_sorted() {
-            return keys.iter().copied().map(lock).collect();
+    fn lock_several(&self, ids: &[RowId]) -> SmallVec<[MutexGuard<'_, Row>; 1]> {
+        let lock = |id| self.lock_one(id);
+        if ids.is_sorted() {
+            return ids.iter().copied().map(lock).collect();
         }
-        let mut places: SmallVec<[usize; 4]> = (0..keys.len()).collect();
-        places.sort_unstable_by_key(|place| keys[*place]);
+        let mut places: SmallVec<[usize; 4]> = (0..ids.len()).collect();
+        places.sort_unstable_by_id(|place| ids[*place]);
         let mut rows: SmallVec<[_; 4]> = places
             .into_iter()
-            .map(|place| (place, lock(keys[place])))
+            .map(|place| (place, lock(ids[place])))
             .collect();
-        rows.sort_unstable_by_key(|(place, _)| *place);
+        rows.sort_unstable_by_id(|(place, _)| *place);
         rows.into_iter().map(|(_, row)| row).collect()
     }
 }
@@ -100,7 +100,7 @@ impl StoreKind for MemoryStore {
         Ok(())
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Store>>, Error> {
         let rows = Rows::of(&group.setup);
         let access = group.setup.access;
         Ok(group
@@ -118,10 +118,12 @@ impl StoreKind for MemoryStore {
     async fn read_back(
         &self,
         setup: &Setup,
-        see: &mut dyn FnMut(Key, Record),
+        see: &mut dyn FnMut(RowId, Record),
     ) -> Result<Retention, Error> {
         let rows = Rows::of(setup);
-        (0..setup.layout.row_count()).for_each(|key| see(key, rows.lock(&[key])[0].record));
+        (0..setup.layout.row_count())
+            .map(RowId)
+            .for_each(|id| see(id, rows.lock_one(id).record));
         Ok(Retention::Kept)
     }
 }
@@ -131,6 +133,7 @@ struct Client {
     access: Access,
 }
 
+#[async_trait(?Send)]
 impl Store for Client {
     fn prefetch(&self, operation: &Operation) {
         for &key in &operation.keys {
@@ -140,48 +143,49 @@ impl Store for Client {
 
     async fn read(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         _: Nanos,
         records: &mut Vec<Record>,
-    ) -> Result<(), Failure> {
-        if !self.access.reads_for(operation.kind) {
-            return Ok(());
+    ) -> Result<Read, Failure> {
+        if !self.access.reads_for(request.kind) {
+            return Ok(Read::Deferred);
         }
-        let mut rows = self.rows.lock(&operation.keys);
-        if let Some(fence) = fence {
+        let mut rows = self.rows.lock(request.rows);
+        if let Some(fence) = request.fence {
             if rows.iter().any(|row| row.fence >= fence) {
                 return Err(Failure::Retry(Reason::Fenced));
             }
             rows.iter_mut().for_each(|row| row.fence = fence);
         }
         records.extend(rows.iter().map(|row| row.record));
-        Ok(())
+        Ok(Read::Records)
     }
 
     async fn write(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         writes: &[Record],
     ) -> Result<Decision, Failure> {
-        let mut rows = self.rows.lock(&operation.keys);
-        if fence.is_some_and(|fence| rows.iter().any(|row| row.fence != fence)) {
+        let mut rows = self.rows.lock(request.rows);
+        if request
+            .fence
+            .is_some_and(|fence| rows.iter().any(|row| row.fence != fence))
+        {
             return Err(Failure::Retry(Reason::Fenced));
         }
         match self.access.write {
             WriteMode::Unconditional => {}
             WriteMode::IfVersionUnchanged => {
-                let read = operation
-                    .keys
+                let read = request
+                    .rows
                     .iter()
                     .zip(writes)
-                    .map(|(key, write)| operation.version_read(*key, *write));
+                    .map(|(id, write)| request.version_read(*id, *write));
                 if !rows.iter().map(|row| row.record.version).eq(read) {
                     return Err(Failure::Retry(Reason::Conflict));
                 }
             }
-            WriteMode::Relative => return Ok(add_to(&mut rows, operation)),
+            WriteMode::Relative => return Ok(add_to(&mut rows, request)),
         }
         rows.iter_mut()
             .zip(writes)
@@ -191,20 +195,17 @@ impl Store for Client {
 }
 
 /// Applies the operation to all its `rows`, or to none if one has too little.
-fn add_to(rows: &mut [MutexGuard<'_, Row>], operation: &Operation) -> Decision {
-    let changed = |row: &Row, key: Key| row.record.value + operation.change(key, row.record.value);
+fn add_to(rows: &mut [MutexGuard<'_, Row>], request: Request<'_>) -> Decision {
     if rows
         .iter()
-        .zip(&operation.keys)
-        .any(|(row, &key)| changed(row, key) < 0)
+        .zip(request.rows)
+        .any(|(row, id)| row.record.value + request.change(*id) < 0)
     {
         return Decision::Rejected;
     }
-    for (row, &key) in rows.iter_mut().zip(&operation.keys) {
-        row.record = Record {
-            value: changed(row, key),
-            version: row.record.version + 1,
-        };
+    for (row, id) in rows.iter_mut().zip(request.rows) {
+        row.record.value += request.change(*id);
+        row.record.version += 1;
     }
     Decision::Committed
 }

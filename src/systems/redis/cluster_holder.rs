@@ -1,6 +1,7 @@
 //! One client's lock on a Cluster. A script there reaches only one slot, so several names are taken
 //! one after the other, and given back if one of them cannot be had.
 
+use async_trait::async_trait;
 use redis::cmd;
 
 use super::channel::Channel;
@@ -55,6 +56,7 @@ impl ClusterHolder {
     }
 }
 
+#[async_trait(?Send)]
 impl Lock for ClusterHolder {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         while self.holders.len() < request.names.len() {

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use async_trait::async_trait;
 use redis::{Cmd, Pipeline, Value};
 
 use super::channel::{Channel, Name};
@@ -261,6 +262,7 @@ impl Holder {
     }
 }
 
+#[async_trait(?Send)]
 impl Lock for Holder {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         self.tokens_used += 1;

@@ -11,7 +11,7 @@ use super::options::{Acquire, LockOptions, ReleaseBy, Wait};
 use super::scripts::{ACQUIRE, RELEASE, RELEASE_AND_WAKE, RELEASE_ONE, RENEW};
 use super::{Admin, Redis};
 use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
-use crate::model::{AnyLock, Error};
+use crate::model::{Error, Lock};
 use crate::systems::connections::Pool;
 use crate::workload::{OptionSet, StrategySpec, Workload};
 
@@ -195,7 +195,7 @@ impl LockKind for RedisLock {
         all
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {
         let setup = &group.setup;
         let url = group.setup.lock.address.first();
         let release = Release::choose(setup).await?;
@@ -206,7 +206,7 @@ impl LockKind for RedisLock {
             None
         };
         let channels = Channel::open(group, &setup.lock, url, shared).await?;
-        let lock = |channel: Channel| -> Box<dyn AnyLock> {
+        let lock = |channel: Channel| -> Box<dyn Lock> {
             if !is_cluster(url) {
                 return Box::new(Holder::new(setup, channel, release, waiting.clone()));
             }

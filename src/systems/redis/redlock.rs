@@ -10,7 +10,7 @@ use super::options::LockServerOptions;
 use super::{Redis, RedisLock};
 use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::Clock;
-use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, MILLISECOND, Nanos, Reason};
+use crate::model::{Error, Failure, Fence, Lock, LockRequest, MILLISECOND, Nanos, Reason};
 use crate::workload::{OptionSet, Span, StrategySpec, Workload};
 
 pub struct Redlock;
@@ -73,7 +73,7 @@ impl LockKind for Redlock {
             .collect()
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {
         let setup = &group.setup;
         let lease = group.setup.spec.lease();
         // Small against the lease, so that a server that is down does not use it up.
@@ -188,6 +188,7 @@ impl Client {
     }
 }
 
+#[async_trait(?Send)]
 impl Lock for Client {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         let take = async |node: &mut Holder| match Lock::acquire(node, request).await {

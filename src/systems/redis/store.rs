@@ -12,8 +12,8 @@ use crate::backend::{
     Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System, WriteMode,
 };
 use crate::model::{
-    AnyStore, Decision, Error, Failure, Fence, Key, KeySpace, Nanos, Operation, Reason, Record,
-    Retention, Store, Table,
+    Decision, Error, Failure, Key, KeySpace, Nanos, Operation, Read, Reason, Record, Request,
+    Retention, RowId, Store, Table,
 };
 use crate::workload::OptionSet;
 
@@ -156,7 +156,7 @@ impl StoreKind for RedisStore {
         let admin = Admin::connect(setup.store.address.first()).await?;
         let mut names = Fields::new(setup);
         let record = |row| Record {
-            value: setup.layout.row(row).value,
+            value: setup.layout.row(RowId(row)).value,
             version: 0,
         };
         admin
@@ -178,7 +178,7 @@ impl StoreKind for RedisStore {
         }))
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Store>>, Error> {
         let setup = &group.setup;
         let channels = Channel::open(
             group,
@@ -201,7 +201,7 @@ impl StoreKind for RedisStore {
     async fn read_back(
         &self,
         setup: &Setup,
-        see: &mut dyn FnMut(Key, Record),
+        see: &mut dyn FnMut(RowId, Record),
     ) -> Result<Retention, Error> {
         let admin = Admin::connect(setup.store.address.first()).await?;
         let mut names = Fields::new(setup);
@@ -211,7 +211,7 @@ impl StoreKind for RedisStore {
             let fields: Vec<_> = admin.ask(&command).await?;
             page.clone()
                 .zip(names.records(page, &fields))
-                .for_each(|(key, record)| see(key, record));
+                .for_each(|(key, record)| see(RowId(key), record));
         }
         let is_kept = admin
             .ask(cmd("HEXISTS").arg(&names.hash).arg(LOADED))
@@ -231,52 +231,50 @@ struct Client {
     command: Cmd,
 }
 
+#[async_trait(?Send)]
 impl Store for Client {
     async fn read(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         _: Nanos,
         records: &mut Vec<Record>,
-    ) -> Result<(), Failure> {
-        match fence {
-            _ if !self.access.reads_for(operation.kind) => return Ok(()),
+    ) -> Result<Read, Failure> {
+        let ids = || request.rows.iter().map(|row| row.0);
+        match request.fence {
+            _ if !self.access.reads_for(request.kind) => return Ok(Read::Deferred),
             Some(fence) => {
-                _ = FENCED_READ
+                let command = FENCED_READ
                     .call(&mut self.command, 1)
                     .arg(&self.names.hash)
-                    .arg(fence)
-                    .arg(&operation.keys)
+                    .arg(fence);
+                ids().for_each(|id| _ = command.arg(id));
             }
-            None => self
-                .names
-                .get(&mut self.command, operation.keys.iter().copied()),
+            None => self.names.get(&mut self.command, ids()),
         }
         let fields: Vec<_> = self.channel.ask(&self.command).await?;
-        records.extend(self.names.records(operation.keys.iter().copied(), &fields));
-        if records.is_empty() {
+        records.extend(self.names.records(ids(), &fields));
+        if fields.is_empty() {
             Err(Failure::Retry(Reason::Fenced))
         } else {
-            Ok(())
+            Ok(Read::Records)
         }
     }
 
     async fn write(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         writes: &[Record],
     ) -> Result<Decision, Failure> {
         let command = &mut self.command;
         let names = &mut self.names;
-        let keys = &operation.keys;
+        let Request { rows, fence, .. } = request;
         let optimistic = match self.access.write {
             WriteMode::Unconditional => false,
             WriteMode::IfVersionUnchanged => true,
             WriteMode::Relative => {
                 ADD.call(command, 1).arg(&names.hash);
-                for &key in keys {
-                    command.arg(key).arg(operation.change(key, 0));
+                for &row in rows {
+                    command.arg(row.0).arg(request.change(row));
                 }
                 return Ok(if self.channel.write(command).await? {
                     Decision::Committed
@@ -285,19 +283,22 @@ impl Store for Client {
                 });
             }
         };
-        let checks = keys.len() * (usize::from(optimistic) + usize::from(fence.is_some()));
+        let checks = rows.len() * (usize::from(optimistic) + usize::from(fence.is_some()));
         if checks == 0 {
             command.clear();
             command.arg("HSET").arg(&names.hash);
         } else {
             GUARDED_WRITE.call(command, 1).arg(&names.hash).arg(checks);
-            for (&key, write) in keys.iter().zip(writes) {
-                let version_read = operation.version_read(key, *write);
-                command.arg(optimistic.then(|| (names.version.of(key.into()), version_read)));
-                command.arg(fence.map(|fence| (names.fence.of(key.into()), fence)));
+            for (&row, write) in rows.iter().zip(writes) {
+                let version_read = request.version_read(row, *write);
+                command.arg(optimistic.then(|| (names.version.of(row.0.into()), version_read)));
+                command.arg(fence.map(|fence| (names.fence.of(row.0.into()), fence)));
             }
         }
-        names.add_fields(command, keys.iter().copied().zip(writes.iter().copied()));
+        names.add_fields(
+            command,
+            rows.iter().map(|row| row.0).zip(writes.iter().copied()),
+        );
         match self.channel.write::<u64>(command).await? {
             0 if checks > 0 => Err(Failure::Retry(if optimistic {
                 Reason::Conflict

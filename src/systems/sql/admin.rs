@@ -10,7 +10,7 @@ use super::tables::{create_records, row_column};
 use super::unprepared::Unprepared;
 use super::{Dialect, SqlConnection};
 use crate::backend::{LONG_TIMEOUT, SHORT_TIMEOUT, Setup, within};
-use crate::model::{Error, Key, Record};
+use crate::model::{Error, Key, Record, RowId};
 use crate::systems::random_token;
 
 const ROWS_PER_STATEMENT: u32 = 20_000;
@@ -128,9 +128,9 @@ impl Admin {
         }
         for start in (0..layout.row_count()).step_by(ROWS_PER_STATEMENT as usize) {
             let rows = (start..layout.row_count().min(start + ROWS_PER_STATEMENT))
-                .map(|number| layout.row(number));
+                .map(|id| (id, layout.row(RowId(id))));
             let rows: Vec<_> = rows
-                .map(|row| format!("({},{},{})", row.number, row.key, row.value))
+                .map(|(id, row)| format!("({id},{},{})", row.key, row.value))
                 .collect();
             self.change(&format!(
                 "INSERT INTO {table} (slot, id, value) VALUES {}",
@@ -172,7 +172,7 @@ impl Admin {
     pub async fn read_back(
         &mut self,
         setup: &Setup,
-        see: &mut dyn FnMut(Key, Record),
+        see: &mut dyn FnMut(RowId, Record),
     ) -> Result<(), Error> {
         let dialect = self.dialect;
         let table = setup.names.table();
@@ -185,7 +185,7 @@ impl Admin {
             );
             let mut on_row = |row: Row| {
                 if let [Some(id), Some(value), Some(version)] = row {
-                    see(id as Key, Record { value, version });
+                    see(RowId(id as u32), Record { value, version });
                 }
             };
             let page = Statement::text(&page);

@@ -1,17 +1,19 @@
 //! One client of a SQL store: its reads, writes and transactions.
 
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use async_trait::async_trait;
+
 use super::dialect::Row;
-use super::queries::{Queries, Query, Timing};
+use super::queries::{Queries, Query};
+use super::sequence::{Sequence, Transaction};
 use super::session::Session;
 use super::statement::{Built, Parameter, Statement, bound, width};
 use super::{Dialect, own_sql};
 use crate::backend::{Setup, WriteMode};
 use crate::clock::IO_GRACE;
-use crate::model::{Decision, Failure, Fence, Key, Kind, Nanos, Operation, Reason, Record, Store};
+use crate::model::{Decision, Failure, Nanos, Read, Reason, Record, Request, RowId, Store};
 
 pub struct StatementCache {
     pub queries: Queries,
@@ -33,28 +35,20 @@ impl StatementCache {
     }
 }
 
-/// What a statement's parameters are taken from.
-#[derive(Clone, Copy)]
-struct Arguments<'a> {
-    operation: &'a Operation,
-    fence: Option<Fence>,
-    writes: &'a [Record],
-}
+const ROW_IS_GONE: &str = "a row of the trial's table is gone";
 
-impl Arguments<'_> {
-    fn get(self, parameter: Parameter, place: usize) -> i64 {
-        let operation = self.operation;
-        let write = self.writes.get(place).copied().unwrap_or_default();
-        match parameter {
-            Parameter::Key => operation.keys[place].into(),
-            Parameter::Value => write.value,
-            Parameter::Version => write.version,
-            Parameter::VersionRead => operation.version_read(operation.keys[place], write),
-            Parameter::Change => operation.change(operation.keys[place], 0),
-            Parameter::Fence => self.fence.unwrap_or(0),
-            Parameter::Amount | Parameter::Id => {
-                unreachable!("only a workload's own statements have these")
-            }
+fn argument(request: Request<'_>, writes: &[Record], parameter: Parameter, place: usize) -> i64 {
+    let row = request.rows[place];
+    let write = writes.get(place).copied().unwrap_or_default();
+    match parameter {
+        Parameter::Key => row.0.into(),
+        Parameter::Value => write.value,
+        Parameter::Version => write.version,
+        Parameter::VersionRead => request.version_read(row, write),
+        Parameter::Change => request.change(row),
+        Parameter::Fence => request.fence.unwrap_or(0),
+        Parameter::Amount | Parameter::Id => {
+            unreachable!("only a workload's own statements have these")
         }
     }
 }
@@ -62,8 +56,6 @@ impl Arguments<'_> {
 pub struct Client {
     session: Rc<Session>,
     cache: Rc<StatementCache>,
-
-    /// Whether the open transaction has run its operations' `sql_before`.
     ran_sql_before: bool,
 }
 
@@ -72,59 +64,15 @@ impl Client {
         Self {
             session,
             cache,
-
             ran_sql_before: false,
         }
     }
-    /// Runs `query` on the operation's keys at `places`; true if it matched a row for each.
-    async fn run(
-        &self,
-        query: Query,
-        arguments: Arguments<'_>,
-        places: Range<usize>,
-        commits: bool,
-        on_row: &mut dyn FnMut(Row),
-    ) -> Result<bool, Failure> {
-        let argument = |parameter, place: usize| {
-            arguments.get(parameter, (places.start + place).min(places.end - 1))
-        };
-        match self
-            .session
-            .run(&self.cache.get(query), argument, commits, on_row)
-            .await
-        {
-            Ok(matched) => Ok(matched == places.len() as u64),
-            // The servers report a wait that ran out as they report a refused NOWAIT.
-            Err(Failure::Retry(Reason::Busy))
-                if !matches!(query, Query::Select { millis: 0, .. }) =>
-            {
-                Err(Failure::TimedOut)
-            }
-            Err(failure) => Err(failure),
-        }
-    }
 
-    async fn run_own(&self, operation: &Operation, timing: Timing) -> Result<(), Failure> {
-        for member in operation.members() {
-            let argument =
-                |parameter, place| own_sql::argument(&self.cache.setup, member, parameter, place);
-            for query in self.cache.queries.own_queries(member.class, timing) {
-                let matched = self
-                    .session
-                    .run(&self.cache.get(query), argument, false, &mut |_| {})
-                    .await?;
-                if let Some(text) = self.cache.queries.own_update(query) {
-                    let mut updates = self
-                        .cache
-                        .setup
-                        .own_updates
-                        .lock()
-                        .expect("no holder panics");
-                    *updates.entry(text.clone()).or_default() |= matched > 0;
-                }
-            }
+    fn transaction(&self) -> Transaction {
+        Transaction {
+            is_open: self.session.in_transaction(),
+            ran_sql_before: self.ran_sql_before,
         }
-        Ok(())
     }
 
     fn millis_until(&self, deadline: Nanos) -> u64 {
@@ -134,26 +82,90 @@ impl Client {
         )
     }
 
-    /// Starts the transaction of a read, unless an earlier read has.
-    async fn begin_for_read(
+    /// Runs the statements in turn; false once an UPDATE of ours has not matched all its rows.
+    async fn run(
         &mut self,
-        operation: &Operation,
-        deadline: Nanos,
-    ) -> Result<(), Failure> {
-        if self.session.in_transaction() {
-            return Ok(());
+        sequence: Sequence,
+        request: Request<'_>,
+        writes: &[Record],
+        on_row: &mut dyn FnMut(Row),
+    ) -> Result<bool, Failure> {
+        for (step, (mut query, places)) in sequence.into_iter().enumerate() {
+            match &mut query {
+                Query::Begin | Query::BeginWithin { .. } => {
+                    self.begin(query).await?;
+                    continue;
+                }
+                Query::Own { .. } => {
+                    self.run_own(query, request, places.start).await?;
+                    continue;
+                }
+                Query::Commit => return self.end(query).await.map(|()| true),
+                // The earlier statements have used some of the time.
+                Query::Select {
+                    millis: millis @ 1..,
+                    ..
+                } if step > 0 => {
+                    let deadline = self.session.link.meter.deadline.get();
+                    if places.start > 0 && self.session.link.clock.now() >= deadline {
+                        return Err(Failure::TimedOut);
+                    }
+                    *millis = self.millis_until(deadline);
+                }
+                _ => {}
+            }
+            let argument = |parameter, place: usize| {
+                argument(
+                    request,
+                    writes,
+                    parameter,
+                    (places.start + place).min(places.end - 1),
+                )
+            };
+            let is_update = matches!(query, Query::Update { .. } | Query::RaiseFence { .. });
+            let commits = matches!(query, Query::Update { .. }) && !self.session.in_transaction();
+            match self
+                .session
+                .run(&self.cache.get(query), argument, commits, on_row)
+                .await
+            {
+                Ok(matched) if is_update && matched != places.len() as u64 => return Ok(false),
+                Ok(_) => {}
+                // The servers report a wait that ran out as they report a refused NOWAIT.
+                Err(Failure::Retry(Reason::Busy))
+                    if !matches!(query, Query::Select { millis: 0, .. }) =>
+                {
+                    return Err(Failure::TimedOut);
+                }
+                Err(failure) => return Err(failure),
+            }
         }
-        self.session.enter_transaction().await?;
-        self.begin(Query::BeginWithin {
-            millis: self.millis_until(deadline),
-        })
-        .await?;
-        // A batch does not know its members until it has read.
-        self.ran_sql_before = !operation.members().is_empty();
-        self.run_own(operation, Timing::Before).await
+        Ok(true)
+    }
+
+    async fn run_own(
+        &self,
+        query: Query,
+        request: Request<'_>,
+        member: usize,
+    ) -> Result<(), Failure> {
+        let setup = &self.cache.setup;
+        let argument = |parameter, place| {
+            own_sql::argument(setup, &request.operations[member], parameter, place)
+        };
+        let matched = self
+            .session
+            .run(&self.cache.get(query), argument, false, &mut |_| {})
+            .await?;
+        if let Some(text) = self.cache.queries.own_update(query) {
+            let mut updates = setup.own_updates.lock().expect("no holder panics");
+            *updates.entry(text.clone()).or_default() |= matched > 0;
+        }
+        Ok(())
     }
 
     async fn begin(&self, query: Query) -> Result<(), Failure> {
+        self.session.enter_transaction().await?;
         let begin = self.cache.get(query);
         if begin.sql.as_str().is_empty() {
             Ok(())
@@ -162,65 +174,11 @@ impl Client {
         }
     }
 
-    async fn update(&mut self, arguments: Arguments<'_>) -> Result<Decision, Failure> {
-        let Arguments {
-            operation, fence, ..
-        } = arguments;
-        let cache = self.cache.clone();
-        let keys = operation.keys.len();
-        let pieces = || {
-            cache
-                .queries
-                .pieces(&operation.keys, cache.queries.keys_per_update(keys))
-        };
-        if !self.session.in_transaction()
-            && cache.queries.write_needs_transaction(
-                operation.class,
-                operation.kind,
-                keys,
-                pieces().count(),
-            )
-        {
-            self.session.enter_transaction().await?;
-            self.begin(Query::Begin).await?;
-        }
-        if self.session.in_transaction() && !self.ran_sql_before {
-            self.run_own(operation, Timing::Before).await?;
-        }
-        for places in pieces() {
-            if !self
-                .run(
-                    Query::Update {
-                        width: width(places.len()),
-                    },
-                    arguments,
-                    places,
-                    !self.session.in_transaction(),
-                    &mut |_| {},
-                )
-                .await?
-            {
-                return match cache.queries.access.write {
-                    WriteMode::Relative => Ok(Decision::Rejected),
-                    WriteMode::IfVersionUnchanged => Err(Failure::Retry(Reason::Conflict)),
-                    WriteMode::Unconditional if fence.is_some() => {
-                        Err(Failure::Retry(Reason::Fenced))
-                    }
-                    WriteMode::Unconditional => {
-                        Err(Failure::fatal("a row of the trial's table is gone"))
-                    }
-                };
-            }
-        }
-        self.run_own(operation, Timing::After).await?;
-        self.end(Query::Commit).await.map(|()| Decision::Committed)
-    }
-
     async fn end(&mut self, query: Query) -> Result<(), Failure> {
+        self.ran_sql_before = false;
         if !self.session.in_transaction() {
             return Ok(());
         }
-        self.ran_sql_before = false;
         let commits = query == Query::Commit;
         let ended = if commits || self.session.is_connected() {
             self.session.command(&self.cache.get(query), commits).await
@@ -236,140 +194,99 @@ impl Client {
     }
 }
 
+fn record_of(row: Row) -> Option<(RowId, Record)> {
+    Some((
+        RowId(row[0]? as u32),
+        Record {
+            value: row[1]?,
+            version: row[2]?,
+        },
+    ))
+}
+
+#[async_trait(?Send)]
 impl Store for Client {
     async fn read(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         deadline: Nanos,
         records: &mut Vec<Record>,
-    ) -> Result<(), Failure> {
-        let cache = self.cache.clone();
-        let keys = &operation.keys;
-        let queries = &cache.queries;
-        let clock = self.session.link.clock.clone();
-        if !queries.access.reads_for(operation.kind) {
-            return Ok(());
+    ) -> Result<Read, Failure> {
+        let queries = &self.cache.queries;
+        if !queries.access.reads_for(request.kind) {
+            return Ok(Read::Deferred);
         }
-        let is_locking = queries.access.reads_in_transaction() && !operation.is_plain_read;
-        if is_locking || queries.begins_implicitly {
-            self.begin_for_read(operation, deadline).await?;
-        }
-        let arguments = Arguments {
-            operation,
-            fence,
-            writes: &[],
-        };
-        if fence.is_some()
-            && !self
-                .run(
-                    Query::RaiseFence {
-                        width: width(keys.len()),
-                    },
-                    arguments,
-                    0..keys.len(),
-                    false,
-                    &mut |_| {},
-                )
-                .await?
-        {
-            return Err(Failure::Retry(Reason::Fenced));
-        }
-        records.resize(keys.len(), Record::default());
+        let mut transaction = self.transaction();
+        let sequence = queries.read(request, &mut transaction, self.millis_until(deadline));
+        self.ran_sql_before = transaction.ran_sql_before;
+        let rows = request.rows;
+        let first = records.len();
+        records.resize(first + rows.len(), Record::default());
         let mut found = 0;
-        let mut on_row = |row: Row| {
-            if let [Some(id), Some(value), Some(version)] = row
-                && let Some(place) = keys
-                    .binary_search(&(id as Key))
+        let mut on_row = |row| {
+            if let Some((id, record)) = record_of(row)
+                && let Some(place) = rows
+                    .binary_search(&id)
                     .ok()
-                    .or_else(|| keys.iter().position(|key| i64::from(*key) == id))
+                    .or_else(|| rows.iter().position(|row| *row == id))
             {
-                records[place] = Record { value, version };
+                records[first + place] = record;
                 found += 1;
             }
         };
-        // Outside a transaction, only a single statement sees one moment.
-        let is_whole = operation.kind == Kind::Read && !is_locking;
-        let pieces = queries
-            .pieces(keys, queries.keys_per_select(keys.len()))
-            .filter(|_| !is_whole);
-        for places in pieces.chain(is_whole.then_some(0..keys.len())) {
-            if places.start > 0 && clock.now() >= deadline {
-                return Err(Failure::TimedOut);
-            }
-            let width = width(places.len());
-            let select = if operation.is_plain_read {
-                Query::PlainSelect { width }
-            } else {
-                queries.select(width, operation.kind, self.millis_until(deadline))
-            };
-            self.run(select, arguments, places, false, &mut on_row)
-                .await?;
-        }
-        if operation.kind == Kind::Read {
-            self.run_own(operation, Timing::After).await?;
-        }
-        if found == keys.len() {
-            Ok(())
-        } else {
-            Err(Failure::fatal("a row of the trial's table is gone"))
+        match self.run(sequence, request, &[], &mut on_row).await? {
+            false => Err(Failure::Retry(Reason::Fenced)),
+            true if found == rows.len() => Ok(Read::Records),
+            true => Err(Failure::fatal(ROW_IS_GONE)),
         }
     }
 
     async fn read_first_free(
         &mut self,
-        operation: &Operation,
+        request: Request<'_>,
         least: i64,
         deadline: Nanos,
-    ) -> Result<Option<(Key, Record)>, Failure> {
-        self.begin_for_read(operation, deadline).await?;
-        let arguments = Arguments {
-            operation,
-            fence: None,
-            writes: &[Record {
-                value: least,
-                version: 0,
-            }],
-        };
-        let rows = operation.keys.len();
+    ) -> Result<Option<(RowId, Record)>, Failure> {
+        let mut transaction = self.transaction();
+        let mut sequence =
+            self.cache
+                .queries
+                .begin_read(request, &mut transaction, self.millis_until(deadline));
+        self.ran_sql_before = transaction.ran_sql_before;
+        let rows = request.rows.len();
+        sequence.push((Query::FirstFree { width: width(rows) }, 0..rows));
         let mut found = None;
-        let mut on_row = |row: Row| {
-            if let [Some(number), Some(value), Some(version)] = row {
-                found = Some((number as Key, Record { value, version }));
-            }
-        };
-        self.run(
-            Query::FirstFree { width: width(rows) },
-            arguments,
-            0..rows,
-            false,
-            &mut on_row,
-        )
-        .await?;
+        let least = [Record {
+            value: least,
+            version: 0,
+        }];
+        self.run(sequence, request, &least, &mut |row| found = record_of(row))
+            .await?;
         Ok(found)
     }
 
     async fn write(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         writes: &[Record],
     ) -> Result<Decision, Failure> {
+        let sequence = self.cache.queries.write(request, self.transaction());
         // The work is done, so the deadline no longer stops the wait for a connection.
         self.session.pin();
-        let written = match self.session.connect(IO_GRACE).await {
-            Ok(()) => {
-                self.update(Arguments {
-                    operation,
-                    fence,
-                    writes,
-                })
-                .await
-            }
+        let matched = match self.session.connect(IO_GRACE).await {
+            Ok(()) => self.run(sequence, request, writes, &mut |_| {}).await,
             Err(failure) => Err(failure),
         };
         self.session.unpin();
-        written
+        match (matched?, self.cache.queries.access.write) {
+            (true, _) => Ok(Decision::Committed),
+            (false, WriteMode::Relative) => Ok(Decision::Rejected),
+            (false, WriteMode::IfVersionUnchanged) => Err(Failure::Retry(Reason::Conflict)),
+            (false, WriteMode::Unconditional) if request.fence.is_some() => {
+                Err(Failure::Retry(Reason::Fenced))
+            }
+            (false, WriteMode::Unconditional) => Err(Failure::fatal(ROW_IS_GONE)),
+        }
     }
 
     async fn finish(&mut self) {

@@ -10,7 +10,7 @@ use super::tables::create_table;
 use super::{Admin, Dialect};
 use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
 use crate::clock::IO_GRACE;
-use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Reason};
+use crate::model::{Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::workload::Workload;
 
 /// Wider statements are prepared when they are first needed.
@@ -123,7 +123,7 @@ impl LockKind for InsertLock {
             .await
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {
         let setup = &group.setup;
         let cache = Rc::new(self.cache(&group.setup));
         let settings = cache
@@ -198,6 +198,7 @@ impl Client {
     }
 }
 
+#[async_trait(?Send)]
 impl Lock for Client {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         // Rows that an earlier release could not delete would block everyone for good.

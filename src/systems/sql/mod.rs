@@ -8,6 +8,7 @@ mod named_lock;
 mod note_store;
 mod own_sql;
 mod queries;
+mod sequence;
 mod session;
 mod statement;
 mod store;

@@ -12,7 +12,7 @@ use super::statement::most_prepared;
 use super::tables::create_records;
 use super::{Admin, Dialect, own_sql};
 use crate::backend::{Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System};
-use crate::model::{AnyStore, Error, Key, Record, Retention};
+use crate::model::{Error, Record, Retention, RowId, Store};
 use crate::workload::{OptionSet, Problem, Workload};
 
 pub struct SqlStore {
@@ -26,7 +26,7 @@ impl SqlStore {
     pub(super) async fn open_sessions(
         &self,
         group: &ClientGroup,
-    ) -> Result<(Vec<Box<dyn AnyStore>>, Sessions), Error> {
+    ) -> Result<(Vec<Box<dyn Store>>, Sessions), Error> {
         let setup = &group.setup;
         let dialect = self.dialect.at(&setup.store);
         let cache = Rc::new(StatementCache::new(dialect, setup.clone()));
@@ -177,14 +177,14 @@ impl StoreKind for SqlStore {
         }))
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyStore>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Store>>, Error> {
         Ok(self.open_sessions(group).await?.0)
     }
 
     async fn read_back(
         &self,
         setup: &Setup,
-        see: &mut dyn FnMut(Key, Record),
+        see: &mut dyn FnMut(RowId, Record),
     ) -> Result<Retention, Error> {
         Admin::connect(self.dialect, setup.store.address.first())
             .await?

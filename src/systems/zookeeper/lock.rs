@@ -16,7 +16,7 @@ use crate::backend::{
     ClientGroup, LONG_TIMEOUT, LockKind, LockTraits, SHORT_TIMEOUT, Setup, System, within,
 };
 use crate::clock::Link;
-use crate::model::{AnyLock, Error, Failure, Fence, Lock, LockRequest, Nanos, Reason};
+use crate::model::{Error, Failure, Fence, Lock, LockRequest, Nanos, Reason};
 use crate::systems::random_token;
 
 use crate::workload::{Granularity, Span, StrategySpec, Workload};
@@ -140,7 +140,7 @@ impl LockKind for ZooKeeperLock {
         Ok(())
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {
         let setup = &group.setup;
         let struck = setup.workload.holder_faults().next().is_some();
         let settings = Rc::new(SessionSettings {
@@ -162,7 +162,7 @@ impl LockKind for ZooKeeperLock {
             setup
                 .granted_lease
                 .get_or_init(|| granted.as_nanos() as Nanos);
-            Ok::<_, Error>(Box::new(holder) as Box<dyn AnyLock>)
+            Ok::<_, Error>(Box::new(holder) as Box<dyn Lock>)
         };
         stream::iter(group.links(&setup.lock))
             .map(start)
@@ -300,6 +300,7 @@ impl Holder {
     }
 }
 
+#[async_trait(?Send)]
 impl Lock for Holder {
     async fn acquire(&mut self, lock_request: LockRequest<'_>) -> Result<Fence, Failure> {
         // A release that could not reconnect has left its nodes, which the session would keep

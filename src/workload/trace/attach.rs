@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use super::Trace;
 use super::read::{Choice, Wanted, read};
 use crate::model::{Error, Kind, seconds};
-use crate::workload::check_operation::MAX_OPERATIONS;
 use crate::workload::keys::field_of;
+use crate::workload::limits::MAX_OPERATIONS;
 use crate::workload::{Distribution, Keys, Load, Problem, Workload, ensure};
 
 type Loaded = Vec<(Wanted, Arc<Trace>)>;

@@ -11,7 +11,7 @@ use super::names::Names;
 use super::rows::Rows;
 use crate::import::{Column, LogReader, Notation, RowReader, TableReader, Times};
 use crate::model::Error;
-use crate::workload::check::{MAX_AMOUNT, MAX_KEYS};
+use crate::workload::limits::{MAX_AMOUNT, MAX_KEYS};
 use crate::workload::suggestion;
 
 const MAX_ROWS: usize = 100_000_000;

@@ -9,7 +9,7 @@ use hashbrown::HashTable;
 use super::names::Texts;
 use super::{Entry, Trace, TraceRecord, spread};
 use crate::model::Key;
-use crate::workload::check::{MAX_AMOUNT, MAX_KEYS_PER_OPERATION};
+use crate::workload::limits::{MAX_AMOUNT, MAX_KEYS_PER_OPERATION};
 
 const NAMES_KEPT: usize = 20;
 

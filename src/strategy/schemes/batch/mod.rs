@@ -10,6 +10,7 @@ mod queues;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +19,7 @@ use super::{Role, Scheme, needs_transactions};
 use crate::backend::{Access, ClientGroup};
 use crate::clock::Clock;
 use crate::model::{
-    AnyStore, Decision, Exclusion, Failure, Fence, Key, Kind, Nanos, Operation, Record, Store,
+    Decision, Exclusion, Failure, Key, Kind, Nanos, Operation, Read, Record, Request, RowId, Store,
 };
 use crate::workload::{Span, StrategySpec, Workload};
 
@@ -93,7 +94,7 @@ impl Scheme for Batch {
         }
     }
 
-    fn wrap(&self, store: Box<dyn AnyStore>, group: &ClientGroup, _: u32) -> Box<dyn AnyStore> {
+    fn wrap(&self, store: Box<dyn Store>, group: &ClientGroup, _: u32) -> Box<dyn Store> {
         Box::new(BatchStore {
             store,
             options: *self,
@@ -106,7 +107,7 @@ impl Scheme for Batch {
 }
 
 struct BatchStore {
-    store: Box<dyn AnyStore>,
+    store: Box<dyn Store>,
     options: Batch,
     locks_rows: bool,
     queues: Arc<Queues>,
@@ -131,12 +132,8 @@ struct OpenBatch {
     members: Vec<Member>,
 }
 
-/// What the store is asked, so that it works on `keys` and runs the own SQL of `members`.
-fn on_keys(leader: &Operation, keys: &[Key], members: Vec<Operation>) -> Operation {
-    Operation {
-        on_behalf_of: Some(members),
-        ..leader.on(keys.into())
-    }
+fn own_rows(keys: &[Key]) -> Vec<RowId> {
+    keys.iter().copied().map(RowId::own_row_of).collect()
 }
 
 /// Applies one operation to the `records` of `keys`, unless a key has too little.
@@ -187,14 +184,13 @@ impl BatchStore {
             (keys, _) = self.wanted_keys(leader, &turn);
         }
         let mut records = Vec::new();
-        self.store
-            .read(
-                &on_keys(leader, &keys, Vec::new()),
-                None,
-                deadline,
-                &mut records,
-            )
-            .await?;
+        // Its members are not known until it has read.
+        let rows = own_rows(&keys);
+        let request = Request {
+            operations: &[],
+            ..Request::new(leader, &rows)
+        };
+        self.store.read(request, deadline, &mut records).await?;
         // Those who came during the read join too, if it covered their keys.
         let was_read = |waiter: &Operation| {
             waiter
@@ -235,8 +231,12 @@ impl BatchStore {
         let written = if granted.is_empty() && self.locks_rows {
             Ok(())
         } else {
-            let request = on_keys(leader, &keys, granted);
-            self.store.write(&request, None, &records).await.map(drop)
+            let rows = own_rows(&keys);
+            let request = Request {
+                operations: &granted,
+                ..Request::new(leader, &rows)
+            };
+            self.store.write(request, &records).await.map(drop)
         };
         for (outcome, decision) in decided {
             _ = outcome.send(written.clone().map(|()| decision));
@@ -246,17 +246,18 @@ impl BatchStore {
     }
 }
 
+#[async_trait(?Send)]
 impl Store for BatchStore {
     async fn read(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         deadline: Nanos,
         records: &mut Vec<Record>,
-    ) -> Result<(), Failure> {
+    ) -> Result<Read, Failure> {
+        let operation = &request.operations[0];
         // Reads already share their lock, and a job must not queue.
         if matches!(operation.kind, Kind::Read | Kind::Job) {
-            return self.store.read(operation, fence, deadline, records).await;
+            return self.store.read(request, deadline, records).await;
         }
         let call = match self.queues.enter(operation, deadline) {
             Ok(turn) => Call::Lead(turn),
@@ -274,18 +275,17 @@ impl Store for BatchStore {
             Call::Join(membership) => Part::Member(membership),
             Call::Lead(turn) => Part::Leader(self.open(operation, turn, deadline).await?),
         };
-        Ok(())
+        Ok(Read::Deferred)
     }
 
     async fn write(
         &mut self,
-        operation: &Operation,
-        fence: Option<Fence>,
+        request: Request<'_>,
         writes: &[Record],
     ) -> Result<Decision, Failure> {
         match std::mem::take(&mut self.part) {
-            Part::Alone => self.store.write(operation, fence, writes).await,
-            Part::Leader(batch) => self.commit(operation, batch).await,
+            Part::Alone => self.store.write(request, writes).await,
+            Part::Leader(batch) => self.commit(&request.operations[0], batch).await,
             Part::Member(membership) => {
                 _ = membership.ready.send(());
                 let cut_off = |_| Err(Failure::Unknown("the batch's commit had no answer".into()));

@@ -17,28 +17,27 @@ struct Row {
 
 struct SlowStore(Rc<Row>, Clock);
 
+#[async_trait(?Send)]
 impl Store for SlowStore {
     async fn read(
         &mut self,
-        _: &Operation,
-        _: Option<Fence>,
+        request: Request<'_>,
         _: Nanos,
         records: &mut Vec<Record>,
-    ) -> Result<(), Failure> {
+    ) -> Result<Read, Failure> {
         self.1.sleep(MILLISECOND).await;
         records.push(self.0.record.get());
-        Ok(())
+        Ok(Read::Records)
     }
 
     async fn write(
         &mut self,
-        operation: &Operation,
-        _: Option<Fence>,
+        request: Request<'_>,
         writes: &[Record],
     ) -> Result<Decision, Failure> {
         self.1.sleep(MILLISECOND).await;
         self.0.record.set(writes[0]);
-        self.0.writes.borrow_mut().push(operation.members().len());
+        self.0.writes.borrow_mut().push(request.operations.len());
         if self.0.loses_replies {
             return Err(Failure::Unknown("no reply".into()));
         }
@@ -73,16 +72,12 @@ async fn sell(
         };
         let operation = Operation::new(Kind::Debit, amount, &[0]);
         let attempt = async {
-            Store::read(
-                &mut client,
-                &operation,
-                None,
-                deadline * MILLISECOND,
-                &mut Vec::new(),
-            )
-            .await?;
+            let request = Request::new(&operation, &[RowId(0)]);
+            client
+                .read(request, deadline * MILLISECOND, &mut Vec::new())
+                .await?;
             clock.sleep(5 * MILLISECOND).await;
-            Store::write(&mut client, &operation, None, &[]).await
+            client.write(request, &[]).await
         };
         (attempt.await, clock.now() / MILLISECOND)
     };

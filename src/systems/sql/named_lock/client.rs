@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use async_trait::async_trait;
+
 use super::statements::{Query, StatementCache};
 use crate::model::{Failure, Fence, Lock, LockRequest, Reason};
 use crate::systems::sql::session::Session;
@@ -52,6 +54,7 @@ impl Client {
     }
 }
 
+#[async_trait(?Send)]
 impl Lock for Client {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         // The store ends a transaction, on every path.

@@ -18,7 +18,7 @@ use crate::address::Address;
 use crate::backend::{
     ClientGroup, Clients, LockKind, LockTraits, ServerEndpoint, Setup, StoreKind, System,
 };
-use crate::model::{AnyLock, Error};
+use crate::model::{Error, Lock};
 use crate::workload::{OptionSet, StrategySpec, Workload};
 use client::Client;
 use statements::{Query, StatementCache};
@@ -69,7 +69,7 @@ impl NamedLock {
         &self,
         nodes: &[Sessions],
         group: &ClientGroup,
-    ) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    ) -> Result<Vec<Box<dyn Lock>>, Error> {
         let cache = Rc::new(self.cache(&group.setup));
         for sessions in nodes {
             sessions
@@ -233,7 +233,7 @@ impl LockKind for NamedLock {
         u64::from(setup.pooled(setup.lock_beside_store)) * each
     }
 
-    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn AnyLock>>, Error> {
+    async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {
         let setup = &group.setup;
         let dialect = self.dialect.at(&setup.lock);
         let mut nodes = Vec::new();

@@ -1,0 +1,186 @@
+//! An outside lock as a strategy holds it: its names, its lease and its renewal.
+
+use futures_util::future::{Either, select};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{Rng, SeedableRng};
+
+use crate::backend::Setup;
+use crate::clock::Clock;
+use crate::model::{
+    Failure, Fence, Key, Kind, Lock, LockRequest, Nanos, Operation, ReleaseOutcome,
+};
+use crate::workload::{Granularity, Order};
+
+/// Runs `step`, with the watchdog beside it if the lease is to be renewed. The watchdog is no task
+/// of its own, so it cannot outlive its holder or go on while the holder is stalled.
+pub async fn renewing<T>(guard: &mut Option<Guard>, step: impl Future<Output = T> + Unpin) -> T {
+    match guard.as_mut().filter(|guard| guard.renews) {
+        None => step.await,
+        Some(guard) => match select(step, Box::pin(guard.keep_renewing())).await {
+            Either::Left((output, _)) => output,
+            Either::Right(((), step)) => step.await,
+        },
+    }
+}
+
+pub struct Guard {
+    pub lock: Box<dyn Lock>,
+    clock: Clock,
+    granularity: Granularity,
+    order: Order,
+    lease: Option<Nanos>,
+    renews: bool,
+    fences: bool,
+    names: Vec<u64>,
+    held: Option<HeldLease>,
+}
+
+/// A lease that is held.
+#[derive(Clone, Copy)]
+struct HeldLease {
+    /// When the lease ends. It is counted from the reply, so by then it has certainly run out.
+    ends: Nanos,
+    renew_at: Nanos,
+    lost: bool,
+}
+
+impl Guard {
+    pub fn new(lock: Box<dyn Lock>, setup: &Setup, clock: Clock) -> Self {
+        let spec = &setup.spec;
+        Self {
+            lease: setup
+                .granted_lease
+                .get()
+                .copied()
+                .or(spec.lease.map(|lease| lease.0)),
+            lock,
+            clock,
+            granularity: spec.granularity.unwrap_or_default(),
+            order: spec.order,
+            renews: spec.renew == Some(true),
+            fences: spec.is_fenced(),
+            names: Vec::new(),
+            held: None,
+        }
+    }
+
+    /// Forgets what is held, without a word to the server.
+    pub fn abandon(&mut self, silent: bool) {
+        self.lock.abandon(silent);
+        self.held = None;
+    }
+
+    fn new_lease(&self) -> Option<HeldLease> {
+        let lease = self.lease?;
+        let now = self.clock.now();
+        Some(HeldLease {
+            ends: now + lease,
+            renew_at: now + lease / 3,
+            lost: false,
+        })
+    }
+
+    pub async fn acquire(
+        &mut self,
+        operation: &Operation,
+        deadline: Nanos,
+    ) -> Result<Option<Fence>, Failure> {
+        name_locks(
+            &operation.keys,
+            self.granularity,
+            self.order,
+            &mut self.names,
+        );
+        let shared = operation.kind == Kind::Read;
+        let request = LockRequest {
+            names: &self.names,
+            shared,
+            deadline: (operation.kind != Kind::Job).then_some(deadline),
+        };
+        let fence = self.lock.acquire(request).await?;
+        self.held = self.new_lease();
+        Ok((self.fences && !shared).then_some(fence))
+    }
+
+    /// Returns only if the lease is lost.
+    async fn keep_renewing(&mut self) {
+        while let Some(held) = self.held.filter(|held| !held.lost) {
+            self.clock.sleep_until(held.renew_at).await;
+            self.held = match self.lock.renew().await {
+                Ok(true) => self.new_lease(),
+                Ok(false) => Some(HeldLease { lost: true, ..held }),
+                Err(_) => self.new_lease().map(|next| HeldLease {
+                    renew_at: next.renew_at,
+                    ..held
+                }),
+            };
+        }
+    }
+
+    pub async fn release(&mut self) -> ReleaseOutcome {
+        let overdue = self
+            .held
+            .take()
+            .is_some_and(|held| held.lost || self.clock.recent() > held.ends);
+        // A release that fails changes no outcome: the lease or the closed connection frees the
+        // lock.
+        ReleaseOutcome {
+            lease_expired: overdue,
+            not_owner: self.lock.release().await == Ok(false),
+        }
+    }
+}
+
+fn name_locks(keys: &[Key], granularity: Granularity, order: Order, names: &mut Vec<u64>) {
+    names.clear();
+    match granularity {
+        Granularity::Key => names.extend(keys.iter().map(|key| u64::from(*key))),
+        Granularity::Global => names.push(0),
+        // A sum does not depend on the order; 63 bits fit a SQL integer.
+        Granularity::KeySet => {
+            // Every shard must get the same name, whatever built it.
+            let hash = |key: &Key| Xoshiro256PlusPlus::seed_from_u64((*key).into()).next_u64();
+            names.push(keys.iter().map(hash).fold(0, u64::wrapping_add) >> 1);
+        }
+        Granularity::Stripes(stripes) => {
+            for stripe in keys.iter().map(|key| u64::from(key % stripes)) {
+                if !names.contains(&stripe) {
+                    names.push(stripe);
+                }
+            }
+            if order == Order::Sorted {
+                names.sort_unstable();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn named(keys: &[Key], granularity: Granularity, order: Order) -> Vec<u64> {
+        let mut names = Vec::new();
+        name_locks(keys, granularity, order, &mut names);
+        names
+    }
+
+    #[test]
+    fn stripes_are_taken_once_each_and_in_their_own_order() {
+        assert_eq!(
+            named(&[3, 5, 7], Granularity::Stripes(4), Order::Sorted),
+            [1, 3]
+        );
+        assert_eq!(
+            named(&[3, 5, 7], Granularity::Stripes(4), Order::Drawn),
+            [3, 1]
+        );
+    }
+
+    #[test]
+    fn only_equal_key_sets_share_a_name() {
+        let set = |keys| named(keys, Granularity::KeySet, Order::Drawn);
+        assert_eq!(set(&[2, 3]), set(&[3, 2]));
+        assert!(set(&[2, 3]) != set(&[2]) && set(&[2, 3]) != set(&[1, 4]));
+    }
+}

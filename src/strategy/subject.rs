@@ -1,0 +1,201 @@
+//! What is under test. Only this file tells the kinds apart on the way from a workload to an audit.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::StrategyConfig;
+use super::guarded::{self, Guarded};
+use super::schemes::{Role, Scheme};
+use super::table_check::TableCheck;
+use crate::audit::{Checker, Ledger, ReadCheck};
+use crate::backend::{Access, ClientGroup, Layout, Setup, StoreKind};
+use crate::clock::Meter;
+use crate::engine::{Attempt, Stepwise, SubjectClient};
+use crate::model::{Error, Exclusion, Failure, Operation, Outcome};
+use crate::own_code::service::{self, Service};
+use crate::workload::{Refusal, StrategySpec, Workload};
+
+#[derive(Clone)]
+pub enum Subject {
+    /// lockbench's own operations on its own table, under a scheme and perhaps a lock.
+    Composed(Arc<dyn Scheme>),
+    /// A service of the user's, which guards its own data.
+    Service(Arc<Service>),
+}
+
+/// What a subject is in a comparison, apart from any lock in front of it.
+pub struct Properties {
+    pub role: Role,
+    pub exclusion: Exclusion,
+    /// How many writes of one hot key can be under way and all succeed; none if there is no limit.
+    pub holders: Option<u32>,
+    pub caveat: Option<String>,
+}
+
+impl Subject {
+    pub fn validate(
+        &self,
+        spec: &StrategySpec,
+        workload: &Workload,
+        store: &dyn StoreKind,
+    ) -> Result<(), Refusal> {
+        match self {
+            Self::Composed(scheme) => scheme.validate(spec, workload),
+            Self::Service(service) => service.validate(spec, workload, store),
+        }
+    }
+
+    pub fn properties(&self, workload: &Workload) -> Properties {
+        match self {
+            Self::Composed(scheme) => Properties {
+                role: scheme.role(workload),
+                exclusion: scheme.exclusion(),
+                holders: scheme.holders(workload),
+                caveat: scheme.caveat(),
+            },
+            Self::Service(_) => Properties {
+                role: Role::Choice,
+                exclusion: Exclusion::Never,
+                holders: None,
+                caveat: None,
+            },
+        }
+    }
+
+    /// How the store is to read and write; none if it cannot serve the subject.
+    pub fn access_on(&self, store: &dyn StoreKind) -> Option<Access> {
+        match self {
+            Self::Composed(scheme) => {
+                let mut ways = [scheme.access()]
+                    .into_iter()
+                    .chain(scheme.fallback_access());
+                ways.find(|access| store.supports(*access))
+            }
+            Self::Service(_) => Some(Access::UNGUARDED),
+        }
+    }
+
+    pub fn layout(&self, workload: &Workload) -> Layout {
+        match self {
+            Self::Composed(scheme) => scheme.layout(workload),
+            // A service may use the trial's table, if it likes.
+            Self::Service(_) => Layout::one_row_per_key(workload),
+        }
+    }
+
+    /// The service, for what concerns its own processes and hosts.
+    pub fn service(&self) -> Option<&Service> {
+        match self {
+            Self::Service(service) => Some(service),
+            Self::Composed(_) => None,
+        }
+    }
+}
+
+impl StrategyConfig {
+    /// How many connections all its clients open to the store.
+    pub(super) fn store_connections(&self, setup: &Setup) -> u32 {
+        match &self.subject {
+            Subject::Composed(_) => self.store.connections(setup),
+            Subject::Service(_) => service::likely_connections(setup),
+        }
+    }
+
+    pub(super) fn prepared_on_store(&self, setup: &Setup) -> u64 {
+        match &self.subject {
+            Subject::Composed(_) => self.store.prepared_statements(setup),
+            Subject::Service(_) => 0,
+        }
+    }
+
+    /// What its clients send, for people to read.
+    pub fn statements(&self, setup: &Setup) -> Vec<String> {
+        let own = match &self.subject {
+            Subject::Composed(_) => self.store.statements(setup),
+            Subject::Service(service) => service.statements(setup),
+        };
+        self.lock
+            .iter()
+            .flat_map(|lock| lock.statements(setup))
+            .chain(own)
+            .collect()
+    }
+
+    /// Fits the ledger to what the clients will be able to tell it.
+    pub fn fit_ledger(&self, ledger: &mut Ledger, processes: u32) {
+        match &self.subject {
+            Subject::Composed(scheme) if scheme.writes_blindly() && processes == 1 => {
+                ledger.count_pairs()
+            }
+            Subject::Composed(_) => {}
+            Subject::Service(_) => ledger.knows_values = false,
+        }
+    }
+
+    /// Readies the subject for the load, once the data is there, and returns what will judge it.
+    pub async fn start(
+        &self,
+        setup: &Arc<Setup>,
+        pending: &service::Pending,
+    ) -> Result<Vec<Box<dyn Checker>>, Error> {
+        if let Some(lock) = self.lock {
+            lock.prepare(setup).await?;
+        }
+        Ok(match &self.subject {
+            Subject::Composed(_) => {
+                self.store.dry_run(setup).await?;
+                vec![
+                    Box::new(TableCheck {
+                        store: self.store,
+                        setup: setup.clone(),
+                        is_exclusive: self.exclusion().is_exclusive(),
+                    }),
+                    Box::new(ReadCheck),
+                ]
+            }
+            Subject::Service(service) => {
+                vec![Box::new(service.start(setup, self.store, pending).await?)]
+            }
+        })
+    }
+
+    /// Connects the group's clients.
+    pub async fn open(&self, group: &ClientGroup) -> Result<Vec<(Client, Rc<Meter>)>, Error> {
+        let clients: Vec<_> = match &self.subject {
+            Subject::Composed(scheme) => {
+                let each = guarded::open(self, &**scheme, group).await?.into_iter();
+                each.map(|steps| Client::Composed(Stepwise::new(steps)))
+                    .collect()
+            }
+            Subject::Service(service) => service
+                .open(group)?
+                .into_iter()
+                .map(Client::Service)
+                .collect(),
+        };
+        Ok(clients
+            .into_iter()
+            .zip(group.meters.iter().cloned())
+            .collect())
+    }
+}
+
+pub enum Client {
+    Composed(Stepwise<Guarded>),
+    Service(service::Client),
+}
+
+impl SubjectClient for Client {
+    fn prefetch(&self, operation: &Operation) {
+        if let Self::Composed(client) = self {
+            client.prefetch(operation);
+        }
+    }
+
+    async fn attempt(&mut self, attempt: &mut Attempt) -> Result<Outcome, Failure> {
+        match self {
+            Self::Composed(client) => client.attempt(attempt).await,
+            Self::Service(client) => client.attempt(attempt).await,
+        }
+    }
+}
