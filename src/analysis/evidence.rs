@@ -92,19 +92,29 @@ pub fn mostly_refused(cell: &Cell) -> Option<Undone<'_>> {
     worst(wholes.filter(|undone| undone.refused_share() > 0.5))
 }
 
-/// The strategies of which nothing is known: all, if nothing was committed anywhere, and else those
+/// Without a commit, that takes stock that was sold in the warm-up, or a fault that struck.
+pub fn measured_anything(cell: &Cell) -> bool {
+    let outcomes = &cell.counts.outcomes;
+    let mut intervals = cell.trials.iter().flat_map(|trial| &trial.metrics.timeline);
+    outcomes.committed > 0
+        || (outcomes.rejected > cell.audit.refused && cell.audit.acknowledged_writes > 0)
+        || intervals.any(|interval| interval.struck > 0)
+}
+
+/// The strategies of which nothing is known: all, if none measured anything, and else those
 /// whose every operation met an error.
 pub fn unmeasured(cells: &[Cell]) -> Vec<&Cell> {
-    let has_commits = |cell: &Cell| cell.counts.outcomes.committed > 0;
     let is_broken = |cell: &&Cell| {
         let outcomes = &cell.counts.outcomes;
         let mut own = cells.iter().filter(|other| other.strategy == cell.strategy);
-        !cell.info.is_unsafe && outcomes.failed + outcomes.unknown > 0 && !own.any(has_commits)
+        !cell.info.is_unsafe
+            && outcomes.failed + outcomes.unknown > 0
+            && !own.any(measured_anything)
     };
-    let any_commit = cells.iter().any(has_commits);
+    let any_measured = cells.iter().any(measured_anything);
     cells
         .iter()
-        .filter(|cell| !any_commit || is_broken(cell))
+        .filter(|cell| !any_measured || is_broken(cell))
         .collect()
 }
 

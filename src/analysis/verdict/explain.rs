@@ -30,7 +30,7 @@ pub fn headline_of(opening: &str, rest: &str) -> String {
 }
 
 pub fn nothing_eligible(cells: &[&Cell]) -> String {
-    let why = if cells.iter().all(|cell| cell.counts.outcomes.committed == 0) {
+    let why = if !cells.iter().any(|cell| evidence::measured_anything(cell)) {
         return "Nothing was measured: no operation was committed.".into();
     } else if cells
         .iter()
