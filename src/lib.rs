@@ -42,7 +42,7 @@ pub mod unstable {
     pub use crate::engine::{Partition, TrialState, work};
     pub use crate::metrics::{OperationStats, Recorder, Window};
     pub use crate::model::{
-        Decision, Exclusion, Failure, Kind, Operation, Outcome, Record, Store, Strategy,
+        Decision, Exclusion, Failure, Kind, Operation, Outcome, Read, Record, Request, Steps, Store,
     };
     pub use crate::process::{Folder, Node, Recipe, find_program, free_port};
     pub use crate::strategy::{Client, Role, Scheme, StrategyConfig, Subject, registry};

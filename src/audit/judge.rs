@@ -290,7 +290,7 @@ fn distance(number: i128, range: RangeInclusive<i64>) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::audit::AuditStatus;
+    use crate::audit::{AuditStatus, Cause};
     use crate::model::{KeySpace, Kind, Operation, Table};
 
     fn ledger(keys: u32, initial: i64, largest_change: Option<i64>) -> Ledger {
@@ -406,8 +406,8 @@ mod tests {
         assert_eq!(judged(10, &[], &debit, &[(7, 1), (7, 1)]).cause, None);
         let torn = judged(10, &[], &debit, &[(7, 1), (10, 0)]);
         assert_eq!(
-            (torn.status, torn.torn, torn.cause.as_deref()),
-            (AuditStatus::Violated, 1, Some("strategy"))
+            (torn.status, torn.torn, torn.cause),
+            (AuditStatus::Violated, 1, Some(Cause::Strategy))
         );
     }
 
@@ -446,7 +446,7 @@ mod tests {
         audit.add(&judged(0, &add, &[], &[]));
         assert!(audit.blames_store());
         audit.add(&judged(0, &add, &[], &[(0, 0)]));
-        assert_eq!(audit.cause.as_deref(), Some("strategy"));
+        assert_eq!(audit.cause, Some(Cause::Strategy));
     }
 
     #[test]

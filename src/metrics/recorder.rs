@@ -53,6 +53,17 @@ pub struct OperationStats {
 }
 
 impl OperationStats {
+    fn count(&self, outcome: Outcome, counts: &mut Counts) {
+        counts.outcomes.count(outcome);
+        counts.attempts += self.attempts;
+        counts.retries += self.retries;
+        counts.round_trips += self.round_trips;
+        counts.begun += u64::from(self.attempts > 0);
+        counts.contended += u64::from(self.contended);
+        counts.connection_wait_ns += self.connection_wait;
+        counts.leases += self.leases;
+    }
+
     /// Failing fast must not improve the tail, so a failure counts as at least the deadline.
     pub fn latency(&self, outcome: Outcome, deadline: Nanos) -> Nanos {
         (self.ended - self.scheduled).max(if outcome.is_success() { 0 } else { deadline })
@@ -90,6 +101,7 @@ pub struct Recorder {
     deadline: Nanos,
     is_closed_loop: bool,
     counts: Counts,
+    after_window: Counts,
     /// By whether it was hot, and whether it committed. So each latency is recorded once.
     operations: [[ByOperation; 2]; 2],
     /// Without the zeros, which are many and follow from the count.
@@ -122,7 +134,7 @@ impl Recorder {
             deadline: workload.load.deadline.0,
             is_closed_loop: workload.is_closed_loop(),
             counts: Counts::default(),
-
+            after_window: Counts::default(),
             phases: Phases::<()>::default().map(|()| histogram(3)),
             stages: stages.collect(),
             operations: [(); 2].map(|()| [(); 2].map(|()| operations.clone())),
@@ -172,18 +184,13 @@ impl Recorder {
             && stats.scheduled < window.start
             && stats.ended >= window.end
             && window.length() > 0;
+        if stats.scheduled >= window.end {
+            stats.count(outcome, &mut self.after_window);
+        }
         if !window.contains(stats.scheduled) && !starved {
             return;
         }
-        let counts = &mut self.counts;
-        counts.outcomes.count(outcome);
-        counts.attempts += stats.attempts;
-        counts.retries += stats.retries;
-        counts.round_trips += stats.round_trips;
-        counts.begun += u64::from(stats.attempts > 0);
-        counts.contended += u64::from(stats.contended);
-        counts.connection_wait_ns += stats.connection_wait;
-        counts.leases += stats.leases;
+        stats.count(outcome, &mut self.counts);
 
         let latency = stats.latency(outcome, self.deadline);
         self.operations[usize::from(operation.hot)][usize::from(outcome == Outcome::Committed)]
@@ -264,9 +271,12 @@ impl Recorder {
             (name.clone(), OperationSummary::of(tally.clone()))
         };
         let summaries = operations.iter().map(summary).collect();
+        let mut after_window = self.after_window;
+        after_window.outcomes.offered = after_window.outcomes.ended();
         Tally {
             metrics: TrialMetrics {
                 counts: self.counts,
+                after_window,
                 latency_us: all.clone(),
                 service: self.service,
                 timeline: self.timeline.intervals(window.length()),

@@ -237,6 +237,9 @@ pub struct KeyShare {
 pub struct TrialMetrics {
     #[serde(flatten)]
     pub counts: Counts,
+    /// The operations that only kept a closed loop's load on.
+    #[serde(default)]
+    pub after_window: Counts,
     pub latency_us: Spread,
     pub service: ClientCommits,
     pub timeline: Vec<Interval>,
@@ -250,6 +253,7 @@ pub struct TrialMetrics {
 impl TrialMetrics {
     pub fn add(&mut self, other: &Self) {
         self.counts += other.counts;
+        self.after_window += other.after_window;
         self.latency_us.add(&other.latency_us);
         self.service.add(&other.service);
         add_by_name(&mut self.operations, &other.operations);

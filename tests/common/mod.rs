@@ -189,6 +189,12 @@ pub fn figure(value: &Value, path: &str) -> f64 {
         .unwrap_or_else(|| panic!("no number at {path}"))
 }
 
+/// A count of a cell with no warm-up, with what its closed loop sent after the windows.
+pub fn sent(cell: &Value, path: &str) -> f64 {
+    let after = |trial| figure(trial, &format!("after_window.{path}"));
+    figure(cell, path) + items(&cell["trials"]).iter().map(after).sum::<f64>()
+}
+
 /// Every operation has one outcome, and the cell is the sum of its trials.
 #[track_caller]
 pub fn assert_accounted_for(cell: &Value) {

@@ -38,7 +38,7 @@ fn the_figures_agree_with_the_servers_own() {
             assert_eq!(
                 [
                     figure(cell, "audit.acknowledged_writes"),
-                    2.0 * figure(cell, "outcomes.committed")
+                    2.0 * sent(cell, "outcomes.committed")
                 ],
                 [versions; 2]
             );

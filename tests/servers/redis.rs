@@ -25,13 +25,10 @@ fn attempts_and_round_trips_agree_with_the_servers_own_count() {
         .exits(0)
         .json();
     let cell = cell(&result, "redis-lock");
-    assert_eq!(figure(cell, "attempts"), calls(&server, "set"));
+    assert_eq!(sent(cell, "attempts"), calls(&server, "set"));
+    assert_eq!(sent(cell, "outcomes.committed"), calls(&server, "evalsha"));
     assert_eq!(
-        figure(cell, "outcomes.committed"),
-        calls(&server, "evalsha")
-    );
-    assert_eq!(
-        figure(cell, "round_trips"),
+        sent(cell, "round_trips"),
         calls(&server, "set") + calls(&server, "evalsha")
     );
     assert!(figure(cell, "retries.busy") > 0.0);

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::backend::{Access, ClientGroup, Namespace, Setup, StoreKind, System, WriteMode};
 use crate::model::{
-    Decision, Error, Failure, Key, Nanos, Operation, Read, Reason, Record, Request, Retention,
+    Decision, Error, Failure, Fence, Nanos, Operation, Read, Reason, Record, Request, Retention,
     RowId, Store,
 };
 
@@ -33,6 +33,7 @@ impl Rows {
         setup.shared(|| {
             Self(
                 (0..setup.layout.row_count())
+                    .map(RowId)
                     .map(row)
                     .map(Mutex::new)
                     .collect(),
@@ -59,12 +60,12 @@ impl Rows {
             return ids.iter().copied().map(lock).collect();
         }
         let mut places: SmallVec<[usize; 4]> = (0..ids.len()).collect();
-        places.sort_unstable_by_id(|place| ids[*place]);
+        places.sort_unstable_by_key(|place| ids[*place]);
         let mut rows: SmallVec<[_; 4]> = places
             .into_iter()
             .map(|place| (place, lock(ids[place])))
             .collect();
-        rows.sort_unstable_by_id(|(place, _)| *place);
+        rows.sort_unstable_by_key(|(place, _)| *place);
         rows.into_iter().map(|(_, row)| row).collect()
     }
 }

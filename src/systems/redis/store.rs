@@ -12,8 +12,8 @@ use crate::backend::{
     Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System, WriteMode,
 };
 use crate::model::{
-    Decision, Error, Failure, Key, KeySpace, Nanos, Operation, Read, Reason, Record, Request,
-    Retention, RowId, Store, Table,
+    Decision, Error, Failure, Key, KeySpace, Nanos, Read, Reason, Record, Request, Retention,
+    RowId, Store, Table,
 };
 use crate::workload::OptionSet;
 

@@ -21,7 +21,7 @@ struct SlowStore(Rc<Row>, Clock);
 impl Store for SlowStore {
     async fn read(
         &mut self,
-        request: Request<'_>,
+        _: Request<'_>,
         _: Nanos,
         records: &mut Vec<Record>,
     ) -> Result<Read, Failure> {
