@@ -1,7 +1,6 @@
 //! Whether a cell measured anything, and how much of its work it left undone. Rejecting, dropping
 //! and not answering are all quick, so speeds compare only between cells that did the same work.
 
-use crate::results::figures::{counted, grouped, listed};
 use crate::results::{Cell, Scope};
 
 /// A share of the operations that is too small to tell two strategies apart by.
@@ -118,46 +117,8 @@ pub fn unmeasured(cells: &[Cell]) -> Vec<&Cell> {
         .collect()
 }
 
-/// What became of the operations of a cell that committed none.
-pub fn what_came_back(cell: &Cell) -> String {
-    let outcomes = &cell.counts.outcomes;
-    let all = counted(outcomes.offered, "operation");
-    let errors = &cell.profile.errors;
-    let status = errors.first().filter(|first| {
-        let alike = errors.iter().filter(|error| error.code == first.code);
-        !first.code.is_empty() && alike.map(|error| error.count).sum::<u64>() == outcomes.offered
-    });
-    if let Some(error) = status {
-        let cure = if error.code.starts_with('2') {
-            "list it in `status.committed`"
-        } else {
-            "mend the request or the service, or list it in `status`"
-        };
-        return format!(
-            "all {} answers were {}; {cure}",
-            grouped(outcomes.offered as f64),
-            error.code
-        );
-    }
-    let ended: Vec<_> = outcomes
-        .named()
-        .into_iter()
-        .filter(|(_, count)| *count > 0)
-        .collect();
-    let cause = errors
-        .first()
-        .map(|error| format!(" ({})", error.message))
-        .unwrap_or_default();
-    match ended[..] {
-        [] => {
-            "no operation arrived in the measured window; raise load.rate or load.duration".into()
-        }
-        [(outcome, _)] => format!("all {all} ended as {outcome}{cause}"),
-        _ => {
-            let parts = ended
-                .iter()
-                .map(|(outcome, count)| format!("{} {outcome}", grouped(*count as f64)));
-            format!("of {all}, {}{cause}", listed(&Vec::from_iter(parts)))
-        }
-    }
+pub fn without_arrivals(cell: &Cell) -> Vec<&String> {
+    let operations = cell.profile.operations.iter();
+    let idle = operations.filter(|(_, operation)| operation.tally.outcomes.offered == 0);
+    idle.map(|(name, _)| name).collect()
 }

@@ -154,6 +154,6 @@ pub fn unconcluded(cells: Vec<Cell>) -> RunResult {
 
 pub fn result(cells: Vec<Cell>) -> RunResult {
     let mut result = unconcluded(cells);
-    super::conclude(&mut result);
+    crate::report::conclude(&mut result);
     result
 }

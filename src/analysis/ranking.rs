@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::race::Race;
+use super::selection::Selection;
 use super::summary::Summary;
 use super::{evidence, slo};
 use crate::audit::AuditStatus;
@@ -179,9 +179,9 @@ fn has_clearly_shorter_tail(cell: &Cell, than: &Cell) -> bool {
 
 /// The eligible strategies of one point.
 pub struct Standings<'a> {
-    /// Best first. The race knows each by its place here.
+    /// Best first. The selection knows each by its place here.
     pub cells: Vec<&'a Cell>,
-    pub race: Race,
+    pub selection: Selection,
     pub measure: Measure,
 }
 
@@ -219,33 +219,33 @@ impl<'a> Standings<'a> {
             .collect();
         ranked.sort_by(|a, b| a.1.cmp(&b.1).then(b.2.total_cmp(&a.2)));
         let best_class = ranked[0].1;
-        let race_of = |ranked: &[(&'a Cell, (bool, bool), f64)]| {
+        let selection_of = |ranked: &[(&'a Cell, (bool, bool), f64)]| {
             let is_rival = ranked
                 .iter()
                 .map(|(_, class, _)| *class == best_class)
                 .collect();
-            Self::race(
+            Self::selection(
                 ranked.iter().map(|(cell, ..)| *cell).collect(),
                 is_rival,
                 measure,
             )
         };
-        let standings = race_of(&ranked);
+        let standings = selection_of(&ranked);
         // One that was dropped as out must not lead because the others' later rounds were slow.
-        let race = &standings.race;
-        let leader = race.rivals().find(|place| !race.is_out(*place));
+        let selection = &standings.selection;
+        let leader = selection.rivals().find(|place| !selection.is_out(*place));
         match leader {
             Some(leader @ 1..) => {
                 ranked[..=leader].rotate_right(1);
-                Some(race_of(&ranked))
+                Some(selection_of(&ranked))
             }
             _ => Some(standings),
         }
     }
 
-    fn race(cells: Vec<&'a Cell>, is_rival: Vec<bool>, measure: Measure) -> Self {
+    fn selection(cells: Vec<&'a Cell>, is_rival: Vec<bool>, measure: Measure) -> Self {
         let terms = &cells[0].terms;
-        let mut race = Race::new(terms.margin(), terms.budget.is_some(), is_rival);
+        let mut selection = Selection::new(terms.margin(), terms.budget.is_some(), is_rival);
         let mut rounds = BTreeMap::new();
         for (place, cell) in cells.iter().enumerate() {
             for trial in cell.samples() {
@@ -255,10 +255,12 @@ impl<'a> Standings<'a> {
                 scores[place] = measure.score(cell, &Summary::of_trials(cell, &[trial]));
             }
         }
-        rounds.values().for_each(|scores| race.add_round(scores));
+        rounds
+            .values()
+            .for_each(|scores| selection.add_round(scores));
         Self {
             cells,
-            race,
+            selection,
             measure,
         }
     }
@@ -290,8 +292,8 @@ impl<'a> Standings<'a> {
 
     /// The one to take of those that are shown to be good enough, or else of those that seem so.
     pub fn pick(&self) -> Pick {
-        let shown = self.prefer(self.places(|place| self.race.is_good_enough(place)));
-        let seeming = || self.prefer(self.places(|place| self.race.seems_good_enough(place)));
+        let shown = self.prefer(self.places(|place| self.selection.is_good_enough(place)));
+        let seeming = || self.prefer(self.places(|place| self.selection.seems_good_enough(place)));
         let (place, preference) = shown.or_else(seeming).unwrap_or((0, None));
         Pick {
             place,
@@ -302,31 +304,32 @@ impl<'a> Standings<'a> {
 
     /// Whether the pick is decided, and no strategy that would be preferred is still likely to catch up.
     fn is_settled(&self) -> bool {
-        let race = &self.race;
-        let hopefuls =
-            self.places(|place| race.is_good_enough(place) || race.may_become_good_enough(place));
+        let selection = &self.selection;
+        let hopefuls = self.places(|place| {
+            selection.is_good_enough(place) || selection.may_become_good_enough(place)
+        });
         let pick = self.pick();
         pick.is_decided
             && self
                 .prefer(hopefuls)
-                .is_none_or(|(place, _)| race.is_good_enough(place))
+                .is_none_or(|(place, _)| selection.is_good_enough(place))
     }
 }
 
 /// The places in `point` of the strategies that need another round; none once the verdict is settled.
-pub fn still_racing(point: &[Cell]) -> Vec<usize> {
+pub fn still_competing(point: &[Cell]) -> Vec<usize> {
     let standings =
         Standings::of(&Vec::from_iter(point)).filter(|standings| !standings.is_settled());
     let Some(standings) = standings else {
         return Vec::new();
     };
-    let racing = standings.places(|place| !standings.race.is_out(place));
-    let is_racing = |cell: &Cell| {
-        racing
+    let competing = standings.places(|place| !standings.selection.is_out(place));
+    let is_competing = |cell: &Cell| {
+        competing
             .iter()
             .any(|place| standings.cells[*place].strategy == cell.strategy)
     };
     (0..point.len())
-        .filter(|place| is_racing(&point[*place]))
+        .filter(|place| is_competing(&point[*place]))
         .collect()
 }

@@ -1,8 +1,8 @@
 //! How much of a trace a trial replays.
 
+use super::warnings::Warning;
 use crate::model::seconds;
-use crate::results::figures::{counted, percent};
-use crate::results::{RunResult, Warning};
+use crate::results::RunResult;
 use crate::workload::{TraceRecord, Workload};
 
 /// With less, the start of the file stands for all of it.
@@ -31,26 +31,12 @@ pub(super) fn measure_share(result: &mut RunResult) {
         .map(|offered| (offered / trace.operations as f64).min(1.0));
 }
 
-pub fn warning(trace: &TraceRecord, workload: &Workload) -> Option<Warning> {
+pub fn warning(trace: &TraceRecord, workload: &Workload) -> Option<Warning<'static>> {
     let share = trace.replayed_share.filter(|share| *share < ENOUGH)?;
-    let cure = match trace.span_s {
-        Some(span_s) => {
-            let speed = (span_s / seconds(workload.load.trial_length())).floor() + 1.0;
-            format!(
-                "To replay all of it, set speed = {speed}, which multiplies the load as well, or lengthen load.duration"
-            )
-        }
-        None => {
-            "Lengthen load.duration, or shuffle the file so that its start is a fair sample".into()
-        }
-    };
-    let replayed = (share * trace.operations as f64).round() as u64;
-    Some(Warning {
-        code: "little-replayed".into(),
-        message: format!(
-            "A trial replays only the first {} of the trace, which is {} of it. {cure}.",
-            counted(replayed, "operation"),
-            percent(share)
-        ),
+    let trial_s = seconds(workload.load.trial_length());
+    Some(Warning::LittleReplayed {
+        share,
+        operations: (share * trace.operations as f64).round() as u64,
+        speed_for_all: trace.span_s.map(|span_s| (span_s / trial_s).floor() + 1.0),
     })
 }

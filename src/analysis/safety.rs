@@ -1,15 +1,36 @@
 //! Whether a strategy survived a hazard. It has not, unless the hazard struck.
 
-use indexmap::IndexSet;
-
-use super::evidence::what_came_back;
+use super::evidence::without_arrivals;
 use crate::audit::AuditStatus;
-use crate::results::figures::{counted, listed};
-use crate::results::{Cell, CommandLine, RunResult, Safety, StrategyLine, Survival, Verdict};
+use crate::results::{Cell, RunResult, Safety, Survival};
 use crate::workload::{Hazard, StrategySpec};
 
+pub enum Finding<'a> {
+    /// With the operations that the trial never came to.
+    Survived {
+        unreached: Vec<&'a String>,
+    },
+    BrokeData,
+    StayedLocked,
+    StoreLostData,
+    NotAudited,
+    NoCommits(&'a Cell),
+    LeaseOutlasted,
+    DidNotStrike,
+}
+
+impl Finding<'_> {
+    pub fn survival(&self) -> Survival {
+        match self {
+            Self::Survived { .. } => Survival::Survived,
+            Self::BrokeData | Self::StayedLocked => Survival::Violated,
+            _ => Survival::NotApplicable,
+        }
+    }
+}
+
 /// How often the hazard struck in the cell's trial.
-fn strikes(cell: &Cell, spec: &StrategySpec, hazard: Hazard) -> u64 {
+pub fn strikes(cell: &Cell, spec: &StrategySpec, hazard: Hazard) -> u64 {
     let timelines = cell.trials.iter().flat_map(|trial| &trial.metrics.timeline);
     let holders_struck: u64 = timelines.map(|interval| interval.struck).sum();
     let outages: u64 = cell
@@ -46,92 +67,24 @@ fn was_kept_out(cell: &Cell) -> bool {
     cell.counts.outcomes.timed_out + cell.counts.outcomes.skipped > 0
 }
 
-/// The operations of the user's that the trial never came to.
-fn unreached(cell: &Cell) -> Option<String> {
-    let operations = cell.profile.operations.iter();
-    let idle = operations.filter(|(_, operation)| operation.tally.outcomes.offered == 0);
-    let names: Vec<_> = idle.map(|(name, _)| name).collect();
-    (!names.is_empty()).then(|| format!("{} was not tested", listed(&names)))
-}
-
-/// How the strategy `label` bore `hazard`. `obstacle` says why it was not tried, if it was not.
-pub fn judge(result: &RunResult, label: &str, hazard: Hazard, obstacle: Option<&str>) -> Safety {
-    let spec = &result.workload.strategy[label];
-    let cell = result.cell_under(label, hazard);
-    let struck = cell.map_or(0, |cell| strikes(cell, spec, hazard));
-    let inapplicable = |note: &str| (Survival::NotApplicable, Some(note.to_owned()));
-    let (verdict, note) = match cell {
-        None => inapplicable(obstacle.unwrap_or("the run ended before its turn")),
-        Some(cell) if cell.audit.blames_store() => inapplicable("the store itself lost data"),
-        Some(cell) if cell.audit.status == AuditStatus::Violated => (Survival::Violated, None),
-        Some(cell) if cell.audit.status == AuditStatus::Unknown => {
-            inapplicable("the data could not be audited")
-        }
-        Some(cell) if struck > 0 && hazard == Hazard::Crash && stayed_locked(cell) => (
-            Survival::Violated,
-            Some("nobody got the lock again after its holder died".into()),
-        ),
-        Some(cell) if struck == 0 && cell.counts.outcomes.committed == 0 => {
-            inapplicable(&what_came_back(cell))
-        }
-        Some(cell) if struck == 0 && cell.counts.leases.expired > 0 => inapplicable(
-            "its lease did not run out when it should have, so the hazard did not strike",
-        ),
-        Some(cell) if struck == 0 || cell.trials[0].cut_short => {
-            inapplicable("the hazard did not strike")
-        }
-        Some(cell) => (Survival::Survived, unreached(cell)),
-    };
-    let mut command = CommandLine::parse(&result.environment.command).only([label.to_owned()]);
-    command.add("hazard", hazard.to_string());
-    Safety {
-        strategy: label.into(),
-        hazard,
-        verdict,
-        struck,
-        accepted: spec.is_unsafe || spec.accepts.contains(&hazard),
-        note,
-        command: (verdict == Survival::Violated).then(|| command.to_string()),
+/// How a strategy bore `hazard`, which `struck` that often in its trial.
+pub fn judge(cell: &Cell, hazard: Hazard, struck: u64) -> Finding<'_> {
+    match cell.audit.status {
+        _ if cell.audit.blames_store() => Finding::StoreLostData,
+        AuditStatus::Violated => Finding::BrokeData,
+        AuditStatus::Unknown => Finding::NotAudited,
+        _ if struck > 0 && hazard == Hazard::Crash && stayed_locked(cell) => Finding::StayedLocked,
+        _ if struck == 0 && cell.counts.outcomes.committed == 0 => Finding::NoCommits(cell),
+        _ if struck == 0 && cell.counts.leases.expired > 0 => Finding::LeaseOutlasted,
+        _ if struck == 0 || cell.trials[0].cut_short => Finding::DidNotStrike,
+        _ => Finding::Survived {
+            unreached: without_arrivals(cell),
+        },
     }
 }
 
 fn stayed_locked(cell: &Cell) -> bool {
     cell.profile.takeover_us.count == 0 && was_kept_out(cell) && cell.trials[0].faults.is_empty()
-}
-
-fn line(result: &RunResult, strategy: &str) -> StrategyLine {
-    let with = |verdict| {
-        let rows = result
-            .safety
-            .iter()
-            .filter(|row| row.strategy == strategy && row.verdict == verdict);
-        let name = |row: &Safety| {
-            let is_excused = verdict == Survival::Violated
-                && row.accepted
-                && !result.workload.strategy[strategy].is_unsafe;
-            format!(
-                "{}{}",
-                row.hazard,
-                if is_excused { " (accepted)" } else { "" }
-            )
-        };
-        rows.map(name).collect::<Vec<_>>()
-    };
-    let text = match (
-        &with(Survival::Violated)[..],
-        with(Survival::Survived).len() as u64,
-    ) {
-        ([], 0) => "no hazard struck it".into(),
-        ([], survived) => format!(
-            "survived the {} that struck it",
-            counted(survived, "hazard")
-        ),
-        (broken, _) => format!("broke under {}", listed(broken)),
-    };
-    StrategyLine {
-        strategy: strategy.into(),
-        text,
-    }
 }
 
 /// The strategies that were tried, and that no hazard struck; or all, if none struck any.
@@ -153,46 +106,4 @@ pub fn untested(result: &RunResult) -> Vec<&str> {
         .map(String::as_str)
         .filter(is_untested)
         .collect()
-}
-
-pub fn verdict(result: &RunResult) -> Verdict {
-    let labels = |wanted: fn(&&Safety) -> bool| -> IndexSet<_> {
-        result
-            .safety
-            .iter()
-            .filter(wanted)
-            .map(|row| row.strategy.as_str())
-            .collect()
-    };
-    let all = labels(|_| true);
-    let failing = labels(|row| row.fails_the_gate());
-    let headline = match failing.len() {
-        0 if result.partial => {
-            "The run was cut short; nothing had broken that is not accepted.".into()
-        }
-        0 if labels(|row| row.verdict != Survival::NotApplicable).is_empty() => {
-            "No hazard struck, so nothing is known.".into()
-        }
-        0 if !untested(result).is_empty() => {
-            format!(
-                "No hazard struck {}, so nothing is known of it.",
-                untested(result)[0]
-            )
-        }
-        0 if labels(|row| row.verdict == Survival::Violated).is_empty() => {
-            "Nothing broke under the hazards that struck.".into()
-        }
-        0 => "Whatever broke is marked unsafe, or accepts that hazard.".into(),
-        1 => format!("{} broke under a hazard.", failing[0]),
-        count => format!("{count} of {} strategies broke under a hazard.", all.len()),
-    };
-    let advice =
-        "If you can live with a hazard, list it in the strategy, like accepts = [\"long-pause\"].";
-    Verdict {
-        headline,
-        lines: all.iter().map(|label| line(result, label)).collect(),
-        notes: Vec::from_iter((!failing.is_empty()).then(|| advice.into())),
-        ..Verdict::default()
-    }
-    .with_reason()
 }

@@ -2,7 +2,6 @@
 
 use super::evidence::Undone;
 use crate::model::SloStatus;
-use crate::results::figures::{listed, percent};
 use crate::results::{Cell, Figures, Scope};
 use crate::workload::Slo;
 
@@ -80,7 +79,7 @@ pub fn worst_miss(cell: &Cell) -> Option<Scope<'_>> {
 }
 
 /// Each SLO that the cell has, with the operations that it covers.
-fn declared(cell: &Cell) -> impl Iterator<Item = (Slo, Scope<'_>)> {
+pub fn declared(cell: &Cell) -> impl Iterator<Item = (Slo, Scope<'_>)> {
     let own = cell
         .each_operation()
         .filter_map(|scope| Some((*cell.terms.operation_slos.get(scope.operation?)?, scope)));
@@ -105,28 +104,6 @@ pub fn untested(cell: &Cell) -> Vec<&str> {
 
 pub fn applies_to(cell: &Cell) -> bool {
     targets(cell).next().is_some()
-}
-
-/// "a p99 of 50ms with 99.90% success", for each SLO of the cell.
-pub fn describe(cell: &Cell) -> String {
-    let describe = |(slo, scope): (Slo, Scope<'_>)| {
-        let p99 = slo
-            .p99
-            .map(|p99| format!("a p99 of {p99} with "))
-            .unwrap_or_default();
-        let whose = scope
-            .operation
-            .map(|name| format!(" for {name}"))
-            .unwrap_or_default();
-        format!("{p99}{} success{whose}", percent(slo.success.0))
-    };
-    let in_stages = if cell.stages.is_empty() {
-        ""
-    } else {
-        ", in every stage"
-    };
-    let all = listed(&declared(cell).map(describe).collect::<Vec<_>>());
-    if all.is_empty() { all } else { all + in_stages }
 }
 
 /// Fills in the status of the cell, and of each of its operations and stages.
@@ -233,6 +210,6 @@ mod tests {
             (judged.slo, statuses),
             (Some(SloStatus::Met), vec![None, Some(SloStatus::Missed)])
         );
-        assert!(crate::analysis::all_miss_slo(&[judged]));
+        assert!(crate::analysis::ranking::all_miss_slo(&[judged]));
     }
 }

@@ -1,100 +1,107 @@
 //! Reasons to doubt a cell's figures. The generator watches itself here.
 
 use super::evidence::Undone;
+use super::replay;
 use super::slo;
 use super::statistics::TwoSamples;
-use crate::metrics::ratio;
+use crate::metrics::{ErrorCount, ratio};
 use crate::model::SloStatus;
-use crate::results::figures::{counted, listed, number, percent, time};
-use crate::results::{Cell, Environment, Sample, Scope, Warning};
-use crate::workload::Workload;
+use crate::results::{Cell, Environment, RunResult, Sample, Scope};
+use crate::workload::{Span, Workload};
 
-pub fn of(cell: &Cell, environment: &Environment, workload: &Workload) -> Vec<Warning> {
-    let debug =
-        || "This is a debug build, which is many times slower. Build with --release.".to_owned();
+pub enum Warning<'a> {
+    DebugBuild,
+    Saturated {
+        busy: f64,
+    },
+    Lagging {
+        p99_us: f64,
+    },
+    Crowded {
+        taken: f64,
+        cores: u32,
+    },
+    /// The change from the first third of a trial to the last, over the mean.
+    Drifting(f64),
+    Starved {
+        accounted: f64,
+    },
+    HiddenMiss(Scope<'a>),
+    SoldOut(Scope<'a>, f64),
+    Refusing(Scope<'a>, f64),
+    UnlistedStatus(&'a ErrorCount),
+    IdleUpdate(&'a str),
+    OtherLease {
+        asked: Span,
+        granted: Span,
+    },
+    FewSamples(u64),
+    ConnectionsLost(&'a str),
+    SharedCores(Vec<&'a String>),
+    LittleReplayed {
+        share: f64,
+        operations: u64,
+        speed_for_all: Option<f64>,
+    },
+}
+
+pub fn of<'a>(cell: &'a Cell, result: &RunResult) -> Vec<Warning<'a>> {
+    let RunResult {
+        environment,
+        workload,
+        trace,
+        ..
+    } = result;
+    let is_calm = workload.fault.is_empty();
+    let is_steady =
+        is_calm && cell.stages.is_empty() && !is_overloaded(cell) && sold_out(cell).is_none();
+    // A sweep may vary how much is replayed.
+    let trace = trace.as_ref().filter(|_| cell.settings.is_empty());
     [
-        ("debug-build", environment.debug_build.then(debug)),
-        ("generator-saturated", saturated(cell)),
-        ("generator-lagging", lagging(cell)),
-        ("other-processes", crowded(cell, environment)),
-        (
-            "drifting",
-            drifting(cell).filter(|_| {
-                workload.fault.is_empty()
-                    && cell.stages.is_empty()
-                    && !is_overloaded(cell)
-                    && sold_out(cell).is_none()
-            }),
-        ),
-        (
-            "starved-clients",
-            starved(cell)
-                .filter(|_| workload.job_period().is_none() && environment.shard.is_none()),
-        ),
-        ("operation-misses-slo", hidden_miss(cell)),
-        ("sold-out", sold_out(cell)),
-        ("refusals", refusing(cell)),
-        ("unlisted-status", unlisted_status(cell)),
-        ("update-matched-nothing", idle_update(cell)),
-        ("lease-changed", other_lease(cell, workload)),
-        ("few-samples", few_samples(cell)),
-        (
-            "connections-lost",
-            losses(cell)
-                .filter(|_| workload.fault.is_empty() && cell.counts.outcomes.committed > 0),
-        ),
-        ("shared-cores", shared_cores(cell, environment)),
+        environment.debug_build.then_some(Warning::DebugBuild),
+        saturated(cell),
+        lagging(cell),
+        crowded(cell, environment),
+        drifting(cell).filter(|_| is_steady),
+        starved(cell).filter(|_| workload.job_period().is_none() && environment.shard.is_none()),
+        hidden_miss(cell),
+        sold_out(cell),
+        refusing(cell),
+        unlisted_status(cell),
+        idle_update(cell),
+        other_lease(cell, workload),
+        few_samples(cell),
+        losses(cell).filter(|_| is_calm && cell.counts.outcomes.committed > 0),
+        shared_cores(cell, environment),
+        trace.and_then(|trace| replay::warning(trace, workload)),
     ]
     .into_iter()
-    .filter_map(|(code, message)| {
-        Some(Warning {
-            code: code.into(),
-            message: message?,
-        })
-    })
+    .flatten()
     .collect()
 }
 
-pub fn saturated(cell: &Cell) -> Option<String> {
-    let busiest = cell
-        .mean(|trial| Some(trial.cpu.busiest_thread))
-        .filter(|share| *share >= 0.9)?;
-    Some(format!(
-        "A generator thread was {} busy, so the figures may show the generator's limit. Raise \
-         --threads if there are cores to spare.",
-        percent(busiest.min(1.0))
-    ))
+pub fn saturated(cell: &Cell) -> Option<Warning<'_>> {
+    let busy = cell.mean(|trial| Some(trial.cpu.busiest_thread))?.min(1.0);
+    (busy >= 0.9).then_some(Warning::Saturated { busy })
 }
 
-fn lagging(cell: &Cell) -> Option<String> {
-    let lag = cell
-        .profile
-        .schedule_lag_us
-        .p99
-        .filter(|lag| *lag > 1_000.0 && *lag > 0.1 * cell.p99_us.estimate.unwrap_or(0.0))?;
-    Some(format!(
-        "The generator noticed 1% of the arrivals {} late or more, and the latencies include \
-         that. Give it a core of its own.",
-        time(lag)
-    ))
+fn lagging(cell: &Cell) -> Option<Warning<'_>> {
+    let p99_us = cell.profile.schedule_lag_us.p99?;
+    let tolerated = f64::max(1_000.0, 0.1 * cell.p99_us.estimate.unwrap_or(0.0));
+    (p99_us > tolerated).then_some(Warning::Lagging { p99_us })
 }
 
-fn crowded(cell: &Cell, environment: &Environment) -> Option<String> {
+pub fn crowded(cell: &Cell, environment: &Environment) -> Option<Warning<'static>> {
+    let cores = environment.cores;
     // Work elsewhere does no harm while most cores are idle.
     let busy = cell.trials.iter().filter_map(|trial| {
         let cpu = &trial.cpu;
-        let others = trial.cpu.others?;
-        (others >= 0.35
-            && others + cpu.generator + cpu.servers.values().sum::<f64>()
-                >= 0.45 * f64::from(environment.cores))
-        .then_some(others)
+        let others = cpu.others?;
+        let all = others + cpu.generator + cpu.servers.values().sum::<f64>();
+        (others >= 0.35 && all >= 0.45 * f64::from(cores)).then_some(others)
     });
-    let others = busy.reduce(f64::max)?;
-    Some(format!(
-        "Other processes or virtual machines took up to {} of {} during a trial. Stop what else is running, or use a quieter machine.",
-        number(others),
-        counted(environment.cores.into(), "core")
-    ))
+    let taken = busy.reduce(f64::max)?;
+    Some(Warning::Crowded { taken, cores })
 }
 
 /// Throughput drifts as a backlog grows, and no warm-up would cure that.
@@ -106,7 +113,7 @@ fn is_overloaded(cell: &Cell) -> bool {
 }
 
 /// Compares the first third of every trial with its last third.
-fn drifting(cell: &Cell) -> Option<String> {
+fn drifting(cell: &Cell) -> Option<Warning<'_>> {
     let mut early = Vec::new();
     let mut late = Vec::new();
     for trial in cell
@@ -124,22 +131,12 @@ fn drifting(cell: &Cell) -> Option<String> {
         late.extend(&rates[rates.len() - rates.len() / 3..]);
     }
     let test = TwoSamples::of(Sample::of(early)?, Sample::of(late)?)?;
-    let way = if test.difference > 0.0 {
-        "rose"
-    } else {
-        "fell"
-    };
-    (test.difference.abs() >= 0.15 && !(0.005..0.995).contains(&test.p_of_rise())).then(|| {
-        format!(
-            "Throughput {way} by {} of its mean from the first third of a trial to the last. \
-             Lengthen load.warmup.",
-            percent(test.difference.abs())
-        )
-    })
+    (test.difference.abs() >= 0.15 && !(0.005..0.995).contains(&test.p_of_rise()))
+        .then_some(Warning::Drifting(test.difference))
 }
 
 /// In a closed loop each client is always in an operation or thinking (Little's law).
-fn starved(cell: &Cell) -> Option<String> {
+fn starved(cell: &Cell) -> Option<Warning<'_>> {
     let all = &cell.profile.latency_us.all;
     let accounted = all.total() + all.count as f64 * cell.terms.think.micros();
     let share = accounted
@@ -149,17 +146,11 @@ fn starved(cell: &Cell) -> Option<String> {
                 .iter()
                 .map(|trial| trial.measured_s * 1e6)
                 .sum::<f64>());
-    (cell.terms.rate.is_none() && share < 0.8).then(|| {
-        format!(
-            "The latencies cover only {} of the clients' time, as some waited from before the \
-             window far into it. Lengthen load.duration, or set load.rate.",
-            percent(share)
-        )
-    })
+    (cell.terms.rate.is_none() && share < 0.8).then_some(Warning::Starved { accounted: share })
 }
 
 /// `[slo]` holds for all operations together, but not for one that has no SLO of its own.
-fn hidden_miss(cell: &Cell) -> Option<String> {
+fn hidden_miss(cell: &Cell) -> Option<Warning<'_>> {
     let target = cell
         .terms
         .slo
@@ -170,38 +161,23 @@ fn hidden_miss(cell: &Cell) -> Option<String> {
             .is_some_and(|name| !cell.terms.operation_slos.contains_key(name))
     });
     let mut unjudged = unjudged.flat_map(|scope| [scope].into_iter().chain(scope.each_stage()));
-    let scope = unjudged.find(|scope| slo::is_missed(target, scope.pooled()))?;
-    let name = scope.operation?;
-    let figures = scope.pooled();
-    let during = scope
-        .stage
-        .map(|place| format!(" in stage {}", cell.stages[place].name))
-        .unwrap_or_default();
-    Some(format!(
-        "`{name}` alone misses [slo]{during}, with a p99 of {} and {} success; the other operations hide \
-         that. To have it judged, give [operation.{name}] an slo of its own.",
-        time(figures.latency_us.p99),
-        percent(figures.outcomes.success())
-    ))
+    unjudged
+        .find(|scope| slo::is_missed(target, scope.pooled()))
+        .map(Warning::HiddenMiss)
 }
 
-fn idle_update(cell: &Cell) -> Option<String> {
+fn idle_update(cell: &Cell) -> Option<Warning<'_>> {
     let mut updates = cell.trials.iter().flat_map(|trial| &trial.own_updates);
     let (statement, _) = updates.find(|(_, has_matched)| !**has_matched)?;
-    Some(format!(
-        "Your statement matched no row in a whole trial, so it changed and locked nothing: {statement}. Fill its table in store.setup; keys are numbered from 0."
-    ))
+    Some(Warning::IdleUpdate(statement))
 }
 
 /// The largest share of any one operation that `count` gives, if it is 1% or more.
-fn worst_share(cell: &Cell, count: fn(Undone<'_>) -> u64) -> Option<(String, f64)> {
-    let share = |scope: Scope<'_>| {
-        let share = ratio(count(Undone::of(scope)), scope.pooled().outcomes.offered)?;
+fn worst_share(cell: &Cell, count: fn(Undone<'_>) -> u64) -> Option<(Scope<'_>, f64)> {
+    let share = |scope| {
         Some((
-            scope
-                .operation
-                .map_or("the operations".into(), |name| format!("`{name}`")),
-            share,
+            scope,
+            ratio(count(Undone::of(scope)), scope.pooled().outcomes.offered)?,
         ))
     };
     let scopes = [cell.all_operations()]
@@ -211,53 +187,32 @@ fn worst_share(cell: &Cell, count: fn(Undone<'_>) -> u64) -> Option<(String, f64
     shares.reduce(|worst, next| if next.1 > worst.1 { next } else { worst })
 }
 
-pub fn sold_out(cell: &Cell) -> Option<String> {
-    let (whose, rejected) = worst_share(cell, |undone| {
+pub fn sold_out(cell: &Cell) -> Option<Warning<'_>> {
+    let (scope, share) = worst_share(cell, |undone| {
         undone.scope.pooled().outcomes.rejected - undone.refused
     })?;
-    Some(format!(
-        "The stock ran out, and {} of {whose} were rejected. A rejection is no commit, so the \
-         throughput shows the stock as well as the lock.",
-        percent(rejected)
-    ))
+    Some(Warning::SoldOut(scope, share))
 }
 
-pub fn refusing(cell: &Cell) -> Option<String> {
-    let (whose, refused) = worst_share(cell, |undone| undone.refused)?;
-    Some(format!(
-        "It rejected {} of {whose}, although their keys had enough. A rejection is quick, so its \
-         latencies are not those of the work.",
-        percent(refused)
-    ))
+pub fn refusing(cell: &Cell) -> Option<Warning<'_>> {
+    let (scope, share) = worst_share(cell, |undone| undone.refused)?;
+    Some(Warning::Refusing(scope, share))
 }
 
-fn unlisted_status(cell: &Cell) -> Option<String> {
-    let error = cell
-        .profile
-        .errors
-        .iter()
-        .find(|error| !error.code.is_empty())?;
-    (cell.counts.outcomes.committed > 0).then(|| format!(
-        "The service answered {} to {} of `{}`, which leaves their outcome unknown. If you know what it means, list it in `status`.",
-        error.code,
-        counted(error.count, "request"),
-        error.operation
-    ))
+fn unlisted_status(cell: &Cell) -> Option<Warning<'_>> {
+    let error = cell.profile.errors.iter().find(|it| !it.code.is_empty())?;
+    (cell.counts.outcomes.committed > 0).then_some(Warning::UnlistedStatus(error))
 }
 
 /// A percentile needs about ten samples beyond it.
-fn few_samples(cell: &Cell) -> Option<String> {
+fn few_samples(cell: &Cell) -> Option<Warning<'_>> {
     let offered = cell.counts.outcomes.offered;
     // A job is judged by its ticks.
-    ((1..1_000).contains(&offered) && cell.audit.ticks.is_none()).then(|| {
-        format!(
-            "Its p99 rests on only {}. Raise load.duration or load.trials.",
-            counted(offered, "operation")
-        )
-    })
+    ((1..1_000).contains(&offered) && cell.audit.ticks.is_none())
+        .then_some(Warning::FewSamples(offered))
 }
 
-fn other_lease(cell: &Cell, workload: &Workload) -> Option<String> {
+fn other_lease(cell: &Cell, workload: &Workload) -> Option<Warning<'static>> {
     let varied = cell
         .settings
         .iter()
@@ -266,22 +221,18 @@ fn other_lease(cell: &Cell, workload: &Workload) -> Option<String> {
         .and_then(|(_, lease)| lease.clone().try_into().ok())
         .or(workload.strategy.get(&cell.strategy)?.lease)?;
     let granted = cell.granted_lease.filter(|granted| *granted != asked)?;
-    Some(format!(
-        "The server granted a lease of {granted}, not the {asked} that was asked."
-    ))
+    Some(Warning::OtherLease { asked, granted })
 }
 
-fn losses(cell: &Cell) -> Option<String> {
+fn losses(cell: &Cell) -> Option<Warning<'_>> {
     let cause = cell
         .trials
         .iter()
         .find_map(|trial| trial.first_loss.as_ref())?;
-    Some(format!(
-        "Connections were lost ({cause}), so the figures include an outage."
-    ))
+    Some(Warning::ConnectionsLost(cause))
 }
 
-fn shared_cores(cell: &Cell, environment: &Environment) -> Option<String> {
+fn shared_cores<'a>(cell: &'a Cell, environment: &Environment) -> Option<Warning<'a>> {
     let is_beside = |name: &&String| {
         environment
             .servers
@@ -289,13 +240,7 @@ fn shared_cores(cell: &Cell, environment: &Environment) -> Option<String> {
             .any(|server| server.name == **name && server.on_this_machine)
     };
     let beside: Vec<_> = cell.info.connections.keys().filter(is_beside).collect();
-    (!beside.is_empty()).then(|| {
-        format!(
-            "The generator shares this machine's cores with {}. For absolute figures, run the \
-             servers on another machine.",
-            listed(&beside)
-        )
-    })
+    (!beside.is_empty()).then_some(Warning::SharedCores(beside))
 }
 
 #[cfg(test)]

@@ -13,4 +13,4 @@ pub use checker::{Checker, ReadCheck};
 pub use evidence::{Evidence, Holder};
 pub use judge::Auditor;
 pub use ledger::{Ledger, LedgerSummary, PendingWrites, ReadStart};
-pub use verdict::{Audit, AuditStatus, Cause, Coverage, Ticks};
+pub use verdict::{Audit, AuditStatus, Cause, Ticks};

@@ -3,8 +3,7 @@
 use std::cell::Cell;
 use std::time::Instant;
 
-use crate::analysis;
-use crate::report::ResultFolder;
+use crate::report::{self, ResultFolder};
 use crate::results::RunResult;
 
 /// A save writes the whole result, so the next waits this many times as long as it took. Saving
@@ -29,7 +28,7 @@ impl<'a> Checkpoints<'a> {
         if began >= self.next_due.get()
             && let Some(mut result) = so_far()
         {
-            analysis::conclude(&mut result);
+            report::conclude(&mut result);
             // If the folder cannot be written, the last save says so.
             _ = self.folder.save_json(&result);
             self.next_due

@@ -13,7 +13,7 @@ use super::progress::Progress;
 use super::study::{Question, study};
 use super::{Exit, runtime, signals};
 use crate::address::trust::isolate_named_authorities;
-use crate::analysis;
+use crate::analysis::{evidence, ranking};
 use crate::model::{Error, Halt};
 use crate::planner::{self, Study};
 use crate::report::{self, ResultFolder};
@@ -76,7 +76,7 @@ pub fn measure(
     let Ending { mut result, halt } = runtime()?.block_on(async {
         Ok::<_, Error>(run(question, &study, progress, signals::watch()?).await)
     })?;
-    result.iter_mut().for_each(analysis::conclude);
+    result.iter_mut().for_each(report::conclude);
     let saved = result
         .as_ref()
         .zip(folder.as_ref())
@@ -127,8 +127,8 @@ pub fn exit_for(cells: &[Cell], halted: Option<Exit>, is_gate: bool) -> Exit {
         Some(Exit::Interrupted) => Exit::Interrupted,
         _ if cells.iter().any(Cell::broke_its_promise) => Exit::DataBroken,
         Some(exit) => exit,
-        None if !analysis::unmeasured(cells).is_empty() => Exit::ServerTrouble,
-        None if is_gate && analysis::all_miss_slo(cells) => Exit::GateFailed,
+        None if !evidence::unmeasured(cells).is_empty() => Exit::ServerTrouble,
+        None if is_gate && ranking::all_miss_slo(cells) => Exit::GateFailed,
         None => Exit::Done,
     }
 }

@@ -6,9 +6,9 @@ use proptest::test_runner::RngSeed;
 use super::Exit;
 use super::measure::exit_for;
 use super::verify::exit_of_verify;
+use crate::analysis::capacity;
 use crate::analysis::compare::{Rules, Status, compare};
 use crate::analysis::fixtures::{Kind, mixed, result, unconcluded};
-use crate::analysis::{self, capacity, safety};
 use crate::audit::AuditStatus;
 use crate::metrics::StageTally;
 use crate::model::SloStatus;
@@ -150,14 +150,14 @@ proptest! {
                 let rate = if capacity::passes(cell) { 1000.0 } else { 0.0 };
                 capacity::finding(&cell.strategy, vec![rate; cell.trials.len()], rate, &[cell], None)
             }));
-            analysis::conclude(&mut search);
+            report::conclude(&mut search);
             assert_needs_evidence(&search, false);
             prop_assert_eq!(search.verdicts[0].recommended.is_some(), [a.0, b.0].contains(&Manner::Sound));
         }
 
         let mut verified = unconcluded(vec![Cell { settings: [("hazard".into(), "contention".into())].into(), ..cells[0].clone() }]);
         verified.cells[0].counts.contended = 1;
-        verified.safety = vec![safety::judge(&verified, "a", Hazard::Contention, None)];
+        verified.safety = vec![report::safety_row(&verified, "a", Hazard::Contention, None)];
         let was_tested = commits(&cells[0]) > 0;
         prop_assert_eq!(verified.safety[0].verdict == Survival::Survived, was_tested);
         prop_assert_eq!(exit_of_verify(&verified) == Exit::Done, was_tested);

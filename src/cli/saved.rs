@@ -7,7 +7,7 @@ use super::args::{CompareArgs, ReportArgs, ReportFormat};
 use super::measure::{deliver, exit_for};
 use super::output::{note, say, say_json};
 use crate::analysis::compare::{self, Rules, Status};
-use crate::analysis::{self, scalability};
+use crate::analysis::scalability;
 use crate::audit::AuditStatus;
 use crate::import::{Column, read_load_table};
 use crate::model::Error;
@@ -16,7 +16,7 @@ use crate::results::{self, RunResult, Scalability};
 
 fn open(given: &Path) -> Result<RunResult, Error> {
     let mut result = RunResult::open(given)?;
-    analysis::bring_up_to_date(&mut result);
+    report::bring_up_to_date(&mut result);
     Ok(result)
 }
 
@@ -121,7 +121,7 @@ pub fn merge(shards: &[PathBuf], out: Option<&Path>, json: bool) -> Result<Exit,
         .cells
         .iter_mut()
         .for_each(results::Cell::derive_figures);
-    analysis::conclude(&mut result);
+    report::conclude(&mut result);
     deliver(
         &result,
         &ResultFolder::new(out, &result.workload.name)?,

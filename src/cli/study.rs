@@ -55,7 +55,7 @@ pub fn study(
                 .to_lowercase()
         }),
         sharding: flags.shards.sharding(question == Question::Capacity),
-        command: String::new(),
+        command: CommandLine::default(),
     };
     let mut study = Study::new(source, &axes, options)?;
     let workload = study.points[0].workload();
@@ -107,7 +107,7 @@ pub fn study(
     Ok(study)
 }
 
-fn repeat_command(verb: &str, study: &Study) -> String {
+fn repeat_command(verb: &str, study: &Study) -> CommandLine {
     let source = &study.source;
     let options = &study.options;
     let mut command = CommandLine::new(verb, &source.origin);
@@ -138,5 +138,5 @@ fn repeat_command(verb: &str, study: &Study) -> String {
             command.add("server", format!("{name}={url}"));
         }
     }
-    command.to_string()
+    command
 }

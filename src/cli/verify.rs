@@ -8,10 +8,10 @@ use super::progress::Progress;
 use super::study::{Question, study};
 use super::{Exit, runtime, signals};
 use crate::address::trust::isolate_named_authorities;
-use crate::analysis::{self, safety};
+use crate::analysis::safety;
 use crate::model::Error;
 use crate::planner::{Inapplicable, Study, Verification, plan};
-use crate::report::ResultFolder;
+use crate::report::{self, ResultFolder};
 use crate::results::figures::counted;
 use crate::results::{RunResult, Safety};
 use crate::runner::Ending;
@@ -26,9 +26,9 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
     let mut base = study(Question::Verify, workload, flags, &[])?;
     let is_chosen = |hazard: &Hazard| chosen.is_empty() || chosen.contains(hazard);
     let hazards: Vec<_> = Hazard::all().iter().copied().filter(is_chosen).collect();
-    base.options
-        .command
-        .extend(chosen.iter().map(|hazard| format!(" --hazard {hazard}")));
+    for hazard in chosen {
+        base.options.command.add("hazard", hazard.to_string());
+    }
     let Verification {
         studies,
         inapplicable,
@@ -55,7 +55,7 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
     if let Some(result) = &mut result {
         result.workload = (**base.points[0].workload()).clone();
         result.safety = matrix(result, &hazards, &inapplicable);
-        analysis::conclude(result);
+        report::conclude(result);
     }
     let saved = result
         .as_ref()
@@ -115,7 +115,7 @@ fn matrix(result: &RunResult, hazards: &[Hazard], inapplicable: &[Inapplicable])
             let obstacle = inapplicable
                 .iter()
                 .find(|case| case.label == *label && case.hazard == hazard);
-            rows.push(safety::judge(
+            rows.push(report::safety_row(
                 result,
                 label,
                 hazard,

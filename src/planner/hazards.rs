@@ -323,7 +323,7 @@ mod tests {
             run_id: "test".into(),
             id_is_chosen: false,
             sharding: None,
-            command: String::new(),
+            command: Default::default(),
         };
         let name = source.origin.clone();
         let base = Study::new(source, &[], options).unwrap();

@@ -18,7 +18,7 @@ use crate::backend::{Namespace, ServerEndpoint, Setup};
 use crate::engine::Partition;
 use crate::model::{Error, Nanos};
 use crate::platform::cores;
-use crate::results::Settings;
+use crate::results::{CommandLine, Settings};
 use crate::strategy::{Role, ServerRole, StrategyConfig};
 use crate::workload::{Hazard, Load, Override, Source, Span, Workload};
 
@@ -36,7 +36,7 @@ pub struct Options {
     /// Whether the user chose the id, so that another run may have it too.
     pub id_is_chosen: bool,
     pub sharding: Option<Sharding>,
-    pub command: String,
+    pub command: CommandLine,
 }
 
 /// This process's place among the several of one run.

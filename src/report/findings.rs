@@ -1,17 +1,14 @@
 //! What a result found, in the words that the terminal and the page share: its answer, its
-//! warnings, its faults and what was wrong with the data.
+//! faults and what was wrong with the data.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use serde::Serialize;
 
-use crate::analysis::{capacity, sweep};
+use super::verdict::{capacity, sweep};
 use crate::audit::{Audit, AuditStatus};
-use crate::results::figures::{counted, grouped, listed, percent, some_of, time};
+use crate::results::figures::{counted, grouped, listed, percent, time};
 use crate::results::{Cell, NextStep, RunResult, StrategyLine};
 use crate::workload::{Fault, PausePoint};
-
-/// Of one kind of warning, more cells than this share the last one's line.
-const MOST_LINES_A_WARNING: usize = 4;
 
 /// The verdict of a run or a search, or those of a sweep taken together.
 #[derive(Serialize)]
@@ -49,74 +46,6 @@ pub fn answer(result: &RunResult) -> Answer {
             }
         }
     }
-}
-
-/// One line for each different warning, with the cells that it holds for.
-pub fn warnings(result: &RunResult) -> Vec<String> {
-    // A search passes through rates far from the answer, whose warnings would only distract.
-    let is_near = |cell: &&Cell| {
-        let capacity = result
-            .capacity
-            .iter()
-            .find(|capacity| capacity.covers(cell));
-        capacity
-            .and_then(|capacity| capacity.rate.estimate)
-            .is_none_or(|limit| limit == 0.0 || cell.terms.rate == Some(limit))
-    };
-    let cells: Vec<_> = result.cells.iter().filter(is_near).collect();
-    let mut kinds: IndexMap<&str, IndexMap<&str, Vec<String>>> = IndexMap::new();
-    for cell in &cells {
-        // That one holds for every local run, so the heading says it.
-        for warning in cell
-            .warnings
-            .iter()
-            .filter(|warning| warning.code != "shared-cores")
-        {
-            kinds
-                .entry(&warning.code)
-                .or_default()
-                .entry(&warning.message)
-                .or_default()
-                .push(cell.title());
-        }
-    }
-    let of_servers = result
-        .environment
-        .servers
-        .iter()
-        .flat_map(|server| &server.warnings);
-    let mut lines: Vec<_> = of_servers
-        .map(|warning| format!("{}: {}", warning.code, warning.message))
-        .collect();
-    for (code, mut messages) in kinds {
-        let shown = if messages.len() > MOST_LINES_A_WARNING {
-            1
-        } else {
-            messages.len()
-        };
-        let rest: Vec<_> = messages
-            .drain(shown..)
-            .flat_map(|(_, titles)| titles)
-            .collect();
-        let likewise = (!rest.is_empty()).then(|| {
-            format!(
-                " Likewise, with figures of their own, for {}.",
-                some_of(rest)
-            )
-        });
-        for (message, titles) in messages {
-            let scope = if titles.len() == cells.len() && titles.len() > 1 {
-                "all".into()
-            } else {
-                some_of(titles)
-            };
-            lines.push(format!(
-                "{code}, for {scope}: {message}{}",
-                likewise.as_deref().unwrap_or_default()
-            ));
-        }
-    }
-    lines
 }
 
 /// For each strategy whose audit is not valid, its first such cell.

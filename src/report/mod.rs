@@ -14,6 +14,8 @@ mod safety;
 mod studies;
 mod text;
 pub mod trackers;
+mod verdict;
+mod warnings;
 mod words;
 
 pub use folder::{ResultFolder, write_comparison, write_derived, write_file};
@@ -21,3 +23,5 @@ pub use junit::junit;
 pub use plan::plan;
 pub use studies::fit;
 pub use text::{findings, summary};
+pub use verdict::safety::row as safety_row;
+pub use verdict::{bring_up_to_date, conclude};

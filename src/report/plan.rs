@@ -29,12 +29,15 @@ fn trace(plan: &Plan) -> String {
         return String::new();
     };
     let warning = replay::warning(trace, &plan.workload);
-    let warning = warning.map(|warning| {
-        hanging(
-            "Warning: ",
-            &format!("{}: {}", warning.code, warning.message),
-        )
-    });
+    let warning = warning
+        .as_ref()
+        .map(super::warnings::worded)
+        .map(|warning| {
+            hanging(
+                "Warning: ",
+                &format!("{}: {}", warning.code, warning.message),
+            )
+        });
     lines(
         super::words::trace(trace)
             .map(|text| paragraph(&text))

@@ -44,7 +44,7 @@ pub fn findings(result: &RunResult) -> String {
     if !result.safety.is_empty() {
         return answer(&findings::answer(result));
     }
-    let warnings = findings::warnings(result)
+    let warnings = super::warnings::lines(result)
         .into_iter()
         .map(|warning| hanging("Warning: ", &warning));
     sections([

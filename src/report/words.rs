@@ -1,6 +1,6 @@
 //! Wording that the terminal and the page share.
 
-use crate::analysis::sort_best_first;
+use crate::analysis::ranking::sort_best_first;
 use crate::metrics::{OperationTally, Outcomes};
 use crate::model::SloStatus;
 use crate::results::figures::{counted, grouped, listed, number, percent, roughly, time};

@@ -1,15 +1,16 @@
 //! The command that repeats a run, and variations of it.
 
+use serde::{Deserialize, Serialize};
+
 use super::NextStep;
 
 /// `lockbench VERB WORKLOAD`, and flags that each have a value.
-#[derive(Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
 pub struct CommandLine {
     verb: String,
     workload: String,
     flags: Vec<(String, String)>,
-    /// Whether a server was left out, as its password is not saved.
-    lacks_a_server: bool,
 }
 
 impl CommandLine {
@@ -19,23 +20,6 @@ impl CommandLine {
             workload: workload.into(),
             ..Self::default()
         }
-    }
-
-    /// Reads a saved command, without its `--vary` and `--hazard`.
-    pub fn parse(text: &str) -> Self {
-        let words = shlex::split(text).unwrap_or_default();
-        let [_, verb, workload, flags @ ..] = &words[..] else {
-            return Self::default();
-        };
-        let mut command = Self::new(verb, workload);
-        for [name, value] in flags.as_chunks().0 {
-            match name.trim_start_matches('-') {
-                "vary" | "hazard" => {}
-                "server" if value.contains("***") => command.lacks_a_server = true,
-                name => command.add(name, value.clone()),
-            }
-        }
-        command
     }
 
     pub fn add(&mut self, flag: &str, value: String) {
@@ -50,12 +34,16 @@ impl CommandLine {
         self.add("set", start + value);
     }
 
-    /// The same with another verb.
+    /// The same with another verb, and without what only its own verb takes.
     pub fn with(&self, verb: &str) -> Self {
-        Self {
+        let mut command = Self {
             verb: verb.into(),
             ..self.clone()
-        }
+        };
+        command
+            .flags
+            .retain(|(flag, _)| flag != "vary" && flag != "hazard");
+        command
     }
 
     pub fn setting(mut self, field: &str, value: &str) -> Self {
@@ -63,14 +51,8 @@ impl CommandLine {
         self
     }
 
-    pub fn varying(mut self, axis: &str) -> Self {
-        self.add("vary", axis.into());
-        self
-    }
-
     /// Keeps only these strategies. `--only` cannot name a label with a comma, so then it keeps all.
-    pub fn only(mut self, labels: impl IntoIterator<Item = String>) -> Self {
-        let labels = Vec::from_iter(labels);
+    pub fn only(mut self, labels: &[&str]) -> Self {
         self.flags.retain(|(flag, _)| flag != "only");
         if !labels
             .iter()
@@ -83,15 +65,37 @@ impl CommandLine {
 
     /// The step of running it, for the reason that `text` gives.
     pub fn step(&self, text: &str) -> NextStep {
-        let reminder = if self.lacks_a_server {
-            " (give it your servers' URLs as before)"
-        } else {
-            ""
+        let mut command = self.clone();
+        let lacks_password =
+            |(flag, url): &mut (String, String)| flag == "server" && url.contains("***");
+        let reminder = match command.flags.extract_if(.., lacks_password).count() {
+            0 => "",
+            _ => " (give it your servers' URLs as before)",
         };
         NextStep {
             text: format!("{text}{reminder}"),
-            command: (!self.workload.is_empty()).then(|| self.to_string()),
+            command: (!self.workload.is_empty()).then(|| command.to_string()),
         }
+    }
+}
+
+impl From<String> for CommandLine {
+    fn from(text: String) -> Self {
+        let words = shlex::split(&text).unwrap_or_default();
+        let [_, verb, workload, flags @ ..] = &words[..] else {
+            return Self::default();
+        };
+        let mut command = Self::new(verb, workload);
+        for [name, value] in flags.as_chunks().0 {
+            command.add(name.trim_start_matches('-'), value.clone());
+        }
+        command
+    }
+}
+
+impl From<CommandLine> for String {
+    fn from(command: CommandLine) -> Self {
+        command.to_string()
     }
 }
 

@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Capacity, Cell, Safety, Scalability, Settings, Verdict, Warning};
+use super::{Capacity, Cell, CommandLine, Safety, Scalability, Settings, Verdict, Warning};
 use crate::model::Error;
 use crate::workload::{TraceRecord, Workload};
 
@@ -66,7 +66,7 @@ pub struct Environment {
     /// When the run began, in UTC, as RFC 3339.
     pub started_at: String,
     /// The command line that repeats the run, without passwords.
-    pub command: String,
+    pub command: CommandLine,
     pub servers: Vec<ServerRecord>,
 }
 

@@ -2,7 +2,7 @@
 
 use super::retakes::{is_disturbed, may_discard};
 use super::run::{Ending, Runner};
-use crate::analysis::still_racing;
+use crate::analysis::ranking::still_competing;
 use crate::model::Nanos;
 use crate::planner::Point;
 use crate::results::{Cell, TrialResult};
@@ -88,9 +88,9 @@ impl<'a, 'run> Rounds<'a, 'run> {
             return Vec::new();
         };
         self.whole_cells.iter_mut().for_each(Cell::derive_figures);
-        let racing = still_racing(&self.whole_cells);
-        let fits = self.under_load + racing.len() as u64 * load.trial_length() <= budget.0;
-        if fits { racing } else { Vec::new() }
+        let competing = still_competing(&self.whole_cells);
+        let fits = self.under_load + competing.len() as u64 * load.trial_length() <= budget.0;
+        if fits { competing } else { Vec::new() }
     }
 
     /// Runs the strategies in an order that rotates, so that drift hits all alike. False if the

@@ -89,6 +89,19 @@ impl StrategyConfig {
         Ok(all)
     }
 
+    /// Whether the workload can take that strategy under its own name, and recommend it.
+    pub fn can_be_added(workload: &Workload, name: &str) -> bool {
+        let mut workload = workload.clone();
+        let spec = StrategySpec {
+            name: Some(name.into()),
+            ..StrategySpec::default()
+        };
+        let earlier = workload.strategy.insert(name.into(), spec);
+        let is_unchecked = |strategy: &Self| strategy.label == name && strategy.shares_own_sql();
+        earlier.is_none_or(|earlier| earlier.name() == name)
+            && Self::all(workload).is_ok_and(|all| !all.iter().any(is_unchecked))
+    }
+
     pub fn spec(&self) -> &StrategySpec {
         &self.workload.strategy[&self.label]
     }

@@ -3,10 +3,45 @@
 use crate::analysis::{slo, warnings};
 use crate::metrics::ratio;
 use crate::results::Cell;
-use crate::results::figures::{number, percent, time};
+
+pub enum Bottleneck {
+    /// No higher rate was tried.
+    Untried,
+    Refusals,
+    SoldOut,
+    Generator {
+        busy: Option<f64>,
+        lag_us: f64,
+    },
+    /// Each share is of the time in which operations were served.
+    Connections {
+        share: f64,
+    },
+    Retries {
+        of_attempts: f64,
+        share: f64,
+    },
+    HotKey {
+        held: f64,
+        contention: f64,
+    },
+    Server {
+        share: f64,
+        cores: Option<f64>,
+    },
+    Clients,
+    Work,
+}
+
+impl Bottleneck {
+    /// Whether the search ended for a reason that is not the strategy's.
+    pub fn hides_the_limit(&self) -> bool {
+        matches!(self, Self::Untried | Self::SoldOut | Self::Generator { .. })
+    }
+}
 
 /// What the lowest rate that failed shows.
-pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
+pub fn bottleneck(cell: &Cell) -> Bottleneck {
     let profile = &cell.profile;
     let counts = &cell.counts;
     let phases = profile.phases_us.map(|phase| phase.total());
@@ -32,97 +67,37 @@ pub fn bottleneck(cell: &Cell) -> (&'static str, String) {
         .unwrap_or(cell.terms.deadline)
         .micros();
     let lag = profile.schedule_lag_us.p99.unwrap_or(0.0);
-    let mean = if cell.stages.is_empty() {
-        ""
-    } else {
-        "a mean of "
-    };
-    let at = format!("At {mean}{} a second", number(cell.terms.rate));
-    let when = if cell.stages.is_empty() {
-        ""
-    } else {
-        " at the peak"
-    };
 
     if warnings::refusing(cell).is_some() {
-        (
-            "refusals",
-            format!("{at} it rejected operations although their keys had enough."),
-        )
+        Bottleneck::Refusals
     } else if warnings::sold_out(cell).is_some() {
-        (
-            "sold-out",
-            format!("{at} the data sold out, so the probe proves nothing. Raise keys.initial."),
-        )
+        Bottleneck::SoldOut
     } else if warnings::saturated(cell).is_some() || lag > 0.5 * allowed {
-        let busy = percent(cell.mean(|trial| Some(trial.cpu.busiest_thread.min(1.0))));
-        (
-            "generator",
-            format!(
-                "{at} a generator thread was {busy} busy, and {} late at p99. Give it more cores.",
-                time(lag)
-            ),
-        )
+        let busy = cell.mean(|trial| Some(trial.cpu.busiest_thread.min(1.0)));
+        Bottleneck::Generator { busy, lag_us: lag }
     } else if pool_wait >= 0.3 {
-        (
-            "connections",
-            format!(
-                "{at} {} of the time went in waiting for a connection. Raise load.connections.",
-                percent(pool_wait)
-            ),
-        )
+        Bottleneck::Connections { share: pool_wait }
     } else if retrying >= 0.2 {
-        (
-            "retries",
-            format!(
-                "{at} {} of the attempts failed, and retrying took {} of the time.",
-                percent(retries),
-                percent(retrying)
-            ),
-        )
+        Bottleneck::Retries {
+            of_attempts: retries,
+            share: retrying,
+        }
     } else if contention >= 0.2
         && (hottest >= 0.5 || (hottest >= 0.2 && phases.acquire >= 0.5 * serving))
     {
-        let held = percent(hottest.min(1.0));
-        (
-            "hot-key",
-            format!(
-                "{at} the hottest key was between a read and its write for {held} of the time{when}, \
-                 and {} of the operations met another.",
-                percent(contention)
-            ),
-        )
+        let held = hottest.min(1.0);
+        Bottleneck::HotKey { held, contention }
     } else if phases.work < 0.7 * serving && !cell.info.connections.is_empty() {
-        let cpu = cell.mean(|trial| {
+        let cores = cell.mean(|trial| {
             (!trial.cpu.servers.is_empty()).then(|| trial.cpu.servers.values().sum())
         });
-        let cpu = cpu
-            .map(|cores| format!(", and the servers used {} cores", number(cores)))
-            .unwrap_or_default();
-        (
-            "server",
-            format!(
-                "{at} round trips took {} of the time{cpu}.",
-                percent(1.0 - (phases.work + phases.backoff) / serving)
-            ),
-        )
+        let share = 1.0 - (phases.work + phases.backoff) / serving;
+        Bottleneck::Server { share, cores }
     } else if profile.phases_us.queue.p99.unwrap_or(0.0)
         >= 0.25 * allowed.min(cell.p99_us.estimate.unwrap_or(0.0))
     {
-        (
-            "connections",
-            format!(
-                "{at} all {} clients were busy, and arrivals queued for one. Raise load.clients.",
-                cell.terms.clients
-            ),
-        )
+        Bottleneck::Clients
     } else {
-        (
-            "work",
-            format!(
-                "{at} the work alone took {} at p99.",
-                time(profile.phases_us.work.p99)
-            ),
-        )
+        Bottleneck::Work
     }
 }

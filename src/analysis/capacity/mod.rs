@@ -6,9 +6,9 @@ mod search;
 mod tests;
 mod verdict;
 
+pub use bottleneck::Bottleneck;
 pub use search::{Prober, Search, rate_of, rung_of};
-pub use verdict::summary;
-pub(super) use verdict::verdicts;
+pub use verdict::{Findings, Ranked, findings, rate};
 
 use super::{slo, warnings};
 use crate::results::{Capacity, Cell, Range, RunResult, Sample};
@@ -61,6 +61,17 @@ fn interval(limits: &[f64], confirmed: f64) -> Range {
     }
 }
 
+/// The lowest of the `probes` above the `confirmed` rate that failed, and what it shows.
+pub fn limit<'a>(
+    probes: impl Iterator<Item = &'a Cell>,
+    confirmed: f64,
+) -> (Option<&'a Cell>, Bottleneck) {
+    let failed = probes
+        .filter(|cell| offered_rate(cell) > confirmed && !passes(cell))
+        .min_by(|a, b| offered_rate(a).total_cmp(&offered_rate(b)));
+    (failed, failed.map_or(Bottleneck::Untried, bottleneck))
+}
+
 /// `limits` are the rounds' own, and `probes` the strategy's.
 pub fn finding(
     strategy: &str,
@@ -69,22 +80,10 @@ pub fn finding(
     probes: &[&Cell],
     own_rate: Option<f64>,
 ) -> Capacity {
-    let failed_above = probes
-        .iter()
-        .copied()
-        .filter(|cell| offered_rate(cell) > confirmed && !passes(cell));
-    let (bottleneck, evidence) = failed_above
-        .min_by(|a, b| offered_rate(a).total_cmp(&offered_rate(b)))
-        .map_or(
-            ("generator", "No higher rate was tried.".into()),
-            bottleneck,
-        );
     Capacity {
         strategy: strategy.into(),
         rate: interval(&limits, confirmed),
-        is_floor: matches!(bottleneck, "generator" | "sold-out"),
-        bottleneck: bottleneck.into(),
-        evidence,
+        is_floor: limit(probes.iter().copied(), confirmed).1.hides_the_limit(),
         headroom: own_rate.map(|own| confirmed / own),
         limits,
         ..Capacity::default()
@@ -92,7 +91,7 @@ pub fn finding(
 }
 
 /// Lowers each saved capacity whose probe misses the SLO to the highest probe that meets it.
-pub(super) fn recheck(result: &mut RunResult) {
+pub fn recheck(result: &mut RunResult) {
     for saved in &mut result.capacity {
         let probes: Vec<_> = result
             .cells

@@ -75,6 +75,10 @@ fn the_bottleneck_is_read_from_the_measurements() {
         change(&mut cell);
         let finding = finding("a", vec![900.0, 950.0], 920.0, &[&cell], Some(460.0));
         assert_eq!(finding.headroom, Some(2.0));
+        let mut result = crate::analysis::fixtures::unconcluded(vec![cell]);
+        result.capacity = vec![finding];
+        crate::report::conclude(&mut result);
+        let finding = result.capacity.remove(0);
         (finding.bottleneck, finding.is_floor)
     };
     assert_eq!(named(|_| {}), ("server".into(), false));
@@ -254,28 +258,4 @@ fn a_hiccup_in_an_early_probe_does_not_lower_the_answer() {
         Some(Some(rate_of(100)))
     );
     assert_eq!(search.overturned(), 1);
-}
-
-#[test]
-fn a_rate_on_which_the_rounds_disagree_is_not_stated_plainly() {
-    let mut result = crate::analysis::fixtures::unconcluded(vec![open("a", 10.0, 0)]);
-    result.capacity = vec![finding("a", vec![0.0, 400.0, 420.0], 284.0, &[], None)];
-    let verdict = verdicts(&result).remove(0);
-    assert!(
-        !verdict.proven
-            && verdict.reason.contains("(95%: 0 to")
-            && verdict.reason.contains("disagree")
-    );
-}
-
-#[test]
-fn one_finished_point_is_not_called_a_range() {
-    let mut result = crate::analysis::fixtures::unconcluded(vec![open("a", 10.0, 0)]);
-    result.capacity = vec![finding("a", vec![400.0, 400.0, 420.0], 400.0, &[], None)];
-    result.verdicts = verdicts(&result);
-    let (headline, _) = super::verdict::summary(&result);
-    assert!(
-        headline.starts_with("The capacity is 400 a second"),
-        "{headline}"
-    );
 }

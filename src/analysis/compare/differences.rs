@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::method::has_spread_trace;
 use super::{MethodChange, Side};
+use crate::analysis::warnings::crowded;
 use crate::results::RunResult;
 use crate::workload::plain_text;
 
@@ -198,8 +199,8 @@ fn follows_method(field: &Field, baseline: &RunResult, candidate: &RunResult) ->
 }
 
 fn disturbances(side: Side, result: &RunResult) -> impl Iterator<Item = Note> {
-    let mut warnings = result.cells.iter().flat_map(|cell| &cell.warnings);
-    let is_disturbed = warnings.any(|warning| warning.code == "other-processes");
+    let mut cells = result.cells.iter();
+    let is_disturbed = cells.any(|cell| crowded(cell, &result.environment).is_some());
     let rounds = result.retaken_rounds();
     let retaken = (rounds > 0).then_some(Note::Retaken { side, rounds });
     is_disturbed

@@ -2,27 +2,55 @@
 
 use crate::metrics::ratio;
 use crate::results::Cell;
-use crate::results::figures::{number, percent, time};
 
 /// With fewer retries a commit, retrying is not what holds a strategy back.
 const MANY_RETRIES: f64 = 0.2;
 
-pub fn cause(cell: &Cell, better: &Cell) -> Option<String> {
+pub enum Cause<'a> {
+    Polls {
+        retries_per_commit: f64,
+    },
+    /// `reason` is a field of the cell's `retries`.
+    Retries {
+        reason: &'static str,
+        share_of_attempts: f64,
+    },
+    RoundTrips {
+        trips: f64,
+        better: &'a Cell,
+        fewer: f64,
+    },
+    SlowPhase {
+        phase: Phase,
+        mean_us: f64,
+        better: &'a Cell,
+        shorter_us: f64,
+    },
+    Takeover {
+        median_us: f64,
+    },
+}
+
+pub enum Phase {
+    Acquire,
+    Commit,
+    Release,
+    Backoff,
+}
+
+pub fn cause<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
     retries(cell, better)
         .or_else(|| round_trips(cell, better))
         .or_else(|| slowest_phase(cell, better))
 }
 
 /// For a job, which never retries.
-pub fn missed_ticks(cell: &Cell) -> Option<String> {
-    let takeover = cell.profile.takeover_us.p50?;
-    Some(format!(
-        "after a crash, another took over in {}",
-        time(takeover)
-    ))
+pub fn missed_ticks(cell: &Cell) -> Option<Cause<'_>> {
+    let median_us = cell.profile.takeover_us.p50?;
+    Some(Cause::Takeover { median_us })
 }
 
-fn retries(cell: &Cell, better: &Cell) -> Option<String> {
+fn retries<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
     let usual = better.retries_per_commit.unwrap_or(0.0);
     let per_commit = cell
         .retries_per_commit
@@ -33,17 +61,18 @@ fn retries(cell: &Cell, better: &Cell) -> Option<String> {
         .named()
         .into_iter()
         .max_by_key(|(_, count)| *count)?;
-    let share = percent(ratio(count, cell.counts.attempts));
     Some(match reason {
-        "busy" => format!("it polls, with {} retries a commit", number(per_commit)),
-        "conflict" => format!("{share} of its attempts conflict"),
-        "deadlock" => format!("{share} of its attempts deadlock"),
-        "fenced" => format!("{share} of its attempts are refused by the fence"),
-        _ => format!("{share} of its attempts lose their connection"),
+        "busy" => Cause::Polls {
+            retries_per_commit: per_commit,
+        },
+        _ => Cause::Retries {
+            reason,
+            share_of_attempts: ratio(count, cell.counts.attempts)?,
+        },
     })
 }
 
-fn round_trips(cell: &Cell, better: &Cell) -> Option<String> {
+fn round_trips<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
     let (trips, fewer) = cell
         .round_trips_per_commit
         .zip(better.round_trips_per_commit)?;
@@ -51,17 +80,15 @@ fn round_trips(cell: &Cell, better: &Cell) -> Option<String> {
     let is_comparable = [cell, better]
         .iter()
         .all(|cell| cell.counts.outcomes.committed * 10 >= cell.counts.outcomes.offered * 9);
-    (is_comparable && trips >= fewer + 0.5).then(|| {
-        format!(
-            "it makes {trips:.1} round trips a commit, and {} {fewer:.digits$}",
-            better.strategy,
-            digits = if fewer < 1.0 { 2 } else { 1 }
-        )
+    (is_comparable && trips >= fewer + 0.5).then_some(Cause::RoundTrips {
+        trips,
+        better,
+        fewer,
     })
 }
 
 /// Queueing is left out, as it only follows from the rest.
-fn slowest_phase(cell: &Cell, better: &Cell) -> Option<String> {
+fn slowest_phase<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
     let means = |cell: &Cell| {
         cell.profile
             .phases_us
@@ -69,22 +96,20 @@ fn slowest_phase(cell: &Cell, better: &Cell) -> Option<String> {
     };
     let (mine, theirs) = (means(cell), means(better));
     let phases = [
-        ("locking and reading", mine.acquire, theirs.acquire),
-        ("committing", mine.commit, theirs.commit),
-        ("releasing", mine.release, theirs.release),
-        ("backing off", mine.backoff, theirs.backoff),
+        (Phase::Acquire, mine.acquire, theirs.acquire),
+        (Phase::Commit, mine.commit, theirs.commit),
+        (Phase::Release, mine.release, theirs.release),
+        (Phase::Backoff, mine.backoff, theirs.backoff),
     ];
-    let (doing, longer, shorter) = phases
+    let (phase, mean_us, shorter_us) = phases
         .into_iter()
         .max_by(|a, b| (a.1 - a.2).total_cmp(&(b.1 - b.2)))?;
     // A difference that is lost in the whole operation explains nothing.
     let whole = mine.acquire + mine.work + mine.commit + mine.release + mine.backoff;
-    (longer - shorter > 0.05 * whole).then(|| {
-        format!(
-            "it spends {} {doing}, and {} {}",
-            time(longer),
-            better.strategy,
-            time(shorter)
-        )
+    (mean_us - shorter_us > 0.05 * whole).then_some(Cause::SlowPhase {
+        phase,
+        mean_us,
+        better,
+        shorter_us,
     })
 }

@@ -1,21 +1,24 @@
 //! Which strategy to take, why, and what to do next.
 
 mod causes;
-mod explain;
+mod findings;
 mod next_steps;
 mod remedies;
-pub mod sweep;
-#[cfg(test)]
-mod tests;
+mod story;
 
-pub use explain::{caveats, exclusions, headline_of, nothing_eligible, omissions};
+pub use causes::{Cause, Phase};
+pub use findings::{
+    Findings, Gap, Headline, Line, NoneEligible, Note, Standing, Why, exclusions, omissions,
+};
+pub use next_steps::{RoundsNeeded, Step};
+pub use remedies::{Remedy, RemedyKind};
 
 use super::ranking::Standings;
 use super::slo;
 use crate::results::{Cell, RunResult, Settings, Verdict};
 
 /// `cells` are those of `result` that have these `settings`.
-pub fn of(result: &RunResult, settings: &Settings, cells: &[&Cell]) -> Verdict {
+pub fn of<'a>(result: &'a RunResult, settings: &Settings, cells: &[&'a Cell]) -> Findings<'a> {
     let has_slo = cells.iter().any(|cell| slo::applies_to(cell));
     let mut verdict = Verdict {
         settings: settings.clone(),
@@ -23,9 +26,13 @@ pub fn of(result: &RunResult, settings: &Settings, cells: &[&Cell]) -> Verdict {
         ..Verdict::default()
     };
     let Some(standings) = Standings::of(cells) else {
-        verdict.headline = nothing_eligible(cells);
-        verdict.notes = exclusions(cells);
-        return verdict.with_reason();
+        return Findings {
+            verdict,
+            headline: Headline::NoneEligible(NoneEligible::among(cells)),
+            lines: Vec::new(),
+            notes: exclusions(cells),
+            steps: Vec::new(),
+        };
     };
     let mut pick = standings.pick();
     let has_run = |label: &&String| cells.iter().any(|cell| cell.strategy == **label);
@@ -40,7 +47,7 @@ pub fn of(result: &RunResult, settings: &Settings, cells: &[&Cell]) -> Verdict {
         pick.place = 0;
     }
     let label = |place: usize| standings.cells[place].strategy.clone();
-    let story = explain::Story {
+    let story = story::Story {
         result,
         cells,
         standings: &standings,
@@ -58,15 +65,22 @@ pub fn of(result: &RunResult, settings: &Settings, cells: &[&Cell]) -> Verdict {
         .all(|cell| cell.samples().count() > 1);
     let is_tied = |place: &usize| {
         let is_behind =
-            standings.race.is_behind(*place, pick.place) || standings.race.is_out(*place);
+            standings.selection.is_behind(*place, pick.place) || standings.selection.is_out(*place);
         *place != pick.place
             && !is_behind
-            && (verdict.proven || standings.race.seems_good_enough(*place))
+            && (verdict.proven || standings.selection.seems_good_enough(*place))
     };
-    verdict.tied_with = standings.race.rivals().filter(is_tied).map(label).collect();
-    verdict.headline = story.headline();
-    verdict.lines = story.lines();
-    verdict.notes = story.notes();
-    verdict.next_steps = next_steps::of(&story, settings);
-    verdict.with_reason()
+    verdict.tied_with = standings
+        .selection
+        .rivals()
+        .filter(is_tied)
+        .map(label)
+        .collect();
+    Findings {
+        verdict,
+        headline: story.headline(),
+        lines: story.lines(),
+        notes: story.notes(),
+        steps: next_steps::of(&story),
+    }
 }

@@ -34,7 +34,7 @@ async fn concluded(workers: u32, script: Script, settings: &str) -> results::Cel
     cell.add_trial(trial, &tally.profile);
     cell.derive_figures();
     let mut result = results::RunResult::new((*workload).clone(), Default::default(), vec![cell]);
-    crate::analysis::conclude(&mut result);
+    crate::report::conclude(&mut result);
     result.cells.remove(0)
 }
 

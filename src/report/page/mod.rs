@@ -9,9 +9,9 @@ use std::io;
 use minijinja::{Environment, UndefinedBehavior, context};
 use serde_json::{Value, json};
 
+use super::verdict::phrases::describe_slo;
 use super::{comparison as compared, findings, safety, words};
 use crate::analysis::compare::Comparison;
-use crate::analysis::describe_slo;
 use crate::results::figures::percent;
 use crate::results::{RunResult, Safety};
 
@@ -82,7 +82,7 @@ pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
         "faults": findings::faults(result),
         "trace": result.trace.as_ref().and_then(words::trace),
         "flaws": flaws.collect::<Vec<_>>(),
-        "warnings": findings::warnings(result),
+        "warnings": super::warnings::lines(result),
         "slo": describe_slo(&result.cells[0]),
         "evidence": result.capacity.iter().map(words::capacity_evidence).collect::<Vec<_>>(),
         "fits": result.scalability.iter().map(words::fit).collect::<Vec<_>>(),

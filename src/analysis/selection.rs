@@ -51,7 +51,7 @@ impl Differences {
 }
 
 #[derive(Clone)]
-pub struct Race {
+pub struct Selection {
     /// The logarithm of the largest ratio that is too small to choose by.
     margin: f64,
     is_sequential: bool,
@@ -61,7 +61,7 @@ pub struct Race {
     pairs: Vec<Vec<Differences>>,
 }
 
-impl Race {
+impl Selection {
     /// `margin` is a share, such as 0.1.
     pub fn new(margin: f64, is_sequential: bool, is_rival: Vec<bool>) -> Self {
         let count = is_rival.len();
@@ -162,7 +162,7 @@ impl Race {
         self.is_rival[place] && self.rivals().all(|rival| self.lead(rival, place) < reach)
     }
 
-    /// The race as it would stand after that many rounds, added one by one, if the means and
+    /// The selection as it would stand after that many rounds, added one by one, if the means and
     /// variances stayed as they are.
     pub fn projected(&self, rounds: u32) -> Self {
         let mut later = Self {
@@ -194,7 +194,7 @@ mod tests {
     const LEAST_ROUNDS: u32 = 3;
 
     struct Ending {
-        race: Race,
+        selection: Selection,
         pick: usize,
         rounds: u32,
         trials: usize,
@@ -204,24 +204,24 @@ mod tests {
     /// hardest case, as the truly best is the first.
     fn run(truths: &[f64], noise: f64, seed: u64) -> Ending {
         let mut random = stream(seed, 0, Stream::Backoff, 0);
-        let mut race = Race::new(MARGIN, true, vec![true; truths.len()]);
+        let mut selection = Selection::new(MARGIN, true, vec![true; truths.len()]);
         let mut trials = 0;
         for rounds in 1.. {
             let mut score = |(place, truth): (usize, &f64)| {
-                let runs = rounds <= LEAST_ROUNDS || !race.is_out(place);
+                let runs = rounds <= LEAST_ROUNDS || !selection.is_out(place);
                 // Strategies differ in how steady they are.
                 let noise = noise * [1.0, 0.8, 1.2][place % 3];
                 runs.then(|| truth + noise * random.sample::<f64, _>(StandardNormal))
             };
             let scores: Vec<_> = truths.iter().enumerate().map(&mut score).collect();
             trials += scores.iter().flatten().count();
-            race.add_round(&scores);
-            let pick = (0..truths.len())
-                .rev()
-                .find(|place| race.may_become_good_enough(*place) && race.is_good_enough(*place));
+            selection.add_round(&scores);
+            let pick = (0..truths.len()).rev().find(|place| {
+                selection.may_become_good_enough(*place) && selection.is_good_enough(*place)
+            });
             if let Some(pick) = pick.filter(|_| rounds >= LEAST_ROUNDS) {
                 return Ending {
-                    race,
+                    selection,
                     pick,
                     rounds,
                     trials,
@@ -240,10 +240,11 @@ mod tests {
             .max(LEAST_ROUNDS.into())
     }
 
-    /// `RACES=2000` gives the manual's figures.
+    /// `SELECTIONS=2000` gives the manual's figures.
     #[test]
     fn a_decided_pick_is_within_the_margin_of_the_best_95_times_in_100() {
-        let races = std::env::var("RACES").map_or(200, |races| races.parse().unwrap());
+        let selections =
+            std::env::var("SELECTIONS").map_or(200, |selections| selections.parse().unwrap());
         for count in [2, 5, 15] {
             for noise in [0.03, 0.1, 0.25] {
                 // In the worst case, all the others are just past the margin.
@@ -259,17 +260,20 @@ mod tests {
                 let spread: Vec<_> = (0..count)
                     .map(|place| -0.7 * place as f64 / (count - 1) as f64)
                     .collect();
-                let mean = |truths: &[f64], races: u64| {
-                    let endings: Vec<_> = (0..races).map(|seed| run(truths, noise, seed)).collect();
+                let mean = |truths: &[f64], selections: u64| {
+                    let endings: Vec<_> = (0..selections)
+                        .map(|seed| run(truths, noise, seed))
+                        .collect();
                     let figures: [fn(&Ending) -> f64; 3] = [
                         |end| f64::from(end.pick == 0),
                         |end| end.rounds.into(),
                         |end| end.trials as f64,
                     ];
-                    figures.map(|figure| endings.iter().map(figure).sum::<f64>() / races as f64)
+                    figures
+                        .map(|figure| endings.iter().map(figure).sum::<f64>() / selections as f64)
                 };
-                let [right, rounds, _] = mean(&truths, races);
-                let [_, spread_rounds, spread_trials] = mean(&spread, races / 10);
+                let [right, rounds, _] = mean(&truths, selections);
+                let [_, spread_rounds, spread_trials] = mean(&spread, selections / 10);
                 println!(
                     "{count} strategies, noise {noise}: right {right:.3} in {rounds:.0} rounds; spread out, \
                      {spread_rounds:.0} rounds and {:.0} a strategy; fixed {}",
@@ -283,19 +287,20 @@ mod tests {
 
     #[test]
     fn among_five_equal_strategies_one_is_seldom_called_beaten() {
-        let names_a_loser = |race: &Race| (0..25).any(|pair| race.is_behind(pair / 5, pair % 5));
+        let names_a_loser =
+            |selection: &Selection| (0..25).any(|pair| selection.is_behind(pair / 5, pair % 5));
         let after_looks = (0..400)
-            .filter(|seed| names_a_loser(&run(&[0.0; 5], 0.05, *seed).race))
+            .filter(|seed| names_a_loser(&run(&[0.0; 5], 0.05, *seed).selection))
             .count();
         let mut random = stream(1, 0, Stream::Backoff, 0);
         let fixed = (0..400).filter(|_| {
-            let mut race = Race::new(MARGIN, false, vec![true; 5]);
+            let mut selection = Selection::new(MARGIN, false, vec![true; 5]);
             for _ in 0..LEAST_ROUNDS {
-                race.add_round(
+                selection.add_round(
                     &[(); 5].map(|()| Some(0.05 * random.sample::<f64, _>(StandardNormal))),
                 );
             }
-            names_a_loser(&race)
+            names_a_loser(&selection)
         });
         let fixed = fixed.count();
         println!(

@@ -2,9 +2,11 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::explain::{caveats, exclusions, headline_of, omissions};
+use super::notes::note;
+use super::phrases::headline_of;
 use crate::analysis::ranking::is_eligible;
 use crate::analysis::slo;
+use crate::analysis::verdict::{Note, exclusions, omissions};
 use crate::results::figures::{counted, listed};
 use crate::results::{RunResult, Settings, describe};
 use crate::workload::plain_text;
@@ -98,7 +100,7 @@ pub fn notes(result: &RunResult) -> Vec<String> {
         .iter()
         .any(|verdict| verdict.recommended.is_some() && !verdict.proven)
     {
-        notes.push("One trial leaves this unproven.".into());
+        notes.push(note(&Note::OneTrial));
     } else if undecided > 0 {
         let cure = if result.workload.load.budget.is_some() {
             "raise"
@@ -113,17 +115,19 @@ pub fn notes(result: &RunResult) -> Vec<String> {
     for label in result.workload.strategy.keys() {
         let own = result.cells.iter().filter(|cell| cell.strategy == *label);
         if !own.clone().any(is_eligible) {
-            notes.extend(exclusions(&Vec::from_iter(own.take(1))));
+            notes.extend(exclusions(&Vec::from_iter(own.take(1))).iter().map(note));
         }
     }
-    notes.extend(omissions(result, &result.cells[0]));
+    notes.extend(omissions(result, &result.cells[0]).iter().map(note));
     for pick in picks(result) {
         notes.extend(
             result
                 .cells
                 .iter()
                 .filter(|cell| cell.strategy == pick)
-                .find_map(caveats),
+                .find_map(Note::caveats)
+                .iter()
+                .map(note),
         );
     }
     notes

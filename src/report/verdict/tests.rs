@@ -1,6 +1,7 @@
 use super::sweep;
-use crate::analysis::fixtures::{Kind, closed, mixed, open, open_loop, result};
-use crate::analysis::still_racing;
+use crate::analysis::capacity::finding;
+use crate::analysis::fixtures::{Kind, closed, mixed, open, open_loop, result, unconcluded};
+use crate::analysis::ranking::still_competing;
 use crate::audit::{AuditStatus, Ticks};
 use crate::results::{Cell, Verdict};
 use crate::workload::Span;
@@ -205,8 +206,8 @@ fn further_rounds_go_only_to_those_that_may_still_win() {
     cells
         .iter_mut()
         .for_each(|cell| cell.terms.budget = Some(Span::millis(60_000)));
-    assert_eq!(still_racing(&cells), [0, 3]);
-    assert_eq!(still_racing(&cells[..3]), [0; 0]);
+    assert_eq!(still_competing(&cells), [0, 3]);
+    assert_eq!(still_competing(&cells[..3]), [0; 0]);
 }
 
 #[test]
@@ -325,5 +326,30 @@ fn an_slo_without_arrivals_is_not_tested() {
     assert!(
         verdict.reason.contains("The SLO of refund was not tested")
             && !verdict.reason.contains("within it")
+    );
+}
+
+#[test]
+fn a_rate_on_which_the_rounds_disagree_is_not_stated_plainly() {
+    let mut result = unconcluded(vec![open("a", 10.0, 0)]);
+    result.capacity = vec![finding("a", vec![0.0, 400.0, 420.0], 284.0, &[], None)];
+    super::conclude(&mut result);
+    let verdict = result.verdicts.remove(0);
+    assert!(
+        !verdict.proven
+            && verdict.reason.contains("(95%: 0 to")
+            && verdict.reason.contains("disagree")
+    );
+}
+
+#[test]
+fn one_finished_point_is_not_called_a_range() {
+    let mut result = unconcluded(vec![open("a", 10.0, 0)]);
+    result.capacity = vec![finding("a", vec![400.0, 400.0, 420.0], 400.0, &[], None)];
+    super::conclude(&mut result);
+    let (headline, _) = super::capacity::summary(&result);
+    assert!(
+        headline.starts_with("The capacity is 400 a second"),
+        "{headline}"
     );
 }

@@ -1,0 +1,236 @@
+//! The words for what a capacity search found.
+
+use indexmap::IndexSet;
+
+use super::notes::note;
+use super::phrases::{describe_slo, headline_of};
+use super::run::none_eligible;
+use crate::analysis::capacity::{self, Bottleneck, Findings, Ranked, rate};
+use crate::analysis::slo;
+use crate::analysis::verdict::{NoneEligible, Note, exclusions, omissions};
+use crate::results::figures::{listed, number, percent, time};
+use crate::results::{Capacity, RunResult, StrategyLine, Verdict, describe};
+
+/// The bottleneck's name, and the measurements behind it.
+pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, String) {
+    let (failed, bottleneck) = capacity::limit(result.probes(search), rate(search));
+    let cell = failed.unwrap_or(&result.cells[0]);
+    let (mean, when) = match cell.stages[..] {
+        [] => ("", ""),
+        _ => ("a mean of ", " at the peak"),
+    };
+    let (name, seen) = match bottleneck {
+        Bottleneck::Untried => return ("generator", "No higher rate was tried.".into()),
+        Bottleneck::Refusals => (
+            "refusals",
+            "it rejected operations although their keys had enough".into(),
+        ),
+        Bottleneck::SoldOut => (
+            "sold-out",
+            "the data sold out, so the probe proves nothing. Raise keys.initial".into(),
+        ),
+        Bottleneck::Generator { busy, lag_us } => (
+            "generator",
+            format!(
+                "a generator thread was {} busy, and {} late at p99. Give it more cores",
+                percent(busy),
+                time(lag_us)
+            ),
+        ),
+        Bottleneck::Connections { share } => (
+            "connections",
+            format!(
+                "{} of the time went in waiting for a connection. Raise load.connections",
+                percent(share)
+            ),
+        ),
+        Bottleneck::Retries { of_attempts, share } => (
+            "retries",
+            format!(
+                "{} of the attempts failed, and retrying took {} of the time",
+                percent(of_attempts),
+                percent(share)
+            ),
+        ),
+        Bottleneck::HotKey { held, contention } => (
+            "hot-key",
+            format!(
+                "the hottest key was between a read and its write for {} of the time{when}, \
+             and {} of the operations met another",
+                percent(held),
+                percent(contention)
+            ),
+        ),
+        Bottleneck::Server { share, cores } => {
+            let cpu = cores.map(|cores| format!(", and the servers used {} cores", number(cores)));
+            let cpu = cpu.unwrap_or_default();
+            (
+                "server",
+                format!("round trips took {} of the time{cpu}", percent(share)),
+            )
+        }
+        Bottleneck::Clients => (
+            "connections",
+            format!(
+                "all {} clients were busy, and arrivals queued for one. Raise load.clients",
+                cell.terms.clients
+            ),
+        ),
+        Bottleneck::Work => (
+            "work",
+            format!(
+                "the work alone took {} at p99",
+                time(cell.profile.phases_us.work.p99)
+            ),
+        ),
+    };
+    let rate = number(cell.terms.rate);
+    (name, format!("At {mean}{rate} a second {seen}."))
+}
+
+/// "995 a second (95%: 857 to 1,133)"
+fn described(capacity: &Capacity) -> String {
+    let or_more = if capacity.is_floor { " or more" } else { "" };
+    let interval = capacity
+        .rate
+        .low
+        .map(|low| format!(" (95%: {} to {})", number(low), number(capacity.rate.high)));
+    format!(
+        "{} a second{or_more}{}",
+        number(rate(capacity)),
+        interval.unwrap_or_default()
+    )
+}
+
+pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
+    let Findings {
+        mut verdict,
+        ranked,
+        left_out,
+        at_limit,
+        is_steady,
+        unfinished,
+    } = findings;
+    let excluded = exclusions(&left_out);
+    let Some(leader) = ranked.first().map(|it| it.search) else {
+        verdict.headline = none_eligible(&NoneEligible::among(&left_out));
+        verdict.notes = excluded.iter().map(note).collect();
+        return verdict;
+    };
+    let notes = &mut verdict.notes;
+    notes.push(format!("The SLO is {}.", describe_slo(at_limit)));
+    if rate(leader) == 0.0 {
+        let floor = ranked.iter().map(|it| it.search).find(|it| it.is_floor);
+        notes.extend(floor.map(|floor| format!("{}: {}", floor.strategy, floor.evidence)));
+        verdict.headline = match floor {
+            Some(_) => "No limit was found: the lowest rate that was tried proves nothing.",
+            None => "No safe strategy meets the SLO at any rate that was tried.",
+        }
+        .into();
+        return verdict;
+    }
+    let name = &leader.strategy;
+    let is_proven = is_steady && slo::untested(at_limit).is_empty();
+    let opening = if is_proven { "" } else { "Unproven: " };
+    // A mean of several rates says little, so the multiple of them all comes first.
+    let times = |search: &Capacity| {
+        let times = search
+            .headroom
+            .filter(|_| result.workload.has_several_rates());
+        times.map(|times| format!("{} times this traffic", number(times)))
+    };
+    let or_more = if leader.is_floor { " or more" } else { "" };
+    let at = times(leader).map_or(described(leader), |times| times + or_more);
+    verdict.headline = headline_of(
+        &format!("{opening}{name} met the SLO"),
+        &format!(" at {at}"),
+    );
+    for (place, Ranked { search, is_behind }) in ranked.iter().enumerate() {
+        let mut text = String::from_iter(times(search).map(|times| times + ", a mean of "));
+        text += &described(search);
+        if *is_behind {
+            text += &format!(": {} less", percent(1.0 - rate(search) / rate(leader)));
+        } else if place > 0 {
+            text += &format!(": not shown to be less than {name}");
+        }
+        let strategy = search.strategy.clone();
+        verdict.lines.push(StrategyLine { strategy, text });
+    }
+    if let Some(times) = leader.headroom.filter(|_| times(leader).is_none()) {
+        let times = number(times);
+        notes.push(format!(
+            "{name} carries {times} times the workload's own rate."
+        ));
+    }
+    if leader.limits.len() < 2 {
+        notes.push(note(&Note::OneTrial));
+    } else if !is_steady {
+        notes.push("Its rounds disagree too much to plan on that rate; raise load.trials or load.duration.".into());
+    }
+    if !unfinished.is_empty() {
+        let labels = listed(&unfinished);
+        notes.push(format!(
+            "The search was cut short, and leaves out {labels}."
+        ));
+    }
+    let rest = Note::caveats(at_limit).into_iter().chain(excluded);
+    notes.extend(rest.chain(omissions(result, at_limit)).map(|it| note(&it)));
+    verdict
+}
+
+/// The headline and the notes of several verdicts together.
+pub fn summary(result: &RunResult) -> (String, Vec<String>) {
+    let fields: Vec<_> = result.verdicts[0].settings.keys().collect();
+    let mut notes = IndexSet::new();
+    for verdict in &result.verdicts {
+        notes.insert(format!(
+            "With {}: {}",
+            describe(&verdict.settings),
+            verdict.headline
+        ));
+    }
+    let leaders = result.capacity.iter().filter(|search| {
+        result.verdicts.iter().any(|verdict| {
+            verdict.settings == search.settings
+                && verdict.recommended.as_ref() == Some(&search.strategy)
+        })
+    });
+    let rates: Vec<_> = leaders.clone().map(rate).collect();
+    let probes = || {
+        leaders
+            .clone()
+            .filter_map(|search| result.probes(search).next())
+    };
+    let targets: IndexSet<_> = probes().map(describe_slo).collect();
+    notes.extend(
+        targets
+            .first()
+            .filter(|_| targets.len() == 1)
+            .map(|target| format!("The SLO is {target}.")),
+    );
+    notes.extend(probes().filter_map(Note::caveats).map(|it| note(&it)));
+    let lowest = rates.iter().copied().reduce(f64::min).map(|lowest| {
+        if rates.len() < result.verdicts.len() {
+            0.0
+        } else {
+            lowest
+        }
+    });
+    let headline = match lowest {
+        None => "No strategy can be recommended at any point.".into(),
+        // A run that was cut short may have finished only one point, which is no range.
+        Some(only) if result.verdicts.len() == 1 => headline_of(
+            &format!("The capacity is {} a second", number(only)),
+            &format!(" with {}", describe(&result.verdicts[0].settings)),
+        ),
+        Some(lowest) => headline_of(
+            &format!(
+                "The capacity runs from {} to {} a second",
+                number(lowest),
+                number(rates.into_iter().reduce(f64::max))
+            ),
+            &format!(" over {}", listed(&fields)),
+        ),
+    };
+    (headline, notes.into_iter().collect())
+}

@@ -1,0 +1,120 @@
+//! What to measure next, as commands that run as typed.
+
+use super::phrases::labels;
+use crate::analysis::verdict::{Remedy, RemedyKind, RoundsNeeded, Step};
+use crate::results::figures::{counted, number, roughly};
+use crate::results::{CommandLine, NextStep, RunResult, Settings};
+use crate::strategy::StrategyConfig;
+use crate::workload::{Workload, plain_text};
+
+const MOST_STEPS: usize = 3;
+/// An estimate from few rounds is rough, so the budget that is suggested has room to spare.
+const BUDGET_HEADROOM: f64 = 1.5;
+const LONGEST_BUDGET_S: f64 = 24.0 * 3600.0;
+
+pub fn next_steps(result: &RunResult, settings: &Settings, steps: &[Step<'_>]) -> Vec<NextStep> {
+    let mut command = result.environment.command.with("run");
+    for (field, value) in settings {
+        command.set(field, &plain_text(value));
+    }
+    let next_step = |step| next_step(&result.workload, command.clone(), step);
+    steps
+        .iter()
+        .filter_map(next_step)
+        .take(MOST_STEPS)
+        .collect()
+}
+
+fn next_step(workload: &Workload, command: CommandLine, step: &Step<'_>) -> Option<NextStep> {
+    Some(match step {
+        Step::TestSlo { pick, trials } => command
+            .only(&labels(&[pick]))
+            .setting("load.trials", &trials.to_string())
+            .step("Test the SLO with more trials"),
+        Step::AddRounds {
+            among,
+            round_s,
+            needed,
+        } => {
+            let with_budget = |rounds: f64| {
+                let seconds = (rounds * round_s).ceil().min(LONGEST_BUDGET_S);
+                command
+                    .only(&labels(among))
+                    .setting("load.budget", &format!("{seconds}s"))
+            };
+            match *needed {
+                RoundsNeeded::Unknown => with_budget(20.0)
+                    .setting("load.trials", "3")
+                    .step("Add rounds until it is decided"),
+                RoundsNeeded::About(rounds) => with_budget(BUDGET_HEADROOM * f64::from(rounds))
+                    .step(&format!(
+                        "About {} would decide it, or {} under load",
+                        counted(rounds.into(), "round"),
+                        roughly(f64::from(rounds) * round_s)
+                    )),
+                RoundsNeeded::TooMany => {
+                    let wider = format!("{:.0}%", (300.0 * among[0].terms.margin()).min(100.0));
+                    let text = "The trials differ too much for any allowed number to decide it; lengthen them, or accept a wider margin";
+                    with_budget(50.0).setting("load.margin", &wider).step(text)
+                }
+            }
+        }
+        Step::Remedy(remedy) => try_remedy(workload, command, remedy)?,
+        Step::FindCapacity { pick, p99_ms } => {
+            let name = &pick.strategy;
+            let command = command.with("capacity").only(&[name]);
+            match p99_ms {
+                Some(ms) => command
+                    .setting("slo.p99", &format!("{ms}ms"))
+                    .step(&format!(
+                        "Find the highest arrival rate that {name} serves within a p99 of {ms}ms"
+                    )),
+                None if workload.has_several_rates() => command.step(&format!(
+                    "Find how many times this traffic {name} carries within the SLO"
+                )),
+                None => command.step(&format!(
+                    "Find the highest rate at which {name} meets the SLO"
+                )),
+            }
+        }
+        Step::VaryHotShare(cells) => {
+            let field = workload.hottest_table_field("hot_share");
+            let mut command = command.with("sweep").only(&labels(cells));
+            command.add("vary", format!("{field}=0.05,0.5,0.95"));
+            command.step("See whether the answer changes with the share of hot traffic")
+        }
+    })
+}
+
+fn try_remedy(
+    workload: &Workload,
+    mut command: CommandLine,
+    remedy: &Remedy<'_>,
+) -> Option<NextStep> {
+    let (name, size) = (remedy.kind.strategy(), remedy.size);
+    let (option, text) = match remedy.kind {
+        RemedyKind::Split => ("slots", format!("Split each hot key into {size} rows")),
+        RemedyKind::Batch => (
+            "size",
+            format!("Let up to {size} writes of a key share a commit"),
+        ),
+    };
+    let aim = match remedy.demand {
+        Some(demand) => format!("for {} writes a second, with headroom", number(demand)),
+        None => "so that its clients need not queue".into(),
+    };
+    let changes = [
+        ("load.clients".into(), remedy.clients),
+        (workload.hottest_table_field("hot"), remedy.hot_keys),
+        (format!("strategy.{name}.{option}"), Some(size)),
+    ];
+    for (field, value) in changes {
+        if let Some(value) = value {
+            command.set(&field, &value.to_string());
+        }
+    }
+    let mut labels = vec![remedy.pick.strategy.as_str(), name];
+    labels.dedup();
+    StrategyConfig::can_be_added(workload, name)
+        .then(|| command.only(&labels).step(&format!("{text}, {aim}")))
+}

@@ -1,0 +1,215 @@
+//! Phrases about one cell, which the verdicts share.
+
+use crate::analysis::evidence::Undone;
+use crate::analysis::ranking::{Measure, worst_success};
+use crate::analysis::slo;
+use crate::report::words::{latency, p99};
+use crate::results::figures::{counted, grouped, listed, number, percent, time};
+use crate::results::{Cell, Figures, Scope, Stage};
+use crate::workload::Slo;
+
+const HEADLINE_CHARACTERS: usize = 100;
+/// A smaller share of undone operations is not worth a word.
+const NOTABLE_SHARE: f64 = 0.01;
+
+pub fn labels<'a>(cells: &[&'a Cell]) -> Vec<&'a str> {
+    cells.iter().map(|cell| cell.strategy.as_str()).collect()
+}
+
+/// " in stage spike", or nothing for the whole window.
+pub fn during(scope: Scope<'_>) -> String {
+    let name = scope.stage.map(|place| &scope.cell.stages[place].name);
+    name.map(|name| format!(" in stage {name}"))
+        .unwrap_or_default()
+}
+
+/// "`order`", or `all` for all operations together.
+pub fn operations(scope: Scope<'_>, all: &str) -> String {
+    scope
+        .operation
+        .map_or(all.into(), |name| format!("`{name}`"))
+}
+
+/// The `opening` with its `rest`, or alone if both are too long for a headline.
+pub fn headline_of(opening: &str, rest: &str) -> String {
+    let whole = format!("{opening}{rest}.");
+    if whole.chars().count() <= HEADLINE_CHARACTERS {
+        whole
+    } else {
+        format!("{opening}.")
+    }
+}
+
+/// "drops 79% of its operations"
+pub fn left_undone(undone: Undone<'_>) -> String {
+    let outcomes = undone.scope.pooled().outcomes;
+    let ways = [
+        (undone.refused, "refuses"),
+        (outcomes.dropped, "drops"),
+        (outcomes.timed_out, "times out on"),
+        (outcomes.gave_up, "gives up on"),
+    ];
+    let only = ways
+        .into_iter()
+        .find(|(count, _)| *count == undone.refused + undone.unsuccessful);
+    format!(
+        "{} {} of {}{}",
+        only.map_or("does not complete", |(_, verb)| verb),
+        percent(undone.share()),
+        operations(undone.scope, "its operations"),
+        during(undone.scope)
+    )
+}
+
+/// The figures that a cell is ranked by.
+pub fn figures(cell: &Cell) -> String {
+    let ticks = cell.audit.ticks.unwrap_or_default();
+    let whose = if cell.profile.operations.len() > 1 {
+        " in its worst operation"
+    } else {
+        ""
+    };
+    match Measure::of(cell) {
+        Measure::Throughput => {
+            let undone = Some(Undone::of(cell.all_operations()))
+                .filter(|undone| undone.share() >= NOTABLE_SHARE);
+            let undone = undone.map(|undone| format!(", but it {}", left_undone(undone)));
+            format!(
+                "{}/s, p99 {}{}",
+                number(cell.throughput.estimate),
+                p99(cell),
+                undone.unwrap_or_default()
+            )
+        }
+        Measure::Latency if cell.audit.refused > 0 && cell.counts.outcomes.rejected > 0 => {
+            format!(
+                "p99 {}, but it {}",
+                p99(cell),
+                left_undone(Undone::of(cell.all_operations()))
+            )
+        }
+        Measure::Latency => format!(
+            "p99 {}, {} success{whose}",
+            p99(cell),
+            percent(worst_success(cell))
+        ),
+        Measure::Ticks => format!(
+            "missed {} of {}",
+            grouped(ticks.missed as f64),
+            counted(ticks.due, "tick")
+        ),
+    }
+}
+
+/// "misses the SLO", and by which figures.
+pub fn miss(cell: &Cell) -> String {
+    let is_part = |scope: &Scope<'_>| scope.stage.is_some() || scope.operation.is_some();
+    let Some(scope) = slo::worst_miss(cell).filter(is_part) else {
+        return format!("misses the SLO, with {}", figures(cell));
+    };
+    let Figures {
+        outcomes,
+        latency_us,
+    } = scope.pooled();
+    let whose = scope.operation.map(|name| format!(" for {name}"));
+    format!(
+        "misses the SLO{}{}, with p99 {}, {} success",
+        whose.unwrap_or_default(),
+        during(scope),
+        latency(cell, outcomes, latency_us.p99),
+        percent(outcomes.success())
+    )
+}
+
+/// Which stages overloaded it, and when it was well again after each overload; none without stages.
+pub fn recovery(cell: &Cell) -> Option<String> {
+    let last = cell.stages.last()?;
+    let overloads = cell
+        .stages
+        .chunk_by(|a, b| a.overloaded == b.overloaded)
+        .filter(|stages| stages[0].overloaded);
+    let described = |stages: &[Stage]| {
+        let end = &stages[stages.len() - 1];
+        let after = match end.recovered_after_s.flatten() {
+            None if end.name == last.name => "the trial ends before it can recover".into(),
+            None => "it is still not well when the trial ends".into(),
+            Some(0.0) => "it is well again at once".into(),
+            Some(seconds) => format!("it is well again {} later", time(seconds * 1e6)),
+        };
+        let names: Vec<_> = stages.iter().map(|stage| &stage.name).collect();
+        let noun = if names.len() == 1 { "stage" } else { "stages" };
+        format!("it is overloaded in {noun} {}, and {after}", listed(&names))
+    };
+    let all: Vec<_> = overloads.map(described).collect();
+    Some(if all.is_empty() {
+        "no stage overloads it".into()
+    } else {
+        all.join("; ")
+    })
+}
+
+/// "a p99 of 50ms with 99.90% success", for each SLO of the cell.
+pub fn describe_slo(cell: &Cell) -> String {
+    let describe = |(slo, scope): (Slo, Scope<'_>)| {
+        let p99 = slo
+            .p99
+            .map(|p99| format!("a p99 of {p99} with "))
+            .unwrap_or_default();
+        let whose = scope
+            .operation
+            .map(|name| format!(" for {name}"))
+            .unwrap_or_default();
+        format!("{p99}{} success{whose}", percent(slo.success.0))
+    };
+    let in_stages = if cell.stages.is_empty() {
+        ""
+    } else {
+        ", in every stage"
+    };
+    let all = listed(&slo::declared(cell).map(describe).collect::<Vec<_>>());
+    if all.is_empty() { all } else { all + in_stages }
+}
+
+/// What became of the operations of a cell that committed none.
+pub fn what_came_back(cell: &Cell) -> String {
+    let outcomes = &cell.counts.outcomes;
+    let all = counted(outcomes.offered, "operation");
+    let errors = &cell.profile.errors;
+    let status = errors.first().filter(|first| {
+        let alike = errors.iter().filter(|error| error.code == first.code);
+        !first.code.is_empty() && alike.map(|error| error.count).sum::<u64>() == outcomes.offered
+    });
+    if let Some(error) = status {
+        let cure = if error.code.starts_with('2') {
+            "list it in `status.committed`"
+        } else {
+            "mend the request or the service, or list it in `status`"
+        };
+        return format!(
+            "all {} answers were {}; {cure}",
+            grouped(outcomes.offered as f64),
+            error.code
+        );
+    }
+    let ended: Vec<_> = outcomes
+        .named()
+        .into_iter()
+        .filter(|(_, count)| *count > 0)
+        .collect();
+    let cause = errors
+        .first()
+        .map(|error| format!(" ({})", error.message))
+        .unwrap_or_default();
+    match ended[..] {
+        [] => {
+            "no operation arrived in the measured window; raise load.rate or load.duration".into()
+        }
+        [(outcome, _)] => format!("all {all} ended as {outcome}{cause}"),
+        _ => {
+            let parts = ended
+                .iter()
+                .map(|(outcome, count)| format!("{} {outcome}", grouped(*count as f64)));
+            format!("of {all}, {}{cause}", listed(&Vec::from_iter(parts)))
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The words for what `verify` found.
+
+use indexmap::IndexSet;
+
+use super::phrases::what_came_back;
+use crate::analysis::safety::{Finding, judge, strikes, untested};
+use crate::results::figures::{counted, listed};
+use crate::results::{RunResult, Safety, StrategyLine, Survival, Verdict};
+use crate::workload::Hazard;
+
+/// How the strategy `label` bore `hazard`. `obstacle` says why it was not tried, if it was not.
+pub fn row(result: &RunResult, label: &str, hazard: Hazard, obstacle: Option<&str>) -> Safety {
+    let spec = &result.workload.strategy[label];
+    let cell = result.cell_under(label, hazard);
+    let struck = cell.map_or(0, |cell| strikes(cell, spec, hazard));
+    let finding = cell.map(|cell| judge(cell, hazard, struck));
+    let verdict = finding
+        .as_ref()
+        .map_or(Survival::NotApplicable, Finding::survival);
+    let untried = obstacle.unwrap_or("the run ended before its turn");
+    let mut command = result.environment.command.with("verify").only(&[label]);
+    command.add("hazard", hazard.to_string());
+    Safety {
+        strategy: label.into(),
+        hazard,
+        verdict,
+        struck,
+        accepted: spec.is_unsafe || spec.accepts.contains(&hazard),
+        note: finding.map_or(Some(untried.into()), note),
+        command: command
+            .step("")
+            .command
+            .filter(|_| verdict == Survival::Violated),
+    }
+}
+
+fn note(finding: Finding<'_>) -> Option<String> {
+    Some(match finding {
+        Finding::BrokeData => return None,
+        Finding::Survived { unreached } if unreached.is_empty() => return None,
+        Finding::Survived { unreached } => format!("{} was not tested", listed(&unreached)),
+        Finding::StayedLocked => "nobody got the lock again after its holder died".into(),
+        Finding::StoreLostData => "the store itself lost data".into(),
+        Finding::NotAudited => "the data could not be audited".into(),
+        Finding::NoCommits(cell) => what_came_back(cell),
+        Finding::LeaseOutlasted => {
+            "its lease did not run out when it should have, so the hazard did not strike".into()
+        }
+        Finding::DidNotStrike => "the hazard did not strike".into(),
+    })
+}
+
+fn line(result: &RunResult, strategy: &str) -> StrategyLine {
+    let with = |verdict| {
+        let rows = result
+            .safety
+            .iter()
+            .filter(|row| row.strategy == strategy && row.verdict == verdict);
+        let name = |row: &Safety| {
+            let is_excused = verdict == Survival::Violated
+                && row.accepted
+                && !result.workload.strategy[strategy].is_unsafe;
+            format!(
+                "{}{}",
+                row.hazard,
+                if is_excused { " (accepted)" } else { "" }
+            )
+        };
+        rows.map(name).collect::<Vec<_>>()
+    };
+    let text = match (
+        &with(Survival::Violated)[..],
+        with(Survival::Survived).len() as u64,
+    ) {
+        ([], 0) => "no hazard struck it".into(),
+        ([], survived) => format!(
+            "survived the {} that struck it",
+            counted(survived, "hazard")
+        ),
+        (broken, _) => format!("broke under {}", listed(broken)),
+    };
+    StrategyLine {
+        strategy: strategy.into(),
+        text,
+    }
+}
+
+pub fn verdict(result: &RunResult) -> Verdict {
+    let labels = |wanted: fn(&&Safety) -> bool| -> IndexSet<_> {
+        result
+            .safety
+            .iter()
+            .filter(wanted)
+            .map(|row| row.strategy.as_str())
+            .collect()
+    };
+    let all = labels(|_| true);
+    let failing = labels(|row| row.fails_the_gate());
+    let headline = match failing.len() {
+        0 if result.partial => {
+            "The run was cut short; nothing had broken that is not accepted.".into()
+        }
+        0 if labels(|row| row.verdict != Survival::NotApplicable).is_empty() => {
+            "No hazard struck, so nothing is known.".into()
+        }
+        0 if !untested(result).is_empty() => {
+            format!(
+                "No hazard struck {}, so nothing is known of it.",
+                untested(result)[0]
+            )
+        }
+        0 if labels(|row| row.verdict == Survival::Violated).is_empty() => {
+            "Nothing broke under the hazards that struck.".into()
+        }
+        0 => "Whatever broke is marked unsafe, or accepts that hazard.".into(),
+        1 => format!("{} broke under a hazard.", failing[0]),
+        count => format!("{count} of {} strategies broke under a hazard.", all.len()),
+    };
+    let advice =
+        "If you can live with a hazard, list it in the strategy, like accepts = [\"long-pause\"].";
+    Verdict {
+        headline,
+        lines: all.iter().map(|label| line(result, label)).collect(),
+        notes: Vec::from_iter((!failing.is_empty()).then(|| advice.into())),
+        ..Verdict::default()
+    }
+}
