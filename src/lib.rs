@@ -21,6 +21,7 @@ mod process;
 mod report;
 mod results;
 mod runner;
+mod script;
 mod servers;
 mod shards;
 mod strategy;

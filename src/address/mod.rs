@@ -44,6 +44,18 @@ impl Address {
         hosts.join(",") + bare_parts(self.first()).2
     }
 
+    /// The same SQL server, with another database.
+    pub fn in_database(&self, name: &str) -> Self {
+        let moved = |mut url: Url| {
+            let others = url.query().into_iter().flat_map(|query| query.split('&'));
+            let query = Vec::from_iter(others.filter(|it| !it.starts_with("dbname="))).join("&");
+            url.set_query(Some(query.as_str()).filter(|it| !it.is_empty()));
+            url.set_path(&format!("/{name}"));
+            url.into()
+        };
+        Self(self.urls().map(moved).collect())
+    }
+
     pub fn first(&self) -> &str {
         self.0.first().map_or("", String::as_str)
     }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::evidence::{EvidenceCollector, Holder};
 use super::pairs::PairCounts;
 use super::reads::{Access, RecentAccesses};
+use super::rules::RuleLedger;
 use super::verdict::{Audit, Coverage};
 use crate::model::{Key, KeySpace, Kind, Operation, Record};
 
@@ -84,6 +85,8 @@ pub struct LedgerSummary {
     written: Vec<(Key, u64, i64)>,
     first_writes: Vec<Holder>,
     has_checked_reads: bool,
+    keyless_writes: u64,
+    rules: RuleLedger,
     anomalies: Anomalies,
 }
 
@@ -96,6 +99,9 @@ pub struct Ledger {
     recent: Option<RecentAccesses>,
     pairs: Option<PairCounts>,
     has_checked_reads: AtomicBool,
+    /// The commits of scripts that have no keys.
+    keyless_writes: AtomicU64,
+    rules: Mutex<RuleLedger>,
     /// Whether the keys begin with the tables' `initial` values. A service has its own.
     pub knows_values: bool,
     pub(super) tables: KeySpace,
@@ -112,6 +118,8 @@ impl Ledger {
             recent: None,
             pairs: None,
             has_checked_reads: AtomicBool::new(false),
+            keyless_writes: AtomicU64::new(0),
+            rules: Mutex::default(),
             knows_values: true,
             tables,
         }
@@ -275,6 +283,9 @@ impl Ledger {
             entry.writes.fetch_add(1, Relaxed);
             entry.change.fetch_add(change, Relaxed);
         }
+        if operation.keys.is_empty() {
+            self.keyless_writes.fetch_add(1, Relaxed);
+        }
         self.note_access(Access::Write, operation, records);
         self.count_pairs_of(operation, 0, 1);
         if operation.kind == Kind::Job {
@@ -311,10 +322,16 @@ impl Ledger {
     }
 
     pub fn acknowledged_writes(&self) -> u64 {
-        self.entries
-            .iter()
-            .map(|entry| entry.writes.load(Relaxed))
-            .sum()
+        let each = self.entries.iter().map(|entry| entry.writes.load(Relaxed));
+        each.sum::<u64>() + self.keyless_writes.load(Relaxed)
+    }
+
+    pub fn tables(&self) -> &KeySpace {
+        &self.tables
+    }
+
+    pub fn rules(&self) -> std::sync::MutexGuard<'_, RuleLedger> {
+        self.rules.lock().expect("no holder panics")
     }
 
     pub fn summary(&self) -> LedgerSummary {
@@ -325,6 +342,8 @@ impl Ledger {
             written: all.filter(|(_, writes, _)| *writes > 0).collect(),
             first_writes: self.evidence.first_writes(),
             has_checked_reads: self.has_checked_reads.load(Relaxed),
+            keyless_writes: self.keyless_writes.load(Relaxed),
+            rules: self.rules().clone(),
             anomalies: self.anomalies().clone(),
         }
     }
@@ -332,6 +351,8 @@ impl Ledger {
     /// `other` is of the same workload.
     pub fn merge(&self, other: LedgerSummary) {
         self.evidence.merge(other.first_writes);
+        self.keyless_writes.fetch_add(other.keyless_writes, Relaxed);
+        self.rules().merge(other.rules);
         self.has_checked_reads
             .fetch_or(other.has_checked_reads, Relaxed);
         for (key, writes, change) in other.written {

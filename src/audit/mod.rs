@@ -7,10 +7,12 @@ mod judge;
 mod ledger;
 mod pairs;
 mod reads;
+mod rules;
 mod verdict;
 
 pub use checker::{Checker, ReadCheck};
 pub use evidence::{Evidence, Holder};
 pub use judge::Auditor;
 pub use ledger::{Ledger, LedgerSummary, PendingWrites, ReadStart};
-pub use verdict::{Audit, AuditStatus, Cause, Ticks};
+pub use rules::{BrokenAssertion, CheckResult, RuleLedger, Total};
+pub use verdict::{Audit, AuditStatus, Cause, Coverage, Ticks};

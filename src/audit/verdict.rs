@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::evidence::{Evidence, MOST_KEPT};
+use super::{BrokenAssertion, CheckResult};
 
 /// What a checker looked at.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,6 +18,10 @@ pub enum Coverage {
     Reads,
     /// What a service's `read_back` gives.
     ReadBack,
+    /// The workload's `[check.*]`.
+    Checks,
+    /// The `\assert`s of its scripts.
+    Assertions,
 }
 
 /// Why a verdict is violated, or unknown.
@@ -111,6 +116,10 @@ pub struct Audit {
     /// What was there to check, and was checked.
     #[serde(default)]
     pub covered: BTreeSet<Coverage>,
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub checks: IndexMap<String, CheckResult>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub assertions: Vec<BrokenAssertion>,
     /// The same for each `[table.*]`, with its own numbers for its keys. What concerns whole
     /// operations, such as `torn`, is not counted there.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
@@ -129,6 +138,12 @@ impl Audit {
     /// Whether the store itself lost data, so that the violation says nothing of the strategy.
     pub fn blames_store(&self) -> bool {
         self.cause == Some(Cause::Store)
+    }
+
+    pub fn broken_checks(&self) -> impl Iterator<Item = (&String, &CheckResult)> {
+        self.checks
+            .iter()
+            .filter(|(_, check)| check.verdict == AuditStatus::Violated)
     }
 
     /// Why the verdict is unknown, if it is.
@@ -179,7 +194,7 @@ impl Audit {
     }
 
     /// Makes it a violation if anything was found, and else valid if there was anything to check.
-    pub(super) fn conclude(&mut self, covered: Option<Coverage>, evidence: Vec<Evidence>) {
+    pub fn conclude(&mut self, covered: Option<Coverage>, evidence: Vec<Evidence>) {
         self.covered.extend(covered);
         self.status = self
             .status
@@ -193,6 +208,8 @@ impl Audit {
             self.wrong_keys,
             self.total_drift,
             self.ticks.unwrap_or_default().run_twice,
+            self.assertions.len() as u64,
+            self.broken_checks().count() as u64,
         ];
         if flaws.iter().any(|count| *count > 0) {
             self.status = AuditStatus::Violated;
@@ -222,6 +239,19 @@ impl Audit {
         for (name, theirs) in &other.tables {
             self.tables.entry(name.clone()).or_default().add(theirs);
         }
+        for (name, theirs) in &other.checks {
+            let mine = self
+                .checks
+                .entry(name.clone())
+                .or_insert_with(|| theirs.clone());
+            if theirs.verdict > mine.verdict {
+                mine.clone_from(theirs);
+            }
+        }
+        other
+            .assertions
+            .iter()
+            .for_each(|it| it.add_to(&mut self.assertions));
         if let Some(overlaps) = other.overlaps {
             *self.overlaps.get_or_insert_default() += overlaps;
         }

@@ -15,6 +15,8 @@ pub enum ReadMode {
     /// The read locks its rows until the commit. Unless it `waits`, a locked row is a retry.
     Locking {
         waits: bool,
+        /// PostgreSQL's `FOR NO KEY UPDATE`, which lets others refer to the row.
+        spares_key: bool,
     },
     /// Like a locking read that waits, and a key's rows can also be searched for one that is free.
     SkipLocked,
@@ -39,7 +41,10 @@ impl Access {
     };
 
     pub const ROW_LOCK: Self = Self {
-        read: ReadMode::Locking { waits: true },
+        read: ReadMode::Locking {
+            waits: true,
+            spares_key: false,
+        },
         write: WriteMode::Unconditional,
     };
     pub const OPTIMISTIC: Self = Self {

@@ -6,12 +6,14 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use indexmap::IndexMap;
 
-use super::{Access, ClientGroup, Namespace, NoteStore, RunRegistry, Setup};
+use super::{
+    Access, ClientGroup, Namespace, NoteStore, RunRegistry, ScriptSession, Setup, Snapshot,
+};
 use crate::address::Address;
 use crate::clock::Traffic;
 use crate::model::{Error, Lock, Record, Retention, RowId, Store};
 use crate::process::Recipe;
-use crate::workload::{OptionSet, Problem, Span, StrategySpec, Workload};
+use crate::workload::{Isolation, OptionSet, Problem, Span, StrategySpec, Workload};
 
 /// How a server is deployed, where that changes what clients may ask of it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -213,9 +215,18 @@ pub trait StoreKind: Sync {
         Ok(())
     }
 
-    /// The rows of a query of the user's, as text.
-    async fn select(&self, _setup: &Setup, _query: &str) -> Result<Vec<Vec<String>>, Error> {
+    /// Connects to read the trial's data with queries of the user's.
+    async fn snapshot(&self, _setup: &Setup) -> Result<Box<dyn Snapshot>, Error> {
         Err(Error::Input("only a SQL store takes a query".into()))
+    }
+
+    /// Connects each of the group's clients for the user's scripts.
+    async fn open_scripts(
+        &self,
+        _group: &ClientGroup,
+        _isolation: Option<Isolation>,
+    ) -> Result<Vec<Box<dyn ScriptSession>>, Error> {
+        Err(Error::Input("only a SQL store takes a script".into()))
     }
 
     /// Whether it takes SQL.
@@ -242,12 +253,6 @@ pub trait StoreKind: Sync {
         setup: &Setup,
         see: &mut dyn FnMut(RowId, Record),
     ) -> Result<Retention, Error>;
-}
-
-/// A store and a lock for each of a worker's clients.
-pub struct Clients {
-    pub stores: Vec<Box<dyn Store>>,
-    pub locks: Vec<Box<dyn Lock>>,
 }
 
 pub struct LockTraits {
@@ -339,18 +344,6 @@ pub trait LockKind: Sync {
         Ok(())
     }
 
-    /// Connects and prepares each of the group's clients.
+    /// Connects and prepares each of the group's clients. The store's are opened first.
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error>;
-
-    /// Opens the store's clients too. A lock that shares their connections overrides it.
-    async fn open_with_store(
-        &self,
-        store: &dyn StoreKind,
-        group: &ClientGroup,
-    ) -> Result<Clients, Error> {
-        Ok(Clients {
-            stores: store.open(group).await?,
-            locks: self.open(group).await?,
-        })
-    }
 }

@@ -4,14 +4,16 @@
 mod access;
 mod kinds;
 mod runs;
+mod scripts;
 mod setup;
 
 pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};
 pub use kinds::{
-    Clients, Counters, Eviction, Launch, LockKind, LockTraits, Pooler, ServerInfo, StoreKind,
-    System, Topology,
+    Counters, Eviction, Launch, LockKind, LockTraits, Pooler, ServerInfo, StoreKind, System,
+    Topology,
 };
 pub use runs::{NoteStore, Registration, RunRegistry, SIGNATURE, is_run_id};
+pub use scripts::{QueryError, ScriptSession, ServerReply, Snapshot};
 pub use setup::{ClientGroup, Namespace, ServerEndpoint, Setup};
 
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! What a back end is told about a trial, and about the worker that it opens clients for.
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -63,7 +63,12 @@ pub struct Setup {
     pub first_id: u64,
     /// The number of worker threads, over all processes.
     pub threads: u32,
+    /// In the trial's own database, if it has one.
     pub store: ServerEndpoint,
+    /// The store as it was given or started.
+    pub home: ServerEndpoint,
+    /// Whether the scripts' draws are narrowed, so that their operations meet.
+    pub narrows_draws: bool,
     pub lock: ServerEndpoint,
     /// The servers that the strategy's command is told of, by name.
     pub program_servers: Vec<(String, ServerEndpoint)>,
@@ -133,6 +138,8 @@ pub struct ClientGroup {
     /// The number of each client.
     pub clients: Vec<u32>,
     pub meters: Vec<Rc<Meter>>,
+    /// What the store has opened, for a lock that shares its connections.
+    pub store_connections: OnceCell<Box<dyn Any>>,
     goodbyes: RefCell<Vec<LocalBoxFuture<'static, ()>>>,
 }
 
@@ -144,6 +151,7 @@ impl ClientGroup {
             clock,
             clients,
             meters,
+            store_connections: OnceCell::new(),
             goodbyes: RefCell::default(),
         }
     }

@@ -7,12 +7,16 @@
 
 use std::rc::Rc;
 
+use super::backoff::Delays;
 use super::context::WorkerContext;
 use super::reporter::{Event, Progress, Reporter};
-use crate::clock::Clock;
+use crate::audit::RuleLedger;
+use crate::clock::{Clock, yield_now};
 use crate::model::{
-    Decision, Exclusion, Failure, HolderFault, Nanos, Operation, Outcome, ReleaseOutcome,
+    Decision, Exclusion, Failure, HolderFault, Kind, Nanos, Operation, Outcome, PartialWrite,
+    Reason, ReleaseOutcome,
 };
+use crate::workload::{Changes, Stream, stream};
 
 /// One client's end of a subject. It never retries, and holds nothing between attempts.
 pub trait SubjectClient {
@@ -26,6 +30,7 @@ pub trait SubjectClient {
 pub struct Attempt {
     context: Rc<WorkerContext>,
     reporter: Reporter,
+    pub(super) delays: Delays,
     pub deadline: Nanos,
     pub(super) progress: Progress,
     /// Whether the operation counts towards `max_waiters`.
@@ -36,7 +41,15 @@ pub struct Attempt {
 
 impl Attempt {
     pub(super) fn new(context: Rc<WorkerContext>, client: u32) -> Self {
+        let state = &context.state;
+        let jitter = stream(
+            state.workload.seed,
+            state.trial,
+            Stream::Backoff,
+            client.into(),
+        );
         Self {
+            delays: Delays::new(&state.retry, jitter),
             reporter: Reporter::new(context.clone(), client),
             context,
             deadline: 0,
@@ -115,6 +128,83 @@ impl Attempt {
         self.progress.stats.phases.release += self.lap();
         self.progress.stats.leases.expired += u64::from(left.lease_expired);
         self.progress.stats.leases.not_owned += u64::from(left.not_owner);
+    }
+
+    /// The latest clock reading.
+    pub fn now(&self) -> Nanos {
+        self.progress.now
+    }
+
+    pub fn trial(&self) -> u32 {
+        self.context.state.trial
+    }
+
+    /// Ends a statement that writes, in an operation that goes on.
+    pub fn wrote_part(&mut self) {
+        self.progress.stats.phases.commit += self.lap();
+    }
+
+    /// Says what the operation adds to the checks' totals, where its draws alone do not.
+    pub fn adds(&mut self, changes: Changes) {
+        self.progress.changes = Some(changes);
+    }
+
+    /// Names the locks that it holds, where those are not its keys.
+    pub fn holds(&mut self, names: &[u64]) {
+        names.clone_into(&mut self.progress.lock_names);
+    }
+
+    pub fn rules(&self) -> std::sync::MutexGuard<'_, RuleLedger> {
+        self.context.state.ledger.rules()
+    }
+
+    /// The client is about to die as it holds its keys.
+    pub fn crashing(&mut self) {
+        self.let_go();
+        self.report(Event::Crashing);
+        self.if_cut_off = Some(Outcome::Unknown);
+    }
+
+    pub fn crashed(&mut self, written: PartialWrite) {
+        self.report(Event::Crashed(written));
+        self.wrote_part();
+    }
+
+    /// Backs off like a retry, for a subject that must go on from where it is. An error is the
+    /// outcome of an operation that may not try again.
+    pub async fn back_off(&mut self, reason: Reason) -> Result<(), Outcome> {
+        self.progress.stats.retries.count(reason);
+        if self.attempts_are_spent() {
+            return Err(Outcome::GaveUp);
+        }
+        let delay = self.delays.after(self.progress.stats.attempts);
+        if !self.pause(delay).await {
+            return Err(Outcome::TimedOut);
+        }
+        self.progress.stats.attempts += 1;
+        Ok(())
+    }
+
+    /// The pause between two attempts; false if the deadline came first.
+    pub(super) async fn pause(&mut self, delay: Nanos) -> bool {
+        self.rest_until((self.progress.now + delay).min(self.deadline))
+            .await;
+        self.progress.stats.phases.backoff += self.lap();
+        self.progress.now < self.deadline
+    }
+
+    pub(super) fn attempts_are_spent(&self) -> bool {
+        let most = self.context.state.retry.attempts;
+        self.progress.operation.kind == Kind::Job
+            || most.is_some_and(|most| self.progress.stats.attempts >= most.into())
+    }
+
+    pub(super) async fn rest_until(&self, until: Nanos) {
+        if until > self.progress.now {
+            self.context.clock.sleep_until(until).await;
+        }
+        // A delay may be over before it is slept, and a retry that never yields starves the holder.
+        yield_now().await;
     }
 
     #[inline(always)]

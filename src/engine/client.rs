@@ -4,21 +4,18 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use super::attempt::{Attempt, SubjectClient};
-use super::backoff::Delays;
 use super::context::WorkerContext;
 use super::feed::{Feed, Place};
 use super::reporter::Event;
 use crate::clock::{Meter, yield_now};
 use crate::metrics::OperationStats;
 use crate::model::{ErrorReply, Failure, Kind, Nanos, Outcome, Reason};
-use crate::workload::{Stream, stream};
 
 pub struct Client<S: SubjectClient> {
     context: Rc<WorkerContext>,
     subject: S,
     meter: Rc<Meter>,
     place: Place,
-    delays: Delays,
     losses_in_a_row: u64,
     attempt: Attempt,
 }
@@ -33,12 +30,6 @@ struct Backoff {
 impl<S: SubjectClient> Client<S> {
     pub fn new(context: Rc<WorkerContext>, number: u32, subject: S, meter: Rc<Meter>) -> Self {
         let state = &context.state;
-        let jitter = stream(
-            state.workload.seed,
-            state.trial,
-            Stream::Backoff,
-            number.into(),
-        );
         Self {
             subject,
             meter,
@@ -49,7 +40,6 @@ impl<S: SubjectClient> Client<S> {
                 is_past_window: false,
                 free_since: state.start(),
             },
-            delays: Delays::new(&state.retry, jitter),
             losses_in_a_row: 0,
             attempt: Attempt::new(context.clone(), number),
             context,
@@ -96,7 +86,8 @@ impl<S: SubjectClient> Client<S> {
         self.attempt.deadline = deadline;
         if self.attempt.progress.operation.before > 0 {
             self.attempt.if_cut_off = Some(Outcome::Failed);
-            self.rest_until(self.attempt.progress.now + self.attempt.progress.operation.before)
+            self.attempt
+                .rest_until(self.attempt.progress.now + self.attempt.progress.operation.before)
                 .await;
             self.attempt.progress.stats.phases.work += self.attempt.lap();
             if self.attempt.progress.now >= deadline {
@@ -119,20 +110,12 @@ impl<S: SubjectClient> Client<S> {
                 ControlFlow::Continue(backoff) => backoff,
             };
             self.attempt.set_waiting(true);
-            self.rest_until((self.attempt.progress.now + backoff.delay).min(deadline))
-                .await;
-            self.attempt.progress.stats.phases.backoff += self.attempt.lap();
+            let is_in_time = self.attempt.pause(backoff.delay).await;
             let is_needless = self.place.is_past_window && !self.context.state.is_measuring();
-            if self.attempts_are_spent() || self.attempt.progress.now >= deadline || is_needless {
+            if self.attempt.attempts_are_spent() || !is_in_time || is_needless {
                 return backoff.if_last;
             }
         }
-    }
-
-    fn attempts_are_spent(&self) -> bool {
-        let most = self.context.state.retry.attempts;
-        self.attempt.progress.operation.kind == Kind::Job
-            || most.is_some_and(|most| self.attempt.progress.stats.attempts >= most.into())
     }
 
     /// The operation's outcome, or else the pause before its next attempt.
@@ -152,6 +135,10 @@ impl<S: SubjectClient> Client<S> {
                 self.attempt.progress.error = Some(*reply);
                 Outcome::Unknown
             }
+            Err(Failure::Failed(reply)) => {
+                self.attempt.progress.error = Some(*reply);
+                Outcome::Failed
+            }
             Err(Failure::TimedOut) => Outcome::TimedOut,
             Err(Failure::Torn) => Outcome::Failed,
             Err(Failure::Unknown(cause)) => {
@@ -168,7 +155,7 @@ impl<S: SubjectClient> Client<S> {
                 self.attempt.progress.stats.retries.connection += 1;
                 self.losses_in_a_row = losses;
                 return ControlFlow::Continue(Backoff {
-                    delay: self.delays.after_losses(losses),
+                    delay: self.attempt.delays.after_losses(losses),
                     if_last: Outcome::Failed,
                 });
             }
@@ -179,8 +166,11 @@ impl<S: SubjectClient> Client<S> {
                     Reason::Busy
                 };
                 self.attempt.progress.stats.retries.count(reason);
-                if !self.attempts_are_spent() {
-                    let delay = self.delays.after(self.attempt.progress.stats.attempts);
+                if !self.attempt.attempts_are_spent() {
+                    let delay = self
+                        .attempt
+                        .delays
+                        .after(self.attempt.progress.stats.attempts);
                     return ControlFlow::Continue(Backoff {
                         delay,
                         if_last: Outcome::TimedOut,
@@ -193,14 +183,6 @@ impl<S: SubjectClient> Client<S> {
                 }
             }
         })
-    }
-
-    async fn rest_until(&self, until: Nanos) {
-        if until > self.attempt.progress.now {
-            self.context.clock.sleep_until(until).await;
-        }
-        // A delay may be over before it is slept, and a retry that never yields starves the holder.
-        yield_now().await;
     }
 
     fn conclude(&mut self, outcome: Outcome) {

@@ -73,6 +73,7 @@ impl WorkerContext {
         if let Some((name, _)) = name.filter(|_| self.state.window().contains(scheduled)) {
             self.recorder.borrow_mut().errors.add(&ErrorCount {
                 operation: name.clone(),
+                line: reply.line,
                 code: reply.code,
                 message: redact(&reply.message),
                 count: 1,

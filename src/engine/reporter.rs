@@ -10,6 +10,8 @@ use crate::model::{
     Decision, ErrorReply, Exclusion, Failure, HolderFault, Kind, Nanos, Operation, Outcome,
     PartialWrite, Read, Reason, Record,
 };
+use crate::script::Variables;
+use crate::workload::Changes;
 
 /// An operation under way.
 #[derive(Default)]
@@ -21,8 +23,19 @@ pub struct Progress {
     pub stats: OperationStats,
     /// What came back for its latest attempt that failed.
     pub error: Option<ErrorReply>,
+    /// For a script: what it adds to the checks' totals, and the names of its locks.
+    pub changes: Option<Changes>,
+    pub lock_names: Vec<u64>,
     /// The latest clock reading, at which the current phase began.
     pub now: Nanos,
+}
+
+impl Progress {
+    /// What it holds, for another to take over after a crash.
+    fn claims(&self) -> impl Iterator<Item = u64> {
+        let keys = self.operation.keys.iter().map(|key| u64::from(*key));
+        keys.chain(self.lock_names.iter().copied())
+    }
 }
 
 pub enum Event<'a> {
@@ -92,7 +105,8 @@ impl Reporter {
         match event {
             Event::Taken => self.context.under_way.update(|count| count + 1),
             // A plain read competes for nothing, and is promised nothing.
-            Event::Began | Event::Entered { .. } if operation.is_plain_read => {}
+            Event::Began if operation.is_plain_read => progress.stats.wanted_keys = true,
+            Event::Entered { .. } if operation.is_plain_read => {}
             Event::Began => self.began(progress),
             Event::Entered { exclusion } => self.entered(exclusion, progress),
             Event::LetGo => {
@@ -102,10 +116,11 @@ impl Reporter {
             }
             Event::Writing => state.ledger.note_sent(operation),
             Event::Wrote { result, sent_at } => match result {
-                Ok(Decision::Committed) => self.committed(sent_at, progress),
-                Err(failure) if failure.may_have_written() => {
-                    state.ledger.record_unknown(operation, records)
+                Ok(Decision::Committed) => {
+                    self.add_to_totals(progress, true);
+                    self.committed(sent_at, progress)
                 }
+                Err(failure) if failure.may_have_written() => self.may_have_written(progress),
                 Err(Failure::Torn) => state.ledger.record_torn(operation, records),
                 Ok(Decision::Rejected) | Err(_) => {
                     state.ledger.note_unwritten(operation);
@@ -114,7 +129,7 @@ impl Reporter {
                 }
             },
             Event::Crashing => {
-                let orphans = operation.keys.iter().map(|&key| (key, progress.now));
+                let orphans = progress.claims().map(|name| (name, progress.now));
                 state
                     .orphans
                     .lock()
@@ -123,16 +138,43 @@ impl Reporter {
             }
             Event::Crashed(PartialWrite::Nothing) => {}
             Event::Crashed(PartialWrite::Possible) | Event::CutOffInWrite => {
-                state.ledger.record_unknown(operation, records)
+                self.may_have_written(progress)
             }
             Event::Crashed(PartialWrite::Certain) => state.ledger.record_torn(operation, records),
             Event::Ended(outcome) => self.ended(outcome, progress),
         }
     }
 
+    fn may_have_written(&self, progress: &Progress) {
+        let ledger = &self.context.state.ledger;
+        ledger.record_unknown(&progress.operation, &progress.records);
+        self.add_to_totals(progress, false);
+    }
+
+    fn add_to_totals(&self, progress: &Progress, is_certain: bool) {
+        let state = &self.context.state;
+        let compiled = &state.workload.compiled;
+        if !compiled.has_totals() {
+            return;
+        }
+        let changes = progress.changes.clone().unwrap_or_else(|| {
+            let mut variables = Variables::default();
+            compiled.start(
+                &progress.operation,
+                self.client,
+                0,
+                state.ledger.tables(),
+                &mut variables,
+            );
+            compiled.changes(progress.operation.class, &variables)
+        });
+        state.ledger.rules().add(&changes, is_certain);
+    }
+
     fn began(&mut self, progress: &mut Progress) {
         let ledger = &self.context.state.ledger;
         self.began_at = progress.now;
+        progress.stats.wanted_keys = !progress.operation.keys.is_empty();
         progress.stats.contended = ledger.begin(&progress.operation);
         if progress.operation.kind == Kind::Read {
             ledger.begin_read(&progress.operation, &mut self.read_start);
@@ -160,10 +202,8 @@ impl Reporter {
     fn time_takeover(&self, progress: &Progress) {
         let mut orphans = self.context.state.orphans.lock().expect("no holder panics");
         let crashed_at = progress
-            .operation
-            .keys
-            .iter()
-            .filter_map(|key| orphans.remove(key))
+            .claims()
+            .filter_map(|name| orphans.remove(&name))
             .min();
         if let Some(crashed_at) = crashed_at {
             self.context

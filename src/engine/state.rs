@@ -10,7 +10,7 @@ use super::LiveCounts;
 use super::waiters::Waiters;
 use crate::audit::Ledger;
 use crate::metrics::{LiveRecorder, Window};
-use crate::model::{Key, Nanos};
+use crate::model::Nanos;
 use crate::workload::{Order, Retry, StrategySpec, Workload};
 
 /// The clients and operations whose number leaves the remainder `index` when divided by `of`.
@@ -57,7 +57,7 @@ pub struct TrialState {
     /// When a write of key 0 was last acknowledged.
     pub(super) hottest_written_at: AtomicU64,
     /// Keys whose holder crashed, and when.
-    pub(super) orphans: Mutex<HashMap<Key, Nanos>>,
+    pub(super) orphans: Mutex<HashMap<u64, Nanos>>,
 }
 
 impl TrialState {

@@ -1,7 +1,6 @@
 //! An attempt at one of lockbench's own operations: read, work, write. Holder faults strike here.
 
 use super::attempt::{Attempt, SubjectClient};
-use super::reporter::Event;
 use crate::clock::yield_now;
 use crate::model::{
     Exclusion, Failure, HolderFault, Kind, Nanos, Operation, Outcome, Read, Record, Steps,
@@ -113,9 +112,7 @@ impl<S: Steps> Stepwise<S> {
     }
 
     async fn crash(&mut self, attempt: &mut Attempt, is_granted: bool, silent: bool) {
-        attempt.let_go();
-        attempt.report(Event::Crashing);
-        attempt.if_cut_off = Some(Outcome::Unknown);
+        attempt.crashing();
         let operation = attempt.operation();
         let writes = if is_granted && operation.kind != Kind::Read {
             &self.writes[..]
@@ -123,7 +120,6 @@ impl<S: Steps> Stepwise<S> {
             &[]
         };
         let partial_write = self.steps.abandon(operation, writes, silent).await;
-        attempt.report(Event::Crashed(partial_write));
-        attempt.progress.stats.phases.commit += attempt.lap();
+        attempt.crashed(partial_write);
     }
 }

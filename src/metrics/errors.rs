@@ -8,6 +8,9 @@ const MOST_KINDS: usize = 100;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ErrorCount {
     pub operation: String,
+    /// Of its script.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
     /// An HTTP status or a server's error code; empty if no answer came.
     pub code: String,
     /// The first of its kind.
@@ -22,7 +25,7 @@ pub struct Errors(Vec<ErrorCount>);
 impl Errors {
     pub fn add(&mut self, new: &ErrorCount) {
         let is_alike = |known: &ErrorCount| {
-            (&known.operation, &known.code) == (&new.operation, &new.code)
+            (&known.operation, known.line, &known.code) == (&new.operation, new.line, &new.code)
                 && (!new.code.is_empty() || known.message == new.message)
         };
         match self.0.iter().position(is_alike) {

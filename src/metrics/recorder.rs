@@ -46,6 +46,8 @@ pub struct OperationStats {
     pub attempts: u64,
     pub retries: Retries,
     pub round_trips: u64,
+    /// Whether it went for any key, and whether another operation was after one too.
+    pub wanted_keys: bool,
     pub contended: bool,
     pub struck: bool,
     pub connection_wait: Nanos,
@@ -58,7 +60,7 @@ impl OperationStats {
         counts.attempts += self.attempts;
         counts.retries += self.retries;
         counts.round_trips += self.round_trips;
-        counts.begun += u64::from(self.attempts > 0);
+        counts.begun += u64::from(self.wanted_keys);
         counts.contended += u64::from(self.contended);
         counts.connection_wait_ns += self.connection_wait;
         counts.leases += self.leases;

@@ -75,6 +75,8 @@ pub enum Failure {
     Resend,
     /// The answer is an error that does not say whether the write happened.
     Unclear(Box<ErrorReply>),
+    /// An error ended the operation, and its transaction was rolled back.
+    Failed(Box<ErrorReply>),
 }
 
 /// An error that came back for an operation.
@@ -83,6 +85,8 @@ pub struct ErrorReply {
     /// An HTTP status or a server's error code; empty if no answer came.
     pub code: String,
     pub message: String,
+    /// The line of the script.
+    pub line: Option<u32>,
 }
 
 impl Failure {
@@ -111,7 +115,7 @@ impl From<Failure> for super::Error {
     fn from(failure: Failure) -> Self {
         Self::Server(match failure {
             Failure::Lost(cause) | Failure::Unknown(cause) | Failure::Fatal(cause) => cause.into(),
-            Failure::Unclear(reply) => reply.message,
+            Failure::Unclear(reply) | Failure::Failed(reply) => reply.message,
             Failure::Resend => "the request was turned down".into(),
             Failure::Torn => "only some of the rows were written".into(),
             Failure::TimedOut => "the server's wait timed out".into(),

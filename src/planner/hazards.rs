@@ -213,7 +213,9 @@ impl Verification {
                 }
                 let mut spec = strategy.spec().clone();
                 let scenario = match &strategy.subject {
-                    Subject::Composed(_) => of_lock(strategy, &mut spec, hazard, &base.options),
+                    Subject::Composed(_) | Subject::Script(_) => {
+                        of_lock(strategy, &mut spec, hazard, &base.options)
+                    }
                     Subject::Service(service) => {
                         of_service(service, &strategy.label, &mut spec, hazard)
                     }
@@ -324,6 +326,7 @@ mod tests {
             id_is_chosen: false,
             sharding: None,
             command: Default::default(),
+            narrows_draws: false,
         };
         let name = source.origin.clone();
         let base = Study::new(source, &[], options).unwrap();
@@ -337,8 +340,8 @@ mod tests {
 
     #[test]
     fn every_bundled_workload_keeps_its_writes_under_every_hazard() {
-        for (name, text) in bundled::all() {
-            let source = Source::new(name, text);
+        for (name, _) in bundled::all() {
+            let source = Source::open(name).unwrap();
             let user = source.load().unwrap();
             for point in &verification(source).studies[0].points {
                 for (name, operation) in user

@@ -37,6 +37,8 @@ pub struct Options {
     pub id_is_chosen: bool,
     pub sharding: Option<Sharding>,
     pub command: CommandLine,
+    /// Whether the scripts' draws are narrowed, so that their operations meet.
+    pub narrows_draws: bool,
 }
 
 /// This process's place among the several of one run.
@@ -235,11 +237,11 @@ impl Study {
             run: self.options.run_id.clone(),
             number,
         };
-        strategy.setup(
-            names,
-            self.threads(&strategy.workload) * self.options.part().of,
-            locate,
-        )
+        let threads = self.threads(&strategy.workload) * self.options.part().of;
+        Setup {
+            narrows_draws: self.options.narrows_draws,
+            ..strategy.setup(names, threads, locate)
+        }
     }
 
     /// The setup of a trial whose servers are not known yet.

@@ -26,6 +26,14 @@ pub(super) fn check_servers(study: &Study, changes: &[Override]) -> Result<(), E
             "no strategy says server = \"{name}\", so --server {name}=… would go unused; {hint}"
         )));
     }
+    let store = &workload.store;
+    if store.is_existing() && !study.options.given.contains_key(&store.kind) {
+        let cure = format!(
+            "a throw-away server has no tables; give your database with --{} URL",
+            store.kind
+        );
+        return Err(whole.explain(&Problem::at(&["store", "existing"], cure)));
+    }
     check_network(&workload, &names)
         .and_then(|()| {
             study

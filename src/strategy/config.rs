@@ -253,6 +253,13 @@ impl StrategyConfig {
             rtt: self.workload.rtt(&role.name, role.system.name()).0,
             ..locate(role)
         };
+        let in_trial = |role: &ServerRole| {
+            let mut endpoint = endpoint(role);
+            if self.workload.has_own_database() && store.as_ref() == Some(role) {
+                endpoint.address = endpoint.address.in_database(&names.table());
+            }
+            endpoint
+        };
         Setup {
             workload: self.workload.clone(),
             spec: self.spec().clone(),
@@ -261,7 +268,7 @@ impl StrategyConfig {
                 .access_on(self.store)
                 .expect("it was validated"),
             layout: Arc::new(self.subject.layout(&self.workload)),
-            names,
+            names: names.clone(),
             first_id: 0,
             threads,
             lock_beside_store: store.is_some()
@@ -269,12 +276,14 @@ impl StrategyConfig {
                 && !self
                     .lock
                     .is_some_and(|lock| lock.shares_connections(self.spec())),
-            store: store.as_ref().map(endpoint).unwrap_or_default(),
+            store: store.as_ref().map(in_trial).unwrap_or_default(),
+            home: store.as_ref().map(endpoint).unwrap_or_default(),
+            narrows_draws: false,
             lock: lock.as_ref().map(endpoint).unwrap_or_default(),
             program_servers: self
                 .program_servers()
                 .iter()
-                .map(|role| (role.name.clone(), endpoint(role)))
+                .map(|role| (role.name.clone(), in_trial(role)))
                 .collect(),
             granted_lease: OnceLock::new(),
             empty_call: OnceLock::new(),
@@ -326,10 +335,11 @@ impl StrategyConfig {
             .filter(|_| self.role() != Role::Control)
     }
 
-    /// Whether several holders of one key can run the user's own SQL at once. Otherwise the key's
-    /// one row stays locked from its write until the commit.
+    /// Whether several holders of one key can run the user's own SQL at once, with nothing to check
+    /// the outcome. Otherwise the key's one row stays locked from its write until the commit.
     pub fn shares_own_sql(&self) -> bool {
-        self.workload.runs_own_sql() && !self.subject.layout(&self.workload).extra_rows.is_empty()
+        self.workload.leaves_sql_unchecked()
+            && !self.subject.layout(&self.workload).extra_rows.is_empty()
     }
 
     pub fn drawbacks(&self) -> Drawbacks {

@@ -4,10 +4,10 @@ use futures_util::future::{Either, select};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
 
-use crate::backend::Setup;
+use crate::backend::{ClientGroup, LockKind, Setup};
 use crate::clock::Clock;
 use crate::model::{
-    Failure, Fence, Key, Kind, Lock, LockRequest, Nanos, Operation, ReleaseOutcome,
+    Error, Failure, Fence, Kind, Lock, LockRequest, Nanos, Operation, ReleaseOutcome,
 };
 use crate::workload::{Granularity, Order};
 
@@ -45,7 +45,19 @@ struct HeldLease {
 }
 
 impl Guard {
-    pub fn new(lock: Box<dyn Lock>, setup: &Setup, clock: Clock) -> Self {
+    /// One for each of the group's clients, or none if there is no lock.
+    pub async fn open(
+        lock: Option<&dyn LockKind>,
+        group: &ClientGroup,
+    ) -> Result<Vec<Self>, Error> {
+        let Some(lock) = lock else {
+            return Ok(Vec::new());
+        };
+        let guard = |lock| Self::new(lock, &group.setup, group.clock.clone());
+        Ok(lock.open(group).await?.into_iter().map(guard).collect())
+    }
+
+    fn new(lock: Box<dyn Lock>, setup: &Setup, clock: Clock) -> Self {
         let spec = &setup.spec;
         Self {
             lease: setup
@@ -85,19 +97,29 @@ impl Guard {
         operation: &Operation,
         deadline: Nanos,
     ) -> Result<Option<Fence>, Failure> {
-        name_locks(
-            &operation.keys,
-            self.granularity,
-            self.order,
-            &mut self.names,
-        );
-        let shared = operation.kind == Kind::Read;
-        let request = LockRequest {
-            names: &self.names,
-            shared,
-            deadline: (operation.kind != Kind::Job).then_some(deadline),
-        };
-        let fence = self.lock.acquire(request).await?;
+        let keys = operation.keys.iter().map(|key| u64::from(*key));
+        let deadline = (operation.kind != Kind::Job).then_some(deadline);
+        self.acquire_on(keys, operation.kind == Kind::Read, deadline)
+            .await
+    }
+
+    /// `keys` are distinct, and in the order in which to lock them. With no `deadline` it tries once.
+    pub async fn acquire_on(
+        &mut self,
+        keys: impl Iterator<Item = u64>,
+        shared: bool,
+        deadline: Option<Nanos>,
+    ) -> Result<Option<Fence>, Failure> {
+        name_locks(keys, self.granularity, self.order, &mut self.names);
+        let names = &self.names;
+        let fence = self
+            .lock
+            .acquire(LockRequest {
+                names,
+                shared,
+                deadline,
+            })
+            .await?;
         self.held = self.new_lease();
         Ok((self.fences && !shared).then_some(fence))
     }
@@ -131,19 +153,24 @@ impl Guard {
     }
 }
 
-fn name_locks(keys: &[Key], granularity: Granularity, order: Order, names: &mut Vec<u64>) {
+fn name_locks(
+    keys: impl Iterator<Item = u64>,
+    granularity: Granularity,
+    order: Order,
+    names: &mut Vec<u64>,
+) {
     names.clear();
     match granularity {
-        Granularity::Key => names.extend(keys.iter().map(|key| u64::from(*key))),
+        Granularity::Key => names.extend(keys),
         Granularity::Global => names.push(0),
         // A sum does not depend on the order; 63 bits fit a SQL integer.
         Granularity::KeySet => {
             // Every shard must get the same name, whatever built it.
-            let hash = |key: &Key| Xoshiro256PlusPlus::seed_from_u64((*key).into()).next_u64();
-            names.push(keys.iter().map(hash).fold(0, u64::wrapping_add) >> 1);
+            let hash = |key| Xoshiro256PlusPlus::seed_from_u64(key).next_u64();
+            names.push(keys.map(hash).fold(0, u64::wrapping_add) >> 1);
         }
         Granularity::Stripes(stripes) => {
-            for stripe in keys.iter().map(|key| u64::from(key % stripes)) {
+            for stripe in keys.map(|key| key % u64::from(stripes)) {
                 if !names.contains(&stripe) {
                     names.push(stripe);
                 }
@@ -159,9 +186,9 @@ fn name_locks(keys: &[Key], granularity: Granularity, order: Order, names: &mut 
 mod tests {
     use super::*;
 
-    fn named(keys: &[Key], granularity: Granularity, order: Order) -> Vec<u64> {
+    fn named(keys: &[u64], granularity: Granularity, order: Order) -> Vec<u64> {
         let mut names = Vec::new();
-        name_locks(keys, granularity, order, &mut names);
+        name_locks(keys.iter().copied(), granularity, order, &mut names);
         names
     }
 

@@ -5,7 +5,7 @@ use std::pin::pin;
 use super::guard::{Guard, renewing};
 use super::row_by_row::RowByRow;
 use super::{Scheme, StrategyConfig};
-use crate::backend::{ClientGroup, Clients};
+use crate::backend::ClientGroup;
 use crate::model::*;
 
 pub async fn open(
@@ -13,20 +13,12 @@ pub async fn open(
     scheme: &dyn Scheme,
     group: &ClientGroup,
 ) -> Result<Vec<Guarded>, Error> {
-    let Clients { stores, locks } = match strategy.lock {
-        Some(lock) => lock.open_with_store(strategy.store, group).await?,
-        None => Clients {
-            stores: strategy.store.open(group).await?,
-            locks: Vec::new(),
-        },
-    };
-    let mut locks = locks.into_iter();
+    let stores = strategy.store.open(group).await?;
+    let mut guards = Guard::open(strategy.lock, group).await?.into_iter();
     let row_by_row = !strategy.workload.store.transactions;
     let exclusion = strategy.exclusion();
     let client = |(store, number): (_, &u32)| Guarded {
-        guard: locks
-            .next()
-            .map(|lock| Guard::new(lock, &group.setup, group.clock.clone())),
+        guard: guards.next(),
         store: scheme.wrap(
             if row_by_row {
                 Box::new(RowByRow(store))

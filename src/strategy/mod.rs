@@ -1,5 +1,6 @@
 //! Puts a lock and a store together, and knows which of them exist.
 
+mod checks;
 mod config;
 mod guard;
 mod guarded;
@@ -7,6 +8,7 @@ pub mod registry;
 mod row_by_row;
 mod schema;
 mod schemes;
+mod script;
 mod subject;
 mod table_check;
 mod validate;
@@ -14,4 +16,5 @@ mod validate;
 pub use config::{ServerRole, StrategyConfig};
 pub use schema::workload_schema;
 pub use schemes::{Role, Scheme};
+pub use script::unlockable_lines;
 pub use subject::{Client, Subject};

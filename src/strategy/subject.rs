@@ -4,8 +4,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::StrategyConfig;
+use super::checks::{Assertions, Checks};
 use super::guarded::{self, Guarded};
 use super::schemes::{Role, Scheme};
+use super::script::{self, Interpreter, Scripts};
 use super::table_check::TableCheck;
 use crate::audit::{Checker, Ledger, ReadCheck};
 use crate::backend::{Access, ClientGroup, Layout, Setup, StoreKind};
@@ -13,6 +15,7 @@ use crate::clock::Meter;
 use crate::engine::{Attempt, Stepwise, SubjectClient};
 use crate::model::{Error, Exclusion, Failure, Operation, Outcome};
 use crate::own_code::service::{self, Service};
+use crate::script::Verb;
 use crate::workload::{Refusal, StrategySpec, Workload};
 
 #[derive(Clone)]
@@ -21,6 +24,8 @@ pub enum Subject {
     Composed(Arc<dyn Scheme>),
     /// A service of the user's, which guards its own data.
     Service(Arc<Service>),
+    /// The user's own scripts, on their own tables.
+    Script(Arc<Scripts>),
 }
 
 /// What a subject is in a comparison, apart from any lock in front of it.
@@ -42,6 +47,7 @@ impl Subject {
         match self {
             Self::Composed(scheme) => scheme.validate(spec, workload),
             Self::Service(service) => service.validate(spec, workload, store),
+            Self::Script(_) => Ok(()),
         }
     }
 
@@ -52,6 +58,12 @@ impl Subject {
                 exclusion: scheme.exclusion(),
                 holders: scheme.holders(workload),
                 caveat: scheme.caveat(),
+            },
+            Self::Script(scripts) => Properties {
+                role: Role::Choice,
+                exclusion: Exclusion::Never,
+                holders: None,
+                caveat: scripts.caveat(),
             },
             Self::Service(_) => Properties {
                 role: Role::Choice,
@@ -71,7 +83,7 @@ impl Subject {
                     .chain(scheme.fallback_access());
                 ways.find(|access| store.supports(*access))
             }
-            Self::Service(_) => Some(Access::UNGUARDED),
+            Self::Service(_) | Self::Script(_) => Some(Access::UNGUARDED),
         }
     }
 
@@ -79,7 +91,7 @@ impl Subject {
         match self {
             Self::Composed(scheme) => scheme.layout(workload),
             // A service may use the trial's table, if it likes.
-            Self::Service(_) => Layout::one_row_per_key(workload),
+            Self::Service(_) | Self::Script(_) => Layout::one_row_per_key(workload),
         }
     }
 
@@ -87,7 +99,14 @@ impl Subject {
     pub fn service(&self) -> Option<&Service> {
         match self {
             Self::Service(service) => Some(service),
-            Self::Composed(_) => None,
+            Self::Composed(_) | Self::Script(_) => None,
+        }
+    }
+
+    pub fn scripts(&self) -> Option<&Arc<Scripts>> {
+        match self {
+            Self::Script(scripts) => Some(scripts),
+            Self::Composed(_) | Self::Service(_) => None,
         }
     }
 }
@@ -96,7 +115,7 @@ impl StrategyConfig {
     /// How many connections all its clients open to the store.
     pub(super) fn store_connections(&self, setup: &Setup) -> u32 {
         match &self.subject {
-            Subject::Composed(_) => self.store.connections(setup),
+            Subject::Composed(_) | Subject::Script(_) => self.store.connections(setup),
             Subject::Service(_) => service::likely_connections(setup),
         }
     }
@@ -105,6 +124,14 @@ impl StrategyConfig {
         match &self.subject {
             Subject::Composed(_) => self.store.prepared_statements(setup),
             Subject::Service(_) => 0,
+            Subject::Script(scripts) => {
+                let each = scripts
+                    .programs
+                    .iter()
+                    .flat_map(|it| it.script.statements());
+                let prepared = each.filter(|sql| matches!(sql.verb, Verb::Read | Verb::Write));
+                prepared.count() as u64 * u64::from(self.store.connections(setup))
+            }
         }
     }
 
@@ -113,6 +140,7 @@ impl StrategyConfig {
         let own = match &self.subject {
             Subject::Composed(_) => self.store.statements(setup),
             Subject::Service(service) => service.statements(setup),
+            Subject::Script(scripts) => scripts.statements(),
         };
         self.lock
             .iter()
@@ -127,7 +155,7 @@ impl StrategyConfig {
             Subject::Composed(scheme) if scheme.writes_blindly() && processes == 1 => {
                 ledger.count_pairs()
             }
-            Subject::Composed(_) => {}
+            Subject::Composed(_) | Subject::Script(_) => {}
             Subject::Service(_) => ledger.knows_values = false,
         }
     }
@@ -141,7 +169,7 @@ impl StrategyConfig {
         if let Some(lock) = self.lock {
             lock.prepare(setup).await?;
         }
-        Ok(match &self.subject {
+        let mut checkers: Vec<Box<dyn Checker>> = match &self.subject {
             Subject::Composed(_) => {
                 self.store.dry_run(setup).await?;
                 vec![
@@ -154,9 +182,18 @@ impl StrategyConfig {
                 ]
             }
             Subject::Service(service) => {
-                vec![Box::new(service.start(setup, self.store, pending).await?)]
+                let read_back = service.start(setup, self.store, pending).await?;
+                Vec::from_iter(read_back.map(|it| Box::new(it) as _))
             }
-        })
+            Subject::Script(scripts) => {
+                script::dry_run(self.store, scripts, setup).await?;
+                vec![Box::new(Assertions)]
+            }
+        };
+        if !self.workload.check.is_empty() {
+            checkers.push(Box::new(Checks::new(self.store, setup).await?));
+        }
+        Ok(checkers)
     }
 
     /// Connects the group's clients.
@@ -166,6 +203,10 @@ impl StrategyConfig {
                 let each = guarded::open(self, &**scheme, group).await?.into_iter();
                 each.map(|steps| Client::Composed(Stepwise::new(steps)))
                     .collect()
+            }
+            Subject::Script(scripts) => {
+                let each = script::open(self, scripts, group).await?.into_iter();
+                each.map(|it| Client::Script(Box::new(it))).collect()
             }
             Subject::Service(service) => service
                 .open(group)?
@@ -183,6 +224,7 @@ impl StrategyConfig {
 pub enum Client {
     Composed(Stepwise<Guarded>),
     Service(service::Client),
+    Script(Box<Interpreter>),
 }
 
 impl SubjectClient for Client {
@@ -196,6 +238,8 @@ impl SubjectClient for Client {
         match self {
             Self::Composed(client) => client.attempt(attempt).await,
             Self::Service(client) => client.attempt(attempt).await,
+            // Its future is large, and would otherwise weigh on every other client.
+            Self::Script(client) => Box::pin(client.attempt(attempt)).await,
         }
     }
 }

@@ -1,12 +1,18 @@
 //! Checks a workload's strategy tables against the registry, and fills in their defaults.
 
+use std::sync::Arc;
+
 use super::registry::{RegistryRow, STORES, STRATEGIES, SYSTEMS};
+use super::schemes::ScriptChange;
+use super::script::Scripts;
 use super::{Role, Subject};
 use crate::backend::{Access, LockKind, LockTraits, StoreKind};
 use crate::model::{Exclusion, redact};
 use crate::workload::{Problem, Span, StrategySpec, Workload, ensure, suggestion};
 
-const STORE_FIELDS: [&str; 7] = [
+const STORE_FIELDS: [&str; 9] = [
+    "schema",
+    "existing",
     "kind",
     "prepared",
     "durable",
@@ -15,7 +21,9 @@ const STORE_FIELDS: [&str; 7] = [
     "setup",
     "teardown",
 ];
-const STRATEGY_FIELDS: [&str; 16] = [
+const STRATEGY_FIELDS: [&str; 18] = [
+    "scripts",
+    "isolation",
     "command",
     "servers",
     "instances",
@@ -93,10 +101,16 @@ pub fn strategy(
         ),
         None => (row.name, row.subject(&spec.own)),
     };
-    let parts = Parts {
+    let mut parts = Parts {
         lock: row.lock,
         subject,
     };
+    let change = workload
+        .runs_scripts()
+        .then(|| script_change(scheme_name, &parts.subject));
+    let change = change
+        .transpose()
+        .map_err(|why| Problem::at(&["strategy", label], why))?;
     check_store_serves(scheme_name, &parts, workload, store)
         .map_err(|why| Problem::at(&["strategy", label], why))?;
     parts
@@ -115,7 +129,28 @@ pub fn strategy(
     }
     spec.is_unsafe |=
         row.lock.is_none() && parts.subject.properties(workload).role == Role::Control;
+    if let Some(change) = change {
+        let scripts = Scripts::new(change, row.lock, label, spec, workload);
+        parts.subject = Subject::Script(Arc::new(
+            scripts.map_err(|(name, message)| Problem::at(&field(name), message))?,
+        ));
+    }
     Ok(parts)
+}
+
+fn script_change(name: &str, subject: &Subject) -> Result<ScriptChange, String> {
+    let Subject::Composed(scheme) = subject else {
+        return Err(
+            "a service runs its own SQL; give its operations a `kind`, in a workload of its own"
+                .into(),
+        );
+    };
+    scheme.over_script().ok_or_else(|| {
+        format!(
+            "{name} cannot be added to a script; write that variant as a script, and name it with \
+         use = \"as-written\" and scripts = {{ OPERATION = \"file\" }}"
+        )
+    })
 }
 
 fn find_row(label: &str, name: &str) -> Result<&'static RegistryRow, Problem> {

@@ -1,5 +1,7 @@
 //! The files of `workloads/`, compiled into the program.
 
+use std::path::Path;
+
 use include_dir::{Dir, include_dir};
 
 static FOLDER: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/workloads");
@@ -23,6 +25,11 @@ pub fn find(name: &str) -> Option<(&'static str, &'static str)> {
     let name = name.strip_prefix("workloads/").unwrap_or(name);
     let name = name.strip_suffix(".toml").unwrap_or(name);
     all().find(|(bundled, _)| *bundled == name)
+}
+
+/// The file at `path` below `workloads/`.
+pub fn file(path: &Path) -> Option<&'static [u8]> {
+    Some(FOLDER.get_file(path)?.contents())
 }
 
 /// A workload's opening comment line.

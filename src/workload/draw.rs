@@ -24,6 +24,7 @@ pub enum Stream {
     Arrivals,
     Backoff,
     Slots,
+    Scripts,
 }
 
 pub fn stream(seed: u64, trial: u32, purpose: Stream, index: u64) -> Xoshiro256PlusPlus {

@@ -1,17 +1,27 @@
 //! The `[operation.*]` sections.
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Count, Slo, Span, Statements, Work, Workload};
+use super::{Count, ErrorAction, OneOrMany, ScriptSource, Slo, Span, Statements, Work, Workload};
 use crate::model::Kind;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(extend("anyOf" = [{"required": ["kind"]}, {"required": ["steps"]}]))]
+#[schemars(extend("anyOf" = [{"required": ["kind"]}, {"required": ["steps"]}, {"required": ["script"]}]))]
 pub struct OperationSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<Kind>,
+    /// In place of `kind`: your own transaction, in pgbench's language.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script: Option<ScriptSource>,
+    /// For a script: what an outside lock is taken on, like "show:{show}". By default, its keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub locks: Option<OneOrMany>,
+    /// For a script: what an error does, by its SQLSTATE or MySQL's number.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub on_error: IndexMap<String, ErrorAction>,
     /// The table that it draws from, if there are several.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
@@ -100,7 +110,9 @@ impl OperationSpec {
     }
     /// Its `steps`, or the one that its own fields make.
     pub fn steps(&self) -> Vec<Step> {
-        let own = self.kind.map(|kind| Step {
+        let has_keys = self.table.is_some() || self.keys.is_some() || self.amount.is_some();
+        let of_script = (self.script.is_some() && has_keys).then_some(Kind::Increment);
+        let own = self.kind.or(of_script).map(|kind| Step {
             table: self.table.clone(),
             kind,
             keys: self.keys,
@@ -114,6 +126,7 @@ impl OperationSpec {
         let kinds = || self.steps.iter().map(|step| step.kind);
         match self.kind {
             Some(kind) => kind,
+            None if self.script.is_some() => Kind::Increment,
             None if kinds().all(|kind| kind == Kind::Read) => Kind::Read,
             None if kinds().any(Kind::takes_away) => Kind::Debit,
             None => Kind::Increment,
@@ -125,7 +138,7 @@ impl OperationSpec {
     }
 
     pub(super) fn resolve(&mut self) {
-        if let Some(own) = self.steps().first().filter(|_| self.kind.is_some()) {
+        if let Some(own) = self.steps().first().filter(|_| self.steps.is_empty()) {
             (self.keys, self.amount) = (Some(own.keys()), Some(own.amount()));
         }
         for step in &mut self.steps {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
+use super::check_script::check_scripts;
 use super::keys::field_of;
 use super::trace::Traces;
 use super::{Problem, Workload, bundled, check::check, ensure, suggestion};
@@ -35,7 +36,15 @@ const FREE_TEXT: &[&str] = &[
     "body",
     "read_back",
     "ca",
+    "script",
+    "text",
+    "schema",
+    "locks",
+    "empty",
+    "total",
 ];
+/// Tables whose values are all the user's own text.
+const FREE_TABLES: &[&str] = &["headers", "variables", "scripts", "changes"];
 
 /// `FIELD=VALUE` from the command line. An empty value removes the field.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -136,6 +145,7 @@ pub struct Source {
     pub only: Vec<String>,
     /// What paths are relative to.
     folder: PathBuf,
+    is_bundled: bool,
     #[serde(skip)]
     traces: Traces,
 }
@@ -153,7 +163,10 @@ impl Source {
                 ))
             };
             return bundled::find(given)
-                .map(|(name, text)| Self::new(name, text))
+                .map(|(name, text)| Self {
+                    is_bundled: true,
+                    ..Self::new(name, text)
+                })
                 .ok_or_else(missing);
         }
         let unreadable = |error| Error::Input(format!("cannot read {given}: {error}"));
@@ -259,8 +272,13 @@ impl Source {
             .strategy
             .retain(|label, _| self.only.is_empty() || self.only.contains(label));
         workload.folder = Path::new(".").join(&self.folder);
+        workload.bundled_as = self.is_bundled.then(|| self.origin.clone());
+        check_scripts(&workload)?;
+        workload.read_scripts()?;
+        workload.compile()?;
         self.traces.attach(&mut workload, &self.folder)?;
         check(&workload)?;
+        workload.check_variables()?;
         workload.resolve();
         Ok(workload)
     }
@@ -373,8 +391,9 @@ fn lower_choices(value: &mut Value) {
                     {
                         word.make_ascii_lowercase();
                     }
-                    Value::Table(headers)
-                        if field == "headers" && headers.values().all(Value::is_str) => {}
+                    Value::Table(inner)
+                        if FREE_TABLES.contains(&field.as_str())
+                            && !inner.values().any(Value::is_table) => {}
                     _ => lower_choices(value),
                 }
             }

@@ -3,14 +3,15 @@
 //! An `Option` that has a default depends on other fields; [`Workload::resolve`] fills it.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    DrawnWork, Fault, Keys, Load, OperationSpec, OwnOptions, Retry, Share, Span, Statements,
-    StrategySpec, Work,
+    CheckSpec, Compiled, DrawnWork, Fault, Keys, Load, OneOrMany, OperationSpec, OwnOptions, Retry,
+    Scalar, Share, Span, Statements, StrategySpec, Work,
 };
 use crate::model::{Kind, Nanos};
 
@@ -31,9 +32,15 @@ pub struct Workload {
     /// In place of `[keys]`: several tables, each with keys of its own.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub table: IndexMap<String, Keys>,
+    /// Values for the scripts, as pgbench's -D gives them.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub variables: IndexMap<String, Scalar>,
     /// What the clients do, by names of your choice.
     #[serde(default)]
     pub operation: IndexMap<String, OperationSpec>,
+    /// Rules that your data must keep, by names of your choice.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub check: IndexMap<String, CheckSpec>,
     #[serde(default)]
     pub load: Load,
     #[serde(default)]
@@ -53,6 +60,12 @@ pub struct Workload {
     /// The folder of the workload's file, in which its commands run.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// Its name among the bundled workloads, beside which its files lie.
+    #[serde(skip)]
+    pub bundled_as: Option<String>,
+    /// Empty in a result that was opened.
+    #[serde(skip)]
+    pub compiled: Arc<Compiled>,
 }
 
 /// Where the guarded data lives; the same for every strategy.
@@ -70,6 +83,12 @@ pub struct StoreSpec {
     /// If false, SQL statements go as plain text, as a pooler may need.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prepared: Option<bool>,
+    /// Files of SQL or dumps, loaded in order into a database of the run's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<OneOrMany>,
+    /// In place of a schema: scripts run on the tables that the URL's database has, and change them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub existing: Option<bool>,
     /// SQL that makes the tables of your own statements, before a trial. `{table}` is the trial's
     /// table.
     #[serde(skip_serializing_if = "Statements::is_empty")]
@@ -84,6 +103,14 @@ pub struct StoreSpec {
 }
 
 impl StoreSpec {
+    pub fn schema(&self) -> &[String] {
+        self.schema.as_ref().map_or(&[], OneOrMany::all)
+    }
+
+    pub fn is_existing(&self) -> bool {
+        self.existing == Some(true)
+    }
+
     pub fn prepares(&self) -> bool {
         self.prepared != Some(false)
     }
@@ -97,6 +124,8 @@ impl Default for StoreSpec {
             isolation: None,
             transactions: true,
             prepared: None,
+            schema: None,
+            existing: None,
             own: OwnOptions::default(),
             setup: Statements::default(),
             teardown: Statements::default(),
@@ -175,9 +204,13 @@ impl Workload {
         self.rate().is_none() && self.job_period().is_none()
     }
 
-    /// Whether some operation has statements of the user's.
+    /// Whether some operation has statements of the user's beside lockbench's own.
     pub fn runs_own_sql(&self) -> bool {
         self.own_sql().any(|(path, _)| path[0] == "operation")
+    }
+
+    pub fn leaves_sql_unchecked(&self) -> bool {
+        self.runs_own_sql() && self.check.is_empty()
     }
 
     /// The work that every operation does between its read and its write.

@@ -1,9 +1,10 @@
 //! The `[strategy.*]` and `[retry]` tables. The registry checks what a strategy can honour.
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Hazard, OwnOptions, Span};
+use super::{Hazard, Isolation, OwnOptions, ScriptSource, Span};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -51,6 +52,12 @@ pub struct StrategySpec {
     /// How many processes of the command run: by default one for each client, or 1 for `http`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instances: Option<u32>,
+    /// By operation: a script to run in place of its own.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub scripts: IndexMap<String, ScriptSource>,
+    /// For scripts: it replaces the store's, and any that a script sets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub isolation: Option<Isolation>,
     /// The hazards under which `lockbench verify` lets it break.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub accepts: Vec<Hazard>,
@@ -70,6 +77,10 @@ impl StrategySpec {
 
     pub fn lease(&self) -> Span {
         self.lease.unwrap_or(Self::DEFAULT_LEASE)
+    }
+
+    pub fn is_global(&self) -> bool {
+        self.granularity == Some(Granularity::Global)
     }
 
     pub fn is_fenced(&self) -> bool {

@@ -1,4 +1,3 @@
-
 use super::*;
 use crate::audit::{AuditStatus, Cause};
 use crate::model::{KeySpace, Kind, Operation, Table};

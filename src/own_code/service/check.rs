@@ -45,9 +45,9 @@ impl Service {
             "http needs one, like \"http://127.0.0.1:{port}/buy/{key}?n={amount}\"",
         )?;
         require(
-            !self.read_back.is_empty(),
+            !self.read_back.is_empty() || !workload.check.is_empty(),
             "read_back",
-            "the audit needs the service's data; give a query like \"SELECT id, stock FROM products\", or a URL with {key}",
+            "the audit needs the service's data; give a query like \"SELECT id, stock FROM products\", or a URL with {key}, or add a [check.NAME]",
         )?;
         for (option, url) in self.urls() {
             check_url(url, spec, workload).map_err(|why| (option, why))?;

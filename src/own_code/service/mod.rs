@@ -42,7 +42,8 @@ impl Service {
         let command = Some(command).filter(|_| !setup.spec.command.is_empty());
         command
             .into_iter()
-            .chain([request.trim_end().into(), read_back])
+            .chain([request.trim_end().into()])
+            .chain((!self.read_back.is_empty()).then_some(read_back))
             .collect()
     }
 
@@ -52,7 +53,7 @@ impl Service {
         setup: &Arc<Setup>,
         store: &'static dyn StoreKind,
         pending: &Pending,
-    ) -> Result<ReadBack, Error> {
+    ) -> Result<Option<ReadBack>, Error> {
         let instances = Instances::of(setup);
         instances.start(setup).await?;
         // A service that the trial started ends with it, and so can write nothing later.
@@ -61,7 +62,10 @@ impl Service {
         } else {
             Pending::default()
         };
-        let read_back = ReadBack::new(setup, store, pending).await;
+        let read_back = match self.read_back.is_empty() {
+            true => Ok(None),
+            false => ReadBack::new(setup, store, pending).await.map(Some),
+        };
         instances.check_running()?;
         read_back
     }

@@ -16,6 +16,7 @@ use super::template::key_text;
 use crate::audit::{Audit, Auditor, Checker, Ledger, PendingWrites};
 use crate::backend::{LONG_TIMEOUT, Setup, StoreKind, within};
 use crate::model::{Error, Kind, Operation};
+use crate::script::{Rows, Sql};
 
 const REQUESTS_AT_ONCE: usize = 4;
 
@@ -98,7 +99,15 @@ async fn by_query(
     let query = options.read_back.replace("{table}", &setup.names.table());
     let workload = &setup.workload;
     let mut sums = HashMap::<(String, String), i64>::new();
-    for row in store.select(setup, &query).await? {
+    let mut rows = Rows::keeping(usize::MAX);
+    let query = Sql::verbatim(query, workload.syntax());
+    store
+        .snapshot(setup)
+        .await?
+        .select(&query, &mut rows)
+        .await?;
+    for row in rows.kept {
+        let row = Vec::from_iter(row.iter().map(ToString::to_string));
         let (table, key, value) = match (&row[..], workload.table.len()) {
             ([key, value], 0 | 1) => (workload.hottest_table().0, key, value),
             ([table, key, value], 1..) => (table.trim(), key, value),

@@ -1,6 +1,7 @@
 //! Ways of guarding data with the store alone, one file each. A lock stands in front of one too,
 //! usually [`Unguarded`].
 
+mod as_written;
 mod atomic;
 mod batch;
 mod optimistic;
@@ -9,10 +10,11 @@ mod serializable;
 mod split;
 mod unguarded;
 
+pub use as_written::AsWritten;
 pub use atomic::Atomic;
 pub use batch::Batch;
 pub use optimistic::Optimistic;
-pub use row_lock::RowLock;
+pub use row_lock::{Lines, RowLock, Wait};
 pub use serializable::Serializable;
 pub use split::Split;
 pub use unguarded::Unguarded;
@@ -30,6 +32,14 @@ pub enum Role {
     Control,
     /// It skips part of the job, so it is never recommended, and only shows an upper limit.
     Ceiling,
+}
+
+/// What a scheme does to a script of the user's.
+#[derive(Clone)]
+pub enum ScriptChange {
+    Nothing,
+    RowLock(RowLock),
+    Serializable,
 }
 
 /// A scheme is the struct of its own options, so it also derives `Default`, `Serialize`,
@@ -66,6 +76,11 @@ pub trait Scheme: Send + Sync {
         false
     }
 
+    /// None if it cannot be applied to a script.
+    fn over_script(&self) -> Option<ScriptChange> {
+        None
+    }
+
     /// Refuses a bad option with its name, and a message that says what to write instead.
     fn validate(
         &self,
@@ -97,5 +112,5 @@ fn needs_transactions(workload: &Workload) -> Result<(), (&'static str, String)>
 }
 
 /// The caveat of a scheme that lets several operations work at once, and repeats the losers.
-const REPEATS_WORK: &str =
+pub const REPEATS_WORK: &str =
     "A retry repeats the work, so the work must have no effect outside the store.";

@@ -1,25 +1,64 @@
 //! `row-lock`: the read locks its rows until the commit.
 
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Role, Scheme};
+use super::{Role, Scheme, ScriptChange};
 use crate::backend::{Access, ReadMode, WriteMode};
 use crate::model::Exclusion;
-use crate::workload::Workload;
+use crate::workload::{Refusal, StrategySpec, Workload};
 
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RowLock {
-    wait: Wait,
+    pub wait: Wait,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mode: Option<Mode>,
+    /// For scripts: the lines of the SELECTs to lock, or a list of them for each operation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lines: Option<Lines>,
 }
 
-#[derive(Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-enum Wait {
+pub enum Wait {
     #[default]
     Block,
     Nowait,
+    SkipLocked,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Mode {
+    Update,
+    NoKeyUpdate,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "write a list of lines like [4], or { book = [4] }"
+)]
+pub enum Lines {
+    InAny(Vec<u32>),
+    ByOperation(IndexMap<String, Vec<u32>>),
+}
+
+impl RowLock {
+    /// What it adds to a script's `SELECT`.
+    pub fn clause(&self) -> String {
+        let mode = match self.mode {
+            Some(Mode::NoKeyUpdate) => "FOR NO KEY UPDATE",
+            _ => "FOR UPDATE",
+        };
+        match self.wait {
+            Wait::Block => mode.into(),
+            Wait::Nowait => format!("{mode} NOWAIT"),
+            Wait::SkipLocked => format!("{mode} SKIP LOCKED"),
+        }
+    }
 }
 
 impl Scheme for RowLock {
@@ -27,6 +66,7 @@ impl Scheme for RowLock {
         Access {
             read: ReadMode::Locking {
                 waits: self.wait == Wait::Block,
+                spares_key: self.mode == Some(Mode::NoKeyUpdate),
             },
             write: WriteMode::Unconditional,
         }
@@ -40,8 +80,30 @@ impl Scheme for RowLock {
         Role::Choice
     }
 
+    fn over_script(&self) -> Option<ScriptChange> {
+        Some(ScriptChange::RowLock(self.clone()))
+    }
+
     fn caveat(&self) -> Option<String> {
         None
+    }
+
+    fn validate(&self, _: &StrategySpec, workload: &Workload) -> Result<(), Refusal> {
+        let (option, cure) = if self.mode == Some(Mode::NoKeyUpdate)
+            && workload.store.kind != "postgres"
+        {
+            ("mode", "only PostgreSQL has that mode; write \"update\"")
+        } else if self.wait == Wait::SkipLocked && !workload.runs_scripts() {
+            (
+                "wait",
+                "only a script can go on without a locked row; write \"nowait\", or use `split`",
+            )
+        } else if self.lines.is_some() && !workload.runs_scripts() {
+            ("lines", "they are lines of a script; remove this")
+        } else {
+            return Ok(());
+        };
+        Err((option, cure.into()))
     }
 
     fn takes_lock_in_front(&self) -> bool {

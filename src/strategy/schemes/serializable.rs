@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{REPEATS_WORK, Role, Scheme};
+use super::{REPEATS_WORK, Role, Scheme, ScriptChange};
 use crate::backend::{Access, ReadMode, WriteMode};
 use crate::model::Exclusion;
 use crate::workload::Workload;
@@ -26,6 +26,10 @@ impl Scheme for Serializable {
 
     fn role(&self, _: &Workload) -> Role {
         Role::Choice
+    }
+
+    fn over_script(&self) -> Option<ScriptChange> {
+        Some(ScriptChange::Serializable)
     }
 
     fn caveat(&self) -> Option<String> {

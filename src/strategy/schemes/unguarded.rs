@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Role, Scheme};
+use super::{Role, Scheme, ScriptChange};
 use crate::backend::Access;
 use crate::model::Exclusion;
 use crate::workload::Workload;
@@ -23,6 +23,10 @@ impl Scheme for Unguarded {
 
     fn role(&self, _: &Workload) -> Role {
         Role::Control
+    }
+
+    fn over_script(&self) -> Option<ScriptChange> {
+        Some(ScriptChange::Nothing)
     }
 
     fn caveat(&self) -> Option<String> {

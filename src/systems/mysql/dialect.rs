@@ -4,11 +4,13 @@ use async_trait::async_trait;
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlSslMode};
 
+use super::values;
 use crate::address;
 use crate::address::trust;
 use crate::backend::{ServerEndpoint, System};
 use crate::model::{Failure, Reason, SECOND};
-use crate::systems::sql::{Dialect, SqlConnection, impl_sql_connection};
+use crate::script::Syntax;
+use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
 use crate::workload::{Isolation, Span};
 
 #[derive(PartialEq)]
@@ -20,7 +22,7 @@ pub enum Flavour {
 pub static MYSQL: Flavour = Flavour::MySql;
 static MARIADB: Flavour = Flavour::MariaDb;
 
-impl_sql_connection!(sqlx::MySql, MySqlConnection);
+impl_sql_connection!(sqlx::MySql, MySqlConnection, values);
 
 /// Overrides each default of a server that could leave a write uncommitted, cut an answer short,
 /// refuse one of our statements, or close a connection that waits in a pool. Each flavour skips
@@ -91,8 +93,15 @@ fn respell_mode(parameter: &str) -> String {
 
 #[async_trait(?Send)]
 impl Dialect for Flavour {
-    async fn connect(&self, url: &str) -> Result<Box<dyn SqlConnection>, Failure> {
-        let options = options(url).map_err(Failure::fatal)?;
+    async fn connect(
+        &self,
+        url: &str,
+        defaults: Defaults,
+    ) -> Result<Box<dyn SqlConnection>, Failure> {
+        let mut options = options(url).map_err(Failure::fatal)?;
+        if defaults == Defaults::Server {
+            options = options.statement_cache_capacity(MOST_PREPARED);
+        }
         let mut connection = options.connect().await;
         // The driver cannot do caching_sha2_password's first login on a bare socket. One over TLS
         // fills the server's cache, and then it can.
@@ -108,11 +117,33 @@ impl Dialect for Flavour {
             connection = options.connect().await;
         }
         let mut connection = connection.map_err(|error| self.classify(&error))?;
+        let settings = match defaults {
+            Defaults::Neutral => NEUTRAL_SESSION,
+            // Drivers set this too. Without it, a script that has no COMMIT would write nothing.
+            Defaults::Server => "SET autocommit = 1",
+        };
         connection
-            .texts(NEUTRAL_SESSION)
+            .texts(settings)
             .await
             .map_err(|error| self.classify(&error))?;
         Ok(Box::new(connection))
+    }
+
+    fn syntax(&self) -> Syntax {
+        Syntax::MySql
+    }
+
+    fn error_code(&self, error: &dyn sqlx::error::DatabaseError) -> String {
+        let error = error.try_downcast_ref::<MySqlDatabaseError>();
+        error.map(|it| it.number().to_string()).unwrap_or_default()
+    }
+
+    fn set_isolation(&self, level: Isolation) -> String {
+        format!("SET SESSION TRANSACTION ISOLATION LEVEL {}", level.sql())
+    }
+
+    fn free_locks(&self) -> &'static str {
+        "DO RELEASE_ALL_LOCKS(); UNLOCK TABLES"
     }
 
     fn at(&self, endpoint: &ServerEndpoint) -> &'static dyn Dialect {
@@ -188,8 +219,7 @@ impl Dialect for Flavour {
         // Without autocommit a transaction needs no BEGIN, which saves a round trip.
         let autocommit = u8::from(!always_in_transaction);
         let seconds = deadline.0.div_ceil(SECOND);
-        let level = isolation
-            .map(|level| format!("; SET SESSION TRANSACTION ISOLATION LEVEL {}", level.sql()));
+        let level = isolation.map(|level| format!("; {}", self.set_isolation(level)));
         format!(
             "SET autocommit = {autocommit}, innodb_lock_wait_timeout = {seconds}{}",
             level.unwrap_or_default()

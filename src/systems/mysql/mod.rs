@@ -3,6 +3,7 @@
 mod dialect;
 mod get_lock;
 mod launch;
+mod values;
 
 use std::io;
 use std::path::PathBuf;

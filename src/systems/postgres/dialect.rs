@@ -6,18 +6,20 @@ use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
 use url::Url;
 
 use super::pooler::{self, Pooled};
+use super::values;
 use crate::address;
 use crate::address::trust;
 use crate::backend::{ServerEndpoint, System};
 use crate::model::{Failure, Reason};
-use crate::systems::sql::{Dialect, SqlConnection, impl_sql_connection};
+use crate::script::Syntax;
+use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
 use crate::workload::{Isolation, Span};
 
 pub struct PostgresDialect;
 
 pub static POSTGRES: PostgresDialect = PostgresDialect;
 
-impl_sql_connection!(sqlx::Postgres, PgConnection);
+impl_sql_connection!(sqlx::Postgres, PgConnection, values);
 
 /// Turns off each time-out of a server that could end a load, a read-back or a waiting connection.
 /// Only newer releases have the last two.
@@ -116,12 +118,17 @@ pub fn options(text: &str) -> Result<PgConnectOptions, String> {
     Ok(options
         .extra_float_digits(None)
         .application_name("lockbench")
+        .statement_cache_capacity(MOST_PREPARED)
         .disable_statement_logging())
 }
 
 #[async_trait(?Send)]
 impl Dialect for PostgresDialect {
-    async fn connect(&self, url: &str) -> Result<Box<dyn SqlConnection>, Failure> {
+    async fn connect(
+        &self,
+        url: &str,
+        defaults: Defaults,
+    ) -> Result<Box<dyn SqlConnection>, Failure> {
         let options = options(url).map_err(Failure::fatal)?;
         let opening = async {
             let mut direct = options.connect().await?;
@@ -132,10 +139,23 @@ impl Dialect for PostgresDialect {
                     Box::new(direct)
                 };
             let path = address::parse(url).ok().and_then(|url| search_path(&url));
-            let settings = path.unwrap_or_default() + NEUTRAL_SESSION;
+            let mut settings = path.unwrap_or_default();
+            settings.extend((defaults == Defaults::Neutral).then_some(NEUTRAL_SESSION));
             connection.configure(&settings).await.map(|()| connection)
         };
         opening.await.map_err(|error| self.classify(&error))
+    }
+
+    fn syntax(&self) -> Syntax {
+        Syntax::Postgres
+    }
+
+    fn set_isolation(&self, level: Isolation) -> String {
+        format!("SET default_transaction_isolation = '{}'", level.sql())
+    }
+
+    fn free_locks(&self) -> &'static str {
+        "SELECT pg_advisory_unlock_all()"
     }
 
     fn at(&self, _: &ServerEndpoint) -> &'static dyn Dialect {
@@ -178,8 +198,7 @@ impl Dialect for PostgresDialect {
     }
 
     fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, _: bool) -> String {
-        let level = isolation
-            .map(|level| format!("; SET default_transaction_isolation = '{}'", level.sql()));
+        let level = isolation.map(|level| format!("; {}", self.set_isolation(level)));
         format!(
             "SET lock_timeout = {}{}",
             deadline.whole_millis(),

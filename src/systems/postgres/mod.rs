@@ -4,6 +4,7 @@ mod advisory_lock;
 mod dialect;
 mod launch;
 mod pooler;
+mod values;
 
 use std::io;
 use std::path::PathBuf;

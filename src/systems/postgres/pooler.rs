@@ -10,7 +10,8 @@ use sqlx::{ConnectOptions, Connection};
 
 use super::POSTGRES;
 use crate::backend::Pooler;
-use crate::systems::sql::{Row, SqlConnection, Statement};
+use crate::script::{Rows, Sql, Syntax, Value, Verb};
+use crate::systems::sql::{Binding, Row, SqlConnection, Statement};
 
 const PROBE: &str = "SELECT 'lockbench'";
 
@@ -94,8 +95,11 @@ impl Pooled {
             &self.settings
         };
         let whole = format!("{settings}{sql}");
-        self.in_transaction = (self.in_transaction || sql.starts_with("BEGIN"))
-            && !["COMMIT", "ROLLBACK"].contains(&sql);
+        match Verb::of(sql, Syntax::Postgres) {
+            Verb::Begin => self.in_transaction = true,
+            Verb::Commit | Verb::Rollback => self.in_transaction = false,
+            _ => {}
+        }
         whole
     }
 }
@@ -140,6 +144,20 @@ impl SqlConnection for Pooled {
     async fn texts(&mut self, sql: &str) -> sqlx::Result<Vec<Vec<String>>> {
         let text = self.complete(sql);
         self.connection.texts(&text).await
+    }
+
+    async fn query(
+        &mut self,
+        sql: &Sql,
+        binding: &Binding,
+        values: &[Value],
+        rows: Option<&mut Rows>,
+    ) -> sqlx::Result<u64> {
+        let text = self.complete(&binding.text(sql, values));
+        let whole = Sql::verbatim(text, sql.syntax);
+        self.connection
+            .query(&whole, &Binding::TEXT, &[], rows)
+            .await
     }
 
     async fn close(self: Box<Self>) {

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use indexmap::IndexMap;
 
 use super::dialect::Row;
 use super::statement::Statement;
 use super::tables::{create_records, row_column};
 use super::unprepared::Unprepared;
-use super::{Dialect, SqlConnection};
-use crate::backend::{LONG_TIMEOUT, SHORT_TIMEOUT, Setup, within};
-use crate::model::{Error, Key, Record, RowId};
+use super::{Binding, Defaults, Dialect, SqlConnection};
+use crate::backend::{LONG_TIMEOUT, SHORT_TIMEOUT, Setup, Snapshot, within};
+use crate::model::{Error, Failure, Key, Record, RowId};
+use crate::script::{Rows, Sql};
 use crate::systems::random_token;
 
 const ROWS_PER_STATEMENT: u32 = 20_000;
@@ -23,7 +25,7 @@ pub struct Admin {
 impl Admin {
     pub async fn connect(dialect: &'static dyn Dialect, url: &str) -> Result<Self, Error> {
         let opening = async {
-            let mut connection = dialect.connect(url).await?;
+            let mut connection = dialect.connect(url, Defaults::Neutral).await?;
             let configured = connection.configure(dialect.admin_settings()).await;
             configured
                 .map(|()| connection)
@@ -66,10 +68,6 @@ impl Admin {
 
     pub async fn ask(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Error> {
         self.texts(SHORT_TIMEOUT, sql).await
-    }
-
-    pub async fn ask_at_length(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Error> {
-        self.texts(LONG_TIMEOUT, sql).await
     }
 
     /// The rows of a query for names and their values.
@@ -196,6 +194,25 @@ impl Admin {
             .await?;
         }
         self.ask("COMMIT").await.map(drop)
+    }
+}
+
+#[async_trait(?Send)]
+impl Snapshot for Admin {
+    async fn select(&mut self, query: &Sql, rows: &mut Rows) -> Result<u64, Error> {
+        let dialect = self.dialect;
+        let selecting = async {
+            Ok(self
+                .connection()
+                .query(query, &Binding::TEXT, &[], Some(rows))
+                .await)
+        };
+        within(LONG_TIMEOUT, selecting).await?.map_err(|error| {
+            match (dialect.classify(&error), error.as_database_error()) {
+                (Failure::Fatal(_), Some(refusal)) => Error::Input(refusal.message().into()),
+                (failure, _) => failure.into(),
+            }
+        })
     }
 }
 

@@ -1,18 +1,75 @@
 //! Where SQL servers and their drivers differ.
 
-use super::Statement;
 use async_trait::async_trait;
+use sqlx::SqlStr;
+use sqlx::error::DatabaseError;
 
+use super::Statement;
 use crate::backend::ServerEndpoint;
 use crate::model::Failure;
+use crate::script::{Rows, Sql, Syntax, Value};
 use crate::workload::{Isolation, Span};
 
 /// The first three columns of a row, where they are whole numbers.
 pub type Row = [Option<i64>; 3];
 
+/// How many statements of scripts one connection keeps prepared.
+pub const MOST_PREPARED: usize = 1_000;
+
+/// Which settings a session starts with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Defaults {
+    /// None that could get in the way of lockbench's own statements.
+    Neutral,
+    /// The server's, as an application would have them.
+    Server,
+}
+
+/// How one statement of a script is sent.
+pub struct Binding {
+    /// None to send it as text, with literals.
+    pub prepared: Option<SqlStr>,
+    /// Whether the server chooses the type of every value, and not only of texts.
+    pub is_untyped: bool,
+}
+
+impl Binding {
+    pub const TEXT: Self = Self {
+        prepared: None,
+        is_untyped: false,
+    };
+
+    pub fn text(&self, sql: &Sql, values: &[Value]) -> String {
+        sql.render(|place| match &values[place] {
+            value @ (Value::Int(_) | Value::Float(_) | Value::Decimal(_) | Value::Bool(_))
+                if self.is_untyped =>
+            {
+                format!("'{value}'")
+            }
+            value => value.literal(sql.syntax),
+        })
+    }
+}
+
 #[async_trait(?Send)]
 pub trait Dialect: Sync {
-    async fn connect(&self, url: &str) -> Result<Box<dyn SqlConnection>, Failure>;
+    async fn connect(
+        &self,
+        url: &str,
+        defaults: Defaults,
+    ) -> Result<Box<dyn SqlConnection>, Failure>;
+
+    fn syntax(&self) -> Syntax;
+
+    /// MySQL's number, or else the SQLSTATE.
+    fn error_code(&self, error: &dyn DatabaseError) -> String {
+        error.code().unwrap_or_default().into()
+    }
+
+    fn set_isolation(&self, level: Isolation) -> String;
+
+    /// Frees every lock that belongs to the session.
+    fn free_locks(&self) -> &'static str;
 
     /// The dialect that the server at `endpoint` really speaks.
     fn at(&self, endpoint: &ServerEndpoint) -> &'static dyn Dialect;
@@ -105,12 +162,33 @@ pub trait SqlConnection {
     /// Runs plain text, and returns every column as text.
     async fn texts(&mut self, sql: &str) -> sqlx::Result<Vec<Vec<String>>>;
 
+    /// Finds how `sql` is best sent with values of these kinds.
+    async fn bind(
+        &mut self,
+        _sql: &Sql,
+        _values: &[Value],
+        _wants_rows: bool,
+        _in_transaction: bool,
+    ) -> sqlx::Result<Binding> {
+        Ok(Binding::TEXT)
+    }
+
+    /// Returns how many rows it returned or matched.
+    async fn query(
+        &mut self,
+        sql: &Sql,
+        binding: &Binding,
+        values: &[Value],
+        rows: Option<&mut Rows>,
+    ) -> sqlx::Result<u64>;
+
     async fn close(self: Box<Self>);
 }
 
-/// sqlx's types share no trait that is practical to be generic over.
+/// sqlx's types share no trait that is practical to be generic over. `$values` is a module with
+/// `describe`, `bind` and `decode`.
 macro_rules! impl_sql_connection {
-    ($database:ty, $connection:ty) => {
+    ($database:ty, $connection:ty, $values:ident) => {
         #[async_trait::async_trait(?Send)]
         impl $crate::systems::sql::SqlConnection for $connection {
             async fn prepare(
@@ -169,6 +247,47 @@ macro_rules! impl_sql_connection {
                     .iter()
                     .map(|row| (0..row.len()).map(|column| text(row, column)).collect())
                     .collect())
+            }
+
+            async fn bind(
+                &mut self,
+                sql: &$crate::script::Sql,
+                values: &[$crate::script::Value],
+                wants_rows: bool,
+                in_transaction: bool,
+            ) -> sqlx::Result<$crate::systems::sql::Binding> {
+                $values::describe(self, sql, values, wants_rows, in_transaction).await
+            }
+
+            async fn query(
+                &mut self,
+                sql: &$crate::script::Sql,
+                binding: &$crate::systems::sql::Binding,
+                values: &[$crate::script::Value],
+                mut rows: Option<&mut $crate::script::Rows>,
+            ) -> sqlx::Result<u64> {
+                use sqlx::{AssertSqlSafe, Column, Executor, Row};
+                let bind = |query, value| $values::bind(query, value, binding.is_untyped);
+                let mut replies = match binding.prepared.clone() {
+                    Some(text) => self.fetch_many(values.iter().fold(sqlx::query(text), bind)),
+                    None => self.fetch_many(AssertSqlSafe(binding.text(sql, values))),
+                };
+                let (mut returned, mut matched) = (0, 0);
+                while let Some(reply) = futures_util::TryStreamExt::try_next(&mut replies).await? {
+                    match (reply, &mut rows) {
+                        (sqlx::Either::Left(done), _) => matched = done.rows_affected(),
+                        (sqlx::Either::Right(_), None) => returned += 1,
+                        (sqlx::Either::Right(row), Some(rows)) => {
+                            if returned == 0 {
+                                rows.name_columns(row.columns().iter().map(Column::name));
+                            }
+                            returned += 1;
+                            let decoded = (0..row.len()).map(|it| $values::decode(&row, it));
+                            rows.push(decoded.collect::<sqlx::Result<_>>()?);
+                        }
+                    }
+                }
+                Ok(matched.max(returned))
             }
 
             async fn close(self: Box<Self>) {

@@ -8,6 +8,7 @@ mod named_lock;
 mod note_store;
 mod own_sql;
 mod queries;
+mod script_session;
 mod sequence;
 mod session;
 mod statement;
@@ -16,7 +17,9 @@ mod tables;
 mod unprepared;
 
 pub(super) use admin::Admin;
-pub(super) use dialect::{Dialect, Row, SqlConnection, impl_sql_connection};
+pub(super) use dialect::{
+    Binding, Defaults, Dialect, MOST_PREPARED, Row, SqlConnection, impl_sql_connection,
+};
 pub use insert_lock::InsertLock;
 pub(super) use named_lock::{NamedLock, NamedLockSql};
 pub(super) use statement::{Statement, list};

@@ -219,6 +219,14 @@ impl Queries {
                 select += " ";
                 select += if shared {
                     self.dialect.share_clause()
+                } else if matches!(
+                    self.access.read,
+                    ReadMode::Locking {
+                        spares_key: true,
+                        ..
+                    }
+                ) {
+                    "FOR NO KEY UPDATE"
                 } else {
                     "FOR UPDATE"
                 };

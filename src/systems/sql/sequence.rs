@@ -112,7 +112,7 @@ impl Queries {
         let (waits, can_share) = match self.access.read {
             _ if request.is_plain_read => return Query::PlainSelect { width },
             ReadMode::Plain => (false, false),
-            ReadMode::Locking { waits } => (waits, true),
+            ReadMode::Locking { waits, .. } => (waits, true),
             ReadMode::SkipLocked => (true, true),
             ReadMode::Serializable => (true, false),
         };

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::dialect::Row;
 use super::statement::{Parameter, Statement};
 use super::unprepared::Unprepared;
-use super::{Dialect, SqlConnection};
+use super::{Defaults, Dialect, SqlConnection};
 use crate::backend::{ClientGroup, ServerEndpoint};
 use crate::clock::Link;
 use crate::model::{Error, Failure, Nanos, Reason};
@@ -18,6 +18,7 @@ use crate::systems::connections::{Dial, Pool};
 pub struct Dialer {
     dialect: &'static dyn Dialect,
     url: String,
+    defaults: Defaults,
     settings: String,
     prepares: bool,
     /// Prepared on every connection, so that no measured operation pays for it.
@@ -48,17 +49,17 @@ impl Dial for Dialer {
     type Connection = Box<dyn SqlConnection>;
 
     async fn dial(&self) -> Result<Box<dyn SqlConnection>, Failure> {
-        let mut connection = self.dialect.connect(&self.url).await?;
+        let mut connection = self.dialect.connect(&self.url, self.defaults).await?;
         if !self.prepares {
             connection = Box::new(Unprepared {
                 dialect: self.dialect,
                 inner: connection,
             });
         }
-        connection
-            .configure(&self.settings)
-            .await
-            .map_err(|error| self.dialect.classify(&error))?;
+        if !self.settings.is_empty() {
+            let configured = connection.configure(&self.settings).await;
+            configured.map_err(|error| self.dialect.classify(&error))?;
+        }
         let statements = self.statements.borrow().clone();
         self.prepare(&mut *connection, &statements).await?;
         Ok(connection)
@@ -78,6 +79,7 @@ impl Sessions {
         group: &ClientGroup,
         endpoint: &ServerEndpoint,
         total: u32,
+        defaults: Defaults,
         settings: String,
     ) -> Result<Self, Error> {
         let url = endpoint.address.first();
@@ -85,6 +87,7 @@ impl Sessions {
             Dialer {
                 dialect,
                 url: url.into(),
+                defaults,
                 settings,
                 prepares: group.setup.workload.store.prepares(),
                 statements: RefCell::default(),
@@ -152,14 +155,16 @@ impl Session {
 
     /// Keeps a connection until `leave_transaction`. It sends nothing.
     pub async fn enter_transaction(&self) -> Result<(), Failure> {
-        self.pin();
-        self.in_transaction.set(true);
+        if !self.in_transaction.replace(true) {
+            self.pin();
+        }
         self.connect(0).await
     }
 
     pub fn leave_transaction(&self) {
-        self.in_transaction.set(false);
-        self.unpin();
+        if self.in_transaction.take() {
+            self.unpin();
+        }
     }
 
     pub fn in_transaction(&self) -> bool {
@@ -196,6 +201,35 @@ impl Session {
         }
     }
 
+    pub fn dialect(&self) -> &'static dyn Dialect {
+        self.pool.dialer.dialect
+    }
+
+    /// Takes its connection, or one of the pool's, for one exchange.
+    pub async fn borrow(&self) -> Result<Box<dyn SqlConnection>, Failure> {
+        if self.cut.get() {
+            return Err(Failure::lost("the connection that held the lock was lost"));
+        }
+        match self.kept.take() {
+            Some(connection) => Ok(connection),
+            None => {
+                self.pool
+                    .take(&self.link, self.link.meter.deadline.get())
+                    .await
+            }
+        }
+    }
+
+    pub fn give_back(&self, connection: Box<dyn SqlConnection>, is_lost: bool) {
+        let pinned = self.pins.get() > 0;
+        self.cut.set(is_lost && pinned);
+        match (is_lost, pinned) {
+            (true, _) => self.pool.put(None),
+            (false, true) => *self.kept.borrow_mut() = Some(connection),
+            (false, false) => self.pool.put(Some(connection)),
+        }
+    }
+
     /// Returns the number of rows matched. If the statement `commits`, losing the connection under
     /// it is an unknown outcome.
     pub async fn run(
@@ -205,18 +239,7 @@ impl Session {
         commits: bool,
         on_row: &mut dyn FnMut(Row),
     ) -> Result<u64, Failure> {
-        if self.cut.get() {
-            return Err(Failure::lost("the connection that held the lock was lost"));
-        }
-        let kept = self.kept.take();
-        let mut connection = match kept {
-            Some(connection) => connection,
-            None => {
-                self.pool
-                    .take(&self.link, self.link.meter.deadline.get())
-                    .await?
-            }
-        };
+        let mut connection = self.borrow().await?;
         let parameters = statement.parameters.iter().flatten();
         let arguments: SmallVec<[i64; 16]> = parameters
             .map(|&(parameter, place)| argument(parameter, place))
@@ -225,22 +248,14 @@ impl Session {
             Some(refusal) if statement.duplicate_is_busy && refusal.is_unique_violation() => {
                 Failure::Retry(Reason::Busy)
             }
-            _ => self.pool.dialer.dialect.classify(&error),
+            _ => self.dialect().classify(&error),
         };
         let exchange = connection.run(statement, &arguments, on_row);
         let reply = self
             .link
             .call(async { exchange.await.map_err(classify) })
             .await;
-
-        let lost = matches!(reply, Err(Failure::Lost(_)));
-        let pinned = self.pins.get() > 0;
-        self.cut.set(lost && pinned);
-        match (lost, pinned) {
-            (true, _) => self.pool.put(None),
-            (false, true) => *self.kept.borrow_mut() = Some(connection),
-            (false, false) => self.pool.put(Some(connection)),
-        }
+        self.give_back(connection, matches!(reply, Err(Failure::Lost(_))));
         reply.map_err(|failure| {
             if commits {
                 failure.during_write()

@@ -7,13 +7,16 @@ use async_trait::async_trait;
 use super::client::{Client, StatementCache};
 use super::note_store::SqlNoteStore;
 use super::queries::{Queries, Query};
+use super::script_session::script_sessions;
 use super::session::{Session, Sessions};
 use super::statement::most_prepared;
 use super::tables::create_records;
-use super::{Admin, Dialect, own_sql};
-use crate::backend::{Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System};
+use super::{Admin, Defaults, Dialect, own_sql};
+use crate::backend::{
+    Access, ClientGroup, Namespace, NoteStore, ScriptSession, Setup, Snapshot, StoreKind, System,
+};
 use crate::model::{Error, Record, Retention, RowId, Store};
-use crate::workload::{OptionSet, Problem, Workload};
+use crate::workload::{Isolation, OptionSet, Problem, Workload};
 
 pub struct SqlStore {
     pub system: &'static dyn System,
@@ -22,36 +25,19 @@ pub struct SqlStore {
 }
 
 impl SqlStore {
-    /// The clients, and their sessions for a lock to share.
-    pub(super) async fn open_sessions(
+    /// A lock may then share them.
+    async fn open_sessions(
         &self,
         group: &ClientGroup,
-    ) -> Result<(Vec<Box<dyn Store>>, Sessions), Error> {
+        defaults: Defaults,
+        settings: String,
+    ) -> Result<Sessions, Error> {
         let setup = &group.setup;
-        let dialect = self.dialect.at(&setup.store);
-        let cache = Rc::new(StatementCache::new(dialect, setup.clone()));
-        let settings = cache.queries.session_settings(setup);
-        let sessions = Sessions::open(
-            dialect,
-            group,
-            &setup.store,
-            self.connections(setup),
-            settings,
-        )
-        .await?;
-        sessions
-            .prepare(
-                cache
-                    .queries
-                    .usual(setup)
-                    .into_iter()
-                    .map(|query| cache.get(query))
-                    .collect(),
-            )
-            .await?;
-        let client =
-            |session: &Rc<Session>| Box::new(Client::new(session.clone(), cache.clone())) as _;
-        Ok((sessions.each.iter().map(client).collect(), sessions))
+        let (dialect, total) = (self.dialect.at(&setup.store), self.connections(setup));
+        let sessions =
+            Sessions::open(dialect, group, &setup.store, total, defaults, settings).await?;
+        _ = group.store_connections.set(Box::new(sessions.clone()));
+        Ok(sessions)
     }
 }
 
@@ -154,10 +140,20 @@ impl StoreKind for SqlStore {
         Ok(())
     }
 
-    async fn select(&self, setup: &Setup, query: &str) -> Result<Vec<Vec<String>>, Error> {
+    async fn snapshot(&self, setup: &Setup) -> Result<Box<dyn Snapshot>, Error> {
         let mut admin = Admin::connect(self.dialect, setup.store.address.first()).await?;
         admin.ask(self.dialect.begin_snapshot()).await?;
-        admin.ask_at_length(query).await
+        Ok(Box::new(admin))
+    }
+
+    async fn open_scripts(
+        &self,
+        group: &ClientGroup,
+        isolation: Option<Isolation>,
+    ) -> Result<Vec<Box<dyn ScriptSession>>, Error> {
+        let settings = isolation.map(|level| self.dialect.set_isolation(level));
+        let sessions = self.open_sessions(group, Defaults::Server, settings.unwrap_or_default());
+        Ok(script_sessions(&sessions.await?))
     }
 
     fn takes_sql(&self) -> bool {
@@ -178,7 +174,22 @@ impl StoreKind for SqlStore {
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Store>>, Error> {
-        Ok(self.open_sessions(group).await?.0)
+        let setup = &group.setup;
+        let cache = Rc::new(StatementCache::new(
+            self.dialect.at(&setup.store),
+            setup.clone(),
+        ));
+        let settings = cache.queries.session_settings(setup);
+        let sessions = self
+            .open_sessions(group, Defaults::Neutral, settings)
+            .await?;
+        let usual = cache.queries.usual(setup).into_iter();
+        sessions
+            .prepare(usual.map(|query| cache.get(query)).collect())
+            .await?;
+        let client =
+            |session: &Rc<Session>| Box::new(Client::new(session.clone(), cache.clone())) as _;
+        Ok(sessions.each.iter().map(client).collect())
     }
 
     async fn read_back(

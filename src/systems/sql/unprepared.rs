@@ -2,7 +2,8 @@
 
 use async_trait::async_trait;
 
-use super::{Dialect, Row, SqlConnection, Statement};
+use super::{Binding, Dialect, Row, SqlConnection, Statement};
+use crate::script::{Rows, Sql, Value};
 
 pub struct Unprepared {
     pub dialect: &'static dyn Dialect,
@@ -35,6 +36,16 @@ impl SqlConnection for Unprepared {
 
     async fn texts(&mut self, sql: &str) -> sqlx::Result<Vec<Vec<String>>> {
         self.inner.texts(sql).await
+    }
+
+    async fn query(
+        &mut self,
+        sql: &Sql,
+        binding: &Binding,
+        values: &[Value],
+        rows: Option<&mut Rows>,
+    ) -> sqlx::Result<u64> {
+        self.inner.query(sql, binding, values, rows).await
     }
 
     async fn close(self: Box<Self>) {

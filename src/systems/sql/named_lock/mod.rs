@@ -13,11 +13,9 @@ pub use statements::NamedLockSql;
 
 use super::session::Sessions;
 use super::statement::{Built, most_prepared};
-use super::{Dialect, SqlStore};
+use super::{Defaults, Dialect};
 use crate::address::Address;
-use crate::backend::{
-    ClientGroup, Clients, LockKind, LockTraits, ServerEndpoint, Setup, StoreKind, System,
-};
+use crate::backend::{ClientGroup, LockKind, LockTraits, ServerEndpoint, Setup, System};
 use crate::model::{Error, Lock};
 use crate::workload::{OptionSet, StrategySpec, Workload};
 use client::Client;
@@ -235,6 +233,13 @@ impl LockKind for NamedLock {
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {
         let setup = &group.setup;
+        let of_store = group
+            .store_connections
+            .get()
+            .and_then(|it| it.downcast_ref::<Sessions>());
+        if let Some(sessions) = of_store.filter(|_| self.shares_connections(&setup.spec)) {
+            return self.clients_on(std::slice::from_ref(sessions), group).await;
+        }
         let dialect = self.dialect.at(&setup.lock);
         let mut nodes = Vec::new();
         for url in setup
@@ -250,35 +255,17 @@ impl LockKind for NamedLock {
                 ..setup.lock.clone()
             };
             nodes.push(
-                Sessions::open(dialect, group, &endpoint, self.connections(setup), settings)
-                    .await?,
+                Sessions::open(
+                    dialect,
+                    group,
+                    &endpoint,
+                    self.connections(setup),
+                    Defaults::Neutral,
+                    settings,
+                )
+                .await?,
             );
         }
         self.clients_on(&nodes, group).await
-    }
-
-    async fn open_with_store(
-        &self,
-        store: &dyn StoreKind,
-        group: &ClientGroup,
-    ) -> Result<Clients, Error> {
-        if !self.shares_connections(&group.setup.spec) {
-            return Ok(Clients {
-                stores: store.open(group).await?,
-                locks: self.open(group).await?,
-            });
-        }
-        // Only a store of this same system is allowed to share.
-        let (stores, sessions) = SqlStore {
-            system: self.system,
-            dialect: self.dialect,
-            options: OptionSet::NONE,
-        }
-        .open_sessions(group)
-        .await?;
-        Ok(Clients {
-            stores,
-            locks: self.clients_on(&[sessions], group).await?,
-        })
     }
 }

@@ -1,0 +1,36 @@
+//! pgbench's script language. It reads and evaluates, and leaves running the SQL to its caller.
+
+mod expression;
+mod functions;
+mod lexer;
+mod machine;
+mod parse;
+mod random;
+mod sql;
+#[cfg(test)]
+mod tests;
+mod value;
+mod variables;
+
+pub use expression::Expression;
+pub use lexer::{Syntax, Token, TokenKind, tokens};
+pub use machine::{Machine, Step};
+pub use parse::{Action, Script};
+pub use random::{Dice, Narrowing, Pick};
+pub use sql::{Capture, Sql, Verb};
+pub use value::{Exact, Rows, Value};
+pub use variables::{Names, Slot, Variables};
+
+/// What is wrong with a script, at which of its lines.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Mistake {
+    pub line: u32,
+    pub message: String,
+}
+
+impl Mistake {
+    pub fn at(line: u32, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { line, message }
+    }
+}

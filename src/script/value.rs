@@ -1,0 +1,206 @@
+//! The value of a variable or of a column.
+
+use std::fmt::{self, Display, Write};
+use std::sync::Arc;
+
+use super::Syntax;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Value {
+    #[default]
+    Null,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    /// A number with the digits that the server gave it.
+    Decimal(Arc<str>),
+    Text(Arc<str>),
+    Bytes(Arc<[u8]>),
+}
+
+/// What a statement returned.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Rows {
+    pub columns: Vec<String>,
+    pub kept: Vec<Vec<Value>>,
+    /// How many to keep. A further row takes the place of the last.
+    pub most: usize,
+}
+
+impl Rows {
+    pub fn keeping(most: usize) -> Self {
+        Self {
+            most,
+            ..Self::default()
+        }
+    }
+
+    /// Keeps the buffers of the earlier names.
+    pub fn name_columns<'a>(&mut self, names: impl ExactSizeIterator<Item = &'a str>) {
+        self.columns.resize(names.len(), String::new());
+        for (column, name) in self.columns.iter_mut().zip(names) {
+            name.clone_into(column);
+        }
+    }
+
+    pub fn push(&mut self, row: Vec<Value>) {
+        self.kept.truncate(self.most.saturating_sub(1));
+        self.kept.push(row);
+    }
+}
+
+impl Value {
+    /// From a server's text for a number with a point. `NaN` and the like stay text, as they need quotes.
+    pub fn of_number(text: &str) -> Self {
+        match text.parse::<f64>() {
+            Ok(number) if number.is_finite() => Self::Decimal(text.into()),
+            _ => Self::Text(text.into()),
+        }
+    }
+
+    /// How many digits follow its point, if a SQL decimal can hold it.
+    pub fn scale(&self) -> Option<usize> {
+        let text = self.to_string();
+        let scale = text
+            .split_once('.')
+            .map_or(0, |(_, fraction)| fraction.len());
+        (scale <= 30 && text.len() <= 65 && !text.contains(['e', 'E', 'N', 'n'])).then_some(scale)
+    }
+
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        str::from_utf8(bytes).map_or_else(
+            |_| Self::Bytes(bytes.into()),
+            |text| Self::Text(text.into()),
+        )
+    }
+
+    /// The number or truth value that it spells, if it is text that spells one.
+    pub(super) fn interpreted(self) -> Self {
+        let (Self::Decimal(text) | Self::Text(text)) = &self else {
+            return self;
+        };
+        let is = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+        match (text.trim().parse(), text.trim().parse()) {
+            (Ok(whole), _) => Self::Int(whole),
+            (_, Ok(number)) => Self::Float(number),
+            _ if is(["t", "true", "yes", "on"]) => Self::Bool(true),
+            _ if is(["f", "false", "no", "off"]) => Self::Bool(false),
+            _ => self,
+        }
+    }
+
+    pub fn is_true(&self) -> bool {
+        match self.clone().interpreted() {
+            Self::Null | Self::Bool(false) | Self::Int(0) | Self::Float(0.0) => false,
+            Self::Text(text) => !text.is_empty(),
+            _ => true,
+        }
+    }
+
+    pub fn float(&self) -> Result<f64, String> {
+        match self.clone().interpreted() {
+            Self::Int(whole) => Ok(whole as f64),
+            Self::Float(number) => Ok(number),
+            other => Err(format!("`{other}` is not a number")),
+        }
+    }
+
+    pub fn int(&self) -> Result<i64, String> {
+        if let Self::Int(whole) = self.clone().interpreted() {
+            return Ok(whole);
+        }
+        let rounded = self.float()?.round_ties_even();
+        let fits = (i64::MIN as f64..i64::MAX as f64).contains(&rounded);
+        fits.then_some(rounded as i64)
+            .ok_or_else(|| format!("{self} is too large for a whole number"))
+    }
+
+    /// As SQL that means this value under any setting of the server.
+    pub fn literal(&self, syntax: Syntax) -> String {
+        let text = self.to_string();
+        match (self, syntax) {
+            (Self::Float(number), _) if !number.is_finite() => format!("'{text}'"),
+            // After a minus, another would start a comment.
+            (Self::Int(_) | Self::Float(_) | Self::Decimal(_), _) if text.starts_with('-') => {
+                format!("({text})")
+            }
+            (Self::Bytes(bytes), Syntax::MySql) => format!("X'{}'", hex(bytes)),
+            (Self::Text(_), Syntax::MySql) if text.contains(['\\', '\0']) => {
+                format!("_utf8mb4 X'{}'", hex(text.as_bytes()))
+            }
+            (Self::Text(_) | Self::Bytes(_), _) if text.contains('\\') => {
+                format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+            }
+            (Self::Text(_), _) => format!("'{}'", text.replace('\'', "''")),
+            _ => text,
+        }
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().fold(String::new(), |mut text, byte| {
+        _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+impl Display for Value {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Null => formatter.write_str("NULL"),
+            Self::Bool(truth) => truth.fmt(formatter),
+            Self::Int(whole) => whole.fmt(formatter),
+            // Like pgbench it keeps 15 digits, so that 100.10 - 0.01 is 100.09.
+            Self::Float(number) => format!("{number:.14e}")
+                .parse()
+                .unwrap_or(*number)
+                .fmt(formatter),
+            Self::Decimal(text) | Self::Text(text) => text.fmt(formatter),
+            Self::Bytes(bytes) => write!(formatter, "\\x{}", hex(bytes)),
+        }
+    }
+}
+
+/// A number in billionths, so that sums of money are exact.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+    derive_more::Add,
+    derive_more::AddAssign,
+)]
+pub struct Exact(i128);
+
+impl Exact {
+    const DIGITS: usize = 9;
+    /// Far more than any column holds, and far less than would overflow a sum.
+    const LARGEST: i128 = 10_i128.pow(30);
+
+    pub fn of(value: &Value) -> Option<Self> {
+        let mut text = value.to_string();
+        if text.contains(['e', 'E']) {
+            text = value.float().ok()?.to_string();
+        }
+        let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
+        let digits = format!("{whole}{fraction:0<0$.0$}", Self::DIGITS);
+        let number = digits.parse().ok()?;
+        (-Self::LARGEST..Self::LARGEST)
+            .contains(&number)
+            .then_some(Self(number))
+    }
+
+    pub fn to_json(self) -> serde_json::Value {
+        let one = 10_i128.pow(Self::DIGITS as u32);
+        match i64::try_from(self.0 / one) {
+            Ok(whole) if self.0 % one == 0 => whole.into(),
+            _ => (self.0 as f64 / one as f64).into(),
+        }
+    }
+}

@@ -1,0 +1,587 @@
+//! Runs one attempt of a script: its statements, its transaction and its outside lock. The load, the
+//! dry run and the search for races differ only in their [`Host`].
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::program::{Program, Scripts, Unlockable};
+use crate::audit::BrokenAssertion;
+use crate::backend::{QueryError, ScriptSession, Setup};
+use crate::model::{
+    ErrorReply, Failure, HolderFault, Nanos, Operation, Outcome, Reason, ReleaseOutcome,
+};
+use crate::script::{
+    Capture, Dice, Expression, Machine, Mistake, Rows, Sql, Step, Value, Variables, Verb,
+};
+use crate::strategy::guard::{Guard, renewing};
+use crate::workload::{Compiled, ErrorAction, Order};
+
+/// The code of an error that the script itself raises, and not the server.
+const SCRIPT_ERROR: &str = "script";
+/// PostgreSQL's answer to `FOR UPDATE` on an aggregate, a union or an outer join.
+const NOT_SUPPORTED: &str = "0A000";
+
+pub trait Host {
+    fn operation(&self) -> &Operation;
+
+    /// How many rows it wants to see of each statement.
+    fn rows_wanted(&self) -> usize {
+        0
+    }
+
+    /// Until when to wait for the outside lock; none to try once.
+    fn lock_deadline(&self) -> Option<Nanos> {
+        None
+    }
+
+    async fn sleep(&mut self, _length: Nanos) {}
+
+    /// The fault that strikes at the first write.
+    fn take_fault(&mut self) -> Option<HolderFault> {
+        None
+    }
+
+    /// Comes before each step that another client can notice. An error ends the attempt.
+    async fn before(&mut self, _step: Move<'_>, _variables: &Variables) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn after(&mut self, _event: Event<'_>) {}
+
+    /// Waits before a step is tried again. An error is the operation's outcome.
+    async fn back_off(&mut self, reason: Reason) -> Result<(), Outcome>;
+}
+
+pub enum Move<'a> {
+    /// `commits` says whether a write becomes lasting with it.
+    Statement {
+        sql: &'a Sql,
+        values: &'a [Value],
+        commits: bool,
+    },
+    Lock {
+        line: u32,
+    },
+    Unlock {
+        line: u32,
+    },
+    /// The end of a transaction that the script did not end.
+    RollBack,
+}
+
+pub enum Event<'a> {
+    Answered {
+        sql: &'a Sql,
+        answer: &'a mut Result<u64, QueryError>,
+        rows: &'a Rows,
+    },
+    /// It has these outside locks, or is at its first statement and needs none.
+    Entered(&'a [u64]),
+    LockWasBusy,
+    LettingGo,
+    Released(ReleaseOutcome),
+    Broke(BrokenAssertion),
+    Crashing,
+}
+
+/// Why a script does not go on.
+enum Stop {
+    Ended(Outcome),
+    Failed(Failure),
+    /// `\retry`, which starts at line 1 whatever was committed.
+    Restart,
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<Mistake> for Stop {
+    fn from(mistake: Mistake) -> Self {
+        failed(SCRIPT_ERROR, &mistake.message, mistake.line)
+    }
+}
+
+fn failed(code: &str, message: &str, line: u32) -> Stop {
+    let (code, message) = (code.into(), message.into());
+    Failure::Failed(Box::new(ErrorReply {
+        code,
+        message,
+        line: Some(line),
+    }))
+    .into()
+}
+
+pub struct Shared {
+    pub scripts: Arc<Scripts>,
+    pub setup: Arc<Setup>,
+    unlockable: Arc<Unlockable>,
+    begin: Sql,
+    commit: Sql,
+}
+
+impl Shared {
+    pub fn new(scripts: &Arc<Scripts>, setup: &Arc<Setup>) -> Self {
+        let [begin, commit] =
+            ["BEGIN", "COMMIT"].map(|it| Sql::verbatim(it, setup.workload.syntax()));
+        Self {
+            scripts: scripts.clone(),
+            setup: setup.clone(),
+            unlockable: setup.shared(Unlockable::default),
+            begin,
+            commit,
+        }
+    }
+
+    pub fn compiled(&self) -> &Compiled {
+        &self.setup.workload.compiled
+    }
+}
+
+pub struct Interpreter {
+    pub shared: Rc<Shared>,
+    session: Box<dyn ScriptSession>,
+    guard: Option<Guard>,
+    client: u32,
+    pub machine: Machine,
+    values: Vec<Value>,
+    rows: Rows,
+    lock_names: Vec<u64>,
+    state: State,
+}
+
+/// Of the attempt under way.
+#[derive(Default)]
+struct State {
+    has_entered: bool,
+    holds_lock: bool,
+    /// How many reasons there are to be in a transaction that the script does not begin itself.
+    enclosures: u32,
+    /// Whether the open transaction was begun for one of those, or by the lock.
+    is_implicit: bool,
+    has_written: bool,
+    has_uncommitted_write: bool,
+    has_committed_write: bool,
+    has_rolled_back: bool,
+    /// Where to go on after a deadlock, once a write is committed.
+    checkpoint: Option<Machine>,
+    fault: Option<HolderFault>,
+    /// What a transaction saw counts only if it is not tried again.
+    broken: Vec<BrokenAssertion>,
+}
+
+impl Interpreter {
+    pub fn new(
+        shared: Rc<Shared>,
+        session: Box<dyn ScriptSession>,
+        guard: Option<Guard>,
+        client: u32,
+    ) -> Self {
+        Self {
+            shared,
+            session,
+            guard,
+            client,
+            machine: Machine::default(),
+            values: Vec::new(),
+            rows: Rows::default(),
+            lock_names: Vec::new(),
+            state: State::default(),
+        }
+    }
+
+    /// Whether some of the latest attempt's writes are lasting, whatever its outcome.
+    pub fn has_committed_write(&self) -> bool {
+        self.state.has_committed_write
+    }
+
+    /// It holds nothing afterwards.
+    pub async fn run(&mut self, dice: Dice, host: &mut impl Host) -> Result<Outcome, Failure> {
+        let shared = self.shared.clone();
+        let (operation, setup) = (host.operation(), &shared.setup);
+        let program = &shared.scripts.programs[operation.class];
+        shared.compiled().start(
+            operation,
+            self.client,
+            setup.first_id,
+            &setup.layout.tables,
+            &mut self.machine.variables,
+        );
+        (self.machine.next, self.machine.dice) = (0, dice);
+        self.state = State {
+            enclosures: program.is_wrapped.into(),
+            ..State::default()
+        };
+        let result = loop {
+            let stop = self
+                .proceed(&shared, program, host)
+                .await
+                .map_or_else(|it| it, Stop::Ended);
+            if self.session.in_transaction() {
+                _ = host.before(Move::RollBack, &self.machine.variables).await;
+                self.session.roll_back().await;
+            }
+            let is_retried = matches!(stop, Stop::Restart | Stop::Failed(Failure::Retry(_)));
+            for broken in self.state.broken.drain(..).filter(|_| !is_retried) {
+                host.after(Event::Broke(broken));
+            }
+            match (stop, self.state.checkpoint.clone()) {
+                (Stop::Ended(outcome), _) => break Ok(outcome),
+                (Stop::Restart, _) => break Err(Failure::Retry(Reason::Conflict)),
+                (Stop::Failed(Failure::Retry(reason)), Some(checkpoint)) => {
+                    if let Err(outcome) = host.back_off(reason).await {
+                        break Ok(outcome);
+                    }
+                    self.machine = checkpoint;
+                    (self.state.enclosures, self.state.is_implicit) = (0, false);
+                    self.state.has_uncommitted_write = false;
+                }
+                // Another attempt would repeat what is committed.
+                (Stop::Failed(Failure::Lost(cause)), Some(_)) => {
+                    break Err(Failure::Unknown(cause));
+                }
+                (Stop::Failed(failure), _) => break Err(failure),
+            }
+        };
+        self.unlock(0, host).await;
+        if program.takes_session_locks && result != Ok(Outcome::Committed) {
+            self.session.free_locks().await;
+        }
+        self.session.finish().await;
+        result
+    }
+
+    async fn proceed(
+        &mut self,
+        shared: &Shared,
+        program: &Program,
+        host: &mut impl Host,
+    ) -> Result<Outcome, Stop> {
+        let mut last_line = 0;
+        while let Some((step, line)) = self
+            .machine
+            .advance(&program.script, &shared.compiled().names)?
+        {
+            last_line = line;
+            match step {
+                Step::Sql(sql) => self.statement(shared, program, sql, host).await?,
+                Step::Sleep(length) => renewing(&mut self.guard, pin!(host.sleep(length))).await,
+                Step::Broken { condition, text } => {
+                    self.note_broken(program, line, condition, text)
+                }
+                Step::Reject => return Ok(Outcome::Rejected),
+                Step::Retry => return Err(Stop::Restart),
+                Step::Lock => self.enter(program, line, host).await?,
+                // The transaction that a strategy adds ends first, as it would inside a lock.
+                Step::Unlock
+                    if program.is_wrapped && self.machine.next == program.script.commands.len() => {
+                }
+                Step::Unlock => self.unlock(line, host).await,
+                Step::Open => self.state.enclosures += 1,
+                Step::Close => self.close(shared, program, line, host).await?,
+            }
+        }
+        self.state.enclosures = 1;
+        self.close(shared, program, last_line, host).await?;
+        if self.session.in_transaction() {
+            return Err(Mistake::at(
+                last_line,
+                "the script ends inside a transaction; add COMMIT",
+            )
+            .into());
+        }
+        let is_undone = self.state.has_rolled_back && !self.state.has_committed_write;
+        Ok(if is_undone {
+            Outcome::Rejected
+        } else {
+            Outcome::Committed
+        })
+    }
+
+    async fn close(
+        &mut self,
+        shared: &Shared,
+        program: &Program,
+        line: u32,
+        host: &mut impl Host,
+    ) -> Result<(), Stop> {
+        self.state.enclosures = self.state.enclosures.saturating_sub(1);
+        if self.state.enclosures == 0 && self.state.is_implicit {
+            self.send(program, &shared.commit, line, host).await?;
+        }
+        Ok(())
+    }
+
+    async fn statement(
+        &mut self,
+        shared: &Shared,
+        program: &Program,
+        written: &Sql,
+        host: &mut impl Host,
+    ) -> Result<(), Stop> {
+        let (class, line) = (host.operation().class, written.line);
+        if !self.state.has_entered && (!program.places_lock || !program.takes_lock) {
+            self.enter(program, line, host).await?;
+        }
+        if self.state.enclosures > 0
+            && !self.session.in_transaction()
+            && !written.sets_transaction()
+        {
+            self.send(program, &shared.begin, line, host).await?;
+            self.state.is_implicit = true;
+        }
+        // A lock that belongs to the transaction has begun it already.
+        if written.verb == Verb::Begin
+            && std::mem::take(&mut self.state.is_implicit)
+            && written.words().len() <= 2
+        {
+            return Ok(());
+        }
+        let is_first_write =
+            written.verb == Verb::Write && !std::mem::replace(&mut self.state.has_written, true);
+        if is_first_write {
+            self.before_first_write(host).await;
+        }
+        let locked = program.locked[self.machine.next - 1].as_ref();
+        let locked = locked.filter(|_| !shared.unlockable.has(class, line));
+        let sql = locked.unwrap_or(written);
+        let count = match self.send(program, sql, line, host).await {
+            Err(Stop::Failed(Failure::Failed(error)))
+                if locked.is_some() && error.code == NOT_SUPPORTED =>
+            {
+                shared.unlockable.add(class, line);
+                return Err(Failure::Retry(Reason::Conflict).into());
+            }
+            Ok(0)
+                if locked.is_some()
+                    && shared.scripts.polls_rows()
+                    && matches!(sql.capture, Capture::OneRow(_)) =>
+            {
+                return Err(Failure::Retry(Reason::Busy).into());
+            }
+            count => count?,
+        };
+        if let Some(HolderFault::Crash { silent }) = self.state.fault {
+            host.after(Event::Crashing);
+            self.session.sever(silent);
+            self.guard
+                .iter_mut()
+                .for_each(|guard| guard.abandon(silent));
+            self.state.holds_lock = false;
+            return Err(Stop::Ended(Outcome::Failed));
+        }
+        self.machine
+            .answer(sql, count, &self.rows, &shared.compiled().names)?;
+        let is_last = self.machine.next == program.script.commands.len();
+        if self.state.has_committed_write
+            && matches!(sql.verb, Verb::Write | Verb::Commit)
+            && !self.session.in_transaction()
+            && !is_last
+        {
+            self.state.checkpoint = Some(self.machine.clone());
+        }
+        Ok(())
+    }
+
+    /// The operation's `work` and its holder's faults come between its reads and its writes.
+    async fn before_first_write(&mut self, host: &mut impl Host) {
+        self.state.fault = host.take_fault();
+        match (self.state.fault, &mut self.guard) {
+            (Some(HolderFault::Disconnect), Some(guard)) => guard.lock.disconnect(),
+            (Some(HolderFault::Disconnect), None) => self.session.sever(false),
+            _ => {}
+        }
+        let work = host.operation().work;
+        if work > 0 {
+            renewing(&mut self.guard, pin!(host.sleep(work))).await;
+        }
+        if let Some(HolderFault::PauseBeforeCommit(length)) = self.state.fault {
+            self.stall(length, host).await;
+        }
+    }
+
+    async fn stall(&mut self, length: Nanos, host: &mut impl Host) {
+        self.guard.iter_mut().for_each(|guard| guard.lock.stall());
+        host.sleep(length).await;
+    }
+
+    async fn send(
+        &mut self,
+        program: &Program,
+        sql: &Sql,
+        line: u32,
+        host: &mut impl Host,
+    ) -> Result<u64, Stop> {
+        let bound = sql.bind(
+            &self.machine.variables,
+            &self.shared.compiled().names,
+            &mut self.values,
+        );
+        bound.map_err(|why| Mistake::at(line, why))?;
+        let commits = match sql.verb {
+            Verb::Commit => self.state.has_uncommitted_write,
+            verb => verb == Verb::Write && !self.session.in_transaction(),
+        };
+        let values = &self.values;
+        host.before(
+            Move::Statement {
+                sql,
+                values,
+                commits,
+            },
+            &self.machine.variables,
+        )
+        .await?;
+        self.rows.kept.clear();
+        self.rows.most = host
+            .rows_wanted()
+            .max((sql.capture != Capture::Nothing).into());
+        let rows = Some(&mut self.rows).filter(|rows| rows.most > 0);
+        let mut answer = renewing(&mut self.guard, self.session.query(sql, values, rows)).await;
+        host.after(Event::Answered {
+            sql,
+            answer: &mut answer,
+            rows: &self.rows,
+        });
+        let count = answer.map_err(|error| self.meaning(error, program, line))?;
+        let state = &mut self.state;
+        state.has_committed_write |= commits;
+        match sql.verb {
+            Verb::Write => state.has_uncommitted_write = !commits,
+            Verb::Commit | Verb::Rollback => {
+                (state.has_uncommitted_write, state.is_implicit) = (false, false);
+                state.has_rolled_back = sql.verb == Verb::Rollback;
+                state
+                    .broken
+                    .drain(..)
+                    .for_each(|it| host.after(Event::Broke(it)));
+            }
+            _ => {}
+        }
+        Ok(count)
+    }
+
+    fn meaning(&self, error: QueryError, program: &Program, line: u32) -> Stop {
+        let Some(reply) = error.reply else {
+            return error.failure.into();
+        };
+        let by_code = |wanted: &String| program.on_error.iter().find(|(code, _)| code == wanted);
+        let action = by_code(&reply.code)
+            .or(by_code(&reply.sqlstate))
+            .map(|it| it.1);
+        match (action, error.failure) {
+            (Some(ErrorAction::Reject), _) => Stop::Ended(Outcome::Rejected),
+            (Some(ErrorAction::Retry), Failure::Retry(reason)) => Failure::Retry(reason).into(),
+            (Some(ErrorAction::Retry), _) => Failure::Retry(Reason::Conflict).into(),
+            (None, Failure::Retry(Reason::Busy)) if !self.shared.scripts.polls_rows() => {
+                failed(&reply.code, &reply.message, line)
+            }
+            (Some(ErrorAction::Fail), _) | (None, Failure::Fatal(_)) => {
+                failed(&reply.code, &reply.message, line)
+            }
+            (None, failure) => failure.into(),
+        }
+    }
+
+    /// Takes the outside lock, if there is one. It polls in place, as an application would.
+    async fn enter(
+        &mut self,
+        program: &Program,
+        line: u32,
+        host: &mut impl Host,
+    ) -> Result<(), Stop> {
+        if self.state.holds_lock || (self.state.has_entered && !program.takes_lock) {
+            return Ok(());
+        }
+        self.state.has_entered = true;
+        self.name_locks(program, host.operation())
+            .map_err(|why| Mistake::at(line, why))?;
+        let was_in_transaction = self.session.in_transaction();
+        while let Some(guard) = self
+            .guard
+            .as_mut()
+            .filter(|_| program.takes_lock && !self.state.holds_lock)
+        {
+            host.before(Move::Lock { line }, &self.machine.variables)
+                .await?;
+            self.state.holds_lock = true;
+            let names = self.lock_names.iter().copied();
+            let reason = match guard.acquire_on(names, false, host.lock_deadline()).await {
+                Ok(_) => break,
+                Err(Failure::Retry(reason @ Reason::Busy)) => reason,
+                Err(failure) => return Err(failure.into()),
+            };
+            host.after(Event::LockWasBusy);
+            self.state.holds_lock = false;
+            host.after(Event::Released(guard.release().await));
+            host.back_off(reason).await.map_err(Stop::Ended)?;
+        }
+        self.state.is_implicit |= self.session.in_transaction() && !was_in_transaction;
+        host.after(Event::Entered(&self.lock_names));
+        Ok(())
+    }
+
+    fn name_locks(&mut self, program: &Program, operation: &Operation) -> Result<(), String> {
+        let compiled = self.shared.compiled();
+        self.lock_names.clear();
+        match &compiled.locks[operation.class] {
+            _ if !program.takes_lock => {}
+            None => self
+                .lock_names
+                .extend(operation.keys.iter().map(|key| u64::from(*key))),
+            Some(names) => {
+                for name in names {
+                    let number = name.number(&self.machine.variables, &compiled.names)?;
+                    if !self.lock_names.contains(&number) {
+                        self.lock_names.push(number);
+                    }
+                }
+                if self.shared.setup.spec.order == Order::Sorted {
+                    self.lock_names.sort_unstable();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn unlock(&mut self, line: u32, host: &mut impl Host) {
+        if let Some(HolderFault::PauseBeforeRelease(length)) = self.state.fault.take() {
+            self.stall(length, host).await;
+        }
+        host.after(Event::LettingGo);
+        if let Some(guard) = self
+            .guard
+            .as_mut()
+            .filter(|_| std::mem::take(&mut self.state.holds_lock))
+        {
+            _ = host
+                .before(Move::Unlock { line }, &self.machine.variables)
+                .await;
+            host.after(Event::Released(guard.release().await));
+        }
+    }
+
+    fn note_broken(&mut self, program: &Program, line: u32, condition: &Expression, text: &str) {
+        let names = &self.shared.compiled().names;
+        let value = |slot| {
+            Some((
+                names.name(slot).into(),
+                self.machine.variables.get(slot)?.to_string(),
+            ))
+        };
+        self.state.broken.push(BrokenAssertion {
+            operation: program.operation.clone(),
+            line,
+            expression: text.into(),
+            values: condition
+                .variables()
+                .into_iter()
+                .filter_map(value)
+                .collect(),
+            count: 1,
+        });
+    }
+}

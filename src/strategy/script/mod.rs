@@ -1,0 +1,55 @@
+//! The user's own scripts as the subject: what a strategy makes of them, and running them.
+
+mod dry_run;
+mod interpreter;
+mod measured;
+mod program;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::StrategyConfig;
+use super::guard::Guard;
+use crate::backend::{ClientGroup, Setup};
+use crate::model::Error;
+pub use dry_run::dry_run;
+pub use interpreter::Interpreter;
+use interpreter::Shared;
+pub use program::{Scripts, Unlockable};
+
+/// Connects the group's clients.
+pub async fn open(
+    strategy: &StrategyConfig,
+    scripts: &Arc<Scripts>,
+    group: &ClientGroup,
+) -> Result<Vec<Interpreter>, Error> {
+    let sessions = strategy
+        .store
+        .open_scripts(group, scripts.isolation)
+        .await?;
+    let mut guards = Guard::open(strategy.lock, group).await?.into_iter();
+    let shared = Rc::new(Shared::new(scripts, &group.setup));
+    let client = |(session, number): (_, &u32)| {
+        Interpreter::new(shared.clone(), session, guards.next(), *number)
+    };
+    Ok(sessions
+        .into_iter()
+        .zip(&group.clients)
+        .map(client)
+        .collect())
+}
+
+/// The lines that the server has refused to lock in this trial, by operation.
+pub fn unlockable_lines(setup: &Setup) -> Vec<(String, u32)> {
+    let name = |class| {
+        setup
+            .workload
+            .operation
+            .get_index(class)
+            .map(|it| it.0.clone())
+    };
+    let lines = setup.shared(Unlockable::default).all().into_iter();
+    lines
+        .filter_map(|(class, line)| Some((name(class)?, line)))
+        .collect()
+}

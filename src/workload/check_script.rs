@@ -1,0 +1,85 @@
+//! What a workload of scripts, or with checks, must satisfy.
+
+use super::limits::{MAX_OPERATIONS, check_name};
+use super::{Problem, Workload, ensure};
+
+pub fn check_scripts(workload: &Workload) -> Result<(), Problem> {
+    let (store, runs_scripts) = (&workload.store, workload.runs_scripts());
+    let needs_sql = runs_scripts || !workload.check.is_empty() || !store.schema().is_empty();
+    ensure(
+        !needs_sql || ["mysql", "postgres"].contains(&store.kind.as_str()),
+        &["store", "kind"],
+        "scripts, checks and a schema need a SQL store; write \"mysql\" or \"postgres\"",
+    )?;
+    ensure(
+        !store.is_existing() || store.schema().is_empty(),
+        &["store", "existing"],
+        "it stands in place of a schema; remove one of the two",
+    )?;
+    ensure(
+        !store.is_existing() || runs_scripts,
+        &["store", "existing"],
+        "it is for scripts; a service or `sql` reaches the URL's database without it",
+    )?;
+    ensure(
+        store.transactions || !runs_scripts,
+        &["store", "transactions"],
+        "a script has its own transactions, or none; remove this",
+    )?;
+    let too_many = format!("the limit is {MAX_OPERATIONS} checks");
+    ensure(workload.check.len() <= MAX_OPERATIONS, &["check"], too_many)?;
+    for name in workload.check.keys() {
+        check_name(name, &["check", name])?;
+    }
+    for (name, operation) in &workload.operation {
+        let field = |field| ["operation", name, field];
+        ensure(
+            operation.script.is_some() == runs_scripts,
+            &["operation", name],
+            "a workload's operations are all scripts, or none is; write this one as a script too",
+        )?;
+        for (name, is_given) in [
+            ("kind", operation.kind.is_some()),
+            ("steps", !operation.steps.is_empty()),
+            ("guarded", operation.guarded.is_some()),
+            ("sql", !operation.sql.is_empty()),
+            ("sql_before", !operation.sql_before.is_empty()),
+        ] {
+            ensure(
+                !is_given || !runs_scripts,
+                &field(name),
+                "the script says what the operation does; remove this",
+            )?;
+        }
+        for (name, is_given) in [
+            ("locks", operation.locks.is_some()),
+            ("on_error", !operation.on_error.is_empty()),
+        ] {
+            ensure(!is_given || runs_scripts, &field(name), ONLY_SCRIPTS)?;
+        }
+        for code in operation.on_error.keys() {
+            let is_code =
+                (4..=5).contains(&code.len()) && code.bytes().all(|it| it.is_ascii_alphanumeric());
+            ensure(
+                is_code,
+                &["operation", name, "on_error", code],
+                "write a SQLSTATE like 23505, or MySQL's number like 1062",
+            )?;
+        }
+    }
+    for (label, strategy) in &workload.strategy {
+        for (name, is_given) in [
+            ("scripts", !strategy.scripts.is_empty()),
+            ("isolation", strategy.isolation.is_some()),
+        ] {
+            ensure(
+                !is_given || runs_scripts,
+                &["strategy", label, name],
+                ONLY_SCRIPTS,
+            )?;
+        }
+    }
+    Ok(())
+}
+
+const ONLY_SCRIPTS: &str = "it is for operations that have a `script`; remove this";

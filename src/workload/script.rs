@@ -1,0 +1,199 @@
+//! The fields for the user's own transactions and rules, and the files that they name.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Problem, Workload, bundled, ensure};
+use crate::script::{Script, Syntax};
+
+/// A script in pgbench's language. A result keeps its text, beside the name of its file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "write a file's name in quotes, or { text = \"…\" }"
+)]
+pub enum ScriptSource {
+    File(String),
+    Text {
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        file: Option<String>,
+        text: String,
+    },
+}
+
+impl ScriptSource {
+    /// Empty until the file is read.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::File(_) => "",
+            Self::Text { text, .. } => text,
+        }
+    }
+
+    pub fn file(&self) -> Option<&str> {
+        match self {
+            Self::File(file) => Some(file),
+            Self::Text { file, .. } => file.as_deref(),
+        }
+    }
+
+    /// "book.sql:4"
+    pub fn place(&self, operation: &str, line: u32) -> String {
+        format!("{}:{line}", self.file().unwrap_or(operation))
+    }
+}
+
+/// What an error does to its operation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ErrorAction {
+    Reject,
+    Retry,
+    Fail,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "write a number, true, false, or text in quotes")]
+pub enum Scalar {
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(String),
+}
+
+/// A rule that the data must keep, checked after each trial.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CheckSpec {
+    /// A query that must return no rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub empty: Option<String>,
+    /// A query for one number, which only `changes` may change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total: Option<String>,
+    /// By operation: what each commit adds to the total, as an expression like "-:wanted".
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub changes: IndexMap<String, Scalar>,
+}
+
+/// One file, or several.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "write a name in quotes, or a list of them")]
+pub enum OneOrMany {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl OneOrMany {
+    pub fn all(&self) -> &[String] {
+        match self {
+            Self::One(only) => std::slice::from_ref(only),
+            Self::Many(all) => all,
+        }
+    }
+}
+
+impl Workload {
+    /// Its operations are all scripts, or none is.
+    pub fn runs_scripts(&self) -> bool {
+        self.operation.values().any(|it| it.script.is_some())
+    }
+
+    /// Whether each trial has a database to itself.
+    pub fn has_own_database(&self) -> bool {
+        !self.store.is_existing() && (self.runs_scripts() || !self.store.schema().is_empty())
+    }
+
+    pub fn syntax(&self) -> Syntax {
+        match self.store.kind.as_str() {
+            "mysql" => Syntax::MySql,
+            _ => Syntax::Postgres,
+        }
+    }
+
+    /// The script that the strategy `label` runs for that operation.
+    pub fn script_of(&self, label: &str, operation: &str) -> Option<&ScriptSource> {
+        let replacement = self
+            .strategy
+            .get(label)
+            .and_then(|it| it.scripts.get(operation));
+        replacement.or(self.operation.get(operation)?.script.as_ref())
+    }
+
+    /// "book.sql:4"
+    pub fn place_in_script(&self, label: &str, operation: &str, line: u32) -> String {
+        let script = self.script_of(label, operation);
+        script.map_or(format!("{operation}:{line}"), |it| {
+            it.place(operation, line)
+        })
+    }
+
+    /// Opens a file by a path that is relative to the workload.
+    pub fn open_file(&self, path: &str) -> io::Result<Box<dyn Read>> {
+        let beside = |name| bundled::file(&Path::new(name).with_file_name(path));
+        match self.bundled_as.as_ref().and_then(beside) {
+            Some(bytes) => Ok(Box::new(bytes)),
+            None => Ok(Box::new(File::open(self.folder.join(path))?)),
+        }
+    }
+
+    /// Reads each script's text, and sees that the schema's files are there.
+    pub(super) fn read_scripts(&mut self) -> Result<(), Problem> {
+        let (mut operations, mut strategies) = (self.operation.clone(), self.strategy.clone());
+        for (name, operation) in &mut operations {
+            if let Some(script) = &mut operation.script {
+                self.read_script(script, &["operation", name, "script"])?;
+            }
+        }
+        for (label, strategy) in &mut strategies {
+            for (name, script) in &mut strategy.scripts {
+                self.read_script(script, &["strategy", label, "scripts", name])?;
+            }
+        }
+        (self.operation, self.strategy) = (operations, strategies);
+        for file in self.store.schema() {
+            let opened = self.open_file(file).and_then(|mut it| it.read(&mut [0]));
+            opened.map_err(|error| Problem::at(&["store", "schema"], unreadable(file, &error)))?;
+        }
+        Ok(())
+    }
+
+    fn read_script(&self, script: &mut ScriptSource, path: &[&str]) -> Result<(), Problem> {
+        if let ScriptSource::File(file) = script {
+            let mut bytes = Vec::new();
+            let read = self
+                .open_file(file)
+                .and_then(|it| it.take(Script::MOST_BYTES + 1).read_to_end(&mut bytes));
+            let length = read.map_err(|error| Problem::at(path, unreadable(file, &error)))?;
+            ensure(
+                length as u64 <= Script::MOST_BYTES,
+                path,
+                format!("{file} is past the limit of 1 MiB for a script"),
+            )?;
+            let text = String::from_utf8(bytes).map_err(|_| {
+                Problem::at(path, format!("{file} is not UTF-8 text; save it as UTF-8"))
+            })?;
+            // So that a result compares with one from a checkout with other line ends.
+            let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+            *script = ScriptSource::Text {
+                file: Some(file.clone()),
+                text,
+            };
+        }
+        Ok(())
+    }
+}
+
+fn unreadable(file: &str, error: &io::Error) -> String {
+    let cure = match file.trim().contains([' ', '\n']) {
+        true => "for SQL in place of a file's name, write { text = \"…\" }",
+        false => "a path is relative to the workload's file",
+    };
+    format!("cannot read {file:.80}: {error}; {cure}")
+}
