@@ -33,7 +33,14 @@ pub struct Cli {
 }
 
 impl Cli {
-    /// The commands share their flags. Each accepts them all, but its help has only those that act on it.
+    /// The commands share their structs of flags. The second parse gives the default to each flag
+    /// that the command does not take.
+    pub fn from_arguments() -> Result<Self, clap::Error> {
+        Self::definition().try_get_matches()?;
+        Self::try_parse()
+    }
+
+    /// Each command with only the flags that act on it.
     pub fn definition() -> clap::Command {
         let idle: [(&str, &[&str]); 4] = [
             (
@@ -44,13 +51,20 @@ impl Cli {
             ("verify", &["processes", "shard", "gather", "patience"]),
             ("cleanup", &["etcd", "zookeeper", "grpc"]),
         ];
-        let hide =
-            |command: clap::Command, flag: &&str| command.mut_arg(flag, |flag| flag.hide(true));
-        idle.into_iter()
-            .fold(Self::command(), |all, (name, flags)| {
-                all.mut_subcommand(name, |command| flags.iter().fold(command, hide))
-            })
+        idle.into_iter().fold(Self::command(), |all, (name, idle)| {
+            all.mut_subcommand(name, |command| without(&command, idle))
+        })
     }
+}
+
+/// clap cannot remove a flag, so this builds the command anew.
+fn without(command: &clap::Command, idle: &[&str]) -> clap::Command {
+    let acts = |flag: &&clap::Arg| !idle.contains(&flag.get_id().as_str());
+    clap::Command::new(command.get_name().to_owned())
+        .display_order(command.get_display_order())
+        .about(command.get_about().cloned().unwrap_or_default())
+        .after_help(command.get_after_help().cloned().unwrap_or_default())
+        .args(command.get_arguments().filter(acts))
 }
 
 #[derive(Subcommand)]

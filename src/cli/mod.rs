@@ -21,8 +21,6 @@ mod verify;
 
 use std::process::ExitCode;
 
-use clap::FromArgMatches;
-
 use crate::model::Error;
 use args::{Cli, Command};
 use measure::measure;
@@ -54,8 +52,7 @@ impl Exit {
 
 /// Runs the `lockbench` command with this process's arguments.
 pub fn main() -> ExitCode {
-    let matches = Cli::definition().try_get_matches();
-    let exit = match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
+    let exit = match Cli::from_arguments() {
         Ok(cli) => dispatch(cli.command).unwrap_or_else(|error| Exit::reporting(&error)),
         Err(help) if !help.use_stderr() => {
             output::remember_failure(help.print());

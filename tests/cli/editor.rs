@@ -49,7 +49,7 @@ fn the_schema_takes_every_bundled_workload_and_no_misspelt_one() {
 }
 
 #[test]
-fn help_leaves_out_the_flags_that_do_nothing_but_they_still_pass() {
+fn a_command_takes_only_the_flags_that_act_on_it() {
     let workspace = Workspace::new();
     workspace
         .run("plan --help")
@@ -62,7 +62,18 @@ fn help_leaves_out_the_flags_that_do_nothing_but_they_still_pass() {
         .exits(0)
         .says("--keep-data")
         .says("--yes");
-    workspace.run("plan embedded --keep-data --yes").exits(0);
+    for call in [
+        "plan embedded --keep-data",
+        "plan embedded --yes",
+        "plan embedded --patience 5s",
+        "capacity embedded --gather",
+        "verify embedded --processes 2",
+        "cleanup --etcd http://127.0.0.1:1",
+    ] {
+        workspace.run(call).exits(2).says("unexpected argument");
+    }
+    workspace.run("plan embedded --processes 2").exits(0);
+    workspace.run("cleanup").exits(2).says("say which server");
 }
 
 #[test]
