@@ -72,7 +72,7 @@ fn a_command_takes_only_the_flags_that_act_on_it() {
     ] {
         workspace.run(call).exits(2).says("unexpected argument");
     }
-    workspace.run("plan embedded --processes 2").exits(0);
+    workspace.run("plan flash-sale --processes 2").exits(0);
     workspace.run("cleanup").exits(2).says("say which server");
 }
 

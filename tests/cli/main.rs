@@ -23,3 +23,7 @@ load = { clients = 8, warmup = '20ms', duration = '200ms', trials = 2, deadline 
 [strategy.local-mutex]
 [strategy.none]
 ";
+
+fn search_path() -> std::ffi::OsString {
+    std::env::var_os("PATH").unwrap_or_default()
+}

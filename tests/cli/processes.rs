@@ -17,9 +17,11 @@ load = { clients = 4, warmup = '0s', duration = '200ms', trials = 1000 }
 /// Starts a run, waits until a trial is over, and returns it with its lock server's process id.
 fn under_way(workspace: &Workspace) -> (Running, String) {
     fs::create_dir(workspace.path("tmp")).unwrap();
+    // The tests may themselves run under nohup, which a child inherits.
+    let run = format!("--default-signal=HUP {PROGRAM} run w.toml --out r");
     let running = Running::start(
         workspace
-            .command("run w.toml --out r")
+            .command_of("env", &run)
             .env("TMPDIR", workspace.path("tmp")),
     );
     // Each trial has its own timer and connections, so the sockets tell trials apart.

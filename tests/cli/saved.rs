@@ -56,7 +56,7 @@ fn a_damaged_or_newer_result_is_refused_by_name() {
 #[test]
 fn a_label_stays_text_in_a_spreadsheet() {
     let workspace = Workspace::with(&format!(
-        "{COUNTER}[strategy.'=1+1, \"x\"']\nuse = 'optimistic'"
+        "{COUNTER}[strategy.'=1+1, \"x\"']\nuse = 'local-mutex'"
     ));
     workspace.run("run w.toml --out r").exits(0);
     for file in ["r/summary.csv", "r/timeline.csv"] {

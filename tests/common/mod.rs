@@ -2,7 +2,8 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 use std::fs;
-use std::path::PathBuf;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -59,6 +60,7 @@ impl Workspace {
         let mut command = Command::new(program);
         command
             .args(shlex::split(arguments).unwrap())
+            .env("PATH", crate::search_path())
             .env("XDG_STATE_HOME", self.path("state"))
             .current_dir(self.0.path());
         command
@@ -245,4 +247,18 @@ pub fn process_state(pid: &str) -> Option<char> {
 
 pub fn is_alive(pid: &str) -> bool {
     process_state(pid).is_some_and(|state| state != 'Z')
+}
+
+/// For a folder that is never dropped. A shell removes it when a pipe from this process closes.
+pub fn remove_at_exit(folder: &Path) {
+    // A server that is ending may still write there.
+    let script = r#"read -r _; rm -rf "$1" || { sleep 1; rm -rf "$1"; }"#;
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", script, "remove"]).arg(folder);
+    shell
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0);
+    std::mem::forget(Running::start(&mut shell));
 }

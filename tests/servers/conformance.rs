@@ -417,15 +417,23 @@ fn conform(store: &str, program: Option<&Path>) {
     }
 }
 
+/// The stores are tried side by side, as each has its own servers and mostly waits.
 fn conform_on(wanted: fn(&dyn StoreKind) -> bool) {
-    for store in STORES.iter().filter(|store| wanted(**store)) {
-        match store.system() {
-            Some(system) => programs(system.name())
-                .iter()
-                .for_each(|program| conform(store.name(), Some(program))),
-            None => conform(store.name(), None),
+    std::thread::scope(|scope| {
+        for store in STORES.iter().filter(|store| wanted(**store)) {
+            let builds = match store.system() {
+                Some(system) => programs(system.name()).into_iter().map(Some).collect(),
+                None => vec![None],
+            };
+            for program in builds {
+                let name = store.name();
+                std::thread::Builder::new()
+                    .name(format!("{name} {program:?}"))
+                    .spawn_scoped(scope, move || conform(name, program.as_deref()))
+                    .unwrap();
+            }
         }
-    }
+    });
 }
 
 #[test]

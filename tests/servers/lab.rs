@@ -11,6 +11,7 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Row};
 
 use crate::common::PROGRAM;
+use crate::wrappers::wrapped;
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     tuned_runtime(Traffic::Multiplexed)
@@ -27,6 +28,11 @@ pub fn system(name: &str) -> &'static dyn System {
 
 /// Every build of a system that is to be tested.
 pub fn programs(name: &str) -> Vec<PathBuf> {
+    installed(name).into_iter().map(wrapped).collect()
+}
+
+/// The same without their wrappers, so that each start makes its data folder anew.
+pub fn installed(name: &str) -> Vec<PathBuf> {
     match (name, std::env::var_os("LOCKBENCH_TEST_MYSQLD")) {
         ("grpc", _) => vec![PROGRAM.into()],
         ("mysql", Some(listed)) => std::env::split_paths(&listed).collect(),
@@ -37,12 +43,21 @@ pub fn programs(name: &str) -> Vec<PathBuf> {
 pub struct Server {
     pub endpoint: ServerEndpoint,
     pub nodes: Vec<Node>,
-    _folder: Folder,
+    _folder: Option<Folder>,
 }
 
 impl Server {
     pub fn start(name: &str) -> Self {
         Self::start_with(name, &programs(name)[0], 1, |_, _| {})
+    }
+
+    /// One that runs already, and is not this test's to stop.
+    pub fn at(endpoint: ServerEndpoint) -> Self {
+        Self {
+            endpoint,
+            nodes: Vec::new(),
+            _folder: None,
+        }
     }
 
     /// `adjust` may change the recipes, and the files in the server's folder.
@@ -116,7 +131,7 @@ impl Server {
             Self {
                 endpoint,
                 nodes,
-                _folder: folder,
+                _folder: Some(folder),
             }
         })
     }
@@ -146,11 +161,11 @@ impl Server {
 
     /// Its tables or keys, sorted.
     pub fn contents(&self) -> Vec<String> {
-        let tables = "SELECT table_name FROM information_schema.tables WHERE table_schema IN ('lockbench', 'public', 'bench')";
-        let mut names = if self.system() == "redis" {
-            self.redis("KEYS *")
-        } else {
-            self.sql(tables)
+        let tables = "SELECT table_name FROM information_schema.tables WHERE table_schema";
+        let mut names = match self.system() {
+            "redis" => self.redis("KEYS *"),
+            "mysql" => self.sql(&format!("{tables} = DATABASE()")),
+            _ => self.sql(&format!("{tables} IN ('lockbench', 'public', 'bench')")),
         };
         names.sort();
         names

@@ -26,6 +26,10 @@ mod remedies;
 mod server_settings;
 mod service;
 mod shards;
+mod shared;
 mod tables;
 mod verify;
 mod watching;
+mod wrappers;
+
+use wrappers::search_path;

@@ -4,7 +4,7 @@ use std::process::Command;
 use lockbench::unstable::{Folder, Launch, Node, Topology};
 
 use crate::common::*;
-use crate::lab::{Server, block_on, programs, system};
+use crate::lab::{Server, block_on, installed, programs, system};
 
 const TRANSFERS: &str = "
 store.kind = 'mysql'
@@ -22,7 +22,7 @@ const USERS: &str = "CREATE USER reader@'127.0.0.1' IDENTIFIED BY 'hunter2';\nGR
 
 #[test]
 fn the_figures_agree_with_the_servers_own() {
-    for server in Server::each_mysql("") {
+    for server in Server::shared_mysql() {
         let result = Workspace::with(TRANSFERS)
             .run(&format!(
                 "run w.toml --json --keep-data --mysql {}",
@@ -96,7 +96,7 @@ fn a_wrong_password_a_missing_privilege_or_too_many_clients_is_exit_3() {
 
 #[test]
 fn flash_sale_runs_on_throw_away_servers_of_either_flavour() {
-    for program in programs("mysql") {
+    for program in installed("mysql") {
         let workspace = Workspace::new();
         std::os::unix::fs::symlink(&program, workspace.path("mysqld")).unwrap();
         let path = format!(

@@ -28,7 +28,7 @@ local-mutex = {}
 
 #[test]
 fn there_is_one_order_row_for_each_commit_however_many_retries_and_rejections() {
-    for server in Server::each_sql() {
+    for server in Server::shared_sql() {
         // The second statement shows that both kinds ran, and in their order.
         let in_two_steps = SHOP.replace("sql = [", "sql_before = [").replace(
             "'at 10:30, :key')\"]",
@@ -70,7 +70,7 @@ fn there_is_one_order_row_for_each_commit_however_many_retries_and_rejections() 
 
 #[test]
 fn a_wrong_statement_fails_before_any_load_and_harms_nothing() {
-    for server in Server::each_sql() {
+    for server in Server::shared_sql() {
         let run = |flags: &str| {
             Workspace::with(SHOP).run(&format!("run w.toml {} {flags}", server.flags()))
         };
@@ -94,7 +94,7 @@ fn a_wrong_statement_fails_before_any_load_and_harms_nothing() {
         let result = run(&format!("{theirs} --keep-data --json")).exits(0).json();
         assert_eq!(
             server.sql("SELECT COUNT(*) FROM orders"),
-            [result["cells"][0]["outcomes"]["committed"].to_string()]
+            [sent(&result["cells"][0], "outcomes.committed").to_string()]
         );
     }
 }

@@ -39,7 +39,7 @@ fn every_kind_of_result_makes_a_sound_page() {
         ("single", "run w.toml --only local-mutex --set load.trials=1 --set load.rate=500".into()),
         ("fifteen", format!("run w.toml --set load.trials=1 {eleven_more}")),
         ("verified", "verify w.toml --hazard contention,disconnect".into()),
-("nothing-safe", "run w.toml --only none --set load.trials=1".into()),
+        ("nothing-safe", "run w.toml --only none --set load.trials=1".into()),
         ("floor", "capacity w.toml --only local-mutex --set load.trials=1 --set keys.initial=30".into()),
         ("no-commits", "run w.toml --set keys.initial=0 --set load.trials=1".into()),
         ("faults", format!("run w.toml --set 'strategy.grpc-lock={{}}' --set load.trials=1 --set 'fault=[{FREEZE}, {PAUSE}]'")),
@@ -49,7 +49,11 @@ fn every_kind_of_result_makes_a_sound_page() {
     ];
     for (folder, command) in &runs {
         let ran = workspace.run(&format!("{command} --out {folder}"));
-        assert!(matches!(ran.code, Some(0 | 1)), "{}", ran.stderr);
+        if *folder == "no-commits" {
+            ran.exits(3);
+        } else {
+            assert!(matches!(ran.code, Some(0 | 1)), "{}", ran.stderr);
+        }
     }
     fs::create_dir(workspace.path("partial")).unwrap();
     workspace.write(
@@ -65,7 +69,7 @@ fn every_kind_of_result_makes_a_sound_page() {
         assert!(page.contains(words), "no `{words}` on the page of {folder}");
     };
     says("faults", "grpc was frozen for 50ms");
-    says("faults", "the longest time without a commit was");
+    says("faults", "the longest stall was");
     says("nothing-safe", "No strategy can be recommended");
     says("floor", "The highest rate that keeps");
     says("floor", "a second or more");

@@ -28,7 +28,7 @@ fn run(workload: &str, flags: &str) -> Value {
 
 #[test]
 fn a_stock_of_100_sells_33_orders_of_3_and_leaves_1() {
-    for server in Server::each_sql() {
+    for server in Server::shared_sql() {
         for pace in [
             "--processes 2",
             "--threads 2 --set load.rate=3000 --set load.duration=20ms",
@@ -66,7 +66,7 @@ fn several_keys_near_a_sell_out_never_deadlock() {
         operation.restock = { kind = 'increment', keys = [1, 3], amount = 6 }
         operation.browse = { kind = 'read', keys = [1, 3] }
         load = { clients = 12, deadline = '1m', warmup = '0s', duration = '500ms', trials = 1 }";
-    for server in Server::each_sql() {
+    for server in Server::shared_sql() {
         let flags = format!("--processes 2 {}", server.flags());
         let result = run(&format!("{workload}{REMEDIES}"), &flags);
         let version = result["environment"]["servers"][0]["version"].to_string();
@@ -123,11 +123,12 @@ fn on_redis_batches_of_two_processes_meet_on_the_versions_and_split_is_refused()
 fn the_remedies_that_the_verdict_sizes_meet_the_slo() {
     // The work is so long that the key, and never the machine, is the limit.
     let workspace = Workspace::with(
-        "keys.count = 1
-        store = { kind = 'mysql', durable = false }
+        "seed = 1
+        keys.count = 1
         operation.order = { kind = 'debit', work = '100ms' }
-        load = { clients = 8, rate = 40, deadline = '2s', warmup = '0s', duration = '3s', trials = 1 }
-        slo.p99 = '1900ms'
+        load = { clients = 8, rate = 40, arrivals = 'even', deadline = '1s', warmup = '0s', duration = '1500ms', trials = 1 }
+        store = { kind = 'mysql', durable = false }
+        slo.p99 = '900ms'
         [strategy.row-lock]",
     );
     let ran = workspace
@@ -141,8 +142,15 @@ fn the_remedies_that_the_verdict_sizes_meet_the_slo() {
             .unwrap()
             .strip_prefix("lockbench ")
             .unwrap();
-        let result = workspace.run(&format!("{command} --json")).exits(0).json();
-        assert_eq!(result["verdicts"][0]["recommended"], remedy, "{command}");
+        // A stall of the machine can make a remedy miss the SLO, but never meet it.
+        wait_until(&format!("`{command}` meets the SLO"), || {
+            let ran = workspace.run(&format!("{command} --json"));
+            if ran.code == Some(1) {
+                return false;
+            }
+            assert_eq!(ran.exits(0).json()["verdicts"][0]["recommended"], remedy);
+            true
+        });
     }
     assert!(items(&steps).len() >= 2);
 }

@@ -24,7 +24,7 @@ fn verdicts(result: &Value) -> Vec<&str> {
 
 #[test]
 fn four_shards_under_mpirun_offer_what_one_process_would() {
-    let mysql = Server::start("mysql");
+    let mysql = Server::shared("mysql");
     let redis = Server::start("redis");
     let workspace = Workspace::with(SALE);
     let run = format!(
@@ -142,7 +142,7 @@ fn the_kubernetes_jobs_arguments_give_the_whole_result_on_shard_0() {
     let arguments = between("args:", "envFrom:")
         .replace("- ", "")
         .replace("/workload/workload.toml", "w.toml");
-    let mysql = Server::start("mysql");
+    let mysql = Server::shared("mysql");
     let redis = Server::start("redis");
     let pods = ["0", "1", "2", "3"].map(|index| {
         let workspace = Workspace::with(between("workload.toml: |", "---"));

@@ -20,7 +20,7 @@ batch = {}
 
 #[test]
 fn a_sold_out_event_charges_no_wallet_and_an_idle_update_is_noticed() {
-    for server in Server::each_sql() {
+    for server in Server::shared_sql() {
         let workspace = Workspace::with(ORDER);
         workspace
             .run(&format!(
@@ -52,7 +52,7 @@ fn a_plain_read_takes_one_round_trip_and_passes_a_holder() {
         operation.browse = { kind = 'read', guarded = false, rate = 50 }
         load = { clients = 4, rate = 1, arrivals = 'even', deadline = '1m', warmup = '0s', duration = '200ms', trials = 1 }
         strategy = { row-lock = {}, serializable = {}, local-mutex = {} }";
-    for server in Server::each_sql() {
+    for server in Server::shared_sql() {
         let result = Workspace::with(workload)
             .run(&format!("run w.toml --json {}", server.flags()))
             .exits(0)
