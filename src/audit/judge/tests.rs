@@ -1,4 +1,3 @@
-
 use super::*;
 use crate::audit::{AuditStatus, Cause};
 use crate::model::{KeySpace, Kind, Operation, Table};
@@ -76,6 +75,10 @@ fn half_an_unknown_transfer_breaks_the_total() {
     let transfer = [Operation::new(Kind::Transfer, 3, &[0, 1])];
     assert_eq!(
         judged(10, &[], &transfer, &[(7, 1), (13, 1)]).status,
+        AuditStatus::Unchecked
+    );
+    assert_eq!(
+        judged(10, &transfer, &transfer, &[(4, 2), (16, 2)]).status,
         AuditStatus::Valid
     );
     let torn = judged(10, &[], &transfer, &[(7, 1), (10, 0)]);
@@ -145,7 +148,8 @@ fn a_read_that_misses_an_acknowledged_write_is_a_violation() {
                 version: 1,
             },
         );
-        assert_eq!(auditor.finish(Retention::Kept).status, status);
+        let audit = Audit::join([auditor.finish(Retention::Kept), ledger.check_reads()]);
+        assert_eq!(audit.status, status);
     }
 }
 
@@ -187,8 +191,9 @@ fn an_unknown_write_may_land_in_a_later_trial_but_only_once() {
     let debit = Operation::new(Kind::Debit, 1, &[0]);
     let mut pending = PendingWrites::default();
     let statuses =
-        [(true, 9, 9), (false, 9, 8), (false, 8, 7)].map(|(is_unknown, before, after)| {
+        [(true, 9, 8), (false, 8, 6), (false, 6, 4)].map(|(is_unknown, before, after)| {
             let ledger = ledger(1, 0, Some(-1));
+            ledger.acknowledge(&debit, &[]);
             if is_unknown {
                 ledger.record_unknown(&debit, &[]);
             }

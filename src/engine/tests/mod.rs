@@ -211,7 +211,7 @@ async fn a_commit_that_never_returns_is_unknown_and_the_trial_still_ends() {
             run.counts.outcomes.dropped,
             run.audit.status
         ),
-        (1, 9, AuditStatus::Valid)
+        (1, 9, AuditStatus::Unchecked)
     );
     assert_eq!(run.took, (5 + 1 + 10) * SECOND);
 }
