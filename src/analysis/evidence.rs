@@ -29,6 +29,16 @@ impl<'a> Undone<'a> {
         }
     }
 
+    /// Scripts that are offered the same arrivals should reject the same share of them. In a closed
+    /// loop the faster one sells out sooner, and then rejects more.
+    fn with_rejections(mut self) -> Self {
+        let cell = self.scope.cell;
+        if cell.info.runs_scripts && cell.terms.rate.is_some() {
+            self.refused = self.scope.pooled().outcomes.rejected;
+        }
+        self
+    }
+
     pub fn share(self) -> f64 {
         (self.refused + self.unsuccessful) as f64 / self.offered as f64
     }
@@ -70,9 +80,11 @@ fn shortfall<'a>(cell: &'a Cell, other: &Cell) -> Option<Undone<'a>> {
             undone.scope.stage,
         )
     };
-    let theirs: std::collections::HashMap<_, _> =
-        each(other).map(|undone| (place(undone), undone)).collect();
-    worst(each(cell).filter(|mine| {
+    let theirs: std::collections::HashMap<_, _> = each(other)
+        .map(Undone::with_rejections)
+        .map(|undone| (place(undone), undone))
+        .collect();
+    worst(each(cell).map(Undone::with_rejections).filter(|mine| {
         theirs
             .get(&place(*mine))
             .is_some_and(|theirs| mine.exceeds(*theirs))

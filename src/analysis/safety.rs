@@ -14,6 +14,7 @@ pub enum Finding<'a> {
     StayedLocked,
     StoreLostData,
     NotAudited,
+    NothingChecks,
     NoCommits(&'a Cell),
     LeaseOutlasted,
     DidNotStrike,
@@ -40,10 +41,16 @@ pub fn strikes(cell: &Cell, spec: &StrategySpec, hazard: Hazard) -> u64 {
         .sum();
     let outcomes = &cell.counts.outcomes;
     let leases = &cell.counts.leases;
+    // The draws of scripts are narrowed to two values, so their operations meet whether or not they have keys.
+    let contended = if cell.info.runs_scripts {
+        outcomes.offered.saturating_sub(1)
+    } else {
+        cell.counts.contended
+    };
     // A holder that nobody else was waiting for was put to no test.
-    let holders_struck = holders_struck * u64::from(cell.counts.contended > 0);
+    let holders_struck = holders_struck * u64::from(contended > 0);
     match hazard {
-        Hazard::Contention | Hazard::TwoProcesses => cell.counts.contended.min(outcomes.committed),
+        Hazard::Contention | Hazard::TwoProcesses => contended.min(outcomes.committed),
         // Our own clock only says that the lease should have ended. The lock must show that it did.
         Hazard::LongPause | Hazard::LateRelease if spec.lease.is_some() => leases
             .expired
@@ -75,6 +82,9 @@ pub fn judge(cell: &Cell, hazard: Hazard, struck: u64) -> Finding<'_> {
         AuditStatus::Unknown => Finding::NotAudited,
         _ if struck > 0 && hazard == Hazard::Crash && stayed_locked(cell) => Finding::StayedLocked,
         _ if struck == 0 && cell.counts.outcomes.committed == 0 => Finding::NoCommits(cell),
+        AuditStatus::Unchecked if cell.info.runs_scripts && cell.counts.outcomes.committed > 0 => {
+            Finding::NothingChecks
+        }
         _ if struck == 0 && cell.counts.leases.expired > 0 => Finding::LeaseOutlasted,
         _ if struck == 0 || cell.trials[0].cut_short => Finding::DidNotStrike,
         _ => Finding::Survived {

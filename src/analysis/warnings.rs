@@ -9,6 +9,10 @@ use crate::model::SloStatus;
 use crate::results::{Cell, Environment, RunResult, Sample, Scope};
 use crate::workload::{Span, Workload};
 
+const MOST_ERRORS_SHOWN: usize = 3;
+/// A script may reject some of its operations by design.
+const USUAL_REJECTIONS: f64 = 0.2;
+
 pub enum Warning<'a> {
     DebugBuild,
     Saturated {
@@ -30,6 +34,8 @@ pub enum Warning<'a> {
     SoldOut(Scope<'a>, f64),
     Refusing(Scope<'a>, f64),
     UnlistedStatus(&'a ErrorCount),
+    /// With its place, like "book.sql:4".
+    ScriptError(&'a ErrorCount, String),
     IdleUpdate(&'a str),
     OtherLease {
         asked: Span,
@@ -77,6 +83,7 @@ pub fn of<'a>(cell: &'a Cell, result: &RunResult) -> Vec<Warning<'a>> {
     ]
     .into_iter()
     .flatten()
+    .chain(script_errors(cell, workload))
     .collect()
 }
 
@@ -191,7 +198,7 @@ pub fn sold_out(cell: &Cell) -> Option<Warning<'_>> {
     let (scope, share) = worst_share(cell, |undone| {
         undone.scope.pooled().outcomes.rejected - undone.refused
     })?;
-    Some(Warning::SoldOut(scope, share))
+    (!cell.info.runs_scripts || share > USUAL_REJECTIONS).then_some(Warning::SoldOut(scope, share))
 }
 
 pub fn refusing(cell: &Cell) -> Option<Warning<'_>> {
@@ -200,8 +207,24 @@ pub fn refusing(cell: &Cell) -> Option<Warning<'_>> {
 }
 
 fn unlisted_status(cell: &Cell) -> Option<Warning<'_>> {
-    let error = cell.profile.errors.iter().find(|it| !it.code.is_empty())?;
+    let error = cell
+        .profile
+        .errors
+        .iter()
+        .find(|it| !it.code.is_empty() && it.line.is_none())?;
     (cell.counts.outcomes.committed > 0).then_some(Warning::UnlistedStatus(error))
+}
+
+fn script_errors<'a>(cell: &'a Cell, workload: &Workload) -> impl Iterator<Item = Warning<'a>> {
+    let warning = |error: &'a ErrorCount| {
+        let place = workload.place_in_script(&cell.strategy, &error.operation, error.line?);
+        Some(Warning::ScriptError(error, place))
+    };
+    cell.profile
+        .errors
+        .iter()
+        .filter_map(warning)
+        .take(MOST_ERRORS_SHOWN)
 }
 
 /// A percentile needs about ten samples beyond it.

@@ -146,6 +146,23 @@ impl Audit {
             .filter(|(_, check)| check.verdict == AuditStatus::Violated)
     }
 
+    /// Keeps only what quotes none of the data.
+    pub fn forget_values(&mut self) {
+        for check in self.checks.values_mut() {
+            let note = check.note.as_ref().map(|_| "see the terminal".into());
+            *check = CheckResult {
+                verdict: check.verdict,
+                row_count: check.row_count,
+                note,
+                ..CheckResult::default()
+            };
+        }
+        self.assertions.iter_mut().for_each(|it| it.values.clear());
+        if let Some(Cause::Obstacle(obstacle)) = &mut self.cause {
+            *obstacle = "the data could not be read".into();
+        }
+    }
+
     /// Why the verdict is unknown, if it is.
     pub fn obstacle(&self) -> Option<&str> {
         match &self.cause {

@@ -161,14 +161,18 @@ fn result_folder(study: &Study, flags: &RunFlags) -> Result<Option<ResultFolder>
     folder.map(Some)
 }
 
-/// Load on another machine needs the user's word, after the plan has been shown.
+/// Load on another machine, or on existing tables, needs the user's word, after the plan has been shown.
 pub fn confirm(study: &Study, plan: &Plan, yes: bool) -> Result<(), Error> {
     let is_used = |name: &String| plan.servers.iter().any(|server| server.name == *name);
-    let remote = study
-        .options
-        .given
+    let existing = study
+        .points
         .iter()
-        .filter(|(name, address)| is_used(name) && !address.is_loopback());
+        .map(|it| &it.workload().store)
+        .find(|it| it.is_existing());
+    let holds_real_data = |name: &String| existing.is_some_and(|store| store.kind == *name);
+    let remote = study.options.given.iter().filter(|(name, address)| {
+        is_used(name) && (!address.is_loopback() || holds_real_data(name))
+    });
     let services = study
         .strategies()
         .filter_map(|strategy| {
@@ -193,15 +197,23 @@ pub fn confirm(study: &Study, plan: &Plan, yes: bool) -> Result<(), Error> {
     }
     let mut answer = String::new();
     if !yes && stdin().is_terminal() {
-        note(format!("Send this load to {}? [y/N]", listed(&remote)));
+        let harm = existing.map_or("", |_| " It changes the tables there for good.");
+        note(format!(
+            "Send this load to {}?{harm} [y/N]",
+            listed(&remote)
+        ));
         _ = stdin().read_line(&mut answer);
     }
     if yes || ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
         return Ok(());
     }
     Err(Error::Input(format!(
-        "nothing was sent to {}, which is not on loopback; confirm the load with --yes",
-        listed(&remote)
+        "nothing was sent to {}, {}; confirm the load with --yes",
+        listed(&remote),
+        existing.map_or(
+            "which is not on loopback",
+            |_| "whose tables the scripts would change for good"
+        )
     )))
 }
 
@@ -219,7 +231,7 @@ pub fn deliver(result: &RunResult, folder: &ResultFolder, json: bool) -> Result<
     // Last, or a container's log, which joins both streams, could put a note inside its one long
     // line.
     if json {
-        say(result.to_json());
+        say(report::without_real_values(result).to_json());
     }
     saved
 }

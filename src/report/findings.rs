@@ -150,11 +150,16 @@ pub fn flaws(audit: &Audit) -> Vec<String> {
     flaws
         .into_iter()
         .filter_map(|(count, flaw)| (count > 0).then_some(flaw))
+        .chain(super::checks::flaws(audit))
         .collect()
 }
 
+pub fn evidence(result: &RunResult, cell: &Cell) -> Vec<String> {
+    [holders(&cell.audit), super::checks::evidence(result, cell)].concat()
+}
+
 /// A line for each of two holders, of which the later wrote over the earlier; none without evidence.
-pub fn evidence(audit: &Audit) -> Vec<String> {
+fn holders(audit: &Audit) -> Vec<String> {
     let tables = audit
         .tables
         .iter()
@@ -235,6 +240,7 @@ fn cost_of_faults(cell: &Cell) -> String {
         .map(|trial| trial.longest_stall_s)
         .fold(0.0, f64::max);
     let data = match cell.audit.status {
+        AuditStatus::Unchecked if outcomes.committed > 0 => "nothing checked the data",
         AuditStatus::Unchecked => "nothing was committed",
         AuditStatus::Valid => "the data stayed right",
         AuditStatus::Unknown => "the data could not be audited",

@@ -128,12 +128,12 @@ impl ResultFolder {
 
     pub fn save(&self, result: &RunResult) -> Result<(), Error> {
         self.save_json(result)?;
-        write_derived(result, &self.path)
+        write_derived(&super::without_real_values(result), &self.path)
     }
 
     /// Writes `result.json` alone. It is whole at every moment, even if the process is killed.
     pub fn save_json(&self, result: &RunResult) -> Result<(), Error> {
-        let json = result.to_json() + "\n";
+        let json = super::without_real_values(result).to_json() + "\n";
         let save = || -> io::Result<()> {
             fs::create_dir_all(&self.path)?;
             let mut file = tempfile::Builder::new()

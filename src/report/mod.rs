@@ -1,5 +1,6 @@
 //! Tables and files, made from a saved result alone.
 
+mod checks;
 pub mod comparison;
 mod csv;
 mod findings;
@@ -18,6 +19,7 @@ mod verdict;
 mod warnings;
 mod words;
 
+pub use checks::without_real_values;
 pub use folder::{ResultFolder, write_comparison, write_derived, write_file};
 pub use junit::junit;
 pub use plan::plan;

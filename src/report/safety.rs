@@ -75,14 +75,18 @@ fn timeline(evidence: &Evidence) -> Vec<String> {
 pub fn violations(result: &RunResult) -> Vec<Violation> {
     let is_violation = |row: &&Safety| row.verdict == Survival::Violated;
     let violation = |row: &Safety| {
-        let audit = &result.cell_under(&row.strategy, row.hazard)?.audit;
+        let cell = result.cell_under(&row.strategy, row.hazard)?;
+        let audit = &cell.audit;
         let flaws = row
             .note
             .clone()
             .or(findings::flaws(audit).into_iter().next());
         Some(Violation {
             finding: format!("{} under {}: {}.", row.strategy, row.hazard, flaws?),
-            timeline: audit.evidence.first().map(timeline).unwrap_or_default(),
+            timeline: audit
+                .evidence
+                .first()
+                .map_or_else(|| super::checks::evidence(result, cell), timeline),
             command: row.command.clone(),
         })
     };

@@ -48,7 +48,7 @@ pub fn findings(result: &RunResult) -> String {
         .into_iter()
         .map(|warning| hanging("Warning: ", &warning));
     sections([
-        audits(&findings::flawed_cells(result)),
+        audits(result),
         lines(warnings),
         answer(&findings::answer(result)),
     ])
@@ -152,6 +152,7 @@ fn strategies(cells: &[&Cell]) -> String {
         "trials" => cells
             .iter()
             .any(|cell| cell.trials.len() != cells[0].trials.len()),
+        "contention" => cells.iter().any(|cell| cell.contention_rate.is_some()),
         "SLO" => cells[0].worst_slo().is_some(),
         _ => true,
     });
@@ -230,12 +231,12 @@ fn heat(cells: &[&Cell]) -> String {
     )
 }
 
-fn audits(cells: &[&Cell]) -> String {
+fn audits(result: &RunResult) -> String {
     let mut all = Vec::new();
-    for cell in cells {
+    for cell in findings::flawed_cells(result) {
         all.extend(findings::audit_finding(cell).map(|finding| paragraph(&finding)));
         all.extend(
-            findings::evidence(&cell.audit)
+            findings::evidence(result, cell)
                 .iter()
                 .map(|line| hanging("  ", line)),
         );

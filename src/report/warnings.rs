@@ -69,6 +69,30 @@ pub fn worded(warning: &Warning<'_>) -> results::Warning {
                 name = scope.operation.unwrap_or_default()
             ),
         ),
+        Warning::SoldOut(scope, share) if scope.cell.info.runs_scripts => (
+            "sold-out",
+            format!(
+                "{} of {} were rejected. A rejection is quick, and is no commit. If the data ran out, load more of it.",
+                percent(share),
+                operations(scope, "the operations")
+            ),
+        ),
+        Warning::ScriptError(error, ref place) => (
+            "errors",
+            format!(
+                "{place} failed {}: {} ({}). {}",
+                counted(error.count, "time"),
+                error.message.trim_end_matches('.'),
+                error.code,
+                match error.code.as_str() {
+                    "script" => String::new(),
+                    code =>
+                        format!("If that is expected, add on_error = {{ {code} = \"reject\" }}."),
+                }
+            )
+            .trim_end()
+            .into(),
+        ),
         Warning::SoldOut(scope, share) => (
             "sold-out",
             format!(

@@ -108,6 +108,15 @@ pub fn conditions(result: &RunResult) -> String {
     if workload.table.len() > 1 {
         keys += &format!(" in {} tables", workload.table.len());
     }
+    if workload.runs_scripts() {
+        keys = counted(workload.operation.len() as u64, "script");
+        keys.extend(
+            workload
+                .store
+                .is_existing()
+                .then_some(" on existing tables"),
+        );
+    }
     let trials = trials(result);
     format!(
         "{} store, {keys}, {clients}, {pace}, {trials} of {}{retaken}, seed {}{varied}",

@@ -51,6 +51,12 @@ pub struct StrategyInfo {
     /// Whether several holders of one key can run the user's own SQL at once.
     #[serde(default)]
     pub shares_own_sql: bool,
+    /// Whether it runs the user's scripts, whose rejections lockbench cannot explain.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub runs_scripts: bool,
+    /// For `row-lock` over scripts: where it adds a lock, like "book.sql:4".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub locked_lines: Option<Vec<String>>,
     pub statements: Vec<String>,
     /// The servers that it used, and how many connections it had to each.
     pub connections: IndexMap<String, u32>,
@@ -132,6 +138,9 @@ pub struct Trial {
     /// Each of the workload's own UPDATEs that ran, and whether it ever matched a row.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub own_updates: IndexMap<String, bool>,
+    /// Those of its strategy's `locked_lines` that the server cannot lock.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unlockable_lines: Vec<String>,
     /// The first lost connection's cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_loss: Option<String>,
@@ -188,6 +197,8 @@ impl Trial {
         for (statement, has_matched) in &other.own_updates {
             *self.own_updates.entry(statement.clone()).or_default() |= has_matched;
         }
+        self.unlockable_lines
+            .extend(other.unlockable_lines.iter().cloned());
         self.first_loss = self.first_loss.take().or_else(|| other.first_loss.clone());
         self.cpu.generator += other.cpu.generator;
         self.cpu.busiest_thread = self.cpu.busiest_thread.max(other.cpu.busiest_thread);

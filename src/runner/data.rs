@@ -52,6 +52,9 @@ impl OwnTables {
 }
 
 pub async fn load(strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
+    if strategy.workload.runs_scripts() {
+        return Ok(());
+    }
     strategy
         .store
         .load(setup)

@@ -206,6 +206,8 @@ impl<'a> Runner<'a> {
             drawbacks: strategy.drawbacks(),
             holders: strategy.holders(),
             shares_own_sql: strategy.shares_own_sql(),
+            runs_scripts: workload.runs_scripts(),
+            locked_lines: strategy.subject.scripts().and_then(|it| it.locked_lines()),
             statements: strategy.statements(&setup),
             connections: strategy.all_connections(&setup),
         };

@@ -16,7 +16,7 @@ use crate::results::{FaultEffect, Trial, TrialResult};
 use crate::servers::usage::rise;
 use crate::servers::{FaultInjector, with_retries};
 use crate::shards::TrialRequest;
-use crate::strategy::{ServerRole, StrategyConfig};
+use crate::strategy::{ServerRole, StrategyConfig, unlockable_lines};
 use crate::workload::{Fault, Outage, Span};
 
 pub struct TrialRun<'a> {
@@ -180,6 +180,7 @@ impl<'a> TrialRun<'a> {
                 .lock()
                 .expect("no holder panics")
                 .clone(),
+            unlockable_lines: unlockable_lines(self.strategy, &self.setup),
             first_loss: self.state.first_loss().map(redact),
             metrics: tally.metrics,
             ..Trial::default()

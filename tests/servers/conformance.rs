@@ -49,13 +49,13 @@ browse = { table = 'stock', kind = 'read', keys = [1, 2], guarded = false }
 /// Each strategy as it comes, and with each option changed by itself.
 fn variants() -> Vec<(String, String)> {
     let mut all = Vec::new();
-    for row in STRATEGIES {
+    // The tests of scripts cover what only they can use.
+    for row in STRATEGIES.iter().filter(|row| row.name != "as-written") {
         let mut own = Vec::new();
         for (name, field) in row.options().fields() {
-            let others = choices(&field)
-                .into_iter()
-                .skip(1)
-                .filter(|value| !MISTAKES.contains(value));
+            let others = choices(&field).into_iter().skip(1).filter(|value| {
+                !MISTAKES.contains(value) && !["skip-locked", "no-key-update"].contains(value)
+            });
             own.extend(others.map(|value| format!("{name}='{value}'")));
         }
         let common = [

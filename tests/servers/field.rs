@@ -26,7 +26,10 @@ fn all_locks_runs_every_strategy() {
         ))
         .exits(0)
         .json();
-    for row in STRATEGIES.iter().filter(|row| !row.runs_command) {
+    for row in STRATEGIES
+        .iter()
+        .filter(|row| !row.runs_command && row.name != "as-written")
+    {
         assert_eq!(
             cell(&result, row.name)["audit"]["verdict"],
             if row.name == "none" {

@@ -38,6 +38,7 @@ fn run_everything_as(url: &str, server: &Server, locks: &str) {
         let store = STORES.iter().find(|store| store.name() == server.system());
         row.lock.is_none()
             && !row.runs_command
+            && row.name != "as-written"
             && row.default_subject().access_on(*store.unwrap()).is_some()
     });
     let schemes: String = served.map(|row| format!("{} = {{}}\n", row.name)).collect();

@@ -5,6 +5,7 @@ use super::next_steps::Step;
 use super::story::HotKey;
 use crate::analysis::evidence::{self, Undone};
 use crate::analysis::ranking::{Preference, is_sound};
+use crate::audit::AuditStatus;
 use crate::model::SloStatus;
 use crate::results::{Cell, RunResult, Verdict};
 
@@ -137,6 +138,18 @@ pub enum Note<'a> {
     SharesOwnSql(&'a Cell),
     NoArrivals(Vec<&'a String>),
     OwnTablesUnchecked,
+    /// Its scripts have no check and no assertion.
+    SpeedAlone,
+    CheckSkipped {
+        name: &'a str,
+        why: &'a str,
+    },
+    /// Where `row-lock` added a lock to the scripts, and where the server could not.
+    RowLocks {
+        cell: &'a Cell,
+        locked: Vec<&'a String>,
+        unlockable: Vec<&'a String>,
+    },
 }
 
 impl<'a> Note<'a> {
@@ -145,7 +158,7 @@ impl<'a> Note<'a> {
     }
 }
 
-/// Why a strategy that broke no data is still not one to take.
+/// What `row-lock` did to the scripts, and why a strategy that broke no data is not one to take.
 pub fn exclusions<'a>(cells: &[&'a Cell]) -> Vec<Note<'a>> {
     let why = |cell: &'a Cell| {
         if cell.counts.outcomes.committed == 0 {
@@ -154,7 +167,10 @@ pub fn exclusions<'a>(cells: &[&'a Cell]) -> Vec<Note<'a>> {
         let shares = cell.info.shares_own_sql.then_some(Note::SharesOwnSql(cell));
         evidence::mostly_refused(cell).map(Note::Refuses).or(shares)
     };
-    cells.iter().copied().filter_map(why).collect()
+    let row_locks = cells.iter().copied().filter_map(row_locks);
+    row_locks
+        .chain(cells.iter().copied().filter_map(why))
+        .collect()
 }
 
 /// What the run did not test.
@@ -163,7 +179,38 @@ pub fn omissions<'a>(result: &RunResult, cell: &'a Cell) -> Vec<Note<'a>> {
     let idle = (!idle.is_empty()).then_some(Note::NoArrivals(idle));
     let own_tables = result
         .workload
-        .runs_own_sql()
+        .leaves_sql_unchecked()
         .then_some(Note::OwnTablesUnchecked);
-    idle.into_iter().chain(own_tables).collect()
+    let is_unchecked =
+        cell.audit.status == AuditStatus::Unchecked && cell.counts.outcomes.committed > 0;
+    let skipped = cell.audit.checks.iter().filter_map(|(name, check)| {
+        Some(Note::CheckSkipped {
+            name,
+            why: check.note.as_deref()?,
+        })
+    });
+    [idle, own_tables, is_unchecked.then_some(Note::SpeedAlone)]
+        .into_iter()
+        .flatten()
+        .chain(skipped)
+        .collect()
+}
+
+fn row_locks(cell: &Cell) -> Option<Note<'_>> {
+    let is_unlockable = |line: &&String| {
+        cell.trials
+            .iter()
+            .any(|it| it.unlockable_lines.contains(line))
+    };
+    let (unlockable, locked) = cell
+        .info
+        .locked_lines
+        .as_ref()?
+        .iter()
+        .partition(is_unlockable);
+    Some(Note::RowLocks {
+        cell,
+        locked,
+        unlockable,
+    })
 }

@@ -102,6 +102,7 @@ impl Client {
             Err(Failure::Unclear(Box::new(ErrorReply {
                 code: status.as_str().into(),
                 message: format!("the service answered {status}"),
+                line: None,
             })))
         }
     }

@@ -69,7 +69,7 @@ pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
     // With faults, what they broke is the story, even where it was expected.
     let has_faults = !result.workload.fault.is_empty();
     let flaws = findings::flawed_cells(result).into_iter().map(|cell| {
-        let evidence = findings::evidence(&cell.audit);
+        let evidence = findings::evidence(result, cell);
         let is_aside = cell.info.is_unsafe && !has_faults;
         json!({"text": findings::audit_finding(cell), "evidence": evidence, "aside": is_aside})
     });

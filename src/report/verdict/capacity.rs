@@ -25,6 +25,10 @@ pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, Strin
             "refusals",
             "it rejected operations although their keys had enough".into(),
         ),
+        Bottleneck::SoldOut if cell.info.runs_scripts => (
+            "sold-out",
+            "many operations were rejected, so the probe proves nothing. Load more data".into(),
+        ),
         Bottleneck::SoldOut => (
             "sold-out",
             "the data sold out, so the probe proves nothing. Raise keys.initial".into(),

@@ -72,6 +72,20 @@ pub fn note(note: &Note<'_>) -> String {
             "No arrival was {}, so it was not tested; raise its rate or weight, or load.duration.",
             Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(" or ")
         ),
+Note::SpeedAlone => "Nothing checked the data, so this ranks speed alone. Add a [check.NAME], or an \\assert.".into(),
+Note::CheckSkipped { name, why } => format!("The check {name} was not judged, as an operation's change is not known: {why}."),
+Note::RowLocks { cell, locked, unlockable } => {
+ let name = &cell.strategy;
+ let added = match locked[..] {
+   [] if unlockable.is_empty() => format!("{name} adds no lock, as no plain SELECT reads a table that its script writes; name one with lines = [N]."),
+   [] => format!("{name} adds no lock."),
+   _ => format!("{name} locks the rows of {}.", listed(locked)),
+ };
+ match unlockable[..] {
+   [] => added,
+   _ => format!("{added} The server cannot lock those of {}, which stays as it is.", listed(unlockable)),
+ }
+}
         Note::OwnTablesUnchecked => "The audit covered only lockbench's own table. What your SQL did to your tables was not checked.".into(),
     }
 }

@@ -44,7 +44,14 @@ pub fn headline_of(opening: &str, rest: &str) -> String {
 pub fn left_undone(undone: Undone<'_>) -> String {
     let outcomes = undone.scope.pooled().outcomes;
     let ways = [
-        (undone.refused, "refuses"),
+        (
+            undone.refused,
+            if undone.scope.cell.info.runs_scripts {
+                "rejects"
+            } else {
+                "refuses"
+            },
+        ),
         (outcomes.dropped, "drops"),
         (outcomes.timed_out, "times out on"),
         (outcomes.gave_up, "gives up on"),
@@ -177,7 +184,9 @@ pub fn what_came_back(cell: &Cell) -> String {
     let errors = &cell.profile.errors;
     let status = errors.first().filter(|first| {
         let alike = errors.iter().filter(|error| error.code == first.code);
-        !first.code.is_empty() && alike.map(|error| error.count).sum::<u64>() == outcomes.offered
+        !first.code.is_empty()
+            && first.line.is_none()
+            && alike.map(|error| error.count).sum::<u64>() == outcomes.offered
     });
     if let Some(error) = status {
         let cure = if error.code.starts_with('2') {

@@ -7,6 +7,7 @@ use crate::analysis::ranking::{Measure, Preference, is_failing, worst_success};
 use crate::analysis::verdict::{
     Cause, Findings, Gap, Headline, Line, NoneEligible, Phase, Standing, Why,
 };
+use crate::audit::AuditStatus;
 use crate::report::words::p99;
 use crate::results::figures::{counted, number, percent, time};
 use crate::results::{Cell, RunResult, StrategyLine, Verdict};
@@ -47,6 +48,10 @@ fn headline(result: &RunResult, headline: &Headline<'_>) -> String {
             "Undecided".into(),
             ": the run was cut short before every strategy had a trial".into(),
         ),
+        Headline::OnlyEligible(pick) if pick.audit.status == AuditStatus::Unchecked => (
+            format!("{} ran, but nothing checked its data", pick.strategy),
+            "; no other strategy is eligible".into(),
+        ),
         Headline::OnlyEligible(pick) => {
             let faults = match result.workload.fault[..] {
                 [] => "with no faults",
@@ -54,13 +59,17 @@ fn headline(result: &RunResult, headline: &Headline<'_>) -> String {
             };
             let table = result
                 .workload
-                .runs_own_sql()
+                .leaves_sql_unchecked()
                 .then_some(" of lockbench's table");
             (
                 format!("{} passed the audit{}", pick.strategy, table.unwrap_or("")),
                 format!(" {faults}; no other strategy is eligible"),
             )
         }
+        Headline::Take(pick, _) if pick.audit.status == AuditStatus::Unchecked => (
+            format!("Take {}", pick.strategy),
+            " for speed alone: nothing checked the data".into(),
+        ),
         Headline::Take(pick, why) => (
             format!("Take {}", pick.strategy),
             format!(": {}", reason(pick, why)),

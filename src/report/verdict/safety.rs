@@ -42,6 +42,7 @@ fn note(finding: Finding<'_>) -> Option<String> {
         Finding::StayedLocked => "nobody got the lock again after its holder died".into(),
         Finding::StoreLostData => "the store itself lost data".into(),
         Finding::NotAudited => "the data could not be audited".into(),
+        Finding::NothingChecks => "nothing checks the data; add a [check.NAME]".into(),
         Finding::NoCommits(cell) => what_came_back(cell),
         Finding::LeaseOutlasted => {
             "its lease did not run out when it should have, so the hazard did not strike".into()

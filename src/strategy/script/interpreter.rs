@@ -22,6 +22,7 @@ const SCRIPT_ERROR: &str = "script";
 /// PostgreSQL's answer to `FOR UPDATE` on an aggregate, a union or an outer join.
 const NOT_SUPPORTED: &str = "0A000";
 
+#[expect(async_fn_in_trait, reason = "a client never leaves its thread")]
 pub trait Host {
     fn operation(&self) -> &Operation;
 

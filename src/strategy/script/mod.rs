@@ -39,17 +39,10 @@ pub async fn open(
         .collect())
 }
 
-/// The lines that the server has refused to lock in this trial, by operation.
-pub fn unlockable_lines(setup: &Setup) -> Vec<(String, u32)> {
-    let name = |class| {
-        setup
-            .workload
-            .operation
-            .get_index(class)
-            .map(|it| it.0.clone())
-    };
+/// The `SELECT`s that the server has refused to lock in this trial, like "book.sql:4".
+pub fn unlockable_lines(strategy: &StrategyConfig, setup: &Setup) -> Vec<String> {
     let lines = setup.shared(Unlockable::default).all().into_iter();
-    lines
-        .filter_map(|(class, line)| Some((name(class)?, line)))
-        .collect()
+    let place =
+        |(class, line): (usize, u32)| Some(strategy.subject.scripts()?.programs[class].place(line));
+    lines.filter_map(place).collect()
 }

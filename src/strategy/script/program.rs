@@ -34,6 +34,13 @@ pub struct Program {
     pub on_error: Vec<(String, ErrorAction)>,
 }
 
+impl Program {
+    /// "book.sql:4"
+    pub fn place(&self, line: u32) -> String {
+        self.source.place(&self.operation, line)
+    }
+}
+
 /// Each operation's lines that the server has refused to lock, such as those with an aggregate.
 #[derive(Default)]
 pub struct Unlockable(RwLock<BTreeSet<(usize, u32)>>);
@@ -159,14 +166,14 @@ impl Scripts {
         (self.isolation == Some(Isolation::Serializable)).then(|| REPEATS_WORK.into())
     }
 
-    /// The lines to which it adds a row lock, by operation; none if it is not `row-lock`.
-    pub fn locked_lines(&self) -> Option<Vec<(String, u32)>> {
+    /// Where it adds a row lock; none if it is not `row-lock`.
+    pub fn locked_lines(&self) -> Option<Vec<String>> {
         let each = self.programs.iter().flat_map(|program| {
             program
                 .locked
                 .iter()
                 .flatten()
-                .map(|sql| (program.operation.clone(), sql.line))
+                .map(|sql| program.place(sql.line))
         });
         matches!(self.change, ScriptChange::RowLock(_)).then(|| each.collect())
     }
@@ -179,7 +186,7 @@ impl Scripts {
             all.extend(program.is_wrapped.then(|| "BEGIN".into()));
             for (command, locked) in program.script.commands.iter().zip(&program.locked) {
                 if let Action::Sql(sql) = &command.action {
-                    let place = program.source.place(&program.operation, sql.line);
+                    let place = program.place(sql.line);
                     all.push(format!(
                         "{} -- {place}",
                         locked.as_ref().unwrap_or(sql).text

@@ -9,7 +9,6 @@ use crate::address;
 use crate::address::trust;
 use crate::backend::{ServerEndpoint, System};
 use crate::model::{Failure, Reason, SECOND};
-use crate::script::Syntax;
 use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
 use crate::workload::{Isolation, Span};
 
@@ -127,10 +126,6 @@ impl Dialect for Flavour {
             .await
             .map_err(|error| self.classify(&error))?;
         Ok(Box::new(connection))
-    }
-
-    fn syntax(&self) -> Syntax {
-        Syntax::MySql
     }
 
     fn error_code(&self, error: &dyn sqlx::error::DatabaseError) -> String {

@@ -11,7 +11,6 @@ use crate::address;
 use crate::address::trust;
 use crate::backend::{ServerEndpoint, System};
 use crate::model::{Failure, Reason};
-use crate::script::Syntax;
 use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
 use crate::workload::{Isolation, Span};
 
@@ -144,10 +143,6 @@ impl Dialect for PostgresDialect {
             connection.configure(&settings).await.map(|()| connection)
         };
         opening.await.map_err(|error| self.classify(&error))
-    }
-
-    fn syntax(&self) -> Syntax {
-        Syntax::Postgres
     }
 
     fn set_isolation(&self, level: Isolation) -> String {

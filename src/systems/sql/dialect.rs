@@ -7,7 +7,7 @@ use sqlx::error::DatabaseError;
 use super::Statement;
 use crate::backend::ServerEndpoint;
 use crate::model::Failure;
-use crate::script::{Rows, Sql, Syntax, Value};
+use crate::script::{Rows, Sql, Value};
 use crate::workload::{Isolation, Span};
 
 /// The first three columns of a row, where they are whole numbers.
@@ -58,8 +58,6 @@ pub trait Dialect: Sync {
         url: &str,
         defaults: Defaults,
     ) -> Result<Box<dyn SqlConnection>, Failure>;
-
-    fn syntax(&self) -> Syntax;
 
     /// MySQL's number, or else the SQLSTATE.
     fn error_code(&self, error: &dyn DatabaseError) -> String {

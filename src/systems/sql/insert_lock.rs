@@ -134,6 +134,7 @@ impl LockKind for InsertLock {
             group,
             &setup.lock,
             self.connections(setup),
+            super::Defaults::Neutral,
             settings,
         )
         .await?;
