@@ -55,6 +55,7 @@ fn defaults_are_written_out_and_survive_saving() {
     );
     let opened = Workload {
         folder: workload.folder.clone(),
+        compiled: workload.compiled.clone(),
         ..serde_json::from_value(saved).unwrap()
     };
     assert_eq!(opened, workload);

@@ -23,6 +23,8 @@ mod pitfalls;
 mod pooler;
 mod redis;
 mod remedies;
+mod script_values;
+mod scripts;
 mod server_settings;
 mod service;
 mod shards;
