@@ -18,6 +18,7 @@ mod own_code;
 mod planner;
 mod platform;
 mod process;
+mod races;
 mod report;
 mod results;
 mod runner;

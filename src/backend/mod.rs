@@ -4,6 +4,7 @@
 mod access;
 mod kinds;
 mod runs;
+pub mod sandbox;
 mod scripts;
 mod setup;
 

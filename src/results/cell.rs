@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::race::RaceStatus;
 use super::stage::present;
 use super::{Range, Sample, Stage, Warning};
 use crate::audit::{Audit, AuditStatus};
@@ -57,6 +58,9 @@ pub struct StrategyInfo {
     /// For `row-lock` over scripts: where it adds a lock, like "book.sql:4".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub locked_lines: Option<Vec<String>>,
+    /// None if there was no search for races.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub race: Option<RaceStatus>,
     pub statements: Vec<String>,
     /// The servers that it used, and how many connections it had to each.
     pub connections: IndexMap<String, u32>,
@@ -352,8 +356,13 @@ impl Cell {
         title(&self.strategy, &self.settings)
     }
 
+    pub fn has_race(&self) -> bool {
+        self.info.race.is_some_and(|race| race.found_at.is_some())
+    }
+
     pub fn broke_its_promise(&self) -> bool {
-        self.audit.status == AuditStatus::Violated && !self.info.is_unsafe
+        (self.audit.status == AuditStatus::Violated && !self.info.is_unsafe)
+            || (self.has_race() && self.info.race.is_some_and(|race| !race.accepted))
     }
 
     /// Whether a latency of these operations reaches those that had no answer, and so is a floor.

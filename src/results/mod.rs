@@ -8,6 +8,7 @@ pub mod figures;
 mod findings;
 mod merge;
 mod plan;
+pub mod race;
 mod range;
 mod safety;
 mod saved;

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cell, RunResult};
+use super::race::{RaceSearch, RaceStatus};
+use super::{Cell, RunResult, Settings};
 use crate::workload::Hazard;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,15 +29,36 @@ pub struct Safety {
     pub note: Option<String>,
     /// For a violation: the command that repeats it.
     pub command: Option<String>,
+    /// For a race in a sweep: the first point that has it.
+    #[serde(default, skip_serializing_if = "Settings::is_empty")]
+    pub settings: Settings,
+    #[serde(flatten)]
+    pub search: Option<RaceSearch>,
 }
 
 impl Safety {
+    pub fn race_status(&self) -> Option<RaceStatus> {
+        let search = self.search.as_ref()?;
+        Some(RaceStatus {
+            schedules: search.schedules,
+            complete: search.complete,
+            found_at: search.race.as_ref().map(|race| race.found_at),
+            name: search.race.as_ref().and_then(|race| race.name),
+            accepted: self.accepted,
+        })
+    }
+
     pub fn fails_the_gate(&self) -> bool {
         self.verdict == Survival::Violated && !self.accepted
     }
 }
 
 impl RunResult {
+    /// Whether it is of `verify`. A run of scripts has `safety` entries too, for its races.
+    pub fn is_verification(&self) -> bool {
+        !self.safety.is_empty() && self.cells.iter().all(|cell| cell.settings.contains_key("hazard"))
+    }
+
     /// The trial of that strategy under that hazard.
     pub fn cell_under(&self, strategy: &str, hazard: Hazard) -> Option<&Cell> {
         let hazard = hazard.to_string().into();

@@ -180,7 +180,7 @@ impl RunResult {
         let result: Self = serde_path_to_error::deserialize(&mut json)
             .map_err(|error| damaged(error.to_string()))?;
         json.end().map_err(|error| damaged(error.to_string()))?;
-        if result.cells.is_empty()
+        if (result.cells.is_empty() && result.safety.is_empty())
             || result.verdicts.is_empty()
             || result.cells.iter().any(|cell| cell.trials.is_empty())
         {

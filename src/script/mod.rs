@@ -16,7 +16,7 @@ pub use expression::Expression;
 pub use lexer::{Syntax, Token, TokenKind, tokens};
 pub use machine::{Machine, Step};
 pub use parse::{Action, Script};
-pub use random::{Dice, Narrowing};
+pub use random::{Dice, Narrowing, Pick};
 pub use sql::{Capture, Sql, Verb};
 pub use value::{Exact, Rows, Value};
 pub use variables::{Names, Slot, Variables};

@@ -190,6 +190,17 @@ impl Sql {
         tables_written(&self.words())
     }
 
+    /// The same, and in a statement that joins tables, any that it may write as well.
+    pub fn tables_at_risk(&self) -> Vec<String> {
+        let words = self.words();
+        let start = words.iter().take_while(|it| !it.is_any(&["SET", "WHERE"]));
+        let joins = start.into_iter().any(|it| it.is_any(&["JOIN", "USING", "TRUNCATE", ","]));
+        match self.verb == Verb::Write && joins && !words[0].is_any(&["INSERT", "SELECT"]) {
+            true => words.iter().filter_map(Token::name).collect(),
+            false => tables_written(&words),
+        }
+    }
+
     /// The names that stand where a table that it reads may stand.
     pub fn tables_read(&self) -> Vec<String> {
         let words = self.words();

@@ -18,6 +18,8 @@ use serde::{Deserialize, Serialize};
 )]
 #[serde(rename_all = "kebab-case")]
 pub enum Hazard {
+    /// Two scripts are interleaved, statement by statement.
+    Race,
     /// All clients are on one key.
     Contention,
     /// The same, from two processes.

@@ -34,7 +34,7 @@ pub use load::{Load, Spacing, StageSpec};
 pub use operation::{OperationSpec, Step};
 pub use options::{OptionSet, OwnOptions, choices};
 pub use problem::{Problem, Refusal, ensure, suggestion};
-pub use script::{CheckSpec, ErrorAction, OneOrMany, Scalar, ScriptSource};
+pub use script::{CheckSpec, ErrorAction, OneOrMany, Scalar, ScriptSource, VerifySpec};
 pub use source::{Override, Source};
 pub use spec::*;
 pub use strategy::*;

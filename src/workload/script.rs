@@ -8,8 +8,9 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Problem, Workload, bundled, ensure};
-use crate::script::{Script, Syntax};
+use super::{Order, Problem, Span, Workload, bundled, ensure};
+use crate::model::Operation;
+use crate::script::{Pick, Script, Syntax};
 
 /// A script in pgbench's language. A result keeps its text, beside the name of its file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -82,6 +83,18 @@ pub struct CheckSpec {
     pub changes: IndexMap<String, Scalar>,
 }
 
+/// The search for races among scripts.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct VerifySpec {
+    /// Columns like "tickets.seat", or whole tables, that may come out differently.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ignore: Vec<String>,
+    /// The time for each strategy: by default 30 s, and in `run` at most 5 s. "0s" turns it off in `run`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Span>,
+}
+
 /// One file, or several.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "write a name in quotes, or a list of them")]
@@ -132,6 +145,26 @@ impl Workload {
         script.map_or(format!("{operation}:{line}"), |it| {
             it.place(operation, line)
         })
+    }
+
+    /// Gives a script's operation the first keys of its table, so that two operations meet. The next
+    /// pick is the next key or, of several, the same ones in the opposite order.
+    pub fn narrow(&self, operation: &mut Operation, pick: Pick, order: Order) {
+        let step = &self.operation[operation.class].steps()[0];
+        let keys = &self.key_space()[self.table_of(step).0].keys;
+        let count = operation.keys.len() as u32;
+        let mut drawn = Vec::from_iter(keys.start..keys.start + count);
+        match pick {
+            Pick::Low(1..) if count == 1 => drawn[0] = (keys.start + 1).min(keys.end - 1),
+            Pick::Low(1..) => drawn.reverse(),
+            _ => {}
+        }
+        let amount = step.amount().bounds()[usize::from(pick == Pick::Highest)];
+        let narrowed = Operation::new(step.kind, amount, &drawn);
+        (operation.keys, operation.items) = (narrowed.keys, narrowed.items);
+        if order == Order::Sorted {
+            operation.keys.sort_unstable();
+        }
     }
 
     /// Opens a file by a path that is relative to the workload.

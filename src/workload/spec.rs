@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     CheckSpec, Compiled, DrawnWork, Fault, Keys, Load, OneOrMany, OperationSpec, OwnOptions, Retry,
-    Scalar, Share, Span, Statements, StrategySpec, Work,
+    Scalar, Share, Span, Statements, StrategySpec, VerifySpec, Work,
 };
 use crate::model::{Kind, Nanos};
+use crate::script::Syntax;
 
 /// A lockbench workload.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -52,6 +53,8 @@ pub struct Workload {
     pub slo: Option<Slo>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stop: Option<Stop>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify: Option<VerifySpec>,
     /// The strategies to compare, by label.
     #[serde(default)]
     pub strategy: IndexMap<String, StrategySpec>,
@@ -142,6 +145,14 @@ pub enum Isolation {
 }
 
 impl Isolation {
+    /// The statement that makes it a session's default.
+    pub fn for_session(self, syntax: Syntax) -> String {
+        match syntax {
+            Syntax::Postgres => format!("SET default_transaction_isolation = '{}'", self.sql()),
+            Syntax::MySql => format!("SET SESSION TRANSACTION ISOLATION LEVEL {}", self.sql()),
+        }
+    }
+
     pub fn sql(self) -> &'static str {
         match self {
             Self::ReadCommitted => "READ COMMITTED",

@@ -13,7 +13,7 @@ use super::guard::Guard;
 use crate::backend::{ClientGroup, Setup};
 use crate::model::Error;
 pub use dry_run::dry_run;
-pub use interpreter::Interpreter;
+pub use interpreter::{Event, Host, Interpreter, Move};
 use interpreter::Shared;
 pub use program::{Scripts, Unlockable};
 

@@ -1,0 +1,56 @@
+//! What the search for races asks of a SQL store: which rows have changed, putting them back, and
+//! who is blocked.
+
+use async_trait::async_trait;
+
+use super::Snapshot;
+use crate::model::Error;
+
+/// Each value is a SQL literal.
+pub type Row = Vec<String>;
+
+#[derive(Debug, Clone)]
+pub struct TableShape {
+    pub name: String,
+    pub columns: Vec<String>,
+    /// The places of its primary key's columns; empty if it has none.
+    pub key: Vec<usize>,
+}
+
+/// How a table differs from the fresh data. An update removes a row and adds one.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct TableDiff {
+    /// Both are sorted.
+    pub removed: Vec<Row>,
+    pub added: Vec<Row>,
+}
+
+/// One for each of the sandbox's tables.
+pub type Diff = Vec<TableDiff>;
+
+/// A session that waits for a lock.
+pub struct Blocked {
+    pub id: String,
+    /// Whether the server ends a cycle of such waits at once.
+    pub is_watched: bool,
+}
+
+/// A database of the run's own, in which only the search's two clients work.
+#[async_trait(?Send)]
+pub trait Sandbox {
+    /// Those that the scripts can change.
+    fn tables(&self) -> &[TableShape];
+
+    async fn diff(&mut self) -> Result<Diff, Error>;
+
+    /// Takes the data from one state to another. No trigger or foreign key acts on that.
+    async fn restore(&mut self, from: &Diff, to: &Diff) -> Result<(), Error>;
+
+    /// The one that has waited least comes first.
+    async fn blocked(&mut self) -> Result<Vec<Blocked>, Error>;
+
+    /// Ends its statement with an error.
+    async fn cancel(&mut self, session: &Blocked) -> Result<(), Error>;
+
+    fn snapshot(&mut self) -> &mut dyn Snapshot;
+}

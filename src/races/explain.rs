@@ -1,0 +1,176 @@
+//! How a race's outcome differs from the serial ones, and its usual name.
+
+use std::collections::BTreeSet;
+
+use super::oracle::{ANY, Masks, Oracle, Seen};
+use super::stepper::{Action, Traced};
+use crate::backend::sandbox::{Row, TableDiff, TableShape};
+use crate::model::Outcome;
+use crate::results::race::{Anomaly, Client, Difference};
+use crate::script::{Sql, Syntax, Verb};
+use crate::workload::Isolation;
+
+const MOST_DIFFERENCES: usize = 6;
+
+/// What differs from both serial orders or, if each part is as in one of them, from either.
+pub fn differences(seen: &Seen, oracle: &Oracle, masks: &Masks, tables: &[TableShape]) -> Vec<Difference> {
+    if oracle.allows(seen, masks) {
+        return Vec::new();
+    }
+    let all = [seen, &oracle.serial[0][0], &oracle.serial[1][0]];
+    let diffs = all.map(|it| oracle.masked(&it.diff, masks, true));
+    let [found, serial @ ..] = all.map(|it| it.outcomes.map(|outcome| match outcome {
+        Outcome::Committed => "committed".to_owned(),
+        Outcome::Rejected => "rejected".into(),
+        _ => "failed".into(),
+    }));
+    let each = tables.iter().enumerate().flat_map(|(place, table)| of_table(table, diffs.each_ref().map(|it| &it[place])));
+    let candidates = Vec::from_iter([Difference::Outcomes { found, serial }].into_iter().chain(each));
+    let differing = |least: usize| Vec::from_iter(candidates.iter().filter(|it| orders_unlike(it) >= least).take(MOST_DIFFERENCES).cloned());
+    Some(differing(2)).filter(|it| !it.is_empty()).unwrap_or_else(|| differing(1))
+}
+
+fn orders_unlike(difference: &Difference) -> usize {
+    fn count<T: PartialEq>(found: &T, serial: &[T; 2]) -> usize {
+        serial.iter().filter(|it| *it != found).count()
+    }
+    match difference {
+        Difference::Value { found, serial, .. } => count(found, serial),
+        Difference::Inserted { found, serial, .. } => count(found, serial),
+        Difference::Outcomes { found, serial } => count(found, serial),
+    }
+}
+
+/// A number without its quotes.
+fn shown(literal: &str) -> String {
+    let bare = literal.trim_matches('\'');
+    format!("{:.60}", if bare.parse::<f64>().is_ok() { bare } else { literal })
+}
+
+/// `diffs` are those of the race, and of the two serial orders.
+fn of_table(table: &TableShape, diffs: [&TableDiff; 3]) -> Vec<Difference> {
+    let key_of = |row: &Row| Vec::from_iter(table.key.iter().map(|place| row[*place].clone()));
+    let is_keyed = |row: &&Row| !table.key.is_empty() && !key_of(row).iter().any(|it| it == ANY);
+    let old = BTreeSet::from_iter(diffs.iter().flat_map(|it| &it.removed).filter(is_keyed));
+    let mut all = Vec::new();
+    for &original in &old {
+        let key = key_of(original);
+        let rows = diffs.map(|diff| {
+            let new = diff.added.iter().find(|it| key_of(it) == key);
+            new.or((!diff.removed.contains(original)).then_some(original))
+        });
+        let named = table.key.iter().map(|place| format!("{} = {}", table.columns[*place], shown(&original[*place])));
+        let row = Vec::from_iter(named).join(" and ");
+        // Of a row that one of them deleted, one column says all.
+        let count = if rows.contains(&None) { 1 } else { table.columns.len() };
+        for (place, column) in table.columns.iter().enumerate().take(count) {
+            let [found, serial @ ..] = rows.map(|it| it.map(|row| shown(&row[place])));
+            all.push(Difference::Value { column: format!("{}.{column}", table.name), row: row.clone(), found, serial });
+        }
+    }
+    let [found, serial @ ..] = diffs.map(|diff| {
+        let new = diff.added.iter().filter(|row| !old.iter().any(|it| key_of(it) == key_of(row)));
+        Vec::from_iter(new.map(|row| Vec::from_iter(row.iter().map(|it| shown(it))).join(", ")))
+    });
+    all.push(Difference::Inserted { table: table.name.clone(), columns: table.columns.clone(), found, serial });
+    all
+}
+
+/// One client's steps that succeeded, each with its place among all.
+struct Steps<'a>(Vec<(usize, &'a Traced)>);
+
+impl Steps<'_> {
+    fn statements(&self) -> impl Iterator<Item = (usize, &Sql)> {
+        self.0.iter().filter_map(|(place, it)| match &it.action {
+            Action::Statement(sql) => Some((*place, &**sql)),
+            _ => None,
+        })
+    }
+
+    fn reads(&self) -> impl Iterator<Item = (usize, &Sql)> {
+        self.statements().filter(|(_, sql)| sql.is_plain_select())
+    }
+
+    /// Whether it reads `table` without a lock, and then writes to it with that verb.
+    fn reads_then(&self, verb: &str, table: &str) -> bool {
+        let has = |tables: Vec<String>| tables.iter().any(|it| it.eq_ignore_ascii_case(table));
+        let read = self.reads().find(|(_, sql)| has(sql.tables_read()));
+        let writes = |(place, sql): (usize, &Sql)| read.is_some_and(|it| it.0 < place) && sql.words()[0].is(verb) && has(sql.tables_written());
+        self.statements().any(writes)
+    }
+
+    /// The table and the condition of each of its updates.
+    fn updated_rows(&self) -> BTreeSet<(String, String)> {
+        let statements = self.0.iter().map(|it| it.1.step.statement.to_uppercase());
+        let target = |text: String| {
+            let table = text.strip_prefix("UPDATE")?.split_whitespace().next()?;
+            let condition = text.rsplit_once("WHERE").map_or("", |it| it.1.trim());
+            Some((table.into(), condition.into()))
+        };
+        statements.filter_map(target).collect()
+    }
+
+    fn last_commit(&self) -> Option<usize> {
+        let lasting = self.statements().filter(|(_, sql)| matches!(sql.verb, Verb::Commit | Verb::Write));
+        lasting.map(|(place, _)| place).last()
+    }
+
+    fn first(&self, wanted: impl Fn(&Action) -> bool) -> Option<usize> {
+        let found = self.0.iter().find(|(_, it)| wanted(&it.action));
+        found.map(|(place, _)| *place)
+    }
+
+    fn unlocks_early(&self) -> bool {
+        let unlock = self.first(|it| matches!(it, Action::Unlock) || it.mentions(&["RELEASE_LOCK", "pg_advisory_unlock"]));
+        unlock.zip(self.last_commit()).is_some_and(|(unlock, commit)| unlock < commit)
+    }
+
+    /// Whether its transaction has one snapshot, takes it, and only then takes a lock and reads on.
+    fn reads_before_its_lock(&self, isolation: Option<Isolation>) -> bool {
+        let Some((begin, sql)) = self.statements().find(|(_, sql)| sql.verb == Verb::Begin) else {
+            return false;
+        };
+        let usual = (sql.syntax == Syntax::MySql).then_some(Isolation::RepeatableRead);
+        let repeats = isolation.or(usual) == Some(Isolation::RepeatableRead) || self.first(|it| it.mentions(&["REPEATABLE"])).is_some();
+        let locks = ["UPDATE", "GET_LOCK", "pg_advisory_xact_lock", "pg_advisory_lock"];
+        let is_lock = |it: &Action| matches!(it, Action::Lock) || (it.is(Verb::Read) && it.mentions(&locks));
+        let Some(lock) = self.first(is_lock).filter(|lock| repeats && *lock > begin) else {
+            return false;
+        };
+        // PostgreSQL takes the snapshot at any statement, even the one that waits for the lock.
+        let is_early = sql.syntax == Syntax::Postgres || self.reads().any(|(place, _)| (begin..lock).contains(&place));
+        is_early && self.reads().any(|(place, _)| place > lock)
+    }
+}
+
+/// None unless the steps have the shape of a known kind.
+pub fn name(trace: &[Traced], differences: &[Difference], isolation: Option<Isolation>) -> Option<Anomaly> {
+    let own = |client| trace.iter().enumerate().filter(move |(_, it)| it.step.client == client && it.count.is_some());
+    let clients = [Client::A, Client::B].map(|client| Steps(own(client).collect()));
+    let both = |verb, table: &str| clients.iter().all(|it| it.reads_then(verb, table));
+    let changed = || differences.iter().filter_map(|it| match it {
+        Difference::Value { column, .. } => column.split('.').next(),
+        _ => None,
+    });
+    let is_surplus = |it: &Difference| matches!(it, Difference::Inserted { table, .. } if both("INSERT", table));
+    let straddles = |side: usize| {
+        let commit = clients[1 - side].last_commit().unwrap_or(0);
+        clients[side].reads().any(|it| it.0 < commit) && clients[side].reads().any(|it| it.0 > commit)
+    };
+    let is_shared_row = !clients[0].updated_rows().is_disjoint(&clients[1].updated_rows());
+    let is_overwritten = is_shared_row && changed().any(|table| clients.iter().any(|it| it.reads_then("UPDATE", table)));
+    let outcomes_differ = differences.iter().any(|it| matches!(it, Difference::Outcomes { .. }));
+    if clients.iter().any(Steps::unlocks_early) {
+        Some(Anomaly::EarlyUnlock)
+    } else if clients.iter().all(|it| it.reads_before_its_lock(isolation)) {
+        Some(Anomaly::StaleSnapshot)
+    } else if is_overwritten && !outcomes_differ {
+        Some(Anomaly::LostUpdate)
+    } else if differences.iter().any(is_surplus) || (is_shared_row && outcomes_differ) {
+        Some(Anomaly::DoubleBooking)
+    } else if !is_shared_row && changed().any(|table| both("UPDATE", table)) {
+        Some(Anomaly::WriteSkew)
+    } else {
+        (0..2).any(straddles).then_some(Anomaly::ReadSkew)
+    }
+}

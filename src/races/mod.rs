@@ -1,0 +1,11 @@
+//! The search for races. It runs two operations a statement at a time on the real server, and holds
+//! the outcome against that of the two serial orders.
+
+mod cases;
+mod explain;
+mod oracle;
+mod search;
+mod pair;
+mod stepper;
+
+pub use search::Search;

@@ -1,0 +1,120 @@
+//! MySQL's and MariaDB's part in the search for races.
+
+use async_trait::async_trait;
+
+use crate::backend::sandbox::Blocked;
+use crate::model::Error;
+use crate::script::Syntax;
+use crate::systems::sql::Admin;
+use crate::systems::sql::sandbox::{SandboxSql, Table};
+
+pub struct MySqlSandbox;
+
+const TRIGGERS: &str = "SELECT REPLACE(trigger_name, '`', '``'), CONCAT(action_timing, ' ', event_manipulation),
+        REPLACE(event_object_table, '`', '``'), action_statement, sql_mode
+    FROM information_schema.triggers WHERE trigger_schema = DATABASE() ORDER BY action_order";
+
+/// The sessions that InnoDB says wait for a lock; none if that takes a privilege which the user lacks.
+/// `INNODB_TRX` would not do: it stays stale while it is read often.
+async fn waiting_in_innodb(admin: &mut Admin) -> Option<Vec<String>> {
+    let status = admin.ask("SHOW ENGINE INNODB STATUS").await.ok()?.concat().concat();
+    let waiting = status.split("\n---TRANSACTION ").skip(1).filter(|it| it.contains("\nLOCK WAIT "));
+    let id = |text: &str| Some(text.split_once(" thread id ")?.1.split_once(',')?.0.to_owned());
+    Some(waiting.filter_map(id).collect())
+}
+
+#[async_trait(?Send)]
+impl SandboxSql for MySqlSandbox {
+    fn syntax(&self) -> Syntax {
+        Syntax::MySql
+    }
+
+    fn columns(&self) -> &'static str {
+        "SELECT t, c, CONCAT('`', REPLACE(t, '`', '``'), '`'), q, k, REPLACE(CASE
+                WHEN d REGEXP 'binary|blob|geom|point|linestring|polygon'
+                    THEN 'IFNULL(CONCAT(''X'''''', HEX(?), ''''''''), ''NULL'')'
+                WHEN d = 'bit' THEN 'IFNULL(CONCAT(? + 0, ''''), ''NULL'')'
+                ELSE 'CONVERT(QUOTE(?) USING utf8mb4)' END, '?', CONCAT('{row}.', q))
+        FROM (SELECT table_name t, column_name c, CONCAT('`', REPLACE(column_name, '`', '``'), '`') q,
+                IF(column_key = 'PRI', '1', '0') k, CONVERT(data_type USING utf8mb4) d, ordinal_position p
+            FROM information_schema.columns WHERE table_schema = DATABASE() AND IFNULL(generation_expression, '') = ''
+                AND table_name IN (SELECT table_name FROM information_schema.tables
+                    WHERE table_schema = DATABASE() AND table_type = 'BASE TABLE')) x
+        ORDER BY t, p"
+    }
+
+    fn indirect_writes(&self) -> &'static str {
+        "SELECT action_statement FROM information_schema.triggers WHERE trigger_schema = DATABASE();
+        SELECT routine_definition FROM information_schema.routines WHERE routine_schema = DATABASE();
+        SELECT view_definition FROM information_schema.views WHERE table_schema = DATABASE();
+        SELECT table_name FROM information_schema.referential_constraints WHERE constraint_schema = DATABASE()
+            AND CONCAT(update_rule, delete_rule) REGEXP 'CASCADE|SET'"
+    }
+
+    /// A trigger cannot be switched off, so each is made anew with a switch in it.
+    async fn prepare(&self, admin: &mut Admin) -> Result<Vec<[String; 3]>, Error> {
+        for row in admin.ask(TRIGGERS).await? {
+            let [name, when, table, body, mode] = &row[..] else { continue };
+            admin.change(&format!("DROP TRIGGER `{name}`; SET sql_mode = '{mode}'")).await?;
+            let body = format!("IF @lockbench_restores IS NULL THEN {}\n; END IF", body.trim_end().trim_end_matches(';'));
+            admin.change(&format!("CREATE TRIGGER `{name}` {when} ON `{table}` FOR EACH ROW {body}")).await?;
+        }
+        let settings = "SET @lockbench_restores = 1, foreign_key_checks = 0, sql_mode = 'NO_AUTO_VALUE_ON_ZERO'";
+        admin.change(settings).await.map(|()| Vec::new())
+    }
+
+    fn copy(&self, table: &Table) -> String {
+        let (Table { name, copy, .. }, columns) = (table, table.columns.join(", "));
+        format!(
+            "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO'; CREATE TABLE {copy} LIKE {name}; \
+             INSERT INTO {copy} ({columns}) SELECT {columns} FROM {name}"
+        )
+    }
+
+    /// An invisible column without an index changes neither what a statement sees nor what it locks.
+    async fn mark(&self, admin: &mut Admin, table: &Table) -> Result<String, Error> {
+        let (name, column) = (&table.name, "lockbench_written TIMESTAMP NULL");
+        let change = format!(
+            "ALTER TABLE {name} ADD {column} INVISIBLE; ALTER TABLE {name} MODIFY {column} \
+             DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP INVISIBLE"
+        );
+        admin.change(&change).await.map(|()| "t.lockbench_written IS NOT NULL".into())
+    }
+
+    fn transaction(&self) -> [&'static str; 2] {
+        ["BEGIN", "COMMIT"]
+    }
+
+    fn delete_one(&self, table: &str, condition: &str) -> String {
+        format!("DELETE FROM {table} WHERE {condition} LIMIT 1")
+    }
+
+    fn insert_option(&self) -> &'static str {
+        ""
+    }
+
+    async fn blocked(&self, admin: &mut Admin) -> Result<Vec<Blocked>, Error> {
+        let query = "SELECT CONCAT(id, ''), state, CONCAT(@@innodb_deadlock_detect, '') FROM information_schema.processlist
+            WHERE db = DATABASE() AND id <> CONNECTION_ID() AND command <> 'Sleep' ORDER BY time, id";
+        let busy = admin.ask(query).await?;
+        let waiting = match waiting_in_innodb(admin).await {
+            Some(ids) => ids,
+            // Anybody may read how many wait, though not who.
+            None => {
+                let count = admin.pairs("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'").await?;
+                let count = count.values().find_map(|it| it.parse().ok()).unwrap_or(0);
+                busy.iter().map(|row| row[0].clone()).take(count).collect()
+            }
+        };
+        let blocked = |row: Vec<String>| {
+            let waits_for_name = row[1] == "User lock" || (row[1].starts_with("Waiting for") && row[1].ends_with("lock"));
+            let is_watched = !waits_for_name && !["0", "OFF"].contains(&row[2].as_str());
+            (waits_for_name || waiting.contains(&row[0])).then(|| Blocked { id: row[0].clone(), is_watched })
+        };
+        Ok(busy.into_iter().filter_map(blocked).collect())
+    }
+
+    fn cancel(&self, id: &str) -> String {
+        format!("KILL QUERY {id}")
+    }
+}

@@ -1,0 +1,94 @@
+//! PostgreSQL's part in the search for races. It needs no right but owning the database.
+
+use async_trait::async_trait;
+
+use crate::backend::sandbox::Blocked;
+use crate::model::Error;
+use crate::script::Syntax;
+use crate::systems::sql::Admin;
+use crate::systems::sql::sandbox::{SandboxSql, Table};
+
+pub struct PostgresSandbox;
+
+/// Only a superuser may switch triggers off for a session. A key that is added as not valid is
+/// enforced all the same, and is not checked against the rows that are there.
+const SUSPENSIONS: &str = "
+    SELECT tgrelid::regclass::text, format('ALTER TABLE %s DISABLE TRIGGER %I', tgrelid::regclass, tgname),
+        format('ALTER TABLE %s ENABLE TRIGGER %I', tgrelid::regclass, tgname)
+    FROM pg_trigger WHERE NOT tgisinternal AND tgenabled = 'O'
+    UNION ALL
+    SELECT confrelid::regclass::text, format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
+        format('ALTER TABLE %s ADD CONSTRAINT %I %s %s', conrelid::regclass, conname, pg_get_constraintdef(k.oid),
+            CASE WHEN convalidated AND relkind = 'r' THEN 'NOT VALID' END)
+    FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid WHERE contype = 'f' AND conparentid = 0";
+
+#[async_trait(?Send)]
+impl SandboxSql for PostgresSandbox {
+    fn syntax(&self) -> Syntax {
+        Syntax::Postgres
+    }
+
+    /// What the server itself defines has numbers below 16384.
+    fn columns(&self) -> &'static str {
+        "SELECT relname, attname, c.oid::regclass::text, quote_ident(attname), (attnum = ANY (indkey))::int::text,
+            format('quote_nullable({row}.%I)', attname)
+        FROM pg_class c JOIN pg_attribute ON attrelid = c.oid LEFT JOIN pg_index ON indrelid = c.oid AND indisprimary
+        WHERE relkind IN ('r', 'p') AND NOT relispartition AND c.oid >= 16384 AND relpersistence <> 't'
+            AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+        ORDER BY c.oid, attnum"
+    }
+
+    fn indirect_writes(&self) -> &'static str {
+        "SELECT CASE prosrc WHEN '' THEN pg_get_functiondef(oid) ELSE prosrc END FROM pg_proc WHERE oid >= 16384
+        UNION ALL SELECT pg_get_ruledef(oid) FROM pg_rewrite WHERE oid >= 16384
+        UNION ALL SELECT conrelid::regclass::text FROM pg_constraint
+            WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')"
+    }
+
+    async fn prepare(&self, admin: &mut Admin) -> Result<Vec<[String; 3]>, Error> {
+        let database = admin.ask("SELECT quote_ident(current_database())").await?.concat().concat();
+        admin.change(&format!("ALTER DATABASE {database} SET synchronous_commit = off")).await?;
+        let rows = admin.ask(SUSPENSIONS).await?.into_iter();
+        Ok(rows.filter_map(|row| row.try_into().ok()).collect())
+    }
+
+    fn copy(&self, table: &Table) -> String {
+        let Table { name, copy, columns, key, .. } = table;
+        let key = Vec::from_iter(key.iter().map(|place| columns[*place].as_str())).join(", ");
+        let index = (!key.is_empty()).then(|| format!("CREATE INDEX ON {copy} ({key}); "));
+        let (columns, index) = (columns.join(", "), index.unwrap_or_default());
+        format!("CREATE UNLOGGED TABLE {copy} AS SELECT {columns} FROM {name}; {index}ANALYZE {copy}")
+    }
+
+    /// Of an equation the planner expects few rows, and so looks each up in the copy.
+    async fn mark(&self, admin: &mut Admin, _: &Table) -> Result<String, Error> {
+        let now = admin.ask("SELECT (txid_current() % 4294967296)::text").await?.concat().concat();
+        Ok(format!("sign(age(t.xmin) - (SELECT age('{now}'::xid))) = -1"))
+    }
+
+    /// Statements that are sent together are one transaction.
+    fn transaction(&self) -> [&'static str; 2] {
+        ["SET LOCAL synchronous_commit = off; SET CONSTRAINTS ALL IMMEDIATE", ""]
+    }
+
+    fn delete_one(&self, table: &str, condition: &str) -> String {
+        format!("DELETE FROM {table} WHERE ctid = (SELECT max(ctid) FROM {table} WHERE {condition}) AND {condition}")
+    }
+
+    fn insert_option(&self) -> &'static str {
+        "OVERRIDING SYSTEM VALUE"
+    }
+
+    async fn blocked(&self, admin: &mut Admin) -> Result<Vec<Blocked>, Error> {
+        let query = "SELECT pid::text FROM pg_stat_get_activity(NULL)
+            WHERE datid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND state = 'active'
+                AND pg_blocking_pids(pid) || pg_safe_snapshot_blocking_pids(pid) <> '{}'
+            ORDER BY query_start DESC";
+        let ids = admin.ask(query).await?.concat().into_iter();
+        Ok(ids.map(|id| Blocked { id, is_watched: false }).collect())
+    }
+
+    fn cancel(&self, id: &str) -> String {
+        format!("SELECT pg_cancel_backend({id})")
+    }
+}
