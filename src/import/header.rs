@@ -51,7 +51,7 @@ fn normal(name: &str) -> String {
 }
 
 /// The columns called exactly `name`, or else those that differ from it only in spelling.
-fn places_of(name: &str, names: &[String]) -> Vec<usize> {
+pub fn places_of(name: &str, names: &[String]) -> Vec<usize> {
     let exact: Vec<_> = (0..names.len())
         .filter(|place| names[*place] == name)
         .collect();

@@ -131,6 +131,12 @@ impl RowReader for LogReader {
         Ok(false)
     }
 
+    fn add_column(&mut self, name: &str) -> Option<usize> {
+        let found = group(&self.pattern, None, &Column::Name(name.into()));
+        self.groups.push(found.ok()?);
+        Some(self.groups.len() - 1)
+    }
+
     fn cell(&self, column: usize) -> &[u8] {
         let value = self.value(self.groups[column].0);
         value.unwrap_or_default().trim_ascii()

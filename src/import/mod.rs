@@ -56,6 +56,9 @@ pub trait RowReader {
     /// Moves to the next row that holds data; false at the end.
     fn advance(&mut self) -> Result<bool, Error>;
 
+    /// Asks for one more column; none unless exactly one has that name.
+    fn add_column(&mut self, name: &str) -> Option<usize>;
+
     fn cell(&self, column: usize) -> &[u8];
 
     /// Whether the column is a group of a pattern, and took no part in the match.

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use csv::{ByteRecord, Reader};
 
-use super::header::{Header, reader};
+use super::header::{Header, places_of, reader};
 use super::{Column, RowReader, Selector};
 use crate::model::Error;
 
@@ -166,6 +166,12 @@ impl RowReader for TableReader {
             return Ok(true);
         }
         Ok(false)
+    }
+
+    fn add_column(&mut self, name: &str) -> Option<usize> {
+        let [place] = places_of(name, &self.header.names).try_into().ok()?;
+        self.header.places.push(place);
+        Some(self.header.places.len() - 1)
     }
 
     fn cell(&self, column: usize) -> &[u8] {

@@ -94,6 +94,8 @@ pub struct Operation {
     pub work: Nanos,
     pub hot: bool,
     pub fault: Option<HolderFault>,
+    /// The place of the trace's entry that it replays.
+    pub trace_entry: Option<u32>,
 }
 
 impl Operation {

@@ -3,11 +3,11 @@
 use std::hash::Hasher;
 use std::sync::{Arc, LazyLock};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use regex::Regex;
 
 use super::script::Scalar;
-use super::{CheckSpec, Count, Problem, ScriptSource, Workload, ensure, suggestion};
+use super::{CheckSpec, Count, Problem, ScriptSource, Trace, Workload, ensure, suggestion};
 use crate::model::{KeySpace, Operation};
 use crate::script::{Dice, Exact, Expression, Names, Script, Slot, Sql, Value, Variables, Verb};
 
@@ -22,6 +22,13 @@ pub struct Compiled {
     pub locks: Vec<Option<Vec<LockName>>>,
     pub checks: Vec<Check>,
     supplied: Vec<(Slot, Supplied)>,
+    /// The trace, with the slot of each of its variables.
+    replayed: Option<(Arc<Trace>, Vec<Slot>)>,
+}
+
+/// Whether each operation brings a variable of that name.
+pub fn is_supplied(name: &str) -> bool {
+    Supplied::named(name).is_some()
 }
 
 /// A variable that comes from the operation.
@@ -147,6 +154,28 @@ impl Compiled {
                 variables.set(slot, Value::Int(value));
             }
         }
+        if let Some(((trace, slots), entry)) = self.replayed.as_ref().zip(operation.trace_entry) {
+            for (slot, value) in slots.iter().zip(trace.values(entry)) {
+                variables.set(*slot, value.clone());
+            }
+        }
+    }
+
+    /// The variables that a trace's columns may give. Its keys, and perhaps its amounts, come with
+    /// the operation.
+    pub(super) fn open_to_trace(&self, has_amounts: bool) -> Vec<String> {
+        let is_open = |(slot, name): &(Slot, &str)| match Supplied::named(name) {
+            Some(Supplied::Key(_)) => false,
+            Some(Supplied::Amount(_)) if has_amounts => false,
+            _ => *slot != Names::ROW_COUNT && self.initial.get(*slot).is_none(),
+        };
+        let open = self.names.iter().filter(is_open);
+        open.map(|(_, name)| name.into()).collect()
+    }
+
+    pub(super) fn replay(&mut self, trace: &Arc<Trace>) {
+        let slots = Vec::from_iter(trace.variables().map(|name| self.names.add(name)));
+        self.replayed = (!slots.is_empty()).then(|| (trace.clone(), slots));
     }
 
     pub fn has_totals(&self) -> bool {
@@ -297,6 +326,14 @@ impl Workload {
         [own].into_iter().chain(replacements).collect()
     }
 
+    /// The files of its schema and its scripts, each once.
+    pub fn files(&self) -> IndexSet<&str> {
+        let sources = self.operation.keys().flat_map(|name| self.sources(name));
+        let scripts = sources.filter_map(|(_, source)| source?.file());
+        let schema = self.store.schema().iter().map(String::as_str);
+        schema.chain(scripts).collect()
+    }
+
     /// Parses its scripts and checks, and gives keys to each script that asks for `:key`.
     pub(super) fn compile(&mut self) -> Result<(), Problem> {
         let mut compiled = Compiled::default();
@@ -364,8 +401,12 @@ impl Workload {
         let names = &self.compiled.names;
         for (class, (name, operation)) in self.operation.iter().enumerate() {
             let [_, most_keys] = self.keys_of(operation);
+            let replays = self.replaying_step(operation).is_some();
+            let columns = self.compiled.replayed.as_ref().filter(|_| replays);
             let is_unset = |(slot, _): &(Slot, _)| {
-                Supplied::named(names.name(*slot)).is_none_or(|it| it.keys_needed() > most_keys)
+                let supplied = Supplied::named(names.name(*slot));
+                supplied.is_none_or(|it| it.keys_needed() > most_keys)
+                    && !columns.is_some_and(|(_, slots)| slots.contains(slot))
             };
             for (path, source) in self.sources(name) {
                 let Some((slot, line)) = self
@@ -376,7 +417,10 @@ impl Workload {
                 else {
                     continue;
                 };
-                let unset = names.unset(slot);
+                let mut unset = names.unset(slot);
+                if replays {
+                    unset += ", or name a column of the trace so";
+                }
                 return Err(match source.zip(line) {
                     Some((source, line)) => Problem::at(&path, in_script(source, line, &unset)),
                     None => Problem::at(

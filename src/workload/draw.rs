@@ -189,7 +189,13 @@ impl Drawer {
     pub fn draw_from(&self, origin: Origin, number: u64, operation: &mut Operation) {
         let mut random = generator(self.base, number);
         let (class, entry) = match origin {
-            Origin::Own { class } => (class, None),
+            // A script that is tried alone needs a row for its variables.
+            Origin::Own { class } => {
+                let replays = self.classes[class].steps.iter().any(|step| step.replays);
+                let trace = self.trace.as_ref();
+                let trace = trace.filter(|it| replays && it.variables().next().is_some());
+                (class, trace.map(|it| it.any_entry(class, &mut random)))
+            }
             Origin::Mix { place } => {
                 let entry = self.trace.as_ref().map(|trace| trace.entry(place));
                 let mix = self.mix.as_ref().expect("something is in the mix");
@@ -199,6 +205,7 @@ impl Drawer {
         };
         let Class { spec, kind, steps } = &self.classes[class];
         (operation.number, operation.class, operation.hot) = (number, class, false);
+        operation.trace_entry = entry.map(|entry| entry.place as u32);
         operation.keys.clear();
         operation.items.clear();
         for step in steps {

@@ -70,6 +70,9 @@ impl Traces {
                 choices: choices(workload, place)?,
                 skip_unmatched: keys.skip_unmatched == Some(true),
                 resolution: keys.resolution.map(|span| (span.0 / 1_000) as i64),
+                variables: workload
+                    .compiled
+                    .open_to_trace(keys.amount_column.is_some()),
             };
             let trace = self
                 .get(wanted)
@@ -78,6 +81,7 @@ impl Traces {
             if is_timed {
                 set_rate(&name, &mut keys, &trace, &mut workload.load)?;
             }
+            Arc::make_mut(&mut workload.compiled).replay(&trace);
             keys.trace = Some(trace);
             *workload.tables_mut().nth(place).expect("it was listed") = keys;
         }

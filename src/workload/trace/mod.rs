@@ -10,6 +10,9 @@ mod spread;
 mod spread_tests;
 #[cfg(test)]
 mod tests;
+mod variables;
+#[cfg(test)]
+mod variables_tests;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -20,8 +23,10 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::attach::Traces;
 use self::names::Texts;
 pub(super) use self::replay::Replay;
+use self::variables::Variable;
 use super::Workload;
 use crate::model::{Key, seconds};
+use crate::script::Value;
 
 /// An entry is one row of the file, or one group of rows. Each list but `keys` is empty if the
 /// file has no column for it.
@@ -49,6 +54,9 @@ pub struct Trace {
     /// The most keys of one entry.
     pub widest: u32,
     texts: Texts,
+    variables: Vec<Variable>,
+    /// For each entry, the row of `variables` that is its first.
+    first_rows: Vec<u32>,
     pub record: TraceRecord,
 }
 
@@ -80,7 +88,7 @@ pub struct TraceRecord {
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     trace: &'a Trace,
-    place: usize,
+    pub place: usize,
 }
 
 impl<'a> Entry<'a> {
@@ -150,6 +158,27 @@ impl Trace {
     pub fn any_key(&self, random: &mut impl Rng) -> Key {
         let rows = self.entry(random.random()).row_range();
         self.keys[random.random_range(rows)]
+    }
+
+    /// A random entry: of that class, if it has one.
+    pub fn any_entry(&self, class: usize, random: &mut impl Rng) -> Entry<'_> {
+        let drawn = self.entry(random.random());
+        let places = (drawn.place..self.classes.len()).chain(0..drawn.place);
+        let mut entries = places.map(|place| Entry { trace: self, place });
+        entries
+            .find(|entry| entry.class().is_none_or(|it| it == class))
+            .unwrap_or(drawn)
+    }
+
+    /// The names of the columns that scripts read.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.variables.iter().map(|it| it.name.as_str())
+    }
+
+    /// Their values for the entry at `place`.
+    pub fn values(&self, place: u32) -> impl Iterator<Item = &Value> {
+        let value = move |it| Variable::at(it, self.first_rows[place as usize]);
+        self.variables.iter().map(value)
     }
 
     /// The key as the export has it.

@@ -9,6 +9,7 @@ use hashbrown::DefaultHashBuilder;
 use super::Trace;
 use super::names::Names;
 use super::rows::Rows;
+use super::variables::Cells;
 use crate::import::{Column, LogReader, Notation, RowReader, TableReader, Times};
 use crate::model::Error;
 use crate::workload::limits::{MAX_AMOUNT, MAX_KEYS};
@@ -41,6 +42,8 @@ pub struct Wanted {
     pub skip_unmatched: bool,
     /// In microseconds.
     pub resolution: Option<i64>,
+    /// Each is read if the file has such a column.
+    pub variables: Vec<String>,
 }
 
 pub fn read(wanted: &Wanted) -> Result<Trace, Error> {
@@ -71,6 +74,7 @@ struct Parser<'a> {
     amount: Option<usize>,
     count: Option<usize>,
     operation: Option<usize>,
+    variables: Vec<(&'a str, usize, Cells)>,
     times: Option<Times>,
     hasher: DefaultHashBuilder,
 }
@@ -89,7 +93,7 @@ impl<'a> Parser<'a> {
             columns.push(column.clone()?);
             Some(columns.len() - 1)
         });
-        let reader: Box<dyn RowReader> = match &wanted.pattern {
+        let mut reader: Box<dyn RowReader> = match &wanted.pattern {
             Some(pattern) => Box::new(LogReader::open(
                 &wanted.path,
                 pattern,
@@ -98,7 +102,10 @@ impl<'a> Parser<'a> {
             )?),
             None => Box::new(TableReader::open_columns(&wanted.path, &columns)?),
         };
+        let variable =
+            |name: &'a String| Some((name.as_str(), reader.add_column(name)?, Cells::default()));
         Ok(Self {
+            variables: wanted.variables.iter().filter_map(variable).collect(),
             times: time.map(|column| Times::new(reader.heading(column), day_first)),
             hasher: DefaultHashBuilder::default(),
             wanted,
@@ -134,6 +141,13 @@ impl<'a> Parser<'a> {
                 _ if uncounted > 0 => format!("every row of {path} has a count of 0"),
                 _ => format!("{path} has no row below its header"),
             }));
+        }
+        for (name, _, cells) in self.variables.drain(..) {
+            let variable = cells.into_variable(name, self.reader.hints_at_decimal_comma());
+            rows.variables.push(variable);
+        }
+        if !rows.variables.is_empty() {
+            rows.places = (0..rows.keys.len() as u32).collect();
         }
         let mut trace = rows
             .into_trace(names.texts, self.wanted.resolution)
@@ -188,6 +202,9 @@ impl<'a> Parser<'a> {
                 self.hasher
                     .hash_one((group, choice.map(|choice| choice.class), own)),
             );
+        }
+        for (_, column, cells) in &mut self.variables {
+            cells.push(self.reader.cell(*column));
         }
         Ok(true)
     }

@@ -7,6 +7,7 @@ use std::mem::take;
 use hashbrown::HashTable;
 
 use super::names::Texts;
+use super::variables::Variable;
 use super::{Entry, Trace, TraceRecord, spread};
 use crate::model::Key;
 use crate::workload::limits::{MAX_AMOUNT, MAX_KEYS_PER_OPERATION};
@@ -23,6 +24,9 @@ pub struct Rows {
     pub classes: Vec<u8>,
     /// A hash of each row's group. Among ten million groups, two share one in 3 of a million files.
     pub groups: Vec<u64>,
+    /// These stay in the file's order, and `places` says where in it each row was.
+    pub variables: Vec<Variable>,
+    pub places: Vec<u32>,
 }
 
 /// Keeps the items at `places`, in that order.
@@ -80,6 +84,8 @@ impl Rows {
             amounts: self.amounts,
             classes: self.classes,
             micros: self.micros,
+            variables: self.variables,
+            first_rows: self.places,
             row_ends,
             ..Trace::default()
         };
@@ -113,6 +119,7 @@ impl Rows {
         select(&mut self.amounts, &order);
         select(&mut self.counts, &order);
         select(&mut self.classes, &order);
+        select(&mut self.places, &order);
         select(firsts, &order);
     }
 
@@ -161,6 +168,7 @@ impl Rows {
             self.micros.truncate(ends.len());
             self.counts.truncate(ends.len());
             self.classes.truncate(ends.len());
+            self.places.truncate(ends.len());
         }
         Ok(ends)
     }
@@ -174,6 +182,7 @@ impl Rows {
         copy(&mut self.micros, from, to);
         copy(&mut self.counts, from, to);
         copy(&mut self.classes, from, to);
+        copy(&mut self.places, from, to);
     }
 
     /// Adds `row` to the one of `group` that has its key, or else puts it after them. Returns where
@@ -243,6 +252,11 @@ impl Trace {
             .chain(self.operation_ends.iter().map(|end| *end as i64))
             .chain(self.classes.iter().copied().map(i64::from));
         parts.for_each(|part| digest.write(&part.to_le_bytes()));
+        let mut variables = Vec::from_iter(&self.variables);
+        variables.sort_by_key(|it| &it.name);
+        for variable in variables {
+            variable.hash(&self.first_rows, &mut digest);
+        }
         let operations = self.operations_before(self.entry_count());
         let shares: Vec<_> = frequencies
             .iter()
