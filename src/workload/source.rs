@@ -163,10 +163,7 @@ impl Source {
                 ))
             };
             return bundled::find(given)
-                .map(|(name, text)| Self {
-                    is_bundled: true,
-                    ..Self::new(name, text)
-                })
+                .map(|(name, text)| Self::open_bundled(name, text))
                 .ok_or_else(missing);
         }
         let unreadable = |error| Error::Input(format!("cannot read {given}: {error}"));
@@ -185,6 +182,14 @@ impl Source {
             folder: path.with_file_name(""),
             ..Self::new(given, &text)
         })
+    }
+
+    /// Its files are the bundled ones too.
+    pub fn open_bundled(name: &str, text: &str) -> Self {
+        Self {
+            is_bundled: true,
+            ..Self::new(name, text)
+        }
     }
 
     pub fn new(origin: &str, text: &str) -> Self {

@@ -7,7 +7,7 @@ use crate::common::*;
 fn every_bundled_workload_is_valid() {
     assert!(bundled::all().count() >= 6);
     for (name, text) in bundled::all() {
-        let source = Source::new(name, text);
+        let source = Source::open_bundled(name, text);
         assert!(
             StrategyConfig::all(source.load().unwrap())
                 .map_err(|problem| source.explain(&problem))

@@ -43,7 +43,7 @@ macro_rules! pitfalls {
 
         #[test]
         fn none_is_without_a_test() {
-            let tested = [$(stringify!($test),)* "double_spend", "retry_storm", "long_pause", "two_instances"];
+            let tested = [$(stringify!($test),)* "double_spend", "retry_storm", "long_pause", "two_instances", "skip_locked", "early_unlock", "early_snapshot"];
             for name in lockbench::unstable::bundled::all().filter_map(|(name, _)| name.strip_prefix("pitfalls/")) {
                 assert!(tested.contains(&name.replace('-', "_").as_str()), "{name}");
             }
@@ -63,6 +63,42 @@ pitfalls! {
     key_set: "audit.lost_updates",
     replica: "audit.lost_updates",
     lock_order: "retries.deadlock",
+    parent_lock: "retries.deadlock",
+}
+
+/// The mistake breaks the workload's check of that name.
+fn breaks(name: &str, check: &str) {
+    let (.., result) = shown(name, "outcomes.committed");
+    let audit = &cell(&result, "mistake")["audit"];
+    assert_eq!(audit["checks"][check]["verdict"], "violated", "{audit}");
+}
+
+#[test]
+fn early_unlock() {
+    breaks("early-unlock", "seats-add-up");
+}
+
+#[test]
+fn early_snapshot() {
+    breaks("early-snapshot", "seats-add-up");
+}
+
+#[test]
+fn skip_locked() {
+    breaks("skip-locked", "within-the-limit");
+}
+
+#[test]
+fn only_the_naive_booking_breaks_the_data() {
+    for name in ["booking", "booking-mysql"] {
+        let run = format!("run {name} --json {BRIEFLY} --set load.deadline=30s");
+        let result = Workspace::new().run(&run).exits(0).json();
+        for cell in items(&result["cells"]) {
+            let is_naive = cell["strategy"] == "as-written";
+            let expected = if is_naive { "violated" } else { "valid" };
+            assert_eq!(cell["audit"]["verdict"], expected, "{}", cell["strategy"]);
+        }
+    }
 }
 
 #[test]

@@ -1,0 +1,16 @@
+-- Writes only if nobody has bought since the read, which keeps the count of tickets true as well.
+\set show random_zipfian(1, :shows, 1.2)
+\set customer random(1, :customers)
+BEGIN;
+SELECT seats_left FROM shows WHERE id = :show \gset
+SELECT count(*) AS held FROM tickets WHERE show_id = :show AND customer_id = :customer \gset
+\if :seats_left = 0 OR :held >= :ticket_limit
+  \reject
+\endif
+\sleep 1 ms
+UPDATE shows SET seats_left = :seats_left - 1 WHERE id = :show AND seats_left = :seats_left;
+\if :ROW_COUNT = 0
+  \retry
+\endif
+INSERT INTO tickets (show_id, seat, customer_id) VALUES (:show, :seats_left, :customer);
+COMMIT;
