@@ -14,6 +14,8 @@ Examples:
   lockbench run flash-sale           which lock to take, on throw-away MySQL and Redis
   lockbench run hot-row              what to do when one row is the limit
   lockbench init flash-sale          write that workload out, to edit
+  lockbench init --script book.sql --schema dump.sql
+                                     a workload for your own transaction
 
 Exit codes:
   0    done
@@ -181,16 +183,12 @@ pub enum Command {
     Serve(ServeArgs),
     /// Show the strategies, stores, bundled workloads and server programs
     List,
-    /// Write a bundled workload to a file, to edit
-    #[command(after_help = "Example:\n  lockbench init bank-transfer --out bank.toml")]
-    Init {
-        /// One of the workloads that `lockbench list` shows
-        #[arg(default_value = "flash-sale")]
-        name: String,
-        /// The file to write [default: NAME.toml]
-        #[arg(long, value_name = "FILE")]
-        out: Option<PathBuf>,
-    },
+    /// Write a workload to edit: a bundled one, or one for your own scripts
+    #[command(
+        after_help = "Examples:\n  lockbench init bank-transfer --out bank.toml\n  lockbench init \
+                      --script book.sql --script cancel.sql@2 --schema dump.sql --out shop.toml"
+    )]
+    Init(InitArgs),
     /// Print the JSON Schema of a workload, for an editor's completion and checks
     #[command(after_help = "Example:\n  lockbench schema > workload.schema.json")]
     Schema,
@@ -265,6 +263,65 @@ impl std::str::FromStr for Axis {
             count if distinct.len() < count => Err("a value is given twice".into()),
             _ => Ok(Self(changes)),
         }
+    }
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// One of the workloads that `lockbench list` shows [default: flash-sale]
+    #[arg(conflicts_with_all = ["script", "schema", "store"])]
+    pub name: Option<String>,
+    /// Your own transaction, in pgbench's language; repeat it for a mix
+    #[arg(long, value_name = "FILE[@WEIGHT]")]
+    pub script: Vec<WeightedScript>,
+    /// A dump, or other SQL that makes the tables and their rows; repeat it for more
+    #[arg(long, value_name = "FILE", requires = "script")]
+    pub schema: Vec<PathBuf>,
+    /// The database that the scripts are for [default: the one that wrote the dump]
+    #[arg(long, value_enum, ignore_case = true, requires = "script")]
+    pub store: Option<SqlStore>,
+    /// The file to write [default: NAME.toml, or the first script's name]
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SqlStore {
+    #[value(alias = "postgresql")]
+    Postgres,
+    #[value(alias = "mariadb")]
+    Mysql,
+}
+
+impl SqlStore {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Postgres => "postgres",
+            Self::Mysql => "mysql",
+        }
+    }
+}
+
+/// As pgbench's `-f` takes it.
+#[derive(Clone)]
+pub struct WeightedScript {
+    pub file: PathBuf,
+    pub weight: Option<f64>,
+}
+
+impl std::str::FromStr for WeightedScript {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let weighted = text
+            .rsplit_once('@')
+            .and_then(|(file, weight)| Some((file, Some(weight.parse::<f64>().ok()?))));
+        let (file, weight) = weighted.unwrap_or((text, None));
+        if weight.is_some_and(|it| !(it > 0.0 && it <= 1e9)) {
+            return Err("a weight is more than zero and at most a billion, like cancel.sql@2");
+        }
+        let file = file.into();
+        Ok(Self { file, weight })
     }
 }
 

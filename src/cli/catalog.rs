@@ -1,14 +1,9 @@
-//! `lockbench list` and `lockbench init`.
+//! `lockbench list`.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::PathBuf;
-
-use super::output::{note, say};
-use crate::model::Error;
+use super::output::say;
 use crate::report::layout::{sections, table};
 use crate::strategy::registry::{STORES, STRATEGIES, SYSTEMS};
-use crate::workload::{bundled, choices, plain_text, suggestion};
+use crate::workload::{bundled, choices, plain_text};
 
 /// An option with its choices, or else with its default.
 fn shown_option(name: &str, field: &serde_json::Value) -> Option<String> {
@@ -61,28 +56,4 @@ pub fn list() {
         table(&["WORKLOAD", ""], &[0, 1], workloads),
         table(&["SERVER", "PROGRAM"], &[0, 1], programs),
     ]));
-}
-
-pub fn init(name: &str, out: Option<PathBuf>) -> Result<(), Error> {
-    let unknown = || {
-        Error::Input(format!(
-            "there is no bundled workload `{name}`; {}",
-            suggestion(name, bundled::all().map(|(name, _)| name))
-        ))
-    };
-    let (name, text) = bundled::find(name).ok_or_else(unknown)?;
-    let path =
-        out.unwrap_or_else(|| format!("{}.toml", name.rsplit('/').next().unwrap_or(name)).into());
-    let written = File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes()));
-    written.map_err(|error| {
-        Error::Input(format!(
-            "cannot write {}: {error}; name another file with --out",
-            path.display()
-        ))
-    })?;
-    note(format!(
-        "Wrote {0}. Edit it, and then: lockbench run {0}",
-        path.display()
-    ));
-    Ok(())
 }

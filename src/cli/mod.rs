@@ -5,6 +5,7 @@ mod catalog;
 mod checkpoints;
 mod cleanup;
 mod exporter;
+mod init;
 mod measure;
 #[cfg(test)]
 mod odd_results;
@@ -104,7 +105,7 @@ fn dispatch(command: Command) -> Result<Exit, Error> {
         Command::Report(args) => saved::report(&args)?,
         Command::Serve(args) => serve::serve(&args)?,
         Command::List => catalog::list(),
-        Command::Init { name, out } => catalog::init(&name, out)?,
+        Command::Init(args) => init::init(&args)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::definition(), "lockbench", &mut script);

@@ -25,7 +25,7 @@ mod trace;
 mod values;
 
 pub use arrivals::{Arrivals, Origin};
-pub use compiled::{Changes, Check, Compiled};
+pub use compiled::{Changes, Check, Compiled, is_supplied};
 pub use draw::{Drawer, Stream, stream};
 pub use fault::{Fault, Outage, PausePoint};
 pub use hazard::Hazard;

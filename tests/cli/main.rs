@@ -6,6 +6,7 @@ mod common;
 mod compare;
 mod editor;
 mod guards;
+mod init;
 mod input;
 mod processes;
 mod questions;
