@@ -1,4 +1,4 @@
--- The statements of lockbench's row-lock and get-lock, for sysbench. scripts/measure-peers runs it.
+-- The statements of lockbench's row-lock and get-lock, and of script.sql, for sysbench. scripts/measure-peers runs it.
 
 ---@class Parameter
 ---@field set fun(self: Parameter, value: integer)
@@ -19,7 +19,7 @@ local KEYS = 10000
 local BOUNDED = "SELECT /*+ MAX_EXECUTION_TIME(1000) */ "
 local NAME = "CONCAT('lockbench:sysbench:1:', ?)"
 
-sysbench.cmdline.options = { strategy = { "row-lock or get-lock", "row-lock" } }
+sysbench.cmdline.options = { strategy = { "row-lock, get-lock or script", "row-lock" } }
 
 ---@return Connection
 local function connect()
@@ -49,6 +49,19 @@ local function prepared(connection, sql)
   end
 end
 
+---@param connection Connection
+---@return fun(key: integer)
+local function script(connection)
+  local read = prepared(connection, "SELECT id, value, version FROM peer WHERE id = ? FOR UPDATE")
+  local write = prepared(connection, "UPDATE peer SET value = ?, version = ? WHERE id = ?")
+  return function(key)
+    connection:query("BEGIN")
+    read(key)
+    write(key)
+    connection:query("COMMIT")
+  end
+end
+
 ---@type fun(key: integer)
 local operation
 
@@ -66,6 +79,10 @@ end
 
 function _G.thread_init()
   local connection = connect()
+  if sysbench.opt.strategy == "script" then
+    operation = script(connection)
+    return
+  end
   local is_row_lock = sysbench.opt.strategy == "row-lock"
   connection:query("SET innodb_lock_wait_timeout = 1, autocommit = " .. (is_row_lock and 0 or 1))
   local first = prepared(connection, is_row_lock and BOUNDED .. "id, value, version FROM peer WHERE id = ? FOR UPDATE"
