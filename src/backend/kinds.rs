@@ -7,7 +7,8 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 
 use super::{
-    Access, ClientGroup, Namespace, NoteStore, RunRegistry, ScriptSession, Setup, Snapshot,
+    Access, ClientGroup, Databases, Namespace, NoteStore, RunRegistry, ScriptSession, Setup,
+    Snapshot,
 };
 use crate::address::Address;
 use crate::clock::Traffic;
@@ -205,6 +206,11 @@ pub trait StoreKind: Sync {
     /// What a trial makes on the server, and how it is removed.
     fn creates(&self, _setup: &Setup) -> Vec<String> {
         Vec::new()
+    }
+
+    /// How a trial gets a database to itself, if it can.
+    fn databases(&self) -> Option<&dyn Databases> {
+        None
     }
 
     /// Makes the rows of the trial's layout.

@@ -2,12 +2,14 @@
 //! are told of a trial.
 
 mod access;
+mod databases;
 mod kinds;
 mod runs;
 mod scripts;
 mod setup;
 
 pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};
+pub use databases::{Contents, Databases, Filled};
 pub use kinds::{
     Counters, Eviction, Launch, LockKind, LockTraits, Pooler, ServerInfo, StoreKind, System,
     Topology,

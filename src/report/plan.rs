@@ -136,10 +136,19 @@ pub fn plan(plan: &Plan) -> String {
         });
         lines([sends].into_iter().chain(history))
     });
-    let creates = block(
-        "Each trial makes, under its own run id and number, and removes again:".into(),
-        &plan.creates,
-    );
+    let creates = match (plan.workload.store.is_existing(), &plan.creates[..]) {
+        (true, []) => paragraph(
+            "It makes nothing. The scripts run on the tables that are there, and what they change stays.",
+        ),
+        (true, own) => block(
+            "The scripts run on the tables that are there, and what they change stays. It also runs:".into(),
+            own,
+        ),
+        (false, all) => block(
+            "Each trial makes, under its own run id and number, and removes again:".into(),
+            all,
+        ),
+    };
     sections(
         [
             paragraph(&heading),

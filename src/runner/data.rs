@@ -1,9 +1,11 @@
 //! A trial's data: making it, auditing it and removing it.
 
+use super::load::RunContext;
+use super::templates::{Templates, setup_in_template};
 use crate::audit::{Audit, Checker};
 use crate::backend::Setup;
 use crate::engine::TrialState;
-use crate::model::{Error, redact};
+use crate::model::{Error, Halt, redact};
 use crate::own_code::service::Pending;
 use crate::servers::with_retries;
 use crate::strategy::StrategyConfig;
@@ -14,10 +16,52 @@ pub struct OwnTables {
     /// The setup that has run, until its teardown does.
     standing: Option<Vec<String>>,
     pub pending_writes: Pending,
+    pub templates: Templates,
 }
 
 impl OwnTables {
-    pub async fn set_up(&mut self, strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
+    /// Makes all of a trial's data: its database, lockbench's table, and what `store.setup` makes.
+    /// [`Self::remove`] must follow, even if this fails.
+    pub async fn make(
+        &mut self,
+        run: &RunContext<'_>,
+        strategy: &StrategyConfig,
+        setup: &Setup,
+    ) -> Result<(), Halt> {
+        if strategy.workload.has_own_database() {
+            self.templates.copy_for(run, strategy, setup).await?;
+            let in_template = setup_in_template(&strategy.workload);
+            self.standing = (!in_template.is_empty()).then(|| in_template.into());
+        }
+        let loading = run.control.interrupt.unless(load(strategy, setup));
+        loading.await.ok_or(Halt::Interrupted)??;
+        Ok(self.set_up(strategy, setup).await?)
+    }
+
+    /// Removes what a trial made on its servers; with `keeps_store`, only on the others. It goes on
+    /// after an error, and returns the first.
+    pub async fn remove(
+        &mut self,
+        run: &mut RunContext<'_>,
+        strategy: &StrategyConfig,
+        setup: &Setup,
+        keeps_store: bool,
+    ) -> Result<(), Error> {
+        let kept = strategy.store_server().filter(|_| keeps_store);
+        let mut removed = match kept {
+            None => self.tear_down(strategy, setup).await,
+            Some(_) => Ok(()),
+        };
+        for role in strategy
+            .servers()
+            .filter(|role| kept.as_ref() != Some(role))
+        {
+            removed = removed.and(run.servers.clear(run.study, &role, &setup.names).await);
+        }
+        removed
+    }
+
+    async fn set_up(&mut self, strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
         let script = strategy.workload.store.setup.on(&setup.names.table());
         if self.standing.as_ref() != Some(&script) {
             // If it fails, no teardown follows: the table that was in its way is somebody else's.
@@ -32,11 +76,7 @@ impl OwnTables {
         Ok(())
     }
 
-    pub async fn tear_down(
-        &mut self,
-        strategy: &StrategyConfig,
-        setup: &Setup,
-    ) -> Result<(), Error> {
+    async fn tear_down(&mut self, strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
         let store = &strategy.workload.store;
         let table = setup.names.table();
         if store.teardown.is_empty() || self.standing != Some(store.setup.on(&table)) {
@@ -51,7 +91,7 @@ impl OwnTables {
     }
 }
 
-pub async fn load(strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
+async fn load(strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
     if strategy.workload.runs_scripts() {
         return Ok(());
     }

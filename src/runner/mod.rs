@@ -12,6 +12,7 @@ mod observer;
 mod retakes;
 mod rounds;
 mod run;
+mod templates;
 mod trial;
 mod workers;
 

@@ -251,6 +251,10 @@ impl<'a> Runner<'a> {
         {
             self.control.halt(error);
         }
+        let templates = &mut self.own_tables.templates;
+        if let Err(error) = templates.remove(self.study, &mut self.servers).await {
+            self.control.halt(error);
+        }
         std::mem::take(&mut self.registrations).end().await;
         Ending {
             result: self.result(cells, stopped_by),

@@ -117,14 +117,9 @@ impl<'a> TrialRun<'a> {
         own_tables: &mut OwnTables,
     ) -> Result<LoadReport, Halt> {
         if self.run.study.options.leads() {
-            let loading = data::load(self.strategy, &self.setup);
-            self.run
-                .control
-                .interrupt
-                .unless(loading)
-                .await
-                .ok_or(Halt::Interrupted)??;
-            own_tables.set_up(self.strategy, &self.setup).await?;
+            own_tables
+                .make(&self.run, self.strategy, &self.setup)
+                .await?;
             let starting = self.strategy.start(&self.setup, &own_tables.pending_writes);
             self.checkers = self
                 .run
@@ -360,28 +355,10 @@ impl<'a> TrialRun<'a> {
     async fn clear(&mut self, own_tables: &mut OwnTables) {
         // Its open transactions would keep the tables from being dropped.
         Instances::of(&self.setup).stop();
-        let kept = self
-            .strategy
-            .store_server()
-            .filter(|_| self.run.study.options.keep_data);
-        if kept.is_none()
-            && let Err(error) = own_tables.tear_down(self.strategy, &self.setup).await
-        {
+        let keeps_store = self.run.study.options.keep_data;
+        let removing = own_tables.remove(&mut self.run, self.strategy, &self.setup, keeps_store);
+        if let Err(error) = removing.await {
             self.halt(error);
-        }
-        for role in self
-            .strategy
-            .servers()
-            .filter(|role| kept.as_ref() != Some(role))
-        {
-            if let Err(error) = self
-                .run
-                .servers
-                .clear(self.run.study, &role, &self.setup.names)
-                .await
-            {
-                self.halt(error);
-            }
         }
     }
 }

@@ -42,6 +42,14 @@ impl Servers {
             .partition(|need| given.contains_key(&need.role.name));
         check_open_files(&requirements, study.options.part().of)?;
         // What can fail at once comes before the slow starts.
+        for strategy in study.strategies() {
+            let home = strategy
+                .store_server()
+                .and_then(|role| given.get(&role.name));
+            if let Some((databases, home)) = strategy.store.databases().zip(home) {
+                databases.check_guest(&strategy.workload, home)?;
+            }
+        }
         for need in &ours {
             need.role.system.program()?;
         }

@@ -74,9 +74,10 @@ fn recipe(
     // Other users of the machine can reach the port, so it takes a password. The root account is
     // for the socket only, which is in the private folder.
     let mut accounts = format!(
-        "SET sql_log_bin = 0;\nCREATE DATABASE IF NOT EXISTS lockbench;\nCREATE USER IF NOT \
+        "SET sql_log_bin = 0;\nCREATE DATABASE IF NOT EXISTS lockbench CHARACTER SET utf8mb4;\nCREATE USER IF NOT \
          EXISTS lockbench@'127.0.0.1' IDENTIFIED BY '{password}';\nGRANT ALL ON lockbench.* TO \
-         lockbench@'127.0.0.1';\nGRANT PROCESS, REPLICATION SLAVE ON *.* TO \
+         lockbench@'127.0.0.1';\nGRANT ALL ON `lockbench\\_%`.* TO lockbench@'127.0.0.1';\n\
+         GRANT PROCESS, REPLICATION SLAVE ON *.* TO \
          lockbench@'127.0.0.1';\n"
     );
     if let Some(source_port) = source_port {
@@ -113,6 +114,9 @@ fn recipe(
         "--socket=socket",
         "--skip-name-resolve",
         "--max-prepared-stmt-count=1048576",
+        // For a schema's long rows, triggers and functions.
+        "--max-allowed-packet=1G",
+        "--loose-log-bin-trust-function-creators=1",
     ]);
     serve.args((!is_mariadb).then_some("--mysqlx=OFF"));
     serve.args(if source_port.is_some() {

@@ -1,5 +1,6 @@
 //! MySQL and MariaDB: the `mysql` store and `get-lock`.
 
+mod databases;
 mod dialect;
 mod get_lock;
 mod launch;
@@ -12,7 +13,7 @@ use async_trait::async_trait;
 
 pub use dialect::MYSQL;
 
-use super::sql::{Admin, NamedLock, SqlStore, Tables};
+use super::sql::{Admin, NamedLock, OwnDatabases, SqlStore, Tables};
 use crate::address::Address;
 use crate::backend::{
     Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System,
@@ -24,10 +25,11 @@ use crate::workload::OptionSet;
 
 pub struct MySql;
 
-static TABLES: Tables = Tables(&MYSQL);
+static TABLES: Tables = Tables(&databases::MySqlCatalog);
 pub static STORE: &dyn StoreKind = &SqlStore {
     system: &MySql,
     dialect: &MYSQL,
+    databases: OwnDatabases(&databases::MySqlCatalog),
     options: OptionSet::NONE,
 };
 pub static GET_LOCK: &dyn LockKind = &NamedLock {

@@ -22,14 +22,14 @@ impl_sql_connection!(sqlx::Postgres, PgConnection, values);
 
 /// Turns off each time-out of a server that could end a load, a read-back or a waiting connection.
 /// Only newer releases have the last two.
-const NEUTRAL_SESSION: &str = "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = \
+pub const NEUTRAL_SESSION: &str = "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = \
      0; SET default_transaction_deferrable = off; SELECT set_config(name, '0', false) FROM \
      unnest(ARRAY['idle_session_timeout', 'transaction_timeout']) AS name WHERE \
      current_setting(name, true) IS NOT NULL";
 
 /// The statement that sets the URL's search path, if that is its only option. A pooler refuses a
 /// login that asks for one.
-fn search_path(url: &Url) -> Option<String> {
+pub fn search_path(url: &Url) -> Option<String> {
     let mut all = url.query_pairs().filter(|(name, _)| name == "options");
     let (_, options) = all.next().filter(|_| all.next().is_none())?;
     let setting = options

@@ -106,7 +106,7 @@ pub fn recipes(launch: &Launch<'_>) -> io::Result<Vec<Recipe>> {
         format!("\"postgres\" \"{password}\"\n"),
     )?;
     let settings = format!(
-        "[databases]\npostgres = host=127.0.0.1 port={port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+        "[databases]\n* = host=127.0.0.1 port={port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
          listen_port = {front}\nunix_socket_dir =\nauth_type = plain\nauth_file = users.txt\n\
          pool_mode = transaction\ndefault_pool_size = {POOL_SIZE}\nmax_client_conn = {}\n\
          server_login_retry = 0.1\nlog_connections = 0\nlog_disconnections = 0\n",

@@ -1,6 +1,7 @@
 //! PostgreSQL: the `postgres` store and `advisory-lock`.
 
 mod advisory_lock;
+mod databases;
 mod dialect;
 mod launch;
 mod pooler;
@@ -16,7 +17,7 @@ use sqlx::postgres::PgSslMode;
 
 pub use dialect::POSTGRES;
 
-use super::sql::{Admin, NamedLock, SqlStore, Tables};
+use super::sql::{Admin, NamedLock, OwnDatabases, SqlStore, Tables};
 use crate::address::Address;
 use crate::backend::{
     Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System, Topology,
@@ -28,10 +29,11 @@ use crate::workload::{OptionSet, StrategySpec, Workload};
 
 pub struct Postgres;
 
-static TABLES: Tables = Tables(&POSTGRES);
+static TABLES: Tables = Tables(&databases::PostgresCatalog);
 pub static STORE: &dyn StoreKind = &SqlStore {
     system: &Postgres,
     dialect: &POSTGRES,
+    databases: OwnDatabases(&databases::PostgresCatalog),
     options: OptionSet::of::<StoreOptions>(),
 };
 

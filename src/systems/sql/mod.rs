@@ -2,6 +2,7 @@
 
 mod admin;
 mod client;
+mod database;
 mod dialect;
 mod insert_lock;
 mod named_lock;
@@ -17,6 +18,7 @@ mod tables;
 mod unprepared;
 
 pub(super) use admin::Admin;
+pub(super) use database::{Catalog, LoadSession, OwnDatabases, namespace_of};
 pub(super) use dialect::{
     Binding, Defaults, Dialect, MOST_PREPARED, Row, SqlConnection, impl_sql_connection,
 };

@@ -11,9 +11,10 @@ use super::script_session::script_sessions;
 use super::session::{Session, Sessions};
 use super::statement::most_prepared;
 use super::tables::create_records;
-use super::{Admin, Defaults, Dialect, own_sql};
+use super::{Admin, Defaults, Dialect, OwnDatabases, own_sql};
 use crate::backend::{
-    Access, ClientGroup, Namespace, NoteStore, ScriptSession, Setup, Snapshot, StoreKind, System,
+    Access, ClientGroup, Databases, Namespace, NoteStore, ScriptSession, Setup, Snapshot,
+    StoreKind, System,
 };
 use crate::model::{Error, Record, Retention, RowId, Store};
 use crate::workload::{Isolation, OptionSet, Problem, Workload};
@@ -21,6 +22,7 @@ use crate::workload::{Isolation, OptionSet, Problem, Workload};
 pub struct SqlStore {
     pub system: &'static dyn System,
     pub dialect: &'static dyn Dialect,
+    pub databases: OwnDatabases,
     pub options: OptionSet,
 }
 
@@ -108,15 +110,32 @@ impl StoreKind for SqlStore {
             )
         });
         let own = &workload.store;
-        let dropped = format!("DROP TABLE {table}");
-        [
-            vec![create_records(self.dialect, setup)],
-            inserts.collect(),
-            own.setup.on(&table),
-            own.teardown.on(&table),
-            vec![dropped],
-        ]
-        .concat()
+        let mut made = Vec::new();
+        if workload.has_own_database() {
+            let contents = match own.schema() {
+                [] => String::new(),
+                files => format!(
+                    " -- a copy of one into which the run loads {}",
+                    files.join(", ")
+                ),
+            };
+            made.push(format!("CREATE DATABASE {table}{contents}"));
+        }
+        if !workload.runs_scripts() {
+            made.push(create_records(self.dialect, setup));
+            made.extend(inserts);
+        }
+        made.extend([own.setup.on(&table), own.teardown.on(&table)].concat());
+        if workload.has_own_database() {
+            made.push(format!("DROP DATABASE {table}"));
+        } else if !workload.runs_scripts() {
+            made.push(format!("DROP TABLE {table}"));
+        }
+        made
+    }
+
+    fn databases(&self) -> Option<&dyn Databases> {
+        Some(&self.databases)
     }
 
     async fn load(&self, setup: &Setup) -> Result<(), Error> {

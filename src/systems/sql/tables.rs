@@ -1,4 +1,4 @@
-//! Which tables are a run's own, and whether that run is still going.
+//! Which tables and databases are a run's own, and whether that run is still going.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use regex::Regex;
 use tokio::time::timeout;
 
-use super::{Admin, Dialect};
+use super::{Admin, Catalog, Dialect};
 use crate::backend::{Layout, Namespace, Registration, RunRegistry, SIGNATURE, Setup, is_run_id};
 use crate::model::Error;
 
@@ -74,12 +74,12 @@ fn signed_by<'a>(table: &str, comment: &'a str) -> Option<(Namespace, Vec<&'a st
     (stem == names.table()).then(|| (names, words.filter(is_plain).collect()))
 }
 
-pub struct Tables(pub &'static dyn Dialect);
+pub struct Tables(pub &'static dyn Catalog);
 
 impl Tables {
     /// Each table that a trial made, in an order in which they can be dropped.
     async fn own(&self, admin: &mut Admin) -> Result<Vec<(Namespace, String)>, Error> {
-        let all = admin.pairs(self.0.list_tables()).await?;
+        let all = admin.pairs(self.0.dialect().list_tables()).await?;
         let mut own = Vec::new();
         for (name, comment) in &all {
             let Some((names, endings)) = signed_by(name, comment) else {
@@ -105,7 +105,7 @@ impl Tables {
         url: &str,
         of: impl Fn(&Namespace) -> bool,
     ) -> Result<(), Error> {
-        let mut admin = Admin::connect(self.0, url).await?;
+        let mut admin = Admin::connect(self.0.dialect(), url).await?;
         for (_, table) in self
             .own(&mut admin)
             .await?
@@ -115,6 +115,9 @@ impl Tables {
             admin
                 .change(&format!("DROP TABLE IF EXISTS {table}"))
                 .await?;
+        }
+        for names in self.0.signed(&mut admin).await?.into_iter().filter(of) {
+            self.0.remove(url, &names.table()).await?;
         }
         Ok(())
     }
@@ -128,11 +131,11 @@ fn liveness_lock(run: &str) -> String {
 #[async_trait(?Send)]
 impl RunRegistry for Tables {
     async fn register(&self, url: &str, run: &str) -> Result<Box<dyn Registration>, Error> {
-        let mut admin = Admin::connect(self.0, url).await?;
+        let mut admin = Admin::connect(self.0.dialect(), url).await?;
         // If it is held, this run has reached the same server by another URL.
         let is_pooled = admin.is_pooled();
         admin
-            .ask(&self.0.take_name(&liveness_lock(run), is_pooled))
+            .ask(&self.0.dialect().take_name(&liveness_lock(run), is_pooled))
             .await?;
         // Behind a pooler that keeps one of its connections. If it was the only one, the run needs it more.
         if is_pooled
@@ -146,15 +149,20 @@ impl RunRegistry for Tables {
     }
 
     async fn is_running(&self, url: &str, run: &str) -> Result<bool, Error> {
-        Admin::connect(self.0, url)
+        Admin::connect(self.0.dialect(), url)
             .await?
-            .confirms(&self.0.is_name_taken(&liveness_lock(run)))
+            .confirms(&self.0.dialect().is_name_taken(&liveness_lock(run)))
             .await
     }
 
     async fn leftovers_by_run(&self, url: &str) -> Result<BTreeMap<String, Vec<String>>, Error> {
         let mut runs = BTreeMap::<_, Vec<_>>::new();
-        for (names, table) in self.own(&mut Admin::connect(self.0, url).await?).await? {
+        let mut admin = Admin::connect(self.0.dialect(), url).await?;
+        for names in self.0.signed(&mut admin).await? {
+            let database = format!("database {}", names.table());
+            runs.entry(names.run).or_default().push(database);
+        }
+        for (names, table) in self.own(&mut admin).await? {
             runs.entry(names.run)
                 .or_default()
                 .push(format!("table {table}"));

@@ -1,0 +1,61 @@
+//! A database for each trial, copied from a template that holds the user's schema.
+
+use async_trait::async_trait;
+use indexmap::IndexSet;
+
+use super::Namespace;
+use crate::address::Address;
+use crate::model::Error;
+use crate::workload::Workload;
+
+/// What goes into a template.
+pub struct Contents<'a> {
+    pub workload: &'a Workload,
+    /// The statements that follow the schema's files.
+    pub setup: &'a [String],
+    /// Whether the server is the user's.
+    pub is_guest: bool,
+}
+
+/// What loading a template has shown.
+#[derive(Default)]
+pub struct Filled {
+    /// The kinds of statement that were not run, as they reach outside the database.
+    pub passed_over: IndexSet<&'static str>,
+    /// Every variable that the data may depend on.
+    pub variables: Vec<String>,
+}
+
+/// `home` is the server as it was given or started. [`System::clear`] drops these databases.
+///
+/// [`System::clear`]: super::System::clear
+#[async_trait(?Send)]
+pub trait Databases: Sync {
+    /// Refuses a workload that names another database or server than the user's at `home`. It
+    /// connects to nothing.
+    fn check_guest(&self, workload: &Workload, home: &Address) -> Result<(), Error>;
+
+    /// Makes a database and signs it. The server goes on with that if nobody waits, so wait.
+    async fn create(
+        &self,
+        home: &Address,
+        names: &Namespace,
+        template: Option<&Namespace>,
+    ) -> Result<(), Error>;
+
+    /// Loads a new, empty database, and makes it fit to be a template.
+    async fn fill(
+        &self,
+        home: &Address,
+        template: &Namespace,
+        contents: &Contents<'_>,
+    ) -> Result<Filled, Error>;
+
+    /// Brings over whatever of the template `create` has not.
+    async fn copy(
+        &self,
+        home: &Address,
+        names: &Namespace,
+        template: &Namespace,
+    ) -> Result<(), Error>;
+}

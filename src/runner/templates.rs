@@ -1,0 +1,183 @@
+//! The user's schema is loaded once, into a template, and each trial gets a copy of that.
+
+use std::pin::pin;
+
+use indexmap::IndexSet;
+
+use super::load::RunContext;
+use crate::address::Address;
+use crate::backend::{Contents, Databases, LONG_TIMEOUT, Namespace, Setup};
+use crate::model::{Error, Halt};
+use crate::planner::Study;
+use crate::results::Warning;
+use crate::script::Value;
+use crate::servers::Servers;
+use crate::strategy::{ServerRole, StrategyConfig};
+use crate::workload::{Statements, Workload};
+
+/// Templates are numbered from here, where no trial's number gets.
+const FIRST_NUMBER: u64 = 900_000_000_001;
+
+struct Template {
+    role: ServerRole,
+    names: Namespace,
+    /// None unless it was loaded to the end.
+    recipe: Option<Recipe>,
+}
+
+/// All that decides a template's data.
+struct Recipe {
+    files: Vec<String>,
+    setup: Vec<String>,
+    seed: u64,
+    variables: Vec<(String, Option<Value>)>,
+}
+
+impl Recipe {
+    fn suits(&self, workload: &Workload) -> bool {
+        let is_same = |(name, value): &(String, _)| variable(workload, name) == *value;
+        self.files == workload.store.schema()
+            && self.setup == setup_in_template(workload)
+            && self.seed == workload.seed
+            && self.variables.iter().all(is_same)
+    }
+}
+
+fn variable(workload: &Workload, name: &str) -> Option<Value> {
+    let compiled = &workload.compiled;
+    compiled.initial.get(compiled.names.find(name)?).cloned()
+}
+
+/// Empty if `store.setup` may need the trial's own table or its name, and so runs in each copy.
+pub fn setup_in_template(workload: &Workload) -> &[String] {
+    let setup = &workload.store.setup;
+    let is_general = !setup.iter().any(|it| it.contains(Statements::TABLE));
+    if workload.runs_scripts() && is_general {
+        setup
+    } else {
+        &[]
+    }
+}
+
+#[derive(Default)]
+pub struct Templates {
+    all: Vec<Template>,
+    has_noted: bool,
+}
+
+impl Templates {
+    /// Makes the database that `setup.store` points at.
+    pub async fn copy_for(
+        &mut self,
+        run: &RunContext<'_>,
+        strategy: &StrategyConfig,
+        setup: &Setup,
+    ) -> Result<(), Halt> {
+        let (Some(databases), Some(role)) = (strategy.store.databases(), strategy.store_server())
+        else {
+            return Ok(());
+        };
+        let (workload, home) = (&*strategy.workload, &setup.home.address);
+        let suits = |it: &&Template| {
+            it.role == role && it.recipe.as_ref().is_some_and(|it| it.suits(workload))
+        };
+        let template = match self.all.iter().find(suits) {
+            Some(template) => template.names.clone(),
+            None => self.add(run, databases, role, setup).await?,
+        };
+        create(run, databases, home, &setup.names, Some(&template)).await?;
+        let copying = databases.copy(home, &setup.names, &template);
+        let copied = run
+            .control
+            .interrupt
+            .unless(copying)
+            .await
+            .ok_or(Halt::Interrupted)?;
+        Ok(copied.map_err(|error| error.context("cannot copy the schema for the trial"))?)
+    }
+
+    async fn add(
+        &mut self,
+        run: &RunContext<'_>,
+        databases: &dyn Databases,
+        role: ServerRole,
+        setup: &Setup,
+    ) -> Result<Namespace, Halt> {
+        let (workload, home) = (&*setup.workload, &setup.home.address);
+        let place = self.all.len();
+        let names = Namespace {
+            run: setup.names.run.clone(),
+            number: FIRST_NUMBER + place as u64,
+        };
+        let contents = Contents {
+            workload,
+            setup: setup_in_template(workload),
+            is_guest: run.servers.get(&role).nodes.is_empty(),
+        };
+        self.all.push(Template {
+            role,
+            names: names.clone(),
+            recipe: None,
+        });
+        create(run, databases, home, &names, None).await?;
+        let filling = databases.fill(home, &names, &contents);
+        let filled = run
+            .control
+            .interrupt
+            .unless(filling)
+            .await
+            .ok_or(Halt::Interrupted)??;
+        if !filled.passed_over.is_empty() && !std::mem::replace(&mut self.has_noted, true) {
+            run.observer.warn(&note(filled.passed_over));
+        }
+        let with_value = |name: String| {
+            let value = variable(workload, &name);
+            (name, value)
+        };
+        self.all[place].recipe = Some(Recipe {
+            files: workload.store.schema().into(),
+            setup: contents.setup.into(),
+            seed: workload.seed,
+            variables: filled.variables.into_iter().map(with_value).collect(),
+        });
+        Ok(names)
+    }
+
+    /// Drops them all, even with `--keep-data`.
+    pub async fn remove(&mut self, study: &Study, servers: &mut Servers) -> Result<(), Error> {
+        let mut removed = Ok(());
+        for Template { role, names, .. } in self.all.drain(..) {
+            // A throw-away server takes its own with it.
+            if servers.get(&role).nodes.is_empty() {
+                removed = removed.and(servers.clear(study, &role, &names).await);
+            }
+        }
+        removed
+    }
+}
+
+async fn create(
+    run: &RunContext<'_>,
+    databases: &dyn Databases,
+    home: &Address,
+    names: &Namespace,
+    template: Option<&Namespace>,
+) -> Result<(), Halt> {
+    let mut creating = pin!(databases.create(home, names, template));
+    let Some(created) = run.control.interrupt.unless(&mut creating).await else {
+        // The database would otherwise appear after the run has looked for what to remove.
+        _ = tokio::time::timeout(LONG_TIMEOUT, creating).await;
+        return Err(Halt::Interrupted);
+    };
+    Ok(created.map_err(|error| error.context("cannot make a database for the run"))?)
+}
+
+fn note(kinds: IndexSet<&str>) -> Warning {
+    Warning {
+        code: "schema-passed-over".into(),
+        message: format!(
+            "The schema is loaded into a database of the run's own, so this was passed over: {}.",
+            Vec::from_iter(kinds).join("; ")
+        ),
+    }
+}

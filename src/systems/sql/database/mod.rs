@@ -1,0 +1,115 @@
+//! Databases of a run's own: loading the user's schema into one, and staying inside it.
+
+mod elsewhere;
+mod guest;
+mod load;
+mod split;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use async_trait::async_trait;
+
+use super::{Admin, Dialect, SqlConnection};
+use crate::address::Address;
+use crate::backend::{Contents, Databases, Filled, Namespace, is_run_id};
+use crate::model::Error;
+use crate::workload::Workload;
+
+/// Where servers differ in making, copying and dropping a database. Only connecting has a time
+/// limit, as the rest takes as long as the user's data is large.
+#[async_trait(?Send)]
+pub trait Catalog: Sync {
+    fn dialect(&self) -> &'static dyn Dialect;
+
+    async fn create(
+        &self,
+        home: &Address,
+        names: &Namespace,
+        template: Option<&str>,
+    ) -> Result<(), Error>;
+
+    /// A new session in a database that is still to be loaded.
+    async fn enter(&self, home: &Address, name: &str) -> Result<Box<dyn LoadSession>, Error>;
+
+    /// Readies a loaded database to be copied.
+    async fn seal(&self, _home: &Address, _name: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn copy(&self, _home: &Address, _name: &str, _template: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// The databases that runs have provably made.
+    async fn signed(&self, admin: &mut Admin) -> Result<Vec<Namespace>, Error>;
+
+    /// Ends the sessions in a database, and drops it.
+    async fn remove(&self, home: &str, name: &str) -> Result<(), Error>;
+
+    /// The server's message, with the cure if one is known.
+    fn explain(&self, refusal: &dyn sqlx::error::DatabaseError) -> String;
+}
+
+#[async_trait(?Send)]
+pub trait LoadSession {
+    fn connection(&mut self) -> &mut dyn SqlConnection;
+
+    /// Runs a `COPY … FROM STDIN` with what `rows` gives, until that is empty.
+    async fn copy_in(
+        &mut self,
+        statement: &str,
+        rows: &mut dyn FnMut() -> std::io::Result<Vec<u8>>,
+    ) -> sqlx::Result<()>;
+
+    async fn close(self: Box<Self>);
+}
+
+/// Whose a database of that name would be.
+pub fn namespace_of(database: &str) -> Option<Namespace> {
+    let (run, number) = database.strip_prefix("lockbench_")?.split_once('_')?;
+    let names = Namespace {
+        run: run.into(),
+        number: number.parse().ok()?,
+    };
+    (is_run_id(run) && names.table() == database).then_some(names)
+}
+
+pub struct OwnDatabases(pub &'static dyn Catalog);
+
+#[async_trait(?Send)]
+impl Databases for OwnDatabases {
+    fn check_guest(&self, workload: &Workload, home: &Address) -> Result<(), Error> {
+        elsewhere::check_workload(workload, home)
+    }
+
+    async fn create(
+        &self,
+        home: &Address,
+        names: &Namespace,
+        template: Option<&Namespace>,
+    ) -> Result<(), Error> {
+        let template = template.map(Namespace::table);
+        self.0.create(home, names, template.as_deref()).await
+    }
+
+    async fn fill(
+        &self,
+        home: &Address,
+        template: &Namespace,
+        contents: &Contents<'_>,
+    ) -> Result<Filled, Error> {
+        let name = template.table();
+        let filled = load::load(self.0, home, &name, contents).await?;
+        self.0.seal(home, &name).await.map(|()| filled)
+    }
+
+    async fn copy(
+        &self,
+        home: &Address,
+        names: &Namespace,
+        template: &Namespace,
+    ) -> Result<(), Error> {
+        self.0.copy(home, &names.table(), &template.table()).await
+    }
+}

@@ -1,0 +1,1 @@
+//! Splitting files, and staying a guest.
