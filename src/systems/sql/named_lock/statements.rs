@@ -92,9 +92,14 @@ impl StatementCache {
             } else {
                 self.deadline.whole_millis()
             };
+            // Two of a script's names may come out the same.
+            let names = match &operation.locks {
+                Some(names) => [1, names.all().len() as u32],
+                None => setup.workload.keys_of(operation),
+            };
             let [fewest, most] = match (
                 setup.spec.granularity.unwrap_or_default(),
-                setup.workload.keys_of(operation),
+                names.map(|count| count.max(1)),
             ) {
                 (Granularity::Key, bounds) => bounds,
                 (Granularity::Stripes(stripes), [_, most]) => [1, most.min(stripes)],
