@@ -2,6 +2,7 @@
 //! are told of a trial.
 
 mod access;
+mod databases;
 mod kinds;
 mod runs;
 pub mod sandbox;
@@ -9,6 +10,7 @@ mod scripts;
 mod setup;
 
 pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};
+pub use databases::{Contents, Databases, Filled};
 pub use kinds::{
     Counters, Eviction, Launch, LockKind, LockTraits, Pooler, ServerInfo, StoreKind, System,
     Topology,
