@@ -1,5 +1,6 @@
 //! What a back end offers: a system to start and inspect, and kinds of store and lock on it.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,7 @@ use super::{
     Access, ClientGroup, Databases, Namespace, NoteStore, RunRegistry, ScriptSession, Setup,
     Snapshot,
 };
+use super::sandbox::Sandbox;
 use crate::address::Address;
 use crate::clock::Traffic;
 use crate::model::{Error, Lock, Record, Retention, RowId, Store};
@@ -224,6 +226,12 @@ pub trait StoreKind: Sync {
     /// Connects to read the trial's data with queries of the user's.
     async fn snapshot(&self, _setup: &Setup) -> Result<Box<dyn Snapshot>, Error> {
         Err(Error::Input("only a SQL store takes a query".into()))
+    }
+
+    /// Readies the trial's database for the search for races. `written` names, in lower case, the
+    /// tables that the scripts write.
+    async fn sandbox(&self, _setup: &Setup, _written: BTreeSet<String>) -> Result<Box<dyn Sandbox>, Error> {
+        Err(Error::Input("only a SQL store can be searched for races".into()))
     }
 
     /// Connects each of the group's clients for the user's scripts.

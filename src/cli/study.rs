@@ -17,6 +17,8 @@ pub enum Question {
     Sweep,
     Capacity,
     Verify,
+    /// The part of `verify` that searches for races.
+    Races,
 }
 
 pub fn study(
@@ -94,7 +96,7 @@ pub fn study(
         Question::Capacity => "capacity",
         Question::Sweep => "sweep",
         Question::Run => "run",
-        Question::Verify => "verify",
+        Question::Verify | Question::Races => "verify",
     };
     study.options.command = repeat_command(verb, &study);
     let servers: IndexSet<_> = study

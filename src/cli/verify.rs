@@ -24,16 +24,17 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
         ));
     }
     let mut base = study(Question::Verify, workload, flags, &[])?;
-    let is_chosen = |hazard: &Hazard| chosen.is_empty() || chosen.contains(hazard);
+    let runs_scripts = base.points[0].workload().runs_scripts();
+let is_chosen = |hazard: &Hazard| match chosen { [] => runs_scripts || *hazard != Hazard::Race, _ => chosen.contains(hazard) };
     let hazards: Vec<_> = Hazard::all().iter().copied().filter(is_chosen).collect();
     for hazard in chosen {
         base.options.command.add("hazard", hazard.to_string());
     }
     let Verification {
-        studies,
+        studies, searches_races,
         inapplicable,
     } = Verification::new(&base, &hazards)?;
-    if studies.is_empty() {
+    if studies.is_empty() && !searches_races {
         let reason = &inapplicable[0].reason;
         return Err(Error::Input(format!(
             "no such hazard applies ({reason}); leave --hazard out"
@@ -41,17 +42,16 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
     }
     isolate_named_authorities(base.options.given.values());
     let folder = ResultFolder::new(flags.out.as_deref(), &base.points[0].workload().name)?;
-    for study in &studies {
+let searches = searches_races.then_some((Question::Races, &base));
+let all = Vec::from_iter(searches.into_iter().chain(studies.iter().map(|it| (Question::Verify, it))));
+    for (_, study) in &all {
         confirm(study, &plan(study), flags.yes)?;
     }
     let trials = studies.iter().flat_map(Study::strategies).count();
-    note(format!(
-        "{}, of up to a few seconds each.",
-        counted(trials as u64, "trial")
-    ));
+if trials > 0 { note(format!("{}, of up to a few seconds each.", counted(trials as u64, "trial"))); }
 
     let exporter = flags.metrics.as_deref().map(Exporter::start).transpose()?;
-    let Ending { mut result, halt } = runtime()?.block_on(run_each(&studies, exporter))?;
+    let Ending { mut result, halt } = runtime()?.block_on(run_each(&all, exporter))?;
     if let Some(result) = &mut result {
         result.workload = (**base.points[0].workload()).clone();
         result.safety = matrix(result, &hazards, &inapplicable);
@@ -80,20 +80,18 @@ pub fn exit_of_verify(result: &RunResult) -> Exit {
 }
 
 /// Runs one study after the other, and joins their cells in one result.
-async fn run_each(studies: &[Study], exporter: Option<Exporter>) -> Result<Ending, Error> {
+async fn run_each(studies: &[(Question, &Study)], exporter: Option<Exporter>) -> Result<Ending, Error> {
     let interrupt = signals::watch()?;
     let mut whole = Ending {
         result: None,
         halt: None,
     };
-    for study in studies {
+    for &(question, study) in studies {
         let progress = Progress::new(study, 1, None, exporter.clone());
         let Ending { result, halt } =
-            run(Question::Verify, study, progress, interrupt.clone()).await;
+            run(question, study, progress, interrupt.clone()).await;
         match &mut whole.result {
-            Some(whole) => whole
-                .cells
-                .extend(result.into_iter().flat_map(|result| result.cells)),
+            Some(whole) => whole.cells.extend(result.into_iter().flat_map(|result| result.cells)),
             None => whole.result = result,
         }
         if let Some(halt) = halt {
@@ -115,12 +113,9 @@ fn matrix(result: &RunResult, hazards: &[Hazard], inapplicable: &[Inapplicable])
             let obstacle = inapplicable
                 .iter()
                 .find(|case| case.label == *label && case.hazard == hazard);
-            rows.push(report::safety_row(
-                result,
-                label,
-                hazard,
-                obstacle.map(|case| case.reason.as_str()),
-            ));
+let obstacle = obstacle.map(|case| case.reason.as_str());
+let searched = result.safety.iter().find(|row| row.strategy == *label && row.hazard == hazard);
+rows.push(searched.cloned().unwrap_or_else(|| report::safety_row(result, label, hazard, obstacle)));
         }
     }
     rows

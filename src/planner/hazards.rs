@@ -28,6 +28,7 @@ pub struct Inapplicable {
 pub struct Verification {
     /// One for the hazards of one process, and one for those of two. Neither is empty.
     pub studies: Vec<Study>,
+    pub searches_races: bool,
     pub inapplicable: Vec<Inapplicable>,
 }
 
@@ -54,7 +55,7 @@ fn of_lock(
         Scenario::once_each(clients, work, work + length, fault)
     };
     let (scenario, lease) = match hazard {
-        Hazard::Contention | Hazard::TwoProcesses => return Ok(Scenario::CALM),
+        Hazard::Race | Hazard::Contention | Hazard::TwoProcesses => return Ok(Scenario::CALM),
         Hazard::LongPause => (pause(3, 1, short * 5 / 2, PausePoint::Commit), short),
         // The first holder releases in the middle of the third one's work, while others wait.
         Hazard::LateRelease => {
@@ -194,7 +195,7 @@ impl Verification {
     /// `base` is the study of the workload as the user wrote it.
     pub fn new(base: &Study, hazards: &[Hazard]) -> Result<Self, Error> {
         let mut verification = Self {
-            studies: Vec::new(),
+            studies: Vec::new(), searches_races: false,
             inapplicable: Vec::new(),
         };
         let mut operations = base.points[0].workload().operation.values();
@@ -207,6 +208,15 @@ impl Verification {
         let mut in_two_processes = Vec::new();
         for strategy in base.strategies() {
             for &hazard in hazards {
+if hazard == Hazard::Race {
+ let workload = &strategy.workload;
+ match (workload.runs_scripts(), workload.store.is_existing()) {
+   (true, false) => verification.searches_races = true,
+   (true, true) => verification.pass_over(&strategy.label, hazard, "existing data cannot be reset between schedules"),
+   (false, _) => verification.pass_over(&strategy.label, hazard, "only scripts are searched for races"),
+ }
+ continue;
+}
                 if hazard == Hazard::TwoProcesses && strategy.subject.service().is_none() {
                     in_two_processes.push(strategy.label.clone());
                     continue;
@@ -333,7 +343,7 @@ mod tests {
         let in_one_process = Hazard::all()
             .iter()
             .copied()
-            .filter(|hazard| *hazard != Hazard::TwoProcesses);
+            .filter(|hazard| ![Hazard::TwoProcesses, Hazard::Race].contains(hazard));
         Verification::new(&base, &Vec::from_iter(in_one_process))
             .unwrap_or_else(|error| panic!("{name}: {error}"))
     }

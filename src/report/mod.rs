@@ -11,6 +11,7 @@ mod junit;
 pub mod layout;
 mod page;
 mod plan;
+mod race;
 mod safety;
 mod studies;
 mod text;

@@ -3,7 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
-use super::findings;
+use super::{findings, race};
 use super::layout::{hanging, lines, paragraph, sections, table};
 use crate::audit::Evidence;
 use crate::results::figures::{grouped, listed, time};
@@ -157,5 +157,7 @@ pub fn text(result: &RunResult) -> String {
             .map(|line| format!("  {line}"));
         lines([paragraph(&violation.finding)].into_iter().chain(details))
     });
-    sections([matrix].into_iter().chain(stories))
+let races = race::stories(result).into_iter().map(|it| race::text(&it));
+let remarks = lines(race::remarks(result).iter().map(|it| paragraph(it)));
+    sections([matrix, remarks].into_iter().chain(stories).chain(races))
 }

@@ -22,7 +22,7 @@ pub fn sweep(result: &RunResult) -> String {
                 words::p99(cell),
                 percent(cell.counts.outcomes.success()),
                 percent(cell.conflict_rate),
-                cell.audit.status.name().into(),
+                words::audit(cell),
                 words::standing(verdict, &cell.strategy).into(),
             ]);
         }

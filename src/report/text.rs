@@ -2,7 +2,7 @@
 
 use super::findings::{self, Answer};
 use super::layout::{WIDTH, hanging, lines, paragraph, sections, table};
-use super::{incidents, safety, studies, words};
+use super::{incidents, race, safety, studies, words};
 use crate::metrics::ratio;
 use crate::model::SloStatus;
 use crate::results::figures::{grouped, number, percent};
@@ -12,7 +12,7 @@ use crate::results::{Cell, RunResult};
 const FEWEST_FOR_P999: u64 = 1_000;
 
 pub fn summary(result: &RunResult) -> String {
-    if !result.safety.is_empty() {
+    if result.is_verification() {
         return sections([heading(result), safety::text(result), findings(result)]);
     }
     let figures = if !result.capacity.is_empty() {
@@ -41,7 +41,7 @@ pub fn summary(result: &RunResult) -> String {
 
 /// The audit's findings, the warnings and, last of all, the answer.
 pub fn findings(result: &RunResult) -> String {
-    if !result.safety.is_empty() {
+    if result.is_verification() {
         return answer(&findings::answer(result));
     }
     let warnings = super::warnings::lines(result)
@@ -49,6 +49,7 @@ pub fn findings(result: &RunResult) -> String {
         .map(|warning| hanging("Warning: ", &warning));
     sections([
         audits(result),
+races(result),
         lines(warnings),
         answer(&findings::answer(result)),
     ])
@@ -126,7 +127,7 @@ const COLUMNS: [Column; 11] = [
     ("\nSLO", |cell| {
         cell.worst_slo().map_or("-", SloStatus::name).into()
     }),
-    ("\naudit", |cell| cell.audit.status.name().into()),
+    ("\naudit", words::audit),
 ];
 
 /// The columns that go, in this order, while the table is too wide.
@@ -229,6 +230,13 @@ fn heat(cells: &[&Cell]) -> String {
         &[0],
         cells.iter().map(row),
     )
+}
+
+/// One race in full. The page and the saved files have the others.
+fn races(result: &RunResult) -> String {
+    let first = race::stories(result).into_iter().find(|it| it.is_race);
+    let remarks = lines(race::remarks(result).iter().map(|it| paragraph(it)));
+    sections(first.iter().map(race::text).chain([remarks]))
 }
 
 fn audits(result: &RunResult) -> String {

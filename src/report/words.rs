@@ -67,7 +67,8 @@ pub fn operations_table(cells: &[&Cell]) -> Option<(Vec<&'static str>, Vec<Vec<S
 /// The load, the trials and the seed.
 pub fn conditions(result: &RunResult) -> String {
     let workload = &result.workload;
-    if !result.safety.is_empty() {
+    if result.cells.is_empty() { return format!("{} store, your scripts in pairs, a statement at a time", workload.store.kind); }
+    if result.is_verification() {
         return format!(
             "{} store, your operations on a few keys, one short trial for each strategy and hazard",
             workload.store.kind
@@ -394,4 +395,10 @@ pub fn partial(result: &RunResult) -> Option<String> {
     cut.into_iter()
         .chain(share)
         .reduce(|first, second| format!("{first} {second}"))
+}
+
+/// The audit's verdict, and whether a race was found too.
+pub fn audit(cell: &Cell) -> String {
+    let race = if cell.has_race() { ", RACE" } else { "" };
+    format!("{}{race}", cell.audit.status.name())
 }

@@ -46,6 +46,11 @@ impl CommandLine {
         command
     }
 
+    pub fn without(mut self, flag: &str) -> Self {
+        self.flags.retain(|(other, _)| other != flag);
+        self
+    }
+
     pub fn setting(mut self, field: &str, value: &str) -> Self {
         self.set(field, value);
         self
@@ -53,7 +58,7 @@ impl CommandLine {
 
     /// Keeps only these strategies. `--only` cannot name a label with a comma, so then it keeps all.
     pub fn only(mut self, labels: &[&str]) -> Self {
-        self.flags.retain(|(flag, _)| flag != "only");
+self = self.without("only");
         if !labels
             .iter()
             .any(|label| label.contains(',') || label.starts_with('-'))

@@ -6,6 +6,7 @@ use crate::results::{Cell, RunResult, Warning};
 
 /// Receives news of a run as it goes.
 pub trait Observer {
+    fn search_begins(&self, strategy: &str);
     fn trial_begins(&self, cell: &Cell, round: u32, length: Nanos);
     /// `recent` is what has happened since the last call, in this process and in its children.
     fn progressed(&self, elapsed: Nanos, recent: &[LiveFigures]);

@@ -8,6 +8,7 @@ use super::control::{Control, Interrupt};
 use super::data::OwnTables;
 use super::load::RunContext;
 use super::observer::Observer;
+use super::races::subject_of;
 use super::trial::TrialRun;
 use crate::audit::{Audit, AuditStatus};
 use crate::backend::ServerEndpoint;
@@ -16,7 +17,7 @@ use crate::model::{Halt, redact};
 use crate::planner::{Point, Study};
 use crate::platform::cores;
 use crate::results::{
-    Cell, Environment, LoadSettings, RunResult, Shard, Stage, StrategyInfo, Trial, TrialResult,
+    Cell, Environment, LoadSettings, RunResult, Safety, Shard, Stage, StrategyInfo, Trial, TrialResult,
 };
 use crate::servers::{Registrations, Servers};
 use crate::shards::{ShardGroup, TrialRequest};
@@ -31,14 +32,17 @@ pub struct Runner<'a> {
     pub(super) control: Control,
     /// Dropped before the servers, so that no child process outlives them.
     shards: ShardGroup,
-    servers: Servers,
+    pub(super) servers: Servers,
     registrations: Registrations,
     own_tables: OwnTables,
-    observer: &'a dyn Observer,
+    pub(super) observer: &'a dyn Observer,
     /// All times of the run are counted from it.
     origin: Instant,
     started_at: SystemTime,
     trials_begun: u64,
+    pub(super) searches_begun: u64,
+    /// Each search for races, behind what it depends on.
+    pub(super) races: Vec<(serde_json::Value, Safety)>,
     /// Drawn anew for each run, so that no id meets one that an earlier run left behind.
     first_id: u64,
 }
@@ -105,7 +109,7 @@ impl<'a> Runner<'a> {
             observer,
             origin: Instant::now(),
             started_at: SystemTime::now(),
-            trials_begun: 0,
+            trials_begun: 0, searches_begun: 0, races: Vec::new(),
             first_id: rand::random_range(0..FIRST_IDS),
         }
     }
@@ -173,6 +177,14 @@ impl<'a> Runner<'a> {
         request: &TrialRequest,
     ) -> Option<TrialResult> {
         self.trials_begun += 1;
+let number = self.trials_begun;
+let (context, own_tables) = self.context();
+        TrialRun::new(context, point, number, request)
+            .run(request, own_tables)
+            .await
+    }
+
+    pub(super) fn context(&mut self) -> (RunContext<'_>, &mut OwnTables) {
         let context = RunContext {
             study: self.study,
             servers: &mut self.servers,
@@ -181,10 +193,8 @@ impl<'a> Runner<'a> {
             observer: self.observer,
             origin: self.origin,
         };
-        TrialRun::new(context, point, self.trials_begun, request)
-            .run(request, &mut self.own_tables)
-            .await
-    }
+(context, &mut self.own_tables)
+}
 
     pub(super) fn checkpoint(&self, cells: impl Fn() -> Vec<Cell>) {
         let cause = "it was killed, or is still going";
@@ -198,7 +208,10 @@ impl<'a> Runner<'a> {
             .setup(strategy, 0, |role| self.servers.endpoint(role));
         let spec = strategy.spec();
         let workload = &strategy.workload;
+let subject = subject_of(strategy);
+let search = self.races.iter().find(|(known, _)| *known == subject);
         let info = StrategyInfo {
+race: search.and_then(|(_, entry)| entry.race_status()),
             name: spec.name().into(),
             is_unsafe: spec.is_unsafe,
             ceiling: strategy.role() == Role::Ceiling,
@@ -272,9 +285,12 @@ impl<'a> Runner<'a> {
             partial: stopped_by.is_some(),
             stopped_by,
             trace: workload.trace_record(),
+safety: self.races.iter().map(|(_, entry)| entry.clone()).collect(),
             ..RunResult::new((**workload).clone(), self.environment(), cells)
         };
-        Some(result).filter(|result| !result.cells.is_empty())
+        // Searches alone are a result only for `verify`, which narrows the draws.
+let is_search = self.study.options.narrows_draws && !self.races.is_empty();
+Some(result).filter(|result| !result.cells.is_empty() || is_search)
     }
 
     fn environment(&self) -> Environment {

@@ -21,6 +21,7 @@ mod own_sql;
 mod page;
 mod pitfalls;
 mod pooler;
+mod races;
 mod redis;
 mod remedies;
 mod script_values;

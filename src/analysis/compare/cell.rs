@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::subject::Subject;
-use super::{Change, Gap, Lack, Metric, Part, Reason, Status, Survivals, gap, method};
+use super::{Change, Gap, Lack, Metric, Part, Races, Reason, Status, Survivals, gap, method};
 use crate::audit::AuditStatus;
 use crate::results::{Settings, title};
 
@@ -21,6 +21,9 @@ pub struct CellChange {
     /// Only between results of `verify`, where it stands for the audit and the figures.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub survival: Option<Survivals>,
+    /// Only if the candidate's search found a race.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub race: Option<Races>,
     pub gaps: Vec<Gap>,
     pub metrics: Vec<Change>,
 }
@@ -64,6 +67,7 @@ impl CellChange {
             candidate_audit: after.map(Subject::audit),
             is_unsafe: before.is_unsafe() && after.is_some_and(Subject::is_unsafe),
             survival: None,
+race: after.and_then(|after| Races::of(before.cells[0].info.race, after.cells[0].info.race)),
             gaps: Vec::new(),
             metrics: Vec::new(),
         };
@@ -130,6 +134,7 @@ impl CellChange {
         let figures = self.metrics.iter().map(|change| change.status);
         self.status = figures
             .chain(self.gaps.iter().map(|gap| gap.status))
+.chain(self.race.map(Races::status))
             .chain((!self.is_judged()).then_some(Status::Inconclusive))
             .fold(self.audit_status(), Status::max);
     }

@@ -48,7 +48,8 @@ pub enum Note {
 }
 
 /// These change how much was measured, not what.
-const HARMLESS: [&str; 8] = [
+const HARMLESS: [&str; 9] = [
+    "verify.budget",
     "name",
     "seed",
     "load.trials",
@@ -112,6 +113,7 @@ fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
         .strategy
         .retain(|label, _| other.workload.strategy.contains_key(label));
     workload.stop = None;
+workload.verify.get_or_insert_default();
     workload
         .strategy
         .values_mut()
@@ -127,12 +129,10 @@ fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
     let mut fields = json!(workload);
     fields["trace"] = json!(result.trace.as_ref().map(|trace| &trace.digest));
     fields["shard"] = json!(result.environment.shard.as_ref().map(|shard| shard.index));
-    let settings = result
-        .capacity
-        .first()
-        .map_or(&result.cells[0].settings, |search| &search.settings);
+let of_search = result.capacity.first().map(|search| &search.settings);
+let settings = of_search.or(result.cells.first().map(|cell| &cell.settings));
     // A hazard that only one side tried is a finding.
-    for field in settings.keys().filter(|_| result.safety.is_empty()) {
+    for field in settings.into_iter().flat_map(|it| it.keys()).filter(|_| !result.is_verification()) {
         let values = result
             .cells
             .iter()
@@ -141,7 +141,7 @@ fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
         fields["varied"][field] = Vec::from_iter(values).join(",").into();
     }
     fields["capacity search"] = is_search.into();
-    fields["verify"] = (!result.safety.is_empty()).into();
+    fields["verification"] = result.is_verification().into();
     fields
 }
 

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::{CellChange, Status};
 use crate::audit::AuditStatus;
+use crate::results::race::RaceStatus;
 use crate::results::{RunResult, Safety, Survival};
 
 /// How each side bore one hazard.
@@ -29,6 +30,30 @@ impl Survivals {
             (_, Some(NotApplicable)) => Status::Inconclusive,
             (Violated, Some(Survived)) if !is_accepted => Status::Improved,
             _ => Status::Same,
+        }
+    }
+}
+
+/// A race of the candidate's, and what the baseline's search found.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Races {
+    pub baseline: Option<RaceStatus>,
+    pub candidate: RaceStatus,
+}
+
+impl Races {
+    pub(super) fn of(baseline: Option<RaceStatus>, candidate: Option<RaceStatus>) -> Option<Self> {
+        let candidate = candidate.filter(|it| it.found_at.is_some())?;
+        Some(Self { baseline, candidate })
+    }
+
+    /// A race is new only if the baseline's search got as far.
+    pub fn status(self) -> Status {
+        match self.baseline {
+            _ if self.candidate.accepted => Status::Same,
+            Some(baseline) if baseline.found_at.is_some() => Status::Same,
+            Some(baseline) if baseline.rules_out(self.candidate) => Status::Regression,
+            _ => Status::Inconclusive,
         }
     }
 }
@@ -64,10 +89,12 @@ pub(super) fn between(before: Strategy<'_>, after: Strategy<'_>) -> Vec<CellChan
             candidate: is_present.then(|| verdict(new)),
         };
         let is_unsafe = old.into_iter().chain(new).all(|row| row.accepted);
+let race = Races::of(old.and_then(Safety::race_status), new.and_then(Safety::race_status));
         CellChange {
             strategy: after.1.into(),
             settings: [("hazard".into(), hazard.to_string().into())].into(),
-            status: survival.status(is_unsafe),
+            status: race.map_or(survival.status(is_unsafe), Races::status),
+race,
             baseline_audit: audit(before),
             candidate_audit: is_present.then(|| audit(after)),
             is_unsafe,

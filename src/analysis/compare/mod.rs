@@ -21,7 +21,7 @@ pub use cell::CellChange;
 pub use change::{Change, Reason};
 pub use differences::{Difference, Field, Note};
 pub use gap::{Gap, Lack, Side};
-pub use hazards::Survivals;
+pub use hazards::{Races, Survivals};
 pub use method::MethodChange;
 pub use metric::Metric;
 pub use work::Part;
@@ -139,7 +139,7 @@ pub fn compare(
     if !comparison.differences.is_empty() && !rules.force {
         return Ok(comparison);
     }
-    if baseline.safety.is_empty() {
+    if !baseline.is_verification() {
         comparison.judge(
             &subjects(baseline, relative_to),
             &subjects(candidate, relative_to),
@@ -186,7 +186,7 @@ pub fn compare_pair(
     if result.partial && !rules.force {
         return Ok(comparison);
     }
-    if result.safety.is_empty() {
+    if !result.is_verification() {
         let all = subject::subjects(result);
         let [before, after] = [old, new].map(|label| {
             let mut own = Vec::from_iter(

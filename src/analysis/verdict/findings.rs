@@ -7,6 +7,7 @@ use crate::analysis::evidence::{self, Undone};
 use crate::analysis::ranking::{Preference, is_sound};
 use crate::audit::AuditStatus;
 use crate::model::SloStatus;
+use crate::results::race::RaceStatus;
 use crate::results::{Cell, RunResult, Verdict};
 
 pub struct Findings<'a> {
@@ -40,6 +41,7 @@ pub enum NoneEligible {
     NoCommits,
     OwnSqlUnchecked,
     StoreLostData,
+    AllRace,
     NoneSound,
 }
 
@@ -54,7 +56,7 @@ impl NoneEligible {
             Self::NoCommits
         } else if any(|cell| cell.info.shares_own_sql) {
             Self::OwnSqlUnchecked
-        } else if any(|cell| cell.audit.blames_store()) {
+        } else if cells.iter().all(|cell| cell.has_race()) { Self::AllRace } else if any(|cell| cell.audit.blames_store()) {
             Self::StoreLostData
         } else {
             Self::NoneSound
@@ -140,6 +142,10 @@ pub enum Note<'a> {
     OwnTablesUnchecked,
     /// Its scripts have no check and no assertion.
     SpeedAlone,
+    HasRace(&'a Cell),
+    NoRaceFound(&'a Cell, RaceStatus),
+    /// As the data is real, or else as the search is turned off.
+    RacesNotSearched { is_existing: bool },
     CheckSkipped {
         name: &'a str,
         why: &'a str,
@@ -164,6 +170,7 @@ pub fn exclusions<'a>(cells: &[&'a Cell]) -> Vec<Note<'a>> {
         if cell.counts.outcomes.committed == 0 {
             return Some(Note::NoCommits(cell));
         }
+if cell.has_race() { return Some(Note::HasRace(cell)); }
         let shares = cell.info.shares_own_sql.then_some(Note::SharesOwnSql(cell));
         evidence::mostly_refused(cell).map(Note::Refuses).or(shares)
     };
@@ -189,7 +196,12 @@ pub fn omissions<'a>(result: &RunResult, cell: &'a Cell) -> Vec<Note<'a>> {
             why: check.note.as_deref()?,
         })
     });
-    [idle, own_tables, is_unchecked.then_some(Note::SpeedAlone)]
+    let is_existing = result.workload.store.is_existing();
+let races = match cell.info.race {
+ Some(search) => search.found_at.is_none().then_some(Note::NoRaceFound(cell, search)),
+ None => (cell.info.runs_scripts && result.environment.shard.is_none()).then_some(Note::RacesNotSearched { is_existing }),
+};
+[idle, own_tables, races, is_unchecked.then_some(Note::SpeedAlone)]
         .into_iter()
         .flatten()
         .chain(skipped)

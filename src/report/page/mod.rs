@@ -29,6 +29,7 @@ fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
     let licences = include_str!("vendor/LICENSES");
     let html = templates
         .add_template("layout.html", include_str!("layout.html"))
+.and_then(|()| templates.add_template("race.html", include_str!("race.html")))
         .and_then(|()| {
             templates.render_named_str(
                 "page.html",
@@ -51,6 +52,8 @@ fn verification(result: &RunResult) -> io::Result<Vec<u8>> {
         "servers": words::servers(result),
         "partial": words::partial(result),
         "answer": findings::answer(result),
+        "races": super::race::stories(result),
+        "race_remarks": super::race::remarks(result),
         "hazards": safety::hazards(result),
         "rows": rows.collect::<Vec<_>>(),
         "legend": safety::LEGEND,
@@ -63,7 +66,7 @@ fn verification(result: &RunResult) -> io::Result<Vec<u8>> {
 }
 
 pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
-    if !result.safety.is_empty() {
+    if result.is_verification() {
         return verification(result);
     }
     // With faults, what they broke is the story, even where it was expected.
@@ -79,6 +82,8 @@ pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
         "servers": words::servers(result),
         "partial": words::partial(result),
         "answer": findings::answer(result),
+        "races": super::race::stories(result),
+        "race_remarks": super::race::remarks(result),
         "faults": findings::faults(result),
         "trace": result.trace.as_ref().and_then(words::trace),
         "flaws": flaws.collect::<Vec<_>>(),

@@ -40,6 +40,7 @@ pub fn bring_up_to_date(result: &mut RunResult) {
 pub fn conclude(result: &mut RunResult) {
     result.analysis = RULES;
     analysis::derive(result);
+super::race::conclude(result);
     for place in 0..result.cells.len() {
         let found = warnings::of(&result.cells[place], result);
         result.cells[place].warnings = found.iter().map(worded).collect();
@@ -56,7 +57,7 @@ pub fn conclude(result: &mut RunResult) {
 }
 
 fn verdicts(result: &RunResult) -> Vec<Verdict> {
-    if !result.safety.is_empty() {
+    if result.is_verification() {
         vec![safety::verdict(result)]
     } else if result.capacity.is_empty() {
         let points = result.points().into_iter();

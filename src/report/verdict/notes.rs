@@ -5,6 +5,7 @@ use crate::analysis::ranking::Measure;
 use crate::analysis::slo;
 use crate::analysis::verdict::Note;
 use crate::model::SloStatus;
+use crate::report::race;
 use crate::results::Cell;
 use crate::results::figures::{listed, number, percent, time};
 
@@ -72,6 +73,14 @@ pub fn note(note: &Note<'_>) -> String {
             "No arrival was {}, so it was not tested; raise its rate or weight, or load.duration.",
             Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(" or ")
         ),
+Note::HasRace(cell) => format!("{} is not recommended, as it has {}.", cell.strategy, race::named(cell.info.race.and_then(|it| it.name))),
+Note::NoRaceFound(cell, search) if search.schedules == 0 => format!("The search for races in {} got nowhere; see why with `lockbench verify`.", cell.strategy),
+Note::NoRaceFound(cell, search) => {
+ let further = (!search.complete).then_some("; `lockbench verify` looks further");
+ format!("{} showed {}{}.", cell.strategy, race::no_race_in(search.schedules), further.unwrap_or(""))
+}
+Note::RacesNotSearched { is_existing: true } => "There was no search for races, as existing data cannot be reset.".into(),
+Note::RacesNotSearched { is_existing: false } => "There was no search for races, as verify.budget is 0s.".into(),
 Note::SpeedAlone => "Nothing checked the data, so this ranks speed alone. Add a [check.NAME], or an \\assert.".into(),
 Note::CheckSkipped { name, why } => format!("The check {name} was not judged, as an operation's change is not known: {why}."),
 Note::RowLocks { cell, locked, unlockable } => {

@@ -10,6 +10,8 @@ use crate::address::trust;
 use crate::backend::{ServerEndpoint, System};
 use crate::model::{Failure, Reason, SECOND};
 use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
+use crate::script::Syntax;
+use crate::systems::sql::sandbox::SandboxSql;
 use crate::workload::{Isolation, Span};
 
 #[derive(PartialEq)]
@@ -133,9 +135,7 @@ impl Dialect for Flavour {
         error.map(|it| it.number().to_string()).unwrap_or_default()
     }
 
-    fn set_isolation(&self, level: Isolation) -> String {
-        format!("SET SESSION TRANSACTION ISOLATION LEVEL {}", level.sql())
-    }
+    fn sandbox(&self) -> &'static dyn SandboxSql { &super::sandbox::MySqlSandbox }
 
     fn free_locks(&self) -> &'static str {
         "DO RELEASE_ALL_LOCKS(); UNLOCK TABLES"
@@ -214,7 +214,7 @@ impl Dialect for Flavour {
         // Without autocommit a transaction needs no BEGIN, which saves a round trip.
         let autocommit = u8::from(!always_in_transaction);
         let seconds = deadline.0.div_ceil(SECOND);
-        let level = isolation.map(|level| format!("; {}", self.set_isolation(level)));
+        let level = isolation.map(|level| format!("; {}", level.for_session(Syntax::MySql)));
         format!(
             "SET autocommit = {autocommit}, innodb_lock_wait_timeout = {seconds}{}",
             level.unwrap_or_default()

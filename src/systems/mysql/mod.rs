@@ -4,6 +4,7 @@ mod databases;
 mod dialect;
 mod get_lock;
 mod launch;
+mod sandbox;
 mod values;
 
 use std::io;

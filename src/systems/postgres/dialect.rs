@@ -12,6 +12,8 @@ use crate::address::trust;
 use crate::backend::{ServerEndpoint, System};
 use crate::model::{Failure, Reason};
 use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
+use crate::script::Syntax;
+use crate::systems::sql::sandbox::SandboxSql;
 use crate::workload::{Isolation, Span};
 
 pub struct PostgresDialect;
@@ -145,9 +147,7 @@ impl Dialect for PostgresDialect {
         opening.await.map_err(|error| self.classify(&error))
     }
 
-    fn set_isolation(&self, level: Isolation) -> String {
-        format!("SET default_transaction_isolation = '{}'", level.sql())
-    }
+    fn sandbox(&self) -> &'static dyn SandboxSql { &super::sandbox::PostgresSandbox }
 
     fn free_locks(&self) -> &'static str {
         "SELECT pg_advisory_unlock_all()"
@@ -193,7 +193,7 @@ impl Dialect for PostgresDialect {
     }
 
     fn session_settings(&self, deadline: Span, isolation: Option<Isolation>, _: bool) -> String {
-        let level = isolation.map(|level| format!("; {}", self.set_isolation(level)));
+        let level = isolation.map(|level| format!("; {}", level.for_session(Syntax::Postgres)));
         format!(
             "SET lock_timeout = {}{}",
             deadline.whole_millis(),

@@ -5,6 +5,7 @@ mod databases;
 mod dialect;
 mod launch;
 mod pooler;
+mod sandbox;
 mod values;
 
 use std::io;

@@ -70,6 +70,10 @@ impl Admin {
         self.texts(SHORT_TIMEOUT, sql).await
     }
 
+    pub async fn ask_at_length(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Error> {
+        self.texts(LONG_TIMEOUT, sql).await
+    }
+
     /// The rows of a query for names and their values.
     pub async fn pairs(&mut self, sql: &str) -> Result<IndexMap<String, String>, Error> {
         Ok(self

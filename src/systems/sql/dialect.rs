@@ -5,6 +5,7 @@ use sqlx::SqlStr;
 use sqlx::error::DatabaseError;
 
 use super::Statement;
+use super::sandbox::SandboxSql;
 use crate::backend::ServerEndpoint;
 use crate::model::Failure;
 use crate::script::{Rows, Sql, Value};
@@ -64,7 +65,7 @@ pub trait Dialect: Sync {
         error.code().unwrap_or_default().into()
     }
 
-    fn set_isolation(&self, level: Isolation) -> String;
+    fn sandbox(&self) -> &'static dyn SandboxSql;
 
     /// Frees every lock that belongs to the session.
     fn free_locks(&self) -> &'static str;

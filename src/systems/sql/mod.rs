@@ -9,6 +9,7 @@ mod named_lock;
 mod note_store;
 mod own_sql;
 mod queries;
+pub(super) mod sandbox;
 mod script_session;
 mod sequence;
 mod session;

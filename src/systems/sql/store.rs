@@ -1,5 +1,6 @@
 //! Records as rows of a table.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -7,6 +8,8 @@ use async_trait::async_trait;
 use super::client::{Client, StatementCache};
 use super::note_store::SqlNoteStore;
 use super::queries::{Queries, Query};
+use crate::backend::sandbox::Sandbox;
+use super::sandbox::SqlSandbox;
 use super::script_session::script_sessions;
 use super::session::{Session, Sessions};
 use super::statement::most_prepared;
@@ -165,12 +168,18 @@ impl StoreKind for SqlStore {
         Ok(Box::new(admin))
     }
 
+    async fn sandbox(&self, setup: &Setup, written: BTreeSet<String>) -> Result<Box<dyn Sandbox>, Error> {
+        let admin = Admin::connect(self.dialect, setup.store.address.first()).await?;
+        let opened = SqlSandbox::open(admin, self.dialect.sandbox(), written).await;
+        Ok(Box::new(opened.map_err(|error| error.context("cannot ready the data for the search for races"))?))
+    }
+
     async fn open_scripts(
         &self,
         group: &ClientGroup,
         isolation: Option<Isolation>,
     ) -> Result<Vec<Box<dyn ScriptSession>>, Error> {
-        let settings = isolation.map(|level| self.dialect.set_isolation(level));
+        let settings = isolation.map(|level| level.for_session(group.setup.workload.syntax()));
         let sessions = self.open_sessions(group, Defaults::Server, settings.unwrap_or_default());
         Ok(script_sessions(&sessions.await?))
     }
