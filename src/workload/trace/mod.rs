@@ -163,7 +163,7 @@ impl Trace {
     /// A random entry: of that class, if it has one.
     pub fn any_entry(&self, class: usize, random: &mut impl Rng) -> Entry<'_> {
         let drawn = self.entry(random.random());
-        let places = (drawn.place..self.classes.len()).chain(0..drawn.place);
+        let places = (drawn.place..self.entry_count()).chain(0..drawn.place);
         let mut entries = places.map(|place| Entry { trace: self, place });
         entries
             .find(|entry| entry.class().is_none_or(|it| it == class))
