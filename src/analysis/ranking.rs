@@ -84,7 +84,10 @@ pub fn is_sound(cell: &Cell) -> bool {
 }
 
 fn is_safe(cell: &Cell) -> bool {
-    !cell.info.is_unsafe && !cell.info.shares_own_sql && !cell.has_race() && cell.audit.status <= AuditStatus::Valid
+    !cell.info.is_unsafe
+        && !cell.info.shares_own_sql
+        && !cell.has_race()
+        && cell.audit.status <= AuditStatus::Valid
 }
 
 /// An audit of no commits proves nothing.

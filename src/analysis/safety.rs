@@ -50,7 +50,9 @@ pub fn strikes(cell: &Cell, spec: &StrategySpec, hazard: Hazard) -> u64 {
     // A holder that nobody else was waiting for was put to no test.
     let holders_struck = holders_struck * u64::from(contended > 0);
     match hazard {
-        Hazard::Race | Hazard::Contention | Hazard::TwoProcesses => contended.min(outcomes.committed),
+        Hazard::Race | Hazard::Contention | Hazard::TwoProcesses => {
+            contended.min(outcomes.committed)
+        }
         // Our own clock only says that the lease should have ended. The lock must show that it did.
         Hazard::LongPause | Hazard::LateRelease if spec.lease.is_some() => leases
             .expired
@@ -102,8 +104,11 @@ pub fn untested(result: &RunResult) -> Vec<&str> {
     let is_tested = |row: &Safety| row.verdict != Survival::NotApplicable;
     let any_tested = result.safety.iter().any(is_tested);
     let is_untested = |label: &&str| {
-        let was_searched = result.safety.iter().any(|row| row.strategy == *label && row.search.is_some());
-let was_tried = was_searched || result.cells.iter().any(|cell| cell.strategy == *label);
+        let was_searched = result
+            .safety
+            .iter()
+            .any(|row| row.strategy == *label && row.search.is_some());
+        let was_tried = was_searched || result.cells.iter().any(|cell| cell.strategy == *label);
         (was_tried || !any_tested)
             && !result
                 .safety

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use indexmap::IndexMap;
 
+use super::sandbox::Sandbox;
 use super::{
     Access, ClientGroup, Databases, Namespace, NoteStore, RunRegistry, ScriptSession, Setup,
     Snapshot,
 };
-use super::sandbox::Sandbox;
 use crate::address::Address;
 use crate::clock::Traffic;
 use crate::model::{Error, Lock, Record, Retention, RowId, Store};
@@ -230,8 +230,14 @@ pub trait StoreKind: Sync {
 
     /// Readies the trial's database for the search for races. `written` names, in lower case, the
     /// tables that the scripts write.
-    async fn sandbox(&self, _setup: &Setup, _written: BTreeSet<String>) -> Result<Box<dyn Sandbox>, Error> {
-        Err(Error::Input("only a SQL store can be searched for races".into()))
+    async fn sandbox(
+        &self,
+        _setup: &Setup,
+        _written: BTreeSet<String>,
+    ) -> Result<Box<dyn Sandbox>, Error> {
+        Err(Error::Input(
+            "only a SQL store can be searched for races".into(),
+        ))
     }
 
     /// Connects each of the group's clients for the user's scripts.

@@ -46,6 +46,9 @@ pub trait Sandbox {
     /// Takes the data from one state to another. No trigger or foreign key acts on that.
     async fn restore(&mut self, from: &Diff, to: &Diff) -> Result<(), Error>;
 
+    /// Makes a row that was removed again as missing as it is from the fresh data, for locks too.
+    async fn purge(&mut self, table: usize) -> Result<(), Error>;
+
     /// The one that has waited least comes first.
     async fn blocked(&mut self) -> Result<Vec<Blocked>, Error>;
 

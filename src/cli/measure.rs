@@ -102,7 +102,7 @@ pub async fn run(
     match Runner::open(study, &progress, interrupt).await {
         Ok(runner) if !study.options.leads() => runner::follow(runner).await,
         Ok(runner) if question == Question::Capacity => runner::find_capacity(runner).await,
-Ok(runner) if question == Question::Races => runner::find_races(runner).await,
+        Ok(runner) if question == Question::Races => runner::find_races(runner).await,
         Ok(runner) => runner::measure_all(runner).await,
         Err(halt) => Ending {
             result: None,

@@ -124,7 +124,11 @@ impl Observer for Progress<'_> {
 
     fn search_begins(&self, strategy: &str) {
         let line = format!("{strategy}: searching for races");
-        if self.bar.is_hidden() { note(line) } else { self.bar.set_message(line) }
+        if self.bar.is_hidden() {
+            note(line)
+        } else {
+            self.bar.set_message(line)
+        }
     }
 
     fn trial_begins(&self, cell: &Cell, round: u32, length: Nanos) {

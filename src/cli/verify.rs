@@ -25,13 +25,17 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
     }
     let mut base = study(Question::Verify, workload, flags, &[])?;
     let runs_scripts = base.points[0].workload().runs_scripts();
-let is_chosen = |hazard: &Hazard| match chosen { [] => runs_scripts || *hazard != Hazard::Race, _ => chosen.contains(hazard) };
+    let is_chosen = |hazard: &Hazard| match chosen {
+        [] => runs_scripts || *hazard != Hazard::Race,
+        _ => chosen.contains(hazard),
+    };
     let hazards: Vec<_> = Hazard::all().iter().copied().filter(is_chosen).collect();
     for hazard in chosen {
         base.options.command.add("hazard", hazard.to_string());
     }
     let Verification {
-        studies, searches_races,
+        studies,
+        searches_races,
         inapplicable,
     } = Verification::new(&base, &hazards)?;
     if studies.is_empty() && !searches_races {
@@ -42,13 +46,22 @@ let is_chosen = |hazard: &Hazard| match chosen { [] => runs_scripts || *hazard !
     }
     isolate_named_authorities(base.options.given.values());
     let folder = ResultFolder::new(flags.out.as_deref(), &base.points[0].workload().name)?;
-let searches = searches_races.then_some((Question::Races, &base));
-let all = Vec::from_iter(searches.into_iter().chain(studies.iter().map(|it| (Question::Verify, it))));
+    let searches = searches_races.then_some((Question::Races, &base));
+    let all = Vec::from_iter(
+        searches
+            .into_iter()
+            .chain(studies.iter().map(|it| (Question::Verify, it))),
+    );
     for (_, study) in &all {
         confirm(study, &plan(study), flags.yes)?;
     }
     let trials = studies.iter().flat_map(Study::strategies).count();
-if trials > 0 { note(format!("{}, of up to a few seconds each.", counted(trials as u64, "trial"))); }
+    if trials > 0 {
+        note(format!(
+            "{}, of up to a few seconds each.",
+            counted(trials as u64, "trial")
+        ));
+    }
 
     let exporter = flags.metrics.as_deref().map(Exporter::start).transpose()?;
     let Ending { mut result, halt } = runtime()?.block_on(run_each(&all, exporter))?;
@@ -80,7 +93,10 @@ pub fn exit_of_verify(result: &RunResult) -> Exit {
 }
 
 /// Runs one study after the other, and joins their cells in one result.
-async fn run_each(studies: &[(Question, &Study)], exporter: Option<Exporter>) -> Result<Ending, Error> {
+async fn run_each(
+    studies: &[(Question, &Study)],
+    exporter: Option<Exporter>,
+) -> Result<Ending, Error> {
     let interrupt = signals::watch()?;
     let mut whole = Ending {
         result: None,
@@ -88,10 +104,11 @@ async fn run_each(studies: &[(Question, &Study)], exporter: Option<Exporter>) ->
     };
     for &(question, study) in studies {
         let progress = Progress::new(study, 1, None, exporter.clone());
-        let Ending { result, halt } =
-            run(question, study, progress, interrupt.clone()).await;
+        let Ending { result, halt } = run(question, study, progress, interrupt.clone()).await;
         match &mut whole.result {
-            Some(whole) => whole.cells.extend(result.into_iter().flat_map(|result| result.cells)),
+            Some(whole) => whole
+                .cells
+                .extend(result.into_iter().flat_map(|result| result.cells)),
             None => whole.result = result,
         }
         if let Some(halt) = halt {
@@ -113,9 +130,16 @@ fn matrix(result: &RunResult, hazards: &[Hazard], inapplicable: &[Inapplicable])
             let obstacle = inapplicable
                 .iter()
                 .find(|case| case.label == *label && case.hazard == hazard);
-let obstacle = obstacle.map(|case| case.reason.as_str());
-let searched = result.safety.iter().find(|row| row.strategy == *label && row.hazard == hazard);
-rows.push(searched.cloned().unwrap_or_else(|| report::safety_row(result, label, hazard, obstacle)));
+            let obstacle = obstacle.map(|case| case.reason.as_str());
+            let searched = result
+                .safety
+                .iter()
+                .find(|row| row.strategy == *label && row.hazard == hazard);
+            rows.push(
+                searched
+                    .cloned()
+                    .unwrap_or_else(|| report::safety_row(result, label, hazard, obstacle)),
+            );
         }
     }
     rows

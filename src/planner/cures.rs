@@ -25,48 +25,107 @@ pub enum Change {
 /// None unless the strategy adds nothing to its scripts.
 pub fn candidates(strategy: &StrategyConfig, search: &RaceSearch) -> Vec<Candidate> {
     let scripts = strategy.subject.scripts();
-    let Some(scripts) = scripts.filter(|it| matches!(it.change, ScriptChange::Nothing) && strategy.lock.is_none()) else {
+    let Some(scripts) =
+        scripts.filter(|it| matches!(it.change, ScriptChange::Nothing) && strategy.lock.is_none())
+    else {
         return Vec::new();
     };
     let (spec, workload) = (strategy.spec(), &strategy.workload);
     let candidate = |name: &str, change, mut table: Table| {
         let file = |(name, it): (&String, &ScriptSource)| {
-            (name.clone(), it.file().map_or_else(|| Value::try_from(it).expect("it is TOML"), Value::from))
+            (
+                name.clone(),
+                it.file()
+                    .map_or_else(|| Value::try_from(it).expect("it is TOML"), Value::from),
+            )
         };
         if !spec.scripts.is_empty() {
-            table.insert("scripts".into(), Table::from_iter(spec.scripts.iter().map(file)).into());
+            table.insert(
+                "scripts".into(),
+                Table::from_iter(spec.scripts.iter().map(file)).into(),
+            );
         }
-        if let Some(level) = spec.isolation.filter(|_| !matches!(change, Change::Level(_))) {
-            table.insert("isolation".into(), Value::try_from(level).expect("it is TOML"));
+        if let Some(level) = spec
+            .isolation
+            .filter(|_| !matches!(change, Change::Level(_)))
+        {
+            table.insert(
+                "isolation".into(),
+                Value::try_from(level).expect("it is TOML"),
+            );
         }
         let label = format!("cure-{name}");
-        let added = Override::new(&format!("strategy.{label}"), &Value::from(table).to_string());
-        Candidate { label, change, added }
+        let added = Override::new(
+            &format!("strategy.{label}"),
+            &Value::from(table).to_string(),
+        );
+        Candidate {
+            label,
+            change,
+            added,
+        }
     };
-    let lines = IndexSet::<_>::from_iter(search.witness.iter().filter_map(|it| Some((&it.operation, it.line?))));
+    let lines = IndexSet::<_>::from_iter(
+        search
+            .witness
+            .iter()
+            .filter_map(|it| Some((&it.operation, it.line?))),
+    );
     let mut all = Vec::new();
     for (class, program) in scripts.programs.iter().enumerate() {
-        let selects = program.script.statements().filter(|sql| sql.is_plain_select());
-        for line in selects.map(|sql| sql.line).filter(|line| lines.contains(&(&program.operation, *line))) {
+        let selects = program
+            .script
+            .statements()
+            .filter(|sql| sql.is_plain_select());
+        for line in selects
+            .map(|sql| sql.line)
+            .filter(|line| lines.contains(&(&program.operation, *line)))
+        {
             let mut table = toml! { use = "row-lock" };
             let name = match scripts.programs.len() {
                 1 => format!("lock-{line}"),
                 _ => format!("lock-{}-{line}", class + 1),
             };
-            table.insert("lines".into(), Table::from_iter([(program.operation.clone(), vec![line].into())]).into());
-            all.push(candidate(&name, Change::LockLine(program.place(line)), table));
+            table.insert(
+                "lines".into(),
+                Table::from_iter([(program.operation.clone(), vec![line].into())]).into(),
+            );
+            all.push(candidate(
+                &name,
+                Change::LockLine(program.place(line)),
+                table,
+            ));
         }
     }
     if all.len() > 1 {
-        all.push(candidate("row-lock", Change::LockAll, toml! { use = "row-lock" }));
+        all.push(candidate(
+            "row-lock",
+            Change::LockAll,
+            toml! { use = "row-lock" },
+        ));
     }
     let is_mysql = workload.store.kind == "mysql";
-    if scripts.isolation.map_or(!is_mysql, |it| it == Isolation::ReadCommitted) {
+    if scripts
+        .isolation
+        .map_or(!is_mysql, |it| it == Isolation::ReadCommitted)
+    {
         let table = toml! { use = "as-written" isolation = "repeatable-read" };
-        all.push(candidate("repeatable-read", Change::Level(Isolation::RepeatableRead), table));
+        all.push(candidate(
+            "repeatable-read",
+            Change::Level(Isolation::RepeatableRead),
+            table,
+        ));
     }
-    all.push(candidate("serializable", Change::Level(Isolation::Serializable), toml! { use = "serializable" }));
-    let lock = if is_mysql { "get-lock" } else { "advisory-lock" };
+    all.push(candidate(
+        "serializable",
+        Change::Level(Isolation::Serializable),
+        toml! { use = "serializable" },
+    ));
+    let lock = if is_mysql {
+        "get-lock"
+    } else {
+        "advisory-lock"
+    };
     let mut table = toml! { use = lock };
     // A lock of the session cannot work behind a pooler.
     if !workload.store.prepares() && !is_mysql {
@@ -80,9 +139,14 @@ impl std::fmt::Display for Change {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::LockLine(place) => write!(formatter, "Add FOR UPDATE to {place}"),
-            Self::LockAll => write!(formatter, "Add FOR UPDATE to each SELECT of a table that the script writes"),
+            Self::LockAll => write!(
+                formatter,
+                "Add FOR UPDATE to each SELECT of a table that the script writes"
+            ),
             Self::Level(level) => write!(formatter, "Run it at {}, and retry", level.sql()),
-            Self::NamedLock(lock) => write!(formatter, "Take its `locks` around it, as {lock} does"),
+            Self::NamedLock(lock) => {
+                write!(formatter, "Take its `locks` around it, as {lock} does")
+            }
         }
     }
 }

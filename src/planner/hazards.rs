@@ -195,7 +195,8 @@ impl Verification {
     /// `base` is the study of the workload as the user wrote it.
     pub fn new(base: &Study, hazards: &[Hazard]) -> Result<Self, Error> {
         let mut verification = Self {
-            studies: Vec::new(), searches_races: false,
+            studies: Vec::new(),
+            searches_races: false,
             inapplicable: Vec::new(),
         };
         let mut operations = base.points[0].workload().operation.values();
@@ -208,15 +209,23 @@ impl Verification {
         let mut in_two_processes = Vec::new();
         for strategy in base.strategies() {
             for &hazard in hazards {
-if hazard == Hazard::Race {
- let workload = &strategy.workload;
- match (workload.runs_scripts(), workload.store.is_existing()) {
-   (true, false) => verification.searches_races = true,
-   (true, true) => verification.pass_over(&strategy.label, hazard, "existing data cannot be reset between schedules"),
-   (false, _) => verification.pass_over(&strategy.label, hazard, "only scripts are searched for races"),
- }
- continue;
-}
+                if hazard == Hazard::Race {
+                    let workload = &strategy.workload;
+                    match (workload.runs_scripts(), workload.store.is_existing()) {
+                        (true, false) => verification.searches_races = true,
+                        (true, true) => verification.pass_over(
+                            &strategy.label,
+                            hazard,
+                            "existing data cannot be reset between schedules",
+                        ),
+                        (false, _) => verification.pass_over(
+                            &strategy.label,
+                            hazard,
+                            "only scripts are searched for races",
+                        ),
+                    }
+                    continue;
+                }
                 if hazard == Hazard::TwoProcesses && strategy.subject.service().is_none() {
                     in_two_processes.push(strategy.label.clone());
                     continue;

@@ -43,7 +43,11 @@ pub fn cases(draws: &[usize]) -> Vec<Case> {
 /// Equal draws find lost updates. Draws that differ in one place find write skew, and limits that span
 /// rows. Draws that are swapped find opposite orders. High and ordinary draws reach other branches.
 fn of_pair(pair: [usize; 2], draws: &[usize]) -> Vec<Case> {
-    let all = |side: usize, pick, seed| Call { class: pair[side], picks: vec![pick; draws[pair[side]]], seed };
+    let all = |side: usize, pick, seed| Call {
+        class: pair[side],
+        picks: vec![pick; draws[pair[side]]],
+        seed,
+    };
     let lowest = |side| all(side, Pick::Low(0), 0);
     let with = |side, place: usize, pick| {
         let mut call = lowest(side);
@@ -55,21 +59,40 @@ fn of_pair(pair: [usize; 2], draws: &[usize]) -> Vec<Case> {
     let is_same = pair[0] == pair[1];
     let mut simple = vec![[lowest(0), lowest(1)]];
     simple.extend(places(1).map(|place| [lowest(0), with(1, place, next)]));
-    simple.extend(places(0).filter(|_| !is_same).map(|place| [with(0, place, next), lowest(1)]));
+    simple.extend(
+        places(0)
+            .filter(|_| !is_same)
+            .map(|place| [with(0, place, next), lowest(1)]),
+    );
     let mut further = vec![[lowest(0), all(1, next, 0)]];
     for a in places(0) {
         let others = places(1).filter(|b| !is_same || *b >= a);
         further.extend(others.map(|b| [with(0, a, next), with(1, b, next)]));
     }
     let highest = |side, place| with(side, place, Pick::Highest);
-    let partner = |place| if is_same { highest(1, place) } else { lowest(1) };
+    let partner = |place| {
+        if is_same {
+            highest(1, place)
+        } else {
+            lowest(1)
+        }
+    };
     let mut high = Vec::from_iter(places(0).map(|place| [highest(0, place), partner(place)]));
-    high.extend(places(1).filter(|_| !is_same).map(|place| [lowest(0), highest(1, place)]));
-    let ordinary = Vec::from_iter((1..=2).map(|seed| [0, 1].map(|side| all(side, Pick::Drawn, seed))));
+    high.extend(
+        places(1)
+            .filter(|_| !is_same)
+            .map(|place| [lowest(0), highest(1, place)]),
+    );
+    let ordinary =
+        Vec::from_iter((1..=2).map(|seed| [0, 1].map(|side| all(side, Pick::Drawn, seed))));
 
     let mut cases = indexmap::IndexSet::new();
     let mut add = |calls: &[Call; 2], start, interruptions| {
-        cases.insert(Case { calls: calls.clone(), start, interruptions });
+        cases.insert(Case {
+            calls: calls.clone(),
+            start,
+            interruptions,
+        });
     };
     for calls in &simple {
         add(calls, Start::Fresh, 1);
@@ -80,7 +103,15 @@ fn of_pair(pair: [usize; 2], draws: &[usize]) -> Vec<Case> {
     // An operation may need another's rows, even to race with itself.
     for class in (0..draws.len()).filter(|class| is_same != pair.contains(class)) {
         let picks = vec![Pick::Low(0); draws[class]];
-        add(&simple[0], Start::AfterOne(Call { class, picks, seed: 0 }), 1);
+        add(
+            &simple[0],
+            Start::AfterOne(Call {
+                class,
+                picks,
+                seed: 0,
+            }),
+            1,
+        );
     }
     for calls in further.iter().chain(&high).chain(&ordinary) {
         add(calls, Start::Fresh, 1);
@@ -101,7 +132,10 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn serial(first: usize) -> Self {
-        Self { first, turns: Vec::new() }
+        Self {
+            first,
+            turns: Vec::new(),
+        }
     }
 }
 
@@ -112,8 +146,14 @@ impl Case {
         for first in 0..if self.calls[0] == self.calls[1] { 1 } else { 2 } {
             for own in 1..moves[first] {
                 match self.interruptions {
-                    1 => all.push(Schedule { first, turns: vec![own] }),
-                    _ => all.extend((1..moves[1 - first]).map(|other| Schedule { first, turns: vec![own, other] })),
+                    1 => all.push(Schedule {
+                        first,
+                        turns: vec![own],
+                    }),
+                    _ => all.extend((1..moves[1 - first]).map(|other| Schedule {
+                        first,
+                        turns: vec![own, other],
+                    })),
                 }
             }
         }
@@ -128,10 +168,17 @@ mod tests {
     #[test]
     fn every_pair_meets_with_equal_draws_before_any_meets_otherwise() {
         let all = cases(&[2, 0, 30]);
-        let first = Vec::from_iter(all[..6].iter().map(|it| it.calls.clone().map(|call| call.class)));
+        let first = Vec::from_iter(
+            all[..6]
+                .iter()
+                .map(|it| it.calls.clone().map(|call| call.class)),
+        );
         assert_eq!(first, [[0, 0], [0, 1], [0, 2], [1, 1], [1, 2], [2, 2]]);
         let swapped = [[1, 0], [0, 1]].map(|picks| picks.map(Pick::Low).to_vec());
-        assert!(all.iter().any(|it| it.calls.clone().map(|call| call.picks) == swapped));
+        assert!(
+            all.iter()
+                .any(|it| it.calls.clone().map(|call| call.picks) == swapped)
+        );
         assert!(all.len() < 300);
     }
 }

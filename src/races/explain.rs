@@ -13,21 +13,45 @@ use crate::workload::Isolation;
 const MOST_DIFFERENCES: usize = 6;
 
 /// What differs from both serial orders or, if each part is as in one of them, from either.
-pub fn differences(seen: &Seen, oracle: &Oracle, masks: &Masks, tables: &[TableShape]) -> Vec<Difference> {
+pub fn differences(
+    seen: &Seen,
+    oracle: &Oracle,
+    masks: &Masks,
+    tables: &[TableShape],
+) -> Vec<Difference> {
     if oracle.allows(seen, masks) {
         return Vec::new();
     }
     let all = [seen, &oracle.serial[0][0], &oracle.serial[1][0]];
     let diffs = all.map(|it| oracle.masked(&it.diff, masks, true));
-    let [found, serial @ ..] = all.map(|it| it.outcomes.map(|outcome| match outcome {
-        Outcome::Committed => "committed".to_owned(),
-        Outcome::Rejected => "rejected".into(),
-        _ => "failed".into(),
-    }));
-    let each = tables.iter().enumerate().flat_map(|(place, table)| of_table(table, diffs.each_ref().map(|it| &it[place])));
-    let candidates = Vec::from_iter([Difference::Outcomes { found, serial }].into_iter().chain(each));
-    let differing = |least: usize| Vec::from_iter(candidates.iter().filter(|it| orders_unlike(it) >= least).take(MOST_DIFFERENCES).cloned());
-    Some(differing(2)).filter(|it| !it.is_empty()).unwrap_or_else(|| differing(1))
+    let [found, serial @ ..] = all.map(|it| {
+        it.outcomes.map(|outcome| match outcome {
+            Outcome::Committed => "committed".to_owned(),
+            Outcome::Rejected => "rejected".into(),
+            _ => "failed".into(),
+        })
+    });
+    let each = tables
+        .iter()
+        .enumerate()
+        .flat_map(|(place, table)| of_table(table, diffs.each_ref().map(|it| &it[place])));
+    let candidates = Vec::from_iter(
+        [Difference::Outcomes { found, serial }]
+            .into_iter()
+            .chain(each),
+    );
+    let differing = |least: usize| {
+        Vec::from_iter(
+            candidates
+                .iter()
+                .filter(|it| orders_unlike(it) >= least)
+                .take(MOST_DIFFERENCES)
+                .cloned(),
+        )
+    };
+    let shows_data = |all: &Vec<Difference>| all.iter().any(|it| !matches!(it, Difference::Outcomes { .. }));
+Some(differing(2)).filter(shows_data)
+        .unwrap_or_else(|| differing(1))
 }
 
 fn orders_unlike(difference: &Difference) -> usize {
@@ -44,7 +68,14 @@ fn orders_unlike(difference: &Difference) -> usize {
 /// A number without its quotes.
 fn shown(literal: &str) -> String {
     let bare = literal.trim_matches('\'');
-    format!("{:.60}", if bare.parse::<f64>().is_ok() { bare } else { literal })
+    format!(
+        "{:.60}",
+        if bare.parse::<f64>().is_ok() {
+            bare
+        } else {
+            literal
+        }
+    )
 }
 
 /// `diffs` are those of the race, and of the two serial orders.
@@ -59,20 +90,40 @@ fn of_table(table: &TableShape, diffs: [&TableDiff; 3]) -> Vec<Difference> {
             let new = diff.added.iter().find(|it| key_of(it) == key);
             new.or((!diff.removed.contains(original)).then_some(original))
         });
-        let named = table.key.iter().map(|place| format!("{} = {}", table.columns[*place], shown(&original[*place])));
+        let named = table
+            .key
+            .iter()
+            .map(|place| format!("{} = {}", table.columns[*place], shown(&original[*place])));
         let row = Vec::from_iter(named).join(" and ");
         // Of a row that one of them deleted, one column says all.
-        let count = if rows.contains(&None) { 1 } else { table.columns.len() };
+        let count = if rows.contains(&None) {
+            1
+        } else {
+            table.columns.len()
+        };
         for (place, column) in table.columns.iter().enumerate().take(count) {
             let [found, serial @ ..] = rows.map(|it| it.map(|row| shown(&row[place])));
-            all.push(Difference::Value { column: format!("{}.{column}", table.name), row: row.clone(), found, serial });
+            all.push(Difference::Value {
+                column: format!("{}.{column}", table.name),
+                row: row.clone(),
+                found,
+                serial,
+            });
         }
     }
     let [found, serial @ ..] = diffs.map(|diff| {
-        let new = diff.added.iter().filter(|row| !old.iter().any(|it| key_of(it) == key_of(row)));
+        let new = diff
+            .added
+            .iter()
+            .filter(|row| !old.iter().any(|it| key_of(it) == key_of(row)));
         Vec::from_iter(new.map(|row| Vec::from_iter(row.iter().map(|it| shown(it))).join(", ")))
     });
-    all.push(Difference::Inserted { table: table.name.clone(), columns: table.columns.clone(), found, serial });
+    all.push(Difference::Inserted {
+        table: table.name.clone(),
+        columns: table.columns.clone(),
+        found,
+        serial,
+    });
     all
 }
 
@@ -95,7 +146,11 @@ impl Steps<'_> {
     fn reads_then(&self, verb: &str, table: &str) -> bool {
         let has = |tables: Vec<String>| tables.iter().any(|it| it.eq_ignore_ascii_case(table));
         let read = self.reads().find(|(_, sql)| has(sql.tables_read()));
-        let writes = |(place, sql): (usize, &Sql)| read.is_some_and(|it| it.0 < place) && sql.words()[0].is(verb) && has(sql.tables_written());
+        let writes = |(place, sql): (usize, &Sql)| {
+            read.is_some_and(|it| it.0 < place)
+                && sql.words()[0].is(verb)
+                && has(sql.tables_written())
+        };
         self.statements().any(writes)
     }
 
@@ -111,7 +166,9 @@ impl Steps<'_> {
     }
 
     fn last_commit(&self) -> Option<usize> {
-        let lasting = self.statements().filter(|(_, sql)| matches!(sql.verb, Verb::Commit | Verb::Write));
+        let lasting = self
+            .statements()
+            .filter(|(_, sql)| matches!(sql.verb, Verb::Commit | Verb::Write));
         lasting.map(|(place, _)| place).last()
     }
 
@@ -121,8 +178,12 @@ impl Steps<'_> {
     }
 
     fn unlocks_early(&self) -> bool {
-        let unlock = self.first(|it| matches!(it, Action::Unlock) || it.mentions(&["RELEASE_LOCK", "pg_advisory_unlock"]));
-        unlock.zip(self.last_commit()).is_some_and(|(unlock, commit)| unlock < commit)
+        let unlock = self.first(|it| {
+            matches!(it, Action::Unlock) || it.mentions(&["RELEASE_LOCK", "pg_advisory_unlock"])
+        });
+        unlock
+            .zip(self.last_commit())
+            .is_some_and(|(unlock, commit)| unlock < commit)
     }
 
     /// Whether its transaction has one snapshot, takes it, and only then takes a lock and reads on.
@@ -131,35 +192,63 @@ impl Steps<'_> {
             return false;
         };
         let usual = (sql.syntax == Syntax::MySql).then_some(Isolation::RepeatableRead);
-        let repeats = isolation.or(usual) == Some(Isolation::RepeatableRead) || self.first(|it| it.mentions(&["REPEATABLE"])).is_some();
-        let locks = ["UPDATE", "GET_LOCK", "pg_advisory_xact_lock", "pg_advisory_lock"];
-        let is_lock = |it: &Action| matches!(it, Action::Lock) || (it.is(Verb::Read) && it.mentions(&locks));
+        let repeats = isolation.or(usual) == Some(Isolation::RepeatableRead)
+            || self.first(|it| it.mentions(&["REPEATABLE"])).is_some();
+        let locks = [
+            "UPDATE",
+            "GET_LOCK",
+            "pg_advisory_xact_lock",
+            "pg_advisory_lock",
+        ];
+        let is_lock =
+            |it: &Action| matches!(it, Action::Lock) || (it.is(Verb::Read) && it.mentions(&locks));
         let Some(lock) = self.first(is_lock).filter(|lock| repeats && *lock > begin) else {
             return false;
         };
         // PostgreSQL takes the snapshot at any statement, even the one that waits for the lock.
-        let is_early = sql.syntax == Syntax::Postgres || self.reads().any(|(place, _)| (begin..lock).contains(&place));
+        let is_early = sql.syntax == Syntax::Postgres
+            || self
+                .reads()
+                .any(|(place, _)| (begin..lock).contains(&place));
         is_early && self.reads().any(|(place, _)| place > lock)
     }
 }
 
 /// None unless the steps have the shape of a known kind.
-pub fn name(trace: &[Traced], differences: &[Difference], isolation: Option<Isolation>) -> Option<Anomaly> {
-    let own = |client| trace.iter().enumerate().filter(move |(_, it)| it.step.client == client && it.count.is_some());
+pub fn name(
+    trace: &[Traced],
+    differences: &[Difference],
+    isolation: Option<Isolation>,
+) -> Option<Anomaly> {
+    let own = |client| {
+        trace
+            .iter()
+            .enumerate()
+            .filter(move |(_, it)| it.step.client == client && it.count.is_some())
+    };
     let clients = [Client::A, Client::B].map(|client| Steps(own(client).collect()));
     let both = |verb, table: &str| clients.iter().all(|it| it.reads_then(verb, table));
-    let changed = || differences.iter().filter_map(|it| match it {
-        Difference::Value { column, .. } => column.split('.').next(),
-        _ => None,
-    });
-    let is_surplus = |it: &Difference| matches!(it, Difference::Inserted { table, .. } if both("INSERT", table));
+    let changed = || {
+        differences.iter().filter_map(|it| match it {
+            Difference::Value { column, .. } => column.split('.').next(),
+            _ => None,
+        })
+    };
+    let is_surplus =
+        |it: &Difference| matches!(it, Difference::Inserted { table, .. } if both("INSERT", table));
     let straddles = |side: usize| {
         let commit = clients[1 - side].last_commit().unwrap_or(0);
-        clients[side].reads().any(|it| it.0 < commit) && clients[side].reads().any(|it| it.0 > commit)
+        clients[side].reads().any(|it| it.0 < commit)
+            && clients[side].reads().any(|it| it.0 > commit)
     };
-    let is_shared_row = !clients[0].updated_rows().is_disjoint(&clients[1].updated_rows());
-    let is_overwritten = is_shared_row && changed().any(|table| clients.iter().any(|it| it.reads_then("UPDATE", table)));
-    let outcomes_differ = differences.iter().any(|it| matches!(it, Difference::Outcomes { .. }));
+    let is_shared_row = !clients[0]
+        .updated_rows()
+        .is_disjoint(&clients[1].updated_rows());
+    let is_overwritten = is_shared_row
+        && changed().any(|table| clients.iter().any(|it| it.reads_then("UPDATE", table)));
+    let outcomes_differ = differences
+        .iter()
+        .any(|it| matches!(it, Difference::Outcomes { .. }));
     if clients.iter().any(Steps::unlocks_early) {
         Some(Anomaly::EarlyUnlock)
     } else if clients.iter().all(|it| it.reads_before_its_lock(isolation)) {

@@ -4,8 +4,8 @@
 mod cases;
 mod explain;
 mod oracle;
-mod search;
 mod pair;
+mod search;
 mod stepper;
 
 pub use search::Search;

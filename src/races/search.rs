@@ -51,7 +51,11 @@ pub struct Search {
 impl Search {
     /// The database of `setup` holds the fresh data.
     pub async fn open(strategy: &StrategyConfig, setup: Arc<Setup>) -> Result<Self, Error> {
-        let scripts = strategy.subject.scripts().expect("only scripts are searched").clone();
+        let scripts = strategy
+            .subject
+            .scripts()
+            .expect("only scripts are searched")
+            .clone();
         if let Some(lock) = strategy.lock {
             lock.prepare(&setup).await?;
         }
@@ -64,15 +68,28 @@ impl Search {
             tried: HashSet::new(),
             has_committed: false,
             found: RaceSearch::default(),
-            setup, scripts, pair, checks,
+            setup,
+            scripts,
+            pair,
+            checks,
         })
     }
 
     /// Searches until it has a race, has tried all, or the time is up. A search in which nothing was ever
     /// committed has no schedules.
     pub async fn run(mut self, until: Instant) -> Result<RaceSearch, Error> {
-        let has_keys = self.setup.workload.operation.values().map(|it| !it.steps().is_empty());
-        let draws = self.scripts.programs.iter().zip(has_keys).map(|(it, has_keys)| it.script.draws.len() + usize::from(has_keys));
+        let has_keys = self
+            .setup
+            .workload
+            .operation
+            .values()
+            .map(|it| !it.steps().is_empty());
+        let draws = self
+            .scripts
+            .programs
+            .iter()
+            .zip(has_keys)
+            .map(|(it, has_keys)| it.script.draws.len() + usize::from(has_keys));
         let all = cases(&Vec::from_iter(draws));
         let mut done = 0;
         let searching = async {
@@ -88,8 +105,15 @@ impl Search {
         ended.unwrap_or(Ok(()))?;
         let mut pairs = IndexMap::<_, LeftOut>::new();
         for (place, case) in all.iter().enumerate().filter(|_| !self.found.complete) {
-            let operations = case.calls.each_ref().map(|it| self.scripts.programs[it.class].operation.clone());
-            let pair = pairs.entry(operations.clone()).or_insert(LeftOut { operations, cases: 0, of: 0 });
+            let operations = case
+                .calls
+                .each_ref()
+                .map(|it| self.scripts.programs[it.class].operation.clone());
+            let pair = pairs.entry(operations.clone()).or_insert(LeftOut {
+                operations,
+                cases: 0,
+                of: 0,
+            });
             (pair.cases, pair.of) = (pair.cases + u64::from(place >= done), pair.of + 1);
         }
         self.found.left_out = pairs.into_values().filter(|pair| pair.cases > 0).collect();
@@ -101,23 +125,42 @@ impl Search {
     /// The checks and assertions that the run broke. The data must be as the run left it.
     async fn audit(&mut self, known: &mut Known<'_>, ran: &Ran) -> Result<Audit, Error> {
         let totals = ran.rules.totals.iter().map(|it| it.committed).collect();
-        let key = (known.oracle.masked(&ran.seen.diff, &self.masks, false), totals);
+        let key = (
+            known.oracle.masked(&ran.seen.diff, &self.masks, false),
+            totals,
+        );
         let mut audit = match known.audits.get(&key) {
             Some(audit) => audit.clone(),
-            None => self.checks.judge(self.pair.sandbox.snapshot(), &ran.rules).await?,
+            None => {
+                self.checks
+                    .judge(self.pair.sandbox.snapshot(), &ran.rules)
+                    .await?
+            }
         };
         known.audits.insert(key, audit.clone());
         let always = &known.always_broken;
-        audit.checks.retain(|name, it| it.verdict == AuditStatus::Violated && !always.checks.contains_key(name));
+        audit.checks.retain(|name, it| {
+            it.verdict == AuditStatus::Violated && !always.checks.contains_key(name)
+        });
         let broken = ran.run.endings.iter().flat_map(|it| &it.broken);
-        let is_new = |it: &&BrokenAssertion| !always.assertions.iter().any(|old| (&old.operation, old.line) == (&it.operation, it.line));
-        broken.filter(is_new).for_each(|it| it.add_to(&mut audit.assertions));
+        let is_new = |it: &&BrokenAssertion| {
+            !always
+                .assertions
+                .iter()
+                .any(|old| (&old.operation, old.line) == (&it.operation, it.line))
+        };
+        broken
+            .filter(is_new)
+            .for_each(|it| it.add_to(&mut audit.assertions));
         Ok(audit)
     }
 
     async fn run_serially(&mut self, known: &mut Known<'_>, first: usize) -> Result<Run, Error> {
         let calls = known.case.calls.each_ref().map(Some);
-        let ran = self.pair.execute(&known.start, calls, &Schedule::serial(first)).await?;
+        let ran = self
+            .pair
+            .execute(&known.start, calls, &Schedule::serial(first))
+            .await?;
         self.has_committed |= ran.seen.outcomes.contains(&Outcome::Committed);
         for earlier in &known.oracle.serial[first] {
             self.masks.learn(&earlier.diff, &ran.seen.diff);
@@ -129,20 +172,37 @@ impl Search {
     }
 
     /// With what the schedule broke, if it is a race by all that is known so far.
-    async fn try_schedule(&mut self, known: &mut Known<'_>, schedule: &Schedule) -> Result<(Ran, Option<Audit>), Error> {
+    async fn try_schedule(
+        &mut self,
+        known: &mut Known<'_>,
+        schedule: &Schedule,
+    ) -> Result<(Ran, Option<Audit>), Error> {
         let calls = known.case.calls.each_ref();
-        let ran = self.pair.execute(&known.start, calls.map(Some), schedule).await?;
+        let ran = self
+            .pair
+            .execute(&known.start, calls.map(Some), schedule)
+            .await?;
         let audit = self.audit(known, &ran).await?;
         let stayed = ran.seen.outcomes.map(|it| it != Outcome::Skipped);
         if stayed != [true; 2] && !known.oracle.allows(&ran.seen, &self.masks) {
             let calls = [0, 1].map(|side| stayed[side].then_some(calls[side]));
-            let alone = self.pair.execute(&known.start, calls, &Schedule::serial(0)).await?;
-            for earlier in known.oracle.partial.iter().filter(|it| it.outcomes == alone.seen.outcomes) {
+            let alone = self
+                .pair
+                .execute(&known.start, calls, &Schedule::serial(0))
+                .await?;
+            for earlier in known
+                .oracle
+                .partial
+                .iter()
+                .filter(|it| it.outcomes == alone.seen.outcomes)
+            {
                 self.masks.learn(&earlier.diff, &alone.seen.diff);
             }
             known.oracle.partial.push(alone.seen);
         }
-        let is_race = !audit.checks.is_empty() || !audit.assertions.is_empty() || !known.oracle.allows(&ran.seen, &self.masks);
+        let is_race = !audit.checks.is_empty()
+            || !audit.assertions.is_empty()
+            || !known.oracle.allows(&ran.seen, &self.masks);
         Ok((ran, is_race.then_some(audit)))
     }
 
@@ -150,7 +210,13 @@ impl Search {
         let Some(start) = self.pair.prepare(&case.start).await? else {
             return Ok(());
         };
-        let mut known = Known { case, start, oracle: Oracle::default(), always_broken: Audit::default(), audits: HashMap::new() };
+        let mut known = Known {
+            case,
+            start,
+            oracle: Oracle::default(),
+            always_broken: Audit::default(),
+            audits: HashMap::new(),
+        };
         let a_first = self.run_serially(&mut known, 0).await?;
         if is_first && a_first.endings[0].outcome == Outcome::GaveUp {
             let name = &self.scripts.programs[case.calls[0].class].operation;
@@ -159,8 +225,15 @@ impl Search {
                  a retry has the same draws, so use \\reject where another try cannot help"
             )));
         }
-        let sent = a_first.trace.iter().map(|it| it.step.statement.clone()).collect();
-        if !self.tried.insert((known.start.diff.clone(), sent, case.interruptions)) {
+        let sent = a_first
+            .trace
+            .iter()
+            .map(|it| it.step.statement.clone())
+            .collect();
+        if !self
+            .tried
+            .insert((known.start.diff.clone(), sent, case.interruptions))
+        {
             return Ok(());
         }
         let b_first = self.run_serially(&mut known, 1).await?;
@@ -192,12 +265,21 @@ impl Search {
     }
 
     fn note_race(&mut self, known: &Known<'_>, ran: &Ran, audit: Audit) {
-        let differences = explain::differences(&ran.seen, &known.oracle, &self.masks, self.pair.sandbox.tables());
+        let differences = explain::differences(
+            &ran.seen,
+            &known.oracle,
+            &self.masks,
+            self.pair.sandbox.tables(),
+        );
         let isolation = self.scripts.isolation;
         self.found.witness = steps(&ran.run.trace);
         self.found.race = Some(Race {
             name: explain::name(&ran.run.trace, &differences, isolation),
-            found_at: self.found.race.as_ref().map_or(self.found.schedules, |it| it.found_at),
+            found_at: self
+                .found
+                .race
+                .as_ref()
+                .map_or(self.found.schedules, |it| it.found_at),
             before: known.start.steps.clone(),
             operations_before: known.start.operations,
             session: isolation.map(|level| level.for_session(self.setup.workload.syntax())),
@@ -208,11 +290,20 @@ impl Search {
     }
 
     fn note_errors(&mut self, ran: &Ran, serial: [&Run; 2]) {
-        let is_same = |one: &Step, other: &Step| (&one.operation, one.line) == (&other.operation, other.line);
-        let usual = || serial.iter().flat_map(|it| &it.endings).filter_map(|it| it.error.as_ref());
+        let is_same =
+            |one: &Step, other: &Step| (&one.operation, one.line) == (&other.operation, other.line);
+        let usual = || {
+            serial
+                .iter()
+                .flat_map(|it| &it.endings)
+                .filter_map(|it| it.error.as_ref())
+        };
         for error in ran.run.endings.iter().filter_map(|it| it.error.as_ref()) {
             let named = &mut self.found.harmless_errors;
-            if named.len() < MOST_ERRORS_NAMED && !usual().chain(&*named).any(|it| is_same(it, error)) {
+            if named.len() < MOST_ERRORS_NAMED
+                && !usual().any(|it| is_same(it, error))
+                && !named.iter().any(|it| is_same(it, error))
+            {
                 named.push(error.clone());
             }
         }
@@ -230,9 +321,15 @@ fn up_to_deadlock(trace: &[Traced]) -> &[Traced] {
     };
     // If the victim waited first, a later step of the other closed the cycle.
     let is_others = |it: &&Traced| it.step.client != trace[victim].step.client;
-    let other_waited_first = trace[..victim].iter().rfind(is_others).is_some_and(|it| it.step.waited || it.count.is_none());
+    let other_waited_first = trace[..victim]
+        .iter()
+        .rfind(is_others)
+        .is_some_and(|it| it.step.waited || it.count.is_none());
     let later = Vec::from_iter(trace[victim + 1..].iter().take_while(is_others));
-    let closes = match later.iter().position(|it| it.step.waited || it.count.is_none()) {
+    let closes = match later
+        .iter()
+        .position(|it| it.step.waited || it.count.is_none())
+    {
         _ if other_waited_first => 0,
         Some(place) => place + 1,
         None => later.len(),

@@ -83,7 +83,9 @@ struct Board {
 
 impl Board {
     fn running(&self) -> Vec<usize> {
-        (0..2).filter(|it| self.states[*it] == State::Running).collect()
+        (0..2)
+            .filter(|it| self.states[*it] == State::Running)
+            .collect()
     }
 
     fn latest(&mut self, side: usize) -> &mut Traced {
@@ -114,16 +116,30 @@ impl Host for Gate<'_> {
 
     async fn before(&mut self, step: Move<'_>, _: &Variables) -> Result<(), Failure> {
         let (action, line, statement) = match step {
-            Move::Statement { sql, values, .. } => (Action::Statement(sql.clone().into()), sql.line, sql.with_literals(values)),
+            Move::Statement { sql, values, .. } => (
+                Action::Statement(sql.clone().into()),
+                sql.line,
+                sql.with_literals(values),
+            ),
             Move::Lock { line } => (Action::Lock, line, "\\lock".into()),
             Move::Unlock { line } => (Action::Unlock, line, "\\unlock".into()),
             Move::RollBack => (Action::RollBack, 0, "ROLLBACK".into()),
         };
-        let is_unnoticed = (action.is(Verb::Begin) || action.is(Verb::Setting)) && !action.mentions(&["SNAPSHOT", "LOCK", "UNLOCK", "ROLLBACK", "SELECT"]);
+        let is_unnoticed = (action.is(Verb::Begin) || action.is(Verb::Setting))
+            && !action.mentions(&["SNAPSHOT", "LOCK", "UNLOCK", "ROLLBACK", "SELECT"]);
         if !std::mem::replace(&mut self.goes_on, is_unnoticed) {
-            let state = if std::mem::take(&mut self.has_backed_off) { State::Yielding } else { State::Ready };
-            self.board.send_modify(|board| board.states[self.side] = state);
-            _ = self.board.subscribe().wait_for(|board| board.states[self.side] == State::Running).await;
+            let state = if std::mem::take(&mut self.has_backed_off) {
+                State::Yielding
+            } else {
+                State::Ready
+            };
+            self.board
+                .send_modify(|board| board.states[self.side] = state);
+            _ = self
+                .board
+                .subscribe()
+                .wait_for(|board| board.states[self.side] == State::Running)
+                .await;
             self.ending.moves += 1;
         }
         let step = Step {
@@ -136,7 +152,12 @@ impl Host for Gate<'_> {
         };
         self.board.send_modify(|board| {
             board.latest[self.side] = board.trace.len();
-            board.trace.push(Traced { step, action, count: Some(0), is_deadlock: false });
+            board.trace.push(Traced {
+                step,
+                action,
+                count: Some(0),
+                is_deadlock: false,
+            });
         });
         Ok(())
     }
@@ -164,7 +185,11 @@ impl Host for Gate<'_> {
 
     async fn back_off(&mut self, _: Reason) -> Result<(), Outcome> {
         (self.has_backed_off, self.goes_on, self.retries) = (true, false, self.retries + 1);
-        if self.retries > MOST_RETRIES { Err(Outcome::GaveUp) } else { Ok(()) }
+        if self.retries > MOST_RETRIES {
+            Err(Outcome::GaveUp)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -175,14 +200,29 @@ fn deadlock(syntax: Syntax) -> QueryError {
         Syntax::MySql => ["1213", "40001", "deadlock found"],
     }
     .map(String::from);
-    QueryError { failure: Failure::Retry(Reason::Deadlock), reply: Some(Box::new(ServerReply { code, sqlstate, message })) }
+    QueryError {
+        failure: Failure::Retry(Reason::Deadlock),
+        reply: Some(Box::new(ServerReply {
+            code,
+            sqlstate,
+            message,
+        })),
+    }
 }
 
 fn described(sql: &Sql, answer: &Result<u64, QueryError>, rows: &Rows) -> String {
     match (answer, &rows.kept[..]) {
-        (Err(QueryError { reply: Some(reply), .. }), _) => format!("error {}: {}", reply.code, reply.message),
+        (
+            Err(QueryError {
+                reply: Some(reply), ..
+            }),
+            _,
+        ) => format!("error {}: {}", reply.code, reply.message),
         (Err(error), _) => Error::from(error.failure.clone()).to_string(),
-        (Ok(1), [row]) => format!("{:.120}", Vec::from_iter(row.iter().map(ToString::to_string)).join(", ")),
+        (Ok(1), [row]) => format!(
+            "{:.120}",
+            Vec::from_iter(row.iter().map(ToString::to_string)).join(", ")
+        ),
         (Ok(count), _) if matches!(sql.verb, Verb::Read | Verb::Write) => counted(*count, "row"),
         _ => String::new(),
     }
@@ -195,13 +235,37 @@ pub struct Part<'a> {
     pub dice: Dice,
 }
 
-async fn perform(part: Option<Part<'_>>, side: usize, board: &watch::Sender<Board>) -> Result<Ending, Error> {
-    let mut ending = Ending { outcome: Outcome::Skipped, moves: 0, error: None, changes: Changes::new(), broken: Vec::new() };
+async fn perform(
+    part: Option<Part<'_>>,
+    side: usize,
+    board: &watch::Sender<Board>,
+) -> Result<Ending, Error> {
+    let mut ending = Ending {
+        outcome: Outcome::Skipped,
+        moves: 0,
+        error: None,
+        changes: Changes::new(),
+        broken: Vec::new(),
+    };
     let mut result = Ok(Outcome::Skipped);
-    if let Some(Part { interpreter, operation, dice }) = part {
+    if let Some(Part {
+        interpreter,
+        operation,
+        dice,
+    }) = part
+    {
         let shared = interpreter.shared.clone();
         let name = shared.scripts.programs[operation.class].operation.clone();
-        let mut gate = Gate { board, side, operation: &operation, name, ending, retries: 0, has_backed_off: false, goes_on: false };
+        let mut gate = Gate {
+            board,
+            side,
+            operation: &operation,
+            name,
+            ending,
+            retries: 0,
+            has_backed_off: false,
+            goes_on: false,
+        };
         result = loop {
             match interpreter.run(dice.clone(), &mut gate).await {
                 Err(Failure::Retry(reason)) => match gate.back_off(reason).await {
@@ -213,7 +277,9 @@ async fn perform(part: Option<Part<'_>>, side: usize, board: &watch::Sender<Boar
             }
         };
         ending = gate.ending;
-        ending.changes = shared.compiled().changes(operation.class, &interpreter.machine.variables);
+        ending.changes = shared
+            .compiled()
+            .changes(operation.class, &interpreter.machine.variables);
     }
     board.send_modify(|board| board.states[side] = State::Ended);
     result.map(|outcome| Ending { outcome, ..ending })
@@ -225,14 +291,26 @@ pub struct Run {
 }
 
 /// A client without a part does nothing.
-pub async fn run(parts: [Option<Part<'_>>; 2], schedule: &Schedule, sandbox: &mut dyn Sandbox, clock: &Clock) -> Result<Run, Error> {
+pub async fn run(
+    parts: [Option<Part<'_>>; 2],
+    schedule: &Schedule,
+    sandbox: &mut dyn Sandbox,
+    clock: &Clock,
+) -> Result<Run, Error> {
     let board = watch::Sender::new(Board::default());
     let [a, b] = parts;
-    let mut scheduler = Scheduler { board: &board, sandbox, clock };
+    let mut scheduler = Scheduler {
+        board: &board,
+        sandbox,
+        clock,
+    };
     let clients = async { Ok(join(perform(a, 0, &board), perform(b, 1, &board)).await) };
     // The scheduler is never dropped in the middle of a query, which would spoil its connection.
     let ((a, b), ()) = tokio::try_join!(clients, scheduler.follow(schedule))?;
-    Ok(Run { endings: [a?, b?], trace: board.send_replace(Board::default()).trace })
+    Ok(Run {
+        endings: [a?, b?],
+        trace: board.send_replace(Board::default()).trace,
+    })
 }
 
 struct Scheduler<'a> {
@@ -258,7 +336,11 @@ impl Scheduler<'_> {
             side = 1 - side;
         }
         loop {
-            let in_state = |state| [side, 1 - side].into_iter().find(|it| self.state(*it) == state);
+            let in_state = |state| {
+                [side, 1 - side]
+                    .into_iter()
+                    .find(|it| self.state(*it) == state)
+            };
             side = match [State::Ready, State::Yielding, State::Running].map(in_state) {
                 [Some(side), ..] => side,
                 [None, None, None] => return Ok(()),
@@ -282,7 +364,8 @@ impl Scheduler<'_> {
     }
 
     async fn step(&mut self, side: usize) -> Result<(), Error> {
-        self.board.send_modify(|board| board.states[side] = State::Running);
+        self.board
+            .send_modify(|board| board.states[side] = State::Running);
         self.settle().await
     }
 
@@ -292,21 +375,38 @@ impl Scheduler<'_> {
         let limit = self.clock.now() + LONGEST_STATEMENT;
         loop {
             let is_idle = changes.wait_for(|board| board.running().is_empty());
-            if self.clock.before(self.clock.now() + pause, is_idle).await.is_some() {
+            if self
+                .clock
+                .before(self.clock.now() + pause, is_idle)
+                .await
+                .is_some()
+            {
                 return Ok(());
             }
             changes.mark_unchanged();
             // Alone, a statement can be blocked only by somebody who is no part of the search.
             let has_rival = !self.board.borrow().states.contains(&State::Ended);
-            let blocked = if has_rival { self.sandbox.blocked().await?.len() } else { 0 };
+            let blocked = if has_rival {
+                self.sandbox.blocked().await?.len()
+            } else {
+                0
+            };
             let sides = self.board.borrow().running();
-            if sides.is_empty() || (blocked >= sides.len() && !changes.has_changed().unwrap_or(false)) {
-                self.board.send_modify(|board| sides.iter().for_each(|side| board.latest(*side).step.waited = true));
+            if sides.is_empty()
+                || (blocked >= sides.len() && !changes.has_changed().unwrap_or(false))
+            {
+                self.board.send_modify(|board| {
+                    sides
+                        .iter()
+                        .for_each(|side| board.latest(*side).step.waited = true)
+                });
                 return Ok(());
             }
             if self.clock.now() > limit {
                 let board = self.board.borrow();
-                let Step { operation, line, .. } = &board.trace[board.latest[sides[0]]].step;
+                let Step {
+                    operation, line, ..
+                } = &board.trace[board.latest[sides[0]]].step;
                 return Err(Error::Input(format!(
                     "line {} of {operation} did not end within {} s, although the other client did not block it; shorten it",
                     line.unwrap_or(0),

@@ -167,7 +167,11 @@ pub fn write_derived(result: &RunResult, folder: &Path) -> Result<(), Error> {
     let write = |(name, render): &(&str, Render)| fs::write(folder.join(name), render(result)?);
     fs::create_dir_all(folder)
         .and_then(|()| DERIVED.iter().try_for_each(write))
-.and_then(|()| super::race::replays(result).into_iter().try_for_each(|(name, text)| fs::write(folder.join(name), text)))
+        .and_then(|()| {
+            super::race::replays(result)
+                .into_iter()
+                .try_for_each(|(name, text)| fs::write(folder.join(name), text))
+        })
         .map_err(unwritable(folder))
 }
 

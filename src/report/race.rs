@@ -48,7 +48,10 @@ pub fn named(name: Option<Anomaly>) -> String {
 }
 
 pub fn no_race_in(schedules: u64) -> String {
-    format!("no race in {} of two clients", counted(schedules, "schedule"))
+    format!(
+        "no race in {} of two clients",
+        counted(schedules, "schedule")
+    )
 }
 
 /// Fills in the note and the command of each search's entry.
@@ -61,21 +64,34 @@ pub fn conclude(result: &mut RunResult) {
             None if search.complete => "no operation was committed with the lowest draws".into(),
             None => "the budget ended before one schedule did; raise verify.budget".into(),
         });
-        let mut command = result.environment.command.with("verify").only(&[&row.strategy]).without("processes");
+        let mut command = result
+            .environment
+            .command
+            .with("verify")
+            .only(&[&row.strategy])
+            .without("processes");
         for (field, value) in &row.settings {
             command.set(field, &crate::workload::plain_text(value));
         }
         command.add("hazard", "race".into());
-        row.command = command.step("").command.filter(|_| row.verdict == Survival::Violated);
+        row.command = command
+            .step("")
+            .command
+            .filter(|_| row.verdict == Survival::Violated);
     }
 }
 
 fn how_far(search: &RaceSearch) -> String {
     let pairs = search.left_out.iter().map(|it| {
         let [a, b] = &it.operations;
-        format!("{} of {} cases of {a} with {b}", grouped(it.cases as f64), grouped(it.of as f64))
+        format!(
+            "{} of {} cases of {a} with {b}",
+            grouped(it.cases as f64),
+            grouped(it.of as f64)
+        )
     });
-    let left_out = (!search.complete).then(|| format!("; the budget ended before {}", some_of(pairs.collect())));
+    let left_out = (!search.complete)
+        .then(|| format!("; the budget ended before {}", some_of(pairs.collect())));
     no_race_in(search.schedules) + &left_out.unwrap_or_default()
 }
 
@@ -94,17 +110,27 @@ pub fn remarks(result: &RunResult) -> Vec<String> {
         }
     }
     all.extend((!unrepeatable.is_empty()).then(|| {
-        format!("New values of {} were not compared, as they never repeat.", some_of(unrepeatable.into_iter().collect()))
+        format!(
+            "New values of {} were not compared, as they never repeat.",
+            some_of(unrepeatable.into_iter().collect())
+        )
     }));
     all
 }
 
 fn searches(result: &RunResult) -> impl Iterator<Item = (&Safety, &RaceSearch)> {
-    result.safety.iter().filter_map(|row| Some((row, row.search.as_ref()?)))
+    result
+        .safety
+        .iter()
+        .filter_map(|row| Some((row, row.search.as_ref()?)))
 }
 
 fn place(result: &RunResult, row: &Safety, step: &Step) -> String {
-    let line = step.line.map(|line| result.workload.place_in_script(&row.strategy, &step.operation, line));
+    let line = step.line.map(|line| {
+        result
+            .workload
+            .place_in_script(&row.strategy, &step.operation, line)
+    });
     line.unwrap_or_else(|| format!("the end of {}", step.operation))
 }
 
@@ -124,7 +150,10 @@ fn outcome(step: &Step) -> String {
 fn story(finding: String, steps: &[Step]) -> Story {
     let client = |client: Client| {
         let own = steps.iter().find(|step| step.client == client);
-        format!("client {client:?}: {}", own.map_or("", |step| &step.operation))
+        format!(
+            "client {client:?}: {}",
+            own.map_or("", |step| &step.operation)
+        )
     };
     let shown = |step: &Step| ShownStep {
         side: step.client as usize,
@@ -153,20 +182,47 @@ fn serially<T: PartialEq>(serial: &[T; 2], say: impl Fn(&T) -> String) -> String
 
 fn difference(difference: &Difference) -> String {
     match difference {
-        Difference::Value { column, row, found, serial } => {
+        Difference::Value {
+            column,
+            row,
+            found,
+            serial,
+        } => {
             let value = |it: &Option<String>| it.clone().unwrap_or("deleted".into());
-            format!("{column} is {} where {row}. {}", value(found), serially(serial, |it| format!("it is {}", value(it))))
+            format!(
+                "{column} is {} where {row}. {}",
+                value(found),
+                serially(serial, |it| format!("it is {}", value(it)))
+            )
         }
-        Difference::Inserted { table, columns, found, serial } => {
+        Difference::Inserted {
+            table,
+            columns,
+            found,
+            serial,
+        } => {
             let rows = |rows: &Vec<String>| match rows.len() {
                 0 => "no row".into(),
-                ..=MOST_ROWS_LISTED => listed(&Vec::from_iter(rows.iter().map(|row| format!("({row})")))),
+                ..=MOST_ROWS_LISTED => {
+                    listed(&Vec::from_iter(rows.iter().map(|row| format!("({row})"))))
+                }
                 count => counted(count as u64, "row"),
             };
-            format!("{table} ({}) gains {}. {}", columns.join(", "), rows(found), serially(serial, |it| format!("it gains {}", rows(it))))
+            format!(
+                "{table} ({}) gains {}. {}",
+                columns.join(", "),
+                rows(found),
+                serially(serial, |it| format!("it gains {}", rows(it)))
+            )
         }
         Difference::Outcomes { found, serial } => {
-            let both = |[a, b]: &[String; 2]| if a == b { format!("both are {a}") } else { format!("A is {a} and B {b}") };
+            let both = |[a, b]: &[String; 2]| {
+                if a == b {
+                    format!("both are {a}")
+                } else {
+                    format!("A is {a} and B {b}")
+                }
+            };
             format!("Here {}. {}", both(found), serially(serial, both))
         }
     }
@@ -174,12 +230,19 @@ fn difference(difference: &Difference) -> String {
 
 fn endings(race: &Race) -> Vec<String> {
     let flaws = super::checks::flaws(&race.audit);
-    let broke = (!flaws.is_empty()).then(|| format!("After it, {}.", listed(&flaws)));
-    race.differences.iter().map(difference).map(|it| one_line(&it)).chain(broke).collect()
+    let broke = (!flaws.is_empty()).then(|| format!("After it, {}.", flaws.join("; ")));
+    race.differences
+        .iter()
+        .map(difference)
+        .map(|it| one_line(&it))
+        .chain(broke)
+        .collect()
 }
 
 fn file_name(place: usize, row: &Safety) -> String {
-    let label = row.strategy.replace(|it: char| !it.is_alphanumeric() && it != '_', "-");
+    let label = row
+        .strategy
+        .replace(|it: char| !it.is_alphanumeric() && it != '_', "-");
     let is_plain = label == row.strategy && row.settings.is_empty();
     let number = (!is_plain).then(|| format!("-{}", place + 1));
     format!("race-{label}{}.sql", number.unwrap_or_default())
@@ -191,23 +254,54 @@ pub fn stories(result: &RunResult) -> Vec<Story> {
     for (place, (row, search)) in searches(result).enumerate() {
         let name = title(&row.strategy, &row.settings);
         let Some(race) = &search.race else {
-            let finding = format!("{name} can deadlock. The loser is rolled back, so that is no race, but it costs time.");
+            let finding = format!(
+                "{name} can deadlock. The loser is rolled back, so that is no race, but it costs time."
+            );
             all.extend((!search.deadlock.is_empty()).then(|| story(finding, &search.deadlock)));
             continue;
         };
         let before = race.before.first().map(|step| {
-            format!(" First, {} runs {} alone.", step.operation, counted(race.operations_before.into(), "time"))
+            format!(
+                " First, {} runs {} alone.",
+                step.operation,
+                counted(race.operations_before.into(), "time")
+            )
         });
-        let finding = format!("{name} has {}.{}", named(race.name), before.unwrap_or_default());
-        let mut story = Story { is_race: true, endings: endings(race), ..story(finding, &search.witness) };
-        story.endings.push(format!("To replay it by hand, see {} in the result's folder.", file_name(place, row)));
+        let finding = format!(
+            "{name} has {}.{}",
+            named(race.name),
+            before.unwrap_or_default()
+        );
+        let mut story = Story {
+            is_race: true,
+            endings: endings(race),
+            ..story(finding, &search.witness)
+        };
+        story.endings.push(format!(
+            "To replay it by hand, see {} in the result's folder.",
+            file_name(place, row)
+        ));
         story.cures = search.cures.iter().map(|cure| cure.text.clone()).collect();
         if search.cures.is_empty() && race.cures_tried > 0 {
-            story.endings.push(format!("None of the {} that were tried ends it.", counted(race.cures_tried, "change")));
+            story.endings.push(format!(
+                "None of the {} that were tried ends it.",
+                counted(race.cures_tried, "change")
+            ));
         }
-        let purpose = if result.is_verification() { "To repeat it" } else { "To repeat it, and look for a cure" };
-        story.commands.extend(row.command.clone().map(|it| [purpose.into(), it]));
-        story.commands.extend(search.cures.first().map(|it| ["To rank the cures by speed".into(), it.command.clone()]));
+        let purpose = if result.is_verification() {
+            "To repeat it"
+        } else {
+            "To repeat it, and look for a cure"
+        };
+        story
+            .commands
+            .extend(row.command.clone().map(|it| [purpose.into(), it]));
+        story.commands.extend(
+            search
+                .cures
+                .first()
+                .map(|it| ["To rank the cures by speed".into(), it.command.clone()]),
+        );
         all.push(story);
     }
     all.sort_by_key(|story| story.is_race);
@@ -219,12 +313,25 @@ pub fn text(story: &Story) -> String {
     let steps = story.steps.iter().map(|step| {
         let indent = " ".repeat(2 + step.side * (COLUMN + 2));
         let arrow = if step.result.is_empty() { "" } else { " → " };
-        let (first, rest) = (format!("{indent}{:>2} ", step.line), format!("{indent}     "));
-        let options = textwrap::Options::new(indent.len() + COLUMN).word_splitter(textwrap::WordSplitter::NoHyphenation);
-        textwrap::fill(&format!("{}{arrow}{}", step.statement, step.result), options.initial_indent(&first).subsequent_indent(&rest))
+        let (first, rest) = (
+            format!("{indent}{:>2} ", step.line),
+            format!("{indent}     "),
+        );
+        let options = textwrap::Options::new(indent.len() + COLUMN)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        textwrap::fill(
+            &format!("{}{arrow}{}", step.statement, step.result),
+            options.initial_indent(&first).subsequent_indent(&rest),
+        )
     });
-    let cures = story.cures.iter().map(|cure| hanging("Cure: ", &format!("{cure}.")));
-    let commands = story.commands.iter().map(|[purpose, command]| format!("{purpose}:\n  {command}"));
+    let cures = story
+        .cures
+        .iter()
+        .map(|cure| hanging("Cure: ", &format!("{cure}.")));
+    let commands = story
+        .commands
+        .iter()
+        .map(|[purpose, command]| format!("{purpose}:\n  {command}"));
     sections([
         paragraph(&story.finding),
         lines([format!("  {a:COLUMN$}  {b}")].into_iter().chain(steps)),
@@ -238,7 +345,10 @@ pub fn replays(result: &RunResult) -> Vec<(String, String)> {
     let mut files = Vec::new();
     for (place, (row, search)) in searches(result).enumerate() {
         if let Some(race) = &search.race {
-            files.push((file_name(place, row), replay(result, row, race, &search.witness)));
+            files.push((
+                file_name(place, row),
+                replay(result, row, race, &search.witness),
+            ));
         }
     }
     files
@@ -252,8 +362,15 @@ fn replay(result: &RunResult, row: &Safety, race: &Race, witness: &[Step]) -> St
         sql => format!("{sql};"),
     };
     let step = |step: &Step| {
-        let result = Some(outcome(step)).filter(|it| !it.is_empty()).map(|it| format!(": {it}"));
-        let heading = format!("client {:?}, {}{}", step.client, place(result, row, step), result.unwrap_or_default());
+        let answer = Some(outcome(step))
+            .filter(|it| !it.is_empty())
+            .map(|it| format!(": {it}"));
+        let heading = format!(
+            "client {:?}, {}{}",
+            step.client,
+            place(result, row, step),
+            answer.unwrap_or_default()
+        );
         format!("{}\n{}", comment(&heading), statement(step))
     };
     let schema = result.workload.store.schema().join(", ");
@@ -262,9 +379,20 @@ fn replay(result: &RunResult, row: &Safety, race: &Race, witness: &[Step]) -> St
         format!("Load the schema ({schema}) into an empty database, and open two windows on it, A and B."),
         "Paste each step into its client's window, in this order. If a step waits, go on with the next.".into(),
     ];
-    let session = race.session.iter().map(|it| format!("-- both clients\n{it};"));
-    let before = (!race.before.is_empty()).then(|| format!("-- client A, alone\n{}", lines(race.before.iter().map(statement))));
-    let parts = [lines(opening.iter().map(|it| comment(it)))].into_iter().chain(session).chain(before);
+    let session = race
+        .session
+        .iter()
+        .map(|it| format!("-- both clients\n{it};"));
+    let before = (!race.before.is_empty()).then(|| {
+        format!(
+            "-- client A, alone\n{}",
+            lines(race.before.iter().map(statement))
+        )
+    });
+    let parts = [lines(opening.iter().map(|it| comment(it)))]
+        .into_iter()
+        .chain(session)
+        .chain(before);
     let ending = lines(endings(race).iter().map(|it| comment(it)));
     sections(parts.chain(witness.iter().map(step)).chain([ending])) + "\n"
 }

@@ -3,15 +3,23 @@
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
-use super::{findings, race};
 use super::layout::{hanging, lines, paragraph, sections, table};
+use super::{findings, race};
 use crate::audit::Evidence;
 use crate::results::figures::{grouped, listed, time};
 use crate::results::{RunResult, Safety, Survival};
 
 const BAR_COLUMNS: u64 = 32;
-pub const LEGEND: &str =
-    "ok (n): the hazard struck n times, and the data stayed right. -: not tested.";
+
+pub fn legend(result: &RunResult) -> String {
+    let has_races = result.safety.iter().any(|row| row.search.is_some());
+    let parts = [
+        (!result.cells.is_empty()).then_some("ok (n): the hazard struck n times, and the data stayed right."),
+        has_races.then_some("Under race, ok (n) is no race in n schedules of two clients."),
+        Some("-: not tested."),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(" ")
+}
 
 #[derive(Serialize)]
 pub struct Violation {
@@ -105,6 +113,7 @@ pub fn omissions(result: &RunResult) -> Vec<String> {
         .safety
         .iter()
         .filter(|row| row.verdict != Survival::Violated && row.note.is_some())
+.filter(|row| row.search.as_ref().is_none_or(|it| !it.complete || it.schedules == 0))
     {
         let (strategies, hazards) = reasons
             .entry(row.note.as_deref().unwrap_or_default())
@@ -145,7 +154,7 @@ pub fn text(result: &RunResult) -> String {
         .into_iter()
         .map(|omission| hanging("- ", &omission));
     let matrix = lines(
-        [table(&header, &[0], rows), paragraph(LEGEND)]
+        [table(&header, &[0], rows), paragraph(&legend(result))]
             .into_iter()
             .chain(omissions),
     );
@@ -157,7 +166,7 @@ pub fn text(result: &RunResult) -> String {
             .map(|line| format!("  {line}"));
         lines([paragraph(&violation.finding)].into_iter().chain(details))
     });
-let races = race::stories(result).into_iter().map(|it| race::text(&it));
-let remarks = lines(race::remarks(result).iter().map(|it| paragraph(it)));
+    let races = race::stories(result).into_iter().map(|it| race::text(&it));
+    let remarks = lines(race::remarks(result).iter().map(|it| paragraph(it)));
     sections([matrix, remarks].into_iter().chain(stories).chain(races))
 }

@@ -49,7 +49,7 @@ pub fn findings(result: &RunResult) -> String {
         .map(|warning| hanging("Warning: ", &warning));
     sections([
         audits(result),
-races(result),
+        races(result),
         lines(warnings),
         answer(&findings::answer(result)),
     ])

@@ -67,7 +67,12 @@ pub fn operations_table(cells: &[&Cell]) -> Option<(Vec<&'static str>, Vec<Vec<S
 /// The load, the trials and the seed.
 pub fn conditions(result: &RunResult) -> String {
     let workload = &result.workload;
-    if result.cells.is_empty() { return format!("{} store, your scripts in pairs, a statement at a time", workload.store.kind); }
+    if result.cells.is_empty() {
+        return format!(
+            "{} store, your scripts in pairs, a statement at a time",
+            workload.store.kind
+        );
+    }
     if result.is_verification() {
         return format!(
             "{} store, your operations on a few keys, one short trial for each strategy and hazard",

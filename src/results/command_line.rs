@@ -58,7 +58,7 @@ impl CommandLine {
 
     /// Keeps only these strategies. `--only` cannot name a label with a comma, so then it keeps all.
     pub fn only(mut self, labels: &[&str]) -> Self {
-self = self.without("only");
+        self = self.without("only");
         if !labels
             .iter()
             .any(|label| label.contains(',') || label.starts_with('-'))

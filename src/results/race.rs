@@ -95,11 +95,24 @@ pub enum Anomaly {
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Difference {
     /// A value is none if its row was deleted.
-    Value { column: String, row: String, found: Option<String>, serial: [Option<String>; 2] },
+    Value {
+        column: String,
+        row: String,
+        found: Option<String>,
+        serial: [Option<String>; 2],
+    },
     /// The rows that are new in a table.
-    Inserted { table: String, columns: Vec<String>, found: Vec<String>, serial: [Vec<String>; 2] },
+    Inserted {
+        table: String,
+        columns: Vec<String>,
+        found: Vec<String>,
+        serial: [Vec<String>; 2],
+    },
     /// Of A and B.
-    Outcomes { found: [String; 2], serial: [[String; 2]; 2] },
+    Outcomes {
+        found: [String; 2],
+        serial: [[String; 2]; 2],
+    },
 }
 
 /// What a cell keeps of its strategy's search.
@@ -116,6 +129,10 @@ pub struct RaceStatus {
 impl RaceStatus {
     /// Whether the race that `later` found is one that this search would have come to.
     pub fn rules_out(self, later: Self) -> bool {
-        self.found_at.is_none() && self.schedules > 0 && later.found_at.is_some_and(|at| self.complete || self.schedules >= at)
+        self.found_at.is_none()
+            && self.schedules > 0
+            && later
+                .found_at
+                .is_some_and(|at| self.complete || self.schedules >= at)
     }
 }

@@ -56,7 +56,11 @@ impl Safety {
 impl RunResult {
     /// Whether it is of `verify`. A run of scripts has `safety` entries too, for its races.
     pub fn is_verification(&self) -> bool {
-        !self.safety.is_empty() && self.cells.iter().all(|cell| cell.settings.contains_key("hazard"))
+        !self.safety.is_empty()
+            && self
+                .cells
+                .iter()
+                .all(|cell| cell.settings.contains_key("hazard"))
     }
 
     /// The trial of that strategy under that hazard.

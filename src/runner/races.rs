@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use super::run::{Ending, Runner};
 use crate::model::{Halt, SECOND};
-use crate::planner::cures::{self, Change};
 use crate::planner::Point;
+use crate::planner::cures::{self, Change};
 use crate::races::Search;
 use crate::results::figures::counted;
 use crate::results::race::{Cure, RaceSearch};
@@ -28,9 +28,21 @@ fn budget(workload: &Workload) -> Option<Span> {
 /// All that a search's finding depends on, so that a sweep of the load searches only once.
 pub(super) fn subject_of(strategy: &StrategyConfig) -> serde_json::Value {
     let workload = &strategy.workload;
-    let scripts = Vec::from_iter(workload.operation.values().map(|it| (&it.script, &it.locks, &it.on_error, it.keys)));
+    let scripts = Vec::from_iter(
+        workload
+            .operation
+            .values()
+            .map(|it| (&it.script, &it.locks, &it.on_error, it.keys)),
+    );
     let rules = (&workload.check, &workload.verify);
-    serde_json::json!([strategy.label, strategy.spec(), workload.store, workload.variables, scripts, rules])
+    serde_json::json!([
+        strategy.label,
+        strategy.spec(),
+        workload.store,
+        workload.variables,
+        scripts,
+        rules
+    ])
 }
 
 impl Runner<'_> {
@@ -38,7 +50,11 @@ impl Runner<'_> {
     pub(super) async fn screen_for_races(&mut self, point: &Point) {
         let workload = point.workload();
         let budget = budget(workload).unwrap_or(USUAL_BUDGET).min(SHORT_BUDGET);
-        if !workload.runs_scripts() || workload.store.is_existing() || point.hazard.is_some() || budget.0 == 0 {
+        if !workload.runs_scripts()
+            || workload.store.is_existing()
+            || point.hazard.is_some()
+            || budget.0 == 0
+        {
             return;
         }
         for strategy in &point.strategies {
@@ -59,7 +75,10 @@ impl Runner<'_> {
         self.observer.search_begins(&strategy.label);
         self.searches_begun += 1;
         let number = FIRST_NUMBER + self.searches_begun;
-        let setup = Arc::new(self.study.setup(strategy, number, |role| self.servers.endpoint(role)));
+        let setup = Arc::new(
+            self.study
+                .setup(strategy, number, |role| self.servers.endpoint(role)),
+        );
         let (mut run, own_tables) = self.context();
         let interrupt = run.control.interrupt.clone();
         let searching = async {
@@ -73,10 +92,17 @@ impl Runner<'_> {
         let found = searching.await;
         let removed = own_tables.remove(&mut run, strategy, &setup, false).await;
         let found = found.and_then(|found| Ok(removed.map(|()| found)?));
-        found.map_err(|halt| self.control.halt_for(&strategy.label, halt)).ok()
+        found
+            .map_err(|halt| self.control.halt_for(&strategy.label, halt))
+            .ok()
     }
 
-    async fn find_cures(&mut self, strategy: &StrategyConfig, search: &mut RaceSearch, budget: Span) {
+    async fn find_cures(
+        &mut self,
+        strategy: &StrategyConfig,
+        search: &mut RaceSearch,
+        budget: Span,
+    ) {
         let mut command = self.study.options.command.with("run");
         let mut passed = Vec::new();
         for candidate in cures::candidates(strategy, search) {
@@ -94,16 +120,27 @@ impl Runner<'_> {
             };
             let race = search.race.as_mut().expect("it has a race");
             race.cures_tried += 1;
-            if tried.race.is_none() && tried.schedules > 0 && (tried.complete || tried.schedules >= race.found_at) {
+            if tried.race.is_none()
+                && tried.schedules > 0
+                && (tried.complete || tried.schedules >= race.found_at)
+            {
                 command.set(&candidate.added.field, &candidate.added.text);
                 let deadlocks = (!tried.deadlock.is_empty()).then_some(", but it can deadlock");
-let text = format!("{}: no race in {}{}", candidate.change, counted(tried.schedules, "schedule"), deadlocks.unwrap_or(""));
-passed.push((candidate.label, text));
+                let text = format!(
+                    "{}: no race in {}{}",
+                    candidate.change,
+                    counted(tried.schedules, "schedule"),
+                    deadlocks.unwrap_or("")
+                );
+                passed.push((candidate.label, text));
             }
         }
         let labels = Vec::from_iter(passed.iter().map(|(label, _)| label.as_str()));
         let command = command.only(&labels).step("").command.unwrap_or_default();
-        let cure = |(_, text)| Cure { text, command: command.clone() };
+        let cure = |(_, text)| Cure {
+            text,
+            command: command.clone(),
+        };
         search.cures = passed.into_iter().map(cure).collect();
     }
 }
@@ -131,15 +168,21 @@ fn entry(point: &Point, strategy: &StrategyConfig, search: RaceSearch) -> Safety
 /// For `verify`: searches each strategy for as long as its budget allows, and looks for cures.
 pub async fn find_races(mut runner: Runner<'_>) -> Ending {
     let point = &runner.study.points[0];
-    let budget = budget(point.workload()).filter(|it| it.0 > 0).unwrap_or(USUAL_BUDGET);
+    let budget = budget(point.workload())
+        .filter(|it| it.0 > 0)
+        .unwrap_or(USUAL_BUDGET);
     for strategy in &point.strategies {
         let Some(mut search) = runner.search(strategy, budget).await else {
             break;
         };
         if search.race.is_some() {
-            runner.find_cures(strategy, &mut search, budget.min(SHORT_BUDGET)).await;
+            runner
+                .find_cures(strategy, &mut search, budget.min(SHORT_BUDGET))
+                .await;
         }
-        runner.races.push((subject_of(strategy), entry(point, strategy, search)));
+        runner
+            .races
+            .push((subject_of(strategy), entry(point, strategy, search)));
     }
     runner.finish(Vec::new()).await
 }

@@ -17,7 +17,8 @@ use crate::model::{Halt, redact};
 use crate::planner::{Point, Study};
 use crate::platform::cores;
 use crate::results::{
-    Cell, Environment, LoadSettings, RunResult, Safety, Shard, Stage, StrategyInfo, Trial, TrialResult,
+    Cell, Environment, LoadSettings, RunResult, Safety, Shard, Stage, StrategyInfo, Trial,
+    TrialResult,
 };
 use crate::servers::{Registrations, Servers};
 use crate::shards::{ShardGroup, TrialRequest};
@@ -109,7 +110,9 @@ impl<'a> Runner<'a> {
             observer,
             origin: Instant::now(),
             started_at: SystemTime::now(),
-            trials_begun: 0, searches_begun: 0, races: Vec::new(),
+            trials_begun: 0,
+            searches_begun: 0,
+            races: Vec::new(),
             first_id: rand::random_range(0..FIRST_IDS),
         }
     }
@@ -177,8 +180,8 @@ impl<'a> Runner<'a> {
         request: &TrialRequest,
     ) -> Option<TrialResult> {
         self.trials_begun += 1;
-let number = self.trials_begun;
-let (context, own_tables) = self.context();
+        let number = self.trials_begun;
+        let (context, own_tables) = self.context();
         TrialRun::new(context, point, number, request)
             .run(request, own_tables)
             .await
@@ -193,8 +196,8 @@ let (context, own_tables) = self.context();
             observer: self.observer,
             origin: self.origin,
         };
-(context, &mut self.own_tables)
-}
+        (context, &mut self.own_tables)
+    }
 
     pub(super) fn checkpoint(&self, cells: impl Fn() -> Vec<Cell>) {
         let cause = "it was killed, or is still going";
@@ -208,10 +211,10 @@ let (context, own_tables) = self.context();
             .setup(strategy, 0, |role| self.servers.endpoint(role));
         let spec = strategy.spec();
         let workload = &strategy.workload;
-let subject = subject_of(strategy);
-let search = self.races.iter().find(|(known, _)| *known == subject);
+        let subject = subject_of(strategy);
+        let search = self.races.iter().find(|(known, _)| *known == subject);
         let info = StrategyInfo {
-race: search.and_then(|(_, entry)| entry.race_status()),
+            race: search.and_then(|(_, entry)| entry.race_status()),
             name: spec.name().into(),
             is_unsafe: spec.is_unsafe,
             ceiling: strategy.role() == Role::Ceiling,
@@ -285,12 +288,12 @@ race: search.and_then(|(_, entry)| entry.race_status()),
             partial: stopped_by.is_some(),
             stopped_by,
             trace: workload.trace_record(),
-safety: self.races.iter().map(|(_, entry)| entry.clone()).collect(),
+            safety: self.races.iter().map(|(_, entry)| entry.clone()).collect(),
             ..RunResult::new((**workload).clone(), self.environment(), cells)
         };
         // Searches alone are a result only for `verify`, which narrows the draws.
-let is_search = self.study.options.narrows_draws && !self.races.is_empty();
-Some(result).filter(|result| !result.cells.is_empty() || is_search)
+        let is_search = self.study.options.narrows_draws && !self.races.is_empty();
+        Some(result).filter(|result| !result.cells.is_empty() || is_search)
     }
 
     fn environment(&self) -> Environment {

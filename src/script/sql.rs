@@ -194,7 +194,9 @@ impl Sql {
     pub fn tables_at_risk(&self) -> Vec<String> {
         let words = self.words();
         let start = words.iter().take_while(|it| !it.is_any(&["SET", "WHERE"]));
-        let joins = start.into_iter().any(|it| it.is_any(&["JOIN", "USING", "TRUNCATE", ","]));
+        let joins = start
+            .into_iter()
+            .any(|it| it.is_any(&["JOIN", "USING", "TRUNCATE", ","]));
         match self.verb == Verb::Write && joins && !words[0].is_any(&["INSERT", "SELECT"]) {
             true => words.iter().filter_map(Token::name).collect(),
             false => tables_written(&words),

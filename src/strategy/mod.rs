@@ -13,10 +13,10 @@ mod subject;
 mod table_check;
 mod validate;
 
+pub use checks::Checks;
 pub use config::{ServerRole, StrategyConfig};
 pub use schema::workload_schema;
+pub use schemes::ScriptChange;
 pub use schemes::{Role, Scheme};
 pub use script::unlockable_lines;
 pub use subject::{Client, Subject};
-pub use checks::Checks;
-pub use schemes::ScriptChange;

@@ -25,24 +25,53 @@ const TRANSFER: &str = "BEGIN; UPDATE accounts SET balance = balance - 10 WHERE 
 
 fn workspace(server: &Server, scripts: &[&str], rest: &str) -> Workspace {
     let is_mysql = server.system() == "mysql";
-    let mut workload = format!("store.schema = 'schema.sql'\nstore.kind = '{}'\n{rest}\n", server.system());
+    let mut workload = format!(
+        "store.schema = 'schema.sql'\nstore.kind = '{}'\n{rest}\n",
+        server.system()
+    );
     let workspace = Workspace::new();
     for (place, script) in scripts.iter().enumerate() {
         workload += &format!("operation.o{place}.script = '{place}.sql'\n");
-        let script = script.replace("{uuid}", if is_mysql { "uuid()" } else { "gen_random_uuid()" });
-        workspace.write(&format!("{place}.sql"), script.replace("{random}", if is_mysql { "rand()" } else { "random()" }));
+        let script = script.replace(
+            "{uuid}",
+            if is_mysql {
+                "uuid()"
+            } else {
+                "gen_random_uuid()"
+            },
+        );
+        workspace.write(
+            &format!("{place}.sql"),
+            script.replace("{random}", if is_mysql { "rand()" } else { "random()" }),
+        );
     }
     workspace.write("w.toml", workload);
-    workspace.write("schema.sql", SCHEMA.replace("{serial}", if is_mysql { "INT AUTO_INCREMENT" } else { "SERIAL" }));
+    workspace.write(
+        "schema.sql",
+        SCHEMA.replace(
+            "{serial}",
+            if is_mysql {
+                "INT AUTO_INCREMENT"
+            } else {
+                "SERIAL"
+            },
+        ),
+    );
     workspace
 }
 
 fn verify(workspace: &Workspace, server: &Server, flags: &str) -> Ran {
-    workspace.run(&format!("verify w.toml --hazard race {} {flags}", server.flags()))
+    workspace.run(&format!(
+        "verify w.toml --hazard race {} {flags}",
+        server.flags()
+    ))
 }
 
 fn answer(entry: &Value) -> &str {
-    assert!(entry["complete"] == true && figure(entry, "schedules") > 0.0, "{entry}");
+    assert!(
+        entry["complete"] == true && figure(entry, "schedules") > 0.0,
+        "{entry}"
+    );
     match entry["verdict"].as_str().unwrap() {
         "violated" => entry["race"]["name"].as_str().unwrap_or("race"),
         _ if items(&entry["deadlock"]).is_empty() => "clean",
@@ -54,16 +83,30 @@ fn answer(entry: &Value) -> &str {
 fn assert_answers(scripts: &[&str], rest: &str, answers: [&str; 2]) {
     for server in Server::shared_sql() {
         let wanted = answers[usize::from(server.system() == "mysql")].split(' ');
-        let (levels, wanted): (Vec<_>, Vec<_>) = LEVELS.into_iter().zip(wanted).filter(|(_, it)| *it != "-").unzip();
+        let (levels, wanted): (Vec<_>, Vec<_>) = LEVELS
+            .into_iter()
+            .zip(wanted)
+            .filter(|(_, it)| *it != "-")
+            .unzip();
         // A row lock on no line changes nothing, and no cures are looked for.
-        let strategy = |level| format!("strategy.{level} = {{ use = 'row-lock', lines = [], isolation = '{level}' }}\n");
+        let strategy = |level| {
+            format!(
+                "strategy.{level} = {{ use = 'row-lock', lines = [], isolation = '{level}' }}\n"
+            )
+        };
         if !levels.is_empty() {
             let rest = String::from_iter(levels.iter().map(strategy)) + rest;
             let ran = verify(&workspace(&server, scripts, &rest), &server, "--json");
             assert!(matches!(ran.code, Some(0 | 4)), "{}", ran.stderr);
             let result = ran.json();
             let found = Vec::from_iter(items(&result["safety"]).iter().map(answer));
-            assert_eq!(found, wanted, "{}\n{:.3000}", result["environment"]["servers"][0]["version"], result["safety"].to_string());
+            assert_eq!(
+                found,
+                wanted,
+                "{}\n{:.3000}",
+                result["environment"]["servers"][0]["version"],
+                result["safety"].to_string()
+            );
         }
     }
 }
@@ -162,16 +205,38 @@ fn a_race_is_shown_with_its_cures_and_its_file_replays_it() {
             .says("shows.seats_left is 999999 where id = 1. In either serial order it is 999998.")
             .says("Cure: Add FOR UPDATE to book.sql:4: no race in");
         let entry = &workspace.result("r")["safety"][0];
-        let steps = items(&entry["witness"]).iter().map(|it| format!("{}{}", it["client"].as_str().unwrap(), it["line"]));
-        assert_eq!(Vec::from_iter(steps).join(" "), "A3 A4 B3 B4 B6 B7 B8 A6 A7 A8");
-        assert!(workspace.read("r/report.html").contains("class=\"witness\""));
+        let steps = items(&entry["witness"])
+            .iter()
+            .map(|it| format!("{}{}", it["client"].as_str().unwrap(), it["line"]));
+        assert_eq!(
+            Vec::from_iter(steps).join(" "),
+            "A3 A4 B3 B4 B6 B7 B8 A6 A7 A8"
+        );
+        assert!(
+            workspace
+                .read("r/report.html")
+                .contains("class=\"witness\"")
+        );
 
         // No step of this one waits, so one session can play both.
-        server.sql(&(workspace.read("schema.sql") + &workspace.read("r/race-as-written.sql").replace("SELECT seats_left", "SELECT 'a'")));
-        assert_eq!(server.sql("SELECT CONCAT(seats_left, '') FROM shows WHERE id = 1"), ["999999"]);
+        server.sql(
+            &(workspace.read("schema.sql")
+                + &workspace
+                    .read("r/race-as-written.sql")
+                    .replace("SELECT seats_left", "SELECT 'a'")),
+        );
+        assert_eq!(
+            server.sql("SELECT CONCAT(seats_left, '') FROM shows WHERE id = 1"),
+            ["999999"]
+        );
         if server.system() == "postgres" {
-            let command = |text: &Value| text.as_str().unwrap().replace("lockbench ", "") + " " + &server.flags();
-            let ranked = workspace.run(&(command(&entry["cures"][0]["command"]) + " --json --set verify.budget=0s")).exits(0).json();
+            let command = |text: &Value| {
+                text.as_str().unwrap().replace("lockbench ", "") + " " + &server.flags()
+            };
+            let ranked = workspace
+                .run(&(command(&entry["cures"][0]["command"]) + " --json --set verify.budget=0s"))
+                .exits(0)
+                .json();
             assert_eq!(items(&ranked["cells"]).len(), 4);
         }
     }
@@ -180,10 +245,20 @@ fn a_race_is_shown_with_its_cures_and_its_file_replays_it() {
 #[test]
 fn an_outside_lock_holds_unless_it_is_freed_before_the_commit() {
     let server = Server::shared("postgres");
-    let workspace = shop("whole.use = 'local-mutex'\nearly = { use = 'advisory-lock', scripts.book = 'early.sql' }");
-    workspace.write("early.sql", workspace.read("book.sql").replace("COMMIT;", "\\unlock\nCOMMIT;"));
+    let workspace = shop(
+        "whole.use = 'local-mutex'\nearly = { use = 'advisory-lock', scripts.book = 'early.sql' }",
+    );
+    workspace.write(
+        "early.sql",
+        workspace
+            .read("book.sql")
+            .replace("COMMIT;", "\\unlock\nCOMMIT;"),
+    );
     let result = verify(&workspace, &server, "--json").exits(4).json();
-    assert_eq!(Vec::from_iter(items(&result["safety"]).iter().map(answer)), ["clean", "early-unlock"]);
+    assert_eq!(
+        Vec::from_iter(items(&result["safety"]).iter().map(answer)),
+        ["clean", "early-unlock"]
+    );
 }
 
 #[test]
@@ -191,7 +266,11 @@ fn triggers_cascades_and_deletes_in_a_large_table_are_undone() {
     for server in Server::shared_sql() {
         let script = r"BEGIN; SELECT min(id) AS id FROM parents \gset
             DELETE FROM parents WHERE id = :id; COMMIT;";
-        let workspace = workspace(&server, &[script], "strategy.serializable = {}\nstrategy.plain = { use = 'row-lock', lines = [] }");
+        let workspace = workspace(
+            &server,
+            &[script],
+            "strategy.serializable = {}\nstrategy.plain = { use = 'row-lock', lines = [] }",
+        );
         let trigger = match server.system() {
             "mysql" => "CREATE TRIGGER gone AFTER DELETE ON parents FOR EACH ROW UPDATE counts SET n = n + 1;",
             _ => "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE counts SET n = n + 1; RETURN NULL; END $$;
@@ -203,7 +282,10 @@ fn triggers_cascades_and_deletes_in_a_large_table_are_undone() {
             CREATE TABLE children (parent INT, FOREIGN KEY (parent) REFERENCES parents (id) ON DELETE CASCADE);
             INSERT INTO children VALUES {rows}; CREATE TABLE counts (n INT); INSERT INTO counts VALUES (0); {trigger}"
         ));
-        let result = verify(&workspace, &server, "--json").exits(4).says("plain has a race").json();
+        let result = verify(&workspace, &server, "--json")
+            .exits(4)
+            .says("plain has a race")
+            .json();
         assert_eq!(result["safety"][0]["verdict"], "survived");
         assert_eq!(result["safety"][0]["unrepeatable"], Value::Null);
     }
@@ -214,24 +296,49 @@ fn a_run_does_not_recommend_a_race_and_compare_fails_on_a_new_one() {
     let server = Server::shared("postgres");
     let workspace = shop("as-written = {}\nrow-lock = {}");
     // One client breaks no check, so only the search can tell.
-    let run = |flags: &str| workspace.run(&format!("run w.toml {} --set load.clients=1 {flags}", server.flags()));
-    run("--out r").exits(4).says("as-written is not recommended, as it has a race").says("row-lock showed no race in");
+    let run = |flags: &str| {
+        workspace.run(&format!(
+            "run w.toml {} --set load.clients=1 {flags}",
+            server.flags()
+        ))
+    };
+    run("--out r")
+        .exits(4)
+        .says("as-written is not recommended, as it has a race")
+        .says("row-lock showed no race in");
     let result = workspace.result("r");
     assert_eq!(result["verdicts"][0]["recommended"], "row-lock");
     assert_eq!(cell(&result, "as-written")["audit"]["verdict"], "valid");
-    workspace.run("compare r --pair row-lock,as-written").exits(1).says("as-written has a race");
-    run("--only as-written --set 'strategy.as-written.accepts=[\"race\"]'").exits(0).says("each has a race");
-    run("--only as-written --set verify.budget=0s").exits(0).says("no search for races");
+    workspace
+        .run("compare r --pair row-lock,as-written")
+        .exits(1)
+        .says("as-written has a race");
+    run("--only as-written --set 'strategy.as-written.accepts=[\"race\"]'")
+        .exits(0)
+        .says("each has a race");
+    run("--only as-written --set verify.budget=0s")
+        .exits(0)
+        .says("no search for races");
 }
 
 #[test]
 fn a_search_says_what_it_left_out_and_cuts_off_a_script_that_never_ends() {
     let server = Server::shared("postgres");
     let slow = "\\set a random(1, 9)\n\\set b random(1, 9)\nSELECT pg_sleep(0.05), :a, :b; UPDATE slots SET used = 1";
-    verify(&workspace(&server, &[slow], "strategy.as-written = {}\nverify.budget = '1s'"), &server, "")
-        .exits(0)
-        .says("the budget ended before")
-        .says("cases of o0 with o0");
+    verify(
+        &workspace(
+            &server,
+            &[slow],
+            "strategy.as-written = {}\nverify.budget = '1s'",
+        ),
+        &server,
+        "",
+    )
+    .exits(0)
+    .says("the budget ended before")
+    .says("cases of o0 with o0");
     let endless = workspace(&server, &["SELECT 1;\n\\retry"], "strategy.as-written = {}");
-    verify(&endless, &server, "").exits(2).says("the script of o0 never ends");
+    verify(&endless, &server, "")
+        .exits(2)
+        .says("the script of o0 never ends");
 }

@@ -67,7 +67,8 @@ impl CellChange {
             candidate_audit: after.map(Subject::audit),
             is_unsafe: before.is_unsafe() && after.is_some_and(Subject::is_unsafe),
             survival: None,
-race: after.and_then(|after| Races::of(before.cells[0].info.race, after.cells[0].info.race)),
+            race: after
+                .and_then(|after| Races::of(before.cells[0].info.race, after.cells[0].info.race)),
             gaps: Vec::new(),
             metrics: Vec::new(),
         };
@@ -134,7 +135,7 @@ race: after.and_then(|after| Races::of(before.cells[0].info.race, after.cells[0]
         let figures = self.metrics.iter().map(|change| change.status);
         self.status = figures
             .chain(self.gaps.iter().map(|gap| gap.status))
-.chain(self.race.map(Races::status))
+            .chain(self.race.map(Races::status))
             .chain((!self.is_judged()).then_some(Status::Inconclusive))
             .fold(self.audit_status(), Status::max);
     }

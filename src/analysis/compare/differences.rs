@@ -113,7 +113,7 @@ fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
         .strategy
         .retain(|label, _| other.workload.strategy.contains_key(label));
     workload.stop = None;
-workload.verify.get_or_insert_default();
+    workload.verify.get_or_insert_default();
     workload
         .strategy
         .values_mut()
@@ -129,10 +129,14 @@ workload.verify.get_or_insert_default();
     let mut fields = json!(workload);
     fields["trace"] = json!(result.trace.as_ref().map(|trace| &trace.digest));
     fields["shard"] = json!(result.environment.shard.as_ref().map(|shard| shard.index));
-let of_search = result.capacity.first().map(|search| &search.settings);
-let settings = of_search.or(result.cells.first().map(|cell| &cell.settings));
+    let of_search = result.capacity.first().map(|search| &search.settings);
+    let settings = of_search.or(result.cells.first().map(|cell| &cell.settings));
     // A hazard that only one side tried is a finding.
-    for field in settings.into_iter().flat_map(|it| it.keys()).filter(|_| !result.is_verification()) {
+    for field in settings
+        .into_iter()
+        .flat_map(|it| it.keys())
+        .filter(|_| !result.is_verification())
+    {
         let values = result
             .cells
             .iter()

@@ -44,7 +44,10 @@ pub struct Races {
 impl Races {
     pub(super) fn of(baseline: Option<RaceStatus>, candidate: Option<RaceStatus>) -> Option<Self> {
         let candidate = candidate.filter(|it| it.found_at.is_some())?;
-        Some(Self { baseline, candidate })
+        Some(Self {
+            baseline,
+            candidate,
+        })
     }
 
     /// A race is new only if the baseline's search got as far.
@@ -89,12 +92,15 @@ pub(super) fn between(before: Strategy<'_>, after: Strategy<'_>) -> Vec<CellChan
             candidate: is_present.then(|| verdict(new)),
         };
         let is_unsafe = old.into_iter().chain(new).all(|row| row.accepted);
-let race = Races::of(old.and_then(Safety::race_status), new.and_then(Safety::race_status));
+        let race = Races::of(
+            old.and_then(Safety::race_status),
+            new.and_then(Safety::race_status),
+        );
         CellChange {
             strategy: after.1.into(),
             settings: [("hazard".into(), hazard.to_string().into())].into(),
             status: race.map_or(survival.status(is_unsafe), Races::status),
-race,
+            race,
             baseline_audit: audit(before),
             candidate_audit: is_present.then(|| audit(after)),
             is_unsafe,

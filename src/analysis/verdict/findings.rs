@@ -56,7 +56,9 @@ impl NoneEligible {
             Self::NoCommits
         } else if any(|cell| cell.info.shares_own_sql) {
             Self::OwnSqlUnchecked
-        } else if cells.iter().all(|cell| cell.has_race()) { Self::AllRace } else if any(|cell| cell.audit.blames_store()) {
+        } else if cells.iter().all(|cell| cell.has_race()) {
+            Self::AllRace
+        } else if any(|cell| cell.audit.blames_store()) {
             Self::StoreLostData
         } else {
             Self::NoneSound
@@ -145,7 +147,9 @@ pub enum Note<'a> {
     HasRace(&'a Cell),
     NoRaceFound(&'a Cell, RaceStatus),
     /// As the data is real, or else as the search is turned off.
-    RacesNotSearched { is_existing: bool },
+    RacesNotSearched {
+        is_existing: bool,
+    },
     CheckSkipped {
         name: &'a str,
         why: &'a str,
@@ -170,7 +174,9 @@ pub fn exclusions<'a>(cells: &[&'a Cell]) -> Vec<Note<'a>> {
         if cell.counts.outcomes.committed == 0 {
             return Some(Note::NoCommits(cell));
         }
-if cell.has_race() { return Some(Note::HasRace(cell)); }
+        if cell.has_race() {
+            return Some(Note::HasRace(cell));
+        }
         let shares = cell.info.shares_own_sql.then_some(Note::SharesOwnSql(cell));
         evidence::mostly_refused(cell).map(Note::Refuses).or(shares)
     };
@@ -197,15 +203,24 @@ pub fn omissions<'a>(result: &RunResult, cell: &'a Cell) -> Vec<Note<'a>> {
         })
     });
     let is_existing = result.workload.store.is_existing();
-let races = match cell.info.race {
- Some(search) => search.found_at.is_none().then_some(Note::NoRaceFound(cell, search)),
- None => (cell.info.runs_scripts && result.environment.shard.is_none()).then_some(Note::RacesNotSearched { is_existing }),
-};
-[idle, own_tables, races, is_unchecked.then_some(Note::SpeedAlone)]
-        .into_iter()
-        .flatten()
-        .chain(skipped)
-        .collect()
+    let races = match cell.info.race {
+        Some(search) => search
+            .found_at
+            .is_none()
+            .then_some(Note::NoRaceFound(cell, search)),
+        None => (cell.info.runs_scripts && result.environment.shard.is_none())
+            .then_some(Note::RacesNotSearched { is_existing }),
+    };
+    [
+        idle,
+        own_tables,
+        races,
+        is_unchecked.then_some(Note::SpeedAlone),
+    ]
+    .into_iter()
+    .flatten()
+    .chain(skipped)
+    .collect()
 }
 
 fn row_locks(cell: &Cell) -> Option<Note<'_>> {

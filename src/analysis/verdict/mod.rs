@@ -30,7 +30,10 @@ pub fn of<'a>(result: &'a RunResult, settings: &Settings, cells: &[&'a Cell]) ->
             verdict,
             headline: Headline::NoneEligible(NoneEligible::among(cells)),
             lines: Vec::new(),
-            notes: exclusions(cells).into_iter().chain(omissions(result, cells[0])).collect(),
+            notes: exclusions(cells)
+                .into_iter()
+                .chain(omissions(result, cells[0]))
+                .collect(),
             steps: Vec::new(),
         };
     };

@@ -1,7 +1,9 @@
 //! Each thing that a comparison found, in words.
 
 use super::{amount, figure_name, figures, of_part, status_name};
-use crate::analysis::compare::{CellChange, Change, Comparison, Gap, Lack, Metric, Races, Reason, Side, Status, Survivals};
+use crate::analysis::compare::{
+    CellChange, Change, Comparison, Gap, Lack, Metric, Races, Reason, Side, Status, Survivals,
+};
 use crate::metrics::Outcomes;
 use crate::results::Survival;
 use crate::results::figures::{grouped, listed, number, percent, time};
@@ -144,9 +146,21 @@ impl Finding {
             Some(search) if search.rules_out(races.candidate) => "none",
             _ => "not reached",
         };
-        let doubt = (races.status() == Status::Inconclusive).then_some("the baseline's search did not get that far");
-        let phrase = format!("{} has {}{}", cell.title(), crate::report::race::named(races.candidate.name), aside(doubt));
-        Self::plain(cell, races.status(), "race".into(), [before.into(), "found".into()], phrase)
+        let doubt = (races.status() == Status::Inconclusive)
+            .then_some("the baseline's search did not get that far");
+        let phrase = format!(
+            "{} has {}{}",
+            cell.title(),
+            crate::report::race::named(races.candidate.name),
+            aside(doubt)
+        );
+        Self::plain(
+            cell,
+            races.status(),
+            "race".into(),
+            [before.into(), "found".into()],
+            phrase,
+        )
     }
 
     fn of_audit(cell: &CellChange) -> Self {
@@ -200,15 +214,18 @@ pub fn side_name(side: Side) -> &'static str {
 
 pub fn findings(comparison: &Comparison) -> Vec<Finding> {
     let of_cell = |cell: &CellChange| match cell.survival {
-        Some(survival) => vec![cell.race.map_or_else(|| Finding::of_hazard(cell, survival), |it| Finding::of_race(cell, it))],
+        Some(survival) => vec![cell.race.map_or_else(
+            || Finding::of_hazard(cell, survival),
+            |it| Finding::of_race(cell, it),
+        )],
         None => {
             let gaps = cell.gaps.iter().map(|gap| Finding::of_gap(cell, gap));
             let changes = figures(cell).map(|change| Finding::of_change(comparison, cell, change));
             gaps.chain(changes)
-                .chain([Finding::of_audit(cell)]).chain(cell.race.map(|it| Finding::of_race(cell, it)))
+                .chain([Finding::of_audit(cell)])
+                .chain(cell.race.map(|it| Finding::of_race(cell, it)))
                 .collect()
         }
     };
     comparison.cells.iter().flat_map(of_cell).collect()
 }
-

@@ -5,7 +5,10 @@ mod finding;
 use serde_json::{Value, json};
 
 use super::layout::{hanging, lines, paragraph, sections, table};
-use crate::analysis::compare::{CellChange, Change, Comparison, Difference, Field, MethodChange, Metric, Note, Part, Reason, Status};
+use crate::analysis::compare::{
+    CellChange, Change, Comparison, Difference, Field, MethodChange, Metric, Note, Part, Reason,
+    Status,
+};
 use crate::results::figures::{counted, percent, some_of};
 pub use finding::findings;
 use finding::{Finding, side_name};

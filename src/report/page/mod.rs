@@ -29,7 +29,7 @@ fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
     let licences = include_str!("vendor/LICENSES");
     let html = templates
         .add_template("layout.html", include_str!("layout.html"))
-.and_then(|()| templates.add_template("race.html", include_str!("race.html")))
+        .and_then(|()| templates.add_template("race.html", include_str!("race.html")))
         .and_then(|()| {
             templates.render_named_str(
                 "page.html",
@@ -56,7 +56,7 @@ fn verification(result: &RunResult) -> io::Result<Vec<u8>> {
         "race_remarks": super::race::remarks(result),
         "hazards": safety::hazards(result),
         "rows": rows.collect::<Vec<_>>(),
-        "legend": safety::LEGEND,
+        "legend": safety::legend(result),
         "omissions": safety::omissions(result),
         "violations": safety::violations(result),
         "command": result.environment.command,

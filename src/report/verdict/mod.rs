@@ -40,7 +40,7 @@ pub fn bring_up_to_date(result: &mut RunResult) {
 pub fn conclude(result: &mut RunResult) {
     result.analysis = RULES;
     analysis::derive(result);
-super::race::conclude(result);
+    super::race::conclude(result);
     for place in 0..result.cells.len() {
         let found = warnings::of(&result.cells[place], result);
         result.cells[place].warnings = found.iter().map(worded).collect();

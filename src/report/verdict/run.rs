@@ -31,7 +31,7 @@ pub fn none_eligible(why: &NoneEligible) -> String {
         NoneEligible::NoCommits => "no safe strategy committed anything",
         NoneEligible::OwnSqlUnchecked => "nothing checked the outcome of your own SQL",
         NoneEligible::StoreLostData => "the store lost data",
-NoneEligible::AllRace => "each has a race",
+        NoneEligible::AllRace => "each has a race",
         NoneEligible::NoneSound => "each is unsafe, is a ceiling, or has no valid audit",
     };
     format!("No strategy can be recommended: {why}.")

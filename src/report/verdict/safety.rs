@@ -25,7 +25,8 @@ pub fn row(result: &RunResult, label: &str, hazard: Hazard, obstacle: Option<&st
         hazard,
         verdict,
         struck,
-settings: Default::default(), search: None,
+        settings: Default::default(),
+        search: None,
         accepted: spec.is_unsafe || spec.accepts.contains(&hazard),
         note: finding.map_or(Some(untried.into()), note),
         command: command
@@ -70,14 +71,22 @@ fn line(result: &RunResult, strategy: &str) -> StrategyLine {
         };
         rows.map(name).collect::<Vec<_>>()
     };
-let race = result.safety.iter().find(|row| row.strategy == strategy && row.search.is_some());
+    let race = result
+        .safety
+        .iter()
+        .find(|row| row.strategy == strategy && row.search.is_some());
     let text = match (
         &with(Survival::Violated)[..],
         with(Survival::Survived).len() as u64,
     ) {
         ([], 0) => "no hazard struck it".into(),
-([], 1) if race.is_some_and(|row| row.verdict == Survival::Survived) => race.and_then(|row| row.note.clone()).unwrap_or_default(),
-([_], _) if race.is_some_and(|row| row.verdict == Survival::Violated) => format!("has {}", race.and_then(|row| row.note.as_deref()).unwrap_or_default()),
+        ([], 1) if race.is_some_and(|row| row.verdict == Survival::Survived) => {
+            race.and_then(|row| row.note.clone()).unwrap_or_default()
+        }
+        ([_], _) if race.is_some_and(|row| row.verdict == Survival::Violated) => format!(
+            "has {}",
+            race.and_then(|row| row.note.as_deref()).unwrap_or_default()
+        ),
         ([], survived) => format!(
             "survived the {} that struck it",
             counted(survived, "hazard")
@@ -100,7 +109,7 @@ pub fn verdict(result: &RunResult) -> Verdict {
             .collect()
     };
     let all = labels(|_| true);
-let racy = labels(|row| row.search.is_some() && row.verdict == Survival::Violated);
+    let racy = labels(|row| row.search.is_some() && row.verdict == Survival::Violated);
     let failing = labels(|row| row.fails_the_gate());
     let headline = match failing.len() {
         0 if result.partial => {
@@ -118,9 +127,18 @@ let racy = labels(|row| row.search.is_some() && row.verdict == Survival::Violate
         0 if labels(|row| row.verdict == Survival::Violated).is_empty() => {
             "Nothing broke under the hazards that struck.".into()
         }
-0 if !racy.is_empty() => format!("{} has a race. Whatever broke is marked unsafe, or accepts that hazard.", racy[0]),
+        0 if !racy.is_empty() => format!(
+            "{} has a race. Whatever broke is marked unsafe, or accepts that hazard.",
+            racy[0]
+        ),
         0 => "Whatever broke is marked unsafe, or accepts that hazard.".into(),
-1 if result.safety.iter().all(|row| !row.fails_the_gate() || row.search.is_some()) => format!("{} has a race.", failing[0]),
+        1 if result
+            .safety
+            .iter()
+            .all(|row| !row.fails_the_gate() || row.search.is_some()) =>
+        {
+            format!("{} has a race.", failing[0])
+        }
         1 => format!("{} broke under a hazard.", failing[0]),
         count => format!("{count} of {} strategies broke under a hazard.", all.len()),
     };

@@ -13,8 +13,8 @@ use super::guard::Guard;
 use crate::backend::{ClientGroup, Setup};
 use crate::model::Error;
 pub use dry_run::dry_run;
-pub use interpreter::{Event, Host, Interpreter, Move};
 use interpreter::Shared;
+pub use interpreter::{Event, Host, Interpreter, Move};
 pub use program::{Scripts, Unlockable};
 
 /// Connects the group's clients.

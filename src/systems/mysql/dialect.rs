@@ -9,9 +9,9 @@ use crate::address;
 use crate::address::trust;
 use crate::backend::{ServerEndpoint, System};
 use crate::model::{Failure, Reason, SECOND};
-use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
 use crate::script::Syntax;
 use crate::systems::sql::sandbox::SandboxSql;
+use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
 use crate::workload::{Isolation, Span};
 
 #[derive(PartialEq)]
@@ -135,7 +135,9 @@ impl Dialect for Flavour {
         error.map(|it| it.number().to_string()).unwrap_or_default()
     }
 
-    fn sandbox(&self) -> &'static dyn SandboxSql { &super::sandbox::MySqlSandbox }
+    fn sandbox(&self) -> &'static dyn SandboxSql {
+        &super::sandbox::MySqlSandbox
+    }
 
     fn free_locks(&self) -> &'static str {
         "DO RELEASE_ALL_LOCKS(); UNLOCK TABLES"

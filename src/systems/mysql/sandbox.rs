@@ -10,16 +10,39 @@ use crate::systems::sql::sandbox::{SandboxSql, Table};
 
 pub struct MySqlSandbox;
 
-const TRIGGERS: &str = "SELECT REPLACE(trigger_name, '`', '``'), CONCAT(action_timing, ' ', event_manipulation),
+const TRIGGERS: &str =
+    "SELECT REPLACE(trigger_name, '`', '``'), CONCAT(action_timing, ' ', event_manipulation),
         REPLACE(event_object_table, '`', '``'), action_statement, sql_mode
     FROM information_schema.triggers WHERE trigger_schema = DATABASE() ORDER BY action_order";
 
 /// The sessions that InnoDB says wait for a lock; none if that takes a privilege which the user lacks.
-/// `INNODB_TRX` would not do: it stays stale while it is read often.
-async fn waiting_in_innodb(admin: &mut Admin) -> Option<Vec<String>> {
-    let status = admin.ask("SHOW ENGINE INNODB STATUS").await.ok()?.concat().concat();
-    let waiting = status.split("\n---TRANSACTION ").skip(1).filter(|it| it.contains("\nLOCK WAIT "));
-    let id = |text: &str| Some(text.split_once(" thread id ")?.1.split_once(',')?.0.to_owned());
+/// `INNODB_TRX` would not do: it stays stale while it is read often. MySQL's status leaves out a
+/// transaction that has not written.
+async fn waiting_in_innodb(admin: &mut Admin, is_mariadb: bool) -> Option<Vec<String>> {
+    if !is_mariadb {
+        let query = "SELECT CONCAT(processlist_id, '') FROM performance_schema.data_lock_waits
+            JOIN performance_schema.threads ON thread_id = requesting_thread_id";
+        return Some(admin.ask(query).await.ok()?.concat());
+    }
+    let status = admin
+        .ask("SHOW ENGINE INNODB STATUS")
+        .await
+        .ok()?
+        .concat()
+        .concat();
+    let waiting = status
+        .split("\n---TRANSACTION ")
+        .skip(1)
+        .filter(|it| it.contains("\nLOCK WAIT "));
+    let id = |text: &str| {
+        Some(
+            text.split_once(" thread id ")?
+                .1
+                .split_once(',')?
+                .0
+                .to_owned(),
+        )
+    };
     Some(waiting.filter_map(id).collect())
 }
 
@@ -54,10 +77,21 @@ impl SandboxSql for MySqlSandbox {
     /// A trigger cannot be switched off, so each is made anew with a switch in it.
     async fn prepare(&self, admin: &mut Admin) -> Result<Vec<[String; 3]>, Error> {
         for row in admin.ask(TRIGGERS).await? {
-            let [name, when, table, body, mode] = &row[..] else { continue };
-            admin.change(&format!("DROP TRIGGER `{name}`; SET sql_mode = '{mode}'")).await?;
-            let body = format!("IF @lockbench_restores IS NULL THEN {}\n; END IF", body.trim_end().trim_end_matches(';'));
-            admin.change(&format!("CREATE TRIGGER `{name}` {when} ON `{table}` FOR EACH ROW {body}")).await?;
+            let [name, when, table, body, mode] = &row[..] else {
+                continue;
+            };
+            admin
+                .change(&format!("DROP TRIGGER `{name}`; SET sql_mode = '{mode}'"))
+                .await?;
+            let body = format!(
+                "IF @lockbench_restores IS NULL THEN {}\n; END IF",
+                body.trim_end().trim_end_matches(';')
+            );
+            admin
+                .change(&format!(
+                    "CREATE TRIGGER `{name}` {when} ON `{table}` FOR EACH ROW {body}"
+                ))
+                .await?;
         }
         let settings = "SET @lockbench_restores = 1, foreign_key_checks = 0, sql_mode = 'NO_AUTO_VALUE_ON_ZERO'";
         admin.change(settings).await.map(|()| Vec::new())
@@ -78,7 +112,14 @@ impl SandboxSql for MySqlSandbox {
             "ALTER TABLE {name} ADD {column} INVISIBLE; ALTER TABLE {name} MODIFY {column} \
              DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP INVISIBLE"
         );
-        admin.change(&change).await.map(|()| "t.lockbench_written IS NOT NULL".into())
+        admin
+            .change(&change)
+            .await
+            .map(|()| "t.lockbench_written IS NOT NULL".into())
+    }
+
+    fn purge(&self, table: &str) -> Option<String> {
+        Some(format!("ALTER TABLE {table} FORCE"))
     }
 
     fn transaction(&self) -> [&'static str; 2] {
@@ -94,22 +135,30 @@ impl SandboxSql for MySqlSandbox {
     }
 
     async fn blocked(&self, admin: &mut Admin) -> Result<Vec<Blocked>, Error> {
-        let query = "SELECT CONCAT(id, ''), state, CONCAT(@@innodb_deadlock_detect, '') FROM information_schema.processlist
+        let query = "SELECT CONCAT(id, ''), state, CONCAT(@@innodb_deadlock_detect, ''), @@version
+            FROM information_schema.processlist
             WHERE db = DATABASE() AND id <> CONNECTION_ID() AND command <> 'Sleep' ORDER BY time, id";
         let busy = admin.ask(query).await?;
-        let waiting = match waiting_in_innodb(admin).await {
+        let is_mariadb = busy.iter().any(|row| row[3].contains("MariaDB"));
+        let waiting = match waiting_in_innodb(admin, is_mariadb).await {
             Some(ids) => ids,
             // Anybody may read how many wait, though not who.
             None => {
-                let count = admin.pairs("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'").await?;
+                let count = admin
+                    .pairs("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'")
+                    .await?;
                 let count = count.values().find_map(|it| it.parse().ok()).unwrap_or(0);
                 busy.iter().map(|row| row[0].clone()).take(count).collect()
             }
         };
         let blocked = |row: Vec<String>| {
-            let waits_for_name = row[1] == "User lock" || (row[1].starts_with("Waiting for") && row[1].ends_with("lock"));
+            let waits_for_name = row[1] == "User lock"
+                || (row[1].starts_with("Waiting for") && row[1].ends_with("lock"));
             let is_watched = !waits_for_name && !["0", "OFF"].contains(&row[2].as_str());
-            (waits_for_name || waiting.contains(&row[0])).then(|| Blocked { id: row[0].clone(), is_watched })
+            (waits_for_name || waiting.contains(&row[0])).then(|| Blocked {
+                id: row[0].clone(),
+                is_watched,
+            })
         };
         Ok(busy.into_iter().filter_map(blocked).collect())
     }

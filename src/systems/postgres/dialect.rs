@@ -11,9 +11,9 @@ use crate::address;
 use crate::address::trust;
 use crate::backend::{ServerEndpoint, System};
 use crate::model::{Failure, Reason};
-use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
 use crate::script::Syntax;
 use crate::systems::sql::sandbox::SandboxSql;
+use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
 use crate::workload::{Isolation, Span};
 
 pub struct PostgresDialect;
@@ -147,7 +147,9 @@ impl Dialect for PostgresDialect {
         opening.await.map_err(|error| self.classify(&error))
     }
 
-    fn sandbox(&self) -> &'static dyn SandboxSql { &super::sandbox::PostgresSandbox }
+    fn sandbox(&self) -> &'static dyn SandboxSql {
+        &super::sandbox::PostgresSandbox
+    }
 
     fn free_locks(&self) -> &'static str {
         "SELECT pg_advisory_unlock_all()"

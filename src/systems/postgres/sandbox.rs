@@ -46,33 +46,60 @@ impl SandboxSql for PostgresSandbox {
     }
 
     async fn prepare(&self, admin: &mut Admin) -> Result<Vec<[String; 3]>, Error> {
-        let database = admin.ask("SELECT quote_ident(current_database())").await?.concat().concat();
-        admin.change(&format!("ALTER DATABASE {database} SET synchronous_commit = off")).await?;
+        let database = admin
+            .ask("SELECT quote_ident(current_database())")
+            .await?
+            .concat()
+            .concat();
+        admin
+            .change(&format!(
+                "ALTER DATABASE {database} SET synchronous_commit = off"
+            ))
+            .await?;
         let rows = admin.ask(SUSPENSIONS).await?.into_iter();
         Ok(rows.filter_map(|row| row.try_into().ok()).collect())
     }
 
     fn copy(&self, table: &Table) -> String {
-        let Table { name, copy, columns, key, .. } = table;
+        let Table {
+            name,
+            copy,
+            columns,
+            key,
+            ..
+        } = table;
         let key = Vec::from_iter(key.iter().map(|place| columns[*place].as_str())).join(", ");
         let index = (!key.is_empty()).then(|| format!("CREATE INDEX ON {copy} ({key}); "));
         let (columns, index) = (columns.join(", "), index.unwrap_or_default());
-        format!("CREATE UNLOGGED TABLE {copy} AS SELECT {columns} FROM {name}; {index}ANALYZE {copy}")
+        format!(
+            "CREATE UNLOGGED TABLE {copy} AS SELECT {columns} FROM {name}; {index}ANALYZE {copy}"
+        )
     }
 
     /// Of an equation the planner expects few rows, and so looks each up in the copy.
     async fn mark(&self, admin: &mut Admin, _: &Table) -> Result<String, Error> {
-        let now = admin.ask("SELECT (txid_current() % 4294967296)::text").await?.concat().concat();
-        Ok(format!("sign(age(t.xmin) - (SELECT age('{now}'::xid))) = -1"))
+        let now = admin
+            .ask("SELECT (txid_current() % 4294967296)::text")
+            .await?
+            .concat()
+            .concat();
+        Ok(format!(
+            "sign(age(t.xmin) - (SELECT age('{now}'::xid))) = -1"
+        ))
     }
 
     /// Statements that are sent together are one transaction.
     fn transaction(&self) -> [&'static str; 2] {
-        ["SET LOCAL synchronous_commit = off; SET CONSTRAINTS ALL IMMEDIATE", ""]
+        [
+            "SET LOCAL synchronous_commit = off; SET CONSTRAINTS ALL IMMEDIATE",
+            "",
+        ]
     }
 
     fn delete_one(&self, table: &str, condition: &str) -> String {
-        format!("DELETE FROM {table} WHERE ctid = (SELECT max(ctid) FROM {table} WHERE {condition}) AND {condition}")
+        format!(
+            "DELETE FROM {table} WHERE ctid = (SELECT max(ctid) FROM {table} WHERE {condition}) AND {condition}"
+        )
     }
 
     fn insert_option(&self) -> &'static str {
@@ -85,7 +112,12 @@ impl SandboxSql for PostgresSandbox {
                 AND pg_blocking_pids(pid) || pg_safe_snapshot_blocking_pids(pid) <> '{}'
             ORDER BY query_start DESC";
         let ids = admin.ask(query).await?.concat().into_iter();
-        Ok(ids.map(|id| Blocked { id, is_watched: false }).collect())
+        Ok(ids
+            .map(|id| Blocked {
+                id,
+                is_watched: false,
+            })
+            .collect())
     }
 
     fn cancel(&self, id: &str) -> String {

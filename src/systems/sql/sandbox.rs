@@ -15,6 +15,8 @@ use crate::script::{Syntax, Value};
 
 /// A table of no more rows needs no mark: all of it is read.
 const FEW_ROWS: u64 = 50;
+/// A purge rebuilds the table.
+const MOST_ROWS_PURGED: u64 = 10_000;
 
 /// Where the servers differ.
 #[async_trait(?Send)]
@@ -36,6 +38,11 @@ pub trait SandboxSql: Sync {
 
     /// Returns a condition that holds for the rows of `t` that are written from now on.
     async fn mark(&self, admin: &mut Admin, table: &Table) -> Result<String, Error>;
+
+    /// Removes the deleted rows that the server would otherwise still lock.
+    fn purge(&self, _table: &str) -> Option<String> {
+        None
+    }
 
     /// The start and the end of a restoring.
     fn transaction(&self) -> [&'static str; 2];
@@ -73,22 +80,36 @@ impl Table {
 
     /// Each row starts with `place`. The first has the count, and each other a marked row and its copy.
     fn probe(&self, place: usize) -> String {
-        let Self { name, copy, mark, .. } = self;
+        let Self {
+            name, copy, mark, ..
+        } = self;
         let new = self.literals_of("t");
         let marked = match self.key[..] {
             [] => format!("SELECT '{place}', {new} FROM {name} t WHERE {mark}"),
-            _ => format!("SELECT '{place}', {new}, {} FROM {name} t LEFT JOIN {copy} c ON {} WHERE {mark}", self.literals_of("c"), self.same_key()),
+            _ => format!(
+                "SELECT '{place}', {new}, {} FROM {name} t LEFT JOIN {copy} c ON {} WHERE {mark}",
+                self.literals_of("c"),
+                self.same_key()
+            ),
         };
         format!("SELECT '{place}', CONCAT(count(*), '') FROM {name}; {marked}")
     }
 
     fn deleted(&self) -> String {
-        let Self { name, copy, mark, .. } = self;
+        let Self {
+            name, copy, mark, ..
+        } = self;
         let old = format!("SELECT {} FROM {copy} c", self.literals_of("c"));
         match self.key[..] {
             [] if mark == "TRUE" => old,
-            [] => format!("{old} EXCEPT ALL SELECT {} FROM {name} t WHERE NOT ({mark})", self.literals_of("t")),
-            _ => format!("{old} WHERE NOT EXISTS (SELECT 1 FROM {name} t WHERE {})", self.same_key()),
+            [] => format!(
+                "{old} EXCEPT ALL SELECT {} FROM {name} t WHERE NOT ({mark})",
+                self.literals_of("t")
+            ),
+            _ => format!(
+                "{old} WHERE NOT EXISTS (SELECT 1 FROM {name} t WHERE {})",
+                self.same_key()
+            ),
         }
     }
 
@@ -128,7 +149,11 @@ pub struct SqlSandbox {
 
 impl SqlSandbox {
     /// `written` has the names, in lower case, that the scripts write to.
-    pub async fn open(mut admin: Admin, sql: &'static dyn SandboxSql, mut written: BTreeSet<String>) -> Result<Self, Error> {
+    pub async fn open(
+        mut admin: Admin,
+        sql: &'static dyn SandboxSql,
+        mut written: BTreeSet<String>,
+    ) -> Result<Self, Error> {
         for source in admin.ask(sql.indirect_writes()).await?.concat() {
             // Any word may be a table's name, even in a string that is run as SQL.
             let words = source.split(|it: char| !it.is_alphanumeric() && it != '_');
@@ -136,11 +161,17 @@ impl SqlSandbox {
         }
         let (mut shapes, mut tables) = (Vec::new(), Vec::new());
         let columns = admin.ask(sql.columns()).await?;
-        let wanted = columns.chunk_by(|a, b| a[2] == b[2]).filter(|it| written.contains(&it[0][0].to_lowercase()));
+        let wanted = columns
+            .chunk_by(|a, b| a[2] == b[2])
+            .filter(|it| written.contains(&it[0][0].to_lowercase()));
         for (place, columns) in wanted.enumerate() {
             let each = |field: usize| Vec::from_iter(columns.iter().map(|it| it[field].clone()));
             let key = Vec::from_iter((0..columns.len()).filter(|it| columns[*it][4] == "1"));
-            shapes.push(TableShape { name: columns[0][0].clone(), columns: each(1), key: key.clone() });
+            shapes.push(TableShape {
+                name: columns[0][0].clone(),
+                columns: each(1),
+                key: key.clone(),
+            });
             let mut table = Table {
                 name: columns[0][2].clone(),
                 copy: format!("lockbench_copy_{place}"),
@@ -152,14 +183,26 @@ impl SqlSandbox {
             };
             admin.ask_at_length(&sql.copy(&table)).await?;
             let count = format!("SELECT CONCAT(count(*), '') FROM {}", table.copy);
-            table.rows = admin.ask_at_length(&count).await?.concat().concat().parse().unwrap_or(0);
+            table.rows = admin
+                .ask_at_length(&count)
+                .await?
+                .concat()
+                .concat()
+                .parse()
+                .unwrap_or(0);
             if table.rows > FEW_ROWS {
                 table.mark = sql.mark(&mut admin, &table).await?;
             }
             tables.push(table);
         }
         let suspensions = sql.prepare(&mut admin).await?;
-        Ok(Self { admin, sql, shapes, tables, suspensions })
+        Ok(Self {
+            admin,
+            sql,
+            shapes,
+            tables,
+            suspensions,
+        })
     }
 }
 
@@ -174,9 +217,18 @@ impl Sandbox for SqlSandbox {
         if self.tables.is_empty() {
             return Ok(diff);
         }
-        let probes = Vec::from_iter(self.tables.iter().enumerate().map(|(place, it)| it.probe(place)));
+        let probes = Vec::from_iter(
+            self.tables
+                .iter()
+                .enumerate()
+                .map(|(place, it)| it.probe(place)),
+        );
         let answers = self.admin.ask_at_length(&probes.join("; ")).await?;
-        for (table, rows) in self.tables.iter().zip(answers.chunk_by(|a, b| a[0] == b[0])) {
+        for (table, rows) in self
+            .tables
+            .iter()
+            .zip(answers.chunk_by(|a, b| a[0] == b[0]))
+        {
             let (mut added, mut removed) = (Vec::new(), Vec::new());
             for row in &rows[1..] {
                 let (new, old) = row[1..].split_at(table.columns.len());
@@ -190,7 +242,10 @@ impl Sandbox for SqlSandbox {
             }
             added.sort_unstable();
             removed.sort_unstable();
-            diff.push(TableDiff { removed: without(&removed, &added), added: without(&added, &removed) });
+            diff.push(TableDiff {
+                removed: without(&removed, &added),
+                added: without(&added, &removed),
+            });
         }
         Ok(diff)
     }
@@ -199,13 +254,24 @@ impl Sandbox for SqlSandbox {
         let (mut before, mut statements, mut after) = (Vec::new(), Vec::new(), Vec::new());
         let states = self.tables.iter().zip(from.iter().zip(to));
         for (table, (from, to)) in states.filter(|(_, (from, to))| from != to) {
-            let surplus = [without(&from.added, &to.added), without(&to.removed, &from.removed)].concat();
-            let missing = [without(&to.added, &from.added), without(&from.removed, &to.removed)].concat();
+            let surplus = [
+                without(&from.added, &to.added),
+                without(&to.removed, &from.removed),
+            ]
+            .concat();
+            let missing = [
+                without(&to.added, &from.added),
+                without(&from.removed, &to.removed),
+            ]
+            .concat();
             statements.extend(surplus.iter().map(|row| table.delete(row, self.sql)));
             if !missing.is_empty() {
                 let values = Vec::from_iter(missing.iter().map(|row| row.join(", "))).join("), (");
                 let (columns, option) = (table.columns.join(", "), self.sql.insert_option());
-                statements.push(format!("INSERT INTO {} ({columns}) {option} VALUES ({values})", table.name));
+                statements.push(format!(
+                    "INSERT INTO {} ({columns}) {option} VALUES ({values})",
+                    table.name
+                ));
             }
             for [_, suspend, resume] in self.suspensions.iter().filter(|it| it[0] == table.name) {
                 before.push(suspend.clone());
@@ -218,6 +284,14 @@ impl Sandbox for SqlSandbox {
         let [start, end] = self.sql.transaction().map(|it| vec![it.to_owned()]);
         let all = [start, before, statements, after, end].concat().join("; ");
         self.admin.change(&all).await
+    }
+
+    async fn purge(&mut self, table: usize) -> Result<(), Error> {
+        let Table { name, rows, .. } = &self.tables[table];
+        match self.sql.purge(name).filter(|_| *rows <= MOST_ROWS_PURGED) {
+            Some(statement) => self.admin.change(&statement).await,
+            None => Ok(()),
+        }
     }
 
     async fn blocked(&mut self) -> Result<Vec<Blocked>, Error> {

@@ -125,7 +125,9 @@ impl ScriptSession for Client {
                     match session.dialect().classify(&error) {
                         // A write in a read-only transaction, or a cancelled statement, leaves the session whole.
                         Failure::Lost(cause)
-                            if reply.as_ref().is_some_and(|it| it.sqlstate == "25006" || it.code == "1317") =>
+                            if reply
+                                .as_ref()
+                                .is_some_and(|it| it.sqlstate == "25006" || it.code == "1317") =>
                         {
                             Failure::Fatal(cause)
                         }

@@ -8,13 +8,13 @@ use async_trait::async_trait;
 use super::client::{Client, StatementCache};
 use super::note_store::SqlNoteStore;
 use super::queries::{Queries, Query};
-use crate::backend::sandbox::Sandbox;
 use super::sandbox::SqlSandbox;
 use super::script_session::script_sessions;
 use super::session::{Session, Sessions};
 use super::statement::most_prepared;
 use super::tables::create_records;
 use super::{Admin, Defaults, Dialect, OwnDatabases, own_sql};
+use crate::backend::sandbox::Sandbox;
 use crate::backend::{
     Access, ClientGroup, Databases, Namespace, NoteStore, ScriptSession, Setup, Snapshot,
     StoreKind, System,
@@ -168,10 +168,16 @@ impl StoreKind for SqlStore {
         Ok(Box::new(admin))
     }
 
-    async fn sandbox(&self, setup: &Setup, written: BTreeSet<String>) -> Result<Box<dyn Sandbox>, Error> {
+    async fn sandbox(
+        &self,
+        setup: &Setup,
+        written: BTreeSet<String>,
+    ) -> Result<Box<dyn Sandbox>, Error> {
         let admin = Admin::connect(self.dialect, setup.store.address.first()).await?;
         let opened = SqlSandbox::open(admin, self.dialect.sandbox(), written).await;
-        Ok(Box::new(opened.map_err(|error| error.context("cannot ready the data for the search for races"))?))
+        Ok(Box::new(opened.map_err(|error| {
+            error.context("cannot ready the data for the search for races")
+        })?))
     }
 
     async fn open_scripts(

@@ -303,6 +303,8 @@ fn results_of_verify_are_compared_hazard_by_hazard() {
             struck: 1,
             accepted: false,
             note: None,
+            search: None,
+            settings: Default::default(),
             command: None,
         };
         result.safety = [Hazard::Contention, Hazard::Crash]
