@@ -5,15 +5,24 @@ x-checks: &checks
   timeout: 5s
   retries: 12
 
+configs:
+  # Scripts run in databases of the run's own.
+  mysql-grants:
+    content: |
+      GRANT ALL ON `lockbench\_%`.* TO 'lockbench'@'%';
+
 services:
   mysql:
     image: mysql:8.4
-    command: ["--max-connections=1000"]
+    command: ["--max-connections=1000", "--log-bin-trust-function-creators=1"]
     environment:
       MYSQL_DATABASE: lockbench
       MYSQL_USER: lockbench
       MYSQL_PASSWORD: lockbench
       MYSQL_RANDOM_ROOT_PASSWORD: "yes"
+    configs:
+      - source: mysql-grants
+        target: /docker-entrypoint-initdb.d/grants.sql
     ports:
       - "127.0.0.1:13306:3306"
     healthcheck:

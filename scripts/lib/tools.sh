@@ -11,6 +11,8 @@ TOOL_TABLE='
 # name         | programs                   | version   | extras                    | conda-forge        | apt                                     | Homebrew
 mysql          | mysqld                     | Ver 8\.4\.|                           | mysql-server=8.4.* |                                         | mysql@8.4
 mariadb        | mariadbd                   |           |                           |                    | mariadb-server-core mariadb-client-core | mariadb
+mysqldump      | mysqldump                  | Ver 8\.4\.|                           | mysql-client=8.4.* |                                         | mysql@8.4
+mariadb-dump   | mariadb-dump               |           |                           |                    | mariadb-client                          | mariadb
 redis          | redis-server valkey-server |           | redis-cli redis-benchmark | redis-server=8.*   | redis-server                            | redis
 shellcheck     | shellcheck                 |           |                           | shellcheck         | shellcheck                              | shellcheck
 docker-compose | docker-compose             |           |                           | docker-compose     | docker-compose                          | docker-compose

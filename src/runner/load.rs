@@ -38,9 +38,9 @@ impl RunContext<'_> {
     }
 
     /// Only shard 0 reads the servers' counters.
-    pub async fn counters(&self, strategy: &StrategyConfig) -> ServerCounters {
+    pub async fn counters(&self, strategy: &StrategyConfig, setup: &Setup) -> ServerCounters {
         if self.study.options.leads() {
-            counters(self.servers, strategy).await
+            counters(self.servers, strategy, setup).await
         } else {
             ServerCounters::new()
         }
@@ -73,7 +73,7 @@ impl Load<'_, '_> {
             WorkerThreads::spawn(self.strategy, setup, self.state, self.run.origin, parts);
         let opening = async {
             workers.connected().await?;
-            let counted = self.run.counters(self.strategy).await;
+            let counted = self.run.counters(self.strategy, setup).await;
             self.faults.inject_due(0, self.run.servers).await?;
             Ok((counted, self.set_start(setup.names.number).await?))
         };

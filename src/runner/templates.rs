@@ -1,5 +1,6 @@
 //! The user's schema is loaded once, into a template, and each trial gets a copy of that.
 
+use std::path::PathBuf;
 use std::pin::pin;
 
 use indexmap::IndexSet;
@@ -27,6 +28,7 @@ struct Template {
 
 /// All that decides a template's data.
 struct Recipe {
+    folder: PathBuf,
     files: Vec<String>,
     setup: Vec<String>,
     seed: u64,
@@ -36,7 +38,8 @@ struct Recipe {
 impl Recipe {
     fn suits(&self, workload: &Workload) -> bool {
         let is_same = |(name, value): &(String, _)| variable(workload, name) == *value;
-        self.files == workload.store.schema()
+        self.folder == workload.folder
+            && self.files == workload.store.schema()
             && self.setup == setup_in_template(workload)
             && self.seed == workload.seed
             && self.variables.iter().all(is_same)
@@ -135,6 +138,7 @@ impl Templates {
             (name, value)
         };
         self.all[place].recipe = Some(Recipe {
+            folder: workload.folder.clone(),
             files: workload.store.schema().into(),
             setup: contents.setup.into(),
             seed: workload.seed,

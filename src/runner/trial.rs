@@ -240,7 +240,7 @@ impl<'a> TrialRun<'a> {
         if self.state.first_loss().is_none() {
             trial.server_counters = rise(
                 &report.counters_before,
-                self.run.counters(self.strategy).await,
+                self.run.counters(self.strategy, &self.setup).await,
             );
         }
         trial.audit = data::audit(&self.checkers, &self.state).await;

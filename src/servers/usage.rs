@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::server::Servers;
+use crate::backend::Setup;
 use crate::engine::WorkerReport;
 use crate::platform::{MachineCpu, machine_cpu, process_cpu, processes_named};
 use crate::process::user_programs_cpu;
@@ -110,10 +111,19 @@ pub fn usage(samples: &[CpuSample], reports: &[WorkerReport]) -> Usage {
 
 /// The counters of the strategy's servers, summed over their nodes. One that cannot be read has
 /// none.
-pub async fn counters(servers: &Servers, strategy: &StrategyConfig) -> ServerCounters {
+pub async fn counters(
+    servers: &Servers,
+    strategy: &StrategyConfig,
+    setup: &Setup,
+) -> ServerCounters {
     let mut all = ServerCounters::new();
     for role in strategy.servers().filter(|role| !role.fails_over) {
-        for url in &servers.get(&role).address.0 {
+        // PostgreSQL counts for each database, and the trial may have its own.
+        let address = match strategy.store_server().as_ref() == Some(&role) {
+            true => &setup.store.address,
+            false => &servers.get(&role).address,
+        };
+        for url in &address.0 {
             for (name, count) in role.system.counters(url).await.unwrap_or_default() {
                 *all.entry(role.name.clone())
                     .or_default()

@@ -23,6 +23,7 @@ mod pitfalls;
 mod pooler;
 mod redis;
 mod remedies;
+mod schema;
 mod script_values;
 mod scripts;
 mod server_settings;

@@ -195,6 +195,8 @@ impl<R: BufRead> Splitter<R> {
                     self.keep(3)
                 }
                 [b'/', b'*', ..] => self.skip_comment()?,
+                // The end of one of those, whose slash starts no comment and no delimiter.
+                [b'*', b'/', next, ..] if is_mysql && next != b'*' => self.keep(2),
                 [b'\'', ..] => self.keep_quoted(is_mysql)?,
                 [b'"', ..] => self.keep_quoted(is_mysql)?,
                 [b'`', ..] if is_mysql => self.keep_quoted(false)?,
