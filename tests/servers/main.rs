@@ -24,6 +24,7 @@ mod pooler;
 mod races;
 mod redis;
 mod remedies;
+mod schema;
 mod script_values;
 mod scripts;
 mod server_settings;
