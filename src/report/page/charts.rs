@@ -201,7 +201,7 @@ fn detail(cell: &Cell, names: &[String]) -> Value {
 }
 
 fn is_broken(cell: &Cell) -> bool {
-    cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store()
+    cell.has_race() || (cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store())
 }
 
 fn values(settings: &Settings) -> Vec<String> {

@@ -33,6 +33,7 @@ fn standing(
             ("broken", "✕ the store lost data")
         }
         (AuditStatus::Violated, _) => ("broken", "✕ broke the data"),
+        _ if cell.has_race() => ("broken", "✕ has a race"),
         (AuditStatus::Unknown, _) => ("broken", "? not audited"),
         _ if cell.info.is_unsafe => ("aside", "unsafe"),
         _ if cell.info.shares_own_sql => ("aside", "your SQL not checked"),

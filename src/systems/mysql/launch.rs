@@ -77,6 +77,7 @@ fn recipe(
         "SET sql_log_bin = 0;\nCREATE DATABASE IF NOT EXISTS lockbench CHARACTER SET utf8mb4;\nCREATE USER IF NOT \
          EXISTS lockbench@'127.0.0.1' IDENTIFIED BY '{password}';\nGRANT ALL ON lockbench.* TO \
          lockbench@'127.0.0.1';\nGRANT ALL ON `lockbench\\_%`.* TO lockbench@'127.0.0.1';\n\
+         GRANT SELECT ON performance_schema.* TO lockbench@'127.0.0.1';\n\
          GRANT PROCESS, REPLICATION SLAVE ON *.* TO \
          lockbench@'127.0.0.1';\n"
     );
