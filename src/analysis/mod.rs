@@ -16,6 +16,7 @@ mod selection;
 pub mod slo;
 mod statistics;
 mod summary;
+pub mod time;
 pub mod verdict;
 pub mod warnings;
 

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 
 use super::sandbox::Sandbox;
+use super::sessions::SessionWatcher;
 use super::{
     Access, ClientGroup, Databases, Namespace, NoteStore, RunRegistry, ScriptSession, Setup,
     Snapshot,
@@ -247,6 +248,11 @@ pub trait StoreKind: Sync {
         _isolation: Option<Isolation>,
     ) -> Result<Vec<Box<dyn ScriptSession>>, Error> {
         Err(Error::Input("only a SQL store takes a script".into()))
+    }
+
+    /// Connects to see what the server's sessions are doing.
+    async fn watch_sessions(&self, _setup: &Setup) -> Result<Box<dyn SessionWatcher>, Error> {
+        Err(Error::Input("only a SQL store has sessions".into()))
     }
 
     /// Whether it takes SQL.

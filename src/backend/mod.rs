@@ -7,6 +7,7 @@ mod kinds;
 mod runs;
 pub mod sandbox;
 mod scripts;
+pub mod sessions;
 mod setup;
 
 pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};

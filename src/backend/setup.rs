@@ -12,6 +12,7 @@ use indexmap::IndexMap;
 use super::{Access, Layout};
 use crate::address::Address;
 use crate::clock::{Clock, Link, Meter};
+use crate::metrics::StatementRecorder;
 use crate::model::Nanos;
 use crate::workload::{StrategySpec, Workload};
 
@@ -138,6 +139,7 @@ pub struct ClientGroup {
     /// The number of each client.
     pub clients: Vec<u32>,
     pub meters: Vec<Rc<Meter>>,
+    pub statements: Rc<RefCell<StatementRecorder>>,
     /// What the store has opened, for a lock that shares its connections.
     pub store_connections: OnceCell<Box<dyn Any>>,
     goodbyes: RefCell<Vec<LocalBoxFuture<'static, ()>>>,
@@ -145,13 +147,16 @@ pub struct ClientGroup {
 
 impl ClientGroup {
     pub fn new(setup: Arc<Setup>, clock: Clock, clients: Vec<u32>) -> Self {
-        let meters = clients.iter().map(|_| Rc::default()).collect();
+        let statements = Rc::default();
+        let meter = |_| Rc::new(Meter::new(Rc::clone(&statements)));
+        let meters = clients.iter().map(meter).collect();
         Self {
             setup,
             clock,
             clients,
             meters,
             store_connections: OnceCell::new(),
+            statements,
             goodbyes: RefCell::default(),
         }
     }

@@ -10,6 +10,7 @@ use std::task::{Context, Poll, Waker};
 use tokio::time::{Sleep, sleep_until};
 
 use super::Clock;
+use crate::metrics::StatementRecorder;
 use crate::model::{Failure, Nanos, SECOND};
 
 /// How long past an operation's deadline a server may stay silent.
@@ -23,7 +24,19 @@ pub struct Meter {
     pub round_trips: Cell<u64>,
     /// Time spent waiting for a pooled connection.
     pub connection_wait: Cell<Nanos>,
+    /// The class of the operation in hand, if it is one of the window's.
+    pub measured: Cell<Option<usize>>,
+    statements: Rc<RefCell<StatementRecorder>>,
     watchdog: RefCell<Option<Watchdog>>,
+}
+
+impl Meter {
+    pub fn new(statements: Rc<RefCell<StatementRecorder>>) -> Self {
+        Self {
+            statements,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -58,6 +71,23 @@ impl Link {
         let reply = self.bounded(pin!(exchange)).await;
         if self.rtt > delayed {
             self.clock.sleep(self.rtt - delayed).await;
+        }
+        reply
+    }
+
+    /// The same for an SQL statement, whose time is kept by its line, or 0, and its text.
+    pub async fn call_statement<T>(
+        &self,
+        statement: (u32, &str),
+        exchange: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let class = self.meter.measured.get();
+        let sent = self.clock.now();
+        let reply = self.call(exchange).await;
+        if let Some(class) = class {
+            let took = self.clock.now() - sent;
+            let mut statements = self.meter.statements.borrow_mut();
+            statements.record(class, statement, took, reply.as_ref().err());
         }
         reply
     }

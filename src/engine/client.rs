@@ -84,6 +84,15 @@ impl<S: SubjectClient> Client<S> {
     async fn perform(&mut self, deadline: Nanos) -> Outcome {
         self.meter.deadline.set(deadline);
         self.attempt.deadline = deadline;
+        let progress = &self.attempt.progress;
+        let is_measured = self
+            .context
+            .state
+            .window()
+            .contains(progress.stats.scheduled);
+        self.meter
+            .measured
+            .set(is_measured.then_some(progress.operation.class));
         if self.attempt.progress.operation.before > 0 {
             self.attempt.if_cut_off = Some(Outcome::Failed);
             self.attempt

@@ -7,17 +7,21 @@ mod errors;
 mod live;
 mod recorder;
 mod spread;
+mod statements;
 mod tally;
 mod timeline;
+mod waits;
 
 pub use counts::{ClientCommits, Counts, Leases, Outcomes, Retries, ratio};
 pub use live::{LiveFigures, LiveRecorder};
 pub use recorder::{OperationStats, Recorder, Window};
 pub use spread::Spread;
+pub use statements::{StatementFigures, StatementRecorder};
 #[cfg(test)]
 pub use tally::OperationSummary;
 pub use tally::{
     Interval, KeyShare, Latencies, OperationTally, Phases, Profile, StageTally, Tally, TrialMetrics,
 };
+pub use waits::{Activity, Deadlock, LockMode, MOST_WAITS, Sampled, Sampling, Wait, WaitKind};
 
 pub use errors::{ErrorCount, Errors};

@@ -298,6 +298,7 @@ impl Recorder {
                 takeover_us: Spread::new(&self.takeover),
                 hottest_keys: self.hottest.clone(),
                 errors: self.errors.clone(),
+                ..Profile::default()
             },
             commit_series: self.commit_series
                 [..window.length().div_ceil(self.commit_step) as usize]

@@ -3,7 +3,8 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{ClientCommits, Counts, Errors, Outcomes, Spread};
+use super::statements::add_figures;
+use super::{ClientCommits, Counts, Errors, Outcomes, Sampled, Spread, StatementFigures};
 use crate::model::{Key, Nanos, SloStatus};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -45,9 +46,27 @@ pub struct Profile {
     pub hottest_keys: Vec<KeyShare>,
     #[serde(default)]
     pub errors: Errors,
+    #[serde(default)]
+    pub statement_figures: Vec<StatementFigures>,
+    #[serde(flatten)]
+    pub sampled: Sampled,
 }
 
 impl Profile {
+    /// The mean time of the few statements that took longest in all.
+    pub fn slowest_statements(&self) -> IndexMap<String, f64> {
+        let mut sums = IndexMap::<_, (f64, u64)>::new();
+        for figures in &self.statement_figures {
+            let (total, count) = sums.entry(figures.statement.clone()).or_default();
+            *total += figures.latency_us.total();
+            *count += figures.count;
+        }
+        let slowest = sums.sorted_by(|_, a, _, b| b.0.total_cmp(&a.0)).take(5);
+        slowest
+            .map(|(statement, (total, count))| (statement, (total / count as f64).round()))
+            .collect()
+    }
+
     pub fn add(&mut self, other: &Self) {
         let mine = &mut self.latency_us;
         let theirs = &other.latency_us;
@@ -71,6 +90,10 @@ impl Profile {
                 .add(&theirs.tally);
         }
         other.errors.iter().for_each(|error| self.errors.add(error));
+        for figures in &other.statement_figures {
+            add_figures(&mut self.statement_figures, figures);
+        }
+        self.sampled.add(&other.sampled);
         self.schedule_lag_us.add(&other.schedule_lag_us);
         self.takeover_us.add(&other.takeover_us);
         add_each(

@@ -49,8 +49,12 @@ pub fn differences(
                 .cloned(),
         )
     };
-    let shows_data = |all: &Vec<Difference>| all.iter().any(|it| !matches!(it, Difference::Outcomes { .. }));
-Some(differing(2)).filter(shows_data)
+    let shows_data = |all: &Vec<Difference>| {
+        all.iter()
+            .any(|it| !matches!(it, Difference::Outcomes { .. }))
+    };
+    Some(differing(2))
+        .filter(shows_data)
         .unwrap_or_else(|| differing(1))
 }
 

@@ -15,6 +15,7 @@ mod race;
 mod safety;
 mod studies;
 mod text;
+mod time;
 pub mod trackers;
 mod verdict;
 mod warnings;

@@ -14,7 +14,8 @@ const BAR_COLUMNS: u64 = 32;
 pub fn legend(result: &RunResult) -> String {
     let has_races = result.safety.iter().any(|row| row.search.is_some());
     let parts = [
-        (!result.cells.is_empty()).then_some("ok (n): the hazard struck n times, and the data stayed right."),
+        (!result.cells.is_empty())
+            .then_some("ok (n): the hazard struck n times, and the data stayed right."),
         has_races.then_some("Under race, ok (n) is no race in n schedules of two clients."),
         Some("-: not tested."),
     ];
@@ -113,7 +114,11 @@ pub fn omissions(result: &RunResult) -> Vec<String> {
         .safety
         .iter()
         .filter(|row| row.verdict != Survival::Violated && row.note.is_some())
-.filter(|row| row.search.as_ref().is_none_or(|it| !it.complete || it.schedules == 0))
+        .filter(|row| {
+            row.search
+                .as_ref()
+                .is_none_or(|it| !it.complete || it.schedules == 0)
+        })
     {
         let (strategies, hazards) = reasons
             .entry(row.note.as_deref().unwrap_or_default())

@@ -2,7 +2,8 @@
 
 use super::findings::{self, Answer};
 use super::layout::{WIDTH, hanging, lines, paragraph, sections, table};
-use super::{incidents, race, safety, studies, words};
+use super::{incidents, race, safety, studies, time, words};
+use crate::analysis::time::deadlocks;
 use crate::metrics::ratio;
 use crate::model::SloStatus;
 use crate::results::figures::{grouped, number, percent};
@@ -26,7 +27,12 @@ pub fn summary(result: &RunResult) -> String {
             .into_iter()
             .flatten()
             .map(|(header, rows)| table(&header, &[0, 1], rows));
-        sections([strategies(&cells), heat(&cells)].into_iter().chain(parts))
+        sections(
+            [strategies(&cells), heat(&cells)]
+                .into_iter()
+                .chain(parts)
+                .chain(statements(result)),
+        )
     };
     let incidents = incidents::tables(result)
         .into_iter()
@@ -50,9 +56,32 @@ pub fn findings(result: &RunResult) -> String {
     sections([
         audits(result),
         races(result),
+        sections(time::passages(result).iter().map(passage)),
         lines(warnings),
         answer(&findings::answer(result)),
     ])
+}
+
+/// Those of one strategy, if they are the user's own. The page has the rest.
+fn statements(result: &RunResult) -> Option<String> {
+    let is_own = result.workload.runs_scripts() || result.workload.runs_own_sql();
+    let cell =
+        time::subject(result).filter(|it| is_own && !it.profile.statement_figures.is_empty())?;
+    let title = format!("statement, under {}", cell.strategy);
+    let mut header = time::STATEMENTS_HEADER.to_vec();
+    header[0] = &title;
+    Some(table(&header, &[0], time::statement_rows(cell)))
+}
+
+fn passage(passage: &time::Passage) -> String {
+    let statements = passage.statements.iter().flat_map(|it| it.lines());
+    let statements = statements.map(|line| format!("  {line}"));
+    lines(
+        [paragraph(&passage.text)]
+            .into_iter()
+            .chain(statements)
+            .chain(passage.cure.map(paragraph)),
+    )
 }
 
 fn answer(answer: &Answer) -> String {
@@ -95,7 +124,7 @@ fn heading(result: &RunResult) -> String {
 
 type Column = (&'static str, fn(&Cell) -> String);
 
-const COLUMNS: [Column; 11] = [
+const COLUMNS: [Column; 12] = [
     ("\nstrategy", |cell| {
         format!(
             "{}{}",
@@ -124,6 +153,9 @@ const COLUMNS: [Column; 11] = [
     ("\ncontention", |cell| percent(cell.contention_rate)),
     ("\nconflicts", |cell| percent(cell.conflict_rate)),
     ("retries\na commit", |cell| number(cell.retries_per_commit)),
+    ("\ndeadlocks", |cell| {
+        deadlocks(cell).map_or("0".into(), |it| time::deadlock_count(&it))
+    }),
     ("\nSLO", |cell| {
         cell.worst_slo().map_or("-", SloStatus::name).into()
     }),
@@ -154,6 +186,7 @@ fn strategies(cells: &[&Cell]) -> String {
             .iter()
             .any(|cell| cell.trials.len() != cells[0].trials.len()),
         "contention" => cells.iter().any(|cell| cell.contention_rate.is_some()),
+        "deadlocks" => cells.iter().any(|cell| deadlocks(cell).is_some()),
         "SLO" => cells[0].worst_slo().is_some(),
         _ => true,
     });

@@ -66,6 +66,12 @@ pub struct StrategyInfo {
     pub connections: IndexMap<String, u32>,
 }
 
+impl StrategyInfo {
+    pub fn is_service(&self) -> bool {
+        self.name == "http"
+    }
+}
+
 /// The load that a strategy was given, and its targets.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LoadSettings {
@@ -145,6 +151,9 @@ pub struct Trial {
     /// Those of its strategy's `locked_lines` that the server cannot lock.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unlockable_lines: Vec<String>,
+    /// The mean time of its slowest statements, to tell why rounds differ.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub statement_means_us: IndexMap<String, f64>,
     /// The first lost connection's cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_loss: Option<String>,

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::control::Control;
 use super::observer::Observer;
+use super::sampler::Sampler;
 use super::workers::WorkerThreads;
 use crate::backend::Setup;
 use crate::engine::{StopMonitor, TrialState, WorkerReport};
@@ -62,7 +63,11 @@ pub struct LoadReport {
 }
 
 impl Load<'_, '_> {
-    pub async fn drive(mut self, setup: &Arc<Setup>) -> Result<LoadReport, Halt> {
+    pub async fn drive(
+        mut self,
+        setup: &Arc<Setup>,
+        mut sampler: Option<&mut Sampler>,
+    ) -> Result<LoadReport, Halt> {
         let study = self.run.study;
         let interrupt = self.run.control.interrupt.clone();
         let parts = study
@@ -73,6 +78,9 @@ impl Load<'_, '_> {
             WorkerThreads::spawn(self.strategy, setup, self.state, self.run.origin, parts);
         let opening = async {
             workers.connected().await?;
+            if let Some(sampler) = &mut sampler {
+                sampler.connect().await;
+            }
             let counted = self.run.counters(self.strategy, setup).await;
             self.faults.inject_due(0, self.run.servers).await?;
             Ok((counted, self.set_start(setup.names.number).await?))
@@ -84,7 +92,17 @@ impl Load<'_, '_> {
         {
             Ok((counters_before, start)) => {
                 let mut samples = Vec::new();
-                let reports = self.watch(workers, &mut samples).await;
+                let (state, origin) = (self.state, self.run.origin);
+                let sampling = async {
+                    if let Some(sampler) = sampler {
+                        sampler.run(state, origin).await;
+                    }
+                    std::future::pending().await
+                };
+                let reports = tokio::select! {
+                    reports = self.watch(workers, &mut samples) => reports,
+                    never = sampling => never,
+                };
                 Ok(LoadReport {
                     cpu: usage(&samples, &reports),
                     reports,

@@ -13,6 +13,7 @@ mod races;
 mod retakes;
 mod rounds;
 mod run;
+mod sampler;
 mod templates;
 mod trial;
 mod workers;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::data::{self, OwnTables};
 use super::load::{Load, LoadReport, RunContext};
+use super::sampler::Sampler;
 use crate::analysis::recovery::CommitSeries;
 use crate::audit::{Audit, AuditStatus, Checker};
 use crate::backend::Setup;
@@ -27,6 +28,9 @@ pub struct TrialRun<'a> {
     faults: FaultInjector,
     /// Only shard 0 has any.
     checkers: Vec<Box<dyn Checker>>,
+    /// A hazard's trial is not sampled.
+    may_sample: bool,
+    sampler: Option<Sampler>,
 }
 
 impl<'a> TrialRun<'a> {
@@ -57,6 +61,8 @@ impl<'a> TrialRun<'a> {
             },
             setup,
             checkers: Vec::new(),
+            may_sample: point.hazard.is_none(),
+            sampler: None,
             strategy,
             run,
         }
@@ -80,6 +86,7 @@ impl<'a> TrialRun<'a> {
         let report = match loaded {
             Ok(report) => report,
             Err(halt) => {
+                self.sampler = None;
                 self.halt(halt);
                 if leads {
                     self.clear(own_tables).await;
@@ -99,6 +106,17 @@ impl<'a> TrialRun<'a> {
             self.halt(error);
         }
         let mut measured = self.own_figures(&report);
+        if let Some(sampler) = self.sampler.take() {
+            let profile = &mut measured.profile;
+            let (window, processes) = (
+                self.state.window().length(),
+                self.run.study.options.part().of,
+            );
+            let sampled = sampler
+                .finish(&profile.statement_figures, window, processes)
+                .await;
+            profile.sampled.add(&sampled);
+        }
         let own_writes = self.state.ledger.acknowledged_writes();
         if leads {
             self.judge(&report, &mut measured, own_tables).await;
@@ -120,6 +138,9 @@ impl<'a> TrialRun<'a> {
             own_tables
                 .make(&self.run, self.strategy, &self.setup)
                 .await?;
+            if self.may_sample {
+                self.sampler = Sampler::new(self.strategy, &self.setup).await;
+            }
             let starting = self.strategy.start(&self.setup, &own_tables.pending_writes);
             self.checkers = self
                 .run
@@ -149,7 +170,7 @@ impl<'a> TrialRun<'a> {
             state: &self.state,
             faults: &mut self.faults,
         };
-        load.drive(&self.setup).await
+        load.drive(&self.setup, self.sampler.as_mut()).await
     }
 
     fn own_figures(&self, report: &LoadReport) -> TrialResult {
@@ -177,6 +198,7 @@ impl<'a> TrialRun<'a> {
                 .clone(),
             unlockable_lines: unlockable_lines(self.strategy, &self.setup),
             first_loss: self.state.first_loss().map(redact),
+            statement_means_us: tally.profile.slowest_statements(),
             metrics: tally.metrics,
             ..Trial::default()
         };

@@ -127,7 +127,13 @@ impl Assignment {
             _ = report.send(opened.as_ref().map(drop).map_err(Error::clone));
             let worker_report = match opened {
                 Ok(clients) if start.changed().await.is_ok() => {
-                    Some(work(self.state, clock, self.part, clients).await)
+                    let mut report = work(self.state, clock, self.part, clients).await;
+                    let StrategyConfig {
+                        workload, label, ..
+                    } = &self.strategy;
+                    report.tally.profile.statement_figures =
+                        group.statements.borrow().figures(workload, label);
+                    Some(report)
                 }
                 _ => None,
             };

@@ -6,6 +6,7 @@ mod lexer;
 mod machine;
 mod parse;
 mod random;
+mod shape;
 mod sql;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ pub use lexer::{Syntax, Token, TokenKind, tokens};
 pub use machine::{Machine, Step};
 pub use parse::{Action, Script};
 pub use random::{Dice, Narrowing, Pick};
+pub use shape::{tag, without_values};
 pub use sql::{Capture, Sql, Verb};
 pub use value::{Exact, Rows, Value};
 pub use variables::{Names, Slot, Variables};

@@ -170,10 +170,19 @@ impl Sql {
     }
 
     /// Its text, with what `stand_in` gives for the parameter at each place.
-    pub fn render(&self, stand_in: impl Fn(usize) -> String) -> String {
+    fn render(&self, stand_in: impl Fn(usize) -> String) -> String {
         let mut text = self.start.clone();
         for (place, parameter) in self.parameters.iter().enumerate() {
             text.extend([&stand_in(place), &parameter.then].map(String::as_str));
+        }
+        text
+    }
+
+    /// The same, with the tag by which a sample of the server is tied to its line.
+    pub fn to_send(&self, stand_in: impl Fn(usize) -> String) -> String {
+        let mut text = self.render(stand_in);
+        if self.line > 0 {
+            text += &super::tag(self.line, &self.text);
         }
         text
     }

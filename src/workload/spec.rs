@@ -92,6 +92,9 @@ pub struct StoreSpec {
     /// In place of a schema: scripts run on the tables that the URL's database has, and change them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub existing: Option<bool>,
+    /// Whether a SQL server is sampled for its waits and deadlocks. By default it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample_waits: Option<bool>,
     /// SQL that makes the tables of your own statements, before a trial. `{table}` is the trial's
     /// table.
     #[serde(skip_serializing_if = "Statements::is_empty")]
@@ -129,6 +132,7 @@ impl Default for StoreSpec {
             prepared: None,
             schema: None,
             existing: None,
+            sample_waits: None,
             own: OwnOptions::default(),
             setup: Statements::default(),
             teardown: Statements::default(),

@@ -33,6 +33,7 @@ mod shards;
 mod shared;
 mod tables;
 mod verify;
+mod waits;
 mod watching;
 mod wrappers;
 

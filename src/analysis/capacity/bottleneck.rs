@@ -1,10 +1,12 @@
 //! What limits a strategy, read from the figures of a probe that failed.
 
+use crate::analysis::time::{self, Spent};
 use crate::analysis::{slo, warnings};
-use crate::metrics::ratio;
+use crate::metrics::{LockMode, ratio};
 use crate::results::Cell;
+use crate::workload::Statements;
 
-pub enum Bottleneck {
+pub enum Bottleneck<'a> {
     /// No higher rate was tried.
     Untried,
     Refusals,
@@ -13,10 +15,8 @@ pub enum Bottleneck {
         busy: Option<f64>,
         lag_us: f64,
     },
+    Spent(Spent<'a>),
     /// Each share is of the time in which operations were served.
-    Connections {
-        share: f64,
-    },
     Retries {
         of_attempts: f64,
         share: f64,
@@ -33,7 +33,7 @@ pub enum Bottleneck {
     Work,
 }
 
-impl Bottleneck {
+impl Bottleneck<'_> {
     /// Whether the search ended for a reason that is not the strategy's.
     pub fn hides_the_limit(&self) -> bool {
         matches!(self, Self::Untried | Self::SoldOut | Self::Generator { .. })
@@ -41,7 +41,7 @@ impl Bottleneck {
 }
 
 /// What the lowest rate that failed shows.
-pub fn bottleneck(cell: &Cell) -> Bottleneck {
+pub fn bottleneck(cell: &Cell) -> Bottleneck<'_> {
     let profile = &cell.profile;
     let counts = &cell.counts;
     let phases = profile.phases_us.map(|phase| phase.total());
@@ -59,7 +59,14 @@ pub fn bottleneck(cell: &Cell) -> Bottleneck {
         * cell.terms.peak_ratio.unwrap_or(1.0);
     let contention = cell.contention_rate.unwrap_or(0.0);
     let retries = ratio(counts.retries.total(), counts.attempts).unwrap_or(0.0);
-    let pool_wait = counts.connection_wait_ns as f64 / 1e3 / serving;
+    let spent = time::spent(cell);
+    // A wait for one of lockbench's own rows or locks is better told by its key.
+    let is_plain = |spent: &Spent<'_>| {
+        matches!(spent, Spent::Waiting { wait, .. }
+        if wait.activity.mode == Some(LockMode::Named) || wait.activity.table.as_deref() == Some(Statements::TABLE))
+    };
+    let is_hot = contention >= 0.2
+        && (hottest >= 0.5 || (hottest >= 0.2 && phases.acquire >= 0.5 * serving));
     let retrying = (phases.backoff + retries * phases.work) / serving;
     let allowed = slo::targets(cell)
         .filter_map(|(slo, _)| slo.p99)
@@ -75,16 +82,16 @@ pub fn bottleneck(cell: &Cell) -> Bottleneck {
     } else if warnings::saturated(cell).is_some() || lag > 0.5 * allowed {
         let busy = cell.mean(|trial| Some(trial.cpu.busiest_thread.min(1.0)));
         Bottleneck::Generator { busy, lag_us: lag }
-    } else if pool_wait >= 0.3 {
-        Bottleneck::Connections { share: pool_wait }
+    } else if let Some(spent @ (Spent::Connections { .. } | Spent::Deadlocks(_))) = spent {
+        Bottleneck::Spent(spent)
     } else if retrying >= 0.2 {
         Bottleneck::Retries {
             of_attempts: retries,
             share: retrying,
         }
-    } else if contention >= 0.2
-        && (hottest >= 0.5 || (hottest >= 0.2 && phases.acquire >= 0.5 * serving))
-    {
+    } else if let Some(spent) = spent.filter(|it| !(is_hot && is_plain(it))) {
+        Bottleneck::Spent(spent)
+    } else if is_hot {
         let held = hottest.min(1.0);
         Bottleneck::HotKey { held, contention }
     } else if phases.work < 0.7 * serving && !cell.info.connections.is_empty() {

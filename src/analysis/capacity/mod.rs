@@ -65,7 +65,7 @@ fn interval(limits: &[f64], confirmed: f64) -> Range {
 pub fn limit<'a>(
     probes: impl Iterator<Item = &'a Cell>,
     confirmed: f64,
-) -> (Option<&'a Cell>, Bottleneck) {
+) -> (Option<&'a Cell>, Bottleneck<'a>) {
     let failed = probes
         .filter(|cell| offered_rate(cell) > confirmed && !passes(cell))
         .min_by(|a, b| offered_rate(a).total_cmp(&offered_rate(b)));

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::subject::Subject;
 use super::{Change, Gap, Lack, Metric, Part, Races, Reason, Status, Survivals, gap, method};
+use crate::analysis::time::{self, Growth};
 use crate::audit::AuditStatus;
 use crate::results::{Settings, title};
 
@@ -24,6 +25,9 @@ pub struct CellChange {
     /// Only if the candidate's search found a race.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub race: Option<Races>,
+    /// For a regression: the statement that explains it, if one does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grew: Option<Growth>,
     pub gaps: Vec<Gap>,
     pub metrics: Vec<Change>,
 }
@@ -69,6 +73,7 @@ impl CellChange {
             survival: None,
             race: after
                 .and_then(|after| Races::of(before.cells[0].info.race, after.cells[0].info.race)),
+            grew: None,
             gaps: Vec::new(),
             metrics: Vec::new(),
         };
@@ -138,5 +143,13 @@ impl CellChange {
             .chain(self.race.map(Races::status))
             .chain((!self.is_judged()).then_some(Status::Inconclusive))
             .fold(self.audit_status(), Status::max);
+        if let ([before], Some([after])) = (&before.cells[..], after.map(|it| &it.cells[..]))
+            && self
+                .metrics
+                .iter()
+                .any(|it| it.status == Status::Regression)
+        {
+            self.grew = time::growth(before, after);
+        }
     }
 }

@@ -97,6 +97,7 @@ pub(super) fn between(before: Strategy<'_>, after: Strategy<'_>) -> Vec<CellChan
             new.and_then(Safety::race_status),
         );
         CellChange {
+            grew: None,
             strategy: after.1.into(),
             settings: [("hazard".into(), hazard.to_string().into())].into(),
             status: race.map_or(survival.status(is_unsafe), Races::status),

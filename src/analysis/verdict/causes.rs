@@ -1,5 +1,6 @@
 //! The one measured cause that best explains why a strategy did worse than another.
 
+use crate::analysis::time::{self, Spent};
 use crate::metrics::ratio;
 use crate::results::Cell;
 
@@ -7,6 +8,11 @@ use crate::results::Cell;
 const MANY_RETRIES: f64 = 0.2;
 
 pub enum Cause<'a> {
+    Spent(&'a Cell, Spent<'a>),
+    /// A service answered so that these had to be sent again.
+    Resent {
+        share_of_attempts: f64,
+    },
     Polls {
         retries_per_commit: f64,
     },
@@ -38,10 +44,27 @@ pub enum Phase {
     Backoff,
 }
 
-pub fn cause<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
+pub fn observed(cell: &Cell) -> Option<Cause<'_>> {
+    time::spent(cell).map(|spent| Cause::Spent(cell, spent))
+}
+
+pub fn cause<'a>(cell: &'a Cell, better: &'a Cell) -> Option<Cause<'a>> {
+    let observed = observed(cell);
+    if matches!(
+        observed,
+        Some(Cause::Spent(
+            _,
+            Spent::Connections { .. } | Spent::Deadlocks(_)
+        ))
+    ) {
+        return observed;
+    }
+    // A request to a service has no phases and no round trips that could be seen.
+    let is_seen = !cell.info.is_service() && !better.info.is_service();
     retries(cell, better)
-        .or_else(|| round_trips(cell, better))
-        .or_else(|| slowest_phase(cell, better))
+        .or(observed)
+        .or_else(|| round_trips(cell, better).filter(|_| is_seen))
+        .or_else(|| slowest_phase(cell, better).filter(|_| is_seen))
 }
 
 /// For a job, which never retries.
@@ -62,6 +85,9 @@ fn retries<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
         .into_iter()
         .max_by_key(|(_, count)| *count)?;
     Some(match reason {
+        "busy" | "conflict" if cell.info.is_service() => Cause::Resent {
+            share_of_attempts: ratio(count, cell.counts.attempts)?,
+        },
         "busy" => Cause::Polls {
             retries_per_commit: per_commit,
         },

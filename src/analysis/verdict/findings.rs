@@ -5,6 +5,7 @@ use super::next_steps::Step;
 use super::story::HotKey;
 use crate::analysis::evidence::{self, Undone};
 use crate::analysis::ranking::{Preference, is_sound};
+use crate::analysis::time::Swing;
 use crate::audit::AuditStatus;
 use crate::model::SloStatus;
 use crate::results::race::RaceStatus;
@@ -123,6 +124,7 @@ pub enum Note<'a> {
         threats: Vec<&'a Cell>,
         cleared: Vec<&'a Cell>,
     },
+    Swing(Swing<'a>),
     Slo(&'a Cell, SloStatus),
     /// `locks` admit one writer at a time, and may be all that are eligible.
     HotKey {

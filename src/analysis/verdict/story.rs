@@ -4,7 +4,7 @@ use super::causes;
 use super::findings::{Gap, Headline, Line, Note, Standing, Why, exclusions, omissions};
 use crate::analysis::ranking::{Measure, Pick, Standings, TAIL_RATIO};
 use crate::analysis::summary::Summary;
-use crate::analysis::{evidence, hot_key, slo};
+use crate::analysis::{evidence, hot_key, slo, time};
 use crate::audit::AuditStatus;
 use crate::results::{Cell, RunResult};
 
@@ -117,7 +117,10 @@ impl<'a> Story<'a, '_> {
 
     /// The pick's line, and then one for each other eligible strategy, best first.
     pub fn lines(&self) -> Vec<Line<'a>> {
-        let picked = Line::new(self.picked(), Standing::Picked);
+        let picked = Line {
+            cause: causes::observed(self.picked()),
+            ..Line::new(self.picked(), Standing::Picked)
+        };
         let others = self.others().map(|place| self.line_of(place));
         [picked].into_iter().chain(others).collect()
     }
@@ -181,6 +184,7 @@ impl<'a> Story<'a, '_> {
         let ceiling = all.find(|cell| cell.info.ceiling && cell.audit.status == AuditStatus::Valid);
         [
             self.doubt(),
+            time::swing(pick).map(Note::Swing),
             pick.worst_slo().map(|status| Note::Slo(pick, status)),
             hot_key,
             ceiling.map(|ceiling| Note::Ceiling { ceiling, pick }),

@@ -256,6 +256,12 @@ pub fn remarks(comparison: &Comparison) -> Vec<String> {
                 .map(|note| format!("Note: {}", note_line(note))),
         )
         .chain(relative)
+        .chain(
+            comparison
+                .cells
+                .iter()
+                .filter_map(|cell| Some(super::time::growth(&cell.title(), cell.grew.as_ref()?))),
+        )
         .collect()
 }
 

@@ -6,14 +6,14 @@
  * @typedef {[string, number][]} Parts
  * @typedef {{at: number, throughput: number, offered: number | null, p99: number | null, struck: number}} Moment
  * @typedef {{
- *   strategy: string, percentiles: Record<string, [number, number][]>, phases: Parts, outcomes: Parts, attempts: Parts,
+ *   strategy: string, percentiles: Record<string, [number, number][]>, phases: Parts, statements: Parts, waits: Parts, outcomes: Parts, attempts: Parts,
  *   timeline: Moment[], keys: {key: string, traffic: number | null, waiting: number | null}[],
  *   service: {fewest: number | null, most: number | null, fairness: number | null},
  * }} Detail
  * @typedef {{slo: number | null, deadline: number, marks: {name: string, from: number, to: number}[], stages: {name: string, from: number}[], cells: Detail[]}} View
  * @typedef {{
- *   strategies: {label: string, colour: number, broken: boolean}[], fields: string[], open: boolean, views: View[],
- *   cells: {strategy: string, search: string | null, rate: number | null, at: string[], broken: boolean, throughput: Interval, p99: Interval}[],
+ *   strategies: {label: string, colour: number, broken: string | null}[], fields: string[], open: boolean, views: View[],
+ *   cells: {strategy: string, search: string | null, rate: number | null, at: string[], broken: string | null, throughput: Interval, p99: Interval}[],
  *   winners: {at: string[], strategy: string | null, decided: boolean, headline: string}[],
  *   capacity: {strategy: string, title: string, rate: Interval}[],
  *   fits: {strategy: string, group: string, good: boolean, points: [number, number][], curve: [number, number][]}[],
@@ -76,11 +76,11 @@ function limit(name, millis, side = "left") {
 /** @param {string} label @returns {import("@observablehq/plot").ScaleOptions} */
 const logarithmic = (label) => ({ type: "log", label, grid: true, tickFormat: ",~r", ticks: 5, nice: true });
 
-/** @param {{strategy: string, title?: string, broken: boolean, range: Interval}[]} entries @param {string} label @param {number} width @param {boolean} lessIsBetter @returns {Options} */
+/** @param {{strategy: string, title?: string, broken: string | null, range: Interval}[]} entries @param {string} label @param {number} width @param {boolean} lessIsBetter @returns {Options} */
 function ranking(entries, label, width, lessIsBetter) {
   const bars = entries.map((entry) => ({ ...entry, ...entry.range, name: entry.title ?? entry.strategy }));
-  bars.sort((a, b) => Number(a.broken) - Number(b.broken) || ((b.estimate ?? 0) - (a.estimate ?? 0)) * (lessIsBetter ? -1 : 1));
-  const [safe, broken] = [false, true].map((wanted) => bars.filter((bar) => bar.broken === wanted));
+  bars.sort((a, b) => Number(a.broken !== null) - Number(b.broken !== null) || ((b.estimate ?? 0) - (a.estimate ?? 0)) * (lessIsBetter ? -1 : 1));
+  const [safe, broken] = [false, true].map((wanted) => bars.filter((bar) => (bar.broken !== null) === wanted));
   // A strategy that broke the data gets no bar, which would be the longest and look like a win.
   return {
     ...rows(bars.map((bar) => bar.name), width),
@@ -89,24 +89,29 @@ function ranking(entries, label, width, lessIsBetter) {
     marks: [
       Plot.barX(safe, { x: "estimate", y: "name", fill: byStrategy, tip: true, channels: { low: "low", high: "high" } }),
       Plot.ruleY(safe, { x1: "low", x2: "high", y: "name", marker: "tick" }),
-      Plot.text(broken, { y: "name", frameAnchor: "left", dx: 6, fill: "var(--bad)", text: () => "broke the data" }),
+      Plot.text(broken, { y: "name", frameAnchor: "left", dx: 6, fill: "var(--bad)", text: "broken" }),
       Plot.ruleX([0]),
     ],
   };
 }
 
-/** @param {Scene} scene @param {"phases" | "outcomes" | "attempts"} which @returns {Options} */
-function stacked({ view, width }, which) {
+/** @param {Scene} scene @param {"phases" | "statements" | "waits" | "outcomes" | "attempts"} which @param {string} [whole] What the parts are shares of; none if they are times. @returns {Options} */
+function stacked({ view, width }, which, whole) {
   const all = view.cells.flatMap((cell) => cell[which].map(([part, amount]) => ({ strategy: cell.strategy, part, amount })));
-  const [shown, names] = [all.filter((entry) => entry.amount > 0), view.cells[0][which].map(([name]) => name)];
-  const domain = names.filter((name) => shown.some((entry) => entry.part === name));
-  const isTime = which === "phases";
-  const bar = { x: "amount", y: "strategy", fill: "part", stroke: "var(--paper)", tip: true, channels: { [isTime ? "ms" : "count"]: "amount" } };
+  const shown = all.filter((entry) => entry.amount > 0);
+  /** @param {string} name */
+  const total = (name) => shown.reduce((sum, entry) => sum + (entry.part === name ? entry.amount : 0), 0);
+  const names = [...new Set(shown.map((entry) => entry.part))];
+  // The smallest parts are joined, so that no two share a colour.
+  const largest = names.toSorted((a, b) => total(b) - total(a)).slice(0, names.length > PART_COLOURS.length ? PART_COLOURS.length - 1 : undefined);
+  const domain = [...names.filter((name) => largest.includes(name)), ...(largest.length < names.length ? ["others"] : [])];
+  const parts = shown.map((entry) => ({ ...entry, group: largest.includes(entry.part) ? entry.part : "others" }));
+  const bar = { x: "amount", y: "strategy", fill: "group", order: domain, stroke: "var(--paper)", tip: { format: { fill: false } }, channels: { part: "part", [whole ? "count" : "ms"]: "amount" } };
   return {
     ...rows(view.cells.map((cell) => cell.strategy), width),
-    color: { domain, range: domain.map((name) => MEANING_COLOURS[name] ?? PART_COLOURS[names.indexOf(name)]), legend: domain.length > 0 },
-    x: { label: isTime ? "time (ms)" : `share of ${which === "outcomes" ? "arrivals" : which} (%)`, percent: !isTime, ticks: width / 110 },
-    marks: [Plot.barX(shown, { ...bar, offset: isTime ? null : "normalize" })],
+    color: { domain, range: domain.map((name, place) => MEANING_COLOURS[name] ?? PART_COLOURS[place]), legend: domain.length > 0 },
+    x: { label: whole ? `share of ${whole} (%)` : "time (ms)", percent: Boolean(whole), ticks: width / 110 },
+    marks: [Plot.barX(parts, { ...bar, offset: whole ? "normalize" : null })],
   };
 }
 
@@ -170,10 +175,12 @@ function curves(measure, width) {
 /** A chart's options, or why there is nothing to draw. @type {Record<string, (scene: Scene) => Options | string>} */
 const charts = {
   ranking: ({ width }) => ranking(data.cells.map((cell) => ({ ...cell, range: data.open ? cell.p99 : cell.throughput })), data.open ? "p99 (ms)" : "commits/s", width, data.open),
-  limits: ({ width }) => ranking(data.capacity.map(({ strategy, title, rate }) => ({ strategy, title, range: rate, broken: brokenLabels.has(strategy) })), "arrivals/s", width, false),
+  limits: ({ width }) => ranking(data.capacity.map(({ strategy, title, rate }) => ({ strategy, title, range: rate, broken: strategies.find(({ label }) => label === strategy)?.broken ?? null })), "arrivals/s", width, false),
   phases: (scene) => stacked(scene, "phases"),
-  outcomes: (scene) => stacked(scene, "outcomes"),
-  attempts: (scene) => stacked(scene, "attempts"),
+  outcomes: (scene) => stacked(scene, "outcomes", "arrivals"),
+  statements: (scene) => stacked(scene, "statements"),
+  waits: (scene) => stacked(scene, "waits", "samples"),
+  attempts: (scene) => stacked(scene, "attempts", "attempts"),
   throughputOverTime: (scene) => overTime(scene, "throughput"),
   p99OverTime: (scene) => overTime(scene, "p99"),
   throughputCurves: ({ width }) => curves("throughput", width),

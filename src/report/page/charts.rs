@@ -1,11 +1,12 @@
 //! The data behind the page's charts, in the shapes that `charts.js` declares. Times are in
 //! milliseconds.
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
 use crate::audit::AuditStatus;
 use crate::metrics::{ClientCommits, Interval, KeyShare, Spread, ratio};
+use crate::report::time;
 use crate::results::{
     Capacity, Cell, Range, RunResult, Sample, Scalability, Settings, Verdict, describe, title,
 };
@@ -171,6 +172,29 @@ fn service(cell: &Cell) -> Value {
     })
 }
 
+/// The time that an operation spends in each statement.
+fn statements(cell: &Cell) -> Vec<(String, f64)> {
+    let operations = cell.counts.outcomes.offered.max(1) as f64;
+    let mut parts = IndexMap::<_, f64>::new();
+    for figures in &cell.profile.statement_figures {
+        let name = figures
+            .place
+            .clone()
+            .unwrap_or_else(|| time::statement_name(figures, false));
+        *parts.entry(name).or_default() += figures.latency_us.total() / 1e3 / operations;
+    }
+    parts.into_iter().collect()
+}
+
+/// The samples of the server, by what it was doing.
+fn waits(cell: &Cell) -> Vec<(String, u64)> {
+    let mut parts = IndexMap::<_, u64>::new();
+    for wait in &cell.profile.sampled.waits {
+        *parts.entry(time::doing(&wait.activity)).or_default() += wait.samples;
+    }
+    parts.into_iter().collect()
+}
+
 fn detail(cell: &Cell, names: &[String]) -> Value {
     let latencies = &cell.profile.latency_us;
     let counts = &cell.counts;
@@ -192,6 +216,8 @@ fn detail(cell: &Cell, names: &[String]) -> Value {
             "cold": percentiles(&latencies.cold),
         },
         "phases": phases,
+        "statements": statements(cell),
+        "waits": waits(cell),
         "outcomes": counts.outcomes.named(),
         "attempts": attempts,
         "timeline": timeline(cell),
@@ -200,8 +226,12 @@ fn detail(cell: &Cell, names: &[String]) -> Value {
     })
 }
 
-fn is_broken(cell: &Cell) -> bool {
-    cell.has_race() || (cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store())
+/// Why its speed does not count.
+fn flaw(cell: &Cell) -> Option<&'static str> {
+    let is_broken = cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store();
+    is_broken
+        .then_some("broke the data")
+        .or(cell.has_race().then_some("has a race"))
 }
 
 fn values(settings: &Settings) -> Vec<String> {
@@ -237,7 +267,7 @@ fn summary(result: &RunResult, cell: &Cell) -> Value {
         "search": search.map(Capacity::title),
         "rate": cell.terms.rate,
         "at": values(&cell.settings),
-        "broken": is_broken(cell),
+        "broken": flaw(cell),
         "throughput": cell.throughput,
         "p99": in_millis(cell.p99_us),
     })
@@ -266,10 +296,8 @@ fn fit(law: &Scalability) -> Value {
 
 pub fn of(result: &RunResult) -> Value {
     let strategies = labels(result).into_iter().map(|label| {
-        let broken = result
-            .cells
-            .iter()
-            .any(|cell| cell.strategy == *label && is_broken(cell));
+        let mut cells = result.cells.iter().filter(|cell| cell.strategy == *label);
+        let broken = cells.find_map(flaw);
         json!({"label": label, "colour": colour(result, label), "broken": broken})
     });
     let views = views(result)

@@ -84,6 +84,7 @@ pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
         "answer": findings::answer(result),
         "races": super::race::stories(result),
         "race_remarks": super::race::remarks(result),
+        "passages": super::time::passages(result),
         "faults": findings::faults(result),
         "trace": result.trace.as_ref().and_then(words::trace),
         "flaws": flaws.collect::<Vec<_>>(),

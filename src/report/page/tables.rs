@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::charts::{colour, views};
 use crate::audit::AuditStatus;
 use crate::model::SloStatus;
-use crate::report::{incidents, words};
+use crate::report::{self, incidents, words};
 use crate::results::figures::{grouped, number, percent, time};
 use crate::results::{Cell, Range, RunResult, Verdict, describe};
 
@@ -214,7 +214,16 @@ pub fn of(result: &RunResult) -> Value {
         .iter()
         .map(|cell| (&cell.strategy, &cell.info.statements))
         .collect();
+    let by_cell = |header: &[&str], words: &[usize], rows: fn(&Cell) -> Vec<Vec<String>>| {
+        let rows = cells.iter().flat_map(|cell| {
+            let titled = |row| plain([vec![cell.title()], row].concat());
+            rows(cell).into_iter().map(titled)
+        });
+        table(&[&["strategy"], header].concat(), words, rows)
+    };
     json!({
+        "by_statement": by_cell(&report::time::STATEMENTS_HEADER, &[0, 1], |cell| report::time::statement_rows(cell).collect()),
+        "waits": by_cell(&report::time::WAITS_HEADER, &[0, 1, 2, 3], |cell| report::time::wait_rows(cell).collect()),
         "main": if result.capacity.is_empty() { strategies(result) } else { capacities(result) },
         "latency": each(&latency_header, latencies),
         "phases": each(&first.profile.phases_us.named().map(|(name, _)| name), phases),

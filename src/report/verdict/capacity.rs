@@ -4,10 +4,14 @@ use indexmap::IndexSet;
 
 use super::notes::note;
 use super::phrases::{describe_slo, headline_of};
+use super::relief::next_steps;
 use super::run::none_eligible;
 use crate::analysis::capacity::{self, Bottleneck, Findings, Ranked, rate};
 use crate::analysis::slo;
+use crate::analysis::time::Spent;
 use crate::analysis::verdict::{NoneEligible, Note, exclusions, omissions};
+use crate::metrics::WaitKind;
+use crate::report;
 use crate::results::figures::{listed, number, percent, time};
 use crate::results::{Capacity, RunResult, StrategyLine, Verdict, describe};
 
@@ -41,13 +45,21 @@ pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, Strin
                 time(lag_us)
             ),
         ),
-        Bottleneck::Connections { share } => (
-            "connections",
-            format!(
-                "{} of the time went in waiting for a connection. Raise load.connections",
-                percent(share)
-            ),
-        ),
+        Bottleneck::Spent(spent) => {
+            let (name, verb) = match spent {
+                Spent::Connections { .. } => ("connections", "spent"),
+                Spent::Deadlocks(_) => ("deadlocks", "had"),
+                Spent::Waiting { wait, .. } => match wait.activity.kind {
+                    WaitKind::Lock => ("lock", "spent"),
+                    WaitKind::Flush => ("flush", "spent"),
+                    _ => ("statement", "spent"),
+                },
+            };
+            (
+                name,
+                format!("it {verb} {}", report::time::spent(cell, &spent)),
+            )
+        }
         Bottleneck::Retries { of_attempts, share } => (
             "retries",
             format!(
@@ -121,6 +133,7 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
         verdict.notes = excluded.iter().map(note).collect();
         return verdict;
     };
+    verdict.next_steps = next_steps(result, leader);
     let notes = &mut verdict.notes;
     notes.push(format!("The SLO is {}.", describe_slo(at_limit)));
     if rate(leader) == 0.0 {

@@ -4,6 +4,7 @@ pub mod capacity;
 mod next_steps;
 mod notes;
 pub mod phrases;
+mod relief;
 mod run;
 pub mod safety;
 pub mod sweep;
@@ -16,7 +17,7 @@ use crate::results::{RunResult, Verdict};
 use crate::strategy::StrategyConfig;
 
 /// Raise it with each change to what is concluded from the same figures.
-const RULES: u32 = 3;
+const RULES: u32 = 4;
 
 /// Draws the findings of a saved result again, if older rules drew them.
 pub fn bring_up_to_date(result: &mut RunResult) {

@@ -24,6 +24,7 @@ pub fn note(note: &Note<'_>) -> String {
                 known.unwrap_or_default()
             )
         }
+        Note::Swing(swing) => crate::report::time::swing(swing),
         Note::Slo(pick, status) => slo_status(pick, *status),
         Note::HotKey { key, locks, are_all } => {
             let under = match locks[..] {

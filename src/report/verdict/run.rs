@@ -167,6 +167,13 @@ fn line(line: &Line<'_>) -> StrategyLine {
 
 fn cause(cause: &Cause<'_>) -> String {
     match cause {
+        Cause::Spent(cell, spent) => crate::report::time::spent(cell, spent),
+        Cause::Resent { share_of_attempts } => {
+            format!(
+                "{} of its requests were refused and sent again",
+                percent(*share_of_attempts)
+            )
+        }
         Cause::Polls { retries_per_commit } => format!(
             "it polls, with {} retries a commit",
             number(*retries_per_commit)

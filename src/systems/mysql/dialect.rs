@@ -4,14 +4,18 @@ use async_trait::async_trait;
 use sqlx::ConnectOptions;
 use sqlx::mysql::{MySqlConnectOptions, MySqlConnection, MySqlDatabaseError, MySqlSslMode};
 
+use super::sessions::MySqlWatcher;
 use super::values;
 use crate::address;
 use crate::address::trust;
+use crate::backend::sessions::SessionWatcher;
 use crate::backend::{ServerEndpoint, System};
-use crate::model::{Failure, Reason, SECOND};
+use crate::model::{Error, Failure, Reason, SECOND};
 use crate::script::Syntax;
 use crate::systems::sql::sandbox::SandboxSql;
-use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
+use crate::systems::sql::{
+    Admin, Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection,
+};
 use crate::workload::{Isolation, Span};
 
 #[derive(PartialEq)]
@@ -137,6 +141,16 @@ impl Dialect for Flavour {
 
     fn sandbox(&self) -> &'static dyn SandboxSql {
         &super::sandbox::MySqlSandbox
+    }
+
+    async fn watcher(&self, admin: Admin) -> Result<Box<dyn SessionWatcher>, Error> {
+        Ok(Box::new(
+            MySqlWatcher::open(admin, *self == Self::MariaDb).await?,
+        ))
+    }
+
+    fn session_id(&self) -> &'static str {
+        "SELECT CONCAT(CONNECTION_ID(), '')"
     }
 
     fn free_locks(&self) -> &'static str {

@@ -5,6 +5,7 @@ mod dialect;
 mod get_lock;
 mod launch;
 mod sandbox;
+mod sessions;
 mod values;
 
 use std::io;

@@ -21,7 +21,7 @@ pub async fn describe(
     _: bool,
 ) -> sqlx::Result<Binding> {
     for is_untyped in [false, true] {
-        let text = sql.render(|place| match &values[place] {
+        let text = sql.to_send(|place| match &values[place] {
             _ if is_untyped => " ? ".into(),
             Value::Int(_) | Value::Bool(_) => " CAST(? AS SIGNED) ".into(),
             number @ (Value::Float(_) | Value::Decimal(_)) => match number.scale() {

@@ -6,14 +6,18 @@ use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
 use url::Url;
 
 use super::pooler::{self, Pooled};
+use super::sessions::PostgresWatcher;
 use super::values;
 use crate::address;
 use crate::address::trust;
+use crate::backend::sessions::SessionWatcher;
 use crate::backend::{ServerEndpoint, System};
-use crate::model::{Failure, Reason};
+use crate::model::{Error, Failure, Reason};
 use crate::script::Syntax;
 use crate::systems::sql::sandbox::SandboxSql;
-use crate::systems::sql::{Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection};
+use crate::systems::sql::{
+    Admin, Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection,
+};
 use crate::workload::{Isolation, Span};
 
 pub struct PostgresDialect;
@@ -149,6 +153,14 @@ impl Dialect for PostgresDialect {
 
     fn sandbox(&self) -> &'static dyn SandboxSql {
         &super::sandbox::PostgresSandbox
+    }
+
+    async fn watcher(&self, admin: Admin) -> Result<Box<dyn SessionWatcher>, Error> {
+        Ok(Box::new(PostgresWatcher::open(admin).await?))
+    }
+
+    fn session_id(&self) -> &'static str {
+        "SELECT pg_backend_pid()::text"
     }
 
     fn free_locks(&self) -> &'static str {

@@ -6,6 +6,7 @@ mod dialect;
 mod launch;
 mod pooler;
 mod sandbox;
+mod sessions;
 mod values;
 
 use std::io;

@@ -137,7 +137,7 @@ impl SqlConnection for Pooled {
         // Only text can have the settings in front of it, and still take one round trip.
         let text = self.complete(&statement.with_literals(&POSTGRES, arguments));
         self.connection
-            .run(&Statement::text(&text), &[], on_row)
+            .run(&Statement::unmeasured(&text), &[], on_row)
             .await
     }
 

@@ -41,7 +41,7 @@ pub async fn describe(
 ) -> sqlx::Result<Binding> {
     for is_untyped in [false, true] {
         let cast = |place: usize| own_cast(&values[place]).filter(|_| !is_untyped);
-        let text = sql.render(|place| match cast(place) {
+        let text = sql.to_send(|place| match cast(place) {
             Some(cast) => format!("(${}::{cast})", place + 1),
             None => format!(" ${} ", place + 1),
         });
@@ -97,7 +97,7 @@ pub async fn describe(
                 (cast, _) => cast.unwrap_or("text").into(),
             });
         }
-        let text = sql.render(|place| format!("(${}::{})", place + 1, casts[place]));
+        let text = sql.to_send(|place| format!("(${}::{})", place + 1, casts[place]));
         let prepared = Some(AssertSqlSafe(std::sync::Arc::<str>::from(text)).into_sql_str());
         return Ok(Binding {
             prepared,

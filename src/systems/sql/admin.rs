@@ -190,7 +190,7 @@ impl Admin {
                     see(RowId(id as u32), Record { value, version });
                 }
             };
-            let page = Statement::text(&page);
+            let page = Statement::unmeasured(&page);
             let rows = self.connection().run(&page, &[], &mut on_row);
             within(SHORT_TIMEOUT, async {
                 rows.await.map_err(|error| dialect.classify(&error))

@@ -4,10 +4,11 @@ use async_trait::async_trait;
 use sqlx::SqlStr;
 use sqlx::error::DatabaseError;
 
-use super::Statement;
 use super::sandbox::SandboxSql;
+use super::{Admin, Statement};
 use crate::backend::ServerEndpoint;
-use crate::model::Failure;
+use crate::backend::sessions::SessionWatcher;
+use crate::model::{Error, Failure};
 use crate::script::{Rows, Sql, Value};
 use crate::workload::{Isolation, Span};
 
@@ -41,7 +42,7 @@ impl Binding {
     };
 
     pub fn text(&self, sql: &Sql, values: &[Value]) -> String {
-        sql.render(|place| match &values[place] {
+        sql.to_send(|place| match &values[place] {
             value @ (Value::Int(_) | Value::Float(_) | Value::Decimal(_) | Value::Bool(_))
                 if self.is_untyped =>
             {
@@ -66,6 +67,11 @@ pub trait Dialect: Sync {
     }
 
     fn sandbox(&self) -> &'static dyn SandboxSql;
+
+    async fn watcher(&self, admin: Admin) -> Result<Box<dyn SessionWatcher>, Error>;
+
+    /// Selects the server's number for the session, as text.
+    fn session_id(&self) -> &'static str;
 
     /// Frees every lock that belongs to the session.
     fn free_locks(&self) -> &'static str;

@@ -135,7 +135,10 @@ impl ScriptSession for Client {
                     }
                 })
         };
-        let answer = session.link.call(exchange).await;
+        let answer = session
+            .link
+            .call_statement((sql.line, &sql.text), exchange)
+            .await;
         session.give_back(connection, matches!(answer, Err(Failure::Lost(_))));
         if matches!(sql.verb, Verb::Commit | Verb::Rollback) {
             session.leave_transaction();

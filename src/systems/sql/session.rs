@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use smallvec::SmallVec;
@@ -10,6 +11,7 @@ use super::dialect::Row;
 use super::statement::{Parameter, Statement};
 use super::unprepared::Unprepared;
 use super::{Defaults, Dialect, SqlConnection};
+use crate::backend::sessions::OwnSessions;
 use crate::backend::{ClientGroup, ServerEndpoint};
 use crate::clock::Link;
 use crate::model::{Error, Failure, Nanos, Reason};
@@ -21,6 +23,8 @@ pub struct Dialer {
     defaults: Defaults,
     settings: String,
     prepares: bool,
+    /// None unless it is the store's server, which is the one that is sampled.
+    own_sessions: Option<Arc<OwnSessions>>,
     /// Prepared on every connection, so that no measured operation pays for it.
     statements: RefCell<Vec<Rc<Statement>>>,
 }
@@ -50,6 +54,17 @@ impl Dial for Dialer {
 
     async fn dial(&self) -> Result<Box<dyn SqlConnection>, Failure> {
         let mut connection = self.dialect.connect(&self.url, self.defaults).await?;
+        if let Some(own) = &self.own_sessions {
+            let rows = connection.texts(self.dialect.session_id()).await;
+            let id = rows
+                .map_err(|error| self.dialect.classify(&error))?
+                .concat()
+                .concat();
+            own.0
+                .lock()
+                .expect("no holder panics")
+                .extend(id.parse::<u64>());
+        }
         if !self.prepares {
             connection = Box::new(Unprepared {
                 dialect: self.dialect,
@@ -82,14 +97,18 @@ impl Sessions {
         defaults: Defaults,
         settings: String,
     ) -> Result<Self, Error> {
-        let url = endpoint.address.first();
+        let (url, setup) = (endpoint.address.first(), &group.setup);
         let pool = Pool::open(
             Dialer {
                 dialect,
                 url: url.into(),
                 defaults,
                 settings,
-                prepares: group.setup.workload.store.prepares(),
+                prepares: setup.workload.store.prepares(),
+                own_sessions: [&setup.store, &setup.home]
+                    .iter()
+                    .any(|it| it.address == endpoint.address)
+                    .then(|| setup.shared(OwnSessions::default)),
                 statements: RefCell::default(),
             },
             group.share_of(total),
@@ -253,7 +272,9 @@ impl Session {
         let exchange = connection.run(statement, &arguments, on_row);
         let reply = self
             .link
-            .call(async { exchange.await.map_err(classify) })
+            .call_statement((0, &statement.shown), async {
+                exchange.await.map_err(classify)
+            })
             .await;
         self.give_back(connection, matches!(reply, Err(Failure::Lost(_))));
         reply.map_err(|failure| {

@@ -12,7 +12,8 @@ use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
 
 use super::Dialect;
 use crate::model::{MILLISECOND, Nanos};
-use crate::workload::Span;
+use crate::script::{Syntax, without_values};
+use crate::workload::{Span, Statements};
 
 /// A wait is bounded by a literal, so the time left is rounded up to a tenth of the deadline. Below
 /// that it goes in halves, or a late arrival would get far more than it has left.
@@ -53,6 +54,8 @@ pub enum Parameter {
 
 pub struct Statement {
     pub sql: SqlStr,
+    /// For people to read. It is the same in every trial, and whatever the time left.
+    pub shown: String,
     /// Each with the place of its key, from 0. None for text that is not prepared.
     pub parameters: Option<Vec<(Parameter, usize)>>,
     /// Where the placeholder of each parameter stands in `sql`.
@@ -61,11 +64,36 @@ pub struct Statement {
     pub duplicate_is_busy: bool,
 }
 
+fn shown(template: &str) -> String {
+    static TABLE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"lockbench(?:_[a-z0-9]+_\d+|:[a-z0-9]+:\d+)").expect("the pattern is fixed")
+    });
+    static BOUND: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"/\*\+ MAX_EXECUTION_TIME\(\d+\) \*/ |^SET STATEMENT \S+ = \S+ FOR |; SET LOCAL \w+ = \d+")
+            .expect("the pattern is fixed")
+    });
+    let general = TABLE.replace_all(template, Statements::TABLE);
+    // A named lock's statement is all lockbench's own, and has the time left among its values.
+    if general.contains("{table}:") || general.contains("set_config('lock_timeout'") {
+        return without_values(&general, Syntax::MySql);
+    }
+    BOUND.replace_all(&general, "").into()
+}
+
 impl Statement {
     /// A statement that cannot be prepared, such as `BEGIN`.
     pub fn text(sql: &str) -> Self {
         Self {
+            shown: shown(sql),
+            ..Self::unmeasured(sql)
+        }
+    }
+
+    /// The same for one that is sent once, and has no figures of its own.
+    pub fn unmeasured(sql: &str) -> Self {
+        Self {
             sql: AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str(),
+            shown: String::new(),
             parameters: None,
             placeholders: Vec::new(),
             duplicate_is_busy: false,
@@ -104,9 +132,10 @@ impl Statement {
             placeholders.push(start..sql.len());
         }
         Self {
+            shown: shown(template),
             parameters: Some(parameters),
             placeholders,
-            ..Self::text(&(sql + &template[copied..]))
+            ..Self::unmeasured(&(sql + &template[copied..]))
         }
     }
 

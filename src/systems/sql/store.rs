@@ -15,6 +15,7 @@ use super::statement::most_prepared;
 use super::tables::create_records;
 use super::{Admin, Defaults, Dialect, OwnDatabases, own_sql};
 use crate::backend::sandbox::Sandbox;
+use crate::backend::sessions::SessionWatcher;
 use crate::backend::{
     Access, ClientGroup, Databases, Namespace, NoteStore, ScriptSession, Setup, Snapshot,
     StoreKind, System,
@@ -188,6 +189,11 @@ impl StoreKind for SqlStore {
         let settings = isolation.map(|level| level.for_session(group.setup.workload.syntax()));
         let sessions = self.open_sessions(group, Defaults::Server, settings.unwrap_or_default());
         Ok(script_sessions(&sessions.await?))
+    }
+
+    async fn watch_sessions(&self, setup: &Setup) -> Result<Box<dyn SessionWatcher>, Error> {
+        let admin = Admin::connect(self.dialect, setup.store.address.first()).await?;
+        self.dialect.at(&setup.store).watcher(admin).await
     }
 
     fn takes_sql(&self) -> bool {

@@ -31,7 +31,9 @@ impl SqlConnection for Unprepared {
         on_row: &mut dyn FnMut(Row),
     ) -> sqlx::Result<u64> {
         let text = statement.with_literals(self.dialect, arguments);
-        self.inner.run(&Statement::text(&text), &[], on_row).await
+        self.inner
+            .run(&Statement::unmeasured(&text), &[], on_row)
+            .await
     }
 
     async fn texts(&mut self, sql: &str) -> sqlx::Result<Vec<Vec<String>>> {

@@ -314,7 +314,7 @@ impl Loader<'_> {
         let connection = session.connection();
         let Some(command) = &statement.capture else {
             let mut returned = 0;
-            let plain = sql::Statement::text(&text);
+            let plain = sql::Statement::unmeasured(&text);
             let ran = connection.run(&plain, &[], &mut |_| returned += 1).await;
             let count = ran.map_err(|error| self.blame(&error))?.max(returned);
             self.machine
