@@ -6,7 +6,7 @@ pub mod evidence;
 #[cfg(test)]
 pub mod fixtures;
 mod hot_key;
-mod overload;
+pub mod overload;
 pub mod ranking;
 pub mod recovery;
 pub mod replay;

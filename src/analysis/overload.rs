@@ -80,13 +80,18 @@ fn least_latency_s(stage: &Stage, stages: &[Stage]) -> f64 {
     (sum_us / stage.tally.all.latency_us.count.max(1) as f64).max(least_us(None)) / 1e6
 }
 
+/// Its size at the end of each interval.
+pub fn backlog(intervals: &[Interval]) -> Vec<f64> {
+    let sizes = intervals.iter().scan(0.0, |size, interval| {
+        *size += interval.latency_us.count as f64 - interval.ended as f64;
+        Some(*size)
+    });
+    sizes.collect()
+}
+
 impl<'a> Backlog<'a> {
     fn of(trial: &'a Trial, work_s: f64) -> Self {
         let intervals = &trial.metrics.timeline[..];
-        let sizes = intervals.iter().scan(0.0, |size, interval| {
-            *size += interval.latency_us.count as f64 - interval.ended as f64;
-            Some(*size)
-        });
         let means = || {
             intervals
                 .iter()
@@ -96,7 +101,7 @@ impl<'a> Backlog<'a> {
         let calm_s = means().fold(means().fold(0.0, f64::max) / 10.0, f64::min);
         Self {
             intervals,
-            sizes: sizes.collect(),
+            sizes: backlog(intervals),
             calm_s,
             work_s,
         }

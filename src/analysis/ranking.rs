@@ -92,11 +92,46 @@ fn is_safe(cell: &Cell) -> bool {
 
 /// An audit of no commits proves nothing.
 pub fn is_eligible(cell: &Cell) -> bool {
-    is_sound(cell) && does_the_work(cell)
+    exclusion(cell).is_none()
 }
 
 fn does_the_work(cell: &Cell) -> bool {
     cell.counts.outcomes.committed > 0 && evidence::mostly_refused(cell).is_none()
+}
+
+/// Why a strategy is not eligible.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exclusion {
+    Control,
+    Race,
+    StoreLostData,
+    BrokeData,
+    NoCommits,
+    NotAudited,
+    MarkedUnsafe,
+    SharesOwnSql,
+    Refuses,
+    Ceiling,
+}
+
+pub fn exclusion(cell: &Cell) -> Option<Exclusion> {
+    let (info, status) = (&cell.info, cell.audit.status);
+    let reasons = [
+        (Exclusion::Control, info.is_control()),
+        (Exclusion::Race, cell.has_race()),
+        (Exclusion::StoreLostData, cell.audit.blames_store()),
+        (Exclusion::BrokeData, status == AuditStatus::Violated),
+        (Exclusion::NoCommits, cell.counts.outcomes.committed == 0),
+        (Exclusion::NotAudited, status == AuditStatus::Unknown),
+        (Exclusion::MarkedUnsafe, info.is_unsafe),
+        (Exclusion::SharesOwnSql, info.shares_own_sql),
+        (Exclusion::Refuses, evidence::mostly_refused(cell).is_some()),
+        (Exclusion::Ceiling, info.ceiling),
+    ];
+    reasons
+        .into_iter()
+        .find(|(_, holds)| *holds)
+        .map(|(reason, _)| reason)
 }
 
 /// Whether there is an SLO, and every safe strategy misses it.
@@ -195,6 +230,8 @@ pub struct Pick {
     pub preference: Option<Preference>,
     /// Whether it is shown to be within the margin of the best.
     pub is_decided: bool,
+    /// How many meet the SLO with room to spare, if it was picked among those.
+    pub with_room: Option<usize>,
 }
 
 impl<'a> Standings<'a> {
@@ -248,7 +285,8 @@ impl<'a> Standings<'a> {
 
     fn selection(cells: Vec<&'a Cell>, is_rival: Vec<bool>, measure: Measure) -> Self {
         let terms = &cells[0].terms;
-        let mut selection = Selection::new(terms.margin(), terms.budget.is_some(), is_rival);
+        let mut selection = Selection::new(terms.margin(), terms.budget.is_some(), is_rival)
+            .with_perfect_score((measure == Measure::Ticks).then_some(0.0));
         let mut rounds = BTreeMap::new();
         for (place, cell) in cells.iter().enumerate() {
             for trial in cell.samples() {
@@ -293,29 +331,43 @@ impl<'a> Standings<'a> {
         Some((*places.first()?, passed_over.into_values().next()))
     }
 
-    /// The one to take of those that are shown to be good enough, or else of those that seem so.
+    /// The one to take of those that are shown to be good enough; or else of several that meet the
+    /// SLO with room to spare; or else of those that seem good enough.
     pub fn pick(&self) -> Pick {
         let shown = self.prefer(self.places(|place| self.selection.is_good_enough(place)));
-        let seeming = || self.prefer(self.places(|place| self.selection.seems_good_enough(place)));
-        let (place, preference) = shown.or_else(seeming).unwrap_or((0, None));
+        let roomy = self.with_room().filter(|_| shown.is_none());
+        let with_room = roomy.as_ref().map(Vec::len);
+        let seeming = || self.places(|place| self.selection.seems_good_enough(place));
+        let picked = shown.or_else(|| self.prefer(roomy.unwrap_or_else(seeming)));
+        let (place, preference) = picked.unwrap_or((0, None));
         Pick {
             place,
             preference,
             is_decided: shown.is_some(),
+            with_room,
         }
     }
 
-    /// Whether the pick is decided, and no strategy that would be preferred is still likely to catch up.
+    /// In an open loop, the rivals that meet the SLO with room to spare, if there are several.
+    fn with_room(&self) -> Option<Vec<usize>> {
+        let has_room =
+            |place: &usize| slo::has_room(self.cells[*place]) && !self.selection.is_out(*place);
+        let places = Vec::from_iter(self.selection.rivals().filter(has_room));
+        (self.measure == Measure::Latency && places.len() > 1).then_some(places)
+    }
+
+    /// Whether several have room to spare, or the pick is decided and no strategy that would be
+    /// preferred is still likely to catch up.
     fn is_settled(&self) -> bool {
         let selection = &self.selection;
         let hopefuls = self.places(|place| {
             selection.is_good_enough(place) || selection.may_become_good_enough(place)
         });
         let pick = self.pick();
-        pick.is_decided
-            && self
-                .prefer(hopefuls)
-                .is_none_or(|(place, _)| selection.is_good_enough(place))
+        let may_change = self
+            .prefer(hopefuls)
+            .is_some_and(|(place, _)| !selection.is_good_enough(place));
+        self.with_room().is_some() || (pick.is_decided && !may_change)
     }
 }
 

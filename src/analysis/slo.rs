@@ -5,6 +5,9 @@ use crate::model::SloStatus;
 use crate::results::{Cell, Figures, Scope};
 use crate::workload::Slo;
 
+/// A target leaves room to spare if it is this many times the p99.
+const ROOM: f64 = 1.5;
+
 /// With over 1% unanswered the true p99 is unbounded, even if the deadline is below the target.
 fn least_success(slo: Slo) -> f64 {
     slo.success
@@ -128,6 +131,16 @@ pub fn judge(cell: &mut Cell) {
             stage.slo = stage.slo.max(status);
         }
     }
+}
+
+/// Whether every SLO is shown to be met, and no p99 is near its target.
+pub fn has_room(cell: &Cell) -> bool {
+    let has_room = |(slo, scope): (Slo, Scope<'_>)| {
+        let p99s = slo.p99.zip(scope.pooled().latency_us.p99);
+        p99s.is_none_or(|(target, p99)| ROOM * p99 <= target.micros())
+            && status(slo, scope) == SloStatus::Met
+    };
+    applies_to(cell) && targets(cell).all(has_room)
 }
 
 /// Whether the estimates over all trials meet every SLO.

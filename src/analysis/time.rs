@@ -7,7 +7,8 @@ use crate::results::{Cell, Trial};
 const NOTABLE_POOL_WAIT: f64 = 0.3;
 const NOTABLE_LOCK_WAIT: f64 = 0.25;
 const NOTABLE_FLUSH: f64 = 0.3;
-const NOTABLE_STATEMENT: f64 = 0.5;
+/// Low, as on a busy CPU much of the time passes between statements, where no sample counts it.
+const NOTABLE_STATEMENT: f64 = 0.2;
 /// A quicker statement is not slow, though it may be all that an operation does.
 const SLOW_US: f64 = 2_000.0;
 /// Fewer samples may be chance.

@@ -1,8 +1,8 @@
 //! What the user's own checks and assertions found.
 
 use crate::audit::{Audit, CheckResult};
+use crate::results::RunResult;
 use crate::results::figures::{counted, listed};
-use crate::results::{Cell, RunResult};
 
 pub fn flaws(audit: &Audit) -> Vec<String> {
     let check = |(name, check): (&String, &CheckResult)| match (
@@ -32,17 +32,17 @@ pub fn flaws(audit: &Audit) -> Vec<String> {
 }
 
 /// A line for each of a check's first rows, and for each assertion.
-pub fn evidence(result: &RunResult, cell: &Cell) -> Vec<String> {
-    let rows = cell.audit.broken_checks().flat_map(|(name, check)| {
+pub fn evidence(result: &RunResult, strategy: &str, audit: &Audit) -> Vec<String> {
+    let rows = audit.broken_checks().flat_map(|(name, check)| {
         check
             .rows
             .iter()
             .map(move |row| format!("{name}: {}", named(check.columns.iter().zip(row))))
     });
-    let assertions = cell.audit.assertions.iter().map(|it| {
+    let assertions = audit.assertions.iter().map(|it| {
         let place = result
             .workload
-            .place_in_script(&cell.strategy, &it.operation, it.line);
+            .place_in_script(strategy, &it.operation, it.line);
         let values = (!it.values.is_empty()).then(|| format!(", with {}", named(it.values.iter())));
         format!(
             "{place}: \\assert {}{}",

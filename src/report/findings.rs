@@ -1,52 +1,15 @@
-//! What a result found, in the words that the terminal and the page share: its answer, its
-//! faults and what was wrong with the data.
+//! What a result found, in the words that the terminal and the page share: its faults, and
+//! what was wrong with the data.
 
 use indexmap::IndexSet;
-use serde::Serialize;
 
-use super::verdict::{capacity, sweep};
+use super::verdict::phrases::figures;
+use super::words::subject;
 use crate::audit::{Audit, AuditStatus};
+use crate::metrics::ratio;
 use crate::results::figures::{counted, grouped, listed, percent, time};
-use crate::results::{Cell, NextStep, RunResult, StrategyLine};
+use crate::results::{Cell, RunResult, title};
 use crate::workload::{Fault, PausePoint};
-
-/// The verdict of a run or a search, or those of a sweep taken together.
-#[derive(Serialize)]
-pub struct Answer {
-    pub headline: String,
-    pub lines: Vec<StrategyLine>,
-    pub notes: Vec<String>,
-    pub next_steps: Vec<NextStep>,
-}
-
-pub fn answer(result: &RunResult) -> Answer {
-    match result
-        .verdicts
-        .first()
-        .filter(|verdict| verdict.settings.is_empty())
-        .cloned()
-    {
-        Some(verdict) => Answer {
-            headline: verdict.headline,
-            lines: verdict.lines,
-            notes: verdict.notes,
-            next_steps: verdict.next_steps,
-        },
-        None => {
-            let (headline, notes) = if result.capacity.is_empty() {
-                (sweep::headline(result), sweep::notes(result))
-            } else {
-                capacity::summary(result)
-            };
-            Answer {
-                headline,
-                lines: Vec::new(),
-                notes,
-                next_steps: Vec::new(),
-            }
-        }
-    }
-}
 
 /// For each strategy whose audit is not valid, its first such cell.
 pub fn flawed_cells(result: &RunResult) -> Vec<&Cell> {
@@ -63,17 +26,22 @@ pub fn flawed_cells(result: &RunResult) -> Vec<&Cell> {
 /// What is wrong with the data, or unknown about it; none if it is valid.
 pub fn audit_finding(cell: &Cell) -> Option<String> {
     let audit = &cell.audit;
-    let title = cell.title();
+    let title = title(subject(&cell.strategy), &cell.settings);
     let broken = audit
         .tables
         .iter()
         .filter(|(_, table)| table.status == AuditStatus::Violated);
     let broken: Vec<_> = broken.map(|(name, _)| name).collect();
-    let mut flaws = listed(&flaws(audit));
+    let mut flaws = listed(&flaws(worst_audit(cell)));
     if !broken.is_empty() && !flaws.is_empty() {
         flaws += &format!(", in {}", listed(&broken));
     }
-    let broke = if cell.info.is_unsafe {
+    if cell.trials.len() > 1 && !flaws.is_empty() {
+        flaws.insert_str(0, "in its worst trial, ");
+    }
+    let broke = if cell.info.is_control() {
+        "broke the data, as expected"
+    } else if cell.info.is_unsafe {
         "broke the data, as an unsafe strategy may"
     } else {
         "BROKE THE DATA"
@@ -87,8 +55,9 @@ pub fn audit_finding(cell: &Cell) -> Option<String> {
             )
         }
         AuditStatus::Violated if audit.blames_store() => format!(
-            "THE STORE LOST DATA while {title} ran{}. It restarted, failed over or evicted \
+            "THE STORE LOST DATA in a trial of {}{}. It restarted, failed over or evicted \
              records or locks, so this says nothing of the strategy.",
+            cell.title(),
             if flaws.is_empty() {
                 flaws
             } else {
@@ -102,13 +71,23 @@ pub fn audit_finding(cell: &Cell) -> Option<String> {
     })
 }
 
+/// Each trial has data of its own, so a sum over trials could have more wrong keys than there are.
+fn worst_audit(cell: &Cell) -> &Audit {
+    let audits = cell.trials.iter().map(|trial| &trial.audit);
+    let alike = audits.filter(|it| it.status == cell.audit.status && it.cause == cell.audit.cause);
+    alike
+        .rev()
+        .max_by_key(|it| (flaws(it).len(), it.lost_updates))
+        .unwrap_or(&cell.audit)
+}
+
 pub fn flaws(audit: &Audit) -> Vec<String> {
     let twice = audit.ticks.unwrap_or_default().run_twice;
-    let lost = format!(
-        "{} of {} acknowledged writes lost",
-        grouped(audit.lost_updates as f64),
-        grouped(audit.acknowledged_writes as f64)
-    );
+    // The audit covers the warm-up too, so a count could pass the commits that the page shows.
+    let lost = match ratio(audit.lost_updates, audit.acknowledged_writes) {
+        Some(share @ 0.01..) => format!("{} of the acknowledged writes lost", percent(share)),
+        _ => format!("{} lost", counted(audit.lost_updates, "acknowledged write")),
+    };
     let flaws = [
         (twice, format!("{} run twice", counted(twice, "tick"))),
         (audit.lost_updates, lost),
@@ -155,7 +134,12 @@ pub fn flaws(audit: &Audit) -> Vec<String> {
 }
 
 pub fn evidence(result: &RunResult, cell: &Cell) -> Vec<String> {
-    [holders(&cell.audit), super::checks::evidence(result, cell)].concat()
+    let audit = worst_audit(cell);
+    [
+        holders(audit),
+        super::checks::evidence(result, &cell.strategy, audit),
+    ]
+    .concat()
 }
 
 /// A line for each of two holders, of which the later wrote over the earlier; none without evidence.
@@ -246,9 +230,12 @@ fn cost_of_faults(cell: &Cell) -> String {
         AuditStatus::Unknown => "the data could not be audited",
         AuditStatus::Violated => "the data was broken",
     };
+    let name = subject(&cell.strategy);
+    if cell.audit.ticks.is_some() {
+        return format!("{name} {}, and {data}.", figures(cell));
+    }
     format!(
-        "Under {}, {} of {} were unsuccessful, the longest stall was {}, and {data}.",
-        cell.strategy,
+        "{name} had {} of {} unsuccessful, the longest stall was {}, and {data}.",
         grouped(outcomes.unsuccessful() as f64),
         counted(outcomes.offered, "operation"),
         time(stall * 1e6)

@@ -1,5 +1,6 @@
 //! Tables and files, made from a saved result alone.
 
+mod answer;
 mod checks;
 pub mod comparison;
 mod csv;

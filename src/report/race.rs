@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::layout::{WIDTH, hanging, lines, paragraph, sections};
+use super::words::subject;
 use crate::results::figures::{counted, grouped, listed, some_of};
 use crate::results::race::{Anomaly, Client, Difference, Race, RaceSearch, Step};
 use crate::results::{RunResult, Safety, Survival, title};
@@ -252,7 +253,7 @@ fn file_name(place: usize, row: &Safety) -> String {
 pub fn stories(result: &RunResult) -> Vec<Story> {
     let mut all = Vec::new();
     for (place, (row, search)) in searches(result).enumerate() {
-        let name = title(&row.strategy, &row.settings);
+        let name = title(subject(&row.strategy), &row.settings);
         let Some(race) = &search.race else {
             let finding = format!(
                 "{name} can deadlock. The loser is rolled back, so that is no race, but it costs time."

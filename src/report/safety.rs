@@ -1,13 +1,15 @@
 //! The matrix of strategies and hazards, and the story of each violation.
 
+use clap::ValueEnum;
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
 use super::layout::{hanging, lines, paragraph, sections, table};
-use super::{findings, race};
+use super::{findings, race, words};
 use crate::audit::Evidence;
-use crate::results::figures::{grouped, listed, time};
+use crate::results::figures::{grouped, named, time};
 use crate::results::{RunResult, Safety, Survival};
+use crate::workload::Hazard;
 
 const BAR_COLUMNS: u64 = 32;
 
@@ -35,6 +37,20 @@ pub fn hazards(result: &RunResult) -> IndexSet<String> {
         .iter()
         .map(|row| row.hazard.to_string())
         .collect()
+}
+
+/// What each hazard that was tried does.
+pub fn explanations(result: &RunResult) -> Vec<[String; 2]> {
+    let explain = |hazard: Hazard| {
+        let help = hazard.to_possible_value()?.get_help()?.to_string();
+        Some([
+            hazard.to_string(),
+            format!("{}.", help.trim_end_matches('.')),
+        ])
+    };
+    let was_tried = |hazard: &&Hazard| result.safety.iter().any(|row| row.hazard == **hazard);
+    let tried = Hazard::all().iter().filter(was_tried);
+    tried.copied().filter_map(explain).collect()
 }
 
 /// Each strategy's findings, in the order of [`hazards`].
@@ -90,12 +106,13 @@ pub fn violations(result: &RunResult) -> Vec<Violation> {
             .note
             .clone()
             .or(findings::flaws(audit).into_iter().next());
+        let name = words::subject(&row.strategy);
         Some(Violation {
-            finding: format!("{} under {}: {}.", row.strategy, row.hazard, flaws?),
-            timeline: audit
-                .evidence
-                .first()
-                .map_or_else(|| super::checks::evidence(result, cell), timeline),
+            finding: format!("{name} under {}: {}.", row.hazard, flaws?),
+            timeline: audit.evidence.first().map_or_else(
+                || super::checks::evidence(result, &row.strategy, audit),
+                timeline,
+            ),
             command: row.command.clone(),
         })
     };
@@ -129,8 +146,8 @@ pub fn omissions(result: &RunResult) -> Vec<String> {
     let sentence = |(reason, (strategies, hazards)): (&str, (IndexSet<_>, IndexSet<_>))| {
         format!(
             "{}, for {}: {reason}.",
-            listed(&Vec::from_iter(hazards)),
-            listed(&Vec::from_iter(strategies))
+            named(&Vec::from_iter(hazards), "hazards"),
+            named(&Vec::from_iter(strategies), "strategies")
         )
     };
     reasons.into_iter().map(sentence).collect()

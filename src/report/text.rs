@@ -1,6 +1,7 @@
 //! A result for the terminal.
 
-use super::findings::{self, Answer};
+use super::answer::{self, Answer, Row, group_name};
+use super::findings::{audit_finding, evidence, flawed_cells};
 use super::layout::{WIDTH, hanging, lines, paragraph, sections, table};
 use super::{incidents, race, safety, studies, time, words};
 use crate::analysis::time::deadlocks;
@@ -11,6 +12,7 @@ use crate::results::{Cell, RunResult};
 
 /// With fewer operations a p99.9 would only be the slowest one.
 const FEWEST_FOR_P999: u64 = 1_000;
+const NARROWEST_COLUMN: usize = 30;
 
 pub fn summary(result: &RunResult) -> String {
     if result.is_verification() {
@@ -47,19 +49,25 @@ pub fn summary(result: &RunResult) -> String {
 
 /// The audit's findings, the warnings and, last of all, the answer.
 pub fn findings(result: &RunResult) -> String {
+    let answer = answer::of(result);
+    let standings = [answer.headline.clone(), standings(&answer)];
+    let notes = lines(answer.notes.iter().map(|note| paragraph(note)));
+    let ending = [notes, next_steps(&answer)];
     if result.is_verification() {
-        return answer(&findings::answer(result));
+        return sections(standings.into_iter().chain(ending));
     }
-    let warnings = super::warnings::lines(result)
-        .into_iter()
-        .map(|warning| hanging("Warning: ", &warning));
-    sections([
-        audits(result),
-        races(result),
-        sections(time::passages(result).iter().map(passage)),
-        lines(warnings),
-        answer(&findings::answer(result)),
-    ])
+    let warnings = super::warnings::lines(result);
+    let warnings = lines(warnings.iter().map(|it| hanging("Warning: ", it)));
+    let passages = sections(time::passages(result).iter().map(passage));
+    sections(
+        [
+            [audits(result), warnings],
+            standings,
+            [passages, races(result)],
+            ending,
+        ]
+        .concat(),
+    )
 }
 
 /// Those of one strategy, if they are the user's own. The page has the rest.
@@ -84,31 +92,56 @@ fn passage(passage: &time::Passage) -> String {
     )
 }
 
-fn answer(answer: &Answer) -> String {
-    let width = answer
-        .lines
-        .iter()
-        .map(|line| line.strategy.chars().count())
-        .max()
-        .unwrap_or(0);
-    let each = answer
-        .lines
-        .iter()
-        .map(|line| hanging(&format!("  {:width$}  ", line.strategy), &line.text));
+/// A row for each strategy. Only its last column wraps, so that a sentence stays whole.
+fn standings(answer: &Answer) -> String {
+    let mut group = None;
+    let mut row = |row: &Row| {
+        let opens = std::mem::replace(&mut group, row.line.group) != row.line.group;
+        let name = row.line.group.filter(|_| opens).map_or("", group_name);
+        let words = [name, &row.line.strategy, &row.safety].map(String::from);
+        ([&words[..], &row.figures].concat(), row.line.text.clone())
+    };
+    let header = ["", "strategy", "safe?"].iter().chain(&answer.columns);
+    let header = (
+        Vec::from_iter(header.map(|it| it.to_string())),
+        "why".to_owned(),
+    );
+    let header = (!answer.columns.is_empty()).then_some(header);
+    let rows = Vec::from_iter(header.into_iter().chain(answer.rows.iter().map(&mut row)));
+    let width = |column: usize| {
+        rows.iter()
+            .map(|(cells, _)| cells[column].chars().count())
+            .max()
+    };
+    let pad = |(column, cell): (usize, &String)| match (column, width(column).unwrap_or(0)) {
+        (_, 0) => String::new(),
+        (..3, width) => format!("{cell:width$}  "),
+        (_, width) => format!("{cell:>width$}  "),
+    };
+    lines(rows.iter().map(|(cells, text)| {
+        let lead = format!("  {}", String::from_iter(cells.iter().enumerate().map(pad)));
+        match WIDTH.saturating_sub(lead.chars().count()) {
+            ..NARROWEST_COLUMN => lines([lead.trim_end().into(), hanging("      ", text)]),
+            _ => hanging(&lead, text),
+        }
+    }))
+}
+
+fn next_steps(answer: &Answer) -> String {
+    let leads = ["Next: "].into_iter().chain(std::iter::repeat("Or: "));
     // A command is never wrapped, so that it can be copied.
-    let steps = answer.next_steps.iter().map(|step| match &step.command {
-        Some(command) => format!(
-            "{}\n  {command}",
-            hanging("Next: ", &format!("{}:", step.text))
-        ),
-        None => hanging("Next: ", &format!("{}.", step.text)),
-    });
-    sections([
-        answer.headline.clone(),
-        lines(each),
-        lines(answer.notes.iter().map(|note| paragraph(note))),
-        lines(steps),
-    ])
+    lines(
+        answer
+            .next_steps
+            .iter()
+            .zip(leads)
+            .map(|(step, lead)| match &step.command {
+                Some(command) => {
+                    format!("{}\n  {command}", hanging(lead, &format!("{}:", step.text)))
+                }
+                None => hanging(lead, &format!("{}.", step.text)),
+            }),
+    )
 }
 
 fn heading(result: &RunResult) -> String {
@@ -153,9 +186,7 @@ const COLUMNS: [Column; 12] = [
     ("\ncontention", |cell| percent(cell.contention_rate)),
     ("\nconflicts", |cell| percent(cell.conflict_rate)),
     ("retries\na commit", |cell| number(cell.retries_per_commit)),
-    ("\ndeadlocks", |cell| {
-        deadlocks(cell).map_or("0".into(), |it| time::deadlock_count(&it))
-    }),
+    ("\ndeadlocks", time::deadlock_count),
     ("\nSLO", |cell| {
         cell.worst_slo().map_or("-", SloStatus::name).into()
     }),
@@ -267,17 +298,24 @@ fn heat(cells: &[&Cell]) -> String {
 
 /// One race in full. The page and the saved files have the others.
 fn races(result: &RunResult) -> String {
-    let first = race::stories(result).into_iter().find(|it| it.is_race);
+    let mut first = race::stories(result).into_iter().find(|it| it.is_race);
+    // With nothing to take, the answer's own step is that command.
+    if let Some(story) = first
+        .as_mut()
+        .filter(|_| result.verdicts.iter().all(|it| it.leader.is_none()))
+    {
+        story.commands.clear();
+    }
     let remarks = lines(race::remarks(result).iter().map(|it| paragraph(it)));
     sections(first.iter().map(race::text).chain([remarks]))
 }
 
 fn audits(result: &RunResult) -> String {
     let mut all = Vec::new();
-    for cell in findings::flawed_cells(result) {
-        all.extend(findings::audit_finding(cell).map(|finding| paragraph(&finding)));
+    for cell in flawed_cells(result) {
+        all.extend(audit_finding(cell).map(|finding| paragraph(&finding)));
         all.extend(
-            findings::evidence(result, cell)
+            evidence(result, cell)
                 .iter()
                 .map(|line| hanging("  ", line)),
         );

@@ -67,9 +67,10 @@ pub fn doing(activity: &Activity) -> String {
     }
 }
 
-pub fn deadlock_count(found: &Deadlocks<'_>) -> String {
-    let floor = if found.is_floor { "≥" } else { "" };
-    format!("{floor}{}", grouped(found.count as f64))
+pub fn deadlock_count(cell: &Cell) -> String {
+    time::deadlocks(cell).map_or("0".into(), |it| {
+        super::words::floor(it.is_floor, grouped(it.count as f64))
+    })
 }
 
 fn deadlocks(found: &Deadlocks<'_>) -> String {

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::verdict::phrases::{during, operations};
 use crate::analysis::warnings::{self, Warning};
-use crate::results::figures::{counted, listed, number, percent, some_of, time};
+use crate::results::figures::{counted, listed, named, number, percent, time};
 use crate::results::{self, Cell, RunResult};
 
 /// Of one kind of warning, more cells than this share the last one's line.
@@ -226,14 +226,14 @@ pub fn lines(result: &RunResult) -> Vec<String> {
         let likewise = (!rest.is_empty()).then(|| {
             format!(
                 " Likewise, with figures of their own, for {}.",
-                some_of(rest)
+                named(&rest, "others")
             )
         });
         for (message, titles) in messages {
             let scope = if titles.len() == cells.len() && titles.len() > 1 {
                 "all".into()
             } else {
-                some_of(titles)
+                named(&titles, "of them")
             };
             lines.push(format!(
                 "{code}, for {scope}: {message}{}",

@@ -15,6 +15,15 @@ pub fn latency(cell: &Cell, outcomes: &Outcomes, micros: Option<f64>) -> String 
     )
 }
 
+/// A strategy at the start of a sentence. "none broke the data" would read as good news.
+pub fn subject(label: &str) -> &str {
+    if label == "none" {
+        "The control with no lock"
+    } else {
+        label
+    }
+}
+
 pub fn p99(cell: &Cell) -> String {
     floor(cell.p99_is_floor(), time(cell.p99_us.estimate))
 }
@@ -253,8 +262,7 @@ pub fn server(server: &ServerRecord) -> String {
 /// How a verdict marks a strategy's row. Nothing is marked if nothing is recommended.
 pub fn standing(verdict: &Verdict, strategy: &str) -> &'static str {
     match verdict.recommended.as_deref() {
-        Some(pick) if pick == strategy && verdict.decided => "take",
-        Some(pick) if pick == strategy => "likely",
+        Some(pick) if pick == strategy => "take",
         _ => "",
     }
 }
@@ -385,11 +393,29 @@ pub fn fit(law: &Scalability) -> String {
     )
 }
 
+/// How far a run got, and what of it stands.
+fn progress(result: &RunResult) -> String {
+    let trials = result.cells.iter().flat_map(|cell| &cell.trials);
+    let whole = trials.filter(|trial| !trial.cut_short).count() as u64;
+    let planned = result.workload.strategy.len() as u64 * u64::from(result.workload.load.trials);
+    let is_plain =
+        !result.is_verification() && result.cells.iter().all(|cell| cell.settings.is_empty());
+    let done = match whole {
+        0 => return "before any trial was whole. Its figures are of part of one.".into(),
+        _ if is_plain && whole < planned => format!("{whole} of its {planned} trials"),
+        _ => counted(whole, "whole trial"),
+    };
+    format!("after {done}. The figures and audits of those stand.")
+}
+
 pub fn partial(result: &RunResult) -> Option<String> {
     let cause = result.stopped_by.as_deref().unwrap_or("cause unknown");
-    let cut = result
-        .partial
-        .then(|| format!("PARTIAL: the run was cut short ({cause})."));
+    let cut = result.partial.then(|| {
+        format!(
+            "PARTIAL: the run was cut short ({cause}), {}",
+            progress(result)
+        )
+    });
     let share = result.environment.shard.as_ref().map(|shard| {
         format!(
             "SHARD {}: these figures are only its share of the run. `lockbench merge` gives the \

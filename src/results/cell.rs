@@ -70,6 +70,10 @@ impl StrategyInfo {
     pub fn is_service(&self) -> bool {
         self.name == "http"
     }
+
+    pub fn is_control(&self) -> bool {
+        self.name == "none"
+    }
 }
 
 /// The load that a strategy was given, and its targets.

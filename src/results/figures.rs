@@ -70,13 +70,24 @@ pub fn listed<S: AsRef<str>>(items: &[S]) -> String {
     }
 }
 
+/// A longer list is not read.
+const MOST_LISTED: usize = 4;
+
 /// The first few, and how many more there are.
 pub fn some_of(mut items: Vec<String>) -> String {
-    if items.len() > 6 {
-        let more = items.drain(5..).len();
+    if items.len() > MOST_LISTED {
+        let more = items.drain(MOST_LISTED - 1..).len();
         items.push(format!("{more} more"));
     }
     listed(&items)
+}
+
+/// A few by name, and more as "7 strategies".
+pub fn named<S: AsRef<str>>(names: &[S], plural: &str) -> String {
+    match names.len() {
+        ..=MOST_LISTED => listed(names),
+        count => format!("{count} {plural}"),
+    }
 }
 
 /// A length of time that is only an estimate.

@@ -62,7 +62,20 @@ impl Verdict {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StrategyLine {
     pub strategy: String,
+    /// Only in the verdict of a run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Group>,
     pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Group {
+    Take,
+    Close,
+    /// It seems far from the pick, but the rounds do not prove that.
+    Unsure,
+    Out,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

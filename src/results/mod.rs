@@ -20,7 +20,7 @@ pub use cell::{
     Trial, TrialResult, Usage, describe, title,
 };
 pub use command_line::CommandLine;
-pub use findings::{Capacity, NextStep, Scalability, StrategyLine, Verdict, Warning};
+pub use findings::{Capacity, Group, NextStep, Scalability, StrategyLine, Verdict, Warning};
 pub use merge::merge;
 pub use plan::{History, Plan, PlannedServer, PlannedStrategy};
 pub use range::{Range, Sample};

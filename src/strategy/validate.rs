@@ -10,7 +10,8 @@ use crate::backend::{Access, LockKind, LockTraits, StoreKind};
 use crate::model::{Exclusion, redact};
 use crate::workload::{Problem, Span, StrategySpec, Workload, ensure, suggestion};
 
-const STORE_FIELDS: [&str; 9] = [
+const STORE_FIELDS: [&str; 10] = [
+    "sample_waits",
     "schema",
     "existing",
     "kind",
@@ -21,26 +22,8 @@ const STORE_FIELDS: [&str; 9] = [
     "setup",
     "teardown",
 ];
-const STRATEGY_FIELDS: [&str; 18] = [
-    "scripts",
-    "isolation",
-    "command",
-    "servers",
-    "instances",
-    "accepts",
-    "max_waiters",
-    "use",
-    "unsafe",
-    "order",
-    "retry",
-    "server",
-    "then",
-    "granularity",
-    "lease",
-    "renew",
-    "fencing",
-    "nodes",
-];
+const FIELDS_OF_ANY_STRATEGY: [&str; 6] =
+    ["use", "unsafe", "accepts", "order", "retry", "max_waiters"];
 
 /// What a strategy table stands for.
 pub struct Parts {
@@ -91,7 +74,7 @@ pub fn strategy(
 ) -> Result<Parts, Problem> {
     let field = |name| ["strategy", label, name];
     let row = find_row(label, spec.name())?;
-    resolve_own_options(label, spec, row)?;
+    resolve_own_options(label, spec, row, workload)?;
     check_common_fields(label, spec, row, workload)?;
     check_command(label, spec, row)?;
     let (scheme_name, subject) = match &spec.then {
@@ -201,13 +184,19 @@ fn resolve_own_options(
     label: &str,
     spec: &mut StrategySpec,
     row: &RegistryRow,
+    workload: &Workload,
 ) -> Result<(), Problem> {
     let fields = row.options().fields();
     if let Some(name) = spec.own.names().find(|name| !fields.contains_key(*name)) {
-        let hint = suggestion(
-            name,
-            fields.keys().map(String::as_str).chain(STRATEGY_FIELDS),
-        );
+        let of_locks = lock_fields(spec, row, workload).into_iter();
+        let taken = of_locks.filter_map(|(name, _, honoured, _)| honoured.then_some(name));
+        let with =
+            |holds: bool, names: &'static [&str]| names.iter().copied().filter(move |_| holds);
+        let taken = taken
+            .chain(with(row.runs_command, &["command", "servers", "instances"]))
+            .chain(with(workload.runs_scripts(), &["scripts", "isolation"]))
+            .chain(FIELDS_OF_ANY_STRATEGY);
+        let hint = suggestion(name, fields.keys().cloned().chain(taken.map(String::from)));
         return Err(Problem::at(
             &["strategy", label, name],
             format!("unknown field `{name}` for {}; {hint}", row.name),
@@ -216,16 +205,16 @@ fn resolve_own_options(
     row.options().resolve(&mut spec.own, &["strategy", label])
 }
 
-fn check_common_fields(
-    label: &str,
+/// Each field that only some locks take: whether it is given, whether `row` takes it, and if not, why.
+fn lock_fields(
     spec: &StrategySpec,
     row: &RegistryRow,
     workload: &Workload,
-) -> Result<(), Problem> {
+) -> [(&'static str, bool, bool, &'static str); 7] {
     let traits = row.lock.map_or(LockTraits::PLAIN, |lock| lock.traits());
     let is_lock = row.lock.is_some();
     let system = row.lock.and_then(|lock| lock.system(workload));
-    for (name, given, honoured, because) in [
+    [
         (
             "then",
             spec.then.is_some(),
@@ -268,7 +257,18 @@ fn check_common_fields(
             !traits.nodes.is_empty(),
             "is not a cluster",
         ),
-    ] {
+    ]
+}
+
+fn check_common_fields(
+    label: &str,
+    spec: &StrategySpec,
+    row: &RegistryRow,
+    workload: &Workload,
+) -> Result<(), Problem> {
+    let traits = row.lock.map_or(LockTraits::PLAIN, |lock| lock.traits());
+    let system = row.lock.and_then(|lock| lock.system(workload));
+    for (name, given, honoured, because) in lock_fields(spec, row, workload) {
         ensure(
             !given || honoured,
             &["strategy", label, name],

@@ -22,13 +22,13 @@ pub enum Hazard {
     Race,
     /// All clients are on one key.
     Contention,
-    /// The same, from two processes.
+    /// All clients are on one key, from two processes.
     TwoProcesses,
     /// A holder stalls past its lease before it writes.
     LongPause,
     /// A holder stalls past its lease after its write, and then releases.
     LateRelease,
-    /// A holder dies. The lock must be had again, too.
+    /// A holder dies, and another must get the lock after it.
     Crash,
     /// A holder loses its lock's connection.
     Disconnect,

@@ -10,7 +10,7 @@ fn the_first_run_needs_no_server_and_fits_a_terminal() {
         .run(&format!("run {BRIEFLY}"))
         .exits(0)
         .says("hot p99")
-        .says("none broke the data");
+        .says("The control with no lock broke the data");
     // A command is never wrapped, so that it can be copied.
     let fits = |line: &str| line.chars().count() <= 100 || line.starts_with("  lockbench ");
     assert!(ran.stdout.lines().all(fits), "{}", ran.stdout);

@@ -21,12 +21,7 @@ fn a_budget_goes_to_the_rivals_and_is_not_overspent() {
     assert_eq!(["local-mutex", "twin", "none"].map(trials), [5, 5, 3]);
     let verdict = &result["verdicts"][0];
     assert_eq!(verdict["decided"], false);
-    assert!(
-        verdict["headline"]
-            .as_str()
-            .unwrap()
-            .starts_with("Undecided")
-    );
+    assert!(verdict["headline"].as_str().unwrap().starts_with("Take "));
 }
 
 #[test]

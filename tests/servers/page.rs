@@ -20,6 +20,8 @@ none = {}
 ";
 
 const LONG_LABEL: &str = "a-mutex-with-a-label-as-long-as-is-allowed-and-with-stripes";
+const LEASED: &str = r#"strategy.leased={use="grpc-lock", lease="50ms"}"#;
+const SPIKE: &str = r#"load.stage=[{rate=50, duration="200ms"}, {rate=4000, duration="200ms"}, {rate=50, duration="1s"}]"#;
 const FREEZE: &str = r#"{kind="freeze", server="grpc", at="50ms", length="50ms"}"#;
 const STAGES: &str = r#"load.stage=[{name="<img src=x>", rate=200, duration="100ms"}, {rate=900, duration="100ms"}]"#;
 const PAUSE: &str = r#"{kind="pause", share=0.01, length="5ms"}"#;
@@ -38,21 +40,24 @@ fn every_kind_of_result_makes_a_sound_page() {
         ("plain", "run w.toml".to_owned()),
         ("single", "run w.toml --only local-mutex --set load.trials=1 --set load.rate=500".into()),
         ("fifteen", format!("run w.toml --set load.trials=1 {eleven_more}")),
-        ("verified", "verify w.toml --hazard contention,disconnect".into()),
+        ("verified", format!("verify w.toml --hazard contention,long-pause --set '{LEASED}' --only leased,atomic")),
         ("nothing-safe", "run w.toml --only none --set load.trials=1".into()),
         ("floor", "capacity w.toml --only local-mutex --set load.trials=1 --set keys.initial=30".into()),
         ("no-commits", "run w.toml --set keys.initial=0 --set load.trials=1".into()),
         ("faults", format!("run w.toml --set 'strategy.grpc-lock={{}}' --set load.trials=1 --set 'fault=[{FREEZE}, {PAUSE}]'")),
         ("staged", format!("run w.toml --set load.duration= --set load.trials=1 --set '{STAGES}'")),
+        ("spike", format!("run w.toml --set load.duration= --set load.trials=1 --set '{SPIKE}'")),
+        ("job", "run scheduled-job --only redis-lock,none --set load.trials=1 --set load.duration=1s --set load.budget=".into()),
+        ("race", format!("run booking --only as-written,row-lock --set verify.budget=1s {BRIEFLY}")),
         ("varied", format!("capacity w.toml --only local-mutex --set load.trials=1 --set load.duration=60ms --set slo.p99=20ms --set load.deadline=30ms --set '{STAGES}' --vary keys.hot=1,2")),
         ("map", "sweep w.toml --set load.duration=30ms --only local-mutex,none --vary load.clients=1,2,4,8 --vary keys.hot=1,9".into()),
     ];
     for (folder, command) in &runs {
         let ran = workspace.run(&format!("{command} --out {folder}"));
-        if *folder == "no-commits" {
-            ran.exits(3);
-        } else {
-            assert!(matches!(ran.code, Some(0 | 1)), "{}", ran.stderr);
+        match *folder {
+            "no-commits" => _ = ran.exits(3),
+            "verified" => _ = ran.exits(4),
+            _ => assert!(matches!(ran.code, Some(0 | 1)), "{}", ran.stderr),
         }
     }
     fs::create_dir(workspace.path("partial")).unwrap();
@@ -70,6 +75,7 @@ fn every_kind_of_result_makes_a_sound_page() {
     };
     says("faults", "grpc was frozen for 50ms");
     says("faults", "the longest stall was");
+    says("job", "ticks that were run");
     says("nothing-safe", "No strategy can be recommended");
     says("floor", "The highest rate that keeps");
     says("floor", "a second or more");
@@ -105,6 +111,7 @@ fn every_kind_of_result_makes_a_sound_page() {
         browse
             .arg(format!("{ROOT}/tests/page/browse.mjs"))
             .arg(chromium)
+            .arg(PROGRAM)
             .args(folders),
     )
     .finish()

@@ -15,7 +15,7 @@ CREATE TABLE carts (id INT PRIMARY KEY);";
 
 const SEATS: &str = "CREATE TABLE seats (id INT PRIMARY KEY, code INT, taken INT);
 INSERT INTO seats SELECT id + 1000 * (a.n + 10 * b.n), id + 1000 * (a.n + 10 * b.n), 0
-FROM shows, digits a, digits b WHERE b.n < 5;";
+FROM shows, digits a, digits b;";
 
 const HOT_ROW: &str = "BEGIN;
 SELECT sold FROM shows WHERE id = 1 FOR UPDATE;
@@ -181,7 +181,9 @@ fn compare_names_the_statement_that_grew_and_capacity_says_what_next() {
         let command = format!("run w.toml {flags} {brief} --set variables.pause={pause}");
         workspace.run(&format!("{command} --out {folder}")).exits(0);
     }
-    let compared = workspace.run("compare old new --allow variables.pause").exits(1);
+    let compared = workspace
+        .run("compare old new --allow variables.pause")
+        .exits(1);
     compared.says("grew most at buy.sql:2");
 
     workspace.write("buy.sql", HOT_ROW.replace("5 ms", "20 ms"));

@@ -1,10 +1,12 @@
 //! What a verdict can say. `report::verdict` has the words for each.
 
+use std::collections::BTreeSet;
+
 use super::causes::Cause;
 use super::next_steps::Step;
 use super::story::HotKey;
 use crate::analysis::evidence::{self, Undone};
-use crate::analysis::ranking::{Preference, is_sound};
+use crate::analysis::ranking::{Exclusion, Preference, exclusion};
 use crate::analysis::time::Swing;
 use crate::audit::AuditStatus;
 use crate::model::SloStatus;
@@ -23,57 +25,48 @@ pub struct Findings<'a> {
 
 pub enum Headline<'a> {
     NoneEligible(NoneEligible),
-    AllMissSlo {
-        closest: &'a Cell,
-    },
-    CutShort,
-    OnlyEligible(&'a Cell),
+    AllMissSlo { closest: &'a Cell },
     Take(&'a Cell, Why<'a>),
-    OneTrial(&'a Cell),
-    Undecided {
-        pick: &'a Cell,
-        threat: Option<&'a Cell>,
-    },
 }
 
 pub enum NoneEligible {
     NothingMeasured,
-    AllRefuse,
-    NoCommits,
-    OwnSqlUnchecked,
-    StoreLostData,
-    AllRace,
-    NoneSound,
+    Excluded(BTreeSet<Exclusion>),
 }
 
 impl NoneEligible {
     pub fn among(cells: &[&Cell]) -> Self {
-        let any = |holds: fn(&Cell) -> bool| cells.iter().copied().any(holds);
-        if !any(evidence::measured_anything) {
-            Self::NothingMeasured
-        } else if any(|cell| is_sound(cell) && cell.counts.outcomes.committed > 0) {
-            Self::AllRefuse
-        } else if any(is_sound) {
-            Self::NoCommits
-        } else if any(|cell| cell.info.shares_own_sql) {
-            Self::OwnSqlUnchecked
-        } else if cells.iter().all(|cell| cell.has_race()) {
-            Self::AllRace
-        } else if any(|cell| cell.audit.blames_store()) {
-            Self::StoreLostData
-        } else {
-            Self::NoneSound
+        if !cells.iter().copied().any(evidence::measured_anything) {
+            return Self::NothingMeasured;
         }
+        let mut reasons = BTreeSet::from_iter(cells.iter().copied().filter_map(exclusion));
+        // Nobody hoped to take the control.
+        if reasons.len() > 1 {
+            reasons.remove(&Exclusion::Control);
+        }
+        Self::Excluded(reasons)
     }
 }
 
 pub enum Why<'a> {
+    /// The run ended before every strategy had a trial.
+    CutShort,
+    OnlyEligible,
     OthersDoLess,
     AloneMeetsSlo,
-    /// Within the margin of the best, and perhaps preferred to it.
-    Level(Option<Preference>),
+    /// This many meet the SLO with room to spare.
+    Room(usize, Option<Preference>),
     /// It is ahead of the next best by this much.
     Ahead(Gap<'a>),
+    /// Shown to be within the margin of the best, and perhaps preferred to it.
+    Level(Option<Preference>),
+    /// It only seems so.
+    Close(Preference),
+    /// It has the best figure, but that is not proven. This many others are close.
+    Leads {
+        close: usize,
+    },
+    OneTrial(Option<Preference>),
 }
 
 /// A cell's figures over the pick's, in the rounds that both ran.
@@ -107,23 +100,36 @@ impl<'a> Line<'a> {
 }
 
 pub enum Standing<'a> {
-    Picked,
-    DoesLess(Undone<'a>),
+    Picked {
+        leads: bool,
+    },
+    /// Not shown to differ from the pick by more than the margin, and does not seem far from it.
+    Close(Gap<'a>),
+    /// Far from the pick, though the rounds do not prove it. It trailed in `lost` of them.
+    Unsure {
+        gap: Gap<'a>,
+        lost: usize,
+        rounds: usize,
+    },
+    Behind(Gap<'a>),
     MissesSlo,
-    Same,
-    Apart(Gap<'a>),
-    Unsure(Gap<'a>),
+    DoesLess(Undone<'a>),
+    Excluded(Exclusion),
+}
+
+/// A line for each strategy that is not eligible, the control last.
+pub fn excluded_lines<'a>(cells: &[&'a Cell]) -> Vec<Line<'a>> {
+    let line = |cell: &&'a Cell| Some(Line::new(cell, Standing::Excluded(exclusion(cell)?)));
+    let mut lines = Vec::from_iter(cells.iter().filter_map(line));
+    lines.sort_by_key(|line| line.cell.info.is_control());
+    lines
 }
 
 pub enum Note<'a> {
     NotRun(Vec<&'a String>),
     OneTrial,
-    /// Which rivals may still beat the pick by more than the margin, and which cannot.
-    Threats {
-        pick: &'a Cell,
-        threats: Vec<&'a Cell>,
-        cleared: Vec<&'a Cell>,
-    },
+    /// The rounds do not show the pick to be within the margin of the best.
+    Unproven(&'a Cell),
     Swing(Swing<'a>),
     Slo(&'a Cell, SloStatus),
     /// `locks` admit one writer at a time, and may be all that are eligible.
@@ -139,14 +145,11 @@ pub enum Note<'a> {
     /// These are adapters, whose calls go through a pipe.
     Piped(Vec<&'a Cell>),
     Caveats(&'a Cell),
-    NoCommits(&'a Cell),
-    Refuses(Undone<'a>),
-    SharesOwnSql(&'a Cell),
+    Excluded(&'a Cell, Exclusion),
     NoArrivals(Vec<&'a String>),
     OwnTablesUnchecked,
     /// Its scripts have no check and no assertion.
     SpeedAlone,
-    HasRace(&'a Cell),
     NoRaceFound(&'a Cell, RaceStatus),
     /// As the data is real, or else as the search is turned off.
     RacesNotSearched {
@@ -170,22 +173,22 @@ impl<'a> Note<'a> {
     }
 }
 
-/// What `row-lock` did to the scripts, and why a strategy that broke no data is not one to take.
+/// Why a strategy that is neither the control nor a ceiling is not one to take.
 pub fn exclusions<'a>(cells: &[&'a Cell]) -> Vec<Note<'a>> {
-    let why = |cell: &'a Cell| {
-        if cell.counts.outcomes.committed == 0 {
-            return Some(Note::NoCommits(cell));
-        }
-        if cell.has_race() {
-            return Some(Note::HasRace(cell));
-        }
-        let shares = cell.info.shares_own_sql.then_some(Note::SharesOwnSql(cell));
-        evidence::mostly_refused(cell).map(Note::Refuses).or(shares)
+    let why = |cell: &&'a Cell| match exclusion(cell)? {
+        Exclusion::Control | Exclusion::Ceiling => None,
+        reason => Some(Note::Excluded(cell, reason)),
     };
-    let row_locks = cells.iter().copied().filter_map(row_locks);
-    row_locks
-        .chain(cells.iter().copied().filter_map(why))
+    cells
+        .iter()
+        .filter_map(why)
+        .chain(row_locks(cells))
         .collect()
+}
+
+/// What `row-lock` did to the scripts.
+pub fn row_locks<'a>(cells: &[&'a Cell]) -> Vec<Note<'a>> {
+    cells.iter().copied().filter_map(added_locks).collect()
 }
 
 /// What the run did not test.
@@ -225,7 +228,7 @@ pub fn omissions<'a>(result: &RunResult, cell: &'a Cell) -> Vec<Note<'a>> {
     .collect()
 }
 
-fn row_locks(cell: &Cell) -> Option<Note<'_>> {
+fn added_locks(cell: &Cell) -> Option<Note<'_>> {
     let is_unlockable = |line: &&String| {
         cell.trials
             .iter()

@@ -12,6 +12,9 @@ pub use findings::{
 };
 pub use next_steps::{RoundsNeeded, Step};
 pub use remedies::{Remedy, RemedyKind};
+pub use story::HotKey;
+
+use findings::{excluded_lines, row_locks};
 
 use super::ranking::Standings;
 use super::slo;
@@ -29,12 +32,12 @@ pub fn of<'a>(result: &'a RunResult, settings: &Settings, cells: &[&'a Cell]) ->
         return Findings {
             verdict,
             headline: Headline::NoneEligible(NoneEligible::among(cells)),
-            lines: Vec::new(),
-            notes: exclusions(cells)
+            lines: excluded_lines(cells),
+            notes: row_locks(cells)
                 .into_iter()
                 .chain(omissions(result, cells[0]))
                 .collect(),
-            steps: Vec::new(),
+            steps: next_steps::without_a_pick(cells),
         };
     };
     let mut pick = standings.pick();

@@ -2,7 +2,7 @@
 
 use super::remedies::{self, Remedy};
 use super::story::Story;
-use crate::analysis::ranking::Measure;
+use crate::analysis::ranking::{Exclusion, Measure, exclusion};
 use crate::analysis::slo;
 use crate::model::{SloStatus, seconds};
 use crate::results::Cell;
@@ -26,6 +26,12 @@ pub enum Step<'a> {
         p99_ms: Option<u32>,
     },
     VaryHotShare(Vec<&'a Cell>),
+    Verify(&'a Cell),
+    FindCure(&'a Cell),
+    /// Nothing that was run is safe.
+    AddLock,
+    /// What its line says must be put right first.
+    Mend(&'a Cell),
 }
 
 pub enum RoundsNeeded {
@@ -35,12 +41,37 @@ pub enum RoundsNeeded {
 }
 
 pub fn of<'a>(story: &Story<'a, '_>) -> Vec<Step<'a>> {
-    decide(story)
-        .into_iter()
-        .chain(remedies::of(story).into_iter().map(Step::Remedy))
-        .chain(find_capacity(story))
-        .chain(find_crossover(story))
-        .collect()
+    let remedies = remedies::of(story).into_iter().map(Step::Remedy);
+    let mut steps = Vec::from_iter(
+        remedies
+            .chain(find_capacity(story))
+            .chain(find_crossover(story)),
+    );
+    steps.push(Step::Verify(story.picked()));
+    if let Some(step) = decide(story) {
+        // Little rides on the order of strategies that are close.
+        let can_wait =
+            matches!(step, Step::AddRounds { .. }) && story.picked().samples().count() > 1;
+        steps.insert(usize::from(can_wait), step);
+    }
+    steps
+}
+
+pub fn without_a_pick<'a>(cells: &[&'a Cell]) -> Vec<Step<'a>> {
+    let with = |wanted: &[Exclusion]| {
+        let is_wanted = |cell: &&Cell| exclusion(cell).is_some_and(|it| wanted.contains(&it));
+        cells.iter().copied().find(is_wanted)
+    };
+    let mendable = [
+        Exclusion::NoCommits,
+        Exclusion::Refuses,
+        Exclusion::NotAudited,
+        Exclusion::StoreLostData,
+    ];
+    let step = with(&[Exclusion::Race])
+        .map(Step::FindCure)
+        .or(with(&mendable).map(Step::Mend));
+    vec![step.unwrap_or(Step::AddLock)]
 }
 
 /// More rounds, for a verdict that is undecided or an SLO that is unproven.
@@ -48,7 +79,7 @@ fn decide<'a>(story: &Story<'a, '_>) -> Option<Step<'a>> {
     let selection = &story.standings.selection;
     let pick = story.picked();
     let rounds_so_far = pick.samples().count() as u32;
-    if story.pick.is_decided || !slo::holds(pick) {
+    if story.pick.is_decided || story.pick.with_room.is_some() || !slo::holds(pick) {
         let trials = (3 * rounds_so_far).clamp(5, Load::MAX_TRIALS);
         return (pick.worst_slo() == Some(SloStatus::Unproven))
             .then_some(Step::TestSlo { pick, trials });

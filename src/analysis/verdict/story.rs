@@ -1,7 +1,9 @@
 //! How each eligible strategy stands to the pick.
 
 use super::causes;
-use super::findings::{Gap, Headline, Line, Note, Standing, Why, exclusions, omissions};
+use super::findings::{
+    Gap, Headline, Line, Note, Standing, Why, excluded_lines, omissions, row_locks,
+};
 use crate::analysis::ranking::{Measure, Pick, Standings, TAIL_RATIO};
 use crate::analysis::summary::Summary;
 use crate::analysis::{evidence, hot_key, slo, time};
@@ -69,36 +71,57 @@ impl<'a> Story<'a, '_> {
     }
 
     pub fn headline(&self) -> Headline<'a> {
-        let pick = self.picked();
-        if !slo::holds(pick) {
-            Headline::AllMissSlo { closest: pick }
-        } else if !self.not_run.is_empty() {
-            Headline::CutShort
-        } else if self.standings.cells.len() == 1 {
-            Headline::OnlyEligible(pick)
-        } else if self.pick.is_decided {
-            Headline::Take(pick, self.why())
-        } else if self.has_one_trial() {
-            Headline::OneTrial(pick)
-        } else {
-            let threat = self.standings.selection.threats_to(self.pick.place).next();
-            let threat = threat.map(|place| self.cell(place));
-            Headline::Undecided { pick, threat }
+        match self.picked() {
+            pick if slo::holds(pick) => Headline::Take(pick, self.why()),
+            closest => Headline::AllMissSlo { closest },
         }
     }
 
     fn why(&self) -> Why<'a> {
         let (selection, pick) = (&self.standings.selection, self.pick);
-        match selection.rivals().find(|place| *place != pick.place) {
-            None if self.others().any(|place| slo::holds(self.cell(place))) => Why::OthersDoLess,
-            None => Why::AloneMeetsSlo,
-            Some(next)
-                if pick.preference.is_none() && pick.place == 0 && selection.is_behind(next, 0) =>
-            {
-                Why::Ahead(self.gap(self.cell(next)))
-            }
-            Some(_) => Why::Level(pick.preference),
+        if !self.not_run.is_empty() {
+            return Why::CutShort;
         }
+        let Some(next) = selection.rivals().find(|place| *place != pick.place) else {
+            return match self.others().next() {
+                None => Why::OnlyEligible,
+                _ if self.others().any(|place| slo::holds(self.cell(place))) => Why::OthersDoLess,
+                _ => Why::AloneMeetsSlo,
+            };
+        };
+        let over_leader = pick.preference.filter(|_| pick.place > 0);
+        if let Some(count) = pick.with_room {
+            Why::Room(count, pick.preference)
+        } else if self.has_one_trial() {
+            Why::OneTrial(over_leader)
+        } else if !pick.is_decided {
+            let close = self.others().filter(|place| self.is_close(*place)).count();
+            over_leader.map_or(Why::Leads { close }, Why::Close)
+        } else if pick.preference.is_none() && pick.place == 0 && selection.is_behind(next, 0) {
+            Why::Ahead(self.gap(self.cell(next)))
+        } else {
+            Why::Level(pick.preference)
+        }
+    }
+
+    fn is_rival(&self, place: usize) -> bool {
+        self.standings
+            .selection
+            .rivals()
+            .any(|rival| rival == place)
+    }
+
+    /// Whether it is shown to trail the pick or another rival, and seems to by more than the margin.
+    fn is_out(&self, place: usize) -> bool {
+        self.standings.selection.is_out(place)
+    }
+
+    fn is_close(&self, place: usize) -> bool {
+        let selection = &self.standings.selection;
+        let has_room = self.pick.with_room.is_some() && slo::has_room(self.cell(place));
+        self.is_rival(place)
+            && !self.is_out(place)
+            && (has_room || selection.seem_close(place, self.pick.place))
     }
 
     fn gap(&self, cell: &'a Cell) -> Gap<'a> {
@@ -115,55 +138,67 @@ impl<'a> Story<'a, '_> {
         }
     }
 
-    /// The pick's line, and then one for each other eligible strategy, best first.
+    /// A line for each strategy: the pick, those that are close, and then the rest, best first.
     pub fn lines(&self) -> Vec<Line<'a>> {
+        let standing = match slo::holds(self.picked()) {
+            true => Standing::Picked {
+                leads: self.pick.place == 0,
+            },
+            false => Standing::MissesSlo,
+        };
         let picked = Line {
             cause: causes::observed(self.picked()),
-            ..Line::new(self.picked(), Standing::Picked)
+            ..Line::new(self.picked(), standing)
         };
-        let others = self.others().map(|place| self.line_of(place));
-        [picked].into_iter().chain(others).collect()
+        let mut others = Vec::from_iter(self.others().map(|place| self.line_of(place)));
+        others.sort_by_key(|line| match line.standing {
+            Standing::Close(_) => 0,
+            Standing::Unsure { .. } => 1,
+            _ => 2,
+        });
+        [picked]
+            .into_iter()
+            .chain(others)
+            .chain(excluded_lines(self.cells))
+            .collect()
     }
 
     fn line_of(&self, place: usize) -> Line<'a> {
-        let selection = &self.standings.selection;
-        let (cell, picked, pick) = (self.cell(place), self.picked(), self.pick.place);
-        let misses_slo = slo::holds(picked) && !slo::holds(cell);
+        let (cell, picked) = (self.cell(place), self.picked());
         // An overload is the cause, and a mean over calm and storm would only blur it.
         let cause = match self.standings.measure {
             _ if cell.recovered_after_s.is_some() => None,
             Measure::Ticks => causes::missed_ticks(cell),
             Measure::Throughput | Measure::Latency => causes::cause(cell, picked),
         };
+        if !slo::holds(cell) {
+            return Line {
+                cause,
+                ..Line::new(cell, Standing::MissesSlo)
+            };
+        }
         let mut peers = [&picked].into_iter().chain(&self.standings.cells);
-        let is_rival = selection.rivals().any(|rival| rival == place);
-        if let Some(undone) = peers
-            .find_map(|peer| evidence::does_less(cell, peer))
-            .filter(|_| !misses_slo && !is_rival)
-        {
+        let undone = peers.find_map(|peer| evidence::does_less(cell, peer));
+        if let Some(undone) = undone.filter(|_| !self.is_rival(place)) {
             let was_tried = undone.refused + undone.scope.pooled().outcomes.dropped == 0;
             return Line {
                 cause: cause.filter(|_| was_tried),
                 ..Line::new(cell, Standing::DoesLess(undone))
             };
         }
-        let is_behind = selection.is_behind(place, pick) || selection.is_out(place);
         let gap = self.gap(cell);
-        let standing = if misses_slo {
-            Standing::MissesSlo
-        } else if is_behind {
-            Standing::Apart(gap)
-        } else if selection.cannot_beat(place, pick) && selection.cannot_beat(pick, place) {
-            Standing::Same
-        } else if selection.is_behind(pick, place) || self.has_one_trial() {
-            Standing::Apart(gap)
+        let (lost, rounds) = self.standings.selection.rounds_lost(place, self.pick.place);
+        let standing = if self.is_close(place) {
+            Standing::Close(gap)
+        } else if self.is_out(place) {
+            Standing::Behind(gap)
         } else {
-            Standing::Unsure(gap)
+            Standing::Unsure { gap, lost, rounds }
         };
         let tail = gap.p99.filter(|times| {
             self.standings.measure == Measure::Throughput && times.max(1.0 / times) >= TAIL_RATIO
         });
-        let is_worse = tail.map_or(misses_slo || is_behind, |times| times > 1.0);
+        let is_worse = tail.map_or(!self.is_close(place), |times| times > 1.0);
         Line {
             tail,
             cause: cause.filter(|_| is_worse),
@@ -193,7 +228,7 @@ impl<'a> Story<'a, '_> {
         ]
         .into_iter()
         .flatten()
-        .chain(exclusions(self.cells))
+        .chain(row_locks(self.cells))
         .chain(omissions(self.result, pick))
         .collect()
     }
@@ -206,15 +241,7 @@ impl<'a> Story<'a, '_> {
         if self.has_one_trial() {
             return Some(Note::OneTrial);
         }
-        let selection = &self.standings.selection;
-        let threats: Vec<_> = selection.threats_to(self.pick.place).collect();
-        let cleared = selection
-            .rivals()
-            .filter(|place| *place != self.pick.place && !threats.contains(place));
-        (!threats.is_empty() && slo::holds(self.picked())).then(|| Note::Threats {
-            pick: self.picked(),
-            threats: threats.iter().map(|place| self.cell(*place)).collect(),
-            cleared: cleared.map(|place| self.cell(place)).collect(),
-        })
+        let is_settled = self.pick.is_decided || self.pick.with_room.is_some();
+        (!is_settled && slo::holds(self.picked())).then(|| Note::Unproven(self.picked()))
     }
 }

@@ -4,23 +4,26 @@
 /**
  * @typedef {{estimate: number | null, low: number | null, high: number | null}} Interval
  * @typedef {[string, number][]} Parts
- * @typedef {{at: number, throughput: number, offered: number | null, p99: number | null, struck: number}} Moment
+ * @typedef {{at: number, end: number, backlog: number, throughput: number, offered: number | null, p99: number | null, struck: number}} Moment
  * @typedef {{
  *   strategy: string, percentiles: Record<string, [number, number][]>, phases: Parts, statements: Parts, waits: Parts, outcomes: Parts, attempts: Parts,
+ *   overloads: {from: number, to: number, well: number | null, text: string}[],
  *   timeline: Moment[], keys: {key: string, traffic: number | null, waiting: number | null}[],
  *   service: {fewest: number | null, most: number | null, fairness: number | null},
  * }} Detail
- * @typedef {{slo: number | null, deadline: number, marks: {name: string, from: number, to: number}[], stages: {name: string, from: number}[], cells: Detail[]}} View
+ * @typedef {{slo: number | null, deadline: number, marks: {name: string, whose: string, from: number, to: number}[], stages: {name: string, from: number}[], cells: Detail[]}} View
  * @typedef {{
  *   strategies: {label: string, colour: number, broken: string | null}[], fields: string[], open: boolean, views: View[],
- *   cells: {strategy: string, search: string | null, rate: number | null, at: string[], broken: string | null, throughput: Interval, p99: Interval}[],
+ *   cells: {strategy: string, search: string | null, rate: number | null, at: string[], broken: string | null, met: boolean, throughput: Interval, p99: Interval}[],
  *   winners: {at: string[], strategy: string | null, decided: boolean, headline: string}[],
- *   capacity: {strategy: string, title: string, rate: Interval}[],
+ *   ranking: {axis: string, bars: (Interval & {strategy: string, name: string, text: string, floor: boolean, pick: boolean})[]},
+ *   capacity: {strategy: string, rate: number | null, text: string}[],
  *   fits: {strategy: string, group: string, good: boolean, points: [number, number][], curve: [number, number][]}[],
  *   changes: {name: string, change: number, low: number | null, high: number | null, status: string}[], tolerance: number,
  * }} Data
  * @typedef {import("@observablehq/plot").PlotOptions} Options
  * @typedef {import("@observablehq/plot").Markish} Mark
+ * @typedef {{strategy: string, x: number, y: number, title: string, line?: string | null, hollow?: boolean, facet?: string}} Point
  * @typedef {{view: View, heat: string, width: number}} Scene
  */
 
@@ -41,29 +44,74 @@ const MEANING_COLOURS = {
   conflict: "#ee8866", busy: "#eedd88", deadlock: "#cc3311", fenced: "#ffaabb", connection: "#882255",
 };
 
+/** More lines than this cannot be told apart, so the rest wait in the legend. */
+const MOST_LINES = 6;
+/** The width of the text on a printed page, in pixels. */
+const PAPER_WIDTH = 680;
+const firstLabels = labels.slice(0, labels.length > MOST_LINES + 1 ? MOST_LINES : undefined);
+let shownLabels = firstLabels;
+/** @param {{strategy: string}} entry */
+const isShown = (entry) => shownLabels.includes(entry.strategy);
+const halo = { stroke: "var(--paper)", strokeWidth: 4 };
+
 const figure = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 5 }).format;
 
 /** @param {string} text @param {number} most */
 const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
-/** A row for each name. @param {string[]} names @param {number} width @returns {Options} */
-function rows(names, width) {
+/** A row for each name. @param {string[]} names @param {number} width @param {(name: string) => boolean} [isPick] @returns {Options} */
+function rows(names, width, isPick) {
   const most = Math.floor(width / 18);
   /** @param {string} name */
-  const tickFormat = (name) => shortened(brokenLabels.has(name) ? `✕ ${name}` : name, most);
+  const tickFormat = (name) => shortened(`${isPick?.(name) ? "★ " : brokenLabels.has(name) ? "✕ " : ""}${name}`, most);
   const marginLeft = 16 + 7 * Math.max(4, ...names.map((name) => tickFormat(name).length));
   return { height: 50 + 26 * names.length, marginLeft, marginTop: 8, marginRight: 40, y: { domain: names, label: null, tickSize: 0, tickFormat } };
 }
 
-/** A line for each `z`, dashed for a strategy that broke the data. @param {{strategy: string}[]} points @param {string} x @param {string} y @returns {Mark[]} */
-function lines(points, x, y, z = "strategy") {
-  const line = { x, y, z, stroke: byStrategy, strokeWidth: 2 };
-  return [
-    Plot.line(points.filter((point) => !brokenLabels.has(point.strategy)), line),
-    Plot.line(points.filter((point) => brokenLabels.has(point.strategy)), { ...line, strokeDasharray: "4 4" }),
-    Plot.dot(points, { x, y, fill: byStrategy, r: points.length > 300 ? 1 : 2 }),
-  ];
+/** Moves texts apart, so that none covers another. @type {import("@observablehq/plot").RenderFunction} */
+function apart(index, scales, values, frame, context, next) {
+  const y = [...(values.y ?? [])];
+  const order = index.toSorted((a, b) => y[a] - y[b]);
+  order.reduce((least, place) => (y[place] = Math.max(y[place], least)) + 14, frame.marginTop);
+  order.reduceRight((most, place) => (y[place] = Math.min(y[place], most)) - 14, frame.height - frame.marginBottom);
+  return next?.(index, scales, Object.assign({}, values, { y }), frame, context) ?? null;
+}
+
+/**
+ * Every chart of lines. Each line has its name at its end, and is dashed if it broke the data.
+ * @param {Point[]} all @param {number} width @param {Options} options Its marks lie under the lines.
+ * @returns {Options}
+ */
+function lines(all, width, options) {
+  const points = all.filter(isShown);
+  const each = [...Map.groupBy(points, (point) => `${point.line ?? point.strategy} ${point.facet}`).values()];
+  /** @param {number} from @param {number} to @param {number} share @param {Options["x"]} scale */
+  const between = (from, to, share, scale) => (scale?.type === "log" ? from * (to / from) ** share : from + (to - from) * share);
+  // The pointer finds the nearest spot on a line. The nearest point may be another line's.
+  const spots = each.flatMap((line) => line.flatMap((from, place) => {
+    const [to, steps] = [line[place + 1] ?? from, Math.ceil(600 / line.length)];
+    return Array.from({ length: steps }, (_, step) => ({
+      ...(2 * step < steps ? from : to), px: between(from.x, to.x, step / steps, options.x), py: between(from.y, to.y, step / steps, options.y),
+    }));
+  }));
+  /** @param {{strategy: string}} point */
+  const text = (point) => shortened(point.strategy, Math.min(20, Math.floor(width / 30)));
+  const place = { x: "x", y: "y", fy: options.fy ? "facet" : undefined };
+  /** @param {Point} point */
+  const title = (point) => `${point.line ?? point.strategy}\n${point.title}`;
+  return {
+    ...options,
+    marginRight: 16 + 7 * Math.max(0, ...points.map((point) => text(point).length)),
+    marks: [
+      options.marks,
+      each.map((line) => Plot.line(line, { ...place, stroke: byStrategy, strokeWidth: 2, strokeDasharray: brokenLabels.has(line[0].strategy) ? "4 4" : undefined })),
+      Plot.dot(points.filter((point) => !point.hollow), { ...place, fill: byStrategy, r: points.length > 300 ? 1 : 2.5 }),
+      Plot.dot(points.filter((point) => point.hollow), { ...place, stroke: byStrategy, fill: "var(--paper)", r: 2.5 }),
+      Plot.text(each.map((line) => line[line.length - 1]), { ...place, ...halo, text, fill: byStrategy, fontWeight: 600, textAnchor: "start", dx: 8, render: apart, className: "names" }),
+      Plot.tip(spots, Plot.pointer({ ...place, px: "px", py: "py", title, maxRadius: 20 })),
+    ],
+  };
 }
 
 /** @param {string} name @param {number | null | undefined} millis @param {"left" | "right"} side @returns {Mark[]} */
@@ -76,22 +124,28 @@ function limit(name, millis, side = "left") {
 /** @param {string} label @returns {import("@observablehq/plot").ScaleOptions} */
 const logarithmic = (label) => ({ type: "log", label, grid: true, tickFormat: ",~r", ticks: 5, nice: true });
 
-/** @param {{strategy: string, title?: string, broken: string | null, range: Interval}[]} entries @param {string} label @param {number} width @param {boolean} lessIsBetter @returns {Options} */
-function ranking(entries, label, width, lessIsBetter) {
-  const bars = entries.map((entry) => ({ ...entry, ...entry.range, name: entry.title ?? entry.strategy }));
-  bars.sort((a, b) => Number(a.broken !== null) - Number(b.broken !== null) || ((b.estimate ?? 0) - (a.estimate ?? 0)) * (lessIsBetter ? -1 : 1));
-  const [safe, broken] = [false, true].map((wanted) => bars.filter((bar) => (bar.broken !== null) === wanted));
-  // A strategy that broke the data gets no bar, which would be the longest and look like a win.
+/** @param {number} width @returns {Options} */
+function ranking(width) {
+  const { axis, bars } = data.ranking;
+  const drawn = bars.filter((bar) => bar.estimate !== null);
+  const longest = Math.max(0, ...drawn.map((bar) => bar.estimate ?? 0));
+  // One wide interval must not shrink every bar. With nothing but zeros, the scale still needs a width.
+  const end = Math.min(2 * longest, Math.max(longest, ...drawn.map((bar) => bar.high ?? 0))) || 1;
+  /** @param {Interval} bar */
+  const right = (bar) => Math.min(end, bar.high ?? bar.estimate ?? 0);
   return {
-    ...rows(bars.map((bar) => bar.name), width),
-    // With nothing but zeros, a scale of no width would stretch each bar across the chart.
-    x: { label, grid: true, ticks: width / 110, domain: [0, Math.max(0, ...safe.map((bar) => bar.high ?? bar.estimate ?? 0)) || 1] },
+    ...rows(bars.map((bar) => bar.name), width, (name) => bars.some((bar) => bar.pick && bar.name === name)),
+    marginRight: 70,
+    x: { label: axis, grid: true, ticks: width / 130, domain: [0, end] },
     marks: [
-      Plot.barX(safe, { x: "estimate", y: "name", fill: byStrategy, tip: true, channels: { low: "low", high: "high" } }),
-      Plot.ruleY(safe, { x1: "low", x2: "high", y: "name", marker: "tick" }),
-      Plot.text(broken, { y: "name", frameAnchor: "left", dx: 6, fill: "var(--bad)", text: "broken" }),
+      Plot.barX(drawn, { x: "estimate", y: "name", fill: byStrategy, fillOpacity: (bar) => (bar.floor ? 0.35 : 1), tip: true, title: (bar) => `${bar.name}: ${bar.text}` }),
+      // An interval that reaches zero has no known low end.
+      Plot.ruleY(drawn.filter((bar) => bar.high !== null), { x1: (bar) => bar.low || bar.estimate, x2: right, y: "name", strokeWidth: 1.5 }),
+      Plot.text(drawn, { x: right, y: "name", text: (bar) => `${bar.floor ? "→ " : ""}${bar.text}`, textAnchor: "start", dx: 5, className: "values" }),
+      Plot.text(bars.filter((bar) => bar.estimate === null), { y: "name", frameAnchor: "left", dx: 6, fill: "var(--faint)", fontStyle: "italic", text: "text" }),
       Plot.ruleX([0]),
     ],
+    opacity: { type: "identity" },
   };
 }
 
@@ -115,27 +169,46 @@ function stacked({ view, width }, which, whole) {
   };
 }
 
-/** @param {Scene} scene @param {"throughput" | "p99"} y @returns {Options} */
-function overTime({ view, width }, y) {
-  const points = view.cells.flatMap((cell) => cell.timeline.map((moment) => ({ ...moment, strategy: cell.strategy })));
+/** @param {View} view @returns {Options["x"]} */
+const timeAxis = (view) => ({ label: "time in the window (s)", domain: [0, Math.max(0.001, ...view.cells.flatMap((cell) => cell.timeline.at(-1)?.end ?? []))] });
+
+/** @param {View} view @param {number} width @returns {Mark[]} */
+const stages = (view, width) => [
+  Plot.ruleX(view.stages.slice(1), { x: "from", strokeDasharray: "2 3" }),
+  Plot.text(view.stages, { x: "from", text: (stage) => shortened(stage.name, Math.floor(width / 10 / view.stages.length)), frameAnchor: "top", textAnchor: "start", dx: 4, dy: -12 }),
+];
+
+/** @param {View} view */
+const overloads = (view) => view.cells.flatMap((cell) => cell.overloads.map((overload) => ({ ...overload, strategy: cell.strategy })));
+
+/** @param {Scene} scene @param {"throughput" | "p99" | "backlog"} measure @returns {Options} */
+function overTime({ view, width }, measure) {
+  const label = { throughput: "commits/s", p99: "p99 (ms)", backlog: "backlog" }[measure];
   // In a search, each strategy was offered another rate.
-  const offered = y === "throughput" && (data.capacity.length === 0 || view.cells.length === 1) ? view.cells[0].timeline.filter((moment) => moment.offered !== null) : [];
-  return {
-    x: { label: "time in the window (s)", zero: true },
-    y: y === "p99" ? logarithmic("p99 (ms)") : { label: "commits/s", grid: true, domain: [0, Math.max(0, ...points.map((point) => point.throughput), ...offered.map((moment) => moment.offered ?? 0)) || 1] },
+  const offered = measure === "throughput" && data.capacity.length === 0 ? view.cells[0].timeline.filter((moment) => moment.offered !== null) : [];
+  // The burst in which a backlog is worked off is cut, or it would flatten all the rest.
+  const top = offered.length > 0 ? 1.25 * Math.max(...offered.map((moment) => moment.offered ?? 0)) : Infinity;
+  const points = view.cells.flatMap(({ strategy, timeline }) => timeline.flatMap((moment) => {
+    const [x, y] = [measure === "backlog" ? moment.end : moment.at, moment[measure]];
+    return y === null ? [] : { strategy, x, y: Math.min(y, top), hollow: y > top, struck: moment.struck, title: `${label} ${figure(y)} at ${figure(x)} s` };
+  }));
+  const struck = points.filter((point) => point.struck > 0 && isShown(point));
+  const highest = Math.max(0, ...points.filter(isShown).map((point) => point.y), ...offered.map((moment) => moment.offered ?? 0));
+  return lines(points, width, {
+    marginTop: 36,
+    x: timeAxis(view),
+    y: measure === "p99" ? logarithmic(label) : { label, grid: true, domain: [0, highest || 1] },
     marks: [
       Plot.areaY(offered, { x: "at", y: "offered", fill: "var(--rule)", fillOpacity: 0.6 }),
-      Plot.ruleX(view.stages.slice(1), { x: "from", strokeDasharray: "2 3" }),
-      Plot.text(view.stages, { x: "from", text: (stage) => shortened(stage.name, Math.floor(width / 9 / view.stages.length)), frameAnchor: "top", textAnchor: "start", dx: 4, dy: 3 }),
+      stages(view, width),
       Plot.rectX(view.marks, { x1: "from", x2: "to", fill: "var(--bad)", fillOpacity: 0.15, stroke: "var(--bad)" }),
-      Plot.text(view.marks, { x: "from", text: "name", frameAnchor: "top", textAnchor: "start", dx: 3, dy: 3, fill: "var(--bad)" }),
-      Plot.dot(points.filter((point) => point.struck > 0), { x: "at", frameAnchor: "bottom", symbol: "triangle", fill: "var(--bad)", r: 3, ariaLabel: () => "holder fault" }),
-      points.some((point) => point.struck > 0) ? Plot.text(["▲ holders struck by a fault"], { frameAnchor: "top-right", dy: -14, fill: "var(--bad)" }) : null,
-      lines(points, "at", y),
-      y === "p99" ? limit("SLO", view.slo) : null,
-      Plot.tip(points, Plot.pointer({ x: "at", y, stroke: byStrategy, channels: points.some((point) => point.struck > 0) ? { struck: "struck" } : undefined })),
+      view.marks.map((mark, place) => Plot.text([`${mark.name}, under ${mark.whose}`], { frameAnchor: "top-left", dx: 3, dy: 3 + 14 * place, ...halo, fill: "var(--bad)" })),
+      Plot.dot(struck, { x: "x", y: "y", symbol: "triangle", fill: byStrategy, r: 5 }),
+      struck.length > 0 ? Plot.text(["▲ a fault struck this line's holders"], { frameAnchor: "top-right", dy: -26 }) : null,
+      measure === "backlog" ? Plot.ruleX(overloads(view).filter(isShown), { x: "well", stroke: byStrategy, strokeDasharray: "6 3" }) : null,
+      measure === "p99" ? limit("SLO", view.slo) : null,
     ],
-  };
+  });
 }
 
 /** The values of a sweep's field, in their order. @param {number} field */
@@ -151,31 +224,33 @@ function spacedValues(width) {
 
 /** @param {"throughput" | "p99"} measure @param {number} width @returns {Options} */
 function curves(measure, width) {
-  const points = data.cells.map((cell) => ({ ...cell, ...cell[measure], x: cell.at[0], facet: cell.at[1] ?? "" }));
+  const [values, spaced] = [valuesOf(0), spacedValues(width - 100)];
+  const label = measure === "p99" ? "p99 (ms)" : "commits/s";
+  const points = data.cells.flatMap((cell) => {
+    const y = cell[measure].estimate;
+    return y === null ? [] : { ...cell, ...cell[measure], x: values.indexOf(cell.at[0]), y, facet: cell.at[1] ?? "", title: `${label} ${figure(y)} at ${cell.at.join(", ")}` };
+  });
   const isFaceted = data.fields.length > 1;
   const place = { x: "x", fy: isFaceted ? "facet" : undefined };
   // A band may reach down to zero, which a logarithmic axis does not have.
-  /** @param {{low: number | null, estimate: number | null}} point */
-  const y1 = ({ low, estimate }) => (measure === "p99" && low !== null ? Math.max(low, (estimate ?? 0) / 10) : low);
-  return {
-    height: isFaceted ? 60 + 150 * valuesOf(1).length : 300,
-    marginRight: isFaceted ? 70 : 20,
-    x: { type: "point", domain: valuesOf(0), ticks: spacedValues(width), label: data.fields[0] },
-    fy: isFaceted ? { domain: valuesOf(1), label: data.fields[1], padding: 0.15 } : undefined,
-    y: measure === "p99" ? logarithmic("p99 (ms)") : { label: "commits/s", grid: true, zero: true },
+  /** @param {{low: number | null, y: number}} point */
+  const y1 = ({ low, y }) => (measure === "p99" && low !== null ? Math.max(low, y / 10) : low);
+  return lines(points, width, {
+    height: isFaceted ? 60 + 170 * valuesOf(1).length : 300,
+    x: { ticks: spaced.map((value) => values.indexOf(value)), tickFormat: (place) => values[place], label: data.fields[0], inset: 12 },
+    fy: isFaceted ? { domain: valuesOf(1), axis: null, padding: 0.2 } : undefined,
+    y: measure === "p99" ? logarithmic(label) : { label, grid: true, zero: true },
     marks: [
-      Plot.areaY(points, { ...place, y1, y2: "high", z: "strategy", fill: byStrategy, fillOpacity: 0.18 }),
-      Plot.line(points, { ...place, y: "estimate", stroke: byStrategy, strokeWidth: 2 }),
-      Plot.dot(points, { ...place, y: "estimate", fill: byStrategy, tip: true, channels: { low: "low", high: "high" } }),
-      Plot.dot(points.filter((point) => point.broken), { ...place, y: "estimate", symbol: "times", stroke: "var(--bad)", r: 7 }),
+      isFaceted ? Plot.text(valuesOf(1), { fy: Plot.identity, text: (value) => `${data.fields[1]} = ${value}`, frameAnchor: "top", dy: -14 }) : null,
+      Plot.areaY(points.filter(isShown), { ...place, y1, y2: "high", z: "strategy", fill: byStrategy, fillOpacity: 0.18 }),
+      Plot.dot(points.filter((point) => point.broken && isShown(point)), { ...place, y: "y", symbol: "times", stroke: "var(--bad)", r: 7 }),
     ],
-  };
+  });
 }
 
 /** A chart's options, or why there is nothing to draw. @type {Record<string, (scene: Scene) => Options | string>} */
 const charts = {
-  ranking: ({ width }) => ranking(data.cells.map((cell) => ({ ...cell, range: data.open ? cell.p99 : cell.throughput })), data.open ? "p99 (ms)" : "commits/s", width, data.open),
-  limits: ({ width }) => ranking(data.capacity.map(({ strategy, title, rate }) => ({ strategy, title, range: rate, broken: strategies.find(({ label }) => label === strategy)?.broken ?? null })), "arrivals/s", width, false),
+  ranking: ({ width }) => ranking(width),
   phases: (scene) => stacked(scene, "phases"),
   outcomes: (scene) => stacked(scene, "outcomes", "arrivals"),
   statements: (scene) => stacked(scene, "statements"),
@@ -183,8 +258,23 @@ const charts = {
   attempts: (scene) => stacked(scene, "attempts", "attempts"),
   throughputOverTime: (scene) => overTime(scene, "throughput"),
   p99OverTime: (scene) => overTime(scene, "p99"),
+  backlog: (scene) => overTime(scene, "backlog"),
   throughputCurves: ({ width }) => curves("throughput", width),
   p99Curves: ({ width }) => curves("p99", width),
+
+  overloads({ view, width }) {
+    const all = overloads(view);
+    return {
+      ...rows([...new Set(all.map((overload) => overload.strategy))], width),
+      marginRight: 110,
+      x: timeAxis(view),
+      marks: [
+        Plot.barX(all, { x1: "from", x2: "to", y: "strategy", fill: byStrategy }),
+        Plot.ruleY(all, { x1: "to", x2: "well", y: "strategy", stroke: byStrategy, strokeWidth: 3, markerEnd: "tick" }),
+        Plot.text(all, { x: (overload) => overload.well ?? overload.to, y: "strategy", text: "text", textAnchor: "start", dx: 6, className: "values" }),
+      ],
+    };
+  },
 
   winners({ width }) {
     const most = Math.floor((0.9 * (width - 100)) / valuesOf(0).length / 8);
@@ -207,8 +297,8 @@ const charts = {
     };
   },
 
-  percentiles({ view, heat }) {
-    const points = view.cells.flatMap(({ strategy, percentiles }) => percentiles[heat].map(([quantile, ms]) => ({ strategy, ms, quantile, tail: 1 / (1 - quantile) })));
+  percentiles({ view, heat, width }) {
+    const points = view.cells.flatMap(({ strategy, percentiles }) => percentiles[heat].map(([quantile, y]) => ({ strategy, x: 1 / (1 - quantile), y: Math.max(y, 1e-4), title: `${figure(y)} ms at ${percent(quantile)}` })));
     if (points.length === 0) return `No operation ${heat === "all" ? "was measured" : `took ${heat} keys`}.`;
     /** @param {number} tail */
     const tickFormat = (tail) => percent(1 - 1 / tail);
@@ -217,29 +307,23 @@ const charts = {
     const farthest = Math.max(2, ...all.map(([quantile]) => 1 / (1 - quantile)));
     const times = [view.deadline, view.slo ?? view.deadline, ...all.map(([, ms]) => ms)].filter((ms) => ms > 0);
     const ticks = [2, 10, 100, 1e3, 1e4, 1e5].filter((tail) => farthest >= 0.99 * tail);
-    return {
+    return lines(points, width, {
       height: 360,
-      marginRight: 30,
       x: { type: "log", label: "percentile", domain: [1, farthest], ticks, tickFormat, grid: true },
       y: { ...logarithmic("latency (ms)"), domain: [Math.min(...times), Math.max(...times)] },
-      marks: [
-        limit("deadline", view.deadline, "right"),
-        limit("SLO for p99", view.slo),
-        lines(points, "tail", "ms"),
-        Plot.tip(points, Plot.pointer({ x: "tail", y: "ms", stroke: byStrategy, format: { x: tickFormat } })),
-      ],
-    };
+      marks: [limit("deadline", view.deadline), limit("SLO for p99", view.slo, "right")],
+    });
   },
 
   keys({ view, width }) {
     const points = view.cells.flatMap((cell) => cell.keys.map((key) => ({ ...key, strategy: cell.strategy })));
-    if (points.length === 0) return "No operation took one of the first keys.";
+    if (points.length === 0) return "No key was drawn much more often than the others.";
     return {
       x: { type: "band", label: "key", domain: [...new Set(points.map((point) => point.key))], tickFormat: (name) => shortened(name, Math.floor(width / 75)) },
       y: { label: "share (%)", percent: true, grid: true, zero: true },
       marks: [
         Plot.barY(points, Plot.groupX({ y: "mean" }, { x: "key", y: "traffic", fill: "var(--rule)" })),
-        Plot.dot(points, { x: "key", y: "waiting", fill: byStrategy, r: 4, tip: true, channels: { traffic: (point) => percent(Number((point.traffic ?? 0).toPrecision(3))) } }),
+        Plot.dot(points.filter(isShown), { x: "key", y: "waiting", fill: byStrategy, r: 4, tip: true, channels: { traffic: (point) => percent(Number((point.traffic ?? 0).toPrecision(3))) } }),
       ],
     };
   },
@@ -258,28 +342,29 @@ const charts = {
     };
   },
 
-  probes({ view }) {
-    const points = data.cells.map((cell) => ({ strategy: cell.strategy, search: cell.search, rate: cell.rate, p99: cell.p99.estimate }));
-    const limits = data.capacity.map(({ strategy, rate }) => ({ strategy, ...rate })).filter((entry) => entry.estimate);
-    return {
+  probes({ view, width }) {
+    const points = data.cells.flatMap(({ strategy, search, rate, p99, met }) => (
+      rate && p99.estimate ? { strategy, line: search, x: rate, y: p99.estimate, hollow: !met, title: `p99 ${figure(p99.estimate)} ms at ${figure(rate)}/s` } : []
+    ));
+    const limits = data.capacity.filter((search) => search.rate && isShown(search));
+    return lines(points.toSorted((a, b) => a.x - b.x), width, {
       height: 380,
       x: { ...logarithmic("offered rate (arrivals/s)"), nice: false },
       y: logarithmic("p99 (ms)"),
       marks: [
-        Plot.ruleX(limits, { x: "estimate", stroke: byStrategy, strokeDasharray: "6 3" }),
+        Plot.ruleX(limits, { x: "rate", stroke: byStrategy, strokeDasharray: "6 3" }),
+        limits.map((search, place) => Plot.text([search], { x: "rate", text: "text", frameAnchor: "top", dy: 14 * place, ...halo, fill: byStrategy, fontWeight: 600, className: "values" })),
         limit("SLO", view?.slo),
-        lines(points, "rate", "p99", "search"),
-        Plot.tip(points, Plot.pointer({ x: "rate", y: "p99", stroke: byStrategy })),
       ],
-    };
+    });
   },
 
   fits: () => ({
     x: { label: "clients" },
     y: { label: "commits/s", grid: true, zero: true },
     marks: [
-      data.fits.map((fit) => Plot.line(fit.curve, { stroke: { value: () => fit.strategy, scale: "color" }, strokeDasharray: fit.good ? undefined : "1 4" })),
-      Plot.dot(data.fits.flatMap((fit) => fit.points.map(([x, y]) => ({ ...fit, x, y }))), { x: "x", y: "y", fill: byStrategy, r: 4, tip: true, channels: { with: "group" } }),
+      data.fits.filter(isShown).map((fit) => Plot.line(fit.curve, { stroke: { value: () => fit.strategy, scale: "color" }, strokeDasharray: fit.good ? undefined : "1 4" })),
+      Plot.dot(data.fits.filter(isShown).flatMap((fit) => fit.points.map(([x, y]) => ({ ...fit, x, y }))), { x: "x", y: "y", fill: byStrategy, r: 4, tip: true, channels: { with: "group" } }),
     ],
   }),
 
@@ -299,21 +384,41 @@ const charts = {
   },
 };
 
-function draw() {
+function draw(widest = Infinity) {
   const chosen = document.querySelector("select")?.selectedIndex ?? 0;
   const heat = document.querySelector("input[name=heat]:checked")?.getAttribute("value") ?? "all";
   for (const place of document.querySelectorAll("[data-chart]")) {
     // A window that is being resized can have no width for a moment.
-    const width = Math.max(place.clientWidth, 240);
+    const width = Math.max(Math.min(place.clientWidth, matchMedia("print").matches ? PAPER_WIDTH : widest), 240);
     const chart = charts[place.getAttribute("data-chart") ?? ""]({ view: data.views?.[chosen], heat, width });
     const usual = { width, height: 280, marginTop: 28, marginLeft: 52, marginBottom: 40, color, style: "font-size: 12px" };
     place.replaceChildren(typeof chart === "string" ? chart : Plot.plot({ ...usual, ...chart }));
   }
+  for (const button of document.querySelectorAll(".legend button:not([value=all])")) {
+    button.ariaPressed = String(shownLabels.includes(labels[Number(button.getAttribute("value"))]));
+  }
+  markWideTables();
+}
+
+function markWideTables() {
+  document.querySelectorAll(".scroll").forEach((box) => box.classList.toggle("wide", box.scrollWidth > box.clientWidth));
+}
+
+/** A name shows its line alone, and a second click goes back. @param {string} value */
+function choose(value) {
+  const label = labels[Number(value)];
+  shownLabels = value === "all" ? labels : shownLabels.length === 1 && shownLabels[0] === label ? firstLabels : [label];
+  draw();
 }
 
 draw();
-addEventListener("change", draw);
+for (const button of document.querySelectorAll("button")) button.addEventListener("click", () => choose(button.value));
+for (const event of ["change", "resize", "afterprint"]) addEventListener(event, () => draw());
 // After Back, a browser may restore the controls later than the first drawing.
-addEventListener("pageshow", () => setTimeout(draw));
-addEventListener("resize", draw);
-addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((details) => (details.open = true)));
+addEventListener("pageshow", () => setTimeout(() => draw()));
+addEventListener("toggle", markWideTables, true);
+// A chart that was drawn for a wide window would be printed with tiny labels.
+addEventListener("beforeprint", () => {
+  document.querySelectorAll("details").forEach((details) => (details.open = true));
+  draw(PAPER_WIDTH);
+});

@@ -4,35 +4,48 @@
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
+use crate::analysis::overload::backlog;
+use crate::analysis::slo;
 use crate::audit::AuditStatus;
 use crate::metrics::{ClientCommits, Interval, KeyShare, Spread, ratio};
-use crate::report::time;
+use crate::report::{time, words};
+use crate::results::figures::{self, named};
 use crate::results::{
-    Capacity, Cell, Range, RunResult, Sample, Scalability, Settings, Verdict, describe, title,
+    Capacity, Cell, Range, RunResult, Sample, Scalability, Settings, Stage, Verdict, describe,
+    title,
 };
 use crate::workload::{Distribution, plain_text};
 
 /// Keeps the page of a large sweep small; its other cells are still in the table and the curves.
 const MOST_CELLS_IN_DETAIL: usize = 200;
 const KEYS_SHOWN: usize = 10;
+/// A key is hot if it is drawn this many times as often as the mean, and too often for chance.
+const HOT_FACTOR: f64 = 3.0;
+const FEWEST_DRAWS: u64 = 10;
+/// As many as `style.css` has.
+const COLOURS: usize = 24;
 const QUANTILES: [f64; 17] = [
     0.0, 0.1, 0.25, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 0.9995, 0.9999,
     0.99999,
 ];
 
+/// Those that matter most come first: the picks, and then the others as they rank.
 fn labels(result: &RunResult) -> IndexSet<&String> {
-    result
-        .workload
-        .strategy
-        .keys()
-        .filter(|label| result.cells.iter().any(|cell| cell.strategy == **label))
-        .chain(result.cells.iter().map(|cell| &cell.strategy))
-        .collect()
+    let picks = result
+        .verdicts
+        .iter()
+        .filter_map(|it| it.recommended.as_ref());
+    let first = views(result)
+        .into_iter()
+        .next()
+        .map(|(_, cells)| words::ranked(&cells));
+    let cells = first.into_iter().flatten().chain(&result.cells);
+    picks.chain(cells.map(|cell| &cell.strategy)).collect()
 }
 
 /// The strategy's place in the palette, which it keeps throughout the page.
 pub fn colour(result: &RunResult, strategy: &str) -> usize {
-    result.workload.strategy.get_index_of(strategy).unwrap_or(0) % 18
+    result.workload.strategy.get_index_of(strategy).unwrap_or(0) % COLOURS
 }
 
 /// The sets of cells that can be looked at in detail, each with its title.
@@ -69,7 +82,7 @@ fn millis(micros: Option<f64>) -> Option<f64> {
     micros.map(|micros| micros / 1e3)
 }
 
-fn in_millis(range: Range) -> Range {
+pub fn in_millis(range: Range) -> Range {
     Range {
         estimate: millis(range.estimate),
         low: millis(range.low),
@@ -92,6 +105,7 @@ fn percentiles(spread: &Spread) -> Vec<[f64; 2]> {
 
 /// The trials laid over each other.
 fn timeline(cell: &Cell) -> Vec<Value> {
+    let backlogs = Vec::from_iter(cell.trials.iter().map(|it| backlog(&it.metrics.timeline)));
     let point = |place: usize| {
         let intervals: Vec<&Interval> = cell
             .trials
@@ -116,6 +130,9 @@ fn timeline(cell: &Cell) -> Vec<Value> {
             "offered": cell.terms.rate.map(|_| offered),
             "p99": millis(latency.p99),
             "struck": struck,
+            "end": first.start_s + first.length_s,
+            // A recovery is that of the worst trial.
+            "backlog": backlogs.iter().filter_map(|it| it.get(place).copied()).reduce(f64::max),
         }))
     };
     (0..).map_while(point).collect()
@@ -123,30 +140,59 @@ fn timeline(cell: &Cell) -> Vec<Value> {
 
 /// The server faults that these cells met.
 fn marks(cells: &[&Cell]) -> Vec<Value> {
-    let mut marks = IndexSet::new();
-    for trial in cells.iter().flat_map(|cell| &cell.trials) {
-        for fault in &trial.faults {
-            // A fault with no length is still drawn wide enough to see.
-            let length = fault.length_s.unwrap_or(0.0).max(trial.measured_s / 500.0);
-            marks.insert(json!({
-                "name": format!("{} of {}", fault.kind, fault.server),
-                "from": fault.at_s,
-                "to": (fault.at_s + length).min(trial.measured_s),
-            }));
+    let mut struck = IndexMap::<_, IndexSet<_>>::new();
+    for cell in cells {
+        for trial in &cell.trials {
+            for fault in &trial.faults {
+                // A fault with no length is still drawn wide enough to see.
+                let length = fault.length_s.unwrap_or(0.0).max(trial.measured_s / 500.0);
+                let mark = json!({
+                    "name": format!("{} of {}", fault.kind, fault.server),
+                    "from": fault.at_s,
+                    "to": (fault.at_s + length).min(trial.measured_s),
+                });
+                struck.entry(mark).or_default().insert(&cell.strategy);
+            }
         }
     }
-    marks.into_iter().collect()
+    let with_names = |(mut mark, labels): (Value, IndexSet<_>)| {
+        mark["whose"] = named(&Vec::from_iter(labels), "strategies").into();
+        mark
+    };
+    struck.into_iter().map(with_names).collect()
 }
 
-/// The most drawn keys. `names` are their texts in a trace.
-fn keys(cell: &Cell, names: &[String]) -> Vec<Value> {
+/// Each run of stages that overloaded it, and when it was well again.
+fn overloads(cell: &Cell) -> Vec<Value> {
+    let runs = cell.stages.chunk_by(|a, b| a.overloaded == b.overloaded);
+    let describe = |stages: &[Stage]| {
+        let last = stages.last().filter(|it| it.overloaded)?;
+        let after_s = last.recovered_after_s.flatten();
+        let text = match after_s {
+            None => "not well again".into(),
+            Some(0.0) => "well at once".into(),
+            Some(seconds) => format!("well after {}", figures::time(seconds * 1e6)),
+        };
+        let well = after_s.map(|it| last.end_s() + it);
+        Some(json!({"from": stages[0].start_s, "to": last.end_s(), "well": well, "text": text}))
+    };
+    runs.filter_map(describe).collect()
+}
+
+/// The hot ones of `count` keys, or all of a few. `names` are their texts in a trace.
+fn keys(cell: &Cell, count: u32, names: &[String]) -> Vec<Value> {
     let phases = &cell.profile.phases_us;
     let waiting_ns = 1e3 * (phases.acquire.total() + phases.backoff.total());
+    let mean = cell.counts.outcomes.offered as f64 / f64::from(count);
+    let least = match count as usize {
+        ..=KEYS_SHOWN => 1,
+        _ => FEWEST_DRAWS.max((HOT_FACTOR * mean) as u64),
+    };
     let drawn = cell
         .profile
         .hottest_keys
         .iter()
-        .filter(|key| key.operations > 0);
+        .filter(|key| key.operations >= least);
     let describe = |key: &KeyShare| {
         json!({
             "key": names.get(key.key as usize).cloned().unwrap_or_else(|| key.key.to_string()),
@@ -195,7 +241,7 @@ fn waits(cell: &Cell) -> Vec<(String, u64)> {
     parts.into_iter().collect()
 }
 
-fn detail(cell: &Cell, names: &[String]) -> Value {
+fn detail(cell: &Cell, key_count: u32, names: &[String]) -> Value {
     let latencies = &cell.profile.latency_us;
     let counts = &cell.counts;
     let mut attempts = vec![(
@@ -221,7 +267,8 @@ fn detail(cell: &Cell, names: &[String]) -> Value {
         "outcomes": counts.outcomes.named(),
         "attempts": attempts,
         "timeline": timeline(cell),
-        "keys": keys(cell, names),
+        "overloads": overloads(cell),
+        "keys": keys(cell, key_count, names),
         "service": service(cell),
     })
 }
@@ -240,7 +287,8 @@ fn values(settings: &Settings) -> Vec<String> {
 
 fn view(result: &RunResult, title: &str, cells: &[&Cell]) -> Value {
     let terms = &cells[0].terms;
-    let is_hottest = result.workload.hottest_table().1.distribution == Distribution::Trace;
+    let (_, keys) = result.workload.hottest_table();
+    let is_hottest = keys.distribution == Distribution::Trace;
     let stages = cells[0]
         .stages
         .iter()
@@ -256,7 +304,7 @@ fn view(result: &RunResult, title: &str, cells: &[&Cell]) -> Value {
         "deadline": terms.deadline.micros() / 1e3,
         "marks": marks(cells),
         "stages": stages.collect::<Vec<_>>(),
-        "cells": cells.iter().map(|cell| detail(cell, key_names)).collect::<Vec<_>>(),
+        "cells": cells.iter().map(|cell| detail(cell, keys.count, key_names)).collect::<Vec<_>>(),
     })
 }
 
@@ -268,6 +316,7 @@ fn summary(result: &RunResult, cell: &Cell) -> Value {
         "rate": cell.terms.rate,
         "at": values(&cell.settings),
         "broken": flaw(cell),
+        "met": slo::holds(cell),
         "throughput": cell.throughput,
         "p99": in_millis(cell.p99_us),
     })
@@ -304,9 +353,15 @@ pub fn of(result: &RunResult) -> Value {
         .into_iter()
         .filter(|(_, cells)| !cells.is_empty());
     let views = views.map(|(title, cells)| view(result, &title, &cells));
-    let capacities = result.capacity.iter().map(
-        |found| json!({"strategy": found.strategy, "title": found.title(), "rate": found.rate}),
-    );
+    let capacities = result.capacity.iter().map(|search| {
+        let text = words::floor(search.is_floor, figures::number(search.rate.estimate));
+        json!({"strategy": search.strategy, "rate": search.rate.estimate, "text": text})
+    });
+    let passed_beyond = |search: &Capacity| {
+        result
+            .probes(search)
+            .any(|it| it.terms.rate > search.rate.estimate && slo::holds(it))
+    };
     json!({
         "strategies": strategies.collect::<Vec<_>>(),
         "fields": result.cells[0].settings.keys().collect::<Vec<_>>(),
@@ -314,7 +369,9 @@ pub fn of(result: &RunResult) -> Value {
         "cells": result.cells.iter().map(|cell| summary(result, cell)).collect::<Vec<_>>(),
         "views": views.collect::<Vec<_>>(),
         "winners": result.verdicts.iter().map(winner).collect::<Vec<_>>(),
+        "ranking": super::bars::of(result),
         "capacity": capacities.collect::<Vec<_>>(),
+        "passedBeyond": result.capacity.iter().any(passed_beyond),
         "fits": result.scalability.iter().map(fit).collect::<Vec<_>>(),
     })
 }

@@ -1,6 +1,7 @@
 //! `report.html`: one file that opens offline. The tables are made here; the charts are drawn in
 //! the browser, by `charts.js`, from data that is embedded in the page.
 
+mod bars;
 mod charts;
 mod tables;
 
@@ -9,17 +10,27 @@ use std::io;
 use minijinja::{Environment, UndefinedBehavior, context};
 use serde_json::{Value, json};
 
-use super::verdict::phrases::describe_slo;
-use super::{comparison as compared, findings, safety, words};
+use super::{answer, comparison as compared, findings, safety, words};
 use crate::analysis::compare::Comparison;
 use crate::results::figures::percent;
 use crate::results::{RunResult, Safety};
+
+/// The parts of a command between which a line may break: each flag stays with its value.
+fn flags(command: &str) -> Vec<String> {
+    let mut parts = command.split(" --");
+    let first = parts.next().map(String::from);
+    first
+        .into_iter()
+        .chain(parts.map(|flag| format!("--{flag}")))
+        .collect()
+}
 
 fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
     // A name that ends in .html has every value escaped.
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_trim_blocks(true);
+    templates.add_filter("flags", flags);
     let style = include_str!("style.css");
     let scripts = [
         include_str!("vendor/d3.min.js"),
@@ -51,12 +62,13 @@ fn verification(result: &RunResult) -> io::Result<Vec<u8>> {
         "conditions": words::conditions(result),
         "servers": words::servers(result),
         "partial": words::partial(result),
-        "answer": findings::answer(result),
+        "answer": answer::of(result),
         "races": super::race::stories(result),
         "race_remarks": super::race::remarks(result),
         "hazards": safety::hazards(result),
         "rows": rows.collect::<Vec<_>>(),
         "legend": safety::legend(result),
+        "explanations": safety::explanations(result),
         "omissions": safety::omissions(result),
         "violations": safety::violations(result),
         "command": result.environment.command,
@@ -81,7 +93,7 @@ pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
         "conditions": words::conditions(result),
         "servers": words::servers(result),
         "partial": words::partial(result),
-        "answer": findings::answer(result),
+        "answer": answer::of(result),
         "races": super::race::stories(result),
         "race_remarks": super::race::remarks(result),
         "passages": super::time::passages(result),
@@ -89,7 +101,6 @@ pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
         "trace": result.trace.as_ref().and_then(words::trace),
         "flaws": flaws.collect::<Vec<_>>(),
         "warnings": super::warnings::lines(result),
-        "slo": describe_slo(&result.cells[0]),
         "evidence": result.capacity.iter().map(words::capacity_evidence).collect::<Vec<_>>(),
         "fits": result.scalability.iter().map(words::fit).collect::<Vec<_>>(),
         "tables": tables::of(result),

@@ -3,7 +3,9 @@
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
+use super::bars::why_apart;
 use super::charts::{colour, views};
+use crate::analysis::time::deadlocks;
 use crate::audit::AuditStatus;
 use crate::model::SloStatus;
 use crate::report::{self, incidents, words};
@@ -20,39 +22,32 @@ fn plain(cells: Vec<String>) -> Value {
 }
 
 /// What sets a strategy apart, as a class of the style sheet and in words.
-fn standing(
-    cell: &Cell,
-    audit: AuditStatus,
-    verdict: Option<&Verdict>,
-) -> (&'static str, &'static str) {
-    match (
-        audit,
-        verdict.map_or("", |verdict| words::standing(verdict, &cell.strategy)),
-    ) {
-        (AuditStatus::Violated, _) if cell.audit.blames_store() => {
-            ("broken", "✕ the store lost data")
+fn standing(cell: &Cell, verdict: Option<&Verdict>) -> (&'static str, String) {
+    let is_pick = verdict.is_some_and(|it| !words::standing(it, &cell.strategy).is_empty());
+    let is_judged = verdict.is_some_and(|it| it.settings == cell.settings);
+    let (class, mark) = match why_apart(cell) {
+        _ if cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store() => {
+            ("broken", "broke the data")
         }
-        (AuditStatus::Violated, _) => ("broken", "✕ broke the data"),
-        _ if cell.has_race() => ("broken", "✕ has a race"),
-        (AuditStatus::Unknown, _) => ("broken", "? not audited"),
-        _ if cell.info.is_unsafe => ("aside", "unsafe"),
-        _ if cell.info.shares_own_sql => ("aside", "your SQL not checked"),
-        _ if cell.info.ceiling => ("aside", "ceiling"),
-        (_, "take") => ("best", "★ take"),
-        (_, "likely") => ("", "☆ likely"),
-        _ if cell.worst_slo() == Some(SloStatus::Missed)
-            && verdict.is_some_and(|verdict| verdict.settings == cell.settings) =>
-        {
-            ("", "misses the SLO")
-        }
-        _ => ("", ""),
-    }
+        Some(why) if cell.has_race() || cell.audit.status > AuditStatus::Valid => ("broken", why),
+        Some(why) => ("aside", why),
+        None if is_pick => ("best", "★ take"),
+        None if is_judged && cell.worst_slo() == Some(SloStatus::Missed) => ("", "misses the SLO"),
+        None => ("", ""),
+    };
+    (
+        class,
+        format!("{}{mark}", if class == "broken" { "✕ " } else { "" }),
+    )
 }
 
 fn interval(range: &Range, shown: fn(Option<f64>) -> String) -> String {
-    range.low.map_or("-".into(), |_| {
-        format!("{} to {}", shown(range.low), shown(range.high))
-    })
+    match range.low {
+        None => "-".into(),
+        // Too few trials leave the low end open.
+        Some(0.0) => format!("up to {}", shown(range.high)),
+        low => format!("{} to {}", shown(low), shown(range.high)),
+    }
 }
 
 fn strategies(result: &RunResult) -> Value {
@@ -68,31 +63,35 @@ fn strategies(result: &RunResult) -> Value {
         "success",
         "conflicts",
         "audit",
+        "deadlocks",
     ];
+    let any_deadlock = result.cells.iter().any(|cell| deadlocks(cell).is_some());
+    let columns = header.len() - usize::from(!any_deadlock);
     let mut rows = Vec::new();
     for (place, (settings, cells)) in result.points().into_iter().enumerate() {
         let verdict = result.verdicts.get(place);
         let cells = words::ranked(&cells);
         rows.extend(is_sweep.then(|| json!({"heading": describe(settings)})));
         rows.extend(cells.into_iter().map(|cell| {
-            let (class, mark) = standing(cell, cell.audit.status, verdict);
+            let (class, mark) = standing(cell, verdict);
             let outcomes = &cell.counts.outcomes;
             let cells = [
                 cell.strategy.clone(),
-                mark.into(),
+                mark,
                 number(cell.throughput.estimate),
                 interval(&cell.throughput, number),
                 words::latency(cell, outcomes, cell.profile.latency_us.all.p50),
                 words::p99(cell),
-                interval(&cell.p99_us, time),
+                if cell.p99_is_floor() { "-".into() } else { interval(&cell.p99_us, time) },
                 percent(outcomes.success()),
                 percent(cell.conflict_rate),
                 cell.audit.status.name().into(),
+                report::time::deadlock_count(cell),
             ];
-            json!({"class": class, "colour": colour(result, &cell.strategy), "cells": cells})
+            json!({"class": class, "colour": colour(result, &cell.strategy), "cells": cells[..columns]})
         }));
     }
-    table(&header, &[0, 1, 9], rows.into_iter())
+    table(&header[..columns], &[0, 1, 9], rows.into_iter())
 }
 
 fn capacities(result: &RunResult) -> Value {
@@ -103,10 +102,10 @@ fn capacities(result: &RunResult) -> Value {
             .find(|verdict| verdict.settings == capacity.settings);
         let worst = result
             .probes(capacity)
-            .max_by_key(|cell| cell.audit.status)?;
-        let (class, mark) = standing(worst, worst.audit.status, verdict);
+            .max_by_key(|cell| (cell.audit.status, cell.counts.outcomes.committed))?;
+        let (class, mark) = standing(worst, verdict);
         let mut cells = words::capacity_row(result, capacity).to_vec();
-        cells.insert(1, mark.into());
+        cells.insert(1, mark);
         Some(json!({"class": class, "colour": colour(result, &capacity.strategy), "cells": cells}))
     });
     table(

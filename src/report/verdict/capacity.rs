@@ -12,7 +12,7 @@ use crate::analysis::time::Spent;
 use crate::analysis::verdict::{NoneEligible, Note, exclusions, omissions};
 use crate::metrics::WaitKind;
 use crate::report;
-use crate::results::figures::{listed, number, percent, time};
+use crate::results::figures::{listed, named, number, percent, time};
 use crate::results::{Capacity, RunResult, StrategyLine, Verdict, describe};
 
 /// The bottleneck's name, and the measurements behind it.
@@ -148,7 +148,7 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
     }
     let name = &leader.strategy;
     let is_proven = is_steady && slo::untested(at_limit).is_empty();
-    let opening = if is_proven { "" } else { "Unproven: " };
+    let for_now = if is_proven { "" } else { " for now" };
     // A mean of several rates says little, so the multiple of them all comes first.
     let times = |search: &Capacity| {
         let times = search
@@ -159,8 +159,8 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
     let or_more = if leader.is_floor { " or more" } else { "" };
     let at = times(leader).map_or(described(leader), |times| times + or_more);
     verdict.headline = headline_of(
-        &format!("{opening}{name} met the SLO"),
-        &format!(" at {at}"),
+        &format!("Take {name}{for_now}"),
+        &format!(": it met the SLO at {at}"),
     );
     for (place, Ranked { search, is_behind }) in ranked.iter().enumerate() {
         let mut text = String::from_iter(times(search).map(|times| times + ", a mean of "));
@@ -171,7 +171,11 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
             text += &format!(": not shown to be less than {name}");
         }
         let strategy = search.strategy.clone();
-        verdict.lines.push(StrategyLine { strategy, text });
+        verdict.lines.push(StrategyLine {
+            strategy,
+            group: None,
+            text,
+        });
     }
     if let Some(times) = leader.headroom.filter(|_| times(leader).is_none()) {
         let times = number(times);
@@ -185,7 +189,7 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
         notes.push("Its rounds disagree too much to plan on that rate; raise load.trials or load.duration.".into());
     }
     if !unfinished.is_empty() {
-        let labels = listed(&unfinished);
+        let labels = named(&unfinished, "strategies");
         notes.push(format!(
             "The search was cut short, and leaves out {labels}."
         ));

@@ -17,7 +17,7 @@ use crate::results::{RunResult, Verdict};
 use crate::strategy::StrategyConfig;
 
 /// Raise it with each change to what is concluded from the same figures.
-const RULES: u32 = 4;
+const RULES: u32 = 5;
 
 /// Draws the findings of a saved result again, if older rules drew them.
 pub fn bring_up_to_date(result: &mut RunResult) {

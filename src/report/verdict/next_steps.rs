@@ -3,7 +3,7 @@
 use super::phrases::labels;
 use crate::analysis::verdict::{Remedy, RemedyKind, RoundsNeeded, Step};
 use crate::results::figures::{counted, number, roughly};
-use crate::results::{CommandLine, NextStep, RunResult, Settings};
+use crate::results::{Cell, CommandLine, NextStep, RunResult, Settings};
 use crate::strategy::StrategyConfig;
 use crate::workload::{Workload, plain_text};
 
@@ -45,16 +45,18 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Step<'_>) -> Opti
             match *needed {
                 RoundsNeeded::Unknown => with_budget(20.0)
                     .setting("load.trials", "3")
-                    .step("Add rounds until it is decided"),
-                RoundsNeeded::About(rounds) => with_budget(BUDGET_HEADROOM * f64::from(rounds))
-                    .step(&format!(
-                        "About {} would decide it, or {} under load",
+                    .step("Add rounds until the pick is proven"),
+                RoundsNeeded::About(rounds) => {
+                    let allowed = BUDGET_HEADROOM * f64::from(rounds);
+                    with_budget(allowed).step(&format!(
+                        "Prove the pick, in about {} and at most {} under load",
                         counted(rounds.into(), "round"),
-                        roughly(f64::from(rounds) * round_s)
-                    )),
+                        roughly((allowed * round_s).min(LONGEST_BUDGET_S))
+                    ))
+                }
                 RoundsNeeded::TooMany => {
                     let wider = format!("{:.0}%", (300.0 * among[0].terms.margin()).min(100.0));
-                    let text = "The trials differ too much for any allowed number to decide it; lengthen them, or accept a wider margin";
+                    let text = "Prove the pick within a wider margin, as the trials differ too much for this one";
                     with_budget(50.0).setting("load.margin", &wider).step(text)
                 }
             }
@@ -83,7 +85,55 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Step<'_>) -> Opti
             command.add("vary", format!("{field}=0.05,0.5,0.95"));
             command.step("See whether the answer changes with the share of hot traffic")
         }
+        Step::Verify(pick) => verify(command, pick).step(&format!(
+            "See whether {} keeps the data right through pauses and crashes",
+            pick.strategy
+        )),
+        Step::FindCure(cell) => {
+            let mut command = verify(command, cell);
+            command.add("hazard", "race".into());
+            command.step(&format!(
+                "Look for a cure for the race in {}",
+                cell.strategy
+            ))
+        }
+        Step::AddLock => {
+            let is_new = |name: &&str| {
+                !workload.strategy.contains_key(*name)
+                    && StrategyConfig::can_be_added(workload, name)
+            };
+            match ["row-lock", "optimistic", "serializable"]
+                .into_iter()
+                .find(is_new)
+            {
+                Some(name) => command
+                    .setting(&format!("strategy.{name}.use"), name)
+                    .without("only")
+                    .step(&format!("Run {name} beside them")),
+                None => {
+                    advice("Add a strategy that guards the data; `lockbench list` has them all")
+                }
+            }
+        }
+        Step::Mend(cell) => advice(&format!(
+            "Put right what the row of {} says, and run it again",
+            cell.strategy
+        )),
     })
+}
+
+fn verify(command: CommandLine, cell: &Cell) -> CommandLine {
+    command
+        .with("verify")
+        .without("processes")
+        .only(&labels(&[cell]))
+}
+
+fn advice(text: &str) -> NextStep {
+    NextStep {
+        text: text.into(),
+        command: None,
+    }
 }
 
 fn try_remedy(

@@ -1,102 +1,140 @@
 //! The words for the notes below a verdict.
 
-use super::phrases::{describe_slo, figures, labels, left_undone, what_came_back};
+use super::phrases::{describe_slo, excluded, figures};
 use crate::analysis::ranking::Measure;
 use crate::analysis::slo;
-use crate::analysis::verdict::Note;
+use crate::analysis::verdict::{HotKey, Note};
 use crate::model::SloStatus;
 use crate::report::race;
 use crate::results::Cell;
-use crate::results::figures::{listed, number, percent, time};
+use crate::results::figures::{listed, named, number, percent, some_of, time};
 
 pub fn note(note: &Note<'_>) -> String {
     match note {
-        Note::NotRun(labels) => format!("There is no trial of {}.", listed(labels)),
-        Note::OneTrial => "One trial leaves this unproven.".into(),
-        Note::Threats { pick, threats, cleared } => {
-            let known = (!cleared.is_empty()).then(|| format!(" They do rule it out for {}.", listed(&labels(cleared))));
-            format!(
-                "{} rounds do not rule out that {} beats {} by more than {}.{}",
-                pick.samples().count(),
-                labels(threats).join(" or "),
-                pick.strategy,
-                percent(pick.terms.margin()),
-                known.unwrap_or_default()
-            )
-        }
+        Note::NotRun(labels) => format!("There is no trial of {}.", named(labels, "strategies")),
+        Note::OneTrial => "One trial proves no gap: any of them may be noise.".into(),
+        Note::Unproven(pick) => format!(
+            "The pick is not proven: {} rounds do not show that {} is within {} of the best.",
+            pick.samples().count(),
+            pick.strategy,
+            percent(pick.terms.margin()),
+        ),
         Note::Swing(swing) => crate::report::time::swing(swing),
         Note::Slo(pick, status) => slo_status(pick, *status),
-        Note::HotKey { key, locks, are_all } => {
-            let under = match locks[..] {
-                [only] => &only.strategy,
-                _ if *are_all => "any of these strategies",
-                _ => "any of those that admit one writer at a time",
-            };
-            let overload = key.is_overloaded.then(|| format!(
-                ", and the load asks {} of it{}. No choice among the locks that were run will help",
-                number(key.demand),
-                locks[0].terms.peak_ratio.map_or("", |_| " at its peak")
-            ));
-            format!(
-                "The hottest key carries at most about {} writes a second under {under}{}.",
-                number(key.ceiling),
-                overload.unwrap_or_default()
-            )
-        }
-        Note::Ceiling { ceiling, pick } => {
-            let [most, picked] = [ceiling, pick].map(|cell| cell.throughput.estimate.unwrap_or(0.0));
-            let gain = match most / picked {
-                times if Measure::of(pick) != Measure::Throughput || !times.is_finite() => figures(ceiling),
-                ..1.0 => format!("{}/s, which is less than {}", number(most), pick.strategy),
-                times => format!("{} times the throughput", number(times)),
-            };
-            format!("If the work needed no read, and moved to `before`, {} would give {gain}.", ceiling.strategy)
-        }
+        Note::HotKey {
+            key,
+            locks,
+            are_all,
+        } => hot_key(key, locks, *are_all),
+        Note::Ceiling { ceiling, pick } => without_a_read(ceiling, pick),
         Note::Piped(cells) => {
             let cost = |cell: &&Cell| format!("{} to {}", time(cell.empty_call_us), cell.strategy);
             format!(
-                "An empty call through the pipe takes {}. Each acquire and each release includes that, and it is not the library's.",
-                listed(&Vec::from_iter(cells.iter().map(cost)))
+                "An empty call through the pipe takes {}. Each acquire and each release includes that, \
+                 and it is not the library's.",
+                some_of(cells.iter().map(cost).collect())
             )
         }
-        Note::Caveats(cell) => format!("Caveat of {}: {}", cell.strategy, cell.info.caveats.join(" ")),
-        Note::NoCommits(cell) => format!("{} committed nothing: {}.", cell.strategy, what_came_back(cell)),
-        Note::Refuses(undone) => format!(
-            "{} is not recommended: it {}, although the keys have enough.",
-            undone.scope.cell.strategy,
-            left_undone(*undone)
+        Note::Caveats(cell) => format!(
+            "Caveat of {}: {}",
+            cell.strategy,
+            cell.info.caveats.join(" ")
         ),
-        Note::SharesOwnSql(cell) => format!(
-            "{} is not recommended: it lets several holders of a key run your SQL at once, and nothing checked your tables.",
+        Note::Excluded(cell, reason) => {
+            format!(
+                "{} is not recommended: it {}.",
+                cell.strategy,
+                excluded(cell, *reason)
+            )
+        }
+        Note::NoArrivals(names) => format!(
+            "No arrival was of {}, so that was not tested; raise its rate or weight, or load.duration.",
+            some_of(names.iter().map(|name| format!("`{name}`")).collect())
+        ),
+        Note::NoRaceFound(cell, search) if search.schedules == 0 => format!(
+            "The search for races in {} got nowhere; see why with `lockbench verify`.",
             cell.strategy
         ),
-        Note::NoArrivals(names) => format!(
-            "No arrival was {}, so it was not tested; raise its rate or weight, or load.duration.",
-            Vec::from_iter(names.iter().map(|name| format!("`{name}`"))).join(" or ")
+        Note::NoRaceFound(cell, search) => {
+            let further = (!search.complete).then_some("; `lockbench verify` looks further");
+            let found = race::no_race_in(search.schedules);
+            format!("{} showed {found}{}.", cell.strategy, further.unwrap_or(""))
+        }
+        Note::RacesNotSearched { is_existing } => {
+            let why = if *is_existing {
+                "existing data cannot be reset"
+            } else {
+                "verify.budget is 0s"
+            };
+            format!("There was no search for races, as {why}.")
+        }
+        Note::SpeedAlone => {
+            "Nothing checked the data under load. Add a [check.NAME], or an \\assert.".into()
+        }
+        Note::CheckSkipped { name, why } => {
+            format!(
+                "The check {name} was not judged, as an operation's change is not known: {why}."
+            )
+        }
+        Note::RowLocks {
+            cell,
+            locked,
+            unlockable,
+        } => row_locks(&cell.strategy, locked, unlockable),
+        Note::OwnTablesUnchecked => "The audit covered only lockbench's own table. \
+             What your SQL did to your tables was not checked."
+            .into(),
+    }
+}
+
+fn hot_key(key: &HotKey, locks: &[&Cell], are_all: bool) -> String {
+    let under = match locks {
+        [only] => &only.strategy,
+        _ if are_all => "any of these strategies",
+        _ => "any of those that admit one writer at a time",
+    };
+    let overload = key.is_overloaded.then(|| {
+        format!(
+            ", and the load asks {} of it{}. No choice among the locks that were run will help",
+            number(key.demand),
+            locks[0].terms.peak_ratio.map_or("", |_| " at its peak")
+        )
+    });
+    format!(
+        "The hottest key carries at most about {} writes a second under {under}{}.",
+        number(key.ceiling),
+        overload.unwrap_or_default()
+    )
+}
+
+fn without_a_read(ceiling: &Cell, pick: &Cell) -> String {
+    let [most, picked] = [ceiling, pick].map(|cell| cell.throughput.estimate.unwrap_or(0.0));
+    let gain = match most / picked {
+        times if Measure::of(pick) != Measure::Throughput || !times.is_finite() => figures(ceiling),
+        ..1.0 => format!("{}/s, which is less than {}", number(most), pick.strategy),
+        times => format!("{} times the throughput", number(times)),
+    };
+    format!(
+        "If the work needed no read, and moved to `before`, {} would give {gain}.",
+        ceiling.strategy
+    )
+}
+
+fn row_locks(name: &str, locked: &[&String], unlockable: &[&String]) -> String {
+    let added = match locked {
+        [] if unlockable.is_empty() => format!(
+            "{name} adds no lock, as no plain SELECT reads a table that its script writes; \
+             name one with lines = [N]."
         ),
-Note::HasRace(cell) => format!("{} is not recommended, as it has {}.", cell.strategy, race::named(cell.info.race.and_then(|it| it.name))),
-Note::NoRaceFound(cell, search) if search.schedules == 0 => format!("The search for races in {} got nowhere; see why with `lockbench verify`.", cell.strategy),
-Note::NoRaceFound(cell, search) => {
- let further = (!search.complete).then_some("; `lockbench verify` looks further");
- format!("{} showed {}{}.", cell.strategy, race::no_race_in(search.schedules), further.unwrap_or(""))
-}
-Note::RacesNotSearched { is_existing: true } => "There was no search for races, as existing data cannot be reset.".into(),
-Note::RacesNotSearched { is_existing: false } => "There was no search for races, as verify.budget is 0s.".into(),
-Note::SpeedAlone => "Nothing checked the data, so this ranks speed alone. Add a [check.NAME], or an \\assert.".into(),
-Note::CheckSkipped { name, why } => format!("The check {name} was not judged, as an operation's change is not known: {why}."),
-Note::RowLocks { cell, locked, unlockable } => {
- let name = &cell.strategy;
- let added = match locked[..] {
-   [] if unlockable.is_empty() => format!("{name} adds no lock, as no plain SELECT reads a table that its script writes; name one with lines = [N]."),
-   [] => format!("{name} adds no lock."),
-   _ => format!("{name} locks the rows of {}.", listed(locked)),
- };
- match unlockable[..] {
-   [] => added,
-   _ => format!("{added} The server cannot lock those of {}, which stays as it is.", listed(unlockable)),
- }
-}
-        Note::OwnTablesUnchecked => "The audit covered only lockbench's own table. What your SQL did to your tables was not checked.".into(),
+        [] => format!("{name} adds no lock."),
+        _ => format!("{name} locks the rows of {}.", named(locked, "lines")),
+    };
+    match unlockable {
+        [] => added,
+        _ => format!(
+            "{added} The server cannot lock those of {}, which stays as it is.",
+            listed(unlockable)
+        ),
     }
 }
 

@@ -1,8 +1,9 @@
 //! Phrases about one cell, which the verdicts share.
 
-use crate::analysis::evidence::Undone;
-use crate::analysis::ranking::{Measure, worst_success};
+use crate::analysis::evidence::{Undone, mostly_refused};
+use crate::analysis::ranking::{Exclusion, Measure, worst_success};
 use crate::analysis::slo;
+use crate::report::race;
 use crate::report::words::{latency, p99};
 use crate::results::figures::{counted, grouped, listed, number, percent, time};
 use crate::results::{Cell, Figures, Scope, Stage};
@@ -68,6 +69,41 @@ pub fn left_undone(undone: Undone<'_>) -> String {
     )
 }
 
+/// ", but it drops 79% of its operations", or nothing.
+pub fn notably_undone(cell: &Cell) -> String {
+    let undone = Some(Undone::of(cell.all_operations())).filter(|it| it.share() >= NOTABLE_SHARE);
+    undone
+        .map(|it| format!(", but it {}", left_undone(it)))
+        .unwrap_or_default()
+}
+
+/// It follows the strategy's name.
+pub fn excluded(cell: &Cell, reason: Exclusion) -> String {
+    match reason {
+        Exclusion::Control => "is the control, with no lock".into(),
+        Exclusion::Race => format!("has {}", race::named(cell.info.race.and_then(|it| it.name))),
+        Exclusion::StoreLostData => "ran while the store lost data".into(),
+        Exclusion::BrokeData => "broke the data".into(),
+        Exclusion::NoCommits => format!("committed nothing: {}", what_came_back(cell)),
+        Exclusion::NotAudited => {
+            format!(
+                "could not be audited: {}",
+                cell.audit.obstacle().unwrap_or("no cause is known")
+            )
+        }
+        Exclusion::MarkedUnsafe => "is marked unsafe".into(),
+        Exclusion::SharesOwnSql => {
+            "lets several holders of a key run your SQL at once, and nothing checked your tables"
+                .into()
+        }
+        Exclusion::Refuses => {
+            let refused = mostly_refused(cell).map(left_undone).unwrap_or_default();
+            format!("{refused}, although the keys have enough")
+        }
+        Exclusion::Ceiling => "is a ceiling: it fits only work that needs no read".into(),
+    }
+}
+
 /// The figures that a cell is ranked by.
 pub fn figures(cell: &Cell) -> String {
     let ticks = cell.audit.ticks.unwrap_or_default();
@@ -78,21 +114,11 @@ pub fn figures(cell: &Cell) -> String {
     };
     match Measure::of(cell) {
         Measure::Throughput => {
-            let undone = Some(Undone::of(cell.all_operations()))
-                .filter(|undone| undone.share() >= NOTABLE_SHARE);
-            let undone = undone.map(|undone| format!(", but it {}", left_undone(undone)));
             format!(
                 "{}/s, p99 {}{}",
                 number(cell.throughput.estimate),
                 p99(cell),
-                undone.unwrap_or_default()
-            )
-        }
-        Measure::Latency if cell.audit.refused > 0 && cell.counts.outcomes.rejected > 0 => {
-            format!(
-                "p99 {}, but it {}",
-                p99(cell),
-                left_undone(Undone::of(cell.all_operations()))
+                notably_undone(cell)
             )
         }
         Measure::Latency => format!(

@@ -2,15 +2,14 @@
 
 use super::next_steps::next_steps;
 use super::notes::note;
-use super::phrases::{figures, headline_of, left_undone, miss, recovery};
-use crate::analysis::ranking::{Measure, Preference, is_failing, worst_success};
+use super::phrases::{excluded, figures, headline_of, left_undone, miss, notably_undone, recovery};
+use crate::analysis::ranking::{Exclusion, Measure, Preference, is_failing, worst_success};
 use crate::analysis::verdict::{
     Cause, Findings, Gap, Headline, Line, NoneEligible, Phase, Standing, Why,
 };
 use crate::audit::AuditStatus;
-use crate::report::words::p99;
 use crate::results::figures::{counted, number, percent, time};
-use crate::results::{Cell, RunResult, StrategyLine, Verdict};
+use crate::results::{Cell, Group, RunResult, StrategyLine, Verdict};
 
 pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
     Verdict {
@@ -23,96 +22,124 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
 }
 
 pub fn none_eligible(why: &NoneEligible) -> String {
-    let why = match why {
-        NoneEligible::NothingMeasured => {
-            return "Nothing was measured: no operation was committed.".into();
-        }
-        NoneEligible::AllRefuse => "each safe one refuses most of some operation",
-        NoneEligible::NoCommits => "no safe strategy committed anything",
-        NoneEligible::OwnSqlUnchecked => "nothing checked the outcome of your own SQL",
-        NoneEligible::StoreLostData => "the store lost data",
-        NoneEligible::AllRace => "each has a race",
-        NoneEligible::NoneSound => "each is unsafe, is a ceiling, or has no valid audit",
+    let NoneEligible::Excluded(reasons) = why else {
+        return "Nothing was measured: no operation was committed.".into();
     };
-    format!("No strategy can be recommended: {why}.")
+    let each = |reason: &Exclusion| match reason {
+        Exclusion::Control => "is the control with no lock",
+        Exclusion::Race => "has a race",
+        Exclusion::StoreLostData => "ran while the store lost data",
+        Exclusion::BrokeData => "broke the data",
+        Exclusion::NoCommits => "committed nothing",
+        Exclusion::NotAudited => "could not be audited",
+        Exclusion::MarkedUnsafe => "is marked unsafe",
+        Exclusion::SharesOwnSql => "leaves your own SQL unguarded",
+        Exclusion::Refuses => "refuses most of some operation",
+        Exclusion::Ceiling => "fits only work that needs no read",
+    };
+    let why = match reasons.first() {
+        Some(Exclusion::Control) => "only the control with no lock was run".into(),
+        _ if reasons.len() > 2 => "each is out, for the reason in its row".into(),
+        _ => format!(
+            "each {}",
+            Vec::from_iter(reasons.iter().map(each)).join(", or ")
+        ),
+    };
+    headline_of("No strategy can be recommended", &format!(": {why}"))
 }
 
 fn headline(result: &RunResult, headline: &Headline<'_>) -> String {
-    let looks_best = |pick: &Cell| format!("Undecided: {} looks best", pick.strategy);
-    let (opening, rest) = match headline {
-        Headline::NoneEligible(why) => return none_eligible(why),
-        Headline::AllMissSlo { closest } => (
-            "No safe strategy meets the SLO".into(),
-            format!("; {} comes closest", closest.strategy),
+    match headline {
+        Headline::NoneEligible(why) => none_eligible(why),
+        Headline::AllMissSlo { closest } => headline_of(
+            "No safe strategy meets the SLO",
+            &format!("; {} comes closest", closest.strategy),
         ),
-        Headline::CutShort => (
-            "Undecided".into(),
-            ": the run was cut short before every strategy had a trial".into(),
+        Headline::Take(pick, why) => headline_of(
+            &format!("Take {}", pick.strategy),
+            &reason(result, pick, why),
         ),
-        Headline::OnlyEligible(pick) if pick.audit.status == AuditStatus::Unchecked => (
-            format!("{} ran, but nothing checked its data", pick.strategy),
-            "; no other strategy is eligible".into(),
-        ),
-        Headline::OnlyEligible(pick) => {
+    }
+}
+
+/// What the best of the strategies is, and what each that is level with it is.
+fn qualities(cell: &Cell) -> [&'static str; 2] {
+    match Measure::of(cell) {
+        Measure::Throughput => ["fastest", "fast"],
+        Measure::Latency if is_failing(cell) => ["most successful", "successful"],
+        Measure::Latency => ["quickest", "quick"],
+        Measure::Ticks => ["most punctual", "punctual"],
+    }
+}
+
+fn besides(preference: Option<Preference>) -> &'static str {
+    match preference {
+        Some(Preference::ShorterTail) => ", and it has a shorter tail",
+        Some(Preference::HoldsAcrossMachines) => ", and it holds across machines",
+        Some(Preference::NoFurtherServer) => ", and it needs no further server",
+        Some(Preference::KeepsItsLock) => ", and it cannot lose its lock unnoticed",
+        Some(Preference::NoCaveat) => ", and it has no caveat",
+        None => "",
+    }
+}
+
+/// What follows "Take NAME".
+fn reason(result: &RunResult, pick: &Cell, why: &Why<'_>) -> String {
+    let [best, level] = qualities(pick);
+    let is_searched = pick.info.race.is_some_and(|search| search.schedules > 0);
+    let is_unchecked = pick.audit.status == AuditStatus::Unchecked;
+    match *why {
+        Why::CutShort => " for now: the best of those that ran before the run was cut short".into(),
+        _ if is_unchecked && !is_searched => " for speed alone: nothing checked the data".into(),
+        Why::OnlyEligible if is_unchecked => {
+            ": no race was found in it, and no other is eligible".into()
+        }
+        Why::OnlyEligible => {
             let faults = match result.workload.fault[..] {
                 [] => "with no faults",
                 _ => "under these faults",
             };
-            let table = result
-                .workload
-                .leaves_sql_unchecked()
-                .then_some(" of lockbench's table");
-            (
-                format!("{} passed the audit{}", pick.strategy, table.unwrap_or("")),
-                format!(" {faults}; no other strategy is eligible"),
+            match result.workload.leaves_sql_unchecked() {
+                true => {
+                    ": it passed the audit of lockbench's table, and no other is eligible".into()
+                }
+                false => format!(": it passed the audit {faults}, and no other is eligible"),
+            }
+        }
+        Why::OthersDoLess => ": the others leave more of the work undone".into(),
+        Why::AloneMeetsSlo => ": it alone meets the SLO".into(),
+        Why::Room(count, preference) => {
+            format!(
+                ": one of {count} that meet the SLO with room to spare{}",
+                besides(preference)
             )
         }
-        Headline::Take(pick, _) if pick.audit.status == AuditStatus::Unchecked => (
-            format!("Take {}", pick.strategy),
-            " for speed alone: nothing checked the data".into(),
-        ),
-        Headline::Take(pick, why) => (
-            format!("Take {}", pick.strategy),
-            format!(": {}", reason(pick, why)),
-        ),
-        Headline::OneTrial(pick) => (looks_best(pick), ", after only one trial".into()),
-        Headline::Undecided { pick, threat } => {
-            let margin = percent(pick.terms.margin());
-            let doubt =
-                threat.map(|it| format!(", but {} could be over {margin} better", it.strategy));
-            (looks_best(pick), doubt.unwrap_or_default())
-        }
-    };
-    headline_of(&opening, &rest)
-}
-
-fn reason(pick: &Cell, why: &Why<'_>) -> String {
-    match why {
-        Why::OthersDoLess => "the others leave more of the work undone".into(),
-        Why::AloneMeetsSlo => "it alone meets the SLO".into(),
         Why::Ahead(next) => format!(
-            "{}, where {} has {}",
-            figures(pick),
+            ": the {best} that passed; {} has {}",
             next.cell.strategy,
-            gap(next)
+            gap(&next)
         ),
         Why::Level(preference) => {
-            let quality = match Measure::of(pick) {
-                Measure::Throughput => "fast",
-                Measure::Latency if is_failing(pick) => "successful",
-                Measure::Latency => "quick",
-                Measure::Ticks => "punctual",
-            };
-            let besides = match preference {
-                Some(Preference::ShorterTail) => ", with a clearly shorter tail",
-                Some(Preference::HoldsAcrossMachines) => ", and it holds across machines",
-                Some(Preference::NoFurtherServer) => ", and it needs no further server",
-                Some(Preference::KeepsItsLock) => ", and it cannot lose its lock unnoticed",
-                Some(Preference::NoCaveat) => ", and it has no caveat",
-                None => "",
-            };
             let margin = percent(pick.terms.margin());
-            format!("as {quality} as any (within {margin}){besides}")
+            format!(
+                ": as {level} as any (within {margin}){}",
+                besides(preference)
+            )
+        }
+        Why::Close(preference) => format!(": close to the {best}{}", besides(Some(preference))),
+        Why::Leads { close: 0 } => format!(": it was the {best} that passed"),
+        Why::Leads { close: 1 } => {
+            format!(": it was the {best} that passed, and one other is close")
+        }
+        Why::Leads { close } => {
+            format!(": it was the {best} that passed, and {close} others are close")
+        }
+        Why::OneTrial(None) => format!(" for now: the {best} that passed, in only one trial"),
+        Why::OneTrial(preference) => {
+            format!(
+                " for now: close to the {best} in one trial{}",
+                besides(preference)
+            )
         }
     }
 }
@@ -129,39 +156,75 @@ fn gap(gap: &Gap<'_>) -> String {
         Measure::Latency if is_failing(cell) || is_failing(gap.pick) => {
             return format!("{} success", percent(worst_success(cell)));
         }
-        Measure::Latency => return format!("a p99 of {}", p99(cell)),
+        Measure::Latency => match gap.p99.unwrap_or(1.0) {
+            1.0 => "the same p99".into(),
+            ratio @ ..1.0 => format!("a p99 {} shorter", percent(1.0 - ratio)),
+            ratio @ ..2.0 => format!("a p99 {} longer", percent(ratio - 1.0)),
+            ratio => format!("a p99 {ratio:.1} times as long"),
+        },
         Measure::Ticks => return figures(cell),
     };
     match gap.shared_rounds {
+        _ if gap.pick.samples().count() == 1 => format!("{text} in one trial"),
         Some(rounds) => format!("{text} in {}", counted(rounds as u64, "shared round")),
         None => text,
     }
 }
 
+fn standing(cell: &Cell, standing: &Standing<'_>) -> (Group, String) {
+    match standing {
+        Standing::Picked { leads } => {
+            let [best, _] = qualities(cell);
+            let text = match Measure::of(cell) {
+                Measure::Ticks => figures(cell),
+                _ if *leads => format!("the {best} that passed"),
+                _ => format!("close to the {best}"),
+            };
+            (Group::Take, text + &notably_undone(cell))
+        }
+        Standing::Close(by) => (Group::Close, gap(by)),
+        Standing::Unsure {
+            gap: by,
+            rounds: ..2,
+            ..
+        } => (Group::Unsure, gap(by)),
+        Standing::Unsure {
+            gap: by,
+            lost,
+            rounds,
+        } => (
+            Group::Unsure,
+            format!("{}, behind in {lost} of {rounds} rounds", gap(by)),
+        ),
+        Standing::Behind(by) => (Group::Out, gap(by)),
+        Standing::MissesSlo => (Group::Out, miss(cell)),
+        Standing::DoesLess(undone) => (
+            Group::Out,
+            format!("{}, so its speed is not compared", left_undone(*undone)),
+        ),
+        Standing::Excluded(reason) => (Group::Out, excluded(cell, *reason)),
+    }
+}
+
 fn line(line: &Line<'_>) -> StrategyLine {
     let cell = line.cell;
-    let mut text = match &line.standing {
-        Standing::Picked => figures(cell),
-        Standing::DoesLess(undone) => {
-            format!("{}, so its speed is not compared", left_undone(*undone))
-        }
-        Standing::MissesSlo => miss(cell),
-        Standing::Same => format!("the same within {}", percent(cell.terms.margin())),
-        Standing::Apart(by) => gap(by),
-        Standing::Unsure(by) => format!("{}, not shown to differ", gap(by)),
-    };
-    text.extend(line.tail.map(|times| match times {
-        1.0.. => format!("; p99 {times:.1} times as long"),
-        _ => format!(
-            "; but its p99 is only {}, so weigh it if the tail matters more",
-            p99(cell)
-        ),
-    }));
-    text.extend(line.cause.iter().map(|it| format!(": {}", cause(it))));
-    text.extend(recovery(cell).map(|recovery| format!("; {recovery}")));
+    let (group, standing) = standing(cell, &line.standing);
+    let tail = line.tail.map(|times| match times {
+        1.0.. => format!("a p99 {times:.1} times as long"),
+        _ => "but a much shorter tail".into(),
+    });
+    let is_excluded = matches!(line.standing, Standing::Excluded(_));
+    let recovery = recovery(cell).filter(|_| !is_excluded);
+    let parts = [
+        Some(standing),
+        tail,
+        line.cause.as_ref().map(cause),
+        recovery,
+    ];
     StrategyLine {
         strategy: cell.strategy.clone(),
-        text,
+        group: Some(group),
+        text: Vec::from_iter(parts.into_iter().flatten()).join("; "),
     }
 }
 

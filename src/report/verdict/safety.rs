@@ -4,7 +4,8 @@ use indexmap::IndexSet;
 
 use super::phrases::what_came_back;
 use crate::analysis::safety::{Finding, judge, strikes, untested};
-use crate::results::figures::{counted, listed};
+use crate::report::words::subject;
+use crate::results::figures::{counted, listed, named};
 use crate::results::{RunResult, Safety, StrategyLine, Survival, Verdict};
 use crate::workload::Hazard;
 
@@ -91,10 +92,11 @@ fn line(result: &RunResult, strategy: &str) -> StrategyLine {
             "survived the {} that struck it",
             counted(survived, "hazard")
         ),
-        (broken, _) => format!("broke under {}", listed(broken)),
+        (broken, _) => format!("broke under {}", named(broken, "hazards")),
     };
     StrategyLine {
         strategy: strategy.into(),
+        group: None,
         text,
     }
 }
@@ -129,7 +131,7 @@ pub fn verdict(result: &RunResult) -> Verdict {
         }
         0 if !racy.is_empty() => format!(
             "{} has a race. Whatever broke is marked unsafe, or accepts that hazard.",
-            racy[0]
+            subject(racy[0])
         ),
         0 => "Whatever broke is marked unsafe, or accepts that hazard.".into(),
         1 if result

@@ -7,7 +7,7 @@ use super::phrases::headline_of;
 use crate::analysis::ranking::is_eligible;
 use crate::analysis::slo;
 use crate::analysis::verdict::{Note, exclusions, omissions};
-use crate::results::figures::{counted, listed};
+use crate::results::figures::{counted, listed, named};
 use crate::results::{RunResult, Settings, describe};
 use crate::workload::plain_text;
 
@@ -62,22 +62,26 @@ pub fn headline(result: &RunResult) -> String {
             verdicts[0].headline.clone()
         }
         [] => "No safe strategy meets the SLO at any point.".into(),
-        [only] if verdicts.iter().all(|verdict| verdict.lines.len() <= 1) => headline_of(
-            &format!("Only {only} is eligible"),
-            ", so there is nothing to choose",
-        ),
-        [only] if verdicts.iter().all(|verdict| verdict.decided) => {
-            format!("Take {only} at every point.")
+        [only] => {
+            let others = result.cells.iter().filter(|cell| cell.strategy != only);
+            let reason = if verdicts.iter().any(|verdict| verdict.recommended.is_none()) {
+                " wherever a strategy can be recommended"
+            } else if others.into_iter().any(is_eligible) {
+                " at every point"
+            } else {
+                " at every point: no other is eligible"
+            };
+            headline_of(&format!("Take {only}"), reason)
         }
-        [only] if verdicts.iter().all(|verdict| verdict.recommended.is_some()) => headline_of(
-            &format!("{only} looks best"),
-            " at every point, but not all are decided",
-        ),
-        [only] => headline_of(
-            &format!("{only} looks best"),
-            " wherever a strategy can be recommended",
-        ),
-        _ => headline_of("It depends", &format!(": {}", picks.join(", then "))),
+        _ => {
+            let fields = Vec::from_iter(verdicts[0].settings.keys());
+            let picks = if fields.len() == 1 && picks.len() == 2 {
+                format!(": take {}, then {}", picks[0], picks[1])
+            } else {
+                format!(": {} each win somewhere", named(&picks, "strategies"))
+            };
+            headline_of(&format!("It depends on {}", listed(&fields)), &picks)
+        }
     }
 }
 
@@ -108,7 +112,7 @@ pub fn notes(result: &RunResult) -> Vec<String> {
             "set"
         };
         notes.push(format!(
-            "The verdict is undecided at {}; {cure} load.budget to add rounds there.",
+            "The pick is not proven to be within the margin of the best at {}; {cure} load.budget to add rounds there.",
             counted(undecided as u64, "point")
         ));
     }
@@ -137,10 +141,9 @@ fn crossovers(result: &RunResult, field: &str) -> Vec<String> {
     let mut rows = Rows::default();
     for verdict in &result.verdicts {
         let finding = match (&verdict.recommended, &verdict.leader) {
-            (Some(pick), _) if verdict.decided => pick.clone(),
-            (Some(pick), _) => format!("{pick} (undecided)"),
-            (None, Some(_)) => "none within the SLO".into(),
-            (None, None) => "none eligible".into(),
+            (Some(pick), _) => pick.clone(),
+            (None, Some(_)) => "nothing within the SLO".into(),
+            (None, None) => "nothing eligible".into(),
         };
         rows.add(&verdict.settings, finding);
     }

@@ -3,7 +3,7 @@ use crate::analysis::capacity::finding;
 use crate::analysis::fixtures::{Kind, closed, mixed, open, open_loop, result, unconcluded};
 use crate::analysis::ranking::still_competing;
 use crate::audit::{AuditStatus, Ticks};
-use crate::results::{Cell, Verdict};
+use crate::results::{Cell, Group, Verdict};
 use crate::workload::Span;
 
 const STEADY: [f64; 4] = [1000.0, 1010.0, 990.0, 1005.0];
@@ -32,7 +32,7 @@ fn a_clear_lead_is_decided_and_names_both_sides() {
     assert!(verdict.decided && verdict.tied_with.is_empty());
     assert_eq!(
         verdict.headline,
-        "Take fast: 1,001/s, p99 10.0ms, where slow has 20% fewer commits."
+        "Take fast: the fastest that passed; slow has 20% fewer commits."
     );
 }
 
@@ -45,12 +45,12 @@ fn noisy_rounds_say_what_is_not_known_and_how_many_more_would_do() {
     assert!(!verdict.decided && verdict.tied_with == ["b"]);
     assert_eq!(
         verdict.headline,
-        "Undecided: a looks best, but b could be over 10% better."
+        "Take a: it was the fastest that passed, and one other is close."
     );
     assert!(
-        verdict.next_steps[0]
+        verdict.next_steps[1]
             .text
-            .contains("rounds would decide it"),
+            .starts_with("Prove the pick, in about"),
         "{verdict:?}"
     );
 }
@@ -69,7 +69,7 @@ fn a_single_trial_is_unproven_and_a_single_strategy_is_not_called_safe() {
 #[test]
 fn an_equal_throughput_is_not_called_more() {
     let verdict = verdict(&[closed("a", &[100.0]), closed("b", &[100.0])]);
-    assert_eq!(verdict.lines[1].text, "as many commits");
+    assert_eq!(verdict.lines[1].text, "as many commits in one trial");
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn a_slower_strategy_with_a_much_shorter_tail_is_named_as_a_trade() {
     assert!(
         verdict.lines[1]
             .text
-            .starts_with("50% fewer commits; but its p99 is only 2.00ms"),
+            .starts_with("50% fewer commits; but a much shorter tail"),
         "{verdict:?}"
     );
 }
@@ -146,7 +146,10 @@ fn what_is_unsafe_broken_a_ceiling_or_idle_is_never_recommended() {
             .contains("atomic would give 3.00 times")
     );
     let nothing = verdict(&cells[..4]);
-    assert!(nothing.recommended.is_none() && nothing.headline.contains("committed anything"));
+    assert_eq!(
+        nothing.headline,
+        "No strategy can be recommended: each is out, for the reason in its row."
+    );
 }
 
 #[test]
@@ -233,12 +236,12 @@ fn a_sweep_says_where_the_pick_changes_and_where_the_slo_holds() {
     );
     assert_eq!(
         sweep::headline(&swept),
-        "It depends: optimistic, then row-lock."
+        "It depends on keys.hot_share: take optimistic, then row-lock."
     );
     assert_eq!(
         sweep::notes(&swept),
         [
-            "Over keys.hot_share: optimistic from 0.01 to 0.02, then row-lock at 0.05, then none within the SLO at 0.5.",
+            "Over keys.hot_share: optimistic from 0.01 to 0.02, then row-lock at 0.05, then nothing within the SLO at 0.5.",
             "The SLO holds, over keys.hot_share: optimistic from 0.01 to 0.02; row-lock from 0.01 to 0.05.",
         ]
     );
@@ -352,4 +355,81 @@ fn one_finished_point_is_not_called_a_range() {
         headline.starts_with("The capacity is 400 a second"),
         "{headline}"
     );
+}
+
+#[test]
+fn each_strategy_has_one_row_in_its_group() {
+    let mut control = steady("none", 9.0);
+    (control.info.name, control.info.is_unsafe) = ("none".into(), true);
+    let verdict = verdict(&[
+        control,
+        closed("far", &[30.0, 5.0, 50.0, 1.0]),
+        closed("erratic", &[300.0, 900.0, 500.0, 800.0]),
+        closed("near", &[1100.0, 850.0, 1000.0, 900.0]),
+        steady("best", 1.0),
+    ]);
+    let rows = Vec::from_iter(
+        verdict
+            .lines
+            .iter()
+            .map(|it| (&it.strategy[..], it.group.unwrap())),
+    );
+    let groups = [
+        ("best", Group::Take),
+        ("near", Group::Close),
+        ("erratic", Group::Unsure),
+        ("far", Group::Out),
+        ("none", Group::Out),
+    ];
+    assert_eq!(rows, groups);
+    assert_eq!(
+        verdict.lines[2].text,
+        "38% fewer commits, behind in 4 of 4 rounds"
+    );
+    assert!(!verdict.decided && (1..=3).contains(&verdict.next_steps.len()));
+}
+
+#[test]
+fn room_to_spare_is_an_answer_and_needs_no_more_rounds() {
+    let cell = |label, p99s: [f64; 3]| {
+        let mut cell = mixed(label, p99s.map(|p99| vec![Kind::new("add", 1000, p99)]));
+        cell.terms = open(label, 1.0, 0).terms;
+        cell.terms.budget = Some(Span::millis(60_000));
+        cell
+    };
+    let mut cells = [
+        cell("remote", [3.0, 5.0, 4.0]),
+        cell("plain", [6.0, 4.0, 5.0]),
+    ];
+    cells[0].info.drawbacks.further_server = true;
+    let verdict = verdict(&cells);
+    assert_eq!(
+        verdict.headline,
+        "Take plain: one of 2 that meet the SLO with room to spare, and it needs no further server."
+    );
+    assert!(!verdict.decided && !verdict.reason.contains("not proven"));
+    assert_eq!(still_competing(&cells), [0; 0]);
+}
+
+#[test]
+fn what_broke_is_counted_within_one_trial() {
+    let mut cell = steady("none", 1.0);
+    (cell.info.name, cell.info.is_unsafe) = ("none".into(), true);
+    for audit in cell.trials.iter_mut().map(|trial| &mut trial.audit) {
+        (audit.status, audit.wrong_keys) = (AuditStatus::Violated, 1);
+        (audit.acknowledged_writes, audit.lost_updates) = (8000, 6000);
+    }
+    cell.derive_figures();
+    assert_eq!(
+        crate::report::findings::audit_finding(&cell).unwrap(),
+        "The control with no lock broke the data, as expected: in its worst trial, 75% of the \
+         acknowledged writes lost and 1 key wrong."
+    );
+    let verdict = verdict(&[cell]);
+    assert!(
+        verdict
+            .headline
+            .ends_with("only the control with no lock was run.")
+    );
+    assert_eq!(verdict.next_steps.len(), 1);
 }

@@ -296,6 +296,7 @@ fn results_of_verify_are_compared_hazard_by_hazard() {
     use Survival::{NotApplicable, Survived, Violated};
     let verified = |verdicts: [Survival; 2]| {
         let mut result = unconcluded(vec![closed("a", &[100.0])]);
+        result.cells[0].settings = [("hazard".into(), "contention".into())].into();
         let row = |(hazard, verdict)| Safety {
             strategy: "a".into(),
             hazard,
