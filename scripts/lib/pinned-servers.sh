@@ -57,3 +57,31 @@ start_pinned_servers() {
     # shellcheck disable=SC2034 # for the script that sources this
     URLS=(--mysql "mysql://root@127.0.0.1:$MYSQL_PORT/peers" --redis "redis://127.0.0.1:$REDIS_PORT" --grpc "http://127.0.0.1:$PORT")
 }
+
+# Sets POSTGRES_BIN and POSTGRES_URL, and makes the table that sysbench.lua makes on MySQL.
+start_pinned_postgres() {
+    local folder=$SCRATCH/postgres owner=(env) password
+    password=$(od -An -N12 -tx1 /dev/urandom | tr -d ' ')
+    POSTGRES_BIN=$(dirname -- "$(readlink -f "$(command -v postgres)")")
+    mkdir -m 700 "$folder"
+    echo "$password" >"$folder/password"
+    # It refuses to run as root.
+    if [ "$EUID" = 0 ]; then
+        owner=(setpriv --reuid=nobody "--regid=$(id -g nobody)" --clear-groups env)
+        chmod 711 "$SCRATCH"
+        chown -R nobody "$folder"
+    fi
+    "${owner[@]}" -C "$folder" "$POSTGRES_BIN/initdb" -D data --username=postgres --auth=password --pwfile=password --no-sync \
+        --no-locale --encoding=UTF8 >"$SCRATCH/log" 2>&1 || die "$(cat "$SCRATCH/log")"
+    find_free_port postgres
+    start_pinned postgres "ready to accept" "${owner[@]}" -C "$folder" "$POSTGRES_BIN/postgres" -D data -h 127.0.0.1 -k '' -p "$PORT" \
+        -N 200 --fsync=off
+    # SIGKILL would leave its shared memory behind.
+    POSTGRES_SERVER=$!
+    trap 'kill -QUIT "$POSTGRES_SERVER" && sleep 1 || true; tidy_up' EXIT
+    POSTGRES_URL="postgres://postgres:$password@127.0.0.1:$PORT/postgres?sslmode=disable"
+    URLS+=(--postgres "$POSTGRES_URL" --yes)
+    "$POSTGRES_BIN/psql" --quiet --no-psqlrc "$POSTGRES_URL" \
+        -c "CREATE TABLE peer (id BIGINT PRIMARY KEY, value BIGINT NOT NULL, version BIGINT NOT NULL, fence BIGINT NOT NULL)" \
+        -c "INSERT INTO peer SELECT n, 0, 0, 0 FROM generate_series(0, 9999) AS n" -c "VACUUM ANALYZE peer"
+}

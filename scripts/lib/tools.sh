@@ -19,6 +19,7 @@ docker-compose | docker-compose             |           |                       
 actionlint     | actionlint                 |           |                           | actionlint         |                                         | actionlint
 jq             | jq                         |           |                           | jq                 | jq                                      | jq
 sysbench       | sysbench                   |           |                           |                    | sysbench                                | sysbench
+valgrind       | valgrind                   |           |                           |                    | valgrind                                |
 nginx          | nginx                      |           |                           |                    | nginx-light                             | nginx
 wrk            | wrk                        |           |                           |                    | wrk                                     | wrk
 k6             | k6                         |           |                           | k6                 |                                         | k6

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use crate::model::{Error, Failure};
-use crate::script::{Rows, Sql, Value};
+use crate::script::{RowSink, Sql, Value};
 
 #[derive(Debug, Clone)]
 pub struct QueryError {
@@ -39,7 +39,7 @@ pub trait ScriptSession {
         &self,
         sql: &Sql,
         values: &[Value],
-        rows: Option<&mut Rows>,
+        rows: Option<&mut dyn RowSink>,
     ) -> Result<u64, QueryError>;
 
     fn in_transaction(&self) -> bool;
@@ -60,5 +60,5 @@ pub trait ScriptSession {
 #[async_trait(?Send)]
 pub trait Snapshot {
     /// Returns how many rows there are. A query that the server refuses is an [`Error::Input`].
-    async fn select(&mut self, query: &Sql, rows: &mut Rows) -> Result<u64, Error>;
+    async fn select(&mut self, query: &Sql, rows: &mut dyn RowSink) -> Result<u64, Error>;
 }

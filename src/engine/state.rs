@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::LiveCounts;
 use super::waiters::Waiters;
 use crate::audit::Ledger;
-use crate::metrics::{LiveRecorder, Window};
+use crate::metrics::{LiveFigures, LiveRecorder, Window};
 use crate::model::Nanos;
 use crate::workload::{Order, Retry, StrategySpec, Workload};
 
@@ -131,11 +131,9 @@ impl TrialState {
     }
 
     /// What the workers have handed in since the last call.
-    pub fn take_recent(&self) -> LiveRecorder {
-        let each = std::mem::take(&mut *self.live_recorders.lock().expect("no holder panics"));
-        let mut all = LiveRecorder::new(&self.workload);
-        each.iter().for_each(|recent| all.add(recent));
-        all
+    pub fn take_recent(&self, strategy: &str) -> LiveFigures {
+        let parts = std::mem::take(&mut *self.live_recorders.lock().expect("no holder panics"));
+        LiveFigures::of(strategy, &self.workload, &parts)
     }
 
     /// The refusal that stopped the trial, if one did.

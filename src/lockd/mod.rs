@@ -7,6 +7,7 @@
 mod auth;
 mod busy_poller;
 mod calls;
+pub(crate) mod codec;
 mod connection;
 mod hub;
 pub mod limits;
@@ -29,7 +30,8 @@ pub const FORGET_HEADER: &str = "lockbench-forget";
 
 /// The messages, client and server generated from `proto/lockbench/v1/lock.proto`.
 pub mod proto {
-    tonic::include_proto!("lockbench.v1");
+    include!("../../proto/generated/lockbench.v1.rs");
 
-    pub(super) const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("lock_descriptor");
+    pub(super) const DESCRIPTOR: &[u8] =
+        include_bytes!("../../proto/generated/lock_descriptor.bin");
 }

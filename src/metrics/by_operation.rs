@@ -6,57 +6,107 @@ use indexmap::IndexMap;
 use super::spread::{histogram, note};
 use super::{OperationTally, Outcomes, Spread};
 use crate::model::{Nanos, Outcome};
-use crate::workload::Workload;
 
+/// So many times take as much memory as a histogram.
+const MOST_LISTED: usize = 16_384;
+
+/// Times in a list until they are many, as most operations are rare in most stages.
 #[derive(Clone)]
-pub(super) struct ByOperation(Vec<(String, Outcomes, Histogram<u64>)>);
+enum Times {
+    Few(Vec<Nanos>),
+    Many(Box<Histogram<u64>>),
+}
 
-impl ByOperation {
-    pub fn new(workload: &Workload, digits: u8) -> Self {
-        let names = workload.operation.keys();
-        Self(
-            names
-                .map(|name| (name.clone(), Outcomes::default(), histogram(digits)))
-                .collect(),
-        )
+impl Times {
+    #[inline]
+    fn record(&mut self, time: Nanos, digits: u8) {
+        match self {
+            Self::Many(all) => note(all, time),
+            Self::Few(listed) if listed.len() < MOST_LISTED => listed.push(time),
+            Self::Few(_) => {
+                *self = Self::Many(Box::new(together([&*self], digits)));
+                self.record(time, digits);
+            }
+        }
+    }
+}
+
+fn together<'a>(parts: impl IntoIterator<Item = &'a Times>, digits: u8) -> Histogram<u64> {
+    let mut all = histogram(digits);
+    for part in parts {
+        match part {
+            Times::Few(listed) => listed.iter().for_each(|time| note(&mut all, *time)),
+            Times::Many(many) => all.add(&**many).expect("it grows as needed"),
+        }
+    }
+    all
+}
+
+/// By the operation's place in the workload, and exact to that many digits.
+#[derive(Clone)]
+pub(super) struct ByOperation<const DIGITS: u8 = 3>(Vec<(Outcomes, Times)>);
+
+impl<const DIGITS: u8> ByOperation<DIGITS> {
+    pub fn new(count: usize) -> Self {
+        Self(vec![(Outcomes::default(), Times::Few(Vec::new())); count])
     }
 
+    #[inline]
     pub fn record(&mut self, class: usize, outcome: Outcome, latency: Nanos) {
-        let (_, outcomes, latencies) = &mut self.0[class];
+        let (outcomes, latencies) = &mut self.0[class];
         outcomes.count(outcome);
-        note(latencies, latency);
+        latencies.record(latency, DIGITS);
     }
 
-    pub fn add(&mut self, other: &Self) {
-        for ((_, outcomes, latencies), (_, theirs, more)) in self.0.iter_mut().zip(&other.0) {
-            *outcomes += *theirs;
-            latencies.add(more).expect("it grows as needed");
-        }
+    /// Of all kinds of operation in all the `parts`.
+    pub fn total(parts: &[&Self]) -> OperationTally {
+        tally(parts.iter().flat_map(|part| &part.0), DIGITS)
     }
 
-    /// Those of all kinds together.
-    pub fn latencies(&self) -> Spread {
-        let mut all = Histogram::new_from(&self.0[0].2);
-        for (.., latencies) in &self.0 {
-            all.add(latencies).expect("it grows as needed");
-        }
-        Spread::new(&all)
-    }
-
-    pub fn tallies(&self) -> IndexMap<String, OperationTally> {
-        let each = self.0.iter().map(|(name, outcomes, latencies)| {
-            let outcomes = Outcomes {
-                offered: latencies.len(),
-                ..*outcomes
-            };
+    pub fn tallies(parts: &[&Self], names: &[String]) -> IndexMap<String, OperationTally> {
+        let of_class = |(class, name): (usize, &String)| {
             (
                 name.clone(),
-                OperationTally {
-                    outcomes,
-                    latency_us: Spread::new(latencies),
-                },
+                tally(parts.iter().map(|part| &part.0[class]), DIGITS),
             )
+        };
+        names.iter().enumerate().map(of_class).collect()
+    }
+}
+
+fn tally<'a>(
+    parts: impl Iterator<Item = &'a (Outcomes, Times)> + Clone,
+    digits: u8,
+) -> OperationTally {
+    let latencies = together(parts.clone().map(|(_, times)| times), digits);
+    let mut outcomes = Outcomes::default();
+    parts.for_each(|(more, _)| outcomes += *more);
+    outcomes.offered = latencies.len();
+    OperationTally {
+        outcomes,
+        latency_us: Spread::new(&latencies),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_that_becomes_a_histogram_loses_nothing() {
+        let mut parts: [ByOperation; 2] = [ByOperation::new(2), ByOperation::new(2)];
+        let times = 1..=2 * MOST_LISTED as Nanos;
+        times.clone().for_each(|time| {
+            parts[usize::from(time % 9 == 0)].record(0, Outcome::Committed, 1000 * time)
         });
-        each.collect()
+        assert!(matches!(
+            parts[0].0[..],
+            [(_, Times::Many(_)), (_, Times::Few(_))]
+        ));
+        let expected = Spread::of_counts(times.map(|time| (time as f64, 1)));
+        assert_eq!(
+            ByOperation::total(&[&parts[0], &parts[1]]).latency_us,
+            expected
+        );
     }
 }

@@ -11,7 +11,7 @@ use crate::workload::Workload;
 /// One worker's figures since it last handed them in.
 pub struct LiveRecorder {
     pub offered: u64,
-    operations: ByOperation,
+    operations: ByOperation<2>,
     retries: Retries,
 }
 
@@ -19,7 +19,7 @@ impl LiveRecorder {
     pub fn new(workload: &Workload) -> Self {
         Self {
             offered: 0,
-            operations: ByOperation::new(workload, 2),
+            operations: ByOperation::new(workload.operation.len()),
             retries: Retries::default(),
         }
     }
@@ -27,21 +27,6 @@ impl LiveRecorder {
     pub fn record(&mut self, class: usize, outcome: Outcome, latency: Nanos, retries: Retries) {
         self.operations.record(class, outcome, latency);
         self.retries += retries;
-    }
-
-    pub fn add(&mut self, other: &Self) {
-        self.offered += other.offered;
-        self.operations.add(&other.operations);
-        self.retries += other.retries;
-    }
-
-    pub fn figures(&self, strategy: &str) -> LiveFigures {
-        LiveFigures {
-            strategy: strategy.into(),
-            offered: self.offered,
-            operations: self.operations.tallies(),
-            retries: self.retries,
-        }
     }
 }
 
@@ -54,6 +39,19 @@ pub struct LiveFigures {
 }
 
 impl LiveFigures {
+    pub fn of(strategy: &str, workload: &Workload, parts: &[LiveRecorder]) -> Self {
+        let names = Vec::from_iter(workload.operation.keys().cloned());
+        let operations = Vec::from_iter(parts.iter().map(|part| &part.operations));
+        let mut retries = Retries::default();
+        parts.iter().for_each(|part| retries += part.retries);
+        Self {
+            strategy: strategy.into(),
+            offered: parts.iter().map(|part| part.offered).sum(),
+            operations: ByOperation::tallies(&operations, &names),
+            retries,
+        }
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.offered += other.offered;
         self.retries += other.retries;

@@ -87,19 +87,17 @@ struct LiveStage {
 }
 
 impl LiveStage {
-    fn tally(&self) -> StageTally {
-        let operations = self.operations.tallies();
-        let mut all = OperationTally::default();
-        operations.values().for_each(|tally| all.add(tally));
+    fn tally(&self, names: &[String]) -> StageTally {
         StageTally {
-            all,
+            all: ByOperation::total(&[&self.operations]),
             completed: self.completed,
-            operations: if_several(operations),
+            operations: if_several(ByOperation::tallies(&[&self.operations], names)),
         }
     }
 }
 
 pub struct Recorder {
+    names: Vec<String>,
     deadline: Nanos,
     is_closed_loop: bool,
     counts: Counts,
@@ -122,7 +120,7 @@ pub struct Recorder {
 impl Recorder {
     pub fn new(workload: &Workload) -> Self {
         let duration = workload.load.duration.0;
-        let operations = ByOperation::new(workload, 3);
+        let operations = ByOperation::new(workload.operation.len());
         let stages = workload.load.stage.iter().scan(0, |end, stage| {
             *end += stage.duration.0;
             Some(LiveStage {
@@ -133,6 +131,7 @@ impl Recorder {
         });
         let commit_step = Self::commit_step(duration);
         Self {
+            names: workload.operation.keys().cloned().collect(),
             deadline: workload.load.deadline.0,
             is_closed_loop: workload.is_closed_loop(),
             counts: Counts::default(),
@@ -230,7 +229,8 @@ impl Recorder {
     }
 
     fn stage_at(&mut self, offset: Nanos) -> Option<&mut LiveStage> {
-        self.stages.iter_mut().find(|stage| offset < stage.end)
+        let place = self.stages.partition_point(|stage| stage.end <= offset);
+        self.stages.get_mut(place)
     }
 
     /// Key 0 was written, and had been busy with that for `busy`.
@@ -254,13 +254,9 @@ impl Recorder {
     /// `window` may be shorter than planned, if the trial was cut short.
     pub fn tally(&self, window: Window) -> Tally {
         let [[cold_rest, cold_committed], [hot_rest, hot_committed]] = &self.operations;
-        let together = |parts: &[&ByOperation]| {
-            let mut sum = parts[0].clone();
-            parts[1..].iter().for_each(|part| sum.add(part));
-            sum
-        };
-        let every = together(&[cold_rest, cold_committed, hot_rest, hot_committed]);
-        let (all, operations) = (every.latencies(), every.tallies());
+        let latencies = |parts: &[&ByOperation]| ByOperation::total(parts).latency_us;
+        let every = [cold_rest, cold_committed, hot_rest, hot_committed];
+        let (all, operations) = (latencies(&every), ByOperation::tallies(&every, &self.names));
         let with_zeros = |phase: &Histogram<u64>| {
             let mut phase = phase.clone();
             phase
@@ -283,14 +279,14 @@ impl Recorder {
                 service: self.service,
                 timeline: self.timeline.intervals(window.length()),
                 operations: if_several(operations),
-                stages: self.stages.iter().map(LiveStage::tally).collect(),
+                stages: self.stages.iter().map(|it| it.tally(&self.names)).collect(),
             },
             profile: Profile {
                 latency_us: Latencies {
                     all,
-                    committed: together(&[cold_committed, hot_committed]).latencies(),
-                    hot: together(&[hot_rest, hot_committed]).latencies(),
-                    cold: together(&[cold_rest, cold_committed]).latencies(),
+                    committed: latencies(&[cold_committed, hot_committed]),
+                    hot: latencies(&[hot_rest, hot_committed]),
+                    cold: latencies(&[cold_rest, cold_committed]),
                 },
                 phases_us,
                 operations: summaries,

@@ -235,7 +235,7 @@ fn cost_of_faults(cell: &Cell) -> String {
         return format!("{name} {}, and {data}.", figures(cell));
     }
     format!(
-        "{name} had {} of {} unsuccessful, the longest stall was {}, and {data}.",
+        "{name}: {} of {} were unsuccessful, the longest stall was {}, and {data}.",
         grouped(outcomes.unsuccessful() as f64),
         counted(outcomes.offered, "operation"),
         time(stall * 1e6)

@@ -1,7 +1,8 @@
 //! Tables of what only some runs have: faults, lease trouble, a stacked lock's effect, and a job's
 //! ticks.
 
-use crate::results::figures::{grouped, time};
+use crate::metrics::ratio;
+use crate::results::figures::{grouped, percent, time};
 use crate::results::{Cell, RunResult};
 
 /// A header and its rows, of which the first column is the cell's title.
@@ -79,7 +80,10 @@ pub fn tables(result: &RunResult) -> Vec<Table> {
         ("writes\nfenced", |cell| {
             count(cell.counts.leases.fenced_writes)
         }),
-        ("lost\nupdates", |cell| count(cell.audit.lost_updates)),
+        ("writes\nlost", |cell| {
+            let share = ratio(cell.audit.lost_updates, cell.audit.acknowledged_writes);
+            share.filter(|it| *it > 0.0).map(percent)
+        }),
         ("takeover\np50", |cell| {
             cell.profile.takeover_us.p50.map(time)
         }),

@@ -25,6 +25,6 @@ pub use merge::merge;
 pub use plan::{History, Plan, PlannedServer, PlannedStrategy};
 pub use range::{Range, Sample};
 pub use safety::{Safety, Survival};
-pub use saved::{Environment, RunResult, ServerRecord, Shard};
+pub use saved::{Environment, RunResult, ServerRecord, Shard, read_json};
 pub use scope::{Figures, Scope};
 pub use stage::Stage;

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
-use serde::de::Error as _;
+use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Capacity, Cell, CommandLine, Safety, Scalability, Settings, Verdict, Warning};
@@ -94,6 +94,11 @@ pub struct ServerRecord {
     pub warnings: Vec<Warning>,
 }
 
+/// Results and their parts are all read through this, so that their large readers are compiled once.
+pub fn read_json<T: DeserializeOwned>(source: &mut dyn Read) -> serde_json::Result<T> {
+    serde_json::from_reader(BufReader::new(source))
+}
+
 fn first_method() -> u32 {
     1
 }
@@ -168,18 +173,15 @@ impl RunResult {
     }
 
     /// It reads no further than the first byte that is wrong.
-    fn parse(source: impl Read) -> Result<Self, String> {
+    fn parse(mut source: impl Read) -> Result<Self, String> {
         let damaged = |cause: String| match cause.split_once(UPGRADE) {
-            Some((finding, _)) => format!("{}{UPGRADE}", finding.trim_start_matches("format: ")),
+            Some((finding, _)) => format!("{finding}{UPGRADE}"),
             None => format!(
                 "is not a whole lockbench result ({cause}); run the workload again, or restore \
                  the file"
             ),
         };
-        let mut json = serde_json::Deserializer::from_reader(source);
-        let result: Self = serde_path_to_error::deserialize(&mut json)
-            .map_err(|error| damaged(error.to_string()))?;
-        json.end().map_err(|error| damaged(error.to_string()))?;
+        let result: Self = read_json(&mut source).map_err(|error| damaged(error.to_string()))?;
         if (result.cells.is_empty() && result.safety.is_empty())
             || result.verdicts.is_empty()
             || result.cells.iter().any(|cell| cell.trials.is_empty())

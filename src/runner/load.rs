@@ -201,7 +201,7 @@ impl Load<'_, '_> {
 
     fn show_progress(&self) {
         let mut recent = self.run.shards.children.take_recent();
-        recent.push(self.state.take_recent().figures(&self.strategy.label));
+        recent.push(self.state.take_recent(&self.strategy.label));
         self.run
             .observer
             .progressed(self.run.now().saturating_sub(self.state.start()), &recent);

@@ -20,7 +20,7 @@ pub use parse::{Action, Script};
 pub use random::{Dice, Narrowing, Pick};
 pub use shape::{tag, without_values};
 pub use sql::{Capture, Sql, Verb};
-pub use value::{Exact, Rows, Value};
+pub use value::{Exact, RowSink, Rows, Value};
 pub use variables::{Names, Slot, Variables};
 
 /// What is wrong with a script, at which of its lines.

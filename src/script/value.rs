@@ -34,16 +34,25 @@ impl Rows {
             ..Self::default()
         }
     }
+}
 
+/// Takes a statement's rows as they arrive.
+pub trait RowSink {
+    fn name_columns(&mut self, _names: &mut dyn ExactSizeIterator<Item = &str>) {}
+
+    fn push(&mut self, row: Vec<Value>);
+}
+
+impl RowSink for Rows {
     /// Keeps the buffers of the earlier names.
-    pub fn name_columns<'a>(&mut self, names: impl ExactSizeIterator<Item = &'a str>) {
+    fn name_columns(&mut self, names: &mut dyn ExactSizeIterator<Item = &str>) {
         self.columns.resize(names.len(), String::new());
         for (column, name) in self.columns.iter_mut().zip(names) {
             name.clone_into(column);
         }
     }
 
-    pub fn push(&mut self, row: Vec<Value>) {
+    fn push(&mut self, row: Vec<Value>) {
         self.kept.truncate(self.most.saturating_sub(1));
         self.kept.push(row);
     }

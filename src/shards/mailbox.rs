@@ -78,7 +78,7 @@ fn decode<T: DeserializeOwned>(text: String) -> Result<T, Error> {
     let note = BASE64_STANDARD
         .decode(text)
         .ok()
-        .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        .and_then(|bytes| crate::results::read_json(&mut &bytes[..]).ok());
     note.ok_or_else(|| {
         Error::Server("its note cannot be read; do all shards run the same lockbench?".into())
     })

@@ -99,6 +99,9 @@ impl TableLaw {
     /// A key that none of `items` has.
     fn draw_free(&self, items: &[Item], random: &mut Xoshiro256PlusPlus) -> Key {
         let is_free = |key: &Key| items.binary_search_by_key(key, |item| item.key).is_err();
+        if items.is_empty() {
+            return self.draw(random);
+        }
         let drawn = (0..REDRAWS).map(|_| self.draw(random));
         drawn
             .chain(self.first..self.first + self.count)

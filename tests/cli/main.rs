@@ -5,6 +5,7 @@ mod common;
 
 mod compare;
 mod editor;
+mod generated;
 mod guards;
 mod init;
 mod input;

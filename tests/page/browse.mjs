@@ -45,6 +45,7 @@ async function checkCommandRepeats(page) {
 }
 
 const [executablePath, program, ...folders] = process.argv.slice(2);
+const newest = JSON.parse(readFileSync(join(folders[0], "result.json"), "utf8")).analysis;
 const browser = await chromium.launch({ executablePath });
 const settings = /** @type {const} */ ([[1280, "light", true], [390, "dark", true], [1280, "light", false]]);
 for (const [width, colorScheme, javaScriptEnabled] of settings) {
@@ -66,7 +67,8 @@ for (const [width, colorScheme, javaScriptEnabled] of settings) {
     const figures = isMatrix ? null : result;
     if (isMatrix) await checkMatrix(page, result?.safety ?? []);
     if (figures) await checkTable(page, figures);
-    if (result?.verdicts.length === 1 && result.verdicts[0].headline) assert.equal(await page.locator("h1").textContent(), result.verdicts[0].headline);
+    // An older result's findings are drawn again.
+    if (result?.verdicts.length === 1 && result.analysis === newest) assert.equal(await page.locator("h1").textContent(), result.verdicts[0].headline);
     if (javaScriptEnabled) {
       if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${basename(folder)}-${width}.png`), fullPage: true });
       await checkScreen(page, width);

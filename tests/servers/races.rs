@@ -304,7 +304,7 @@ fn a_run_does_not_recommend_a_race_and_compare_fails_on_a_new_one() {
     };
     run("--out r")
         .exits(4)
-        .says("as-written is not recommended, as it has a race")
+        .says("out as-written RACE - - has a race")
         .says("row-lock showed no race in");
     let result = workspace.result("r");
     assert_eq!(result["verdicts"][0]["recommended"], "row-lock");

@@ -1,5 +1,6 @@
 //! A service's own data, by the user's query or URL.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -16,7 +17,8 @@ use super::template::key_text;
 use crate::audit::{Audit, Auditor, Checker, Ledger, PendingWrites};
 use crate::backend::{LONG_TIMEOUT, Setup, StoreKind, within};
 use crate::model::{Error, Kind, Operation};
-use crate::script::{Rows, Sql};
+use crate::script::{RowSink, Sql, Value};
+use crate::workload::Workload;
 
 const REQUESTS_AT_ONCE: usize = 4;
 
@@ -97,30 +99,96 @@ async fn by_query(
     store: &dyn StoreKind,
 ) -> Result<KeyValues, Error> {
     let query = options.read_back.replace("{table}", &setup.names.table());
-    let workload = &setup.workload;
-    let mut sums = HashMap::<(String, String), i64>::new();
-    let mut rows = Rows::keeping(usize::MAX);
-    let query = Sql::verbatim(query, workload.syntax());
+    let query = Sql::verbatim(query, setup.workload.syntax());
+    let mut sums = Sums::new(&setup.workload);
     store
         .snapshot(setup)
         .await?
-        .select(&query, &mut rows)
+        .select(&query, &mut sums)
         .await?;
-    for row in rows.kept {
-        let row = Vec::from_iter(row.iter().map(ToString::to_string));
-        let (table, key, value) = match (&row[..], workload.table.len()) {
-            ([key, value], 0 | 1) => (workload.hottest_table().0, key, value),
-            ([table, key, value], 1..) => (table.trim(), key, value),
-            (_, 0 | 1) => return Err(Error::Input("it must select two columns: a key, and its value".into())),
-            _ => return Err(Error::Input("it must select three columns: a table's name, a key, and its value; join the tables with UNION ALL".into())),
-        };
-        let sum = sums.entry((table.into(), key.clone())).or_default();
-        *sum = sum.saturating_add(whole_number(value)?);
+    sums.failure.map_or(Ok(sums.values), Err)
+}
+
+/// Adds up the rows of each key as they arrive.
+struct Sums<'a> {
+    workload: &'a Workload,
+    tables: HashMap<&'a str, Table<'a>>,
+    values: KeyValues,
+    failure: Option<Error>,
+}
+
+struct Table<'a> {
+    first: usize,
+    count: usize,
+    /// The numbers of a trace's keys, by their text. Other keys are their numbers.
+    traced: Option<HashMap<Cow<'a, str>, usize>>,
+}
+
+impl<'a> Sums<'a> {
+    fn new(workload: &'a Workload) -> Self {
+        let tables = workload.tables().scan(0, |next, (name, keys)| {
+            let count = keys.count as usize;
+            let first = std::mem::replace(next, *next + count);
+            let texts = || {
+                (0..keys.count)
+                    .map(|key| key_text(keys, key))
+                    .zip(0..)
+                    .collect()
+            };
+            let traced = keys.trace.is_some().then(texts);
+            Some((
+                name,
+                Table {
+                    first,
+                    count,
+                    traced,
+                },
+            ))
+        });
+        Self {
+            workload,
+            tables: tables.collect(),
+            values: vec![None; workload.key_count() as usize],
+            failure: None,
+        }
     }
-    let keys = workload.tables().flat_map(|(name, keys)| {
-        (0..keys.count).map(move |key| (name.into(), key_text(keys, key).into()))
-    });
-    Ok(keys.map(|key| sums.get(&key).copied()).collect())
+
+    fn place(&self, table: &str, key: &str) -> Option<usize> {
+        let table = self.tables.get(table)?;
+        let number = match &table.traced {
+            Some(numbers) => *numbers.get(key)?,
+            None => key.parse().ok()?,
+        };
+        (number < table.count).then(|| table.first + number)
+    }
+
+    fn add(&mut self, row: &[String]) -> Result<(), Error> {
+        const TWO: &str = "it must select two columns: a key, and its value";
+        const THREE: &str = "it must select three columns: a table's name, a key, and its value; \
+            join the tables with UNION ALL";
+        let (table, key, value) = match (row, self.workload.table.len()) {
+            ([key, value], 0 | 1) => (self.workload.hottest_table().0, key, value),
+            ([table, key, value], 1..) => (table.trim(), key, value),
+            (_, 0 | 1) => return Err(Error::Input(TWO.into())),
+            _ => return Err(Error::Input(THREE.into())),
+        };
+        let value = whole_number(value)?;
+        if let Some(place) = self.place(table, key) {
+            let sum = self.values[place].get_or_insert(0);
+            *sum = sum.saturating_add(value);
+        }
+        Ok(())
+    }
+}
+
+impl RowSink for Sums<'_> {
+    fn push(&mut self, row: Vec<Value>) {
+        if self.failure.is_none() {
+            self.failure = self
+                .add(&Vec::from_iter(row.iter().map(Value::to_string)))
+                .err();
+        }
+    }
 }
 
 async fn by_url(setup: &Arc<Setup>, options: &Service) -> Result<KeyValues, Error> {

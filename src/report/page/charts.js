@@ -118,7 +118,7 @@ function lines(all, width, options) {
 function limit(name, millis, side = "left") {
   if (!millis) return [];
   const text = () => `${name} ${figure(millis)} ms`;
-  return [Plot.ruleY([millis], { strokeDasharray: "2 3" }), Plot.text([millis], { y: Plot.identity, text, frameAnchor: side, dx: side === "left" ? 4 : -4, dy: 9 })];
+  return [Plot.ruleY([millis], { strokeDasharray: "2 3" }), Plot.text([millis], { y: Plot.identity, text, frameAnchor: side, dx: side === "left" ? 4 : -4, dy: 9, ...halo, fill: "currentColor" })];
 }
 
 /** @param {string} label @returns {import("@observablehq/plot").ScaleOptions} */
@@ -202,11 +202,11 @@ function overTime({ view, width }, measure) {
       Plot.areaY(offered, { x: "at", y: "offered", fill: "var(--rule)", fillOpacity: 0.6 }),
       stages(view, width),
       Plot.rectX(view.marks, { x1: "from", x2: "to", fill: "var(--bad)", fillOpacity: 0.15, stroke: "var(--bad)" }),
-      view.marks.map((mark, place) => Plot.text([`${mark.name}, under ${mark.whose}`], { frameAnchor: "top-left", dx: 3, dy: 3 + 14 * place, ...halo, fill: "var(--bad)" })),
+      view.marks.map((mark, place) => Plot.text([`${mark.name}, under ${mark.whose}`], { frameAnchor: "top-left", dx: 3, dy: 16 + 14 * place, ...halo, fill: "var(--bad)" })),
       Plot.dot(struck, { x: "x", y: "y", symbol: "triangle", fill: byStrategy, r: 5 }),
       struck.length > 0 ? Plot.text(["▲ a fault struck this line's holders"], { frameAnchor: "top-right", dy: -26 }) : null,
       measure === "backlog" ? Plot.ruleX(overloads(view).filter(isShown), { x: "well", stroke: byStrategy, strokeDasharray: "6 3" }) : null,
-      measure === "p99" ? limit("SLO", view.slo) : null,
+      measure === "p99" ? limit("SLO", view.slo, "right") : null,
     ],
   });
 }

@@ -12,7 +12,7 @@ use crate::results::figures::{listed, named, number, percent, some_of, time};
 pub fn note(note: &Note<'_>) -> String {
     match note {
         Note::NotRun(labels) => format!("There is no trial of {}.", named(labels, "strategies")),
-        Note::OneTrial => "One trial proves no gap: any of them may be noise.".into(),
+        Note::OneTrial => "One trial leaves this unproven: any figure or gap may be noise.".into(),
         Note::Unproven(pick) => format!(
             "The pick is not proven: {} rounds do not show that {} is within {} of the best.",
             pick.samples().count(),

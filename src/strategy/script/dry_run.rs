@@ -12,7 +12,7 @@ use super::program::{Program, Scripts};
 use crate::backend::{ClientGroup, LONG_TIMEOUT, QueryError, ScriptSession, Setup, StoreKind};
 use crate::clock::Clock;
 use crate::model::{Error, ErrorReply, Failure, Operation, Outcome, Reason};
-use crate::script::{Dice, Rows, Sql, Syntax, Value, Verb};
+use crate::script::{Dice, RowSink, Sql, Syntax, Value, Verb};
 use crate::workload::{Drawer, Order, Origin};
 
 /// One draw may meet a row that is taken, or missing. All of several do so only by a mistake.
@@ -35,7 +35,7 @@ impl ScriptSession for Uncommitted {
         &self,
         sql: &Sql,
         values: &[Value],
-        rows: Option<&mut Rows>,
+        rows: Option<&mut dyn RowSink>,
     ) -> Result<u64, QueryError> {
         let own = async |text: &str| {
             self.session

@@ -440,7 +440,7 @@ impl Interpreter {
         self.rows.most = host
             .rows_wanted()
             .max((sql.capture != Capture::Nothing).into());
-        let rows = Some(&mut self.rows).filter(|rows| rows.most > 0);
+        let rows = (self.rows.most > 0).then_some(&mut self.rows as _);
         let mut answer = renewing(&mut self.guard, self.session.query(sql, values, rows)).await;
         host.after(Event::Answered {
             sql,

@@ -13,7 +13,7 @@ use proto::step::Action;
 use proto::*;
 
 pub mod proto {
-    tonic::include_proto!("etcdserverpb");
+    include!("../../../proto/generated/etcdserverpb.rs");
 }
 
 /// For one call. More than one, as a very short-lived token can expire on its way.

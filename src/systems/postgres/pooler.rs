@@ -10,7 +10,7 @@ use sqlx::{ConnectOptions, Connection};
 
 use super::POSTGRES;
 use crate::backend::Pooler;
-use crate::script::{Rows, Sql, Syntax, Value, Verb};
+use crate::script::{RowSink, Sql, Syntax, Value, Verb};
 use crate::systems::sql::{Binding, Row, SqlConnection, Statement};
 
 const PROBE: &str = "SELECT 'lockbench'";
@@ -151,7 +151,7 @@ impl SqlConnection for Pooled {
         sql: &Sql,
         binding: &Binding,
         values: &[Value],
-        rows: Option<&mut Rows>,
+        rows: Option<&mut dyn RowSink>,
     ) -> sqlx::Result<u64> {
         let text = self.complete(&binding.text(sql, values));
         let whole = Sql::verbatim(text, sql.syntax);

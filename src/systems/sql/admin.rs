@@ -12,7 +12,7 @@ use super::unprepared::Unprepared;
 use super::{Binding, Defaults, Dialect, SqlConnection};
 use crate::backend::{LONG_TIMEOUT, SHORT_TIMEOUT, Setup, Snapshot, within};
 use crate::model::{Error, Failure, Key, Record, RowId};
-use crate::script::{Rows, Sql};
+use crate::script::{RowSink, Sql};
 use crate::systems::random_token;
 
 const ROWS_PER_STATEMENT: u32 = 20_000;
@@ -203,7 +203,7 @@ impl Admin {
 
 #[async_trait(?Send)]
 impl Snapshot for Admin {
-    async fn select(&mut self, query: &Sql, rows: &mut Rows) -> Result<u64, Error> {
+    async fn select(&mut self, query: &Sql, rows: &mut dyn RowSink) -> Result<u64, Error> {
         let dialect = self.dialect;
         let selecting = async {
             Ok(self

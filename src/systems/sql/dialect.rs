@@ -9,7 +9,7 @@ use super::{Admin, Statement};
 use crate::backend::ServerEndpoint;
 use crate::backend::sessions::SessionWatcher;
 use crate::model::{Error, Failure};
-use crate::script::{Rows, Sql, Value};
+use crate::script::{RowSink, Sql, Value};
 use crate::workload::{Isolation, Span};
 
 /// The first three columns of a row, where they are whole numbers.
@@ -184,7 +184,7 @@ pub trait SqlConnection {
         sql: &Sql,
         binding: &Binding,
         values: &[Value],
-        rows: Option<&mut Rows>,
+        rows: Option<&mut dyn RowSink>,
     ) -> sqlx::Result<u64>;
 
     async fn close(self: Box<Self>);
@@ -269,7 +269,7 @@ macro_rules! impl_sql_connection {
                 sql: &$crate::script::Sql,
                 binding: &$crate::systems::sql::Binding,
                 values: &[$crate::script::Value],
-                mut rows: Option<&mut $crate::script::Rows>,
+                mut rows: Option<&mut dyn $crate::script::RowSink>,
             ) -> sqlx::Result<u64> {
                 use sqlx::{AssertSqlSafe, Column, Executor, Row};
                 let bind = |query, value| $values::bind(query, value, binding.is_untyped);
@@ -284,7 +284,7 @@ macro_rules! impl_sql_connection {
                         (sqlx::Either::Right(_), None) => returned += 1,
                         (sqlx::Either::Right(row), Some(rows)) => {
                             if returned == 0 {
-                                rows.name_columns(row.columns().iter().map(Column::name));
+                                rows.name_columns(&mut row.columns().iter().map(Column::name));
                             }
                             returned += 1;
                             let decoded = (0..row.len()).map(|it| $values::decode(&row, it));

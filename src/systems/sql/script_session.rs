@@ -11,7 +11,7 @@ use super::session::{Session, Sessions};
 use super::{Binding, SqlConnection, Statement};
 use crate::backend::{QueryError, ScriptSession, ServerReply};
 use crate::model::Failure;
-use crate::script::{Rows, Sql, Syntax, Value, Verb};
+use crate::script::{RowSink, Sql, Syntax, Value, Verb};
 
 /// By the statement's address, and a hash of what else its binding depends on.
 type Bindings = FxHashMap<(*const Sql, u64), Rc<Binding>>;
@@ -56,7 +56,7 @@ impl Client {
         connection: &mut dyn SqlConnection,
         sql: &Sql,
         values: &[Value],
-        rows: Option<&mut Rows>,
+        rows: Option<&mut dyn RowSink>,
     ) -> sqlx::Result<u64> {
         if sql.line == 0 || (values.is_empty() && !matches!(sql.verb, Verb::Read | Verb::Write)) {
             return connection.query(sql, &Binding::TEXT, values, rows).await;
@@ -98,7 +98,7 @@ impl ScriptSession for Client {
         &self,
         sql: &Sql,
         values: &[Value],
-        rows: Option<&mut Rows>,
+        rows: Option<&mut dyn RowSink>,
     ) -> Result<u64, QueryError> {
         let session = &self.session;
         if !self.is_pinned.replace(true) {

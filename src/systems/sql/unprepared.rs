@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::{Binding, Dialect, Row, SqlConnection, Statement};
-use crate::script::{Rows, Sql, Value};
+use crate::script::{RowSink, Sql, Value};
 
 pub struct Unprepared {
     pub dialect: &'static dyn Dialect,
@@ -45,7 +45,7 @@ impl SqlConnection for Unprepared {
         sql: &Sql,
         binding: &Binding,
         values: &[Value],
-        rows: Option<&mut Rows>,
+        rows: Option<&mut dyn RowSink>,
     ) -> sqlx::Result<u64> {
         self.inner.query(sql, binding, values, rows).await
     }
