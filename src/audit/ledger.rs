@@ -208,12 +208,14 @@ impl Ledger {
         self.count_pairs_of(operation, -1, 0);
     }
 
+    #[inline]
     fn count_pairs_of(&self, operation: &Operation, sent: i64, acknowledged: i64) {
         if let Some(pairs) = &self.pairs {
             pairs.count(operation, sent, acknowledged);
         }
     }
 
+    #[inline]
     fn note_access(&self, access: Access, operation: &Operation, records: &[Record]) {
         if let Some(recent) = self.recent.as_ref().filter(|_| records.len() > 1) {
             for read in recent.note(access, operation, records) {

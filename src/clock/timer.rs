@@ -7,19 +7,22 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::model::Nanos;
-use crate::platform::Alarm;
+use crate::platform::{Alarm, monotonic_nanos};
 
 #[derive(Clone)]
 pub struct Clock(Rc<Timer>);
 
 struct Timer {
     origin: Instant,
+    /// The same by [`monotonic_nanos`].
+    origin_nanos: u64,
     sleepers: RefCell<BTreeMap<(Nanos, u64), Waker>>,
     tickets: Cell<u64>,
     last_reading: Cell<Nanos>,
@@ -32,6 +35,15 @@ enum Bell {
     Precise(Alarm),
     #[cfg(test)]
     Paused(tokio::sync::watch::Sender<Instant>),
+}
+
+/// All threads convert by one pair of readings, so that their clocks agree exactly.
+fn in_nanos(moment: Instant) -> u64 {
+    static PAIR: LazyLock<(u64, Instant)> =
+        LazyLock::new(|| (monotonic_nanos(), std::time::Instant::now().into()));
+    let (nanos, instant) = *PAIR;
+    let [later, earlier] = [moment - instant, instant - moment].map(|it| it.as_nanos() as u64);
+    nanos.wrapping_add(later).wrapping_sub(earlier)
 }
 
 impl Clock {
@@ -53,6 +65,7 @@ impl Clock {
         let never = || Cell::new(Nanos::MAX);
         let clock = Self(Rc::new(Timer {
             origin,
+            origin_nanos: in_nanos(origin),
             sleepers: RefCell::default(),
             tickets: Cell::new(0),
             last_reading: Cell::new(0),
@@ -66,7 +79,11 @@ impl Clock {
 
     /// Also wakes the sleepers that are due, so that a thread too busy to poll for I/O keeps time.
     pub fn now(&self) -> Nanos {
-        let now = self.0.origin.elapsed().as_nanos() as Nanos;
+        let now = match self.0.bell {
+            Bell::Precise(_) => monotonic_nanos().wrapping_sub(self.0.origin_nanos),
+            #[cfg(test)]
+            Bell::Paused(_) => self.0.origin.elapsed().as_nanos() as Nanos,
+        };
         self.0.last_reading.set(now);
         if now >= self.0.earliest.get() {
             self.wake_due(now);

@@ -131,3 +131,12 @@ fn sum_of_ticks<'a>(fields: impl Iterator<Item = &'a str>) -> Option<Duration> {
     let per_second = sysconf(SysconfVar::CLK_TCK).ok()??;
     Some(Duration::from_secs_f64(ticks as f64 / per_second as f64))
 }
+
+/// The clock of `Instant` as a plain number, which is far quicker to subtract.
+#[inline]
+pub fn monotonic_nanos() -> u64 {
+    let now = nix::time::ClockId::CLOCK_MONOTONIC
+        .now()
+        .expect("Linux has this clock");
+    now.tv_sec() as u64 * 1_000_000_000 + now.tv_nsec() as u64
+}

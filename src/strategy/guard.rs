@@ -1,5 +1,7 @@
 //! An outside lock as a strategy holds it: its names, its lease and its renewal.
 
+use std::pin::pin;
+
 use futures_util::future::{Either, select};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{Rng, SeedableRng};
@@ -13,13 +15,19 @@ use crate::workload::{Granularity, Order};
 
 /// Runs `step`, with the watchdog beside it if the lease is to be renewed. The watchdog is no task
 /// of its own, so it cannot outlive its holder or go on while the holder is stalled.
-pub async fn renewing<T>(guard: &mut Option<Guard>, step: impl Future<Output = T> + Unpin) -> T {
+#[inline]
+pub fn renewing<T>(
+    guard: &mut Option<Guard>,
+    step: impl Future<Output = T> + Unpin,
+) -> impl Future<Output = T> {
     match guard.as_mut().filter(|guard| guard.renews) {
-        None => step.await,
-        Some(guard) => match select(step, Box::pin(guard.keep_renewing())).await {
-            Either::Left((output, _)) => output,
-            Either::Right(((), step)) => step.await,
-        },
+        None => Either::Left(step),
+        Some(guard) => Either::Right(Box::pin(async {
+            match select(step, pin!(guard.keep_renewing())).await {
+                Either::Left((output, _)) => output,
+                Either::Right(((), step)) => step.await,
+            }
+        })),
     }
 }
 

@@ -262,7 +262,10 @@ impl Drawer {
                 change: step.kind.change(amount, place),
             };
             let index = operation.items.partition_point(|other| other.key < key);
-            operation.items.insert(index, item);
+            match index == operation.items.len() {
+                true => operation.items.push(item),
+                false => operation.items.insert(index, item),
+            }
             operation.keys.push(key);
             operation.hot |= key - table.first < table.hot;
         }

@@ -43,7 +43,18 @@ pub fn next_steps(result: &RunResult, search: &Capacity) -> Vec<NextStep> {
         ))
     });
     let step = match bottleneck {
-        Bottleneck::Untried | Bottleneck::Refusals | Bottleneck::SoldOut | Bottleneck::Work => None,
+        Bottleneck::Untried | Bottleneck::Refusals | Bottleneck::Work => None,
+        Bottleneck::SoldOut if cell.info.runs_scripts => {
+            Some(again().step("Load more data, and search again"))
+        }
+        Bottleneck::SoldOut => {
+            let field = result.workload.hottest_table_field("initial");
+            Some(
+                again()
+                    .setting(&field, "")
+                    .step("Search again with a stock that lasts"),
+            )
+        }
         Bottleneck::Generator { .. } => {
             let mut command = again().without("threads");
             let threads = 2 * result.environment.threads;
@@ -80,8 +91,11 @@ pub fn next_steps(result: &RunResult, search: &Capacity) -> Vec<NextStep> {
         Bottleneck::Server { .. } => (busy_clients(cell) >= FULLY_BUSY)
             .then(|| more_clients("See whether the server or the number of clients is the limit")),
     };
-    held_back
-        .into_iter()
-        .chain(step.filter(|_| !is_held_back))
-        .collect()
+    let verify = || {
+        let command = command.with("verify").without("processes").only(&[name]);
+        command.step(&format!(
+            "See whether {name} keeps the data right through pauses and crashes"
+        ))
+    };
+    vec![held_back.or(step).unwrap_or_else(verify)]
 }

@@ -34,7 +34,8 @@ pub struct Holder {
     waiting: Option<Rc<Pool<Dialer>>>,
     release: Release,
     gets_then_sets: bool,
-    lease_millis: u64,
+    /// As text, so that it is formatted only once.
+    lease_millis: Rc<str>,
     lock: Name,
     wake_list: Name,
     fence_counter: Option<String>,
@@ -58,7 +59,7 @@ impl Holder {
             waiting,
             release,
             gets_then_sets: setup.spec.own.get::<LockOptions>().acquire == Acquire::GetThenSet,
-            lease_millis: setup.spec.lease().whole_millis(),
+            lease_millis: setup.spec.lease().whole_millis().to_string().into(),
             lock: Name::new(format!("{prefix}lock:")),
             wake_list: Name::new(format!("{prefix}wake:")),
             fence_counter: setup.spec.is_fenced().then(|| format!("{prefix}fence")),
@@ -124,11 +125,11 @@ impl Holder {
     }
 
     fn call_acquire(&mut self, woken_for: usize) {
-        let lease = self.lease_millis;
+        let lease = self.lease_millis.clone();
         let count = self.held.len();
         let wakes = self.waiting.is_some();
         self.call(&ACQUIRE, wakes, true)
-            .arg(lease)
+            .arg(&*lease)
             .arg(count)
             .arg(u8::from(wakes))
             .arg(woken_for);
@@ -146,7 +147,7 @@ impl Holder {
                 .arg(self.token.current())
                 .arg("NX")
                 .arg("PX")
-                .arg(self.lease_millis);
+                .arg(&*self.lease_millis);
             return if self.channel.ask(&self.command).await? {
                 Ok(0)
             } else {
@@ -176,7 +177,7 @@ impl Holder {
                 .arg(self.lock.of(name))
                 .arg(self.token.current())
                 .arg("PX")
-                .arg(self.lease_millis);
+                .arg(&*self.lease_millis);
         }
         if self
             .channel
@@ -277,8 +278,8 @@ impl Lock for Holder {
     }
 
     async fn renew(&mut self) -> Result<bool, Failure> {
-        let lease = self.lease_millis;
-        self.call(&RENEW, false, false).arg(lease);
+        let lease = self.lease_millis.clone();
+        self.call(&RENEW, false, false).arg(&*lease);
         Ok(self.channel.ask::<usize>(&self.command).await? == self.held.len())
     }
 
