@@ -141,6 +141,11 @@ pub trait System: Sync {
         self.inspect(url).await
     }
 
+    /// Whether a throw-away server is back within a second of being killed.
+    fn restarts_quickly(&self) -> bool {
+        false
+    }
+
     /// Why a throw-away server with that many nodes cannot fail over.
     fn check_failover(&self, _nodes: u32) -> Result<(), &'static str> {
         Err("it has no node to fail over to; use a restart")

@@ -7,6 +7,7 @@ use crate::backend::StoreKind;
 use crate::engine::Partition;
 use crate::model::{Error, Kind};
 use crate::own_code::service::Service;
+use crate::script::Action;
 use crate::strategy::registry::STORES;
 use crate::strategy::{ServerRole, StrategyConfig, Subject};
 use crate::workload::{Fault, Hazard, Outage, PausePoint, Share, Span, StrategySpec};
@@ -93,6 +94,16 @@ fn of_lock(
     Ok(scenario)
 }
 
+/// Scripts with no check and no assertion can show only that a lock outlives its holder.
+fn cannot_fail(strategy: &StrategyConfig, hazard: Hazard) -> bool {
+    let asserts = |action: &Action| matches!(action, Action::Assert { .. });
+    let has_no_rules = strategy.subject.scripts().is_some_and(|scripts| {
+        strategy.workload.check.is_empty()
+            && !scripts.programs.iter().any(|it| it.script.has(asserts))
+    });
+    has_no_rules && !(hazard == Hazard::Crash && strategy.lock.is_some())
+}
+
 /// The server that keeps a second holder out.
 fn guarding_server(strategy: &StrategyConfig) -> Option<ServerRole> {
     if strategy.lock.is_some() {
@@ -144,6 +155,7 @@ fn outage(
     };
     let (work, fault) = match hazard {
         Hazard::Failover => (6_000, Fault::Failover(outage)),
+        _ if server.system.restarts_quickly() => (2_000, Fault::Restart(outage)),
         _ => (4_000, Fault::Restart(outage)),
     };
     Ok(Scenario {
@@ -224,6 +236,11 @@ impl Verification {
                             "only scripts are searched for races",
                         ),
                     }
+                    continue;
+                }
+                if cannot_fail(strategy, hazard) {
+                    let reason = "nothing checks the data; add a [check.NAME]";
+                    verification.pass_over(&strategy.label, hazard, reason);
                     continue;
                 }
                 if hazard == Hazard::TwoProcesses && strategy.subject.service().is_none() {

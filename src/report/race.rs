@@ -9,6 +9,8 @@ use crate::results::race::{Anomaly, Client, Difference, Race, RaceSearch, Step};
 use crate::results::{RunResult, Safety, Survival, title};
 
 const COLUMN: usize = (WIDTH - 4) / 2;
+/// A space at which no line breaks.
+const GLUE: &str = "\u{a0}";
 const MOST_ROWS_LISTED: usize = 4;
 
 /// A race or a deadlock, ready to be laid out.
@@ -313,17 +315,22 @@ pub fn text(story: &Story) -> String {
     let [a, b] = &story.clients;
     let steps = story.steps.iter().map(|step| {
         let indent = " ".repeat(2 + step.side * (COLUMN + 2));
-        let arrow = if step.result.is_empty() { "" } else { " → " };
         let (first, rest) = (
             format!("{indent}{:>2} ", step.line),
             format!("{indent}     "),
         );
         let options = textwrap::Options::new(indent.len() + COLUMN)
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
-        textwrap::fill(
-            &format!("{}{arrow}{}", step.statement, step.result),
-            options.initial_indent(&first).subsequent_indent(&rest),
-        )
+        // A short result stays in one piece.
+        let result = match step.result.chars().count() {
+            0 => String::new(),
+            ..16 => format!(" → {}", step.result)
+                .replace(' ', GLUE)
+                .replacen(GLUE, " ", 1),
+            _ => format!(" → {}", step.result),
+        };
+        let options = options.initial_indent(&first).subsequent_indent(&rest);
+        textwrap::fill(&format!("{}{result}", step.statement), options).replace(GLUE, " ")
     });
     let cures = story
         .cures

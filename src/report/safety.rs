@@ -97,7 +97,7 @@ fn timeline(evidence: &Evidence) -> Vec<String> {
     [(earlier, ": lost"), (later, "")].map(bar).into()
 }
 
-pub fn violations(result: &RunResult) -> Vec<Violation> {
+pub fn violations<'a>(result: &'a RunResult) -> Vec<Violation> {
     let is_violation = |row: &&Safety| row.verdict == Survival::Violated;
     let violation = |row: &Safety| {
         let cell = result.cell_under(&row.strategy, row.hazard)?;
@@ -116,10 +116,17 @@ pub fn violations(result: &RunResult) -> Vec<Violation> {
             command: row.command.clone(),
         })
     };
+    // One story is enough of a strategy that is known to be unsafe.
+    let mut told = IndexSet::new();
+    let is_news = |row: &&'a Safety| {
+        row.search.is_none()
+            && (!result.workload.strategy[&row.strategy].is_unsafe || told.insert(&row.strategy))
+    };
     result
         .safety
         .iter()
         .filter(is_violation)
+        .filter(is_news)
         .filter_map(violation)
         .collect()
 }

@@ -4,6 +4,7 @@ use super::remedies::{self, Remedy};
 use super::story::Story;
 use crate::analysis::ranking::{Exclusion, Measure, exclusion};
 use crate::analysis::slo;
+use crate::audit::AuditStatus;
 use crate::model::{SloStatus, seconds};
 use crate::results::Cell;
 use crate::workload::{Distribution, Load};
@@ -27,6 +28,7 @@ pub enum Step<'a> {
     },
     VaryHotShare(Vec<&'a Cell>),
     Verify(&'a Cell),
+    AddCheck,
     FindCure(&'a Cell),
     /// Nothing that was run is safe.
     AddLock,
@@ -47,7 +49,12 @@ pub fn of<'a>(story: &Story<'a, '_>) -> Vec<Step<'a>> {
             .chain(find_capacity(story))
             .chain(find_crossover(story)),
     );
-    steps.push(Step::Verify(story.picked()));
+    let is_checked = story.picked().audit.status == AuditStatus::Valid;
+    steps.push(if is_checked {
+        Step::Verify(story.picked())
+    } else {
+        Step::AddCheck
+    });
     if let Some(step) = decide(story) {
         // Little rides on the order of strategies that are close.
         let can_wait =

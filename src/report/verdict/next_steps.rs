@@ -89,6 +89,7 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Step<'_>) -> Opti
             "See whether {} keeps the data right through pauses and crashes",
             pick.strategy
         )),
+        Step::AddCheck => advice("Add a [check.NAME] for each rule of your data, and run it again"),
         Step::FindCure(cell) => {
             let mut command = verify(command, cell);
             command.add("hazard", "race".into());

@@ -69,7 +69,8 @@ pub fn note(note: &Note<'_>) -> String {
             format!("There was no search for races, as {why}.")
         }
         Note::SpeedAlone => {
-            "Nothing checked the data under load. Add a [check.NAME], or an \\assert.".into()
+            "Nothing checked the data under load, as there is no [check.NAME] and no \\assert."
+                .into()
         }
         Note::CheckSkipped { name, why } => {
             format!(

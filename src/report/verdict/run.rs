@@ -72,6 +72,15 @@ fn qualities(cell: &Cell) -> [&'static str; 2] {
     }
 }
 
+/// What the eligible strategies have been through.
+fn tested(cell: &Cell) -> &'static str {
+    match (cell.audit.status, cell.info.race) {
+        (AuditStatus::Valid, _) => "that passed",
+        (_, Some(search)) if search.schedules > 0 => "with no race found",
+        _ => "of those that ran",
+    }
+}
+
 fn besides(preference: Option<Preference>) -> &'static str {
     match preference {
         Some(Preference::ShorterTail) => ", and it has a shorter tail",
@@ -86,6 +95,7 @@ fn besides(preference: Option<Preference>) -> &'static str {
 /// What follows "Take NAME".
 fn reason(result: &RunResult, pick: &Cell, why: &Why<'_>) -> String {
     let [best, level] = qualities(pick);
+    let tested = tested(pick);
     let is_searched = pick.info.race.is_some_and(|search| search.schedules > 0);
     let is_unchecked = pick.audit.status == AuditStatus::Unchecked;
     match *why {
@@ -115,7 +125,7 @@ fn reason(result: &RunResult, pick: &Cell, why: &Why<'_>) -> String {
             )
         }
         Why::Ahead(next) => format!(
-            ": the {best} that passed; {} has {}",
+            ": the {best} {tested}; {} has {}",
             next.cell.strategy,
             gap(&next)
         ),
@@ -127,14 +137,14 @@ fn reason(result: &RunResult, pick: &Cell, why: &Why<'_>) -> String {
             )
         }
         Why::Close(preference) => format!(": close to the {best}{}", besides(Some(preference))),
-        Why::Leads { close: 0 } => format!(": it was the {best} that passed"),
+        Why::Leads { close: 0 } => format!(": it was the {best} {tested}"),
         Why::Leads { close: 1 } => {
-            format!(": it was the {best} that passed, and one other is close")
+            format!(": it was the {best} {tested}, and one other is close")
         }
         Why::Leads { close } => {
-            format!(": it was the {best} that passed, and {close} others are close")
+            format!(": it was the {best} {tested}, and {close} others are close")
         }
-        Why::OneTrial(None) => format!(" for now: the {best} that passed, in only one trial"),
+        Why::OneTrial(None) => format!(" for now: the {best} {tested}, in only one trial"),
         Why::OneTrial(preference) => {
             format!(
                 " for now: close to the {best} in one trial{}",
@@ -174,10 +184,10 @@ fn gap(gap: &Gap<'_>) -> String {
 fn standing(cell: &Cell, standing: &Standing<'_>) -> (Group, String) {
     match standing {
         Standing::Picked { leads } => {
-            let [best, _] = qualities(cell);
+            let ([best, _], tested) = (qualities(cell), tested(cell));
             let text = match Measure::of(cell) {
                 Measure::Ticks => figures(cell),
-                _ if *leads => format!("the {best} that passed"),
+                _ if *leads => format!("the {best} {tested}"),
                 _ => format!("close to the {best}"),
             };
             (Group::Take, text + &notably_undone(cell))

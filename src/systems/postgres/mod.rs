@@ -72,6 +72,10 @@ impl System for Postgres {
         "postgres"
     }
 
+    fn restarts_quickly(&self) -> bool {
+        true
+    }
+
     fn example_url(&self) -> &'static str {
         "postgres://user:password@host:5432/database"
     }

@@ -46,6 +46,10 @@ impl System for Redis {
         "redis"
     }
 
+    fn restarts_quickly(&self) -> bool {
+        true
+    }
+
     fn example_url(&self) -> &'static str {
         "redis://user:password@host:6379"
     }
