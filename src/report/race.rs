@@ -206,7 +206,7 @@ fn difference(difference: &Difference) -> String {
         } => {
             let rows = |rows: &Vec<String>| match rows.len() {
                 0 => "no row".into(),
-                ..=MOST_ROWS_LISTED => {
+                1..=MOST_ROWS_LISTED => {
                     listed(&Vec::from_iter(rows.iter().map(|row| format!("({row})"))))
                 }
                 count => counted(count as u64, "row"),
@@ -324,7 +324,7 @@ pub fn text(story: &Story) -> String {
         // A short result stays in one piece.
         let result = match step.result.chars().count() {
             0 => String::new(),
-            ..16 => format!(" → {}", step.result)
+            1..16 => format!(" → {}", step.result)
                 .replace(' ', GLUE)
                 .replacen(GLUE, " ", 1),
             _ => format!(" → {}", step.result),
