@@ -1,4 +1,12 @@
-# Servers for lockbench, on loopback only. The URLs are in docs/installing.md.
+# Servers for lockbench, on loopback only. docs/installing.md shows how to start them.
+#
+# Profile    Flags
+# postgres   --postgres postgres://lockbench:lockbench@127.0.0.1:15432/lockbench
+# pooler     --postgres postgres://lockbench:lockbench@127.0.0.1:16432/lockbench
+# cluster    --redis redis://127.0.0.1:17001
+# etcd       --etcd http://127.0.0.1:12379
+# zookeeper  --zookeeper 127.0.0.1:12181
+# redlock    --server redlock=redis://127.0.0.1:16381, and again for 16382 and 16383
 # The host ports are not the usual ones, so as not to meet a server that is already there.
 x-checks: &checks
   interval: 5s

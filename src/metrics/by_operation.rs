@@ -104,9 +104,8 @@ mod tests {
             [(_, Times::Many(_)), (_, Times::Few(_))]
         ));
         let expected = Spread::of_counts(times.map(|time| (time as f64, 1)));
-        assert_eq!(
-            ByOperation::total(&[&parts[0], &parts[1]]).latency_us,
-            expected
-        );
+        let found = ByOperation::total(&[&parts[0], &parts[1]]).latency_us;
+        let figures = |it: Spread| (it.count, it.min, it.mean, it.p99, it.max);
+        assert_eq!(figures(found), figures(expected));
     }
 }

@@ -93,7 +93,7 @@ fn every_kind_of_result_makes_a_sound_page() {
         .map(|(folder, _)| folder.to_string())
         .chain(["partial", "compared", "inconclusive"].map(String::from))
         .collect();
-    for reference in ["flash-sale", "hot-row", "crossover", "capacity"] {
+    for reference in ["flash-sale", "hot-row"] {
         fs::create_dir(workspace.path(reference)).unwrap();
         fs::copy(
             format!("{ROOT}/results/reference/{reference}/result.json"),

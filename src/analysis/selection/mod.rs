@@ -104,8 +104,8 @@ impl Selection {
     /// Whether `a` is shown to be worse than `b`. It allows for every pair, as any may be named.
     pub fn is_behind(&self, a: usize, b: usize) -> bool {
         let count = self.pairs.len();
-        // A fifth of the chance is kept for the overlap of the tests.
-        let bounds = count * (count - 1) * 5 / 4;
+        // A third of the chance is kept back, as there are several tests.
+        let bounds = count * (count - 1) * 3 / 2;
         let pair = &self.pairs[a][b];
         if pair.mean >= 0.0 {
             return false;
