@@ -110,7 +110,7 @@ fn an_adapter_that_fails_every_call_has_passed_nothing() {
     workspace
         .run("run w.toml --set strategy.local-mutex={}")
         .exits(3)
-        .says("mine committed nothing")
+        .says("committed nothing: all")
         .says("no route to the lock");
 }
 

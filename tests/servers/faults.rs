@@ -49,7 +49,9 @@ fn a_restart_loses_the_data_only_without_the_append_only_file() {
         .run("run w.toml --json --set store.append_only=true")
         .exits(0)
         .json();
-    assert!(figure(&result, "cells.0.retries.connection") > 0.0);
+    // A client that was writing just then has an unknown outcome, and tries nothing again.
+    let count = |path| figure(&result["cells"][0], path);
+    assert!(count("retries.connection") + count("outcomes.unknown") > 0.0);
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn own_sql_meets_the_servers_settings_and_split_is_not_recommended_for_it() {
         .exits(0)
         .hides("strategy.split.slots");
     let result = ran
-        .says("split is not recommended")
+        .says("lets several holders of a key run your SQL at once")
         .says("your tables was not checked")
         .json();
     assert_eq!(result["verdicts"][0]["recommended"], "row-lock");

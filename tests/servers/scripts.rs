@@ -129,7 +129,7 @@ fn without_a_check_it_ranks_speed_alone_and_an_assertion_is_one() {
     workspace.write("book.sql", BOOK.replace("BEGIN;", counts));
     let result = run(&workspace, &server, "--json --set check=")
         .exits(0)
-        .says("ranks speed alone")
+        .says("Nothing checked the data under load")
         .says("cannot lock those of book.sql:4")
         .hides("passed")
         .json();

@@ -102,6 +102,7 @@ impl<'a> Line<'a> {
 pub enum Standing<'a> {
     Picked {
         leads: bool,
+        is_alone: bool,
     },
     /// Not shown to differ from the pick by more than the margin, and does not seem far from it.
     Close(Gap<'a>),

@@ -143,6 +143,7 @@ impl<'a> Story<'a, '_> {
         let standing = match slo::holds(self.picked()) {
             true => Standing::Picked {
                 leads: self.pick.place == 0,
+                is_alone: self.others().next().is_none(),
             },
             false => Standing::MissesSlo,
         };

@@ -183,10 +183,11 @@ fn gap(gap: &Gap<'_>) -> String {
 
 fn standing(cell: &Cell, standing: &Standing<'_>) -> (Group, String) {
     match standing {
-        Standing::Picked { leads } => {
+        Standing::Picked { leads, is_alone } => {
             let ([best, _], tested) = (qualities(cell), tested(cell));
             let text = match Measure::of(cell) {
                 Measure::Ticks => figures(cell),
+                _ if *is_alone => "the only one eligible".into(),
                 _ if *leads => format!("the {best} {tested}"),
                 _ => format!("close to the {best}"),
             };

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::time::Instant;
 
-use super::interpreter::{Host, Interpreter, Shared};
 use super::program::{Program, Scripts};
+use super::{Host, Interpreter, Shared};
 use crate::backend::{ClientGroup, LONG_TIMEOUT, QueryError, ScriptSession, Setup, StoreKind};
 use crate::clock::Clock;
 use crate::model::{Error, ErrorReply, Failure, Operation, Outcome, Reason};

@@ -3,88 +3,21 @@
 
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use super::program::{Program, Scripts, Unlockable};
+use super::host::{Event, Host, Move};
+use super::program::Program;
+use super::shared::Shared;
 use crate::audit::BrokenAssertion;
-use crate::backend::{QueryError, ScriptSession, Setup};
-use crate::model::{
-    ErrorReply, Failure, HolderFault, Nanos, Operation, Outcome, Reason, ReleaseOutcome,
-};
-use crate::script::{
-    Capture, Dice, Expression, Machine, Mistake, Rows, Sql, Step, Value, Variables, Verb,
-};
+use crate::backend::{QueryError, ScriptSession};
+use crate::model::{ErrorReply, Failure, HolderFault, Nanos, Operation, Outcome, Reason};
+use crate::script::{Capture, Dice, Expression, Machine, Mistake, Rows, Sql, Step, Value, Verb};
 use crate::strategy::guard::{Guard, renewing};
-use crate::workload::{Compiled, ErrorAction, Order};
+use crate::workload::{ErrorAction, Order};
 
 /// The code of an error that the script itself raises, and not the server.
 const SCRIPT_ERROR: &str = "script";
 /// PostgreSQL's answer to `FOR UPDATE` on an aggregate, a union or an outer join.
 const NOT_SUPPORTED: &str = "0A000";
-
-#[expect(async_fn_in_trait, reason = "a client never leaves its thread")]
-pub trait Host {
-    fn operation(&self) -> &Operation;
-
-    /// How many rows it wants to see of each statement.
-    fn rows_wanted(&self) -> usize {
-        0
-    }
-
-    /// Until when to wait for the outside lock; none to try once.
-    fn lock_deadline(&self) -> Option<Nanos> {
-        None
-    }
-
-    async fn sleep(&mut self, _length: Nanos) {}
-
-    /// The fault that strikes at the first write.
-    fn take_fault(&mut self) -> Option<HolderFault> {
-        None
-    }
-
-    /// Comes before each step that another client can notice. An error ends the attempt.
-    async fn before(&mut self, _step: Move<'_>, _variables: &Variables) -> Result<(), Failure> {
-        Ok(())
-    }
-
-    fn after(&mut self, _event: Event<'_>) {}
-
-    /// Waits before a step is tried again. An error is the operation's outcome.
-    async fn back_off(&mut self, reason: Reason) -> Result<(), Outcome>;
-}
-
-pub enum Move<'a> {
-    /// `commits` says whether a write becomes lasting with it.
-    Statement {
-        sql: &'a Sql,
-        values: &'a [Value],
-        commits: bool,
-    },
-    Lock {
-        line: u32,
-    },
-    Unlock {
-        line: u32,
-    },
-    /// The end of a transaction that the script did not end.
-    RollBack,
-}
-
-pub enum Event<'a> {
-    Answered {
-        sql: &'a Sql,
-        answer: &'a mut Result<u64, QueryError>,
-        rows: &'a Rows,
-    },
-    /// It has these outside locks, or is at its first statement and needs none.
-    Entered(&'a [u64]),
-    LockWasBusy,
-    LettingGo,
-    Released(ReleaseOutcome),
-    Broke(BrokenAssertion),
-    Crashing,
-}
 
 /// Why a script does not go on.
 enum Stop {
@@ -114,32 +47,6 @@ fn failed(code: &str, message: &str, line: u32) -> Stop {
         line: Some(line),
     }))
     .into()
-}
-
-pub struct Shared {
-    pub scripts: Arc<Scripts>,
-    pub setup: Arc<Setup>,
-    unlockable: Arc<Unlockable>,
-    begin: Sql,
-    commit: Sql,
-}
-
-impl Shared {
-    pub fn new(scripts: &Arc<Scripts>, setup: &Arc<Setup>) -> Self {
-        let [begin, commit] =
-            ["BEGIN", "COMMIT"].map(|it| Sql::verbatim(it, setup.workload.syntax()));
-        Self {
-            scripts: scripts.clone(),
-            setup: setup.clone(),
-            unlockable: setup.shared(Unlockable::default),
-            begin,
-            commit,
-        }
-    }
-
-    pub fn compiled(&self) -> &Compiled {
-        &self.setup.workload.compiled
-    }
 }
 
 pub struct Interpreter {

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use super::interpreter::{Event, Host, Interpreter, Move};
+use super::{Event, Host, Interpreter, Move};
 use crate::engine::{Attempt, SubjectClient};
 use crate::model::{
     Decision, Exclusion, Failure, HolderFault, Nanos, Operation, Outcome, PartialWrite, Reason,

@@ -1,9 +1,11 @@
 //! The user's own scripts as the subject: what a strategy makes of them, and running them.
 
 mod dry_run;
+mod host;
 mod interpreter;
 mod measured;
 mod program;
+mod shared;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,9 +15,10 @@ use super::guard::Guard;
 use crate::backend::{ClientGroup, Setup};
 use crate::model::Error;
 pub use dry_run::dry_run;
-use interpreter::Shared;
-pub use interpreter::{Event, Host, Interpreter, Move};
+pub use host::{Event, Host, Move};
+pub use interpreter::Interpreter;
 pub use program::{Scripts, Unlockable};
+use shared::Shared;
 
 /// Connects the group's clients.
 pub async fn open(
