@@ -332,12 +332,12 @@ impl<'a> Standings<'a> {
     }
 
     /// The one to take of those that are shown to be good enough; or else of several that meet the
-    /// SLO with room to spare; or else of those that seem good enough.
+    /// SLO with room to spare; or else of those that are close to the best.
     pub fn pick(&self) -> Pick {
         let shown = self.prefer(self.places(|place| self.selection.is_good_enough(place)));
         let roomy = self.with_room().filter(|_| shown.is_none());
         let with_room = roomy.as_ref().map(Vec::len);
-        let seeming = || self.places(|place| self.selection.seems_good_enough(place));
+        let seeming = || self.places(|place| self.selection.is_close(place));
         let picked = shown.or_else(|| self.prefer(roomy.unwrap_or_else(seeming)));
         let (place, preference) = picked.unwrap_or((0, None));
         Pick {

@@ -51,7 +51,7 @@ pub fn deadlocks(cell: &Cell) -> Option<Deadlocks<'_>> {
     })
 }
 
-fn serving_us(cell: &Cell) -> f64 {
+pub fn serving_us(cell: &Cell) -> f64 {
     let phases = cell.profile.phases_us.map(|phase| phase.total());
     phases.acquire + phases.work + phases.commit + phases.release + phases.backoff
 }
@@ -185,15 +185,17 @@ pub fn swing(cell: &Cell) -> Option<Swing<'_>> {
         });
     // A lock's wait only follows from its holder's time, so a commit that grew as much comes first.
     let grown = Vec::from_iter(means.filter(|(_, [quick, slow])| slow / quick >= times.sqrt()));
+    let waits = &cell.profile.sampled.waits;
+    let flushes_at = |statement: &str| {
+        waits
+            .iter()
+            .any(|it| it.activity.kind == WaitKind::Flush && it.activity.statement == statement)
+    };
+    // A lone write is its own commit.
     let commit = grown
         .iter()
-        .find(|(statement, _)| statement.eq_ignore_ascii_case("COMMIT"));
-    let flushes = cell
-        .profile
-        .sampled
-        .waits
-        .iter()
-        .any(|it| it.activity.kind == WaitKind::Flush);
+        .find(|(statement, _)| statement.eq_ignore_ascii_case("COMMIT") || flushes_at(statement));
+    let flushes = commit.is_some_and(|(statement, _)| flushes_at(statement));
     let cores = fastest
         .cpu
         .others

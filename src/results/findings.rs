@@ -73,7 +73,7 @@ pub struct StrategyLine {
 pub enum Group {
     Take,
     Close,
-    /// It seems far from the pick, but the rounds do not prove that.
+    /// It seems far from the best, but the rounds do not prove that.
     Unsure,
     Out,
 }

@@ -32,7 +32,7 @@ export async function checkRanking(page, result) {
   /** @param {Cell} cell */
   const figure = (cell) => (axis.includes("p99") ? cell.p99_us : cell.throughput).estimate ?? 0;
   const perPixel = labels.map((label, place) => {
-    const start = names[place].replace(/^★ |…$/g, "");
+    const start = names[place].replace(/^★ |….*/g, "");
     const cell = result.cells.find((cell) => cell.strategy.startsWith(start) && shows(label, figure(cell)));
     assert.ok(cell && !cell.ceiling && cell.audit.verdict !== "violated", `the bar of ${start} says ${label}`);
     assert.equal(names[place].startsWith("★"), cell.strategy === result.verdicts[0].recommended);

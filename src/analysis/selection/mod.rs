@@ -21,6 +21,8 @@ const ERROR_CHANCE: f64 = 0.05;
 /// strategy that is slightly behind be shown to be within the margin too.
 const SLOPE: f64 = 1.0 / 3.0;
 
+/// Within this many margins of the best, a strategy is close.
+const CLOSE: f64 = 1.5;
 /// A strategy is far behind if it trails in every round by this factor, and by this many standard
 /// deviations of the better one's scores.
 const FAR_FACTOR: f64 = 3.0;
@@ -172,9 +174,10 @@ impl Selection {
                 .all(|rival| self.lead(rival, place) <= self.margin)
     }
 
-    /// Whether the two seem near enough that noise may well be all that parts them.
-    pub fn seem_close(&self, a: usize, b: usize) -> bool {
-        self.lead(a, b).abs() <= 2.0 * self.margin
+    /// Whether it seems so near the best that noise may well be all that parts them.
+    pub fn is_close(&self, place: usize) -> bool {
+        let is_near = |rival| self.lead(rival, place) <= CLOSE * self.margin;
+        self.is_rival[place] && self.rivals().all(is_near) && !self.is_out(place)
     }
 
     /// Whether more rounds like those so far would show `place` to be good enough.

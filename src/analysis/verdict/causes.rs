@@ -9,6 +9,10 @@ const MANY_RETRIES: f64 = 0.2;
 
 pub enum Cause<'a> {
     Spent(&'a Cell, Spent<'a>),
+    /// Operations met on their keys, and this share of their time went before they had them.
+    Queueing {
+        share: f64,
+    },
     /// A service answered so that these had to be sent again.
     Resent {
         share_of_attempts: f64,
@@ -46,6 +50,13 @@ pub enum Phase {
 
 pub fn observed(cell: &Cell) -> Option<Cause<'_>> {
     time::spent(cell).map(|spent| Cause::Spent(cell, spent))
+}
+
+/// For a lock that no SQL server sees.
+pub fn queueing(cell: &Cell) -> Option<Cause<'_>> {
+    let share = cell.profile.phases_us.acquire.total() / time::serving_us(cell);
+    let is_met = cell.contention_rate >= Some(0.5) && !cell.info.is_service();
+    (is_met && share >= 0.5).then_some(Cause::Queueing { share })
 }
 
 pub fn cause<'a>(cell: &'a Cell, better: &'a Cell) -> Option<Cause<'a>> {

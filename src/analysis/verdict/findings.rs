@@ -104,9 +104,9 @@ pub enum Standing<'a> {
         leads: bool,
         is_alone: bool,
     },
-    /// Not shown to differ from the pick by more than the margin, and does not seem far from it.
+    /// It seems near the best, and is not shown to be out.
     Close(Gap<'a>),
-    /// Far from the pick, though the rounds do not prove it. It trailed in `lost` of them.
+    /// It seems far from the best, though the rounds do not prove it. It trailed the pick in `lost` of them.
     Unsure {
         gap: Gap<'a>,
         lost: usize,

@@ -117,11 +117,9 @@ impl<'a> Story<'a, '_> {
     }
 
     fn is_close(&self, place: usize) -> bool {
-        let selection = &self.standings.selection;
         let has_room = self.pick.with_room.is_some() && slo::has_room(self.cell(place));
-        self.is_rival(place)
-            && !self.is_out(place)
-            && (has_room || selection.seem_close(place, self.pick.place))
+        self.standings.selection.is_close(place)
+            || (has_room && self.is_rival(place) && !self.is_out(place))
     }
 
     fn gap(&self, cell: &'a Cell) -> Gap<'a> {
@@ -148,7 +146,7 @@ impl<'a> Story<'a, '_> {
             false => Standing::MissesSlo,
         };
         let picked = Line {
-            cause: causes::observed(self.picked()),
+            cause: causes::observed(self.picked()).or(causes::queueing(self.picked())),
             ..Line::new(self.picked(), standing)
         };
         let mut others = Vec::from_iter(self.others().map(|place| self.line_of(place)));

@@ -57,8 +57,8 @@ const halo = { stroke: "var(--paper)", strokeWidth: 4 };
 const figure = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 }).format;
 const percent = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 5 }).format;
 
-/** @param {string} text @param {number} most */
-const shortened = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
+/** Names often differ only at their end, so the middle goes. @param {string} text @param {number} most */
+const shortened = (text, most) => (text.length > most ? `${text.slice(0, most / 2)}…${text.slice(text.length + 1 - Math.ceil(most / 2))}` : text);
 
 /** A row for each name. @param {string[]} names @param {number} width @param {(name: string) => boolean} [isPick] @returns {Options} */
 function rows(names, width, isPick) {
@@ -346,10 +346,13 @@ const charts = {
     const points = data.cells.flatMap(({ strategy, search, rate, p99, met }) => (
       rate && p99.estimate ? { strategy, line: search, x: rate, y: p99.estimate, hollow: !met, title: `p99 ${figure(p99.estimate)} ms at ${figure(rate)}/s` } : []
     ));
+    const rates = points.filter(isShown).map((point) => point.x);
+    const [least, most, count] = [Math.min(...rates), Math.max(...rates), Math.floor(width / 110)];
+    const ticks = Array.from({ length: count }, (_, place) => Number((least * (most / least) ** ((place + 0.5) / count)).toPrecision(2)));
     const limits = data.capacity.filter((search) => search.rate && isShown(search));
     return lines(points.toSorted((a, b) => a.x - b.x), width, {
       height: 380,
-      x: { ...logarithmic("offered rate (arrivals/s)"), nice: false },
+      x: { ...logarithmic("offered rate (arrivals/s)"), nice: false, ticks: [...new Set(ticks)] },
       y: logarithmic("p99 (ms)"),
       marks: [
         Plot.ruleX(limits, { x: "rate", stroke: byStrategy, strokeDasharray: "6 3" }),

@@ -242,6 +242,10 @@ fn line(line: &Line<'_>) -> StrategyLine {
 fn cause(cause: &Cause<'_>) -> String {
     match cause {
         Cause::Spent(cell, spent) => crate::report::time::spent(cell, spent),
+        Cause::Queueing { share } => format!(
+            "{} of the time waiting for its keys and reading them",
+            percent(*share)
+        ),
         Cause::Resent { share_of_attempts } => {
             format!(
                 "{} of its requests were refused and sent again",
