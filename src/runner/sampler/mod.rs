@@ -23,7 +23,7 @@ use naming::Naming;
 /// No round number, so that it keeps step with no job and no work.
 const SHORTEST_PERIOD: Nanos = 197 * MILLISECOND;
 /// A look costs more with each session, and tells more.
-const PERIOD_PER_CLIENT: Nanos = 4 * MILLISECOND;
+const PERIOD_PER_CLIENT: Nanos = 8 * MILLISECOND;
 const ANOTHER_SESSION: &str = "(a session that is not the run's)";
 
 pub struct Sampler {
