@@ -1,7 +1,8 @@
 //! Where a strategy's time went, from its statements' figures and the samples of the server.
 
-use crate::metrics::{Deadlock, LockMode, StatementFigures, Wait, WaitKind, ratio};
+use crate::metrics::{Activity, Deadlock, LockMode, StatementFigures, Wait, WaitKind, ratio};
 use crate::results::{Cell, Trial};
+use crate::workload::Statements;
 
 /// The shares of the operations' time from which each is worth naming.
 const NOTABLE_POOL_WAIT: f64 = 0.3;
@@ -102,6 +103,20 @@ fn longest_wait(cell: &Cell) -> Option<Spent<'_>> {
             share: notable(wait)?,
         })
     })
+}
+
+/// Whether it is the wait for the very lock that the strategy takes, in a statement of lockbench's.
+pub fn is_own_lock(cell: &Cell, wait: &Wait) -> bool {
+    let Activity {
+        mode,
+        table,
+        statement,
+        ..
+    } = &wait.activity;
+    let is_users =
+        cell.info.is_service() || figures_of(cell, statement).is_some_and(|it| it.place.is_some());
+    let is_own_table = table.as_deref() == Some(Statements::TABLE);
+    !is_users && (*mode == Some(LockMode::Named) || (*mode == Some(LockMode::Row) && is_own_table))
 }
 
 fn is_slow(cell: &Cell, wait: &Wait) -> bool {

@@ -89,12 +89,16 @@ pub fn spent(cell: &Cell, spent: &Spent<'_>) -> String {
             let at = at.map(|it| format!(", at {}", place(cell, it)));
             deadlocks(found) + &at.unwrap_or_default()
         }
-        Spent::Waiting { wait, share } => format!(
-            "{} of the time {}, at {}",
-            percent(*share),
-            doing(&wait.activity),
-            place(cell, &wait.activity.statement)
-        ),
+        Spent::Waiting { wait, share } => {
+            let at = (!time::is_own_lock(cell, wait))
+                .then(|| format!(", at {}", place(cell, &wait.activity.statement)));
+            format!(
+                "{} of the time {}{}",
+                percent(*share),
+                doing(&wait.activity),
+                at.unwrap_or_default()
+            )
+        }
     }
 }
 
@@ -175,7 +179,13 @@ fn wait_passage(cell: &Cell) -> Option<Passage> {
     let holder = wait
         .blocked_by
         .as_ref()
-        .map(|it| format!(" The holder was most often at {}.", place(cell, it)));
+        .filter(|_| !time::is_own_lock(cell, wait));
+    let holder = holder.map(|it| {
+        format!(
+            " The holder's latest statement was most often {}.",
+            place(cell, it)
+        )
+    });
     Some(Passage {
         text: format!(
             "{} spends {} of its time {}.{}",

@@ -2,9 +2,8 @@
 
 use crate::analysis::time::{self, Spent};
 use crate::analysis::{slo, warnings};
-use crate::metrics::{LockMode, ratio};
+use crate::metrics::ratio;
 use crate::results::Cell;
-use crate::workload::Statements;
 
 pub enum Bottleneck<'a> {
     /// No higher rate was tried.
@@ -61,10 +60,7 @@ pub fn bottleneck(cell: &Cell) -> Bottleneck<'_> {
     let retries = ratio(counts.retries.total(), counts.attempts).unwrap_or(0.0);
     let spent = time::spent(cell);
     // A wait for one of lockbench's own rows or locks is better told by its key.
-    let is_plain = |spent: &Spent<'_>| {
-        matches!(spent, Spent::Waiting { wait, .. }
-        if wait.activity.mode == Some(LockMode::Named) || wait.activity.table.as_deref() == Some(Statements::TABLE))
-    };
+    let is_plain = |spent: &Spent<'_>| matches!(spent, Spent::Waiting { wait, .. } if time::is_own_lock(cell, wait));
     let is_hot = contention >= 0.2
         && (hottest >= 0.5 || (hottest >= 0.2 && phases.acquire >= 0.5 * serving));
     let retrying = (phases.backoff + retries * phases.work) / serving;

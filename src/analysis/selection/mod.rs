@@ -23,8 +23,8 @@ const SLOPE: f64 = 1.0 / 3.0;
 
 /// Within this many margins of the best, a strategy is close.
 const CLOSE: f64 = 1.5;
-/// A strategy is far behind if it trails in every round by this factor, and by this many standard
-/// deviations of the better one's scores.
+/// A strategy is far behind if it trails in each of three rounds by this factor, and by this many
+/// standard deviations of the better one's scores. Twice the rounds need half of that.
 const FAR_FACTOR: f64 = 3.0;
 const FAR_DEVIATIONS: f64 = 8.0;
 
@@ -139,7 +139,7 @@ impl Selection {
         is_shown(0)
             || (pair.can_be_trimmed() && is_shown(pair.len() / 5))
             || pair.odds_of_losing() > 1.0 / chance
-            || (pair.len() >= 3 && pair.highest() < -far)
+            || (pair.len() >= 3 && pair.highest() < -far * 3.0 / pair.len() as f64)
     }
 
     /// Whether a rival is shown to be better, and seems to be so by more than the margin.

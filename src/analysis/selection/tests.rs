@@ -172,6 +172,7 @@ fn neither_a_wild_round_nor_an_uneven_rout_hides_a_loss() {
     for is_sequential in [false, true] {
         assert!(trailing(&steady, is_sequential).is_out(1));
         assert!(trailing(&[0.1, 0.02, 0.001], is_sequential).is_out(1));
+        assert!(trailing(&[0.55, 0.3, 0.5, 0.35, 0.45, 0.56], is_sequential).is_out(1));
         assert!(!trailing(&[0.5, 0.9, 0.6], is_sequential).is_out(1));
     }
     assert!(trailing(&[0.5, 0.51, 0.49, 0.5, 0.52, 0.48, 0.5, 4.0], false).is_out(1));
