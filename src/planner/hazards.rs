@@ -68,7 +68,7 @@ fn of_lock(
         }
         Hazard::Crash => {
             let fault = Some(Fault::Crash {
-                share: Share(0.3),
+                share: Share(0.5),
                 silent: false,
             });
             (
@@ -155,7 +155,7 @@ fn outage(
     };
     let (work, fault) = match hazard {
         Hazard::Failover => (6_000, Fault::Failover(outage)),
-        _ if server.system.restarts_quickly() => (2_000, Fault::Restart(outage)),
+        _ if server.system.restarts_quickly() => (1_700, Fault::Restart(outage)),
         _ => (4_000, Fault::Restart(outage)),
     };
     Ok(Scenario {

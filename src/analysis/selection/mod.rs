@@ -26,7 +26,7 @@ const CLOSE: f64 = 1.5;
 /// A strategy is far behind if it trails in each of three rounds by this factor, and by this many
 /// standard deviations of the better one's scores. Twice the rounds need half of that.
 const FAR_FACTOR: f64 = 3.0;
-const FAR_DEVIATIONS: f64 = 8.0;
+const FAR_DEVIATIONS: f64 = 10.0;
 
 #[derive(Clone)]
 pub struct Selection {
