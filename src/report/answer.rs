@@ -116,7 +116,7 @@ pub fn group_name(group: Group) -> &'static str {
     match group {
         Group::Take => "take",
         Group::Close => "close",
-        Group::Unsure => "unsure",
+        Group::Behind => "behind",
         Group::Out => "out",
     }
 }

@@ -74,7 +74,7 @@ pub enum Group {
     Take,
     Close,
     /// It seems far from the best, but the rounds do not prove that.
-    Unsure,
+    Behind,
     Out,
 }
 

@@ -132,7 +132,7 @@ impl Selection {
         } else {
             1.0
         };
-        let is_shown = |trimmed| pair.chance_if_level(trimmed) < chance / 2.0 / looks;
+        let is_shown = |trimmed| pair.chance_if_level(trimmed) < chance / 4.0 / looks;
         let far = FAR_FACTOR
             .ln()
             .max(FAR_DEVIATIONS * self.scores[b].variance().sqrt());

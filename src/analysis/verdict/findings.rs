@@ -107,12 +107,12 @@ pub enum Standing<'a> {
     /// It seems near the best, and is not shown to be out.
     Close(Gap<'a>),
     /// It seems far from the best, though the rounds do not prove it. It trailed the pick in `lost` of them.
-    Unsure {
+    Behind {
         gap: Gap<'a>,
         lost: usize,
         rounds: usize,
     },
-    Behind(Gap<'a>),
+    Beaten(Gap<'a>),
     MissesSlo,
     DoesLess(Undone<'a>),
     Excluded(Exclusion),

@@ -152,7 +152,7 @@ impl<'a> Story<'a, '_> {
         let mut others = Vec::from_iter(self.others().map(|place| self.line_of(place)));
         others.sort_by_key(|line| match line.standing {
             Standing::Close(_) => 0,
-            Standing::Unsure { .. } => 1,
+            Standing::Behind { .. } => 1,
             _ => 2,
         });
         [picked]
@@ -190,9 +190,9 @@ impl<'a> Story<'a, '_> {
         let standing = if self.is_close(place) {
             Standing::Close(gap)
         } else if self.is_out(place) {
-            Standing::Behind(gap)
+            Standing::Beaten(gap)
         } else {
-            Standing::Unsure { gap, lost, rounds }
+            Standing::Behind { gap, lost, rounds }
         };
         let tail = gap.p99.filter(|times| {
             self.standings.measure == Measure::Throughput && times.max(1.0 / times) >= TAIL_RATIO

@@ -194,20 +194,20 @@ fn standing(cell: &Cell, standing: &Standing<'_>) -> (Group, String) {
             (Group::Take, text + &notably_undone(cell))
         }
         Standing::Close(by) => (Group::Close, gap(by)),
-        Standing::Unsure {
+        Standing::Behind {
             gap: by,
             rounds: ..2,
             ..
-        } => (Group::Unsure, gap(by)),
-        Standing::Unsure {
+        } => (Group::Behind, gap(by)),
+        Standing::Behind {
             gap: by,
             lost,
             rounds,
         } => (
-            Group::Unsure,
+            Group::Behind,
             format!("{}, behind in {lost} of {rounds} rounds", gap(by)),
         ),
-        Standing::Behind(by) => (Group::Out, gap(by)),
+        Standing::Beaten(by) => (Group::Out, gap(by)),
         Standing::MissesSlo => (Group::Out, miss(cell)),
         Standing::DoesLess(undone) => (
             Group::Out,

@@ -377,7 +377,7 @@ fn each_strategy_has_one_row_in_its_group() {
     let groups = [
         ("best", Group::Take),
         ("near", Group::Close),
-        ("erratic", Group::Unsure),
+        ("erratic", Group::Behind),
         ("far", Group::Out),
         ("none", Group::Out),
     ];
