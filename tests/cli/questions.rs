@@ -120,7 +120,7 @@ fn a_plan_connects_to_nothing_and_writes_nothing() {
         .hides("hunter2");
     let planned = workspace.run(&format!("{plan} --json")).exits(0).json();
     assert!((figure(&planned, "seconds_under_load") - 7.0 * 3.0 * 0.7).abs() < 1e-9);
-    assert!((figure(&planned, "most_seconds_under_load") - 30.0).abs() < 1e-9);
+    assert!((figure(&planned, "most_seconds_under_load") - 42.0 * 0.7).abs() < 1e-9);
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err() && !workspace.path("results").exists());
 }
