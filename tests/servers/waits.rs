@@ -186,8 +186,10 @@ fn compare_names_the_statement_that_grew_and_capacity_says_what_next() {
         .exits(1);
     compared.says("grew most at buy.sql:2");
 
-    workspace.write("buy.sql", HOT_ROW.replace("5 ms", "20 ms"));
-    let slo = "--set slo.p99=300ms --set load.duration=1s --set load.rate=40 --set load.clients=16";
+    workspace.write("buy.sql", HOT_ROW.replace("5 ms", "100 ms"));
+    // Only a long queue misses so wide a target, and no stall of the machine.
+    let slo = "--set slo.p99=2s --set load.deadline=10s --set load.duration=2s --set load.rate=20 \
+               --set load.clients=48";
     let ran = workspace.run(&format!("capacity w.toml --json {flags} {slo}"));
     assert_eq!(ran.json()["capacity"][0]["bottleneck"], "lock");
     ran.says("Next: Do less between buy.sql:2 and the commit");
