@@ -71,6 +71,12 @@ pub fn left_undone(undone: Undone<'_>) -> String {
 
 /// ", but it drops 79% of its operations", or nothing.
 pub fn notably_undone(cell: &Cell) -> String {
+    // A script may have good reasons to reject, so only a majority is told.
+    let outcomes = &cell.counts.outcomes;
+    if cell.info.runs_scripts && 2 * outcomes.rejected > outcomes.offered {
+        let share = outcomes.rejected as f64 / outcomes.offered as f64;
+        return format!(", but it rejects {} of its operations", percent(share));
+    }
     let undone = Some(Undone::of(cell.all_operations())).filter(|it| it.share() >= NOTABLE_SHARE);
     undone
         .map(|it| format!(", but it {}", left_undone(it)))

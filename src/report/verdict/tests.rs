@@ -433,3 +433,16 @@ fn what_broke_is_counted_within_one_trial() {
     );
     assert_eq!(verdict.next_steps.len(), 1);
 }
+
+#[test]
+fn a_script_that_rejects_most_of_its_work_says_so_in_its_row() {
+    let mut cell = three("a", vec![Kind::new("buy", 100, 1.0).refusing(900)]);
+    cell.info.runs_scripts = true;
+    cell.trials.iter_mut().for_each(|it| it.audit.refused = 0);
+    cell.derive_figures();
+    let text = verdict(&[cell]).lines.remove(0).text;
+    assert!(
+        text.contains("but it rejects 90% of its operations"),
+        "{text}"
+    );
+}
