@@ -15,6 +15,10 @@ use crate::workload::suggestion;
 
 const ENCODING: &str = "in a password, write @ as %40, # as %23, / as %2F, ? as %3F and % as %25";
 
+/// Ends the URL of a database that the run has made, so that whatever connects there knows to have
+/// the server confirm it. No driver and no program of the user's sees it.
+const OWN_MARK: &str = "#lockbench-own";
+
 /// The URL of each of a server's nodes.
 #[derive(Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Address(pub Vec<String>);
@@ -38,20 +42,21 @@ impl Address {
     /// All its nodes in one text, as a driver takes them. Bare `HOST:PORT` pairs go without their login.
     pub fn joined(&self) -> String {
         if self.first().contains("://") {
-            return self.0.join(",");
+            return Vec::from_iter(self.0.iter().map(|url| unmarked(url))).join(",");
         }
         let hosts: Vec<_> = self.0.iter().map(|node| bare_parts(node).1).collect();
         hosts.join(",") + bare_parts(self.first()).2
     }
 
-    /// The same SQL server, with another database.
+    /// The same SQL server, in a database that the run has made.
     pub fn in_database(&self, name: &str) -> Self {
         let moved = |mut url: Url| {
-            let others = url.query().into_iter().flat_map(|query| query.split('&'));
-            let query = Vec::from_iter(others.filter(|it| !it.starts_with("dbname="))).join("&");
-            url.set_query(Some(query.as_str()).filter(|it| !it.is_empty()));
+            let pairs = url.query().into_iter().flat_map(|query| query.split('&'));
+            let others = pairs.filter(|pair| !decoded(pair).starts_with("dbname="));
+            let query = Vec::from_iter(others).join("&");
+            url.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
             url.set_path(&format!("/{name}"));
-            url.into()
+            format!("{url}{OWN_MARK}")
         };
         Self(self.urls().map(moved).collect())
     }
@@ -105,8 +110,19 @@ fn bare_parts(text: &str) -> (&str, &str, &str) {
     (login, hosts, path)
 }
 
+fn unmarked(url: &str) -> &str {
+    url.strip_suffix(OWN_MARK).unwrap_or(url)
+}
+
+/// The database that a URL from [`Address::in_database`] must lead to; none for any other URL.
+pub fn own_database(url: &str) -> Option<String> {
+    let url = parse(url.strip_suffix(OWN_MARK)?).ok()?;
+    Some(url.path().trim_start_matches('/').into())
+}
+
 /// Reads a URL, or a bare `HOST:PORT`.
 pub fn parse(text: &str) -> Result<Url, String> {
+    let text = unmarked(text);
     let complete = if text.contains("://") {
         text.to_owned()
     } else {
@@ -272,6 +288,20 @@ mod tests {
             ("s3cret://cache", malformed),
         ] {
             assert_eq!(Address::of(given).to_string(), shown);
+        }
+    }
+
+    #[test]
+    fn no_parameter_leads_out_of_the_runs_database() {
+        for parameter in ["dbname=shop", "db%6Eame=shop"] {
+            let home = Address::of(&format!("postgres://db/lockbench_a_1?{parameter}&user=u"));
+            let inside = home.in_database("lockbench_b_2");
+            assert_eq!(inside.joined(), "postgres://db/lockbench_b_2?user=u");
+            assert_eq!(
+                super::own_database(inside.first()).unwrap(),
+                "lockbench_b_2"
+            );
+            assert_eq!(super::own_database(home.first()), None);
         }
     }
 

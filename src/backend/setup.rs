@@ -81,6 +81,8 @@ pub struct Setup {
     pub empty_call: OnceLock<Nanos>,
     /// Set for a service: the port of each instance that the run has started.
     pub ports: OnceLock<Vec<u16>>,
+    /// Set by a SQL store: the isolation level and durability that a client's session says it has.
+    pub session_settings: OnceLock<IndexMap<String, String>>,
     /// Each of the workload's own UPDATEs that has run, and whether it has ever matched a row.
     pub own_updates: Mutex<IndexMap<String, bool>>,
     pub in_process: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,

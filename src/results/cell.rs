@@ -146,6 +146,9 @@ pub struct Trial {
     pub granted_lease: Option<Span>,
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub server_counters: ServerCounters,
+    /// The isolation level and durability that its clients' SQL sessions had.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub session_settings: IndexMap<String, String>,
     /// For an adapter: the time of a call that does nothing, which is the pipe's and not the library's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub empty_call_us: Option<f64>,

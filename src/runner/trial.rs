@@ -106,6 +106,8 @@ impl<'a> TrialRun<'a> {
             self.halt(error);
         }
         let mut measured = self.own_figures(&report);
+        measured.trial.session_settings =
+            self.run.servers.note_sessions(self.strategy, &self.setup);
         if let Some(sampler) = self.sampler.take() {
             let profile = &mut measured.profile;
             let (window, processes) = (

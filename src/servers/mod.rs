@@ -5,6 +5,7 @@ mod faults;
 mod registration;
 mod retry;
 mod server;
+mod settings;
 pub mod usage;
 
 pub use faults::FaultInjector;

@@ -4,9 +4,11 @@ use std::fs;
 
 use futures_util::FutureExt;
 use futures_util::future::{pending, select_all, try_join_all};
+use indexmap::IndexMap;
 
+use super::settings::ClientSettings;
 use crate::address::Address;
-use crate::backend::{Launch, Namespace, ServerEndpoint, ServerInfo, Topology};
+use crate::backend::{Launch, Namespace, ServerEndpoint, ServerInfo, Setup, Topology};
 use crate::model::Error;
 use crate::planner::{ServerRequirement, Study};
 use crate::platform::allow_open_files;
@@ -25,6 +27,7 @@ pub struct Server {
     pub role: ServerRole,
     pub address: Address,
     pub info: ServerInfo,
+    client_settings: ClientSettings,
     pub warnings: Vec<Warning>,
     /// A throw-away server's processes; none for the user's own. They end before their folder goes.
     pub nodes: Vec<Node>,
@@ -97,6 +100,21 @@ impl Servers {
             .iter_mut()
             .find(|server| server.role == *role)
             .expect("every role was provided for")
+    }
+
+    /// Returns the settings that a trial's clients had, and keeps them for the store's record.
+    pub fn note_sessions(
+        &mut self,
+        strategy: &StrategyConfig,
+        setup: &Setup,
+    ) -> IndexMap<String, String> {
+        let settings = setup.session_settings.get().cloned().unwrap_or_default();
+        if let Some(role) = strategy.store_server() {
+            self.get_mut(&role)
+                .client_settings
+                .add(&strategy.label, &settings);
+        }
+        settings
     }
 
     /// Removes what one trial made on a server. One that has failed over is replaced by a new one.
@@ -190,6 +208,7 @@ impl Server {
             role: need.role.clone(),
             address,
             info: ServerInfo::default(),
+            client_settings: ClientSettings::default(),
             warnings: Vec::new(),
             nodes: Vec::new(),
             _folder: None,
@@ -375,7 +394,7 @@ impl Server {
             on_this_machine: self.address.is_loopback(),
             nodes: self.address.0.len() as u32,
             tls: self.info.tls,
-            durability: self.info.settings.clone(),
+            durability: self.client_settings.over(&self.info.settings),
             warnings: self.warnings.clone(),
         }
     }

@@ -288,6 +288,7 @@ impl StrategyConfig {
             granted_lease: OnceLock::new(),
             empty_call: OnceLock::new(),
             ports: OnceLock::new(),
+            session_settings: OnceLock::new(),
             own_updates: Mutex::default(),
             in_process: Mutex::default(),
         }

@@ -17,6 +17,7 @@ mod lock_server;
 mod logins;
 mod logs;
 mod mysql;
+mod own_database;
 mod own_sql;
 mod page;
 mod pitfalls;

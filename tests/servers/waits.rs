@@ -72,6 +72,23 @@ fn a_hot_row_is_named_with_its_line_its_table_and_its_holder() {
 }
 
 #[test]
+fn a_wait_for_a_shared_lock_is_a_wait_though_its_transaction_has_not_written() {
+    for server in Server::shared_sql() {
+        let share = match server.system() {
+            "mysql" => "LOCK IN SHARE MODE",
+            _ => "FOR SHARE",
+        };
+        // Client 0 holds the row nearly all the time, and the others only read it.
+        let script = format!(
+            "\\if :client_id = 0\nBEGIN;\nUPDATE shows SET sold = sold + 1 WHERE id = 1;\n\\sleep 150 ms
+            COMMIT;\n\\else\nBEGIN;\nSELECT sold FROM shows WHERE id = 1 {share};\nCOMMIT;\n\\endif"
+        );
+        let (ran, _) = run(&server, &script, "--set load.duration=1s");
+        assert_cause(&ran, "waiting for a row of `shows`, at buy.sql:8");
+    }
+}
+
+#[test]
 fn a_missing_index_is_named_as_a_scan() {
     let script = "\\set code random(0, 49999)\nBEGIN;
         UPDATE seats SET taken = taken + 1 WHERE code = :code;\nCOMMIT;";

@@ -23,6 +23,17 @@ const COPYING: &str = "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES
 
 pub struct MySqlCatalog;
 
+/// A condition that holds if the database `name` has the signature of the run in its name.
+pub fn is_signed(name: &str) -> String {
+    let run = namespace_of(name)
+        .map(|names| names.run)
+        .unwrap_or_default();
+    format!(
+        "EXISTS (SELECT 1 FROM information_schema.tables WHERE table_schema = '{name}' AND table_name \
+         = '{name}{SIGNED}' AND table_comment = '{SIGNATURE}{run}')"
+    )
+}
+
 struct Session(Box<dyn SqlConnection>);
 
 impl Session {

@@ -14,7 +14,7 @@ use crate::model::{Error, Failure, Reason, SECOND};
 use crate::script::Syntax;
 use crate::systems::sql::sandbox::SandboxSql;
 use crate::systems::sql::{
-    Admin, Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection,
+    Admin, Defaults, Dialect, MOST_PREPARED, SqlConnection, confirm_database, impl_sql_connection,
 };
 use crate::workload::{Isolation, Span};
 
@@ -131,7 +131,18 @@ impl Dialect for Flavour {
             .texts(settings)
             .await
             .map_err(|error| self.classify(&error))?;
+        confirm_database(self, &mut connection, url).await?;
         Ok(Box::new(connection))
+    }
+
+    fn identify_database(&self, name: &str) -> String {
+        let is_signed = super::databases::is_signed(name);
+        format!("SELECT DATABASE(), CONCAT({is_signed}, '') LIMIT 1")
+    }
+
+    fn recorded_settings(&self) -> &'static str {
+        "SHOW VARIABLES WHERE Variable_name IN ('innodb_flush_log_at_trx_commit', 'log_bin', \
+         'sync_binlog', 'transaction_isolation', 'tx_isolation', 'innodb_deadlock_detect')"
     }
 
     fn error_code(&self, error: &dyn sqlx::error::DatabaseError) -> String {
@@ -285,8 +296,10 @@ impl Dialect for Flavour {
          DATABASE() AND table_name LIKE 'lockbench%'"
     }
 
-    fn begin_snapshot(&self) -> &'static str {
-        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY"
+    fn begin_snapshot(&self, first: &str) -> String {
+        format!(
+            "{first}SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; START TRANSACTION READ ONLY"
+        )
     }
 
     fn admin_settings(&self) -> &'static str {

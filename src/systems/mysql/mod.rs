@@ -3,6 +3,7 @@
 mod databases;
 mod dialect;
 mod get_lock;
+mod innodb;
 mod launch;
 mod sandbox;
 mod sessions;
@@ -15,7 +16,7 @@ use async_trait::async_trait;
 
 pub use dialect::MYSQL;
 
-use super::sql::{Admin, NamedLock, OwnDatabases, SqlStore, Tables};
+use super::sql::{Admin, Dialect, NamedLock, OwnDatabases, SqlStore, Tables};
 use crate::address::Address;
 use crate::backend::{
     Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System,
@@ -40,15 +41,6 @@ pub static GET_LOCK: &dyn LockKind = &NamedLock {
     sql: &get_lock::GetLock,
     nodes: &[1, 2],
 };
-
-const RECORDED_SETTINGS: [&str; 6] = [
-    "innodb_flush_log_at_trx_commit",
-    "log_bin",
-    "sync_binlog",
-    "transaction_isolation",
-    "tx_isolation",
-    "innodb_deadlock_detect",
-];
 
 /// An Aurora reader has only the last.
 const READ_ONLY_SETTINGS: [&str; 4] = [
@@ -108,11 +100,12 @@ impl System for MySql {
     }
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
-        let mut admin = Admin::connect(&MYSQL, url).await.map_err(with_tls_cure)?;
-        let names = RECORDED_SETTINGS.join("', '");
+        let mut admin = Admin::connect_at_default_level(&MYSQL, url)
+            .await
+            .map_err(with_tls_cure)?;
         let read_only = READ_ONLY_SETTINGS.join("', '");
         let variables = format!(
-            "SHOW VARIABLES WHERE Variable_name IN ('{names}', '{read_only}', 'version', \
+            "SHOW VARIABLES WHERE Variable_name IN ('{read_only}', 'version', \
              'version_comment', 'server_id', 'hostname', 'max_connections', \
              'max_user_connections', 'max_prepared_stmt_count')"
         );
@@ -163,11 +156,7 @@ impl System for MySql {
                 text("hostname"),
                 text("server_id")
             )),
-            settings: all
-                .iter()
-                .filter(|(name, _)| RECORDED_SETTINGS.contains(&name.as_str()))
-                .map(|(name, value)| (name.clone(), value.clone()))
-                .collect(),
+            settings: admin.pairs(MYSQL.recorded_settings()).await?,
             ..ServerInfo::default()
         })
     }

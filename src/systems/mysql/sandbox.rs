@@ -1,7 +1,11 @@
 //! MySQL's and MariaDB's part in the search for races.
 
-use async_trait::async_trait;
+use std::sync::LazyLock;
 
+use async_trait::async_trait;
+use regex::Regex;
+
+use super::innodb;
 use crate::backend::sandbox::Blocked;
 use crate::model::Error;
 use crate::script::Syntax;
@@ -10,40 +14,37 @@ use crate::systems::sql::sandbox::{SandboxSql, Table};
 
 pub struct MySqlSandbox;
 
-const TRIGGERS: &str =
-    "SELECT REPLACE(trigger_name, '`', '``'), CONCAT(action_timing, ' ', event_manipulation),
-        REPLACE(event_object_table, '`', '``'), action_statement, sql_mode
-    FROM information_schema.triggers WHERE trigger_schema = DATABASE() ORDER BY action_order";
+const TRIGGERS: &str = "SELECT REPLACE(trigger_name, '`', '``') FROM information_schema.triggers
+    WHERE trigger_schema = DATABASE() ORDER BY action_order";
+
+/// Splits a CREATE TRIGGER into what stands before its body, and the body.
+fn head_and_body(create: &str) -> Option<(&str, &str)> {
+    static HEAD: LazyLock<Regex> = LazyLock::new(|| {
+        let gap = r"(?:\s|/\*.*?\*/|(?:--\s|#)[^\n]*)";
+        let head =
+            format!(r#"(?is)^(?:`[^`]*`|"[^"]*"|'[^']*'|{gap}|.)*?\bFOR{gap}+EACH{gap}+ROW\b"#);
+        Regex::new(&head).expect("the pattern is fixed")
+    });
+    Some(create.split_at(HEAD.find(create)?.end()))
+}
 
 /// The sessions that InnoDB says wait for a lock; none if that takes a privilege which the user lacks.
-/// `INNODB_TRX` would not do: it stays stale while it is read often. MySQL's status leaves out a
-/// transaction that has not written.
+/// `INNODB_TRX` would not do: it stays stale while it is read often.
 async fn waiting_in_innodb(admin: &mut Admin, is_mariadb: bool) -> Option<Vec<String>> {
     if !is_mariadb {
         let query = "SELECT CONCAT(processlist_id, '') FROM performance_schema.data_lock_waits
             JOIN performance_schema.threads ON thread_id = requesting_thread_id";
         return Some(admin.ask(query).await.ok()?.concat());
     }
-    let status = admin
-        .ask("SHOW ENGINE INNODB STATUS")
-        .await
-        .ok()?
-        .concat()
-        .concat();
-    let waiting = status
-        .split("\n---TRANSACTION ")
-        .skip(1)
-        .filter(|it| it.contains("\nLOCK WAIT "));
-    let id = |text: &str| {
-        Some(
-            text.split_once(" thread id ")?
-                .1
-                .split_once(',')?
-                .0
-                .to_owned(),
-        )
-    };
-    Some(waiting.filter_map(id).collect())
+    let transactions = innodb::transactions(&innodb::status(admin).await.ok()?);
+    let waiting = transactions
+        .iter()
+        .filter(|transaction| transaction.is_waiting);
+    Some(
+        waiting
+            .map(|transaction| transaction.session.to_string())
+            .collect(),
+    )
 }
 
 #[async_trait(?Send)]
@@ -75,21 +76,26 @@ impl SandboxSql for MySqlSandbox {
     }
 
     /// A trigger cannot be switched off, so each is made anew with a switch in it.
-    async fn prepare(&self, admin: &mut Admin) -> Result<Vec<[String; 3]>, Error> {
-        for row in admin.ask(TRIGGERS).await? {
-            let [name, when, table, body, mode] = &row[..] else {
-                continue;
-            };
+    async fn prepare(&self, admin: &mut Admin, _: &str) -> Result<Vec<[String; 3]>, Error> {
+        for name in admin.ask(TRIGGERS).await?.concat() {
+            // The body in information_schema has lost the escapes of its strings.
+            let shown = admin
+                .ask(&format!("SHOW CREATE TRIGGER `{name}`"))
+                .await?
+                .concat();
+            let (head, body) = shown
+                .get(2)
+                .and_then(|create| head_and_body(create))
+                .ok_or_else(|| {
+                    Error::Server(format!("cannot find the body of the trigger `{name}`"))
+                })?;
+            let (mode, body) = (&shown[1], body.trim_end().trim_end_matches(';'));
             admin
                 .change(&format!("DROP TRIGGER `{name}`; SET sql_mode = '{mode}'"))
                 .await?;
-            let body = format!(
-                "IF @lockbench_restores IS NULL THEN {}\n; END IF",
-                body.trim_end().trim_end_matches(';')
-            );
             admin
                 .change(&format!(
-                    "CREATE TRIGGER `{name}` {when} ON `{table}` FOR EACH ROW {body}"
+                    "{head} IF @lockbench_restores IS NULL THEN {body}\n; END IF"
                 ))
                 .await?;
         }

@@ -1,38 +1,48 @@
 //! What the sessions of MySQL or MariaDB are doing.
 //!
 //! The locks come from InnoDB's status, which both servers have, and which alone tells of a deadlock.
-//! `data_locks` would list every row that a scan has locked, and hold up the server meanwhile.
-
-use std::sync::LazyLock;
+//! `data_locks` goes through every row that a scan has locked, and holds up the server meanwhile. So
+//! it is read only when somebody waits whom the status leaves out.
 
 use async_trait::async_trait;
-use regex::Regex;
 
+use super::innodb::{self, Transaction};
 use crate::backend::sessions::{Look, SessionState, SessionWatcher};
 use crate::metrics::{Activity, LockMode, WaitKind};
 use crate::model::Error;
-use crate::script::{Sql, Syntax, Verb};
+use crate::script::{Syntax, Verb};
 use crate::systems::sql::Admin;
 
 const SESSIONS: &str = "SELECT CONCAT(id, ''), CONCAT(db <=> DATABASE(), ''), state, info
     FROM information_schema.processlist WHERE id <> CONNECTION_ID()";
 const FLUSHES: &str =
     "SELECT CONCAT(@@innodb_flush_log_at_trx_commit = 1 OR (@@log_bin AND @@sync_binlog = 1), '')";
-const STATUS: &str = "SHOW ENGINE INNODB STATUS";
 const STATUS_GRANT: &str = "PROCESS ON *.*";
-// A queue of n has n² pairs.
-const MYSQL_BLOCKERS: &str = "SELECT CONCAT(requesting_engine_transaction_id, ''), CONCAT(blocking_engine_transaction_id, '')
-    FROM performance_schema.data_lock_waits LIMIT 256";
-const MARIADB_BLOCKERS: &str = "SELECT CONCAT(requesting_trx_id, ''), CONCAT(blocking_trx_id, '')
-    FROM information_schema.innodb_lock_waits LIMIT 256";
+/// A queue of n has n² pairs.
+const MOST_PAIRS: usize = 256;
+/// Each selects the transaction that waits, the one that blocks it, and perhaps that one's session.
+const MYSQL_BLOCKERS: &str = "SELECT CONCAT(requesting_engine_transaction_id, ''), CONCAT(blocking_engine_transaction_id, ''),
+        CONCAT(processlist_id, '')
+    FROM performance_schema.data_lock_waits LEFT JOIN performance_schema.threads ON thread_id = blocking_thread_id";
+const MARIADB_BLOCKERS: &str =
+    "SELECT CONCAT(requesting_trx_id, ''), CONCAT(blocking_trx_id, ''), ''
+    FROM information_schema.innodb_lock_waits";
+/// Each selects a transaction that waits, its session and statement, and the lock's table, index and mode.
+const WAITERS: &str = "SELECT CONCAT(engine_transaction_id, ''), CONCAT(processlist_id, ''), processlist_info,
+        object_name, index_name, REPLACE(lock_mode, 'REC_NOT_GAP', 'not gap')
+    FROM performance_schema.data_locks JOIN performance_schema.threads USING (thread_id) WHERE lock_status = 'WAITING'";
+const WAITERS_WITHOUT_LOCKS: &str =
+    "SELECT CONCAT(trx_id, ''), CONCAT(trx_mysql_thread_id, ''), trx_query, '', '', ''
+    FROM information_schema.innodb_trx WHERE trx_state = 'LOCK WAIT'";
 const BLOCKERS_GRANT: &str = "SELECT ON performance_schema.*";
 
 pub struct MySqlWatcher {
     admin: Admin,
+    is_mariadb: bool,
     flushes: bool,
     sees_status: bool,
     /// None if the account may not ask.
-    blockers: Option<&'static str>,
+    blockers: Option<String>,
 }
 
 impl MySqlWatcher {
@@ -42,13 +52,45 @@ impl MySqlWatcher {
         } else {
             MYSQL_BLOCKERS
         };
-        let sees_status = admin.ask(STATUS).await.is_ok();
+        let blockers = format!("{blockers} LIMIT {MOST_PAIRS}");
+        let sees_status = innodb::status(&mut admin).await.is_ok();
         Ok(Self {
             flushes: admin.confirms(FLUSHES).await?,
-            blockers: (is_mariadb || admin.ask(blockers).await.is_ok()).then_some(blockers),
+            blockers: (is_mariadb || admin.ask(&blockers).await.is_ok()).then_some(blockers),
+            is_mariadb,
             sees_status,
             admin,
         })
+    }
+
+    /// Adds the transactions that MySQL's status leaves out, as far as they wait or block.
+    async fn add_readers(
+        &mut self,
+        transactions: &mut Vec<Transaction>,
+        pairs: &[Vec<String>],
+    ) -> Result<(), Error> {
+        let lacks = |all: &[Transaction], id: &String| all.iter().all(|known| known.id != *id);
+        let may_lack_waiters =
+            pairs.len() == MOST_PAIRS || pairs.iter().any(|pair| lacks(transactions, &pair[0]));
+        let waiters = match self.blockers {
+            Some(_) if may_lack_waiters => self.admin.ask(WAITERS).await?,
+            Some(_) => Vec::new(),
+            None => self.admin.ask(WAITERS_WITHOUT_LOCKS).await?,
+        };
+        let holders = pairs.iter().filter_map(|pair| {
+            Some(Transaction {
+                id: pair[1].clone(),
+                session: pair[2].parse().ok()?,
+                is_waiting: false,
+                wait: None,
+            })
+        });
+        for transaction in waiters.into_iter().filter_map(waiter).chain(holders) {
+            if lacks(transactions, &transaction.id) {
+                transactions.push(transaction);
+            }
+        }
+        Ok(())
     }
 
     fn session(&self, row: Vec<String>) -> Option<SessionState> {
@@ -85,107 +127,25 @@ impl MySqlWatcher {
     }
 }
 
-/// One transaction of InnoDB's status.
-struct Transaction {
-    id: String,
-    session: u64,
-    /// None unless it waits.
-    wait: Option<Activity>,
-}
-
-impl Transaction {
-    /// `text` starts at its id.
-    fn parse(text: &str) -> Option<Self> {
-        static SESSION: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?m)^(?:MySQL|MariaDB) thread id (\d+),.*\n")
-                .expect("the pattern is fixed")
-        });
-        static LOCK: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?m)^(?:RECORD LOCKS .* index (.+) of|TABLE LOCK) table `[^`]*`\.`([^`]*)`.* lock[_ ]mode (.*) waiting$")
-                .expect("the pattern is fixed")
-        });
-        let session = SESSION.captures(text)?;
-        let rest = &text[session.get_match().end()..];
-        let wait = LOCK.captures(rest).map(|lock| {
-            let is_past = |line: &&str| {
-                ["---", "*** ", "Trx read view"]
-                    .iter()
-                    .any(|it| line.starts_with(it))
-            };
-            let statement = Vec::from_iter(rest.lines().take_while(|it| !is_past(it))).join("\n");
-            let index = lock.get(1).map(|it| it.as_str().trim_matches('`'));
-            let table = lock[2].to_owned();
-            let holds_share = rest.lines().any(|line| {
-                line.contains(&format!("`{table}`"))
-                    && line.ends_with("lock mode S locks rec but not gap")
-            });
-            Activity {
-                kind: WaitKind::Lock,
-                mode: Some(mode(&statement, &table, index, &lock[3], holds_share)),
-                statement: statement.trim().into(),
-                table: Some(table),
-                index: index.map(String::from),
-            }
-        });
-        Some(Self {
-            id: text.split(',').next()?.trim().into(),
-            session: session[1].parse().ok()?,
-            wait,
-        })
-    }
-}
-
-fn mode(
-    statement: &str,
-    table: &str,
-    index: Option<&str>,
-    lock: &str,
-    holds_share: bool,
-) -> LockMode {
-    let sql = Sql::verbatim(statement, Syntax::MySql);
-    let words = sql.words();
-    let names_table = words
-        .iter()
-        .any(|it| it.name() == Some(table.to_lowercase()));
-    let inserts = words
-        .first()
-        .is_some_and(|it| it.is_any(&["INSERT", "REPLACE"]));
-    match index {
-        None => LockMode::Table,
-        _ if lock.contains("insert intention") => LockMode::Gap,
-        _ if lock.starts_with('S') && !names_table => LockMode::ForeignKey,
-        _ if holds_share => LockMode::Share,
-        _ if inserts && !words.iter().any(|it| it.is("SELECT")) => LockMode::Duplicate,
-        // Only a scan locks a row of the table itself together with the gap before it.
-        Some("PRIMARY" | "GEN_CLUST_INDEX") if !lock.contains("not gap") => LockMode::Scan,
-        _ => LockMode::Row,
-    }
-}
-
-fn latest_deadlock(status: &str) -> Vec<SessionState> {
-    let section = status
-        .split_once("\nLATEST DETECTED DEADLOCK\n")
-        .map_or("", |it| it.1);
-    let section = section
-        .split("\n*** WE ROLL BACK")
-        .next()
-        .unwrap_or_default();
-    let session = |text| {
-        let transaction = Transaction::parse(text)?;
-        Some(SessionState {
-            id: transaction.session,
-            is_in_database: true,
-            is_busy: true,
-            activity: transaction.wait?,
-            since: transaction.id,
-            blockers: Vec::new(),
-        })
-    };
-    section
-        .split(" TRANSACTION:\nTRANSACTION ")
-        .skip(1)
-        .filter_map(session)
-        .collect()
+fn waiter(row: Vec<String>) -> Option<Transaction> {
+    let [id, session, statement, table, index, lock] = row.try_into().ok()?;
+    let [table, index] = [table, index].map(|name| Some(name).filter(|name| !name.is_empty()));
+    let mode = table.as_ref().map_or(LockMode::Row, |table| {
+        innodb::mode(&statement, table, index.as_deref(), &lock, false)
+    });
+    Some(Transaction {
+        id,
+        session: session.parse().ok()?,
+        is_waiting: true,
+        // Without a statement, its wait ended while the server was answering.
+        wait: (!statement.is_empty()).then_some(Activity {
+            kind: WaitKind::Lock,
+            statement,
+            table,
+            index,
+            mode: Some(mode),
+        }),
+    })
 }
 
 #[async_trait(?Send)]
@@ -203,22 +163,21 @@ impl SessionWatcher for MySqlWatcher {
         if !self.sees_status {
             return Ok(look);
         }
-        let status = self
-            .admin
-            .ask(STATUS)
-            .await?
-            .concat()
-            .pop()
-            .unwrap_or_default();
-        look.deadlock = latest_deadlock(&status);
-        let transactions = status.split("\n---TRANSACTION ").skip(1);
-        let transactions = Vec::from_iter(transactions.filter_map(Transaction::parse));
-        let any_waits = transactions.iter().any(|it| it.wait.is_some());
-        let pairs = match self.blockers.filter(|_| any_waits) {
-            Some(query) => self.admin.ask(query).await?,
-            None => Vec::new(),
+        let status = innodb::status(&mut self.admin).await?;
+        look.deadlock = innodb::latest_deadlock(&status);
+        let mut transactions = innodb::transactions(&status);
+        let may_wait = !self.is_mariadb
+            || transactions
+                .iter()
+                .any(|transaction| transaction.is_waiting);
+        let pairs = match &self.blockers {
+            Some(query) if may_wait => self.admin.ask(query).await?,
+            _ => Vec::new(),
         };
-        // The three answers are of different moments, so a cycle among them proves nothing.
+        if !self.is_mariadb {
+            self.add_readers(&mut transactions, &pairs).await?;
+        }
+        // The answers are of different moments, so a cycle among them proves nothing.
         let holder = |id: &String| {
             transactions
                 .iter()

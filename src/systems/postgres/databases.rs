@@ -4,14 +4,13 @@ use std::hash::Hasher;
 use std::io;
 
 use async_trait::async_trait;
-use sqlx::ConnectOptions;
 use sqlx::error::DatabaseError;
 use sqlx::postgres::{PgConnection, PgDatabaseError};
 
 use super::{POSTGRES, dialect, pooler};
 use crate::address::{self, Address};
 use crate::backend::{LONG_TIMEOUT, Namespace, SHORT_TIMEOUT, SIGNATURE, within};
-use crate::model::Error;
+use crate::model::{Error, Failure};
 use crate::systems::sql::{Admin, Catalog, Dialect, LoadSession, SqlConnection, namespace_of};
 
 /// A run that was given another database of the server holds its name there, and is left out.
@@ -21,11 +20,29 @@ const LIST: &str = "SELECT datname, datconnlimit FROM pg_database WHERE datname 
     (classid::bigint << 32) | objid::bigint = \
     hashtextextended('lockbench:' || split_part(datname, '_', 2) || ':0:going', 0))";
 
+/// Selects the options of CREATE DATABASE for this database's encoding and locale. Its row is read as
+/// JSON, as the columns differ between releases.
+const LOCALE: &str = "SELECT concat_ws(' ',
+        format('ENCODING %L LC_COLLATE %L LC_CTYPE %L', pg_encoding_to_char(encoding), datcollate, datctype),
+        CASE j ->> 'datlocprovider' WHEN 'c' THEN 'LOCALE_PROVIDER libc'
+            WHEN 'i' THEN format('LOCALE_PROVIDER icu ICU_LOCALE %L', coalesce(j ->> 'datlocale', j ->> 'daticulocale'))
+            WHEN 'b' THEN format('LOCALE_PROVIDER builtin BUILTIN_LOCALE %L', j ->> 'datlocale') END,
+        'ICU_RULES ' || quote_literal(j ->> 'daticurules'))
+    FROM pg_database d, to_jsonb(d) j WHERE datname = current_database()";
+
+/// Selects each setting that this database has, for all users or for this one, and the SQL that gives
+/// it to the database `{name}`. Only FROM CURRENT takes a list, such as a search path, as it stands.
+const SETTINGS: &str = "SELECT name, format('SELECT set_config(%L, %L, true); ALTER %s DATABASE {name} SET %I FROM CURRENT',
+        name, substr(setting, length(name) + 2), CASE WHEN setrole <> 0 THEN 'ROLE SESSION_USER IN' END, name)
+    FROM pg_db_role_setting, unnest(setconfig) setting, split_part(setting, '=', 1) name
+    WHERE setdatabase = (SELECT oid FROM pg_database WHERE datname = current_database())
+        AND setrole IN (0, (SELECT oid FROM pg_roles WHERE rolname = session_user))";
+
 pub struct PostgresCatalog;
 
 /// A database cannot be made together with its comment, but with a connection limit. So this
 /// number, which is too high to limit anything, signs it however early a run is killed.
-fn signature(name: &str) -> u64 {
+pub fn signature(name: &str) -> u64 {
     let mut hasher = fnv::FnvHasher::default();
     hasher.write(format!("{SIGNATURE}{name}").as_bytes());
     1_000_000_000 + hasher.finish() % 1_000_000_000
@@ -39,14 +56,29 @@ fn is_pooled(home: &str) -> bool {
 struct Bare(PgConnection);
 
 impl Bare {
-    async fn connect(url: &str) -> Result<Self, Error> {
+    /// `advise` adds to the error of a login that fails.
+    async fn log_in(url: &str, advise: impl Fn(Error) -> Error) -> Result<Self, Error> {
         let options = dialect::options(url).map_err(Error::Input)?;
-        let opening = async { options.connect().await.map_err(|it| POSTGRES.classify(&it)) };
-        within(SHORT_TIMEOUT, opening).await.map(Self)
+        let opening = async {
+            let login = dialect::log_in(&options, url).await;
+            login.map_err(|error| POSTGRES.classify(&error))
+        };
+        Ok(Self(within(SHORT_TIMEOUT, opening).await.map_err(advise)??))
+    }
+
+    async fn inside(home: &Address, name: &str) -> Result<Self, Error> {
+        let advise = |error: Error| match is_pooled(home.first()) {
+            true => Error::Input(format!(
+                "the pooler cannot reach a new database ({error}); set store.existing = true to run \
+                 on the tables that the URL's database has, or give the server's own URL"
+            )),
+            false => error.context("cannot log in to a new database, which pg_hba.conf must allow"),
+        };
+        Self::log_in(home.in_database(name).first(), advise).await
     }
 
     async fn at_home(home: &str) -> Result<Self, Error> {
-        let mut bare = Self::connect(home).await?;
+        let mut bare = Self::log_in(home, |error| error).await?;
         // Behind a pooler, a setting would stay on somebody else's session.
         if !is_pooled(home) {
             bare.run(dialect::NEUTRAL_SESSION).await?;
@@ -55,8 +87,12 @@ impl Bare {
     }
 
     async fn run(&mut self, sql: &str) -> Result<(), Error> {
-        let ran = self.0.texts(sql).await;
-        ran.map(drop).map_err(|error| match error.as_database_error() {
+        self.ask(sql).await.map(drop)
+    }
+
+    async fn ask(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Error> {
+        let answer = self.0.texts(sql).await;
+        answer.map_err(|error| match error.as_database_error() {
             Some(refusal) if refusal.code().as_deref() == Some("42501") => Error::Server(format!(
                 "{}; the user needs CREATEDB (ALTER USER … CREATEDB), or set store.existing = true to \
                  run on the tables that the URL's database has",
@@ -119,11 +155,14 @@ impl Catalog for PostgresCatalog {
     ) -> Result<(), Error> {
         let (name, run) = (names.table(), &names.run);
         let mut bare = Bare::at_home(home.first()).await?;
-        // Unlike template1, it has no sessions, and nothing that a dump would make again.
-        let template = template.unwrap_or("template0");
+        let source = match template {
+            Some(template) => template.into(),
+            // Unlike template1, it has no sessions, and nothing that a dump would make again.
+            None => format!("template0 {}", bare.ask(LOCALE).await?.concat().concat()),
+        };
         let limit = signature(&name);
         bare.run(&format!(
-            "CREATE DATABASE {name} TEMPLATE {template} CONNECTION LIMIT {limit}"
+            "CREATE DATABASE {name} TEMPLATE {source} CONNECTION LIMIT {limit}"
         ))
         .await?;
         bare.run(&format!("COMMENT ON DATABASE {name} IS '{SIGNATURE}{run}'"))
@@ -132,20 +171,30 @@ impl Catalog for PostgresCatalog {
         Ok(())
     }
 
+    async fn copy_settings(&self, home: &Address, name: &str) -> Result<Vec<String>, Error> {
+        let mut bare = Bare::at_home(home.first()).await?;
+        let mut refused = Vec::new();
+        for row in bare.ask(&SETTINGS.replace("{name}", name)).await? {
+            let copied = bare.0.texts(&row[1]).await;
+            match copied.map_err(|error| POSTGRES.classify(&error)) {
+                Ok(_) => {}
+                Err(Failure::Fatal(_)) => refused.push(row[0].clone()),
+                Err(failure) => return Err(failure.into()),
+            }
+        }
+        bare.leave().await;
+        Ok(refused)
+    }
+
+    async fn copy(&self, home: &Address, name: &str, _: &str) -> Result<(), Error> {
+        Bare::inside(home, name).await?.leave().await;
+        Ok(())
+    }
+
     async fn enter(&self, home: &Address, name: &str) -> Result<Box<dyn LoadSession>, Error> {
-        let inside = home.in_database(name);
-        let entering = async {
-            let mut bare = Bare::connect(inside.first()).await?;
-            // A pooler lends us the last file's session, as nobody else is in this database.
-            bare.run("RESET ALL").await.map(|()| bare)
-        };
-        let mut bare = entering.await.map_err(|error| match is_pooled(home.first()) {
-            true => Error::Input(format!(
-                "the pooler cannot reach a new database ({error}); set store.existing = true to run \
-                 on the tables that the URL's database has, or give the server's own URL"
-            )),
-            false => error.context("cannot log in to a new database, which pg_hba.conf must allow"),
-        })?;
+        let mut bare = Bare::inside(home, name).await?;
+        // A pooler lends us the last file's session, as nobody else is in this database.
+        bare.run("RESET ALL").await?;
         let url = address::parse(home.first()).ok();
         let path = url
             .and_then(|url| dialect::search_path(&url))
@@ -157,10 +206,10 @@ impl Catalog for PostgresCatalog {
     }
 
     async fn seal(&self, home: &Address, name: &str) -> Result<(), Error> {
-        let mut inside = Bare::connect(home.in_database(name).first()).await?;
+        let mut inside = Bare::inside(home, name).await?;
         // The commit of this makes the earlier ones durable, so that all rows can be frozen.
         inside
-            .run("RESET ALL; SET statement_timeout = 0; ANALYZE")
+            .run("RESET ALL; SET statement_timeout = 0; SET synchronous_commit = local; ANALYZE")
             .await?;
         inside.run("VACUUM (FREEZE)").await?;
         inside.leave().await;

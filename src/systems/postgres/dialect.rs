@@ -2,7 +2,8 @@
 
 use async_trait::async_trait;
 use sqlx::ConnectOptions;
-use sqlx::postgres::{PgConnectOptions, PgConnection, PgSslMode};
+use sqlx::error::DatabaseError;
+use sqlx::postgres::{PgConnectOptions, PgConnection, PgDatabaseError, PgSslMode};
 use url::Url;
 
 use super::pooler::{self, Pooled};
@@ -16,7 +17,8 @@ use crate::model::{Error, Failure, Reason};
 use crate::script::Syntax;
 use crate::systems::sql::sandbox::SandboxSql;
 use crate::systems::sql::{
-    Admin, Defaults, Dialect, MOST_PREPARED, SqlConnection, impl_sql_connection,
+    Admin, Defaults, Dialect, MOST_PREPARED, RowSecurity, SqlConnection, confirm_database,
+    impl_sql_connection,
 };
 use crate::workload::{Isolation, Span};
 
@@ -32,6 +34,16 @@ pub const NEUTRAL_SESSION: &str = "SET statement_timeout = 0; SET lock_timeout =
      0; SET default_transaction_deferrable = off; SELECT set_config(name, '0', false) FROM \
      unnest(ARRAY['idle_session_timeout', 'transaction_timeout']) AS name WHERE \
      current_setting(name, true) IS NOT NULL";
+
+/// The exemption waits for every open transaction that has used the table, and a service may leave
+/// one open for good.
+static ROW_SECURITY: RowSecurity = RowSecurity {
+    never_filter: "SET row_security = off",
+    exemptions: "SELECT format('SET LOCAL lock_timeout = 5000; ALTER TABLE ONLY %s NO FORCE ROW LEVEL SECURITY', oid::regclass),
+            format('ALTER TABLE ONLY %s FORCE ROW LEVEL SECURITY', oid::regclass)
+        FROM pg_class WHERE relforcerowsecurity AND row_security_active(oid) AND pg_has_role(relowner, 'USAGE')
+        ORDER BY oid",
+};
 
 /// The statement that sets the URL's search path, if that is its only option. A pooler refuses a
 /// login that asks for one.
@@ -127,6 +139,17 @@ pub fn options(text: &str) -> Result<PgConnectOptions, String> {
         .disable_statement_logging())
 }
 
+/// Makes every connection that may write. The outer error is the login's, and the inner one says
+/// that the login led to the wrong database.
+pub async fn log_in(
+    options: &PgConnectOptions,
+    url: &str,
+) -> sqlx::Result<Result<PgConnection, Failure>> {
+    let mut connection = options.connect().await?;
+    let confirmed = confirm_database(&POSTGRES, &mut connection, url).await;
+    Ok(confirmed.map(|()| connection))
+}
+
 #[async_trait(?Send)]
 impl Dialect for PostgresDialect {
     async fn connect(
@@ -135,8 +158,9 @@ impl Dialect for PostgresDialect {
         defaults: Defaults,
     ) -> Result<Box<dyn SqlConnection>, Failure> {
         let options = options(url).map_err(Failure::fatal)?;
+        let login = log_in(&options, url).await;
+        let mut direct = login.map_err(|error| self.classify(&error))??;
         let opening = async {
-            let mut direct = options.connect().await?;
             let mut connection: Box<dyn SqlConnection> =
                 if pooler::may_stand_at(url, &options, &mut direct).await? {
                     Box::new(Pooled::new(direct))
@@ -149,6 +173,36 @@ impl Dialect for PostgresDialect {
             connection.configure(&settings).await.map(|()| connection)
         };
         opening.await.map_err(|error| self.classify(&error))
+    }
+
+    fn identify_database(&self, name: &str) -> String {
+        format!(
+            "SELECT datname, (datconnlimit = {})::int::text FROM pg_catalog.pg_database WHERE datname \
+             = pg_catalog.current_database()",
+            super::databases::signature(name)
+        )
+    }
+
+    /// Behind a pooler the level is set for each transaction, and the session's default is not.
+    fn recorded_settings(&self) -> &'static str {
+        "SELECT name, current_setting(replace(name, 'default_', '')) FROM unnest(ARRAY['deadlock_timeout', \
+         'default_transaction_isolation', 'fsync', 'synchronous_commit']) AS name"
+    }
+
+    fn row_security(&self) -> Option<&'static RowSecurity> {
+        Some(&ROW_SECURITY)
+    }
+
+    fn explain_query(&self, refusal: &dyn DatabaseError) -> String {
+        let details = refusal.try_downcast_ref::<PgDatabaseError>();
+        let cure = match details.and_then(PgDatabaseError::routine) {
+            Some("check_enable_rls") => {
+                "; a check must see every row, so connect as a user with BYPASSRLS, or have the run \
+                 make its own database from store.schema"
+            }
+            _ => "",
+        };
+        format!("{}{cure}", refusal.message())
     }
 
     fn sandbox(&self) -> &'static dyn SandboxSql {
@@ -251,8 +305,8 @@ impl Dialect for PostgresDialect {
          relname LIKE 'lockbench%' AND pg_table_is_visible(oid)"
     }
 
-    fn begin_snapshot(&self) -> &'static str {
-        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    fn begin_snapshot(&self, first: &str) -> String {
+        format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {first}SET TRANSACTION READ ONLY")
     }
 
     fn admin_settings(&self) -> &'static str {

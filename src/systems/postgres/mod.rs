@@ -19,7 +19,7 @@ use sqlx::postgres::PgSslMode;
 
 pub use dialect::POSTGRES;
 
-use super::sql::{Admin, NamedLock, OwnDatabases, SqlStore, Tables};
+use super::sql::{Admin, Dialect, NamedLock, OwnDatabases, SqlStore, Tables};
 use crate::address::Address;
 use crate::backend::{
     Counters, Launch, LockKind, Namespace, RunRegistry, ServerInfo, StoreKind, System, Topology,
@@ -51,10 +51,6 @@ pub static ADVISORY_LOCK: &dyn LockKind = &NamedLock {
     sql: &advisory_lock::AdvisoryLock::Session,
     nodes: &[],
 };
-
-const RECORDED_SETTINGS: &str = "SELECT name, current_setting(name) FROM pg_settings WHERE name \
-                                 IN ('fsync', 'synchronous_commit', \
-                                 'default_transaction_isolation', 'deadlock_timeout')";
 
 const STATE: &str = "SELECT 'version', current_setting('server_version')
     UNION ALL SELECT 'tls', ssl::text FROM pg_stat_ssl WHERE pid = pg_backend_pid()
@@ -119,7 +115,7 @@ impl System for Postgres {
     }
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {
-        let mut admin = Admin::connect(&POSTGRES, url).await?;
+        let mut admin = Admin::connect_at_default_level(&POSTGRES, url).await?;
         let state = admin.pairs(STATE).await?;
         let is = |name: &str, value| state.get(name).is_some_and(|actual| actual == value);
         let limit = |name: &str, setting| Some((state.get(name)?.parse().ok()?, setting));
@@ -129,7 +125,7 @@ impl System for Postgres {
         let lone = found
             .is_none()
             .then_some((1, "max_connections, or a pooler's max_client_conn"));
-        let mut settings = admin.pairs(RECORDED_SETTINGS).await?;
+        let mut settings = admin.pairs(POSTGRES.recorded_settings()).await?;
         settings.extend(pooler.map(|_| ("pooler".into(), "by transaction".into())));
         // Behind a pooler, what the server says of its connections is not about ours.
         let asks_for_tls = dialect::options(url).is_ok_and(|options| {

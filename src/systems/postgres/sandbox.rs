@@ -10,12 +10,15 @@ use crate::systems::sql::sandbox::{SandboxSql, Table};
 
 pub struct PostgresSandbox;
 
-/// Only a superuser may switch triggers off for a session. A key that is added as not valid is
-/// enforced all the same, and is not checked against the rows that are there.
+/// Only a superuser may switch triggers and rules off for a session. A key that is added as not valid
+/// is enforced all the same, and is not checked against the rows that are there.
 const SUSPENSIONS: &str = "
-    SELECT tgrelid::regclass::text, format('ALTER TABLE %s DISABLE TRIGGER %I', tgrelid::regclass, tgname),
-        format('ALTER TABLE %s ENABLE TRIGGER %I', tgrelid::regclass, tgname)
-    FROM pg_trigger WHERE NOT tgisinternal AND tgenabled = 'O'
+    SELECT coalesce(pg_partition_root(host), host)::text, format('ALTER TABLE %s DISABLE %s %I', host, kind, name),
+        format('ALTER TABLE %s ENABLE %s %s %I', host,
+            CASE state WHEN 'A' THEN 'ALWAYS' WHEN 'R' THEN 'REPLICA' END, kind, name)
+    FROM (SELECT tgrelid::regclass, 'TRIGGER', tgname, tgenabled FROM pg_trigger WHERE NOT tgisinternal
+        UNION ALL SELECT ev_class::regclass, 'RULE', rulename, ev_enabled FROM pg_rewrite WHERE ev_type <> '1'
+    ) AS actions (host, kind, name, state) WHERE state <> 'D'
     UNION ALL
     SELECT confrelid::regclass::text, format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
         format('ALTER TABLE %s ADD CONSTRAINT %I %s %s', conrelid::regclass, conname, pg_get_constraintdef(k.oid),
@@ -45,12 +48,7 @@ impl SandboxSql for PostgresSandbox {
             WHERE confdeltype IN ('c', 'n', 'd') OR confupdtype IN ('c', 'n', 'd')"
     }
 
-    async fn prepare(&self, admin: &mut Admin) -> Result<Vec<[String; 3]>, Error> {
-        let database = admin
-            .ask("SELECT quote_ident(current_database())")
-            .await?
-            .concat()
-            .concat();
+    async fn prepare(&self, admin: &mut Admin, database: &str) -> Result<Vec<[String; 3]>, Error> {
         admin
             .change(&format!(
                 "ALTER DATABASE {database} SET synchronous_commit = off"

@@ -10,6 +10,7 @@ use super::statement::Statement;
 use super::tables::{create_records, row_column};
 use super::unprepared::Unprepared;
 use super::{Binding, Defaults, Dialect, SqlConnection};
+use crate::address;
 use crate::backend::{LONG_TIMEOUT, SHORT_TIMEOUT, Setup, Snapshot, within};
 use crate::model::{Error, Failure, Key, Record, RowId};
 use crate::script::{RowSink, Sql};
@@ -17,24 +18,96 @@ use crate::systems::random_token;
 
 const ROWS_PER_STATEMENT: u32 = 20_000;
 
+pub fn pairs_of(rows: Vec<Vec<String>>) -> IndexMap<String, String> {
+    let pair = |row| <[String; 2]>::try_from(row).ok().map(Into::into);
+    rows.into_iter().filter_map(pair).collect()
+}
+
 pub struct Admin {
     dialect: &'static dyn Dialect,
     connection: Option<Box<dyn SqlConnection>>,
+    own_database: Option<String>,
+    /// What goes before and after SQL that must see every row. Both are empty unless policies bind
+    /// the user.
+    exemption: [String; 2],
 }
 
 impl Admin {
     pub async fn connect(dialect: &'static dyn Dialect, url: &str) -> Result<Self, Error> {
-        let opening = async {
-            let mut connection = dialect.connect(url, Defaults::Neutral).await?;
-            let configured = connection.configure(dialect.admin_settings()).await;
-            configured
-                .map(|()| connection)
-                .map_err(|error| dialect.classify(&error))
-        };
+        let mut admin = Self::connect_at_default_level(dialect, url).await?;
+        admin.configure(dialect.admin_settings()).await?;
+        Ok(admin)
+    }
+
+    /// Keeps the isolation level that the server gives a new session.
+    pub async fn connect_at_default_level(
+        dialect: &'static dyn Dialect,
+        url: &str,
+    ) -> Result<Self, Error> {
+        let opening = dialect.connect(url, Defaults::Neutral);
         Ok(Self {
             dialect,
             connection: Some(within(SHORT_TIMEOUT, opening).await?),
+            own_database: address::own_database(url),
+            exemption: Default::default(),
         })
+    }
+
+    async fn configure(&mut self, settings: &str) -> Result<(), Error> {
+        let dialect = self.dialect;
+        within(SHORT_TIMEOUT, async {
+            let configured = self.connection().configure(settings).await;
+            configured.map_err(|error| dialect.classify(&error))
+        })
+        .await
+    }
+
+    /// The database that it is in, if the run has made that.
+    pub fn own_database(&self) -> Option<&str> {
+        self.own_database.as_deref()
+    }
+
+    /// From now on no read silently misses a row that a policy hides: it fails. In the run's own
+    /// database, `select` and `ask_of_every_row` see such rows instead. They exempt the tables' owner
+    /// inside their transaction, so no other session ever runs without the policies. That locks those
+    /// tables, so use them only while no client is in a transaction.
+    pub async fn see_every_row(&mut self) -> Result<(), Error> {
+        let Some(security) = self.dialect.row_security() else {
+            return Ok(());
+        };
+        self.configure(security.never_filter).await?;
+        if self.own_database.is_some() {
+            let tables = self.ask(security.exemptions).await?;
+            self.exemption = [
+                tables.iter().map(|row| format!("{}; ", row[0])).collect(),
+                // The SQL before it may end in a comment.
+                tables.iter().map(|row| format!("\n; {}", row[1])).collect(),
+            ];
+        }
+        Ok(())
+    }
+
+    /// Statements that are sent together are one transaction.
+    fn exempted(&self, sql: &str) -> String {
+        let [before, after] = &self.exemption;
+        format!("{before}{sql}{after}")
+    }
+
+    pub async fn ask_of_every_row(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Error> {
+        self.ask_at_length(&self.exempted(sql)).await
+    }
+
+    /// From now on it sees every row as of this moment, and cannot write. It must never commit.
+    pub async fn into_snapshot(mut self) -> Result<Self, Error> {
+        self.see_every_row().await?;
+        let [exempt, _] = std::mem::take(&mut self.exemption);
+        match self.change(&self.dialect.begin_snapshot(&exempt)).await {
+            Err(error) if !exempt.is_empty() => Err(Error::Server(format!(
+                "cannot lock the tables that have FORCE ROW LEVEL SECURITY, to read all their rows \
+                 ({error}); let the service end its transactions, or connect as a user with BYPASSRLS"
+            ))),
+            begun => begun.map(|()| self),
+        }
     }
 
     pub fn is_pooled(&mut self) -> bool {
@@ -76,12 +149,7 @@ impl Admin {
 
     /// The rows of a query for names and their values.
     pub async fn pairs(&mut self, sql: &str) -> Result<IndexMap<String, String>, Error> {
-        Ok(self
-            .ask(sql)
-            .await?
-            .into_iter()
-            .filter_map(|row| <[String; 2]>::try_from(row).ok().map(Into::into))
-            .collect())
+        self.ask(sql).await.map(pairs_of)
     }
 
     pub async fn change(&mut self, sql: &str) -> Result<(), Error> {
@@ -178,7 +246,7 @@ impl Admin {
     ) -> Result<(), Error> {
         let dialect = self.dialect;
         let table = setup.names.table();
-        self.ask(dialect.begin_snapshot()).await?;
+        self.ask(&dialect.begin_snapshot("")).await?;
         let row = row_column(&setup.layout);
         for start in (0..setup.layout.row_count()).step_by(ROWS_PER_STATEMENT as usize) {
             let page = format!(
@@ -205,15 +273,16 @@ impl Admin {
 impl Snapshot for Admin {
     async fn select(&mut self, query: &Sql, rows: &mut dyn RowSink) -> Result<u64, Error> {
         let dialect = self.dialect;
+        let query = Sql::verbatim(self.exempted(&Binding::TEXT.text(query, &[])), query.syntax);
         let selecting = async {
             Ok(self
                 .connection()
-                .query(query, &Binding::TEXT, &[], Some(rows))
+                .query(&query, &Binding::TEXT, &[], Some(rows))
                 .await)
         };
         within(LONG_TIMEOUT, selecting).await?.map_err(|error| {
             match (dialect.classify(&error), error.as_database_error()) {
-                (Failure::Fatal(_), Some(refusal)) => Error::Input(refusal.message().into()),
+                (Failure::Fatal(_), Some(refusal)) => Error::Input(dialect.explain_query(refusal)),
                 (failure, _) => failure.into(),
             }
         })

@@ -27,6 +27,15 @@ pub enum Defaults {
     Server,
 }
 
+/// How a session gets to see the rows that a table's policies hide.
+pub struct RowSecurity {
+    /// Makes it an error to read a table whose policies apply.
+    pub never_filter: &'static str,
+    /// Selects, for each table whose policies bind its owner, the statement that exempts the owner
+    /// and the one that undoes that.
+    pub exemptions: &'static str,
+}
+
 /// How one statement of a script is sent.
 pub struct Binding {
     /// None to send it as text, with literals.
@@ -55,11 +64,28 @@ impl Binding {
 
 #[async_trait(?Send)]
 pub trait Dialect: Sync {
+    /// The connection has passed [`confirm_database`](super::confirm_database).
     async fn connect(
         &self,
         url: &str,
         defaults: Defaults,
     ) -> Result<Box<dyn SqlConnection>, Failure>;
+
+    /// Selects the session's database, and 1 if that has the signature of the run's database `name`.
+    fn identify_database(&self, name: &str) -> String;
+
+    /// Selects the name and the value of each setting of the session that a result records.
+    fn recorded_settings(&self) -> &'static str;
+
+    /// None if the server cannot hide a table's rows from a user who may read the table.
+    fn row_security(&self) -> Option<&'static RowSecurity> {
+        None
+    }
+
+    /// The server's message for a query of the user's, with the cure if one is known.
+    fn explain_query(&self, refusal: &dyn DatabaseError) -> String {
+        refusal.message().into()
+    }
 
     /// MySQL's number, or else the SQLSTATE.
     fn error_code(&self, error: &dyn DatabaseError) -> String {
@@ -122,8 +148,9 @@ pub trait Dialect: Sync {
     /// Selects the name and comment of each table whose name starts with `lockbench`.
     fn list_tables(&self) -> &'static str;
 
-    /// Starts a transaction whose reads all see one moment.
-    fn begin_snapshot(&self) -> &'static str;
+    /// Starts a transaction whose reads all see one moment. It is read-only after `first`, which is
+    /// empty or ends with a separator.
+    fn begin_snapshot(&self, first: &str) -> String;
 
     /// For a session that loads and reads back: an isolation level at which neither can be refused.
     fn admin_settings(&self) -> &'static str;

@@ -7,6 +7,7 @@ mod dialect;
 mod insert_lock;
 mod named_lock;
 mod note_store;
+mod own_database;
 mod own_sql;
 mod queries;
 pub(super) mod sandbox;
@@ -21,10 +22,11 @@ mod unprepared;
 pub(super) use admin::Admin;
 pub(super) use database::{Catalog, LoadSession, OwnDatabases, namespace_of};
 pub(super) use dialect::{
-    Binding, Defaults, Dialect, MOST_PREPARED, Row, SqlConnection, impl_sql_connection,
+    Binding, Defaults, Dialect, MOST_PREPARED, Row, RowSecurity, SqlConnection, impl_sql_connection,
 };
 pub use insert_lock::InsertLock;
 pub(super) use named_lock::{NamedLock, NamedLockSql};
+pub(super) use own_database::confirm_database;
 pub(super) use statement::{Statement, list};
 pub(super) use store::SqlStore;
 pub(super) use tables::Tables;

@@ -30,9 +30,9 @@ pub trait SandboxSql: Sync {
     /// Selects the source of each trigger, routine and view, and the tables that a foreign key changes.
     fn indirect_writes(&self) -> &'static str;
 
-    /// Readies the database and the session. Returns the statements that go before and after the
-    /// restoring of a table, behind that table's name for SQL.
-    async fn prepare(&self, admin: &mut Admin) -> Result<Vec<[String; 3]>, Error>;
+    /// Readies the run's `database` and the session. Returns the statements that go before and after
+    /// the restoring of a table, behind that table's name for SQL.
+    async fn prepare(&self, admin: &mut Admin, database: &str) -> Result<Vec<[String; 3]>, Error>;
 
     fn copy(&self, table: &Table) -> String;
 
@@ -154,6 +154,10 @@ impl SqlSandbox {
         sql: &'static dyn SandboxSql,
         mut written: BTreeSet<String>,
     ) -> Result<Self, Error> {
+        let database = admin.own_database().map(String::from).ok_or_else(|| {
+            Error::Input("it needs a database of the run's own; remove store.existing".into())
+        })?;
+        admin.see_every_row().await?;
         for source in admin.ask(sql.indirect_writes()).await?.concat() {
             // Any word may be a table's name, even in a string that is run as SQL.
             let words = source.split(|it: char| !it.is_alphanumeric() && it != '_');
@@ -181,7 +185,7 @@ impl SqlSandbox {
                 mark: "TRUE".into(),
                 rows: 0,
             };
-            admin.ask_at_length(&sql.copy(&table)).await?;
+            admin.ask_of_every_row(&sql.copy(&table)).await?;
             let count = format!("SELECT CONCAT(count(*), '') FROM {}", table.copy);
             table.rows = admin
                 .ask_at_length(&count)
@@ -195,7 +199,7 @@ impl SqlSandbox {
             }
             tables.push(table);
         }
-        let suspensions = sql.prepare(&mut admin).await?;
+        let suspensions = sql.prepare(&mut admin, &database).await?;
         Ok(Self {
             admin,
             sql,
@@ -223,7 +227,7 @@ impl Sandbox for SqlSandbox {
                 .enumerate()
                 .map(|(place, it)| it.probe(place)),
         );
-        let answers = self.admin.ask_at_length(&probes.join("; ")).await?;
+        let answers = self.admin.ask_of_every_row(&probes.join("; ")).await?;
         for (table, rows) in self
             .tables
             .iter()
@@ -238,7 +242,7 @@ impl Sandbox for SqlSandbox {
             }
             let count = rows[0][1].parse().unwrap_or(0);
             if count + removed.len() as u64 != table.rows + added.len() as u64 {
-                removed.extend(self.admin.ask_at_length(&table.deleted()).await?);
+                removed.extend(self.admin.ask_of_every_row(&table.deleted()).await?);
             }
             added.sort_unstable();
             removed.sort_unstable();
@@ -283,7 +287,7 @@ impl Sandbox for SqlSandbox {
         }
         let [start, end] = self.sql.transaction().map(|it| vec![it.to_owned()]);
         let all = [start, before, statements, after, end].concat().join("; ");
-        self.admin.change(&all).await
+        self.admin.ask_of_every_row(&all).await.map(drop)
     }
 
     async fn purge(&mut self, table: usize) -> Result<(), Error> {

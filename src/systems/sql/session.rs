@@ -7,12 +7,13 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use smallvec::SmallVec;
 
+use super::admin::pairs_of;
 use super::dialect::Row;
 use super::statement::{Parameter, Statement};
 use super::unprepared::Unprepared;
 use super::{Defaults, Dialect, SqlConnection};
 use crate::backend::sessions::OwnSessions;
-use crate::backend::{ClientGroup, ServerEndpoint};
+use crate::backend::{ClientGroup, ServerEndpoint, Setup};
 use crate::clock::Link;
 use crate::model::{Error, Failure, Nanos, Reason};
 use crate::systems::connections::{Dial, Pool};
@@ -25,6 +26,8 @@ pub struct Dialer {
     prepares: bool,
     /// None unless it is the store's server, which is the one that is sampled.
     own_sessions: Option<Arc<OwnSessions>>,
+    /// None unless these are the store's clients, whose settings the trial records.
+    trial: Option<Arc<Setup>>,
     /// Prepared on every connection, so that no measured operation pays for it.
     statements: RefCell<Vec<Rc<Statement>>>,
 }
@@ -75,6 +78,13 @@ impl Dial for Dialer {
             let configured = connection.configure(&self.settings).await;
             configured.map_err(|error| self.dialect.classify(&error))?;
         }
+        if let Some(recorded) = self.trial.as_ref().map(|setup| &setup.session_settings)
+            && recorded.get().is_none()
+        {
+            let rows = connection.texts(self.dialect.recorded_settings()).await;
+            let rows = rows.map_err(|error| self.dialect.classify(&error))?;
+            recorded.get_or_init(|| pairs_of(rows));
+        }
         let statements = self.statements.borrow().clone();
         self.prepare(&mut *connection, &statements).await?;
         Ok(connection)
@@ -109,6 +119,7 @@ impl Sessions {
                     .iter()
                     .any(|it| it.address == endpoint.address)
                     .then(|| setup.shared(OwnSessions::default)),
+                trial: (setup.store.address == endpoint.address).then(|| setup.clone()),
                 statements: RefCell::default(),
             },
             group.share_of(total),

@@ -164,9 +164,8 @@ impl StoreKind for SqlStore {
     }
 
     async fn snapshot(&self, setup: &Setup) -> Result<Box<dyn Snapshot>, Error> {
-        let mut admin = Admin::connect(self.dialect, setup.store.address.first()).await?;
-        admin.ask(self.dialect.begin_snapshot()).await?;
-        Ok(Box::new(admin))
+        let admin = Admin::connect(self.dialect, setup.store.address.first()).await?;
+        Ok(Box::new(admin.into_snapshot().await?))
     }
 
     async fn sandbox(

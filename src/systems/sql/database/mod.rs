@@ -29,6 +29,12 @@ pub trait Catalog: Sync {
         template: Option<&str>,
     ) -> Result<(), Error>;
 
+    /// Gives a new database the settings that the URL's database has. Returns the names of those
+    /// that the server refused.
+    async fn copy_settings(&self, _home: &Address, _name: &str) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+
     /// A new session in a database that is still to be loaded.
     async fn enter(&self, home: &Address, name: &str) -> Result<Box<dyn LoadSession>, Error>;
 
@@ -37,9 +43,9 @@ pub trait Catalog: Sync {
         Ok(())
     }
 
-    async fn copy(&self, _home: &Address, _name: &str, _template: &str) -> Result<(), Error> {
-        Ok(())
-    }
+    /// Brings over whatever of the template `create` has not. It must connect to the copy: a service
+    /// is given that URL next, and does not confirm where it leads.
+    async fn copy(&self, home: &Address, name: &str, template: &str) -> Result<(), Error>;
 
     /// The databases that runs have provably made.
     async fn signed(&self, admin: &mut Admin) -> Result<Vec<Namespace>, Error>;
@@ -100,7 +106,14 @@ impl Databases for OwnDatabases {
         contents: &Contents<'_>,
     ) -> Result<Filled, Error> {
         let name = template.table();
-        let filled = load::load(self.0, home, &name, contents).await?;
+        let refused = self.0.copy_settings(home, &name).await?.join(", ");
+        let mut filled = load::load(self.0, home, &name, contents).await?;
+        if !refused.is_empty() {
+            let kind = format!(
+                "settings of the URL's database that this user may not give to another ({refused})"
+            );
+            filled.passed_over.insert(kind.leak());
+        }
         self.0.seal(home, &name).await.map(|()| filled)
     }
 
@@ -110,6 +123,8 @@ impl Databases for OwnDatabases {
         names: &Namespace,
         template: &Namespace,
     ) -> Result<(), Error> {
-        self.0.copy(home, &names.table(), &template.table()).await
+        let name = names.table();
+        self.0.copy_settings(home, &name).await?;
+        self.0.copy(home, &name, &template.table()).await
     }
 }
