@@ -174,6 +174,30 @@ fn checks_and_the_search_see_the_rows_that_policies_hide_from_the_scripts() {
 }
 
 #[test]
+fn a_check_beside_a_service_sees_every_row_too() {
+    let server = Server::shared("postgres");
+    let workspace = workspace(POLICIES, "", "");
+    let workload = format!(
+        "store.schema = 'schema.sql'
+        operation.add.kind = 'increment'
+        keys.count = 2
+        load = {{ clients = 2, warmup = '0s', duration = '150ms', trials = 1 }}
+        check.both.empty = 'SELECT 1 FROM sales HAVING count(*) <> 2'
+        [strategy.http]
+        command = ['python3', '{ROOT}/tests/programs/service.py', 'sound']
+        url = 'http://127.0.0.1:{{port}}/add'
+        body = '{{\"key\": {{key}}, \"id\": {{id}}}}'"
+    );
+    workspace.write("w.toml", workload);
+    let command = format!("run w.toml --json {}", ordinary_user(&server));
+    let result = workspace.run(&command).exits(0).json();
+    assert_eq!(
+        result["cells"][0]["audit"]["checks"]["both"]["verdict"],
+        "valid"
+    );
+}
+
+#[test]
 fn a_check_that_a_policy_would_filter_in_existing_tables_is_refused_before_any_load() {
     let server = Server::shared("postgres");
     let flags = ordinary_user(&server);

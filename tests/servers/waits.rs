@@ -80,11 +80,26 @@ fn a_wait_for_a_shared_lock_is_a_wait_though_its_transaction_has_not_written() {
         };
         // Client 0 holds the row nearly all the time, and the others only read it.
         let script = format!(
-            "\\if :client_id = 0\nBEGIN;\nUPDATE shows SET sold = sold + 1 WHERE id = 1;\n\\sleep 150 ms
+            "\\if :client_id = 0\nBEGIN;\nUPDATE shows SET sold = sold + 1 WHERE id = 1;\n\\sleep 450 ms
             COMMIT;\n\\else\nBEGIN;\nSELECT sold FROM shows WHERE id = 1 {share};\nCOMMIT;\n\\endif"
         );
-        let (ran, _) = run(&server, &script, "--set load.duration=1s");
+        let (ran, _) = run(&server, &script, "");
         assert_cause(&ran, "waiting for a row of `shows`, at buy.sql:8");
+
+        if server.system() == "mysql" && !server.endpoint.version.contains("MariaDB") {
+            server.sql(
+                r"CREATE USER watcher@'127.0.0.1' IDENTIFIED BY 'pw';
+                GRANT ALL ON `lockbench\_%`.* TO watcher@'127.0.0.1';
+                GRANT ALL ON `test%`.* TO watcher@'127.0.0.1';
+                GRANT PROCESS ON *.* TO watcher@'127.0.0.1'",
+            );
+            let url = server.url_as("watcher:pw");
+            let command = format!("run w.toml --json --set store.kind=mysql --mysql {url}");
+            assert_cause(
+                &workspace(&script).run(&command),
+                "waiting for a row of some table, at buy.sql:8",
+            );
+        }
     }
 }
 

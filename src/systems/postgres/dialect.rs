@@ -306,7 +306,9 @@ impl Dialect for PostgresDialect {
     }
 
     fn begin_snapshot(&self, first: &str) -> String {
-        format!("BEGIN ISOLATION LEVEL REPEATABLE READ; {first}SET TRANSACTION READ ONLY")
+        format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ; {first}SET LOCAL transaction_read_only = on"
+        )
     }
 
     fn admin_settings(&self) -> &'static str {
