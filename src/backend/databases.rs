@@ -17,11 +17,41 @@ pub struct Contents<'a> {
     pub is_guest: bool,
 }
 
+impl Contents<'_> {
+    /// The statements of the operations, under any strategy, and of the checks.
+    pub fn sql_of(workload: &Workload) -> Vec<String> {
+        let mut texts = IndexSet::new();
+        for label in workload.strategy.keys() {
+            for operation in workload.operation.keys() {
+                let source = workload.script_of(label, operation);
+                let script = source.and_then(|source| workload.compiled.script(source));
+                let statements = script.into_iter().flat_map(|script| script.statements());
+                texts.extend(statements.map(|sql| sql.text.clone()));
+            }
+        }
+        let checks = workload.compiled.checks.iter();
+        texts.extend(checks.map(|check| check.query.text.clone()));
+        for (_, statements) in workload.own_sql().filter(|(path, _)| path[0] != "store") {
+            texts.extend(statements.on("lockbench"));
+        }
+        texts.into_iter().collect()
+    }
+}
+
+/// Extensions that the server could not create, and what was passed over with them.
+pub struct MissingExtensions {
+    pub names: Vec<String>,
+    pub statements: usize,
+    /// The tables, indexes and functions that those statements are about.
+    pub objects: Vec<String>,
+}
+
 /// What loading a template has shown.
 #[derive(Default)]
 pub struct Filled {
     /// The kinds of statement that were not run, as they reach outside the database.
     pub passed_over: IndexSet<&'static str>,
+    pub missing: Option<MissingExtensions>,
     /// Every variable that the data may depend on.
     pub variables: Vec<String>,
 }

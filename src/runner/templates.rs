@@ -3,11 +3,9 @@
 use std::path::PathBuf;
 use std::pin::pin;
 
-use indexmap::IndexSet;
-
 use super::load::RunContext;
 use crate::address::Address;
-use crate::backend::{Contents, Databases, LONG_TIMEOUT, Namespace, Setup};
+use crate::backend::{Contents, Databases, Filled, LONG_TIMEOUT, Namespace, Setup};
 use crate::model::{Error, Halt};
 use crate::planner::Study;
 use crate::results::Warning;
@@ -33,6 +31,8 @@ struct Recipe {
     setup: Vec<String>,
     seed: u64,
     variables: Vec<(String, Option<Value>)>,
+    /// If an extension is missing: the statements that were found to do without it.
+    fit_for: Option<Vec<String>>,
 }
 
 impl Recipe {
@@ -43,6 +43,7 @@ impl Recipe {
             && self.setup == setup_in_template(workload)
             && self.seed == workload.seed
             && self.variables.iter().all(is_same)
+            && (self.fit_for.as_ref()).is_none_or(|sql| *sql == Contents::sql_of(workload))
     }
 }
 
@@ -130,8 +131,10 @@ impl Templates {
             .unless(filling)
             .await
             .ok_or(Halt::Interrupted)??;
-        if !filled.passed_over.is_empty() && !std::mem::replace(&mut self.has_noted, true) {
-            run.observer.warn(&note(filled.passed_over));
+        if let Some(note) = note(&filled)
+            && !std::mem::replace(&mut self.has_noted, true)
+        {
+            run.observer.warn(&note);
         }
         let with_value = |name: String| {
             let value = variable(workload, &name);
@@ -142,6 +145,7 @@ impl Templates {
             files: workload.store.schema().into(),
             setup: contents.setup.into(),
             seed: workload.seed,
+            fit_for: filled.missing.map(|_| Contents::sql_of(workload)),
             variables: filled.variables.into_iter().map(with_value).collect(),
         });
         Ok(names)
@@ -176,12 +180,36 @@ async fn create(
     Ok(created.map_err(|error| error.context("cannot make a database for the run"))?)
 }
 
-fn note(kinds: IndexSet<&str>) -> Warning {
-    Warning {
-        code: "schema-passed-over".into(),
-        message: format!(
+fn note(filled: &Filled) -> Option<Warning> {
+    const MOST_NAMED: usize = 10;
+    let mut sentences = Vec::new();
+    if !filled.passed_over.is_empty() {
+        sentences.push(format!(
             "The schema is loaded into a database of the run's own, so this was passed over: {}.",
-            Vec::from_iter(kinds).join("; ")
-        ),
+            Vec::from_iter(filled.passed_over.iter().copied()).join("; ")
+        ));
     }
+    if let Some(missing) = &filled.missing {
+        sentences.push(format!(
+            "Extensions that the server could not create were passed over: {}.",
+            missing.names.join(", ")
+        ));
+        let objects = &missing.objects;
+        let about = match objects.len() {
+            0 => String::new(),
+            1..=MOST_NAMED => format!(" (for {})", objects.join(", ")),
+            _ => format!(" (for {} and others)", objects[..MOST_NAMED].join(", ")),
+        };
+        match missing.statements {
+            0 => {}
+            1 => sentences.push(format!("So was 1 statement that then failed{about}.")),
+            count => sentences.push(format!(
+                "So were {count} statements that then failed{about}."
+            )),
+        }
+    }
+    (!sentences.is_empty()).then(|| Warning {
+        code: "schema-passed-over".into(),
+        message: sentences.join(" "),
+    })
 }

@@ -9,6 +9,7 @@ mod certificates;
 mod cluster;
 mod conformance;
 mod connecting;
+mod dumps;
 mod faults;
 mod field;
 mod guest;

@@ -79,11 +79,32 @@ pub fn objection(words: &[Token<'_>], syntax: Syntax, own: Option<&str>) -> Opti
     if find(words, of_databases).is_some() || words.split(|it| it.is(";")).any(chooses) {
         return Some(format!("this names another database; {STAY}, so remove it"));
     }
-    let place = qualified_by_database(words, own).filter(|_| syntax == Syntax::MySql)?;
+    if syntax != Syntax::MySql {
+        return None;
+    }
+    let mut places = qualified_by_database(words).into_iter();
+    let place = places.find(|place| own.is_none_or(|own| !names(&words[*place], own)))?;
     let (database, name) = (words[place].text, words[place + 2].text);
     Some(format!(
         "{database}.{name} names another database; {STAY}, so write {name} alone"
     ))
+}
+
+fn names(word: &Token<'_>, database: &str) -> bool {
+    word.text.trim_matches(['"', '`']).to_lowercase() == database.to_lowercase()
+}
+
+/// A MySQL statement with `film` for each `sakila.film`, if it has any and `own` is `sakila`.
+pub fn without_database(words: &Words<'_>, own: &str) -> Option<String> {
+    let mut places = qualified_by_database(&words.all);
+    places.retain(|place| names(&words.all[*place], own));
+    (!places.is_empty()).then(|| {
+        let mut text = words.text.to_owned();
+        for place in places.into_iter().rev() {
+            text.replace_range(words.span(place..place + 2), " ");
+        }
+        text
+    })
 }
 
 /// What is known of the clause at one depth of parentheses.
@@ -94,9 +115,10 @@ struct Clause {
     lists_tables: bool,
 }
 
-/// The place of a `database` in MySQL's `database.name`. What stands before a dot is one if a table
+/// The place of each `database` in MySQL's `database.name`. What stands before a dot is one if a table
 /// is due there, or if the statement has no table or alias of that name.
-fn qualified_by_database(words: &[Token<'_>], own: Option<&str>) -> Option<usize> {
+fn qualified_by_database(words: &[Token<'_>]) -> Vec<usize> {
+    let mut places = Vec::new();
     let name = |place: usize| {
         let word = words.get(place)?;
         let in_ansi_quotes = word
@@ -122,12 +144,11 @@ fn qualified_by_database(words: &[Token<'_>], own: Option<&str>) -> Option<usize
             && let Some(first) = name(place)
             && name(place + 2).is_some()
             && !NO_DATABASES.contains(&first.as_str())
-            && own.is_none_or(|own| own.to_lowercase() != first)
         {
             let unqualifying = (0..words.len()).filter(|it| !is(it + 1, "."));
             let known = known.get_or_insert_with(|| unqualifying.filter_map(name).collect());
             if is_table_due || is(place + 3, ".") || is(place + 3, "(") || !known.contains(&first) {
-                return Some(place);
+                places.push(place);
             }
         }
         is_table_due = match word.text {
@@ -190,7 +211,7 @@ fn qualified_by_database(words: &[Token<'_>], own: Option<&str>) -> Option<usize
             ]),
         };
     }
-    None
+    places
 }
 
 /// Looks at all but the schema's files, which are looked at as they are loaded.

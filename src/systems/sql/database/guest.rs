@@ -97,6 +97,10 @@ pub fn tame(text: &str, words: &Words<'_>, syntax: Syntax) -> Tamed {
     if let Some((places, _)) = &cut {
         text.replace_range(words.span(places.clone()), " ");
     }
+    // A new database has `public`, and an earlier file or an extension may have made another.
+    if syntax == Syntax::Postgres && starts(left, "CREATE SCHEMA") && left.len() == 3 {
+        text.insert_str(words.span(2..3).start, " IF NOT EXISTS ");
+    }
     Tamed {
         text: Some(text),
         passed_over: cut.map(|(_, kind)| kind),
@@ -121,16 +125,25 @@ fn unwanted(words: &[Token<'_>], syntax: Syntax) -> Option<&'static str> {
             };
             (starts(words, "SET") && is_global()).then_some(SETTINGS)
         }
-        Syntax::Postgres if starts(words, "ALTER") => {
-            let ending = &words[words.len().saturating_sub(3)..];
-            let is_alone = find(words, "ADD|RENAME").is_none();
-            (starts(ending, "OWNER TO") && is_alone).then_some(OWNERS)
-        }
-        // Every database has it already.
+        Syntax::Postgres if starts(words, "ALTER") => owner(words).map(|_| OWNERS),
+        // `pg_dump -n public --clean` drops it only to make it again, and not every user may.
         Syntax::Postgres => {
-            (starts(words, "CREATE SCHEMA public|\"public\"") && words.len() == 3).then_some("")
+            let drops = starts(words, "DROP SCHEMA IF? EXISTS? public|\"public\"");
+            (drops && find(words, ",|CASCADE").is_none()).then_some("")
         }
     }
+}
+
+/// The place of the `OWNER TO` in an `ALTER`. An object or a column may have any word as its name.
+fn owner(words: &[Token<'_>]) -> Option<usize> {
+    let place = find(words, "OWNER TO").filter(|place| place + 2 < words.len())?;
+    let renames = |start: usize| {
+        starts(
+            &words[start..],
+            "RENAME COLUMN|CONSTRAINT|ATTRIBUTE? OWNER TO",
+        ) && !words[start - 1].is_any(&[".", "ONLY", "EXISTS", "TABLE", "VIEW"])
+    };
+    (!(3..place).any(renames)).then_some(place)
 }
 
 /// The places of `DEFINER = user@host`.
@@ -148,7 +161,18 @@ fn roles(words: &[Token<'_>]) -> Option<(Range<usize>, &'static str)> {
         let start = find(words, "AUTHORIZATION").filter(|it| *it > 2 && it + 2 == words.len())?;
         return Some((start..words.len(), OWNERS));
     }
-    if !starts(words, "CREATE POLICY") {
+    if starts(words, "ALTER POLICY") && find(words, "RENAME TO").is_some() {
+        return None;
+    }
+    // One of several changes to a table.
+    if starts(words, "ALTER TABLE") {
+        let place = owner(words)?;
+        return match words[place - 1].is(",") {
+            true => Some((place - 1..place + 3, OWNERS)),
+            false => (words.get(place + 3)?.is(",")).then_some((place..place + 4, OWNERS)),
+        };
+    }
+    if !starts(words, "CREATE|ALTER POLICY") {
         return None;
     }
     let end = find(words, "USING|WITH").unwrap_or(words.len());

@@ -1,40 +1,26 @@
 //! Runs a schema's files, and then `store.setup`, in a new database.
 
-use std::io::{BufRead, BufReader};
-use std::time::Duration;
+use std::io::{self, BufRead, BufReader};
 
 use indexmap::IndexSet;
 
+use super::commands::Branch;
+use super::extensions::Missing;
+use super::order::Order;
 use super::split::{Piece, Splitter, Statement};
 use super::words::{Words, find, starts};
 use super::{Catalog, LoadSession, elsewhere, guest};
 use crate::address::Address;
 use crate::backend::{Contents, Filled};
 use crate::model::{Error, Failure};
-use crate::script::{
-    Capture, Machine, Mistake, Names, Rows, Script, Sql, Step, Syntax, Token, Value,
-};
+use crate::script::{Capture, Machine, Mistake, Names, Rows, Sql, Syntax, Token, Value, Variables};
 use crate::systems::sql::{self, Binding};
 
-/// These only tell the client how to behave.
-const CLIENT_COMMANDS: [&str; 9] = [
-    "restrict",
-    "unrestrict",
-    "echo",
-    "qecho",
-    "timing",
-    "pset",
-    "encoding",
-    "unset",
-    "x",
-];
-const CLIENT_VARIABLES: [&str; 5] = [
-    "ON_ERROR_STOP",
-    "ON_ERROR_ROLLBACK",
-    "ECHO",
-    "QUIET",
-    "VERBOSITY",
-];
+/// PostgreSQL's and MySQL's.
+const SYNTAX_ERRORS: [&str; 2] = ["42601", "1064"];
+
+/// Gives some of the rows that follow a `COPY`, and none once they have ended.
+type CopyRows<'a> = dyn FnMut() -> io::Result<Vec<u8>> + 'a;
 
 pub async fn load(
     catalog: &dyn Catalog,
@@ -52,15 +38,21 @@ pub async fn load(
         given: (&workload.compiled.names, &workload.compiled.initial),
         machine: Machine::default(),
         passed_over: IndexSet::new(),
+        database: None,
+        missing: Missing::default(),
         file: FileState::default(),
     };
-    for file in workload.store.schema() {
+    for (place, file) in workload.store.schema().iter().enumerate() {
         let opened = workload.open_file(file);
         let reader =
             opened.map_err(|error| Error::Input(format!("cannot read {file}: {error}")))?;
         // Each has a session of its own, as a dump leaves its settings changed.
         let mut session = catalog.enter(home, database).await?;
-        loader.file = FileState::default();
+        loader.file = FileState {
+            name: Some(file.clone()),
+            order: Order::of_file(place == 0),
+            ..FileState::default()
+        };
         let reader = BufReader::with_capacity(64 << 10, reader);
         let loaded = loader.run_file(&mut *session, reader).await;
         session.close().await;
@@ -73,46 +65,52 @@ pub async fn load(
         session.close().await;
         loaded.map_err(|error| error.context("store.setup"))?;
     }
+    if !loader.missing.is_empty() {
+        let mut session = catalog.enter(home, database).await?;
+        let used = Contents::sql_of(workload);
+        let harm = loader.missing.harm(session.connection(), &used).await;
+        session.close().await;
+        if let Some(harm) = harm.map_err(|error| loader.blame(&error))? {
+            return Err(Error::Input(harm));
+        }
+    }
     Ok(Filled {
         passed_over: loader.passed_over,
+        missing: loader.missing.summary(),
         variables: loader.names.iter().map(|(_, name)| name.into()).collect(),
     })
 }
 
-struct Loader<'a> {
+pub struct Loader<'a> {
     catalog: &'a dyn Catalog,
-    syntax: Syntax,
+    pub syntax: Syntax,
     is_guest: bool,
-    seed: u64,
+    pub seed: u64,
     /// Only those that the files have mentioned so far.
-    names: Names,
-    given: (&'a Names, &'a crate::script::Variables),
-    machine: Machine,
-    passed_over: IndexSet<&'static str>,
-    file: FileState,
+    pub names: Names,
+    pub given: (&'a Names, &'a Variables),
+    pub machine: Machine,
+    pub passed_over: IndexSet<&'static str>,
+    /// What the files call the database that is being loaded.
+    database: Option<String>,
+    missing: Missing,
+    pub file: FileState,
 }
 
 #[derive(Default)]
-struct FileState {
-    is_dump: bool,
-    has_created: bool,
+pub struct FileState {
+    /// None for `store.setup`.
+    name: Option<String>,
+    line: u32,
+    order: Order,
+    in_transaction: bool,
     /// Each `\if` that is open.
-    branches: Vec<Branch>,
+    pub branches: Vec<Branch>,
     /// The databases that it would make, and those in which it would run a statement.
     made: IndexSet<String>,
     used: IndexSet<String>,
-    chosen: Option<String>,
+    pub chosen: Option<String>,
 }
-
-struct Branch {
-    line: u32,
-    is_active: bool,
-    /// Whether no later branch may run.
-    is_settled: bool,
-}
-
-/// A `COPY … FROM STDIN` that waits for its rows.
-struct AwaitsRows(String);
 
 impl Loader<'_> {
     async fn run_file(
@@ -120,27 +118,32 @@ impl Loader<'_> {
         session: &mut dyn LoadSession,
         reader: impl BufRead,
     ) -> Result<(), (u32, Error)> {
-        let located = |it: Mistake| (it.line, Error::Input(it.message));
+        let located = |mistake: Mistake| (mistake.line, Error::Input(mistake.message));
         let mut splitter = Splitter::new(reader, self.syntax).map_err(located)?;
-        let mut last_line = 1;
         while let Some((piece, line)) = splitter.next().map_err(located)? {
-            last_line = line;
-            self.file.is_dump = splitter.is_dump;
+            self.file.line = line;
+            let mut has_ended = false;
+            let mut rows = || {
+                let mut rows = Vec::new();
+                if !has_ended {
+                    (rows, has_ended) = splitter.rows()?;
+                }
+                Ok(rows)
+            };
             let done = match piece {
                 Piece::Command(text) => self.command(&text, line).await,
-                Piece::Statement(statement) => match self.statement(session, statement).await {
-                    Ok(Some(AwaitsRows(copy))) => self.copy(session, &copy, &mut splitter).await,
-                    other => other.map(drop),
-                },
+                Piece::Statement(statement) => self.statement(session, statement, &mut rows).await,
             };
             done.map_err(|error| (line, error))?;
         }
         if let Some(open) = self.file.branches.last() {
             return Err(located(Mistake::at(open.line, "this \\if has no \\endif")));
         }
-        self.commit(session)
-            .await
-            .map_err(|error| (last_line, error))
+        let at_end = |error| (self.file.line, error);
+        self.commit(session).await.map_err(at_end)?;
+        let mistake = self.file.order.mistake(session.connection()).await;
+        let mistake = mistake.map_err(|error| at_end(self.blame(&error)))?;
+        mistake.map(located).map_or(Ok(()), Err)
     }
 
     async fn run_setup(
@@ -149,22 +152,22 @@ impl Loader<'_> {
         setup: &[String],
     ) -> Result<(), Error> {
         for text in setup {
+            if self.takes_rows(&Words::of(text, self.syntax).all) {
+                return Err(Error::Input(
+                    "COPY has no rows here; put it in a file of store.schema".into(),
+                ));
+            }
             let statement = Statement {
                 text: text.clone(),
                 has_colon: true,
                 capture: None,
             };
-            match self.statement(session, statement).await {
-                Ok(None) => {}
-                Ok(Some(_)) => {
-                    return Err(Error::Input(
-                        "COPY has no rows here; put it in a file of store.schema".into(),
-                    ));
-                }
+            let mut no_rows = || Ok(Vec::new());
+            match self.statement(session, statement, &mut no_rows).await {
                 Err(Error::Input(cause)) => {
                     return Err(Error::Input(format!("{cause}, in: {text}")));
                 }
-                Err(other) => return Err(other),
+                other => other?,
             }
         }
         self.commit(session).await
@@ -172,12 +175,12 @@ impl Loader<'_> {
 
     /// What a file leaves uncommitted is surely meant to stay.
     async fn commit(&self, session: &mut dyn LoadSession) -> Result<(), Error> {
-        let committed = session.connection().texts("COMMIT").await;
-        committed.map(drop).map_err(|error| self.blame(&error))
+        self.tell(session, "COMMIT").await
     }
 
-    fn is_active(&self) -> bool {
-        self.file.branches.iter().all(|branch| branch.is_active)
+    async fn tell(&self, session: &mut dyn LoadSession, sql: &str) -> Result<(), Error> {
+        let told = session.connection().texts(sql).await;
+        told.map(drop).map_err(|error| self.blame(&error))
     }
 
     /// A refusal is the file's mistake.
@@ -191,18 +194,41 @@ impl Loader<'_> {
         }
     }
 
+    fn takes_rows(&self, words: &[Token<'_>]) -> bool {
+        self.syntax == Syntax::Postgres
+            && starts(words, "COPY")
+            && find(words, "FROM STDIN").is_some()
+    }
+
     async fn statement(
         &mut self,
         session: &mut dyn LoadSession,
         statement: Statement,
-    ) -> Result<Option<AwaitsRows>, Error> {
-        let words = Words::of(&statement.text, self.syntax);
+        rows: &mut CopyRows<'_>,
+    ) -> Result<(), Error> {
+        let mut words = Words::of(&statement.text, self.syntax);
+        let own = (self.database.as_deref()).filter(|_| self.syntax == Syntax::MySql);
+        let unqualified = own.and_then(|own| elsewhere::without_database(&words, own));
+        if let Some(text) = &unqualified {
+            words = Words::of(text, self.syntax);
+        }
+        if let Some(text) = self.admit(&words)? {
+            self.run(session, text, &words.all, &statement, rows)
+                .await?;
+        }
+        // The rows of a COPY that was not run are no statements.
+        if self.takes_rows(&words.all) {
+            let unreadable = |error: io::Error| Error::Input(error.to_string());
+            while !rows().map_err(unreadable)?.is_empty() {}
+        }
+        Ok(())
+    }
+
+    /// What of a statement is to be run, if anything.
+    fn admit(&mut self, words: &Words<'_>) -> Result<Option<String>, Error> {
         let all = &words.all;
-        let takes_rows = self.syntax == Syntax::Postgres
-            && starts(all, "COPY")
-            && find(all, "FROM STDIN").is_some();
         if !self.is_active() || all.is_empty() {
-            return Ok(takes_rows.then(|| AwaitsRows(String::new())));
+            return Ok(None);
         }
         let is_far = elsewhere::beyond_the_server(all, self.syntax).is_some();
         if is_far && self.is_guest {
@@ -211,7 +237,7 @@ impl Loader<'_> {
             self.passed_over.insert(guest::FOREIGN);
             return Ok(None);
         }
-        let tamed = guest::tame(&statement.text, &words, self.syntax);
+        let tamed = guest::tame(words.text, words, self.syntax);
         self.passed_over.extend(tamed.passed_over);
         let Some(text) = tamed.text else {
             return self.note_database(all).map(|()| None);
@@ -223,19 +249,92 @@ impl Loader<'_> {
         } else if self.is_guest {
             self.stay_inside(all)?;
         }
-        if takes_rows {
-            return Ok(Some(AwaitsRows(text)));
+        Ok(Some(text))
+    }
+
+    /// Sends a statement, and decides what a refusal means.
+    async fn run(
+        &mut self,
+        session: &mut dyn LoadSession,
+        text: String,
+        words: &[Token<'_>],
+        statement: &Statement,
+        rows: &mut CopyRows<'_>,
+    ) -> Result<(), Error> {
+        let (text, unset) = match statement.has_colon {
+            true => self.substitute(&text),
+            false => (text, None),
+        };
+        let (mut steers, is_setup) = (false, self.file.name.is_none());
+        // A statement of `store.setup` may be several.
+        for part in words.split(|word| word.is(";") && is_setup) {
+            steers |= starts(
+                part,
+                "BEGIN|START|COMMIT|END|ABORT|ROLLBACK|SAVEPOINT|RELEASE",
+            );
+            if starts(part, "BEGIN|START|COMMIT|END|ABORT|ROLLBACK") && find(part, "TO").is_none() {
+                self.file.in_transaction = starts(part, "BEGIN|START");
+            }
         }
-        // `pg_dump --clean` begins by dropping what a new database does not have.
-        let cleans = self.file.is_dump
-            && !self.file.has_created
-            && starts(all, "DROP|ALTER")
-            && find(all, "DROP").is_some();
-        self.file.has_created |= starts(all, "CREATE");
-        match self.send(session, text, &statement).await {
-            Err(Error::Input(_)) if cleans => Ok(None),
-            sent => sent.map(|()| None),
+        let cleans = self.file.order.note(words);
+        // On PostgreSQL, a refusal would undo the whole transaction.
+        let needs_savepoint = self.syntax == Syntax::Postgres
+            && self.file.in_transaction
+            && !steers
+            && !starts(words, "SET")
+            && (cleans || !self.missing.is_empty() || starts(words, "CREATE EXTENSION"));
+        if needs_savepoint {
+            self.tell(session, "SAVEPOINT lockbench").await?;
         }
+        let mut has_helped = false;
+        loop {
+            let sent = match self.takes_rows(words) {
+                true => session.copy_in(&text, rows).await,
+                false => self.send(session, &text, statement).await?,
+            };
+            let Err(error) = sent else {
+                self.missing.note_success(words);
+                break;
+            };
+            let (Some(refusal), Error::Input(message)) =
+                (error.as_database_error(), self.blame(&error))
+            else {
+                return Err(self.blame(&error));
+            };
+            let code = self.catalog.dialect().error_code(refusal);
+            if needs_savepoint {
+                self.tell(session, "ROLLBACK TO lockbench").await?;
+            }
+            let mistake = Mistake::at(self.file.line, &message);
+            let order = &mut self.file.order;
+            if cleans && order.excuses_cleaning(words, &code, &mistake) {
+                break;
+            }
+            if !has_helped && let Some(help) = order.help(words, &code, &mistake) {
+                self.tell(session, &help).await?;
+                has_helped = true;
+                continue;
+            }
+            let place = match &self.file.name {
+                Some(name) => format!("{name}:{}", self.file.line),
+                None => "store.setup".into(),
+            };
+            let (connection, said) = (session.connection(), refusal.message());
+            let excused = self.missing.excuses(connection, words, &code, said, place);
+            // A transaction that has failed answers no question, and the first error is the cause.
+            if self.syntax == Syntax::Postgres && excused.await.unwrap_or(false) {
+                break;
+            }
+            let unset = unset.filter(|_| SYNTAX_ERRORS.contains(&code.as_str()));
+            return Err(Error::Input(match unset {
+                Some(unset) => format!("{unset}. The server says: {message}"),
+                None => message,
+            }));
+        }
+        if needs_savepoint {
+            self.tell(session, "RELEASE lockbench").await?;
+        }
+        Ok(())
     }
 
     fn stay_inside(&self, words: &[Token<'_>]) -> Result<(), Error> {
@@ -253,8 +352,12 @@ impl Loader<'_> {
             Syntax::Postgres => "CREATE DATABASE",
         };
         if starts(words, "USE") {
+            self.database.clone_from(&name);
             self.file.chosen = name;
         } else if starts(words, makes) {
+            if self.file.chosen.is_none() && self.file.used.is_empty() {
+                self.database.clone_from(&name);
+            }
             self.file.made.extend(name);
         }
         self.check_one_database()
@@ -273,54 +376,22 @@ impl Loader<'_> {
         }
     }
 
-    /// Gives each variable that has just been mentioned the value that it starts with.
-    fn introduce_variables(&mut self) {
-        let (given_names, given) = self.given;
-        let variables = &mut self.machine.variables;
-        for (slot, name) in self.names.iter() {
-            if variables.get(slot).is_none() {
-                // A server may have changed the letter case of a column's name.
-                let mut alike = self
-                    .names
-                    .iter()
-                    .filter(|it| it.1.eq_ignore_ascii_case(name));
-                let captured = alike.find_map(|(other, _)| variables.get(other));
-                let value = captured.or_else(|| given.get(given_names.find(name)?));
-                if let Some(value) = value.cloned() {
-                    variables.set(slot, value);
-                }
-            }
-        }
-    }
-
+    /// The inner error is the server's.
     async fn send(
         &mut self,
         session: &mut dyn LoadSession,
-        mut text: String,
+        text: &str,
         statement: &Statement,
-    ) -> Result<(), Error> {
-        // A dump's strings are data, whatever they look like.
-        if statement.has_colon || (!self.file.is_dump && text.contains("':")) {
-            let sql = Sql::new(&text, 0, self.syntax, &mut self.names);
-            self.introduce_variables();
-            let mut values = Vec::new();
-            match sql.bind(&self.machine.variables, &self.names, &mut values) {
-                _ if self.file.is_dump && sql.needs().next().is_none() => {}
-                Ok(()) => text = sql.with_literals(&values),
-                Err(_) if self.file.is_dump => {}
-                Err(unset) => return Err(Error::Input(unset)),
-            }
-        }
+    ) -> Result<sqlx::Result<()>, Error> {
         let connection = session.connection();
         let Some(command) = &statement.capture else {
             let mut returned = 0;
-            let plain = sql::Statement::unmeasured(&text);
+            let plain = sql::Statement::unmeasured(text);
             let ran = connection.run(&plain, &[], &mut |_| returned += 1).await;
-            let count = ran.map_err(|error| self.blame(&error))?.max(returned);
-            self.machine
-                .variables
-                .set(Names::ROW_COUNT, Value::Int(count as i64));
-            return Ok(());
+            return Ok(ran.map(|count| {
+                let count = Value::Int(count.max(returned) as i64);
+                self.machine.variables.set(Names::ROW_COUNT, count);
+            }));
         };
         let mut sql = Sql::verbatim(text, self.syntax);
         let ending = self.parse(&format!("SELECT 1 {command}"))?;
@@ -333,7 +404,10 @@ impl Loader<'_> {
         let ran = connection
             .query(&sql, &Binding::TEXT, &[], Some(&mut rows))
             .await;
-        let count = ran.map_err(|error| self.blame(&error))?;
+        let count = match ran {
+            Ok(count) => count,
+            Err(error) => return Ok(Err(error)),
+        };
         if let Capture::OneRow(prefix) | Capture::LastRow(prefix) = &sql.capture {
             for column in &rows.columns {
                 let column = column.split('(').next().unwrap_or(column);
@@ -341,108 +415,8 @@ impl Loader<'_> {
             }
         }
         let answered = self.machine.answer(&sql, count, &rows, &self.names);
-        answered.map_err(|it| Error::Input(it.message))
-    }
-
-    /// An empty `copy` is in a branch that is not taken.
-    async fn copy(
-        &self,
-        session: &mut dyn LoadSession,
-        copy: &str,
-        splitter: &mut Splitter<impl BufRead>,
-    ) -> Result<(), Error> {
-        let mut has_ended = false;
-        let mut rows = || {
-            let mut rows = Vec::new();
-            if !has_ended {
-                (rows, has_ended) = splitter.rows()?;
-            }
-            Ok::<_, std::io::Error>(rows)
-        };
-        if copy.is_empty() {
-            while !rows()
-                .map_err(|it| Error::Input(it.to_string()))?
-                .is_empty()
-            {}
-            return Ok(());
-        }
-        let copied = session.copy_in(copy, &mut rows).await;
-        copied.map_err(|error| self.blame(&error))
-    }
-
-    fn parse(&mut self, text: &str) -> Result<Script, Error> {
-        let script = Script::parse(text, self.syntax, &mut self.names);
-        self.introduce_variables();
-        script.map_err(|it| Error::Input(it.message))
-    }
-
-    /// The first step of a script that is made of one line of the file.
-    fn evaluate<'a>(&mut self, script: &'a Script, line: u32) -> Result<Option<Step<'a>>, Error> {
-        self.machine.next = 0;
-        self.machine.dice.seed = self.seed.wrapping_add(line.into());
-        match self.machine.advance(script, &self.names) {
-            Ok(step) => Ok(step.map(|(step, _)| step)),
-            Err(mistake) => Err(Error::Input(mistake.message)),
-        }
-    }
-
-    async fn command(&mut self, text: &str, line: u32) -> Result<(), Error> {
-        let end = text[1..].find(|it: char| !it.is_ascii_alphabetic());
-        let (name, rest) = text[1..].split_at(end.unwrap_or(text.len() - 1));
-        let (name, rest) = (name.to_ascii_lowercase(), rest.trim());
-        let refuse = |cure: &str| Err(Error::Input(format!("\\{name} is not run; {cure}")));
-        match name.as_str() {
-            "if" | "elif" | "else" | "endif" => return self.branch(&name, rest, line),
-            _ if !self.is_active() || CLIENT_COMMANDS.contains(&name.as_str()) => {}
-            "set"
-                if rest
-                    .split(' ')
-                    .next()
-                    .is_some_and(|it| CLIENT_VARIABLES.contains(&it)) => {}
-            "c" | "connect" => {
-                self.passed_over.insert(guest::DATABASES);
-                self.file.chosen = Some(rest.into());
-            }
-            "i" | "ir" | "include" | "source" => return refuse("list that file in store.schema"),
-            "copy" => return refuse("put the rows after a COPY … FROM stdin, as pg_dump does"),
-            _ => {
-                let script = self.parse(text)?;
-                match self.evaluate(&script, line)? {
-                    None => {}
-                    Some(Step::Sleep(nanos)) => {
-                        tokio::time::sleep(Duration::from_nanos(nanos)).await
-                    }
-                    Some(Step::Broken { text, .. }) => {
-                        return Err(Error::Input(format!("\\assert {text} is false")));
-                    }
-                    Some(_) => return refuse("it is for an operation's script, so remove it here"),
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn branch(&mut self, name: &str, condition: &str, line: u32) -> Result<(), Error> {
-        let mut branch = match name {
-            "if" => Branch {
-                line,
-                is_active: false,
-                is_settled: !self.is_active(),
-            },
-            _ => (self.file.branches.pop())
-                .ok_or_else(|| Error::Input(format!("this \\{name} has no \\if")))?,
-        };
-        branch.is_active = match name {
-            "endif" => return Ok(()),
-            _ if branch.is_settled => false,
-            "else" => true,
-            _ => {
-                let test = self.parse(&format!("\\if {condition}\n\\reject\n\\endif"))?;
-                self.evaluate(&test, line)?.is_some()
-            }
-        };
-        branch.is_settled |= branch.is_active;
-        self.file.branches.push(branch);
-        Ok(())
+        answered
+            .map(Ok)
+            .map_err(|mistake| Error::Input(mistake.message))
     }
 }

@@ -1,11 +1,15 @@
 //! Databases of a run's own: loading the user's schema into one, and staying inside it.
 
+mod commands;
 mod elsewhere;
+mod extensions;
 mod guest;
 mod load;
+mod order;
 mod split;
 #[cfg(test)]
 mod tests;
+mod usage;
 mod words;
 
 use async_trait::async_trait;

@@ -7,7 +7,6 @@ use crate::script::{Mistake, Syntax};
 /// Beyond this a statement more likely has a quote that never closes.
 const LONGEST_STATEMENT: usize = 256 << 20;
 const ROWS_AT_ONCE: usize = 256 << 10;
-const DUMP_HEADINGS: [&str; 3] = ["-- PostgreSQL database", "-- MySQL dump", "-- MariaDB dump"];
 
 #[derive(Debug, PartialEq)]
 pub enum Piece {
@@ -39,8 +38,6 @@ pub struct Splitter<R> {
     delimiter: Vec<u8>,
     /// What `SET NAMES` has chosen, if that is not UTF-8.
     charset: Option<String>,
-    /// Whether a dump program's heading has come by.
-    pub is_dump: bool,
     pending: Pending,
 }
 
@@ -88,7 +85,6 @@ impl<R: BufRead> Splitter<R> {
             is_crlf: false,
             delimiter: b";".into(),
             charset: None,
-            is_dump: false,
             pending: Pending::default(),
         })
     }
@@ -305,9 +301,11 @@ impl<R: BufRead> Splitter<R> {
                     .get(..6)
                     .is_some_and(|it| it.eq_ignore_ascii_case(b"CREATE"))
             };
+            let is_name =
+                pending.bytes.ends_with(b".") || (is("BEGIN") && rest.get(length) == Some(&b'('));
             if pending.words <= 4 && (is("FUNCTION") || is("PROCEDURE")) && creates() {
                 pending.is_routine = true;
-            } else if pending.is_routine && pending.parentheses == 0 {
+            } else if pending.is_routine && pending.parentheses == 0 && !is_name {
                 if is("BEGIN") || (is("CASE") && pending.blocks > 0) {
                     pending.blocks += 1;
                 } else if is("END") {
@@ -320,8 +318,7 @@ impl<R: BufRead> Splitter<R> {
     }
 
     fn skip_line_comment(&mut self) {
-        let comment = self.take_line();
-        self.is_dump |= DUMP_HEADINGS.iter().any(|it| comment.starts_with(it));
+        self.place = self.line.len();
         self.keep_blank(b'\n');
     }
 

@@ -5,7 +5,7 @@ use std::io::BufReader;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use super::elsewhere::objection;
+use super::elsewhere::{objection, without_database};
 use super::guest::tame;
 use super::split::{Piece, Splitter};
 use super::words::Words;
@@ -100,7 +100,7 @@ fn statements_come_back_with_their_lines_however_they_are_saved() {
 #[test]
 fn no_text_makes_it_panic() {
     let parts = "'|\"|`|\\|$|$$|/*|/*!|*/|--|#|;|(|)|.|,|\n|\r| | | |é|e|g|set|DELIMITER|USE|CREATE|\
-                 DEFINER|=|POLICY|TO|VIEW|INTO|OUTFILE|FROM|ALTER|FUNCTION|BEGIN|:|@";
+                 OWNER TO|TABLE|SCHEMA|RENAME|DEFINER|=|POLICY|TO|VIEW|INTO|OUTFILE|FROM|ALTER|FUNCTION|BEGIN|:|@";
     let parts = Vec::from_iter(parts.split('|'));
     for seed in 0..5_000 {
         let dice = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
@@ -110,6 +110,7 @@ fn no_text_makes_it_panic() {
                 let words = Words::of(&text, syntax);
                 tame(&text, &words, syntax);
                 objection(&words.all, syntax, None);
+                without_database(&words, "e");
             }
         }
     }
@@ -169,6 +170,12 @@ fn what_concerns_the_server_is_taken_out() {
             "/*!50106 CREATE*/ /*!50117 DEFINER=`a`@`%`*/ /*!50106 EVENT e DO x */",
         ),
         (Postgres, "ALTER FUNCTION f(a int) OWNER TO \"App\""),
+        (
+            Postgres,
+            "ALTER FUNCTION public.add(rename int) OWNER TO app",
+        ),
+        (Postgres, "ALTER TABLE public.rename OWNER TO app"),
+        (Postgres, "ALTER SCHEMA rename OWNER TO app"),
         (Postgres, "SET SESSION AUTHORIZATION 'app'"),
         (Postgres, "alter system set fsync = off"),
     ] {
@@ -179,6 +186,16 @@ fn what_concerns_the_server_is_taken_out() {
             MySql,
             "CREATE DEFINER=a@127.0.0.1 VIEW v",
             "CREATE   VIEW v",
+        ),
+        (
+            Postgres,
+            "ALTER TABLE t ADD a int, OWNER TO o",
+            "ALTER TABLE t ADD a int ",
+        ),
+        (
+            Postgres,
+            "ALTER TABLE t OWNER TO o, ADD a int",
+            "ALTER TABLE t   ADD a int",
         ),
         (MySql, "SET @a = @@global.b", "SET @a = @@global.b"),
         (

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::script::{Syntax, Token, TokenKind, tokens};
 
 pub struct Words<'a> {
-    text: &'a str,
+    pub text: &'a str,
     pub all: Vec<Token<'a>>,
 }
 
@@ -52,4 +52,32 @@ pub fn starts(words: &[Token<'_>], pattern: &str) -> bool {
 /// The first place at which `words` go on so.
 pub fn find(words: &[Token<'_>], pattern: &str) -> Option<usize> {
     (0..words.len()).find(|place| starts(&words[*place..], pattern))
+}
+
+/// An object's name, in lower case.
+#[derive(PartialEq)]
+pub struct Name {
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+impl Name {
+    pub fn qualified(&self) -> String {
+        match &self.schema {
+            Some(schema) => format!("{schema}.{}", self.name),
+            None => self.name.clone(),
+        }
+    }
+}
+
+/// The name at that place, after any `IF NOT EXISTS` and its like.
+pub fn name_at(words: &[Token<'_>], place: usize) -> Option<Name> {
+    let rest = words.get(place..)?;
+    let fillers = ["IF", "NOT", "EXISTS", "ONLY", "CONCURRENTLY"];
+    let start = rest.iter().position(|word| !word.is_any(&fillers))?;
+    let (schema, name) = match &rest[start..] {
+        [schema, dot, name, ..] if dot.is(".") => (schema.name(), name.name()?),
+        rest => (None, rest[0].name()?),
+    };
+    Some(Name { schema, name })
 }
