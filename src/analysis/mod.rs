@@ -10,6 +10,7 @@ pub mod overload;
 pub mod ranking;
 pub mod recovery;
 pub mod replay;
+mod rows;
 pub mod safety;
 pub mod scalability;
 mod selection;
@@ -36,6 +37,10 @@ pub fn derive(result: &mut RunResult) {
         cell.hot_key_ceiling = hot_key::ceiling(cell);
         slo::judge(cell);
         overload::judge(cell);
+    }
+    for place in 0..result.cells.len() {
+        let all = Vec::from_iter(&result.cells);
+        result.cells[place].fewer_rows = rows::among(all[place], &all);
     }
     result.scalability = scalability::of_sweep(result);
 }

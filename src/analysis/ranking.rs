@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::selection::Selection;
 use super::summary::Summary;
-use super::{evidence, slo};
+use super::{evidence, rows, slo};
 use crate::audit::AuditStatus;
 use crate::results::{Cell, Sample};
 
@@ -80,10 +80,10 @@ pub fn is_failing(cell: &Cell) -> bool {
 
 /// Whether it does the whole job, and nothing shows or suggests that it breaks the data.
 pub fn is_sound(cell: &Cell) -> bool {
-    is_safe(cell) && !cell.info.ceiling
+    is_safe(cell) && !cell.info.ceiling && cell.fewer_rows.is_none()
 }
 
-fn is_safe(cell: &Cell) -> bool {
+pub(super) fn is_safe(cell: &Cell) -> bool {
     !cell.info.is_unsafe
         && !cell.info.shares_own_sql
         && !cell.has_race()
@@ -96,7 +96,9 @@ pub fn is_eligible(cell: &Cell) -> bool {
 }
 
 fn does_the_work(cell: &Cell) -> bool {
-    cell.counts.outcomes.committed > 0 && evidence::mostly_refused(cell).is_none()
+    cell.counts.outcomes.committed > 0
+        && evidence::mostly_refused(cell).is_none()
+        && cell.fewer_rows.is_none()
 }
 
 /// Why a strategy is not eligible.
@@ -111,6 +113,7 @@ pub enum Exclusion {
     MarkedUnsafe,
     SharesOwnSql,
     Refuses,
+    FewerRows,
     Ceiling,
 }
 
@@ -126,6 +129,7 @@ pub fn exclusion(cell: &Cell) -> Option<Exclusion> {
         (Exclusion::MarkedUnsafe, info.is_unsafe),
         (Exclusion::SharesOwnSql, info.shares_own_sql),
         (Exclusion::Refuses, evidence::mostly_refused(cell).is_some()),
+        (Exclusion::FewerRows, cell.fewer_rows.is_some()),
         (Exclusion::Ceiling, info.ceiling),
     ];
     reasons
@@ -373,8 +377,13 @@ impl<'a> Standings<'a> {
 
 /// The places in `point` of the strategies that need another round; none once the verdict is settled.
 pub fn still_competing(point: &[Cell]) -> Vec<usize> {
+    // `fewer_rows` is filled in only when the run has ended.
+    let all = Vec::from_iter(point);
+    let working = point
+        .iter()
+        .filter(|cell| rows::among(cell, &all).is_none());
     let standings =
-        Standings::of(&Vec::from_iter(point)).filter(|standings| !standings.is_settled());
+        Standings::of(&Vec::from_iter(working)).filter(|standings| !standings.is_settled());
     let Some(standings) = standings else {
         return Vec::new();
     };

@@ -64,9 +64,9 @@ impl TwoSamples {
         }
     }
 
-    /// Half the width of the difference's 95% interval.
-    pub fn margin(&self) -> f64 {
-        student(self.freedom).inverse_cdf(0.975) * self.error
+    /// Half the width of the difference's interval, which leaves out that `chance` at each end.
+    pub fn margin(&self, chance: f64) -> f64 {
+        student(self.freedom).inverse_cdf(1.0 - chance) * self.error
     }
 
     /// The trials a side that would show a rise of `size` four times in five, among that many
@@ -117,7 +117,7 @@ mod tests {
         )
         .unwrap();
         assert!((2.0 * test.p_of_rise() - 0.07919).abs() < 1e-5);
-        assert!((test.difference + test.margin() - 3.3639).abs() < 1e-4);
+        assert!((test.difference + test.margin(0.025) - 3.3639).abs() < 1e-4);
     }
 
     /// The same data by patient, for which R's paired `t.test` gives p = 0.002833.

@@ -240,6 +240,8 @@ pub struct Growth {
     /// None if the baseline did not send it.
     pub baseline_us: Option<f64>,
     pub candidate_us: f64,
+    /// Whether a statement that waited for a lock grew more.
+    pub is_behind_lock: bool,
 }
 
 pub fn growth(before: &Cell, after: &Cell) -> Option<Growth> {
@@ -257,11 +259,32 @@ pub fn growth(before: &Cell, after: &Cell) -> Option<Growth> {
         place: it.place.clone(),
         baseline_us: each(before, &it.statement),
         candidate_us: each(after, &it.statement).unwrap_or(0.0),
+        is_behind_lock: false,
     });
     let rise = |it: &Growth| it.candidate_us - it.baseline_us.unwrap_or(0.0);
     let whole = |cell: &Cell| serving_us(cell) / cell.counts.outcomes.offered.max(1) as f64;
     let lost = whole(after) - whole(before);
-    let most = grown.max_by(|a, b| rise(a).total_cmp(&rise(b)))?;
-    let has_baseline = !before.profile.statement_figures.is_empty();
-    (has_baseline && lost > 0.0 && rise(&most) >= 0.3 * lost).then_some(most)
+    let by_rise = |a: &Growth, b: &Growth| rise(a).total_cmp(&rise(b));
+    let most = grown.clone().max_by(by_rise)?;
+    let waits_for_lock = |growth: &Growth| {
+        let waits = after.profile.sampled.waits.iter();
+        let own = waits.filter(|wait| wait.activity.statement == growth.statement);
+        own.max_by_key(|wait| wait.samples)
+            .is_some_and(|wait| wait.activity.kind == WaitKind::Lock)
+    };
+    // A wait only follows from the holder's time, for which every client in the queue pays.
+    let explains = |growth: &Growth| {
+        growth.candidate_us >= 2.0 * growth.baseline_us.unwrap_or(0.0)
+            && rise(growth) * f64::from(after.terms.clients) >= 0.3 * lost
+    };
+    let working = grown.filter(|growth| !waits_for_lock(growth) && explains(growth));
+    let found = match working.max_by(by_rise) {
+        _ if rise(&most) >= 0.3 * lost && !waits_for_lock(&most) => Some(most),
+        Some(cause) => Some(Growth {
+            is_behind_lock: rise(&most) > rise(&cause),
+            ..cause
+        }),
+        None => Some(most).filter(|most| rise(most) >= 0.3 * lost),
+    };
+    found.filter(|_| !before.profile.statement_figures.is_empty() && lost > 0.0)
 }

@@ -14,6 +14,8 @@ use crate::workload::{Source, bundled, is_supplied, suggestion};
 
 /// A dump names its maker within this much.
 const HEAD_BYTES: u64 = 64 << 10;
+/// Enough for `compare` to show a halving, where trials differ by a quarter.
+const TRIALS: usize = 8;
 
 pub fn init(args: &InitArgs) -> Result<(), Error> {
     match args.script.is_empty() {
@@ -246,12 +248,10 @@ impl Draft<'_> {
 clients = 16
 deadline = "3s"
 warmup = "500ms"
-duration = "2s"
-trials = 3
+duration = "1500ms"
+trials = {TRIALS}   # with fewer, `compare` can miss a halving on a noisy machine
 
-[strategy.as-written]
-unsafe = true             # it may break the data, so it is shown and never recommended
-
+[strategy.as-written]     # your script as it stands
 [strategy.row-lock]       # adds FOR UPDATE to each SELECT of a table that the script writes
 [strategy.serializable]   # runs it at that level, and retries
 
@@ -318,4 +318,40 @@ fn unwritable(path: &Path, error: &io::Error) -> Error {
         "cannot write {}: {error}; name another file with --out",
         path.display()
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::RngExt;
+
+    use super::TRIALS;
+    use crate::analysis::compare::{Rules, Status, compare};
+    use crate::analysis::fixtures::{Kind, mixed, unconcluded};
+    use crate::workload::{Stream, stream};
+
+    #[test]
+    fn its_trials_show_a_halving_of_one_strategy_on_a_noisy_machine() {
+        let mut random = stream(1, 0, Stream::Backoff, 0);
+        let mut run = |speed: f64| {
+            let cells = [("a", speed), ("b", 1.0), ("c", 1.0)].map(|(label, speed)| {
+                let trials = (0..TRIALS).map(|_| {
+                    let speed = speed * random.random_range(-0.39..0.39_f64).exp();
+                    vec![Kind::new("add", (1000.0 * speed) as u64, 10.0 / speed)]
+                });
+                mixed(label, trials)
+            });
+            unconcluded(cells.into())
+        };
+        let rules = Rules {
+            tolerance: 0.1,
+            ..Rules::default()
+        };
+        let [false_alarms, caught] = [1.0, 0.5].map(|speed| {
+            let statuses = (0..40).map(|_| compare(&run(1.0), &run(speed), &rules).unwrap().status);
+            statuses
+                .filter(|status| *status == Status::Regression)
+                .count()
+        });
+        assert!(false_alarms <= 2 && caught >= 39, "{false_alarms} {caught}");
+    }
 }

@@ -37,6 +37,8 @@ pub struct Attempt {
     is_waiting: bool,
     /// The outcome that the operation has if the client is cut off now.
     pub(super) if_cut_off: Option<Outcome>,
+    /// A script's writes in this attempt: the place of each among them all, and the rows it matched.
+    pub writes: Vec<(usize, u64)>,
 }
 
 impl Attempt {
@@ -56,6 +58,7 @@ impl Attempt {
             progress: Progress::default(),
             is_waiting: false,
             if_cut_off: None,
+            writes: Vec::new(),
         }
     }
 
@@ -147,6 +150,11 @@ impl Attempt {
     /// Says what the operation adds to the checks' totals, where its draws alone do not.
     pub fn adds(&mut self, changes: Changes) {
         self.progress.changes = Some(changes);
+    }
+
+    /// Counts its `writes` as those of a committed operation.
+    pub fn record_writes(&self) {
+        self.context.recorder.borrow_mut().writes[self.operation().class].record(&self.writes);
     }
 
     /// Names the locks that it holds, where those are not its keys.

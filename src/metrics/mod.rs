@@ -11,6 +11,7 @@ mod statements;
 mod tally;
 mod timeline;
 mod waits;
+mod writes;
 
 pub use counts::{ClientCommits, Counts, Leases, Outcomes, Retries, ratio};
 pub use live::{LiveFigures, LiveRecorder};
@@ -23,5 +24,7 @@ pub use tally::{
     Interval, KeyShare, Latencies, OperationTally, Phases, Profile, StageTally, Tally, TrialMetrics,
 };
 pub use waits::{Activity, Deadlock, LockMode, MOST_WAITS, Sampled, Sampling, Wait, WaitKind};
+
+pub use writes::{Write, Writes};
 
 pub use errors::{ErrorCount, Errors};

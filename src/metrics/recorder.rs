@@ -9,7 +9,7 @@ use super::tally::{OperationSummary, OperationTally};
 use super::timeline::Timeline;
 use super::{
     ClientCommits, Counts, Errors, KeyShare, Latencies, Leases, Phases, Profile, Retries, Spread,
-    StageTally, Tally, TrialMetrics,
+    StageTally, Tally, TrialMetrics, Writes,
 };
 use crate::model::{Kind, MILLISECOND, Nanos, Operation, Outcome};
 use crate::workload::Workload;
@@ -115,6 +115,8 @@ pub struct Recorder {
     commit_step: Nanos,
     commit_series: Vec<u32>,
     pub errors: Errors,
+    /// By the operation's place in the workload.
+    pub writes: Vec<Writes>,
 }
 
 impl Recorder {
@@ -151,6 +153,7 @@ impl Recorder {
             timeline: Timeline::new(&workload.load),
             commit_step,
             errors: Errors::default(),
+            writes: vec![Writes::default(); workload.operation.len()],
             commit_series: vec![0; duration.div_ceil(commit_step) as usize],
         }
     }
@@ -269,6 +272,7 @@ impl Recorder {
             (name.clone(), OperationSummary::of(tally.clone()))
         };
         let summaries = operations.iter().map(summary).collect();
+        let writes = self.names.iter().cloned().zip(self.writes.clone());
         let mut after_window = self.after_window;
         after_window.outcomes.offered = after_window.outcomes.ended();
         Tally {
@@ -294,6 +298,7 @@ impl Recorder {
                 takeover_us: Spread::new(&self.takeover),
                 hottest_keys: self.hottest.clone(),
                 errors: self.errors.clone(),
+                writes: writes.filter(|(_, writes)| writes.commits > 0).collect(),
                 ..Profile::default()
             },
             commit_series: self.commit_series

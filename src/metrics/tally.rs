@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::statements::add_figures;
-use super::{ClientCommits, Counts, Errors, Outcomes, Sampled, Spread, StatementFigures};
+use super::{ClientCommits, Counts, Errors, Outcomes, Sampled, Spread, StatementFigures, Writes};
 use crate::model::{Key, Nanos, SloStatus};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ impl Tally {
     }
 }
 
-fn add_each<T: Clone>(mine: &mut Vec<T>, theirs: &[T], add: impl Fn(&mut T, &T)) {
+pub(super) fn add_each<T: Clone>(mine: &mut Vec<T>, theirs: &[T], add: impl Fn(&mut T, &T)) {
     mine.iter_mut()
         .zip(theirs)
         .for_each(|(mine, theirs)| add(mine, theirs));
@@ -48,6 +48,9 @@ pub struct Profile {
     pub errors: Errors,
     #[serde(default)]
     pub statement_figures: Vec<StatementFigures>,
+    /// By operation; only for scripts.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub writes: IndexMap<String, Writes>,
     #[serde(flatten)]
     pub sampled: Sampled,
 }
@@ -92,6 +95,9 @@ impl Profile {
         other.errors.iter().for_each(|error| self.errors.add(error));
         for figures in &other.statement_figures {
             add_figures(&mut self.statement_figures, figures);
+        }
+        for (name, theirs) in &other.writes {
+            self.writes.entry(name.clone()).or_default().add(theirs);
         }
         self.sampled.add(&other.sampled);
         self.schedule_lag_us.add(&other.schedule_lag_us);

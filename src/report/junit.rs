@@ -44,7 +44,7 @@ pub fn junit(comparison: &Comparison, name: &str, strict: bool) -> String {
         let interval = finding
             .interval
             .iter()
-            .map(|interval| format!(" (95%: {interval})"));
+            .map(|interval| format!(" (interval: {interval})"));
         let message = format!(
             "{}: {} to {}{}",
             finding.verdict(),

@@ -334,8 +334,13 @@ pub fn growth(title: &str, growth: &Growth) -> String {
         Some(before) => format!("from {} to {now} an operation", span(before)),
         None => format!("to {now} an operation, in a statement that is new or changed"),
     };
+    let apart = if growth.is_behind_lock {
+        "Apart from waits for locks, "
+    } else {
+        ""
+    };
     format!(
-        "{title}'s time grew most{at}, {change}: {}",
+        "{apart}{title}'s time grew most{at}, {change}: {}",
         on_one_line(&growth.statement)
     )
 }

@@ -155,6 +155,10 @@ pub struct Trial {
     /// Each of the workload's own UPDATEs that ran, and whether it ever matched a row.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub own_updates: IndexMap<String, bool>,
+    /// For scripts: the rows changed per commit by the server's own count, where that is of this
+    /// trial alone. It includes what functions and triggers wrote, and what was rolled back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows_per_commit: Option<f64>,
     /// Those of its strategy's `locked_lines` that the server cannot lock.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unlockable_lines: Vec<String>,
@@ -266,6 +270,8 @@ pub struct Cell {
     /// The writes a second that the hottest key can carry; none if no key was hot.
     #[serde(default)]
     pub hot_key_ceiling: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fewer_rows: Option<FewerRows>,
     pub audit: Audit,
     pub warnings: Vec<Warning>,
     #[serde(flatten)]
@@ -292,6 +298,16 @@ pub struct Cell {
     )]
     pub recovered_after_s: Option<Option<f64>>,
     pub trials: Vec<Trial>,
+}
+
+/// A script changes far fewer rows than a rival does, or none at all.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct FewerRows {
+    /// The write that misses, like "book.sql:4"; none if the script has no write.
+    pub place: Option<String>,
+    /// What it changes there, per commit.
+    pub rows: f64,
+    pub rival: Option<String>,
 }
 
 /// A cell's state between two rounds, to go back to.

@@ -16,8 +16,8 @@ mod scope;
 mod stage;
 
 pub use cell::{
-    Cell, FaultEffect, LoadSettings, Savepoint, ServerCounters, Settings, Start, StrategyInfo,
-    Trial, TrialResult, Usage, describe, title,
+    Cell, FaultEffect, FewerRows, LoadSettings, Savepoint, ServerCounters, Settings, Start,
+    StrategyInfo, Trial, TrialResult, Usage, describe, title,
 };
 pub use command_line::CommandLine;
 pub use findings::{Capacity, Group, NextStep, Scalability, StrategyLine, Verdict, Warning};

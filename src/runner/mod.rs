@@ -17,6 +17,7 @@ mod sampler;
 mod templates;
 mod trial;
 mod workers;
+mod writes;
 
 pub use capacity::find_capacity;
 pub use control::Interrupt;

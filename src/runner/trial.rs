@@ -1,10 +1,12 @@
 //! One trial: fresh data, the load, the audit, and tidying up.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::data::{self, OwnTables};
 use super::load::{Load, LoadReport, RunContext};
 use super::sampler::Sampler;
+use super::writes;
 use crate::analysis::recovery::CommitSeries;
 use crate::audit::{Audit, AuditStatus, Checker};
 use crate::backend::Setup;
@@ -182,7 +184,7 @@ impl<'a> TrialRun<'a> {
             .iter()
             .for_each(|report| tally.add(&report.tally));
         let window = self.state.window();
-        let trial = Trial {
+        let mut trial = Trial {
             round: self.state.trial,
             started_s: seconds(window.start),
             measured_s: seconds(window.length()),
@@ -204,6 +206,7 @@ impl<'a> TrialRun<'a> {
             metrics: tally.metrics,
             ..Trial::default()
         };
+        writes::describe(self.strategy, &mut tally.profile, &mut trial);
         TrialResult {
             trial,
             profile: tally.profile,
@@ -259,14 +262,11 @@ impl<'a> TrialRun<'a> {
         if let Some(halt) = their_halt.filter(|_| !self.run.control.is_halted()) {
             self.run.control.halt(halt);
         }
-        let trial = &mut measured.trial;
         // A server that went away may have started counting anew, and may not answer.
         if self.state.first_loss().is_none() {
-            trial.server_counters = rise(
-                &report.counters_before,
-                self.run.counters(self.strategy, &self.setup).await,
-            );
+            self.read_counters(report, measured).await;
         }
+        let trial = &mut measured.trial;
         trial.audit = data::audit(&self.checkers, &self.state).await;
         if self.store_restarted().await {
             trial.audit.allow_for_store_restart();
@@ -297,6 +297,33 @@ impl<'a> TrialRun<'a> {
         }
         if trial.audit.status != AuditStatus::Unknown {
             self.clear(own_tables).await;
+        }
+    }
+
+    async fn read_counters(&self, report: &LoadReport, measured: &mut TrialResult) {
+        let TrialResult { trial, profile, .. } = measured;
+        let options = &self.run.study.options;
+        // The rows must all be this trial's. Only PostgreSQL counts them for each database.
+        let counts_own_rows = |role: &ServerRole| {
+            let workload = &self.strategy.workload;
+            let is_apart = workload.store.kind == "postgres" && workload.has_own_database();
+            profile.writes.values().any(|writes| writes.commits > 0)
+                && (options.part().of == 1 || options.gathers())
+                && (is_apart || !self.run.servers.get(role).nodes.is_empty())
+        };
+        let store = self.strategy.store_server().filter(counts_own_rows);
+        // The clients' sessions may still be handing in their counts.
+        for pause_ms in [0, 20, 200] {
+            if pause_ms > 0 {
+                tokio::time::sleep(Duration::from_millis(pause_ms)).await;
+            }
+            let counters = self.run.counters(self.strategy, &self.setup).await;
+            trial.server_counters = rise(&report.counters_before, counters);
+            let Some(store) = &store else { break };
+            trial.rows_per_commit = writes::by_server(&store.name, profile, trial);
+            if trial.rows_per_commit.is_some() {
+                break;
+            }
         }
     }
 

@@ -12,6 +12,7 @@ mod connecting;
 mod dumps;
 mod faults;
 mod field;
+mod gate;
 mod guest;
 mod lab;
 mod lock_server;

@@ -62,7 +62,11 @@ pub fn findings<'a>(result: &'a RunResult, searches: &'a [Capacity]) -> Findings
         |search: &Capacity| ranked.iter().any(|other| other.strategy == search.strategy);
     let left_out = searches.iter().filter(|search| !is_ranked(search));
     let left_out: Vec<_> = left_out
-        .filter_map(|search| result.probes(search).max_by_key(|cell| cell.audit.status))
+        .filter_map(|search| {
+            result
+                .probes(search)
+                .max_by_key(|cell| (cell.audit.status, cell.fewer_rows.is_some()))
+        })
         .collect();
     let is_searched = |label: &&String| searches.iter().any(|it| it.strategy == **label);
     let labels = result.workload.strategy.keys();

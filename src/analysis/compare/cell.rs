@@ -1,12 +1,14 @@
 //! How one cell, one search or one hazard changed.
 
+use indexmap::IndexSet;
 use serde::Serialize;
 
 use super::subject::Subject;
 use super::{Change, Gap, Lack, Metric, Part, Races, Reason, Status, Survivals, gap, method};
+use crate::analysis::rows;
 use crate::analysis::time::{self, Growth};
 use crate::audit::AuditStatus;
-use crate::results::{Settings, title};
+use crate::results::{Cell, FewerRows, Settings, title};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct CellChange {
@@ -22,17 +24,42 @@ pub struct CellChange {
     /// Only between results of `verify`, where it stands for the audit and the figures.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub survival: Option<Survivals>,
-    /// Only if the candidate's search found a race.
+    /// Only if the candidate's search found a race, or only the baseline was searched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub race: Option<Races>,
     /// For a regression: the statement that explains it, if one does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub grew: Option<Growth>,
+    /// The candidate changes far fewer rows than the baseline, or with no `rival`, none at all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fewer_rows: Option<FewerRows>,
+    /// The checks and assertions that the candidate broke.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub broken: Vec<String>,
     pub gaps: Vec<Gap>,
     pub metrics: Vec<Change>,
 }
 
+/// Each broken check's name, and each false assertion as it is written.
+pub(super) fn broken_rules<'a>(cells: impl IntoIterator<Item = &'a Cell>) -> Vec<String> {
+    let mut all = IndexSet::new();
+    for Cell { audit, .. } in cells {
+        all.extend(audit.broken_checks().map(|(name, _)| name.clone()));
+        let assertions = audit.assertions.iter();
+        all.extend(assertions.map(|broken| format!("\\assert {}", broken.expression)));
+    }
+    all.into_iter().collect()
+}
+
 impl CellChange {
+    /// Where neither side changed a row, nothing was put to the test.
+    pub fn rows_status(&self) -> Option<Status> {
+        Some(match self.fewer_rows.as_ref()?.rival {
+            Some(_) => Status::Regression,
+            None => Status::NotTested,
+        })
+    }
+
     pub fn title(&self) -> String {
         title(&self.strategy, &self.settings)
     }
@@ -74,10 +101,15 @@ impl CellChange {
             race: after
                 .and_then(|after| Races::of(before.cells[0].info.race, after.cells[0].info.race)),
             grew: None,
+            fewer_rows: None,
+            broken: Vec::new(),
             gaps: Vec::new(),
             metrics: Vec::new(),
         };
         let Some(after) = after else { return cell };
+        cell.broken = broken_rules(after.cells.iter().copied());
+        let (old, new) = (before.calmest(), after.calmest());
+        cell.fewer_rows = rows::fewer(new, old).or_else(|| rows::none(new));
         cell.gaps = gap::between(before, after);
         let theirs = after.series_against(before);
         for (measure, from) in &before.series_against(after) {
@@ -117,7 +149,9 @@ impl CellChange {
     /// Takes back what the tests of its figures cannot prove, and sets its status.
     pub(super) fn conclude(&mut self, before: &Subject<'_>, after: Option<&Subject<'_>>) {
         let did_less = self.metrics.iter().any(Change::shows_less_work)
-            || self.gaps.iter().any(|gap| gap.lacks == Lack::Commits);
+            || self.gaps.iter().any(|gap| gap.lacks == Lack::Commits)
+            || self.fewer_rows.is_some()
+            || after.is_some_and(|after| rows::may_be_fewer(after.calmest(), before.calmest()));
         for change in &mut self.metrics {
             // A capacity that is only a floor may hide any higher one: the candidate's proves
             // no loss, and the baseline's proves nothing else.
@@ -141,6 +175,7 @@ impl CellChange {
         self.status = figures
             .chain(self.gaps.iter().map(|gap| gap.status))
             .chain(self.race.map(Races::status))
+            .chain(self.rows_status())
             .chain((!self.is_judged()).then_some(Status::Inconclusive))
             .fold(self.audit_status(), Status::max);
         if let ([before], Some([after])) = (&before.cells[..], after.map(|it| &it.cells[..]))

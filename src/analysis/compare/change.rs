@@ -16,8 +16,6 @@ const TRIALS_TO_START_WITH: usize = 5;
 pub enum Reason {
     /// The count of collapsed trials decided it, so it has no interval.
     Collapsed,
-    /// Its interval shows a change, but so might one of this many figures by chance.
-    ManyFigures(usize),
     /// It looks better, but the candidate left more operations undone.
     DidLess,
     /// A capacity is only a floor.
@@ -34,7 +32,8 @@ pub struct Change {
     pub candidate: f64,
     /// From the one to the other, as [`Metric::change`] has it.
     pub change: f64,
-    /// The 95% interval of the test, which is of the typical trial.
+    /// The interval that was judged, which is of the typical trial. It is of 95%, or wider for a
+    /// change beyond the tolerance, as that is one of many figures.
     pub interval: Option<(f64, f64)>,
     /// The p-value of the change being for the worse, after Holm's adjustment.
     pub p_value: Option<f64>,
@@ -47,6 +46,8 @@ pub struct Change {
     pub candidate_trials: usize,
     #[serde(skip)]
     test: Option<TwoSamples>,
+    #[serde(skip)]
+    scaled_baseline: f64,
     #[serde(skip)]
     fewest_trials: usize,
     /// The largest change for the worse that is tolerated.
@@ -108,22 +109,13 @@ impl Change {
         } else {
             TwoSamples::of(from, to)
         };
-        let interval = test.map(|test| {
-            let change_at = |step: f64| {
-                metric.change(metric.unscale(from.mean), metric.unscale(from.mean + step))
-            };
-            (
-                change_at(test.difference - test.margin()),
-                change_at(test.difference + test.margin()),
-            )
-        });
         Some(Self {
             metric,
             part: measure.1.clone(),
             baseline: baseline.overall,
             candidate: candidate.overall,
             change: metric.change(baseline.overall, candidate.overall),
-            interval,
+            interval: None,
             p_value: None,
             status: Status::Inconclusive,
             reason: None,
@@ -131,6 +123,7 @@ impl Change {
             collapsed_trials: collapsed_trials(metric, baseline, candidate),
             candidate_trials: to.count,
             test,
+            scaled_baseline: from.mean,
             fewest_trials: from.count.min(to.count),
             allowance: metric.allowance(tolerance, baseline.overall, candidate.operations),
         })
@@ -181,10 +174,50 @@ impl Change {
         })
     }
 
+    /// The interval that leaves out that `chance` at each end.
+    fn interval_at(&self, chance: f64) -> Option<(f64, f64)> {
+        let (test, metric, from) = (self.test?, self.metric, self.scaled_baseline);
+        let end = |step: f64| {
+            metric.change(
+                metric.unscale(from),
+                metric.unscale(from + test.difference + step),
+            )
+        };
+        Some((end(-test.margin(chance)), end(test.margin(chance))))
+    }
+
+    /// For a change beyond the tolerance, it leaves out zero just if the adjusted test shows one.
+    fn judged_interval(&self, p_worse: f64, p_better: f64, tests: usize) -> Option<(f64, f64)> {
+        let direction = self.metric.harm();
+        let harm = direction * self.change;
+        let usual = self.interval_at(0.025);
+        let Some(chance) = self
+            .chance_of_harm()
+            .filter(|_| harm.abs() > self.allowance)
+        else {
+            return usual;
+        };
+        let (plain, adjusted) = if harm > 0.0 {
+            (chance, p_worse)
+        } else {
+            (1.0 - chance, p_better)
+        };
+        let strictness = (adjusted / plain).min(tests as f64).max(1.0);
+        let (low, high) = self.interval_at(SIGNIFICANCE / strictness)?;
+        // To rule out a regression takes no allowance for the other figures.
+        let is_too_wide = harm < 0.0 && (direction * low).max(direction * high) > self.allowance;
+        if is_too_wide {
+            usual
+        } else {
+            Some((low, high))
+        }
+    }
+
     fn judge(&mut self, p_worse: f64, p_better: f64, tests: usize) {
         let direction = self.metric.harm();
         let harm = direction * self.change;
         self.p_value = self.test.map(|_| p_worse);
+        self.interval = self.judged_interval(p_worse, p_better, tests);
         if let Some((low, high)) = self.interval {
             let [one, other] = [low, high].map(|end| direction * end);
             let (best, worst) = (one.min(other), one.max(other));
@@ -198,8 +231,6 @@ impl Change {
                 self.status = Status::Improved;
             } else if worst.max(harm) <= self.allowance + 1e-12 {
                 self.status = Status::Same;
-            } else if is_beyond && best > 0.0 && p_worse >= SIGNIFICANCE && tests > 1 {
-                self.reason = Some(Reason::ManyFigures(tests));
             }
         }
         if self.status == Status::Inconclusive {

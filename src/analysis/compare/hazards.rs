@@ -3,6 +3,7 @@
 use indexmap::IndexSet;
 use serde::Serialize;
 
+use super::cell::broken_rules;
 use super::{CellChange, Status};
 use crate::audit::AuditStatus;
 use crate::results::race::RaceStatus;
@@ -34,28 +35,36 @@ impl Survivals {
     }
 }
 
-/// A race of the candidate's, and what the baseline's search found.
+/// What each side's search found; none for a side that was not searched.
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct Races {
     pub baseline: Option<RaceStatus>,
-    pub candidate: RaceStatus,
+    pub candidate: Option<RaceStatus>,
+}
+
+/// Whether the search says anything about races.
+fn was_searched(search: &RaceStatus) -> bool {
+    search.schedules > 0
 }
 
 impl Races {
+    /// None unless the candidate has a race, or only the baseline was searched.
     pub(super) fn of(baseline: Option<RaceStatus>, candidate: Option<RaceStatus>) -> Option<Self> {
-        let candidate = candidate.filter(|it| it.found_at.is_some())?;
-        Some(Self {
+        let [baseline, candidate] = [baseline, candidate].map(|side| side.filter(was_searched));
+        let is_finding = candidate.map_or(baseline.is_some(), |search| search.found_at.is_some());
+        is_finding.then_some(Self {
             baseline,
             candidate,
         })
     }
 
-    /// A race is new only if the baseline's search got as far.
+    /// A race is new only if the baseline's search got as far. A search has no luck in it, so
+    /// `unsafe` does not excuse one.
     pub fn status(self) -> Status {
-        match self.baseline {
-            _ if self.candidate.accepted => Status::Same,
-            Some(baseline) if baseline.found_at.is_some() => Status::Same,
-            Some(baseline) if baseline.rules_out(self.candidate) => Status::Regression,
+        match (self.baseline, self.candidate) {
+            (_, None) => Status::NotTested,
+            (Some(old), _) if old.found_at.is_some() => Status::Same,
+            (Some(old), Some(new)) if old.rules_out(new) => Status::Regression,
             _ => Status::Inconclusive,
         }
     }
@@ -95,9 +104,13 @@ pub(super) fn between(before: Strategy<'_>, after: Strategy<'_>) -> Vec<CellChan
         let race = Races::of(
             old.and_then(Safety::race_status),
             new.and_then(Safety::race_status),
-        );
+        )
+        .filter(|_| is_present);
+        let trial = after.0.cell_under(after.1, hazard);
         CellChange {
             grew: None,
+            fewer_rows: None,
+            broken: broken_rules(trial),
             strategy: after.1.into(),
             settings: [("hazard".into(), hazard.to_string().into())].into(),
             status: race.map_or(survival.status(is_unsafe), Races::status),

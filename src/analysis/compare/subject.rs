@@ -120,6 +120,15 @@ impl<'a> Subject<'a> {
             .unwrap_or(AuditStatus::Unknown)
     }
 
+    /// The one cell, or the probe at the lowest rate, which is the least likely to have sold out.
+    pub fn calmest(&self) -> &'a Cell {
+        let rate = |cell: &Cell| cell.terms.rate.unwrap_or(0.0);
+        let cells = self.cells.iter().copied();
+        cells
+            .min_by(|a, b| rate(a).total_cmp(&rate(b)))
+            .unwrap_or(self.cells[0])
+    }
+
     pub fn is_unsafe(&self) -> bool {
         self.cells.iter().any(|cell| cell.info.is_unsafe)
     }

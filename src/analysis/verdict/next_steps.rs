@@ -72,6 +72,7 @@ pub fn without_a_pick<'a>(cells: &[&'a Cell]) -> Vec<Step<'a>> {
     let mendable = [
         Exclusion::NoCommits,
         Exclusion::Refuses,
+        Exclusion::FewerRows,
         Exclusion::NotAudited,
         Exclusion::StoreLostData,
     ];

@@ -5,8 +5,8 @@ use crate::analysis::compare::{
     CellChange, Change, Comparison, Gap, Lack, Metric, Races, Reason, Side, Status, Survivals,
 };
 use crate::metrics::Outcomes;
-use crate::results::Survival;
 use crate::results::figures::{grouped, listed, number, percent, time};
+use crate::results::{FewerRows, Survival};
 
 /// One row of the table, and one case of JUnit.
 pub struct Finding {
@@ -60,7 +60,6 @@ impl Finding {
                 "{} of {} trials collapsed",
                 change.collapsed_trials, change.candidate_trials
             ),
-            Reason::ManyFigures(count) => format!("may be chance among {count} figures"),
             Reason::DidLess => "it did less".into(),
             Reason::Floor => "only a floor".into(),
             Reason::Method(_) => "another method".into(),
@@ -130,7 +129,11 @@ impl Finding {
             None => "missing",
         };
         let [before, after] = [Some(survival.baseline), survival.candidate].map(name);
-        let phrase = format!("{} ({before} before, {after} now)", cell.title());
+        let phrase = format!(
+            "{} ({before} before, {after} now){}",
+            cell.title(),
+            broken(cell)
+        );
         Self::plain(
             cell,
             cell.status,
@@ -141,9 +144,17 @@ impl Finding {
     }
 
     fn of_race(cell: &CellChange, races: Races) -> Self {
+        let Some(candidate) = races.candidate else {
+            let sides = ["searched".into(), "not searched".into()];
+            let phrase = format!(
+                "{} was not searched for races, as the baseline was",
+                cell.title()
+            );
+            return Self::plain(cell, races.status(), "race".into(), sides, phrase);
+        };
         let before = match races.baseline {
             Some(search) if search.found_at.is_some() => "found",
-            Some(search) if search.rules_out(races.candidate) => "none",
+            Some(search) if search.rules_out(candidate) => "none",
             _ => "not reached",
         };
         let doubt = (races.status() == Status::Inconclusive)
@@ -151,7 +162,7 @@ impl Finding {
         let phrase = format!(
             "{} has {}{}",
             cell.title(),
-            crate::report::race::named(races.candidate.name),
+            crate::report::race::named(candidate.name),
             aside(doubt)
         );
         Self::plain(
@@ -163,10 +174,23 @@ impl Finding {
         )
     }
 
+    fn of_rows(cell: &CellChange) -> Option<Self> {
+        let mut found = cell.fewer_rows.clone()?;
+        found.rival = found.rival.map(|_| "the baseline".into());
+        let before = if found.rival.is_some() { "more" } else { "" };
+        Some(Self::plain(
+            cell,
+            cell.rows_status()?,
+            "rows per commit".into(),
+            [before.into(), number(found.rows)],
+            format!("{} {}", cell.title(), fewer_rows(&found)),
+        ))
+    }
+
     fn of_audit(cell: &CellChange) -> Self {
         let title = cell.title();
         let (after, phrase) = match cell.candidate_audit.map(|audit| audit.name()) {
-            Some(name) => (name, format!("{title}'s audit is {name}")),
+            Some(name) => (name, format!("{title}'s audit is {name}{}", broken(cell))),
             None => ("missing", format!("{title} is missing")),
         };
         let before = cell.baseline_audit.name();
@@ -190,6 +214,29 @@ impl Finding {
             aside(self.reason.as_deref())
         )
     }
+}
+
+/// "changes no row at book.sql:4, while row-lock changes rows"
+pub fn fewer_rows(found: &FewerRows) -> String {
+    let (rows, more) = match found.rows {
+        0.0 => ("no row".into(), "rows"),
+        rows => (
+            format!("only {} rows in 100 commits", number(100.0 * rows)),
+            "far more",
+        ),
+    };
+    let place = found.place.iter().map(|place| format!(" at {place}"));
+    let rival = found
+        .rival
+        .iter()
+        .map(|rival| format!(", while {rival} changes {more}"));
+    format!("changes {rows}{}", String::from_iter(place.chain(rival)))
+}
+
+/// " (it fails sold-once)", or nothing.
+fn broken(cell: &CellChange) -> String {
+    let names = (!cell.broken.is_empty()).then(|| format!("it fails {}", listed(&cell.broken)));
+    aside(names.as_deref())
 }
 
 fn aside(text: Option<&str>) -> String {
@@ -221,7 +268,8 @@ pub fn findings(comparison: &Comparison) -> Vec<Finding> {
         None => {
             let gaps = cell.gaps.iter().map(|gap| Finding::of_gap(cell, gap));
             let changes = figures(cell).map(|change| Finding::of_change(comparison, cell, change));
-            gaps.chain(changes)
+            gaps.chain(Finding::of_rows(cell))
+                .chain(changes)
                 .chain([Finding::of_audit(cell)])
                 .chain(cell.race.map(|it| Finding::of_race(cell, it)))
                 .collect()

@@ -10,8 +10,8 @@ use crate::analysis::compare::{
     Status,
 };
 use crate::results::figures::{counted, percent, some_of};
-pub use finding::findings;
 use finding::{Finding, side_name};
+pub use finding::{fewer_rows, findings};
 
 pub const HEADER: [&str; 7] = [
     "strategy",
@@ -19,7 +19,7 @@ pub const HEADER: [&str; 7] = [
     "baseline",
     "candidate",
     "change",
-    "95%",
+    "interval",
     "finding",
 ];
 

@@ -41,6 +41,7 @@ pub fn why_apart(cell: &Cell) -> Option<&'static str> {
         Exclusion::MarkedUnsafe => "marked unsafe",
         Exclusion::SharesOwnSql => "your SQL not checked",
         Exclusion::Refuses => "refuses work",
+        Exclusion::FewerRows => "changes too few rows",
         Exclusion::Ceiling => "a ceiling",
     })
 }

@@ -106,6 +106,13 @@ pub fn excluded(cell: &Cell, reason: Exclusion) -> String {
             let refused = mostly_refused(cell).map(left_undone).unwrap_or_default();
             format!("{refused}, although the keys have enough")
         }
+        Exclusion::FewerRows => {
+            let found = cell
+                .fewer_rows
+                .iter()
+                .map(crate::report::comparison::fewer_rows);
+            String::from_iter(found) + ", so its speed is not compared"
+        }
         Exclusion::Ceiling => "is a ceiling: it fits only work that needs no read".into(),
     }
 }

@@ -35,6 +35,7 @@ pub fn none_eligible(why: &NoneEligible) -> String {
         Exclusion::MarkedUnsafe => "is marked unsafe",
         Exclusion::SharesOwnSql => "leaves your own SQL unguarded",
         Exclusion::Refuses => "refuses most of some operation",
+        Exclusion::FewerRows => "changes too few rows",
         Exclusion::Ceiling => "fits only work that needs no read",
     };
     let why = match reasons.first() {

@@ -7,12 +7,17 @@ use crate::engine::{Attempt, SubjectClient};
 use crate::model::{
     Decision, Exclusion, Failure, HolderFault, Nanos, Operation, Outcome, PartialWrite, Reason,
 };
-use crate::script::{Dice, Narrowing, Variables, Verb};
+use crate::script::{Dice, Narrowing, Script, Sql, Variables, Verb};
 use crate::workload::{Compiled, Stream, stream};
 
 struct Measured<'a> {
     attempt: &'a mut Attempt,
     compiled: &'a Compiled,
+    script: &'a Script,
+    /// How many of the attempt's writes no rollback can undo.
+    lasting_writes: usize,
+    /// Whether the latest statement makes them all last.
+    is_committing: bool,
     /// When the latest statement was sent.
     sent_at: Nanos,
     /// Whether the deadline passed while a statement was under way.
@@ -40,7 +45,11 @@ impl SubjectClient for Interpreter {
             },
         };
         let had_asserted = self.machine.has_asserted;
+        attempt.writes.clear();
         let mut host = Measured {
+            script: &shared.scripts.programs[attempt.operation().class].script,
+            lasting_writes: 0,
+            is_committing: false,
             attempt,
             compiled,
             sent_at: 0,
@@ -52,6 +61,9 @@ impl SubjectClient for Interpreter {
             host.attempt.rules().has_asserted = true;
         }
         host.note_changes(&self.machine.variables);
+        if result == Ok(Outcome::Committed) {
+            host.attempt.record_writes();
+        }
         let written = match &result {
             Ok(Outcome::Committed) => Ok(Decision::Committed),
             Ok(Outcome::Rejected) => Ok(Decision::Rejected),
@@ -66,6 +78,23 @@ impl SubjectClient for Interpreter {
 }
 
 impl Measured<'_> {
+    fn note_rows(&mut self, sql: &Sql, rows: Option<u64>) {
+        let writes = &mut self.attempt.writes;
+        match (sql.verb, rows) {
+            (Verb::Write, Some(rows)) => {
+                let statements = self.script.statements();
+                let mut all = statements.filter(|other| other.verb == Verb::Write);
+                let place = all.position(|other| std::ptr::eq(other, sql));
+                writes.extend(place.map(|place| (place, rows)));
+            }
+            (Verb::Rollback, _) | (_, None) => writes.truncate(self.lasting_writes),
+            _ => {}
+        }
+        if self.is_committing {
+            self.lasting_writes = writes.len();
+        }
+    }
+
     fn note_changes(&mut self, variables: &Variables) {
         if self.compiled.has_totals() {
             let class = self.attempt.operation().class;
@@ -96,6 +125,7 @@ impl Host for Measured<'_> {
         let Move::Statement { sql, commits, .. } = step else {
             return Ok(());
         };
+        self.is_committing = commits;
         // The deadline stops waiting. It stops no commit, and no operation that has committed a part.
         if self.is_late && !self.has_sent_commit && sql.verb != Verb::Commit {
             return Err(Failure::TimedOut);
@@ -110,6 +140,9 @@ impl Host for Measured<'_> {
     }
 
     fn after(&mut self, event: Event<'_>) {
+        if let Event::Answered { sql, answer, .. } = &event {
+            self.note_rows(sql, answer.as_ref().ok().copied());
+        }
         let attempt = &mut *self.attempt;
         match event {
             Event::Answered { sql, .. } => {

@@ -168,6 +168,11 @@ impl System for MySql {
             ("Innodb_deadlocks", "deadlocks"),
             ("lock_deadlocks", "deadlocks"),
             ("Questions", "commands"),
+            // Of two with one name the later holds, and MariaDB has only the first.
+            ("Handler_write", "rows_inserted"),
+            ("Handler_update", "rows_updated"),
+            ("Handler_delete", "rows_deleted"),
+            ("Innodb_rows_inserted", "rows_inserted"),
         ];
         let mut admin = Admin::connect(&MYSQL, url).await?;
         let mut all = admin

@@ -157,8 +157,12 @@ impl System for Postgres {
     }
 
     async fn counters(&self, url: &str) -> Result<Counters, Error> {
-        let query = "SELECT name, count FROM pg_stat_database, LATERAL (VALUES ('deadlocks', \
-                     deadlocks), ('transactions', xact_commit + xact_rollback)) AS counters \
+        let query = "SELECT name, count FROM pg_stat_database, (SELECT sum(n_tup_ins)::bigint, \
+                     sum(n_tup_upd)::bigint, sum(n_tup_del)::bigint FROM pg_stat_user_tables) \
+                     AS changed (inserted, updated, deleted), LATERAL (VALUES ('deadlocks', \
+                     deadlocks), ('transactions', xact_commit + xact_rollback), \
+                     ('rows_inserted', inserted), ('rows_updated', updated), \
+                     ('rows_deleted', deleted)) AS counters \
                      (name, count) WHERE datname = current_database()";
         let counters = Admin::connect(&POSTGRES, url).await?.pairs(query).await?;
         Ok(counters

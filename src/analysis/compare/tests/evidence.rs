@@ -244,6 +244,10 @@ fn no_finding_contradicts_its_interval() {
                         .map_or(change.reason == Some(Reason::Collapsed), agrees),
                     "{change:?}"
                 );
+            } else if let Some((low, high)) = change.interval.filter(|_| change.metric.is_speed()) {
+                let is_shown =
+                    [low, high, change.change].map(|end| change.metric.harm() * end > 0.1);
+                assert_ne!(is_shown, [true; 3], "{change:?}");
             }
         }
     }

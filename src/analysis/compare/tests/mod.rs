@@ -243,3 +243,30 @@ fn a_field_that_is_allowed_may_differ_and_no_other() {
         );
     }
 }
+
+#[test]
+fn the_statement_under_a_lock_is_named_and_not_the_one_that_waited() {
+    use crate::metrics::{Spread, StatementFigures};
+    let run = |speed: f64, work_us: f64| {
+        let mut cell = closed("a", &times(speed));
+        let count = cell.counts.outcomes.offered;
+        let spread = |micros| Spread::of_counts([(micros, count)]);
+        let figures = |(statement, micros): (&str, f64)| StatementFigures {
+            statement: statement.into(),
+            latency_us: spread(micros),
+            ..StatementFigures::default()
+        };
+        cell.terms.clients = 16;
+        cell.profile.phases_us.acquire = spread(16.0 * work_us);
+        cell.profile.statement_figures = [("lock", 15.0 * work_us), ("scan", work_us)]
+            .map(figures)
+            .into();
+        let wait = serde_json::json!({
+            "kind": "lock", "statement": "lock", "samples": 50, "seconds": 1, "share": 1, "blocked_by": null
+        });
+        cell.profile.sampled.waits = vec![serde_json::from_value(wait).unwrap()];
+        vec![cell]
+    };
+    let mut comparison = compared(run(1.0, 600.0), run(0.2, 3300.0), None);
+    assert_eq!(comparison.cells.remove(0).grew.unwrap().statement, "scan");
+}
