@@ -114,10 +114,10 @@ pub fn may_be_fewer(cell: &Cell, rival: &Cell) -> bool {
     statements(cell).any(is_call) && totals.is_some_and(|(mine, theirs)| mine < 0.75 * theirs)
 }
 
-/// Its first write, if none of them ever changed a row.
+/// Its first write, if none of them ever changed a row. MySQL counts a few rows of its own too.
 pub fn none(cell: &Cell) -> Option<FewerRows> {
     let write = statements(cell).find(|write| write.table.is_some() && write.runs > 0)?;
-    let is_idle = counted(cell) == 0.0 && total(cell)? * commits(cell) < FEWEST_MISSING;
+    let is_idle = counted(cell) == 0.0 && total(cell)? < FAR_FEWER;
     (is_idle && commits(cell) >= FEWEST_MISSING).then(|| FewerRows {
         place: Some(write.place.clone()),
         rows: 0.0,

@@ -125,7 +125,8 @@ pub fn worded(warning: &Warning<'_>) -> results::Warning {
             "update-matched-nothing",
             format!(
                 "Your statement matched no row in a whole trial, so it changed and locked \
-             nothing: {statement}. Fill its table in store.setup; keys are numbered from 0."
+             nothing: {statement}. Check that store.schema or store.setup makes the rows that it \
+             looks for; keys are numbered from 0."
             ),
         ),
         Warning::OtherLease { asked, granted } => (

@@ -221,7 +221,7 @@ pub fn fewer_rows(found: &FewerRows) -> String {
     let (rows, more) = match found.rows {
         0.0 => ("no row".into(), "rows"),
         rows => (
-            format!("only {} rows in 100 commits", number(100.0 * rows)),
+            format!("at most {} rows in 100 commits", number(100.0 * rows)),
             "far more",
         ),
     };
