@@ -86,6 +86,7 @@ pub fn is_sound(cell: &Cell) -> bool {
 pub(super) fn is_safe(cell: &Cell) -> bool {
     !cell.info.is_unsafe
         && !cell.info.shares_own_sql
+        && !cell.info.apart_from_service
         && !cell.has_race()
         && cell.audit.status <= AuditStatus::Valid
 }
@@ -112,6 +113,7 @@ pub enum Exclusion {
     NotAudited,
     MarkedUnsafe,
     SharesOwnSql,
+    ApartFromService,
     Refuses,
     FewerRows,
     Ceiling,
@@ -128,6 +130,7 @@ pub fn exclusion(cell: &Cell) -> Option<Exclusion> {
         (Exclusion::NotAudited, status == AuditStatus::Unknown),
         (Exclusion::MarkedUnsafe, info.is_unsafe),
         (Exclusion::SharesOwnSql, info.shares_own_sql),
+        (Exclusion::ApartFromService, info.apart_from_service),
         (Exclusion::Refuses, evidence::mostly_refused(cell).is_some()),
         (Exclusion::FewerRows, cell.fewer_rows.is_some()),
         (Exclusion::Ceiling, info.ceiling),

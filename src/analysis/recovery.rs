@@ -9,8 +9,6 @@ const RECOVERED: f64 = 0.8;
 pub struct CommitSeries<'a> {
     pub commits: &'a [u32],
     pub step: Nanos,
-    /// The work that every operation has. A gap of that length is no stall.
-    pub work: Nanos,
 }
 
 impl CommitSeries<'_> {
@@ -31,10 +29,10 @@ impl CommitSeries<'_> {
             .unwrap_or((self.place(from), self.place(from)))
     }
 
-    /// The seconds of the longest stretch without a commit between two times, less the work.
+    /// The seconds of the longest stretch without a commit between two times.
     pub fn longest_stall(&self, from: Nanos, to: Nanos) -> f64 {
         let (start, end) = self.stall(from, to);
-        seconds(((end - start) as Nanos * self.step).saturating_sub(self.work))
+        seconds((end - start) as Nanos * self.step)
     }
 
     /// Whether anything was committed before `at`, so that there is a throughput to come back to.
@@ -76,7 +74,6 @@ mod tests {
         let commit_series = CommitSeries {
             commits: &commits,
             step: 100 * MILLISECOND,
-            work: 0,
         };
         assert_eq!(
             (
@@ -96,14 +93,13 @@ mod tests {
     }
 
     #[test]
-    fn the_workloads_own_work_is_no_stall() {
+    fn the_time_before_the_first_commit_counts() {
         let commits = [&[0; 50][..], &[1], &[0; 39]].concat();
         let series = CommitSeries {
             commits: &commits,
             step: 100 * MILLISECOND,
-            work: 5 * SECOND,
         };
-        assert_eq!(series.longest_stall(0, 9 * SECOND), 0.0);
+        assert_eq!(series.longest_stall(0, 9 * SECOND), 5.0);
         assert!(!series.has_commits_before(300 * MILLISECOND));
     }
 
@@ -114,7 +110,6 @@ mod tests {
             CommitSeries {
                 commits: &commits,
                 step: 10 * MILLISECOND,
-                work: 0,
             }
             .recovery(SECOND, 4 * SECOND),
             Some(0.0)

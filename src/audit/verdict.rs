@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::evidence::{Evidence, MOST_KEPT};
 use super::{BrokenAssertion, CheckResult};
@@ -76,36 +76,41 @@ impl Ticks {
     }
 }
 
+/// A count that no checker took is 0 here, and null when it is saved.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Audit {
     #[serde(rename = "verdict")]
     pub status: AuditStatus,
+    #[serde(deserialize_with = "count_or_null")]
     pub acknowledged_writes: u64,
     /// A lower bound if some outcomes are unknown.
+    #[serde(deserialize_with = "count_or_null")]
     pub lost_updates: u64,
     /// Writes in the data beyond the acknowledged and the unknown ones. A lower bound.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "count_or_null")]
     pub extra_writes: u64,
     /// Units granted beyond the supply.
+    #[serde(deserialize_with = "count_or_null")]
     pub oversold: u64,
     pub overlaps: Option<u64>,
     /// Keys that are missing, or whose value or version no order of the operations explains.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "count_or_null")]
     pub wrong_keys: u64,
     /// How far the sum of all keys lies from any that the operations explain.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "count_or_null")]
     pub total_drift: u64,
     /// Operations of which only some rows were written.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "count_or_null")]
     pub torn: u64,
     /// Reads that missed an acknowledged write, or saw only part of one.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "count_or_null")]
     pub impossible_reads: u64,
     /// Rejections although every key still had enough at the end. A lower bound.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "count_or_null")]
     pub wrongly_rejected: u64,
     /// The same for a service. It may have reasons of its own, so these are no violation.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "count_or_null")]
     pub refused: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ticks: Option<Ticks>,
@@ -126,7 +131,54 @@ pub struct Audit {
     pub tables: IndexMap<String, Audit>,
 }
 
+/// The counts that any audit of keys takes.
+const COUNTS_OF_KEYS: [&str; 7] = [
+    "acknowledged_writes",
+    "lost_updates",
+    "extra_writes",
+    "oversold",
+    "wrong_keys",
+    "total_drift",
+    "refused",
+];
+/// Those that need the versions in lockbench's own table.
+const COUNTS_OF_VERSIONS: [&str; 3] = ["torn", "impossible_reads", "wrongly_rejected"];
+
+impl Serialize for Audit {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut saved =
+            Self::serialize(self, serde_json::value::Serializer).map_err(ser::Error::custom)?;
+        let has_keys = self.has_counted_keys();
+        let has_versions = has_keys && !self.covered.contains(&Coverage::ReadBack);
+        let of_keys = COUNTS_OF_KEYS.iter().filter(|_| !has_keys);
+        for name in of_keys.chain(COUNTS_OF_VERSIONS.iter().filter(|_| !has_versions)) {
+            if saved[name] == 0 {
+                saved[name].take();
+            }
+        }
+        saved.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Audit {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::deserialize(deserializer)
+    }
+}
+
+fn count_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
 impl Audit {
+    /// Whether the keys' values were held against the operations, which no check or assertion does.
+    pub fn has_counted_keys(&self) -> bool {
+        let of_keys = [Coverage::OwnTable, Coverage::Reads, Coverage::ReadBack];
+        // The first saved results do not say what was covered.
+        let is_implied = self.covered.is_empty() && self.acknowledged_writes > 0;
+        is_implied || of_keys.iter().any(|part| self.covered.contains(part))
+    }
+
     pub fn unknown(cause: String) -> Self {
         Self {
             status: AuditStatus::Unknown,

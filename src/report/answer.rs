@@ -104,6 +104,7 @@ fn safety(cell: &Cell) -> String {
         AuditStatus::Violated => "BROKE DATA".into(),
         AuditStatus::Unknown => "not known".into(),
         AuditStatus::Valid if passed > 0 => format!("passed {}", counted(passed, "check")),
+        AuditStatus::Valid if cell.info.apart_from_service => "not checked".into(),
         AuditStatus::Valid => "passed audit".into(),
         AuditStatus::Unchecked if cell.info.race.is_some_and(|it| it.schedules > 0) => {
             "no race found".into()

@@ -59,6 +59,7 @@ pub fn summary(result: &RunResult) -> csv::Result<Vec<u8>> {
         let outcomes = &cell.counts.outcomes;
         let latency = &cell.profile.latency_us;
         let audit = &cell.audit;
+        let of_keys = |figure| count(figure).filter(|_| audit.has_counted_keys());
         let figures = [
             ("trials", count(cell.trials.len() as u64)),
             ("throughput", cell.throughput.estimate),
@@ -87,8 +88,8 @@ pub fn summary(result: &RunResult) -> csv::Result<Vec<u8>> {
             ("retries_per_commit", cell.retries_per_commit),
             ("round_trips_per_commit", cell.round_trips_per_commit),
             ("fairness", cell.fairness),
-            ("lost_updates", count(audit.lost_updates)),
-            ("oversold", count(audit.oversold)),
+            ("lost_updates", of_keys(audit.lost_updates)),
+            ("oversold", of_keys(audit.oversold)),
         ];
         let warnings = cell
             .warnings

@@ -216,13 +216,16 @@ fn describe_fault(fault: &Fault) -> String {
     }
 }
 
+/// The longest time without a commit; none if it was too short to be measured.
+pub fn longest_gap(cell: &Cell) -> Option<String> {
+    let gaps = cell.trials.iter().map(|trial| trial.longest_stall_s);
+    let longest = gaps.fold(0.0, f64::max);
+    (longest > 0.0).then(|| time(longest * 1e6))
+}
+
 fn cost_of_faults(cell: &Cell) -> String {
     let outcomes = &cell.counts.outcomes;
-    let stall = cell
-        .trials
-        .iter()
-        .map(|trial| trial.longest_stall_s)
-        .fold(0.0, f64::max);
+    let gap = longest_gap(cell).map(|gap| format!(", the longest time without a commit was {gap}"));
     let data = match cell.audit.status {
         AuditStatus::Unchecked if outcomes.committed > 0 => "nothing checked the data",
         AuditStatus::Unchecked => "nothing was committed",
@@ -235,9 +238,9 @@ fn cost_of_faults(cell: &Cell) -> String {
         return format!("{name} {}, and {data}.", figures(cell));
     }
     format!(
-        "{name}: {} of {} were unsuccessful, the longest stall was {}, and {data}.",
+        "{name}: {} of {} were unsuccessful{}, and {data}.",
         grouped(outcomes.unsuccessful() as f64),
         counted(outcomes.offered, "operation"),
-        time(stall * 1e6)
+        gap.unwrap_or_default()
     )
 }

@@ -87,13 +87,7 @@ pub fn tables(result: &RunResult) -> Vec<Table> {
         ("takeover\np50", |cell| {
             cell.profile.takeover_us.p50.map(time)
         }),
-        ("longest\nstall", |cell| {
-            cell.trials
-                .iter()
-                .map(|trial| trial.longest_stall_s)
-                .reduce(f64::max)
-                .map(seconds)
-        }),
+        ("longest with\nno commit", super::findings::longest_gap),
         ("recovered\nafter", recovery),
     ];
     let ticks: [Column; 3] = [

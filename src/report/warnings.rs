@@ -69,8 +69,8 @@ pub fn worded(warning: &Warning<'_>) -> results::Warning {
                 name = scope.operation.unwrap_or_default()
             ),
         ),
-        Warning::SoldOut(scope, share) if scope.cell.info.runs_scripts => (
-            "sold-out",
+        Warning::SoldOut(scope, share) if scope.cell.info.has_own_rejections() => (
+            "rejections",
             format!(
                 "{} of {} were rejected. A rejection is quick, and is no commit. If the data ran out, load more of it.",
                 percent(share),

@@ -52,6 +52,9 @@ pub struct StrategyInfo {
     /// Whether several holders of one key can run the user's own SQL at once.
     #[serde(default)]
     pub shares_own_sql: bool,
+    /// Whether it stands beside a service, and never writes the data by which that is judged.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub apart_from_service: bool,
     /// Whether it runs the user's scripts, whose rejections lockbench cannot explain.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub runs_scripts: bool,
@@ -69,6 +72,11 @@ pub struct StrategyInfo {
 impl StrategyInfo {
     pub fn is_service(&self) -> bool {
         self.name == "http"
+    }
+
+    /// Whether the user's code decides what is rejected, for reasons that lockbench cannot see.
+    pub fn has_own_rejections(&self) -> bool {
+        self.runs_scripts || self.is_service()
     }
 
     pub fn is_control(&self) -> bool {
@@ -136,7 +144,7 @@ pub struct Trial {
     /// Its table in a SQL store, or the start of its keys in Redis.
     pub table: Option<String>,
     pub cpu: Usage,
-    /// The longest time in its window without a commit, less the work that every operation has.
+    /// The longest time in its window without a commit.
     #[serde(default)]
     pub longest_stall_s: f64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -222,6 +222,7 @@ impl<'a> Runner<'a> {
             drawbacks: strategy.drawbacks(),
             holders: strategy.holders(),
             shares_own_sql: strategy.shares_own_sql(),
+            apart_from_service: strategy.is_apart_from_service(),
             runs_scripts: workload.runs_scripts(),
             locked_lines: strategy.subject.scripts().and_then(|it| it.locked_lines()),
             statements: strategy.statements(&setup),

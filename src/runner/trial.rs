@@ -222,7 +222,6 @@ impl<'a> TrialRun<'a> {
         let commit_series = CommitSeries {
             commits: &measured.commit_series,
             step: Recorder::commit_step(duration),
-            work: self.strategy.workload.least_work(),
         };
         let trial = &mut measured.trial;
         trial.longest_stall_s = commit_series.longest_stall(0, length);

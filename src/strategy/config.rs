@@ -97,7 +97,10 @@ impl StrategyConfig {
             ..StrategySpec::default()
         };
         let earlier = workload.strategy.insert(name.into(), spec);
-        let is_unchecked = |strategy: &Self| strategy.label == name && strategy.shares_own_sql();
+        let is_unchecked = |strategy: &Self| {
+            strategy.label == name
+                && (strategy.shares_own_sql() || strategy.is_apart_from_service())
+        };
         earlier.is_none_or(|earlier| earlier.name() == name)
             && Self::all(workload).is_ok_and(|all| !all.iter().any(is_unchecked))
     }

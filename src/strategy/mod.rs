@@ -4,6 +4,7 @@ mod checks;
 mod config;
 mod guard;
 mod guarded;
+mod reach;
 pub mod registry;
 mod row_by_row;
 mod schema;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::StrategyConfig;
 use super::checks::{Assertions, Checks};
 use super::guarded::{self, Guarded};
+use super::reach::ReachedChecks;
 use super::schemes::{Role, Scheme};
 use super::script::{self, Interpreter, Scripts};
 use super::table_check::TableCheck;
@@ -112,6 +113,11 @@ impl Subject {
 }
 
 impl StrategyConfig {
+    /// Whether it sends nothing but lockbench's own statements, on lockbench's own table.
+    pub(super) fn keeps_to_own_table(&self) -> bool {
+        matches!(self.subject, Subject::Composed(_)) && !self.workload.runs_own_sql()
+    }
+
     /// How many connections all its clients open to the store.
     pub(super) fn store_connections(&self, setup: &Setup) -> u32 {
         match &self.subject {
@@ -191,7 +197,11 @@ impl StrategyConfig {
             }
         };
         if !self.workload.check.is_empty() {
-            checkers.push(Box::new(Checks::new(self.store, setup).await?));
+            let checks = Checks::new(self.store, setup).await?;
+            checkers.push(match self.keeps_to_own_table() {
+                true => Box::new(ReachedChecks::new(checks, self)),
+                false => Box::new(checks),
+            });
         }
         Ok(checkers)
     }

@@ -30,6 +30,7 @@ mod remedies;
 mod schema;
 mod script_values;
 mod scripts;
+mod sentences;
 mod server_settings;
 mod service;
 mod shards;

@@ -74,7 +74,7 @@ fn every_kind_of_result_makes_a_sound_page() {
         assert!(page.contains(words), "no `{words}` on the page of {folder}");
     };
     says("faults", "grpc was frozen for 50ms");
-    says("faults", "the longest stall was");
+    says("faults", "the longest time without a commit was");
     says("job", "ticks that were run");
     says("nothing-safe", "No strategy can be recommended");
     says("floor", "The highest rate that keeps");

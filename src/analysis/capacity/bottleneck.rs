@@ -1,9 +1,15 @@
 //! What limits a strategy, read from the figures of a probe that failed.
 
 use crate::analysis::time::{self, Spent};
+use crate::analysis::warnings::Warning;
 use crate::analysis::{slo, warnings};
 use crate::metrics::ratio;
-use crate::results::Cell;
+use crate::results::{Cell, Environment};
+
+/// A machine is full when this share of its cores is in use.
+const FULL_MACHINE: f64 = 0.8;
+/// The cores that a server uses when it has one thread, and that is always busy.
+const FULL_THREAD: std::ops::Range<f64> = 0.9..1.05;
 
 pub enum Bottleneck<'a> {
     /// No higher rate was tried.
@@ -24,12 +30,16 @@ pub enum Bottleneck<'a> {
         held: f64,
         contention: f64,
     },
+    /// Other processes took this many cores.
+    Crowded(f64),
     Server {
         share: f64,
-        cores: Option<f64>,
+        cores: f64,
     },
     Clients,
     Work,
+    /// Nothing that was measured explains the failure.
+    Unknown,
 }
 
 impl Bottleneck<'_> {
@@ -40,7 +50,7 @@ impl Bottleneck<'_> {
 }
 
 /// What the lowest rate that failed shows.
-pub fn bottleneck(cell: &Cell) -> Bottleneck<'_> {
+pub fn bottleneck<'a>(cell: &'a Cell, environment: &Environment) -> Bottleneck<'a> {
     let profile = &cell.profile;
     let counts = &cell.counts;
     let phases = profile.phases_us.map(|phase| phase.total());
@@ -90,17 +100,30 @@ pub fn bottleneck(cell: &Cell) -> Bottleneck<'_> {
     } else if is_hot {
         let held = hottest.min(1.0);
         Bottleneck::HotKey { held, contention }
+    } else if let Some(Warning::Crowded { taken, .. }) = warnings::crowded(cell, environment) {
+        Bottleneck::Crowded(taken)
     } else if phases.work < 0.7 * serving && !cell.info.connections.is_empty() {
-        let cores = cell.mean(|trial| {
-            (!trial.cpu.servers.is_empty()).then(|| trial.cpu.servers.values().sum())
-        });
         let share = 1.0 - (phases.work + phases.backoff) / serving;
-        Bottleneck::Server { share, cores }
+        cores_of_full_servers(cell, environment).map_or(Bottleneck::Unknown, |cores| {
+            Bottleneck::Server { share, cores }
+        })
     } else if profile.phases_us.queue.p99.unwrap_or(0.0)
         >= 0.25 * allowed.min(cell.p99_us.estimate.unwrap_or(0.0))
     {
         Bottleneck::Clients
-    } else {
+    } else if profile.phases_us.work.p99 >= Some(0.5 * allowed) {
         Bottleneck::Work
+    } else {
+        Bottleneck::Unknown
     }
+}
+
+/// The cores that the servers used, if they were seen to have no more to use.
+fn cores_of_full_servers(cell: &Cell, environment: &Environment) -> Option<f64> {
+    let busiest = cell.mean(|trial| trial.cpu.servers.values().copied().reduce(f64::max))?;
+    let servers = cell.mean(|trial| Some(trial.cpu.servers.values().sum()))?;
+    let generator = cell.mean(|trial| Some(trial.cpu.generator))?;
+    let fills_machine =
+        servers >= generator && servers + generator >= FULL_MACHINE * f64::from(environment.cores);
+    (fills_machine || FULL_THREAD.contains(&busiest)).then_some(servers)
 }

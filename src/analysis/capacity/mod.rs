@@ -11,7 +11,7 @@ pub use search::{Prober, Search, rate_of, rung_of};
 pub use verdict::{Findings, Ranked, findings, rate};
 
 use super::{slo, warnings};
-use crate::results::{Capacity, Cell, Range, RunResult, Sample};
+use crate::results::{Capacity, Cell, Environment, Range, RunResult, Sample};
 use bottleneck::bottleneck;
 use search::STEP;
 
@@ -65,11 +65,13 @@ fn interval(limits: &[f64], confirmed: f64) -> Range {
 pub fn limit<'a>(
     probes: impl Iterator<Item = &'a Cell>,
     confirmed: f64,
+    environment: &Environment,
 ) -> (Option<&'a Cell>, Bottleneck<'a>) {
     let failed = probes
         .filter(|cell| offered_rate(cell) > confirmed && !passes(cell))
         .min_by(|a, b| offered_rate(a).total_cmp(&offered_rate(b)));
-    (failed, failed.map_or(Bottleneck::Untried, bottleneck))
+    let cause = failed.map_or(Bottleneck::Untried, |cell| bottleneck(cell, environment));
+    (failed, cause)
 }
 
 /// `limits` are the rounds' own, and `probes` the strategy's.
@@ -80,10 +82,12 @@ pub fn finding(
     probes: &[&Cell],
     own_rate: Option<f64>,
 ) -> Capacity {
+    // No cause that hides the limit depends on the machine.
+    let (_, cause) = limit(probes.iter().copied(), confirmed, &Environment::default());
     Capacity {
         strategy: strategy.into(),
         rate: interval(&limits, confirmed),
-        is_floor: limit(probes.iter().copied(), confirmed).1.hides_the_limit(),
+        is_floor: cause.hides_the_limit(),
         headroom: own_rate.map(|own| confirmed / own),
         limits,
         ..Capacity::default()

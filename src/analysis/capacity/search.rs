@@ -37,7 +37,7 @@ pub trait Prober {
     /// over the target, so that up to 1 passes. None once the run is halted.
     async fn probe(&mut self, rung: i32, round: u32) -> Option<f64>;
 
-    /// Whether all the rounds at `rung` together meet the SLO.
+    /// Whether the rounds that have run at `rung` together meet the SLO.
     fn passes_pooled(&self, rung: i32) -> bool;
 }
 
@@ -168,6 +168,16 @@ impl Search {
             self.passes_together(prober, rung).await
         })
         .await?;
+        // Noise can fail a rung below one that passes, and the strides may have leapt over that one.
+        for higher in (rung + 1..=median).rev() {
+            let was_probed = self.probes.keys().any(|(probed, _)| *probed == higher);
+            if was_probed
+                && prober.passes_pooled(higher)
+                && self.passes_together(prober, higher).await?
+            {
+                return Some(self.rate(higher));
+            }
+        }
         Some(self.rate(rung))
     }
 

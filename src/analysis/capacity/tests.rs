@@ -81,7 +81,29 @@ fn the_bottleneck_is_read_from_the_measurements() {
         let finding = result.capacity.remove(0);
         (finding.bottleneck, finding.is_floor)
     };
-    assert_eq!(named(|_| {}), ("server".into(), false));
+    fn using(cell: &mut Cell, server: f64, others: f64) {
+        for trial in &mut cell.trials {
+            trial.cpu.servers.insert("mysql".into(), server);
+            trial.cpu.others = Some(others);
+        }
+    }
+    assert_eq!(
+        named(|cell| using(cell, 1.7, 0.0)),
+        ("server".into(), false)
+    );
+    assert_eq!(named(|cell| using(cell, 0.98, 0.0)).0, "server");
+    assert_eq!(named(|cell| using(cell, 0.2, 1.7)).0, "other-processes");
+    assert_eq!(named(|cell| using(cell, 0.2, 0.0)).0, "unknown");
+    assert_eq!(named(|_| {}).0, "unknown");
+    assert_eq!(named(|cell| cell.info.connections.clear()).0, "unknown");
+    assert_eq!(
+        named(|cell| {
+            cell.info.connections.clear();
+            cell.profile.phases_us.work.p99 = Some(80_000.0);
+        })
+        .0,
+        "work"
+    );
     assert_eq!(
         named(|cell| cell.counts.outcomes.rejected = 900),
         ("sold-out".into(), true)
@@ -258,4 +280,31 @@ fn a_hiccup_in_an_early_probe_does_not_lower_the_answer() {
         Some(Some(rate_of(100)))
     );
     assert_eq!(search.overturned(), 1);
+}
+
+/// Each round passes up to its own limit. Together they pass at 575 a second, and up to 404.
+struct Uneven;
+
+impl Prober for Uneven {
+    async fn probe(&mut self, rung: i32, round: u32) -> Option<f64> {
+        let limit = [575.0, 699.0, 454.0, 699.0][round as usize];
+        Some(if rate_of(rung) <= limit { 0.9 } else { 1.1 })
+    }
+
+    fn passes_pooled(&self, rung: i32) -> bool {
+        rate_of(rung) == 575.0 || rate_of(rung) <= 404.0
+    }
+}
+
+#[test]
+fn a_rate_that_passed_over_all_rounds_is_not_skipped() {
+    let mut search = Search::new(0..=300, rung_of(200.0));
+    for _ in 0..4 {
+        search.add_round(&mut Uneven).now_or_never();
+    }
+    assert_eq!(search.limits(), [575.0, 699.0, 454.0, 699.0]);
+    assert_eq!(
+        search.confirm(&mut Uneven).now_or_never(),
+        Some(Some(575.0))
+    );
 }

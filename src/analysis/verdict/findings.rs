@@ -160,6 +160,8 @@ pub enum Note<'a> {
         name: &'a str,
         why: &'a str,
     },
+    /// These checks read nothing that the strategy writes.
+    ChecksNotReached(&'a Cell, Vec<&'a String>),
     /// Where `row-lock` added a lock to the scripts, and where the server could not.
     RowLocks {
         cell: &'a Cell,
@@ -171,6 +173,15 @@ pub enum Note<'a> {
 impl<'a> Note<'a> {
     pub fn caveats(cell: &'a Cell) -> Option<Self> {
         (!cell.info.caveats.is_empty()).then_some(Self::Caveats(cell))
+    }
+
+    pub fn checks_not_reached(cell: &'a Cell) -> Option<Self> {
+        let unreached =
+            cell.audit.checks.iter().filter(|(_, check)| {
+                check.verdict == AuditStatus::Unchecked && check.note.is_none()
+            });
+        let names = Vec::from_iter(unreached.map(|(name, _)| name));
+        (!names.is_empty()).then_some(Self::ChecksNotReached(cell, names))
     }
 }
 
@@ -220,6 +231,7 @@ pub fn omissions<'a>(result: &RunResult, cell: &'a Cell) -> Vec<Note<'a>> {
     [
         idle,
         own_tables,
+        Note::checks_not_reached(cell),
         races,
         is_unchecked.then_some(Note::SpeedAlone),
     ]

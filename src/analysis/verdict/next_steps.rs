@@ -76,9 +76,11 @@ pub fn without_a_pick<'a>(cells: &[&'a Cell]) -> Vec<Step<'a>> {
         Exclusion::NotAudited,
         Exclusion::StoreLostData,
     ];
+    // No strategy of lockbench's can guard a service's data.
+    let service = cells.iter().copied().find(|cell| cell.info.is_service());
     let step = with(&[Exclusion::Race])
         .map(Step::FindCure)
-        .or(with(&mendable).map(Step::Mend));
+        .or(with(&mendable).or(service).map(Step::Mend));
     vec![step.unwrap_or(Step::AddLock)]
 }
 

@@ -40,6 +40,7 @@ pub fn why_apart(cell: &Cell) -> Option<&'static str> {
         Exclusion::NotAudited => "not audited",
         Exclusion::MarkedUnsafe => "marked unsafe",
         Exclusion::SharesOwnSql => "your SQL not checked",
+        Exclusion::ApartFromService => "not on your service's data",
         Exclusion::Refuses => "refuses work",
         Exclusion::FewerRows => "changes too few rows",
         Exclusion::Ceiling => "a ceiling",

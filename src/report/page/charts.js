@@ -11,7 +11,7 @@
  *   timeline: Moment[], keys: {key: string, traffic: number | null, waiting: number | null}[],
  *   service: {fewest: number | null, most: number | null, fairness: number | null},
  * }} Detail
- * @typedef {{slo: number | null, deadline: number, marks: {name: string, whose: string, from: number, to: number}[], stages: {name: string, from: number}[], cells: Detail[]}} View
+ * @typedef {{slo: number | null, deadline: number, scripts: boolean, marks: {name: string, whose: string, from: number, to: number}[], stages: {name: string, from: number}[], cells: Detail[]}} View
  * @typedef {{
  *   strategies: {label: string, colour: number, broken: string | null}[], fields: string[], open: boolean, views: View[],
  *   cells: {strategy: string, search: string | null, rate: number | null, at: string[], broken: string | null, met: boolean, throughput: Interval, p99: Interval}[],
@@ -44,6 +44,7 @@ const MEANING_COLOURS = {
   conflict: "#ee8866", busy: "#eedd88", deadlock: "#cc3311", fenced: "#ffaabb", connection: "#882255",
 };
 
+const UNCOUNTED = "lockbench does not count the values that a script draws itself.";
 /** More lines than this cannot be told apart, so the rest wait in the legend. */
 const MOST_LINES = 6;
 /** The width of the text on a printed page, in pixels. */
@@ -299,6 +300,7 @@ const charts = {
 
   percentiles({ view, heat, width }) {
     const points = view.cells.flatMap(({ strategy, percentiles }) => percentiles[heat].map(([quantile, y]) => ({ strategy, x: 1 / (1 - quantile), y: Math.max(y, 1e-4), title: `${figure(y)} ms at ${percent(quantile)}` })));
+    if (points.length === 0 && view.scripts && heat !== "all") return UNCOUNTED;
     if (points.length === 0) return `No operation ${heat === "all" ? "was measured" : `took ${heat} keys`}.`;
     /** @param {number} tail */
     const tickFormat = (tail) => percent(1 - 1 / tail);
@@ -317,7 +319,7 @@ const charts = {
 
   keys({ view, width }) {
     const points = view.cells.flatMap((cell) => cell.keys.map((key) => ({ ...key, strategy: cell.strategy })));
-    if (points.length === 0) return "No key was drawn much more often than the others.";
+    if (points.length === 0) return view.scripts ? UNCOUNTED : "No key was drawn much more often than the others.";
     return {
       x: { type: "band", label: "key", domain: [...new Set(points.map((point) => point.key))], tickFormat: (name) => shortened(name, Math.floor(width / 75)) },
       y: { label: "share (%)", percent: true, grid: true, zero: true },

@@ -17,7 +17,8 @@ use crate::results::{Capacity, RunResult, StrategyLine, Verdict, describe};
 
 /// The bottleneck's name, and the measurements behind it.
 pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, String) {
-    let (failed, bottleneck) = capacity::limit(result.probes(search), rate(search));
+    let (failed, bottleneck) =
+        capacity::limit(result.probes(search), rate(search), &result.environment);
     let cell = failed.unwrap_or(&result.cells[0]);
     let (mean, when) = match cell.stages[..] {
         [] => ("", ""),
@@ -29,9 +30,10 @@ pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, Strin
             "refusals",
             "it rejected operations although their keys had enough".into(),
         ),
-        Bottleneck::SoldOut if cell.info.runs_scripts => (
-            "sold-out",
-            "many operations were rejected, so the probe proves nothing. Load more data".into(),
+        Bottleneck::SoldOut if cell.info.has_own_rejections() => (
+            "rejections",
+            "operations were rejected, so the probe proves nothing. If the data ran out, load more"
+                .into(),
         ),
         Bottleneck::SoldOut => (
             "sold-out",
@@ -77,14 +79,19 @@ pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, Strin
                 percent(contention)
             ),
         ),
-        Bottleneck::Server { share, cores } => {
-            let cpu = cores.map(|cores| format!(", and the servers used {} cores", number(cores)));
-            let cpu = cpu.unwrap_or_default();
-            (
-                "server",
-                format!("round trips took {} of the time{cpu}", percent(share)),
-            )
-        }
+        Bottleneck::Crowded(taken) => (
+            "other-processes",
+            format!("other processes took up to {} cores", number(taken)),
+        ),
+        Bottleneck::Server { share, cores } => (
+            "server",
+            format!(
+                "round trips took {} of the time, and the servers used {} cores",
+                percent(share),
+                number(cores)
+            ),
+        ),
+        Bottleneck::Unknown => ("unknown", "it failed, and no cause was seen".into()),
         Bottleneck::Clients => (
             "connections",
             format!(

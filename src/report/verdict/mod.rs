@@ -13,11 +13,12 @@ mod tests;
 
 use super::warnings::worded;
 use crate::analysis::{self, warnings};
+use crate::audit::AuditStatus;
 use crate::results::{RunResult, Verdict};
 use crate::strategy::StrategyConfig;
 
 /// Raise it with each change to what is concluded from the same figures.
-const RULES: u32 = 5;
+const RULES: u32 = 6;
 
 /// Draws the findings of a saved result again, if older rules drew them.
 pub fn bring_up_to_date(result: &mut RunResult) {
@@ -31,6 +32,15 @@ pub fn bring_up_to_date(result: &mut RunResult) {
             cell.info.drawbacks = strategy.drawbacks();
             cell.info.holders = strategy.holders();
             cell.info.shares_own_sql = strategy.shares_own_sql();
+            cell.info.apart_from_service = strategy.is_apart_from_service();
+            let checks = strategy.workload.compiled.checks.iter();
+            for check in checks.filter(|check| !strategy.reaches(check)) {
+                let of_trials = cell.trials.iter_mut().map(|trial| &mut trial.audit);
+                let audits = of_trials.chain([&mut cell.audit]);
+                let results = audits.filter_map(|audit| audit.checks.get_mut(&check.name));
+                let passes = results.filter(|result| result.verdict == AuditStatus::Valid);
+                passes.for_each(|result| *result = Default::default());
+            }
         }
     }
     analysis::capacity::recheck(result);
@@ -42,6 +52,12 @@ pub fn conclude(result: &mut RunResult) {
     result.analysis = RULES;
     analysis::derive(result);
     super::race::conclude(result);
+    for cell in &mut result.cells {
+        // A script that draws its own values has no keys, hot or cold.
+        if cell.info.runs_scripts && cell.contention_rate.is_none() {
+            cell.profile.latency_us.cold = Default::default();
+        }
+    }
     for place in 0..result.cells.len() {
         let found = warnings::of(&result.cells[place], result);
         result.cells[place].warnings = found.iter().map(worded).collect();

@@ -77,6 +77,11 @@ pub fn note(note: &Note<'_>) -> String {
                 "The check {name} was not judged, as an operation's change is not known: {why}."
             )
         }
+        Note::ChecksNotReached(cell, names) => format!(
+            "{} writes only lockbench's own table, so it was not tested by {}.",
+            cell.strategy,
+            some_of(names.iter().map(|name| format!("check.{name}")).collect())
+        ),
         Note::RowLocks {
             cell,
             locked,

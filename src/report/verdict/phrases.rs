@@ -102,6 +102,9 @@ pub fn excluded(cell: &Cell, reason: Exclusion) -> String {
             "lets several holders of a key run your SQL at once, and nothing checked your tables"
                 .into()
         }
+        Exclusion::ApartFromService => {
+            "works on lockbench's own table, and not on your service's data".into()
+        }
         Exclusion::Refuses => {
             let refused = mostly_refused(cell).map(left_undone).unwrap_or_default();
             format!("{refused}, although the keys have enough")

@@ -12,7 +12,9 @@ use crate::workload::plain_text;
 const FULLY_BUSY: f64 = 0.8;
 
 pub fn next_steps(result: &RunResult, search: &Capacity) -> Vec<NextStep> {
-    let (Some(cell), bottleneck) = capacity::limit(result.probes(search), rate(search)) else {
+    let (Some(cell), bottleneck) =
+        capacity::limit(result.probes(search), rate(search), &result.environment)
+    else {
         return Vec::new();
     };
     let name = search.strategy.as_str();
@@ -44,9 +46,10 @@ pub fn next_steps(result: &RunResult, search: &Capacity) -> Vec<NextStep> {
     });
     let step = match bottleneck {
         Bottleneck::Untried | Bottleneck::Refusals | Bottleneck::Work => None,
-        Bottleneck::SoldOut if cell.info.runs_scripts => {
-            Some(again().step("Load more data, and search again"))
+        Bottleneck::SoldOut if cell.info.has_own_rejections() => {
+            Some(again().step("If the data ran out, load more, and search again"))
         }
+        Bottleneck::Crowded(_) => Some(again().step("Stop what else is running, and search again")),
         Bottleneck::SoldOut => {
             let field = result.workload.hottest_table_field("initial");
             Some(
@@ -88,7 +91,7 @@ pub fn next_steps(result: &RunResult, search: &Capacity) -> Vec<NextStep> {
                 _ => again().step(&format!("Make {at} quicker, and search again")),
             })
         }
-        Bottleneck::Server { .. } => (busy_clients(cell) >= FULLY_BUSY)
+        Bottleneck::Server { .. } | Bottleneck::Unknown => (busy_clients(cell) >= FULLY_BUSY)
             .then(|| more_clients("See whether the server or the number of clients is the limit")),
     };
     let verify = || {

@@ -34,6 +34,7 @@ pub fn none_eligible(why: &NoneEligible) -> String {
         Exclusion::NotAudited => "could not be audited",
         Exclusion::MarkedUnsafe => "is marked unsafe",
         Exclusion::SharesOwnSql => "leaves your own SQL unguarded",
+        Exclusion::ApartFromService => "works on other data",
         Exclusion::Refuses => "refuses most of some operation",
         Exclusion::FewerRows => "changes too few rows",
         Exclusion::Ceiling => "fits only work that needs no read",

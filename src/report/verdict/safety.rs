@@ -4,6 +4,7 @@ use indexmap::IndexSet;
 
 use super::phrases::what_came_back;
 use crate::analysis::safety::{Finding, judge, strikes, untested};
+use crate::analysis::verdict::Note;
 use crate::report::words::subject;
 use crate::results::figures::{counted, listed, named};
 use crate::results::{RunResult, Safety, StrategyLine, Survival, Verdict};
@@ -146,10 +147,13 @@ pub fn verdict(result: &RunResult) -> Verdict {
     };
     let advice =
         "If you can live with a hazard, list it in the strategy, like accepts = [\"long-pause\"].";
+    let unreached = result.cells.iter().filter_map(Note::checks_not_reached);
+    let mut notes = IndexSet::<_>::from_iter(unreached.map(|note| super::notes::note(&note)));
+    notes.extend((!failing.is_empty()).then(|| advice.to_owned()));
     Verdict {
         headline,
         lines: all.iter().map(|label| line(result, label)).collect(),
-        notes: Vec::from_iter((!failing.is_empty()).then(|| advice.into())),
+        notes: Vec::from_iter(notes),
         ..Verdict::default()
     }
 }
