@@ -132,9 +132,8 @@ pub struct Audit {
 }
 
 /// The counts that any audit of keys takes.
-const COUNTS_OF_KEYS: [&str; 7] = [
+const COUNTS_OF_KEYS: [&str; 6] = [
     "acknowledged_writes",
-    "lost_updates",
     "extra_writes",
     "oversold",
     "wrong_keys",
@@ -155,6 +154,9 @@ impl Serialize for Audit {
             if saved[name] == 0 {
                 saved[name].take();
             }
+        }
+        if self.lost_updates == 0 {
+            saved["lost_updates"] = self.counted_lost_updates().into();
         }
         saved.serialize(serializer)
     }
@@ -177,6 +179,15 @@ impl Audit {
         // The first saved results do not say what was covered.
         let is_implied = self.covered.is_empty() && self.acknowledged_writes > 0;
         is_implied || of_keys.iter().any(|part| self.covered.contains(part))
+    }
+
+    /// None if they were not counted. A service's value that goes both up and down can be wrong
+    /// without telling how many writes it lacks.
+    pub fn counted_lost_updates(&self) -> Option<u64> {
+        let is_untold = self.covered.contains(&Coverage::ReadBack)
+            && self.wrong_keys > 0
+            && self.lost_updates + self.extra_writes == 0;
+        (self.has_counted_keys() && !is_untold).then_some(self.lost_updates)
     }
 
     pub fn unknown(cause: String) -> Self {

@@ -59,7 +59,6 @@ pub fn summary(result: &RunResult) -> csv::Result<Vec<u8>> {
         let outcomes = &cell.counts.outcomes;
         let latency = &cell.profile.latency_us;
         let audit = &cell.audit;
-        let of_keys = |figure| count(figure).filter(|_| audit.has_counted_keys());
         let figures = [
             ("trials", count(cell.trials.len() as u64)),
             ("throughput", cell.throughput.estimate),
@@ -88,8 +87,11 @@ pub fn summary(result: &RunResult) -> csv::Result<Vec<u8>> {
             ("retries_per_commit", cell.retries_per_commit),
             ("round_trips_per_commit", cell.round_trips_per_commit),
             ("fairness", cell.fairness),
-            ("lost_updates", of_keys(audit.lost_updates)),
-            ("oversold", of_keys(audit.oversold)),
+            ("lost_updates", audit.counted_lost_updates().and_then(count)),
+            (
+                "oversold",
+                count(audit.oversold).filter(|_| audit.has_counted_keys()),
+            ),
         ];
         let warnings = cell
             .warnings

@@ -100,6 +100,18 @@ fn a_service_that_rejects_for_its_own_reasons_has_not_sold_out() {
 }
 
 #[test]
+fn a_value_that_goes_both_ways_does_not_tell_how_many_writes_were_lost() {
+    let workspace = shop("row[0] - count", "row[0] - 1000");
+    let flags = "--set check= --set operation.refund.kind=increment \
+        --set 'strategy.shop.read_back=SELECT id, stock FROM products' \
+        --set 'strategy.shop.url=http://127.0.0.1:{port}/buy/{key}?n={amount}&is={operation}'";
+    on_postgres(&workspace, &format!("run w.toml --out r {flags}"))
+        .exits(4)
+        .says("1 key wrong");
+    assert_eq!(in_summary(&workspace, "lost_updates"), "");
+}
+
+#[test]
 fn what_is_not_counted_for_a_script_is_not_zero() {
     let workspace = crate::scripts::shop("as-written = {}");
     on_postgres(&workspace, "run w.toml --out r --set verify.budget=0s").exits(4);

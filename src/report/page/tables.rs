@@ -151,10 +151,12 @@ fn latencies(cell: &Cell) -> Vec<String> {
 }
 
 fn phases(cell: &Cell) -> Vec<String> {
+    // A request to a service is timed whole, as its commit.
+    let is_timed = |name| !cell.info.is_service() || ["queue", "commit", "backoff"].contains(&name);
     cell.profile
         .phases_us
         .named()
-        .map(|(_, phase)| time(phase.mean))
+        .map(|(name, phase)| time(phase.mean.filter(|_| is_timed(name))))
         .into()
 }
 
