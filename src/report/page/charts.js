@@ -44,7 +44,7 @@ const MEANING_COLOURS = {
   conflict: "#ee8866", busy: "#eedd88", deadlock: "#cc3311", fenced: "#ffaabb", connection: "#882255",
 };
 
-const UNCOUNTED = "lockbench does not count the values that a script draws itself.";
+const UNCOUNTED = "No figures: lockbench does not count the values that a script draws.";
 /** More lines than this cannot be told apart, so the rest wait in the legend. */
 const MOST_LINES = 6;
 /** The width of the text on a printed page, in pixels. */
