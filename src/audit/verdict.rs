@@ -209,20 +209,9 @@ impl Audit {
             .filter(|(_, check)| check.verdict == AuditStatus::Violated)
     }
 
-    /// Keeps only what quotes none of the data.
-    pub fn forget_values(&mut self) {
+    pub fn forget_totals(&mut self) {
         for check in self.checks.values_mut() {
-            let note = check.note.as_ref().map(|_| "see the terminal".into());
-            *check = CheckResult {
-                verdict: check.verdict,
-                row_count: check.row_count,
-                note,
-                ..CheckResult::default()
-            };
-        }
-        self.assertions.iter_mut().for_each(|it| it.values.clear());
-        if let Some(Cause::Obstacle(obstacle)) = &mut self.cause {
-            *obstacle = "the data could not be read".into();
+            (check.expected, check.found, check.range) = (None, None, None);
         }
     }
 

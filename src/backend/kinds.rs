@@ -286,6 +286,21 @@ pub trait StoreKind: Sync {
     ) -> Result<Retention, Error>;
 }
 
+/// What a lock's clients send before the work that it guards, and after, for people to read.
+#[derive(Default)]
+pub struct LockStatements {
+    pub take: Vec<String>,
+    pub free: Vec<String>,
+}
+
+impl LockStatements {
+    /// For a lock that the last of `all` frees.
+    pub fn freed_by_last(mut all: Vec<String>) -> Self {
+        let free = Vec::from_iter(all.pop());
+        Self { take: all, free }
+    }
+}
+
 pub struct LockTraits {
     /// The struct of its own options, which `setup.spec.own.get()` then gives.
     pub options: OptionSet,
@@ -357,8 +372,7 @@ pub trait LockKind: Sync {
     /// How many connections all clients open together, to each node.
     fn connections(&self, setup: &Setup) -> u32;
 
-    /// The statements or commands that the clients send, for people to read.
-    fn statements(&self, setup: &Setup) -> Vec<String>;
+    fn statements(&self, setup: &Setup) -> LockStatements;
 
     /// The most statements that all clients together keep prepared on the server.
     fn prepared_statements(&self, _setup: &Setup) -> u64 {

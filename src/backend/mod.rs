@@ -13,11 +13,11 @@ mod setup;
 pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};
 pub use databases::{Contents, Databases, Filled, MissingExtensions};
 pub use kinds::{
-    Counters, Eviction, Launch, LockKind, LockTraits, Pooler, ServerInfo, StoreKind, System,
-    Topology,
+    Counters, Eviction, Launch, LockKind, LockStatements, LockTraits, Pooler, ServerInfo,
+    StoreKind, System, Topology,
 };
 pub use runs::{NoteStore, Registration, RunRegistry, SIGNATURE, is_run_id};
-pub use scripts::{QueryError, ScriptSession, ServerReply, Snapshot};
+pub use scripts::{QueryError, Routine, ScriptSession, ServerReply, Snapshot, TableColumn};
 pub use setup::{ClientGroup, Namespace, ServerEndpoint, Setup};
 
 use std::time::Duration;

@@ -15,6 +15,8 @@ pub struct TableShape {
     pub columns: Vec<String>,
     /// The places of its primary key's columns; empty if it has none.
     pub key: Vec<usize>,
+    /// For each column, whether it holds numbers or times, and not text or bytes.
+    pub is_numeric: Vec<bool>,
 }
 
 /// How a table differs from the fresh data. An update removes a row and adds one.

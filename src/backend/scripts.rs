@@ -61,4 +61,23 @@ pub trait ScriptSession {
 pub trait Snapshot {
     /// Returns how many rows there are. A query that the server refuses is an [`Error::Input`].
     async fn select(&mut self, query: &Sql, rows: &mut dyn RowSink) -> Result<u64, Error>;
+
+    /// The database's own functions, procedures and views.
+    async fn routines(&mut self) -> Result<Vec<Routine>, Error>;
+
+    /// The columns of all its tables.
+    async fn columns(&mut self) -> Result<Vec<TableColumn>, Error>;
+}
+
+pub struct Routine {
+    pub name: String,
+    /// None if the account may not read it.
+    pub source: Option<String>,
+}
+
+/// The names are in lower case.
+pub struct TableColumn {
+    pub table: String,
+    pub name: String,
+    pub is_in_key: bool,
 }

@@ -47,7 +47,15 @@ impl Cli {
         let idle: [(&str, &[&str]); 4] = [
             (
                 "plan",
-                &["out", "keep_data", "yes", "metrics", "gather", "patience"],
+                &[
+                    "out",
+                    "keep_data",
+                    "save_values",
+                    "yes",
+                    "metrics",
+                    "gather",
+                    "patience",
+                ],
             ),
             ("capacity", &["gather"]),
             ("verify", &["processes", "shard", "gather", "patience"]),
@@ -220,6 +228,9 @@ pub struct RunFlags {
     /// Leave each trial's table or keys on a server that was given by URL
     #[arg(long)]
     pub keep_data: bool,
+    /// Save values from your data in the result's files, in place of placeholders like <text 1>
+    #[arg(long)]
+    pub save_values: bool,
     /// Send load to a host that is not loopback, without asking
     #[arg(long)]
     pub yes: bool,

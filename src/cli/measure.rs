@@ -159,7 +159,7 @@ fn result_folder(study: &Study, flags: &RunFlags) -> Result<Option<ResultFolder>
         (Some(shard), Some(out)) if shard.is_launched => own_folder(out),
         _ => ResultFolder::new(out, name),
     };
-    folder.map(Some)
+    Ok(Some(folder?.saving_values(flags.save_values)))
 }
 
 /// Load on another machine, or on existing tables, needs the user's word, after the plan has been shown.
@@ -221,10 +221,11 @@ pub fn confirm(study: &Study, plan: &Plan, yes: bool) -> Result<(), Error> {
 /// Prints the result even if it cannot be saved.
 pub fn deliver(result: &RunResult, folder: &ResultFolder, json: bool) -> Result<(), Error> {
     let saved = folder.save(result);
+    let shown = report::with_values(result);
     if json {
-        note(report::findings(result));
+        note(report::findings(&shown));
     } else {
-        say(report::summary(result));
+        say(report::summary(&shown));
     }
     if saved.is_ok() {
         note(format!("Saved in {}", folder.path.display()));
@@ -232,7 +233,7 @@ pub fn deliver(result: &RunResult, folder: &ResultFolder, json: bool) -> Result<
     // Last, or a container's log, which joins both streams, could put a note inside its one long
     // line.
     if json {
-        say(report::without_real_values(result).to_json());
+        say(folder.as_saved(result).to_json());
     }
     saved
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write, stderr, stdout};
 use std::sync::OnceLock;
 
-use crate::model::{Error, redact};
+use crate::model::{Error, redact, reveal};
 
 static WRITE_FAILURE: OnceLock<io::Error> = OnceLock::new();
 
@@ -31,7 +31,7 @@ pub fn write_failure() -> Option<Error> {
 
 /// Anything else, on standard error.
 pub fn note(text: impl AsRef<str>) {
-    _ = writeln!(stderr(), "{}", redact(text.as_ref()));
+    _ = writeln!(stderr(), "{}", redact(&reveal(text.as_ref())));
 }
 
 pub fn say_json(value: &impl serde::Serialize) {

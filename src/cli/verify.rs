@@ -45,7 +45,8 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
         )));
     }
     isolate_named_authorities(base.options.given.values());
-    let folder = ResultFolder::new(flags.out.as_deref(), &base.points[0].workload().name)?;
+    let folder = ResultFolder::new(flags.out.as_deref(), &base.points[0].workload().name)?
+        .saving_values(flags.save_values);
     let searches = searches_races.then_some((Question::Races, &base));
     let all = Vec::from_iter(
         searches

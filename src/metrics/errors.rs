@@ -23,12 +23,6 @@ pub struct ErrorCount {
 pub struct Errors(Vec<ErrorCount>);
 
 impl Errors {
-    pub fn forget_messages(&mut self, instead: &str) {
-        self.0
-            .iter_mut()
-            .for_each(|error| error.message = instead.into());
-    }
-
     pub fn add(&mut self, new: &ErrorCount) {
         let is_alike = |known: &ErrorCount| {
             (&known.operation, known.line, &known.code) == (&new.operation, new.line, &new.code)

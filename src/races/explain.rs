@@ -7,8 +7,8 @@ use super::stepper::{Action, Traced};
 use crate::backend::sandbox::{Row, TableDiff, TableShape};
 use crate::model::Outcome;
 use crate::results::race::{Anomaly, Client, Difference};
-use crate::script::{Sql, Syntax, Verb};
-use crate::workload::Isolation;
+use crate::script::{Sql, Syntax, Value, Verb, string_value};
+use crate::workload::{Isolation, Workload};
 
 const MOST_DIFFERENCES: usize = 6;
 
@@ -18,6 +18,7 @@ pub fn differences(
     oracle: &Oracle,
     masks: &Masks,
     tables: &[TableShape],
+    workload: &Workload,
 ) -> Vec<Difference> {
     if oracle.allows(seen, masks) {
         return Vec::new();
@@ -31,10 +32,9 @@ pub fn differences(
             _ => "failed".into(),
         })
     });
-    let each = tables
-        .iter()
-        .enumerate()
-        .flat_map(|(place, table)| of_table(table, diffs.each_ref().map(|it| &it[place])));
+    let each = tables.iter().enumerate().flat_map(|(place, table)| {
+        of_table(table, diffs.each_ref().map(|diff| &diff[place]), workload)
+    });
     let candidates = Vec::from_iter(
         [Difference::Outcomes { found, serial }]
             .into_iter()
@@ -69,21 +69,24 @@ fn orders_unlike(difference: &Difference) -> usize {
     }
 }
 
-/// A number without its quotes.
-fn shown(literal: &str) -> String {
-    let bare = literal.trim_matches('\'');
-    format!(
-        "{:.60}",
-        if bare.parse::<f64>().is_ok() {
-            bare
-        } else {
-            literal
-        }
-    )
-}
-
 /// `diffs` are those of the race, and of the two serial orders.
-fn of_table(table: &TableShape, diffs: [&TableDiff; 3]) -> Vec<Difference> {
+fn of_table(table: &TableShape, diffs: [&TableDiff; 3], workload: &Workload) -> Vec<Difference> {
+    let shown = |row: &Row, place: usize, is_written: bool| {
+        let text = string_value(&row[place], workload.syntax());
+        let value = match &text {
+            None if row[place] == "NULL" || row[place] == ANY => return row[place].clone(),
+            Some(text) if table.is_numeric[place] => Value::Decimal(text.as_str().into()),
+            _ => Value::Text(text.as_ref().unwrap_or(&row[place]).as_str().into()),
+        };
+        let shown = text
+            .filter(|_| table.is_numeric[place])
+            .unwrap_or(row[place].clone());
+        workload.marked(
+            &value,
+            &format!("{shown:.60}"),
+            is_written || table.key.contains(&place),
+        )
+    };
     let key_of = |row: &Row| Vec::from_iter(table.key.iter().map(|place| row[*place].clone()));
     let is_keyed = |row: &&Row| !table.key.is_empty() && !key_of(row).iter().any(|it| it == ANY);
     let old = BTreeSet::from_iter(diffs.iter().flat_map(|it| &it.removed).filter(is_keyed));
@@ -94,10 +97,13 @@ fn of_table(table: &TableShape, diffs: [&TableDiff; 3]) -> Vec<Difference> {
             let new = diff.added.iter().find(|it| key_of(it) == key);
             new.or((!diff.removed.contains(original)).then_some(original))
         });
-        let named = table
-            .key
-            .iter()
-            .map(|place| format!("{} = {}", table.columns[*place], shown(&original[*place])));
+        let named = table.key.iter().map(|place| {
+            format!(
+                "{} = {}",
+                table.columns[*place],
+                shown(original, *place, false)
+            )
+        });
         let row = Vec::from_iter(named).join(" and ");
         // Of a row that one of them deleted, one column says all.
         let count = if rows.contains(&None) {
@@ -106,7 +112,8 @@ fn of_table(table: &TableShape, diffs: [&TableDiff; 3]) -> Vec<Difference> {
             table.columns.len()
         };
         for (place, column) in table.columns.iter().enumerate().take(count) {
-            let [found, serial @ ..] = rows.map(|it| it.map(|row| shown(&row[place])));
+            let [found, serial @ ..] =
+                rows.map(|it| it.map(|row| shown(row, place, !rows.contains(&None))));
             all.push(Difference::Value {
                 column: format!("{}.{column}", table.name),
                 row: row.clone(),
@@ -120,7 +127,13 @@ fn of_table(table: &TableShape, diffs: [&TableDiff; 3]) -> Vec<Difference> {
             .added
             .iter()
             .filter(|row| !old.iter().any(|it| key_of(it) == key_of(row)));
-        Vec::from_iter(new.map(|row| Vec::from_iter(row.iter().map(|it| shown(it))).join(", ")))
+        // In a table without a key, a row that was updated looks new.
+        let is_written =
+            |row: &Row, place: usize| diff.removed.iter().all(|old| old[place] != row[place]);
+        let values = |row: &Row| {
+            Vec::from_iter((0..row.len()).map(|place| shown(row, place, is_written(row, place))))
+        };
+        Vec::from_iter(new.map(|row| values(row).join(", ")))
     });
     all.push(Difference::Inserted {
         table: table.name.clone(),

@@ -270,6 +270,7 @@ impl Search {
             &known.oracle,
             &self.masks,
             self.pair.sandbox.tables(),
+            &self.setup.workload,
         );
         let isolation = self.scripts.isolation;
         self.found.witness = steps(&ran.run.trace);

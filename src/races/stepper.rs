@@ -11,8 +11,8 @@ use crate::clock::Clock;
 use crate::model::{Error, Failure, MILLISECOND, Nanos, Operation, Outcome, Reason, SECOND};
 use crate::results::figures::counted;
 use crate::results::race::{self, Step};
-use crate::script::{Dice, Rows, Sql, Syntax, Variables, Verb};
-use crate::strategy::script::{Event, Host, Interpreter, Move};
+use crate::script::{Dice, Sql, Syntax, Variables, Verb};
+use crate::strategy::script::{Event, Host, Interpreter, Move, Shared};
 use crate::workload::Changes;
 
 /// An operation that backs off more often than this gives up.
@@ -98,6 +98,7 @@ struct Gate<'a> {
     side: usize,
     operation: &'a Operation,
     name: String,
+    shared: &'a Shared,
     ending: Ending,
     retries: u32,
     has_backed_off: bool,
@@ -119,7 +120,13 @@ impl Host for Gate<'_> {
             Move::Statement { sql, values, .. } => (
                 Action::Statement(sql.clone().into()),
                 sql.line,
-                sql.with_literals(values),
+                sql.render(|place| {
+                    let literal = values[place].literal(sql.syntax);
+                    self.shared
+                        .setup
+                        .workload
+                        .marked(&values[place], &literal, true)
+                }),
             ),
             Move::Lock { line } => (Action::Lock, line, "\\lock".into()),
             Move::Unlock { line } => (Action::Unlock, line, "\\unlock".into()),
@@ -169,7 +176,7 @@ impl Host for Gate<'_> {
                     *answer = Err(deadlock(sql.syntax));
                 }
                 let traced = board.latest(self.side);
-                traced.step.result = described(sql, answer, rows);
+                traced.step.result = described(sql, answer, self.shared.marked_row(self.operation.class, sql, rows));
                 traced.count = answer.as_ref().ok().copied();
                 traced.is_deadlock = matches!(answer, Err(error) if error.failure == Failure::Retry(Reason::Deadlock));
                 self.ending.error = answer.is_err().then(|| traced.step.clone());
@@ -210,8 +217,8 @@ fn deadlock(syntax: Syntax) -> QueryError {
     }
 }
 
-fn described(sql: &Sql, answer: &Result<u64, QueryError>, rows: &Rows) -> String {
-    match (answer, &rows.kept[..]) {
+fn described(sql: &Sql, answer: &Result<u64, QueryError>, row: Option<String>) -> String {
+    match (answer, row) {
         (
             Err(QueryError {
                 reply: Some(reply), ..
@@ -219,10 +226,7 @@ fn described(sql: &Sql, answer: &Result<u64, QueryError>, rows: &Rows) -> String
             _,
         ) => format!("error {}: {}", reply.code, reply.message),
         (Err(error), _) => Error::from(error.failure.clone()).to_string(),
-        (Ok(1), [row]) => format!(
-            "{:.120}",
-            Vec::from_iter(row.iter().map(ToString::to_string)).join(", ")
-        ),
+        (Ok(1), Some(row)) => row,
         (Ok(count), _) if matches!(sql.verb, Verb::Read | Verb::Write) => counted(*count, "row"),
         _ => String::new(),
     }
@@ -261,6 +265,7 @@ async fn perform(
             side,
             operation: &operation,
             name,
+            shared: &shared,
             ending,
             retries: 0,
             has_backed_off: false,

@@ -58,34 +58,3 @@ fn named<'a>(pairs: impl Iterator<Item = (&'a String, &'a String)>) -> String {
         pairs.map(|(name, value)| format!("{name} = {value}")),
     ))
 }
-
-/// The result as it may be saved. The values of a database that was there before the run are real.
-pub fn without_real_values(result: &RunResult) -> std::borrow::Cow<'_, RunResult> {
-    const LEFT_OUT: &str = "the message is not saved, as it may quote your data";
-    if !result.workload.store.is_existing() {
-        return std::borrow::Cow::Borrowed(result);
-    }
-    let mut result = result.clone();
-    for cell in &mut result.cells {
-        let audits = cell.trials.iter_mut().map(|trial| &mut trial.audit);
-        audits
-            .chain([&mut cell.audit])
-            .for_each(Audit::forget_values);
-        cell.profile.errors.forget_messages(LEFT_OUT);
-    }
-    let failure = result
-        .stopped_by
-        .as_mut()
-        .filter(|it| it.contains([':', '`']));
-    failure
-        .into_iter()
-        .for_each(|it| *it = format!("an error; {LEFT_OUT}"));
-    for row in &mut result.safety {
-        let quotes_error = row.note.as_mut().filter(|note| note.contains('('));
-        quotes_error
-            .into_iter()
-            .for_each(|it| *it = format!("errors; {LEFT_OUT}"));
-    }
-    super::conclude(&mut result);
-    std::borrow::Cow::Owned(result)
-}

@@ -1,5 +1,6 @@
 //! The result folder.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::fs;
 use std::io::{self, Write};
@@ -9,7 +10,7 @@ use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
 
-use super::{csv, hlog, page};
+use super::{csv, hlog, page, values};
 use crate::analysis::compare::Comparison;
 use crate::model::Error;
 use crate::results::RunResult;
@@ -33,6 +34,7 @@ pub struct ResultFolder {
     made: Vec<PathBuf>,
     /// Whether the `result.json` there is this run's own, and so may be replaced.
     has_saved: Cell<bool>,
+    saves_values: bool,
 }
 
 fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
@@ -68,6 +70,7 @@ impl ResultFolder {
             path: path.into(),
             made,
             has_saved: Cell::new(false),
+            saves_values: false,
         };
         fs::create_dir_all(path)
             .and_then(|()| NamedTempFile::new_in(path))
@@ -126,14 +129,27 @@ impl ResultFolder {
         Ok(folder)
     }
 
+    pub fn saving_values(mut self, saves_values: bool) -> Self {
+        self.saves_values = saves_values;
+        self
+    }
+
+    /// The result as its files hold it.
+    pub fn as_saved<'a>(&self, result: &'a RunResult) -> Cow<'a, RunResult> {
+        match self.saves_values {
+            true => values::with_values(result),
+            false => values::without_values(result),
+        }
+    }
+
     pub fn save(&self, result: &RunResult) -> Result<(), Error> {
         self.save_json(result)?;
-        write_derived(&super::without_real_values(result), &self.path)
+        write_derived(&self.as_saved(result), &self.path)
     }
 
     /// Writes `result.json` alone. It is whole at every moment, even if the process is killed.
     pub fn save_json(&self, result: &RunResult) -> Result<(), Error> {
-        let json = super::without_real_values(result).to_json() + "\n";
+        let json = self.as_saved(result).to_json() + "\n";
         let save = || -> io::Result<()> {
             fs::create_dir_all(&self.path)?;
             let mut file = tempfile::Builder::new()

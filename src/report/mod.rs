@@ -18,15 +18,16 @@ mod studies;
 mod text;
 mod time;
 pub mod trackers;
+mod values;
 mod verdict;
 mod warnings;
 mod words;
 
-pub use checks::without_real_values;
 pub use folder::{ResultFolder, write_comparison, write_derived, write_file};
 pub use junit::junit;
 pub use plan::plan;
 pub use studies::fit;
 pub use text::{findings, summary};
+pub use values::with_values;
 pub use verdict::safety::row as safety_row;
 pub use verdict::{bring_up_to_date, conclude};

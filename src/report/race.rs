@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::layout::{WIDTH, hanging, lines, paragraph, sections};
 use super::words::subject;
+use crate::model::has_placeholder;
 use crate::results::figures::{counted, grouped, listed, some_of};
 use crate::results::race::{Anomaly, Client, Difference, Race, RaceSearch, Step};
 use crate::results::{RunResult, Safety, Survival, title};
@@ -387,6 +388,13 @@ fn replay(result: &RunResult, row: &Safety, race: &Race, witness: &[Step]) -> St
         format!("Load the schema ({schema}) into an empty database, and open two windows on it, A and B."),
         "Paste each step into its client's window, in this order. If a step waits, go on with the next.".into(),
     ];
+    let sent = race.before.iter().chain(witness);
+    let lacks_values = sent.into_iter().any(|step| has_placeholder(&step.statement)).then(|| {
+        "This file will not run as it stands: values from your data were withheld, and placeholders \
+         stand for them. Put them in, or run the search again with --save-values."
+            .to_owned()
+    });
+    let opening = Vec::from_iter(lacks_values.into_iter().chain(opening));
     let session = race
         .session
         .iter()

@@ -35,6 +35,8 @@ const SIGN: u8 = 9;
 pub enum Expression {
     Constant(Value),
     Variable(Slot),
+    /// psql's `:{?name}`.
+    IsSet(Slot),
     Call(Function, Vec<Self>),
     Random(Law, Site, Vec<Self>),
     /// `AND` stops at false, and `OR` at true.
@@ -58,7 +60,7 @@ impl Expression {
         draws: &mut Draws,
     ) -> Result<Self, String> {
         static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-            let pattern = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|:?\w+|'(?:[^']|'')*'|<<|>>|<=|>=|<>|!=|\S";
+            let pattern = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|:\{\?\w+\}|:?\w+|'(?:[^']|'')*'|<<|>>|<=|>=|<>|!=|\S";
             Regex::new(pattern).expect("the pattern is fixed")
         });
         let found = TOKEN.find_iter(text).map(|token| token.as_str());
@@ -94,7 +96,7 @@ impl Expression {
 
     pub fn variables(&self) -> Vec<Slot> {
         let parts = match self {
-            Self::Constant(_) => &[][..],
+            Self::Constant(_) | Self::IsSet(_) => &[][..],
             Self::Variable(slot) => return vec![*slot],
             Self::Call(_, parts) | Self::Random(_, _, parts) => parts,
             Self::Logic { sides, .. } => &sides[..],
@@ -122,6 +124,7 @@ impl Expression {
                 .get(*slot)
                 .cloned()
                 .ok_or_else(|| names.unset(*slot)),
+            Self::IsSet(slot) => Ok(Value::Bool(variables.get(*slot).is_some())),
             Self::Call(function, parts) => function.call(&operands(parts)?),
             Self::Random(law, site, parts) => {
                 let given = operands(parts)?;
@@ -136,13 +139,13 @@ impl Expression {
                 for side in &**sides {
                     match value(side)? {
                         Value::Null => return Ok(Value::Null),
-                        truth if truth.is_true() == *stops_at => return Ok(Value::Bool(*stops_at)),
+                        side if side.truth()? == *stops_at => return Ok(Value::Bool(*stops_at)),
                         _ => {}
                     }
                 }
                 Ok(Value::Bool(!stops_at))
             }
-            Self::Case(parts) => value(&parts[if value(&parts[0])?.is_true() { 1 } else { 2 }]),
+            Self::Case(parts) => value(&parts[if value(&parts[0])?.truth()? { 1 } else { 2 }]),
         }
     }
 
@@ -279,6 +282,7 @@ impl Parser<'_> {
             b"~" => Expression::Call(Function::BitXor, vec![whole(-1), self.expression(BITS)?]),
             b"not" => self.expression(NOT)?.negated(),
             b"case" => self.case()?,
+            [b':', b'{', ..] => Expression::IsSet(self.names.add(&token[3..token.len() - 1])),
             [b':', _, ..] => Expression::Variable(self.names.add(&token[1..])),
             [b'\'', .., b'\''] => Expression::Constant(Value::Text(
                 token[1..token.len() - 1].replace("''", "'").into(),

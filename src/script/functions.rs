@@ -81,7 +81,8 @@ impl Function {
         };
         let order = || compare(&arguments[0], &arguments[1]);
         Ok(match self {
-            Self::Is => Bool(arguments[0] == arguments[1]),
+            Self::Is if arguments.contains(&Null) => Bool(arguments[0] == arguments[1]),
+            Self::Is => Bool(order() == Some(Ordering::Equal)),
             _ if arguments.contains(&Null) => Null,
             Self::Add => arithmetic(i64::checked_add, |a, b| a + b)?,
             Self::Subtract => arithmetic(i64::checked_sub, |a, b| a - b)?,
@@ -98,7 +99,7 @@ impl Function {
             Self::Equal => Bool(order() == Some(Ordering::Equal)),
             Self::Less => Bool(order() == Some(Ordering::Less)),
             Self::AtMost => Bool(order().is_some_and(Ordering::is_le)),
-            Self::Not => Bool(!arguments[0].is_true()),
+            Self::Not => Bool(!arguments[0].truth()?),
             Self::Abs if are_whole => Int(int(0)?.checked_abs().ok_or(OUT_OF_RANGE)?),
             Self::Abs => Float(float(0)?.abs()),
             Self::Debug => arguments[0].clone(),
@@ -139,12 +140,12 @@ impl Function {
     }
 }
 
-/// Numbers by their size, and anything else by its text. MySQL's 1 and 0 equal true and false.
+/// Numbers by their size, and anything else by its text. MySQL's 1 and 0, and 'Y' and 'N', equal true and false.
 fn compare(one: &Value, other: &Value) -> Option<Ordering> {
     match (one, other, one.float(), other.float()) {
         (Int(a), Int(b), ..) => Some(a.cmp(b)),
         (.., Ok(a), Ok(b)) => a.partial_cmp(&b),
-        (Bool(_), Int(_), ..) | (Int(_), Bool(_), ..) => Some(one.is_true().cmp(&other.is_true())),
+        (Bool(_), ..) | (_, Bool(_), ..) => Some(one.truth().ok()?.cmp(&other.truth().ok()?)),
         _ => Some(one.to_string().cmp(&other.to_string())),
     }
 }

@@ -49,6 +49,65 @@ impl Token<'_> {
     }
 }
 
+/// What a string literal means; none if `literal` is no string.
+pub fn string_value(literal: &str, syntax: Syntax) -> Option<String> {
+    if let Some((tag, _)) = literal
+        .strip_prefix('$')
+        .and_then(|rest| rest.split_once('$'))
+    {
+        let quote = tag.len() + 2;
+        return literal.get(quote..literal.len() - quote).map(String::from);
+    }
+    let is_mysql = syntax == Syntax::MySql;
+    let has_escapes = is_mysql || literal.starts_with(['e', 'E']);
+    let literal = literal.trim_start_matches(['e', 'E']);
+    let quote = literal
+        .chars()
+        .next()
+        .filter(|first| "'\"".contains(*first))?;
+    let mut rest = literal[1..].strip_suffix(quote)?;
+    let mut value = String::new();
+    while let Some(character) = rest.chars().next() {
+        rest = &rest[character.len_utf8()..];
+        if character != quote && (character != '\\' || !has_escapes) {
+            value.push(character);
+            continue;
+        }
+        let escaped = rest.chars().next()?;
+        // PostgreSQL's \101, \x41 and \u0041.
+        let (start, most, radix) = match escaped {
+            _ if is_mysql => (0, 0, 8),
+            'x' => (1, 2, 16),
+            'u' => (1, 4, 16),
+            'U' => (1, 8, 16),
+            _ => (0, 3, 8),
+        };
+        let digits = rest[start..]
+            .chars()
+            .take(most)
+            .take_while(|digit| digit.is_digit(radix));
+        let end = start + digits.count();
+        if let Ok(code) = u32::from_str_radix(&rest[start..end], radix) {
+            value.push(char::from_u32(code)?);
+            rest = &rest[end..];
+            continue;
+        }
+        rest = &rest[escaped.len_utf8()..];
+        value.extend((is_mysql && "%_".contains(escaped)).then_some('\\'));
+        value.push(match escaped {
+            'n' => '\n',
+            'r' => '\r',
+            't' => '\t',
+            'b' => '\u{8}',
+            'f' if !is_mysql => '\u{c}',
+            '0' => '\0',
+            'Z' if is_mysql => '\u{1a}',
+            other => other,
+        });
+    }
+    Some(value)
+}
+
 /// Together they make up all of `text`.
 pub fn tokens(text: &str, syntax: Syntax) -> impl Iterator<Item = Token<'_>> {
     let mut start = 0;

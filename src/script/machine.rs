@@ -63,17 +63,13 @@ impl Machine {
                 return Ok(None);
             }
             Action::Jump { to, unless } => {
-                if !unless
-                    .as_ref()
-                    .map(value)
-                    .transpose()?
-                    .is_some_and(|it| it.is_true())
-                {
+                let holds = unless.as_ref().map(|condition| value(condition)?.truth());
+                if !holds.transpose()?.unwrap_or(false) {
                     self.next = *to;
                 }
                 return Ok(None);
             }
-            Action::Assert { condition, .. } if value(condition)?.is_true() => return Ok(None),
+            Action::Assert { condition, .. } if value(condition)?.truth()? => return Ok(None),
             Action::Assert { condition, text } => Step::Broken { condition, text },
             Action::Sleep { count, unit } => {
                 Step::Sleep(((value(count)?.float()? * *unit as f64) as Nanos).min(LONGEST_SLEEP))
@@ -114,13 +110,7 @@ impl Machine {
             .iter()
             .zip(rows.kept.last().into_iter().flatten())
         {
-            // PostgreSQL calls the column of `count(*)` after its function.
-            let column = column.split('(').next().unwrap_or(column);
-            let slot = match prefix.as_str() {
-                "" => names.find(column),
-                _ => names.find(&format!("{prefix}{column}")),
-            };
-            if let Some(slot) = slot {
+            if let Some(slot) = names.of_column(prefix, column) {
                 self.variables.set(slot, value.clone());
             }
         }

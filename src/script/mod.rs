@@ -4,6 +4,7 @@ mod expression;
 mod functions;
 mod lexer;
 mod machine;
+mod parameter;
 mod parse;
 mod random;
 mod shape;
@@ -14,7 +15,7 @@ mod value;
 mod variables;
 
 pub use expression::Expression;
-pub use lexer::{Syntax, Token, TokenKind, tokens};
+pub use lexer::{Syntax, Token, TokenKind, string_value, tokens};
 pub use machine::{Machine, Step};
 pub use parse::{Action, Script};
 pub use random::{Dice, Narrowing, Pick};

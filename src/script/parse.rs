@@ -50,6 +50,23 @@ pub enum Action {
     Close,
 }
 
+impl Action {
+    fn expression(&self) -> Option<&Expression> {
+        match self {
+            Self::Set(_, expression)
+            | Self::Sleep {
+                count: expression, ..
+            }
+            | Self::Assert {
+                condition: expression,
+                ..
+            } => Some(expression),
+            Self::Jump { unless, .. } => unless.as_ref(),
+            _ => None,
+        }
+    }
+}
+
 /// An `\if` whose `\endif` is still to come.
 struct Conditional {
     line: u32,
@@ -141,6 +158,18 @@ impl Script {
         self.commands.iter().any(|command| wanted(&command.action))
     }
 
+    /// Each variable that one of its commands reads.
+    pub fn variables(&self) -> HashSet<Slot> {
+        let read = |command: &Command| match &command.action {
+            Action::Sql(sql) => sql.variables().map(|(slot, _)| slot).collect(),
+            action => action
+                .expression()
+                .map(Expression::variables)
+                .unwrap_or_default(),
+        };
+        self.commands.iter().flat_map(read).collect()
+    }
+
     /// Adds commands that only read these variables, at line 0.
     pub fn read_at_the_end(&mut self, slots: impl Iterator<Item = Slot>) {
         self.commands.extend(slots.map(|slot| Command {
@@ -158,13 +187,10 @@ impl Script {
         for Command { line, action } in &self.commands {
             let read = match action {
                 Action::Sql(sql) => sql.needs().collect(),
-                Action::Set(_, it)
-                | Action::Jump {
-                    unless: Some(it), ..
-                }
-                | Action::Sleep { count: it, .. }
-                | Action::Assert { condition: it, .. } => it.variables(),
-                _ => Vec::new(),
+                action => action
+                    .expression()
+                    .map(Expression::variables)
+                    .unwrap_or_default(),
             };
             for slot in read.into_iter().filter(|slot| seen.insert(*slot)) {
                 let name = names.name(slot).to_lowercase();

@@ -1,35 +1,7 @@
 //! One SQL statement of a script: its text, its variables, and what it does.
 
-use super::lexer::name_length;
+use super::parameter::Parameter;
 use super::{Names, Slot, Syntax, Token, TokenKind, Value, Variables, tokens};
-
-/// These change no data, though they are called like a function that may.
-const HARMLESS_CALLS: [&str; 24] = [
-    "select",
-    "exists",
-    "in",
-    "and",
-    "or",
-    "not",
-    "coalesce",
-    "cast",
-    "now",
-    "random",
-    "rand",
-    "floor",
-    "uuid",
-    "gen_random_uuid",
-    "last_insert_id",
-    "row_count",
-    "sleep",
-    "pg_sleep",
-    "get_lock",
-    "release_lock",
-    "pg_advisory_lock",
-    "pg_advisory_unlock",
-    "pg_advisory_xact_lock",
-    "hashtext",
-];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -38,6 +10,7 @@ pub enum Verb {
     Rollback,
     /// It changes how the session or the transaction works, and no data.
     Setting,
+    /// It changes no data, unless it calls a routine that does, which only the server can tell.
     Read,
     /// Anything that may change data.
     Write,
@@ -55,16 +28,6 @@ pub enum Capture {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-struct Parameter {
-    slot: Slot,
-    /// The SQL between it and the next.
-    then: String,
-    is_text: bool,
-    /// Whether it is written `':name'`, which is a plain string if there is no such variable.
-    is_optional: bool,
-}
-
-#[derive(Debug, Clone, PartialEq)]
 pub struct Sql {
     pub line: u32,
     /// As the user wrote it, without the comments around it.
@@ -74,44 +37,45 @@ pub struct Sql {
     pub syntax: Syntax,
     /// The SQL before the first parameter.
     start: String,
-    parameters: Vec<Parameter>,
+    /// Each with the SQL between it and the next.
+    parameters: Vec<(Parameter, String)>,
 }
 
 impl Sql {
     pub fn new(text: &str, line: u32, syntax: Syntax, names: &mut Names) -> Self {
-        let mut start = String::new();
-        let mut parameters: Vec<Parameter> = Vec::new();
+        let mut sql = Self {
+            line,
+            start: String::new(),
+            ..Self::verbatim(text, syntax)
+        };
+        let is_block = sql.words().first().is_some_and(|word| word.is("DO"));
         for token in tokens(text, syntax) {
-            let in_string = token
-                .text
-                .strip_prefix("':")
-                .and_then(|it| it.strip_suffix('\''));
-            let in_string =
-                in_string.filter(|it| !it.is_empty() && name_length(it.as_bytes()) == it.len());
-            if in_string.is_some()
-                || matches!(token.kind, TokenKind::Variable | TokenKind::QuotedVariable)
-            {
-                parameters.push(Parameter {
-                    slot: names.add(token.text.trim_matches([':', '\''])),
-                    then: String::new(),
-                    is_text: token.kind != TokenKind::Variable,
-                    is_optional: in_string.is_some(),
-                });
-            } else {
-                let last = parameters.last_mut().map_or(&mut start, |it| &mut it.then);
-                last.push_str(token.text);
+            // The body of PostgreSQL's DO is code, in which a variable stands as in any statement.
+            let body = super::string_value(token.text, syntax);
+            match body.filter(|_| is_block && token.text.starts_with('$')) {
+                Some(body) => {
+                    let quote = &token.text[..(token.text.len() - body.len()) / 2];
+                    sql.end().push_str(quote);
+                    tokens(&body, syntax).for_each(|token| sql.push(token, names));
+                    sql.end().push_str(quote);
+                }
+                None => sql.push(token, names),
             }
         }
-        let verb = Verb::of(text, syntax);
-        Self {
-            line,
-            text: text.into(),
-            verb,
-            capture: Capture::Nothing,
-            syntax,
-            start,
-            parameters,
+        sql
+    }
+
+    fn push(&mut self, token: Token<'_>, names: &mut Names) {
+        match Parameter::of(token, self.syntax, names) {
+            Some(parameter) => self.parameters.push((parameter, String::new())),
+            None => self.end().push_str(token.text),
         }
+    }
+
+    /// The SQL after the last parameter.
+    fn end(&mut self) -> &mut String {
+        let last = self.parameters.last_mut();
+        last.map_or(&mut self.start, |(_, then)| then)
     }
 
     /// Text that is sent as it stands, and that has no line in a script.
@@ -131,20 +95,22 @@ impl Sql {
     /// The same with a clause at its end.
     pub fn with(&self, clause: &str) -> Self {
         let mut sql = self.clone();
-        let end = sql
-            .parameters
-            .last_mut()
-            .map_or(&mut sql.start, |it| &mut it.then);
-        for text in [end, &mut sql.text] {
-            text.extend([" ", clause]);
-        }
+        sql.end().extend([" ", clause]);
+        sql.text.extend([" ", clause]);
         sql
+    }
+
+    /// Each variable that it reads, and whether that must be set.
+    pub fn variables(&self) -> impl Iterator<Item = (Slot, bool)> {
+        self.parameters
+            .iter()
+            .flat_map(|(parameter, _)| parameter.variables())
     }
 
     /// The variables that it cannot do without.
     pub fn needs(&self) -> impl Iterator<Item = Slot> {
-        let needed = self.parameters.iter().filter(|it| !it.is_optional);
-        needed.map(|it| it.slot)
+        self.variables()
+            .filter_map(|(slot, is_needed)| is_needed.then_some(slot))
     }
 
     /// Puts the value of each parameter in `values`.
@@ -155,25 +121,17 @@ impl Sql {
         values: &mut Vec<Value>,
     ) -> Result<(), String> {
         values.clear();
-        for parameter in &self.parameters {
-            values.push(match variables.get(parameter.slot) {
-                Some(value @ (Value::Null | Value::Text(_) | Value::Bytes(_))) => value.clone(),
-                Some(value) if parameter.is_text => Value::Text(value.to_string().into()),
-                Some(value) => value.clone(),
-                None if parameter.is_optional => {
-                    Value::Text(format!(":{}", names.name(parameter.slot)).into())
-                }
-                None => return Err(names.unset(parameter.slot)),
-            });
+        for (parameter, _) in &self.parameters {
+            values.push(parameter.value(variables, names)?);
         }
         Ok(())
     }
 
     /// Its text, with what `stand_in` gives for the parameter at each place.
-    fn render(&self, stand_in: impl Fn(usize) -> String) -> String {
+    pub fn render(&self, stand_in: impl Fn(usize) -> String) -> String {
         let mut text = self.start.clone();
-        for (place, parameter) in self.parameters.iter().enumerate() {
-            text.extend([&stand_in(place), &parameter.then].map(String::as_str));
+        for (place, (_, then)) in self.parameters.iter().enumerate() {
+            text.extend([&stand_in(place), then].map(String::as_str));
         }
         text
     }
@@ -193,6 +151,13 @@ impl Sql {
 
     pub fn words(&self) -> Vec<Token<'_>> {
         words(&self.text, self.syntax)
+    }
+
+    /// Whether `name`, in lower case, is one of its words.
+    pub fn names(&self, name: &str) -> bool {
+        self.words()
+            .iter()
+            .any(|word| word.name().as_deref() == Some(name))
     }
 
     pub fn tables_written(&self) -> Vec<String> {
@@ -241,6 +206,12 @@ impl Sql {
         (!is_vague).then(|| spelt.map(name).collect())
     }
 
+    /// Whether its count of rows is the count of those that it wrote.
+    pub fn counts_its_writes(&self) -> bool {
+        let first = tokens(&self.text, self.syntax).next();
+        first.is_some_and(|word| word.is_any(&["INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE"]))
+    }
+
     /// Whether it is a `SELECT` of a table that takes no row locks.
     pub fn is_plain_select(&self) -> bool {
         let words = self.words();
@@ -277,6 +248,8 @@ fn tables_written(words: &[Token<'_>]) -> Vec<String> {
             return None;
         }
         let rest = &words[place + 1..];
+        // The functions `insert(…)` and `replace(…)`.
+        rest.first().filter(|next| !next.is("("))?;
         let start = rest
             .iter()
             .position(|word| word.kind != TokenKind::Text && !word.is_any(&FILLERS))?;
@@ -294,13 +267,6 @@ impl Verb {
         let first = words.iter().find(|word| word.kind == TokenKind::Word);
         let starts = |verbs: &[&str]| first.is_some_and(|word| word.is_any(verbs));
         let has = |wanted: &str| words.iter().any(|word| word.is(wanted));
-        // `SELECT book(1)` and `SELECT * FROM book(1)` call the user's own code.
-        let is_call = |three: &[Token<'_>]| {
-            three[2].is("(")
-                && three[1].name().is_some()
-                && !three[1].is_any(&HARMLESS_CALLS)
-                && (three[0].is_any(&["FROM", "."]) || !has("FROM"))
-        };
         let ends_autocommit = starts(&["SET"]) && has("autocommit") && (has("0") || has("OFF"));
         if starts(&["BEGIN", "START"]) || ends_autocommit {
             Self::Begin
@@ -318,9 +284,9 @@ impl Verb {
             "UNLOCK",
         ]) {
             Self::Setting
-        } else if starts(&["SELECT", "WITH", "TABLE", "VALUES", "SHOW"])
+        } else if (starts(&["SELECT", "WITH", "TABLE", "VALUES", "SHOW", "EXPLAIN"])
+            || (syntax == Syntax::MySql && starts(&["DO"])))
             && tables_written(&words).is_empty()
-            && !words.windows(3).any(is_call)
         {
             Self::Read
         } else {

@@ -103,7 +103,7 @@ fn a_variable_is_drawn_alike_wherever_it_stands() {
 fn only_variables_are_replaced_and_values_stay_values() {
     let script = "\u{feff}-- :a;\r\n\\SET a -1\r\n\\set t 'it''s'\r\nSELECT 1-:a::int, ':a', :'a', :t, ' :a;', \
         x[1:a], ':b' /* :a; /* ; */ */, $f$ :a; $f$\r\n  FROM t -- end\r\n;\r\n\\if :a > 0\r\nno;\r\n\\elif true\r\nyes\r\n\\else\r\nno\r\n\\endif";
-    let first = "4 SELECT 1-(-1)::int, '-1', '-1', 'it''s', ' :a;', x[1:a], ':b' /* :a; /* ; */ */, $f$ :a; $f$\n  FROM t";
+    let first = "4 SELECT 1-(-1)::int, '-1', '-1', 'it''s', ' -1;', x[1:a], ':b' /* :a; /* ; */ */, ' -1; '\n  FROM t";
     assert_eq!(sent(script, Syntax::Postgres).unwrap(), [first, "10 yes"]);
     assert_eq!(
         sent(
@@ -115,6 +115,49 @@ fn only_variables_are_replaced_and_values_stay_values() {
             "2 SET @x := 'it\\'s;' # :no\n, @y = _utf8mb4 X'615c62'",
             "3 SELECT `a;`"
         ]
+    );
+}
+
+#[test]
+fn a_variable_inside_a_string_is_put_in_as_text() {
+    let set = "\\set u 7\n\\set t 'a''$$b'\n";
+    for (syntax, text, expected) in [
+        (
+            Syntax::Postgres,
+            "'user_:u' '10:30' 'HH:MI' 'a::u' ':u:u'",
+            "'user_7' '10:30' 'HH:MI' 'a::u' '77'",
+        ),
+        (
+            Syntax::Postgres,
+            r"E'\x41\'\n:u' ':t!'",
+            "'A''\n7' E'a''\\044\\044b!'",
+        ),
+        (
+            Syntax::Postgres,
+            "DO $$ f(:u, :t) $$",
+            r"DO $$ f(7, E'a''\044\044b') $$",
+        ),
+        (Syntax::MySql, r#""it\'s :u" 'x:t'"#, "'it''s 7' 'xa''$$b'"),
+    ] {
+        assert_eq!(
+            sent(&format!("{set}{text}"), syntax).unwrap(),
+            [format!("3 {expected}")]
+        );
+    }
+}
+
+#[test]
+fn text_is_true_or_false_as_in_pgbench_and_compares_as_text() {
+    let table = "not 'N' => true; not 'y' => false; 'FA' or 'of' => false; 1 is true => true; \
+        0 is false => true; 't' is true => true; null is false => false; 'N' = 'F' => false; \
+        'no' = 'f' => false; 'Y' = true => true; :{?x} => false";
+    for (text, expected) in table.split("; ").filter_map(|row| row.split_once(" => ")) {
+        assert_eq!(evaluated(text, 0).unwrap().to_string(), expected, "{text}");
+    }
+    assert!(
+        evaluated("not 'open'", 0)
+            .unwrap_err()
+            .contains("neither true nor false")
     );
 }
 
@@ -150,7 +193,7 @@ fn a_statement_tells_what_it_does() {
             Verb::Read,
             "",
         ),
-        ("SELECT book(1)", Verb::Write, ""),
+        ("SELECT least(2, 4), insert(a, 1, 1, b)", Verb::Read, ""),
         (
             "WITH a AS (UPDATE ONLY s.\"T\" SET x = 1 RETURNING *) SELECT * FROM a",
             Verb::Write,
@@ -197,6 +240,7 @@ proptest! {
             let literal = Value::Text(text.as_str().into()).literal(syntax);
             let kinds = Vec::from_iter(tokens(literal.trim_start_matches("_utf8mb4 X"), syntax).map(|it| it.kind));
             prop_assert_eq!(kinds, [TokenKind::Text]);
+            prop_assert!(literal.starts_with('_') || string_value(&literal, syntax).as_ref() == Some(&text));
         }
     }
 

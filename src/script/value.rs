@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Write};
 use std::sync::Arc;
 
 use super::Syntax;
+use crate::model::{DataKind, private};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Value {
@@ -83,34 +84,81 @@ impl Value {
         )
     }
 
-    /// The number or truth value that it spells, if it is text that spells one.
+    /// The number that it spells, if it is text that spells one.
     pub(super) fn interpreted(self) -> Self {
         let (Self::Decimal(text) | Self::Text(text)) = &self else {
             return self;
         };
-        let is = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
         match (text.trim().parse(), text.trim().parse()) {
             (Ok(whole), _) => Self::Int(whole),
             (_, Ok(number)) => Self::Float(number),
-            _ if is(["t", "true", "yes", "on"]) => Self::Bool(true),
-            _ if is(["f", "false", "no", "off"]) => Self::Bool(false),
             _ => self,
         }
     }
 
-    pub fn is_true(&self) -> bool {
-        match self.clone().interpreted() {
-            Self::Null | Self::Bool(false) | Self::Int(0) | Self::Float(0.0) => false,
-            Self::Text(text) => !text.is_empty(),
-            _ => true,
+    /// pgbench sends a number as its digits, so the server takes 4.0 for an integer, and uses an index.
+    pub(super) fn as_sent(&self) -> Self {
+        match self {
+            Self::Float(number) if number.abs() >= 1e15 => self.clone(),
+            Self::Float(_) | Self::Decimal(_) => self
+                .to_string()
+                .parse()
+                .map_or_else(|_| self.clone(), Self::Int),
+            _ => self.clone(),
         }
+    }
+
+    /// As in pgbench, any start of "yes", "no", "true" or "false" will do, and other text is an error.
+    pub fn truth(&self) -> Result<bool, String> {
+        Ok(match self.clone().interpreted() {
+            Self::Null => false,
+            Self::Bool(truth) => truth,
+            Self::Int(whole) => whole != 0,
+            Self::Float(number) => number != 0.0,
+            other => match other.to_string().to_ascii_lowercase().as_str() {
+                word if "no".starts_with(word) || "false".starts_with(word) => false,
+                word if "yes".starts_with(word) || "true".starts_with(word) => true,
+                "off" | "of" | "null" => false,
+                "on" => true,
+                _ => {
+                    return Err(format!(
+                        "`{}` is neither true nor false; compare it, as in :status = 'open'",
+                        other.private()
+                    ));
+                }
+            },
+        })
+    }
+
+    pub fn kind(&self) -> DataKind {
+        // "2026-12-31", perhaps with a time of day.
+        let is_time = |text: &str| {
+            let is_in_time =
+                |character: char| character.is_ascii_digit() || "-:.+ TZ".contains(character);
+            text.chars().all(is_in_time)
+                && text
+                    .get(..10)
+                    .is_some_and(|day| day.parse::<jiff::civil::Date>().is_ok())
+        };
+        match self {
+            Self::Text(text) if is_time(text) => DataKind::Time,
+            Self::Text(_) => DataKind::Text,
+            Self::Bytes(_) => DataKind::Bytes,
+            _ => DataKind::Number,
+        }
+    }
+
+    /// For an error's message.
+    fn private(&self) -> String {
+        let text = self.to_string();
+        private(self.kind(), &text, &format!("{text:.60}"))
     }
 
     pub fn float(&self) -> Result<f64, String> {
         match self.clone().interpreted() {
             Self::Int(whole) => Ok(whole as f64),
             Self::Float(number) => Ok(number),
-            other => Err(format!("`{other}` is not a number")),
+            other => Err(format!("`{}` is not a number", other.private())),
         }
     }
 
@@ -137,8 +185,12 @@ impl Value {
             (Self::Text(_), Syntax::MySql) if text.contains(['\\', '\0']) => {
                 format!("_utf8mb4 X'{}'", hex(text.as_bytes()))
             }
-            (Self::Text(_) | Self::Bytes(_), _) if text.contains('\\') => {
-                format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+            // Two dollar signs could end the body of a DO that the value stands in.
+            (Self::Text(_) | Self::Bytes(_), Syntax::Postgres)
+                if text.contains('\\') || text.matches('$').count() > 1 =>
+            {
+                let escaped = text.replace('\\', "\\\\").replace('\'', "''");
+                format!("E'{}'", escaped.replace('$', "\\044"))
             }
             (Self::Text(_), _) => format!("'{}'", text.replace('\'', "''")),
             _ => text,

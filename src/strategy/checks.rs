@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use crate::audit::{Audit, AuditStatus, CheckResult, Checker, Coverage, Ledger, RuleLedger, Total};
 use crate::backend::{Setup, Snapshot, StoreKind};
-use crate::model::Error;
-use crate::script::{Exact, Rows, Sql, Value};
+use crate::model::{Error, private_message};
+use crate::script::{Exact, Rows, Sql, Token, Value};
 use crate::workload::{Check, Statements};
 
 const ROWS_SHOWN: usize = 5;
@@ -32,7 +32,7 @@ impl Checks {
         for check in &setup.workload.compiled.checks {
             let (count, rows) = checks.select(&mut *snapshot, check).await?;
             if let (None, Some(first)) = (&check.changes, rows.kept.first()) {
-                let first = Vec::from_iter(first.iter().map(shown)).join(", ");
+                let first = private_message(&Vec::from_iter(first.iter().map(shown)).join(", "));
                 return Err(Error::Input(format!(
                     "check.{}: it fails before any load, with {count} rows such as ({first}); mend the query or the data",
                     check.name
@@ -74,6 +74,39 @@ impl Checks {
         ))
     }
 
+    /// A number is saved only if the catalogue shows that its column is a key, or one that is used.
+    async fn marked(
+        &self,
+        snapshot: &mut dyn Snapshot,
+        check: &Check,
+        rows: &Rows,
+    ) -> Result<Vec<Vec<String>>, Error> {
+        if rows.kept.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (workload, words) = (&self.setup.workload, check.query.words());
+        let mut columns = snapshot.columns().await?;
+        columns.retain(|column| check.query.names(&column.table));
+        let is_used = |name: &String| {
+            let name = name.to_lowercase();
+            let is_alias =
+                |pair: &[Token<'_>]| pair[0].is("AS") && pair[1].name().as_ref() == Some(&name);
+            let meant = Vec::from_iter(columns.iter().filter(|column| column.name == name));
+            !meant.is_empty()
+                && !words.windows(2).any(is_alias)
+                && (meant.iter())
+                    .all(|column| column.is_in_key || workload.compiled.uses(&column.table, &name))
+        };
+        let used = Vec::from_iter(rows.columns.iter().map(is_used));
+        let mark =
+            |(value, is_used): (&Value, &bool)| workload.marked(value, &shown(value), *is_used);
+        Ok(rows
+            .kept
+            .iter()
+            .map(|row| row.iter().zip(&used).map(mark).collect())
+            .collect())
+    }
+
     pub async fn judge(
         &self,
         snapshot: &mut dyn Snapshot,
@@ -90,11 +123,7 @@ impl Checks {
                 None => CheckResult {
                     verdict: verdict(count == 0),
                     row_count: Some(count),
-                    rows: rows
-                        .kept
-                        .iter()
-                        .map(|row| row.iter().map(shown).collect())
-                        .collect(),
+                    rows: self.marked(snapshot, check, &rows).await?,
                     columns: rows.columns,
                     ..CheckResult::default()
                 },

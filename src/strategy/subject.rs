@@ -143,16 +143,15 @@ impl StrategyConfig {
 
     /// What its clients send, for people to read.
     pub fn statements(&self, setup: &Setup) -> Vec<String> {
-        let own = match &self.subject {
-            Subject::Composed(_) => self.store.statements(setup),
+        let lock = self
+            .lock
+            .map(|lock| lock.statements(setup))
+            .unwrap_or_default();
+        match &self.subject {
+            Subject::Composed(_) => [lock.take, self.store.statements(setup), lock.free].concat(),
             Subject::Service(service) => service.statements(setup),
-            Subject::Script(scripts) => scripts.statements(),
-        };
-        self.lock
-            .iter()
-            .flat_map(|lock| lock.statements(setup))
-            .chain(own)
-            .collect()
+            Subject::Script(scripts) => scripts.statements(&lock),
+        }
     }
 
     /// Fits the ledger to what the clients will be able to tell it.

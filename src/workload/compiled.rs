@@ -9,7 +9,9 @@ use regex::Regex;
 use super::script::Scalar;
 use super::{CheckSpec, Count, Problem, ScriptSource, Trace, Workload, ensure, suggestion};
 use crate::model::{KeySpace, Operation};
-use crate::script::{Dice, Exact, Expression, Names, Script, Slot, Sql, Value, Variables, Verb};
+use crate::script::{
+    Capture, Dice, Exact, Expression, Names, Script, Slot, Sql, Value, Variables, Verb,
+};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Compiled {
@@ -178,6 +180,33 @@ impl Compiled {
         self.replayed = (!slots.is_empty()).then(|| (trace.clone(), slots));
     }
 
+    /// Whether a script or `[variables]` spells that text, so that it is not the user's data.
+    pub fn has_literal(&self, text: &str) -> bool {
+        let quoted = format!("'{}'", text.replace('\'', "''"));
+        let given = Value::Text(text.into());
+        self.scripts.keys().any(|script| script.contains(&quoted))
+            || (self.names.iter()).any(|(slot, _)| self.initial.get(slot) == Some(&given))
+    }
+
+    /// Whether a script names that column where it writes its table, or reads it into a variable that
+    /// it uses. The names are in lower case.
+    pub fn uses(&self, table: &str, column: &str) -> bool {
+        self.scripts.values().any(|script| {
+            let variables = script.variables();
+            let uses = |sql: &Sql| match &sql.capture {
+                _ if sql.tables_written().iter().any(|written| written == table) => {
+                    sql.names(column)
+                }
+                Capture::Nothing => false,
+                Capture::OneRow(prefix) | Capture::LastRow(prefix) => {
+                    let slot = self.names.of_column(prefix, column);
+                    sql.names(table) && slot.is_some_and(|slot| variables.contains(&slot))
+                }
+            };
+            script.statements().any(uses)
+        })
+    }
+
     pub fn has_totals(&self) -> bool {
         self.checks.iter().any(|check| check.changes.is_some())
     }
@@ -276,7 +305,10 @@ impl Compiled {
             .and_then(|it| self.script(it))
             .cloned()
             .unwrap_or_default();
-        script.read_at_the_end(beside);
+        let is_supplied = |slot: &Slot| self.supplied.iter().any(|(known, _)| known == slot);
+        // Such as the key in 'user_:key', which a statement could do without.
+        let in_strings = Vec::from_iter(script.variables().into_iter().filter(is_supplied));
+        script.read_at_the_end(beside.chain(in_strings));
         let inputs = script.inputs(&self.names).into_iter();
         let ungiven = inputs.filter(|(slot, _)| self.initial.get(*slot).is_none());
         ungiven
@@ -369,10 +401,9 @@ impl Workload {
         for (name, spec) in &self.check {
             compiled.add_check(name, spec, self)?;
         }
-        let ungiven = compiled
-            .names
-            .iter()
-            .filter(|(slot, _)| compiled.initial.get(*slot).is_none());
+        let ungiven = compiled.names.iter().filter(|(slot, _)| {
+            compiled.initial.get(*slot).is_none() && !compiled.names.is_doubtful(*slot)
+        });
         compiled.supplied = ungiven
             .filter_map(|(slot, name)| Some((slot, Supplied::named(name)?)))
             .collect();

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Order, Problem, Span, Workload, bundled, ensure};
-use crate::model::Operation;
-use crate::script::{Pick, Script, Syntax};
+use crate::model::{DataKind, Operation, private};
+use crate::script::{Pick, Script, Syntax, Value};
 
 /// A script in pgbench's language. A result keeps its text, beside the name of its file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -137,6 +137,24 @@ impl Workload {
             .get(label)
             .and_then(|it| it.scripts.get(operation));
         replacement.or(self.operation.get(operation)?.script.as_ref())
+    }
+
+    /// `shown`, which spells `value`, marked as the user's data unless a file may hold it. A number or
+    /// a time `is_used` if it is a primary key, or if an operation wrote it or decided on it.
+    pub fn marked(&self, value: &Value, shown: &str, is_used: bool) -> String {
+        let text = value.to_string();
+        let may_be_saved = match value.kind() {
+            _ if *value == Value::Null => true,
+            // These tables were there before the run, so even their keys are real.
+            _ if self.store.is_existing() => false,
+            DataKind::Number | DataKind::Time if is_used => true,
+            DataKind::Number => false,
+            _ => text.is_empty() || self.compiled.has_literal(&text),
+        };
+        match may_be_saved {
+            true => shown.into(),
+            false => private(value.kind(), &text, shown),
+        }
     }
 
     /// "book.sql:4"

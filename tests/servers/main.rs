@@ -27,6 +27,7 @@ mod pooler;
 mod races;
 mod redis;
 mod remedies;
+mod saved_values;
 mod schema;
 mod script_values;
 mod scripts;

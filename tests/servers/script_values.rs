@@ -110,3 +110,35 @@ fn pgbenchs_own_scripts_run_unchanged() {
     let agree = "SELECT (sum(abalance) = (SELECT sum(delta) FROM pgbench_history))::text FROM pgbench_accounts";
     assert_eq!(server.sql(agree), ["true"]);
 }
+
+#[test]
+fn strings_truths_and_whole_floats_mean_what_they_do_in_pgbench() {
+    for server in Server::shared_sql() {
+        server.sql(
+            "CREATE TABLE t (id INT PRIMARY KEY, name VARCHAR(30), flag CHAR(1), active BOOLEAN);
+             INSERT INTO t VALUES (49, 'user_7 at 10:30, urn:id', 'N', true)",
+        );
+        // Only an integer has that type, and can use the key.
+        let is_whole = match server.system() {
+            "postgres" => "pg_typeof(:k) = 'int4'::regtype",
+            _ => "true",
+        };
+        let script = format!(
+            r"\set u 7
+            \set k pow(:u, 2)
+            SELECT flag, active FROM t WHERE id = :k AND {is_whole} AND name = 'user_:u at 10:30, urn:id' \gset
+            \if :flag OR NOT :active IS TRUE
+              \assert false
+            \endif
+            UPDATE t SET flag = 'N' WHERE id = :k AND 'k_:key' <> CONCAT('k_:', 'key');
+            \assert :ROW_COUNT = 1"
+        );
+        for prepared in [true, false] {
+            run(
+                &script,
+                &server,
+                &format!("--set store.prepared={prepared}"),
+            );
+        }
+    }
+}

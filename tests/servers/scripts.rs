@@ -266,3 +266,74 @@ fn what_cannot_work_is_refused_before_any_server_starts() {
             .says(words);
     }
 }
+
+#[test]
+fn a_rollback_is_a_rejection_unless_a_routine_wrote_before_it() {
+    for server in Server::shared_sql() {
+        let function = |name: &str, body: &str| match server.system() {
+            "mysql" => format!(
+                "DELIMITER //\nCREATE FUNCTION {name}() RETURNS INT DETERMINISTIC BEGIN {body} END//\nDELIMITER ;\n"
+            ),
+            _ => format!(
+                "CREATE FUNCTION {name}() RETURNS INT LANGUAGE plpgsql AS $$ BEGIN {body} END $$;\n"
+            ),
+        };
+        let workspace = shop("as-written = {}");
+        let functions = [
+            function("peek", "RETURN (SELECT count(*) FROM shows);"),
+            function("note", "INSERT INTO tickets VALUES (0, 0); RETURN 1;"),
+            function("relay", "RETURN note();"),
+        ];
+        workspace.write("schema.sql", format!("{SCHEMA}\n{}", functions.concat()));
+        for (first, outcome) in [
+            (
+                "SELECT least(2, 4), md5('a'), peek(); UPDATE shows SET id = 9 WHERE id = 0;",
+                "rejected",
+            ),
+            ("SELECT relay() FROM shows WHERE id = 1;", "committed"),
+        ] {
+            workspace.write(
+                "book.sql",
+                format!("{first}\n{}", BOOK.replace("COMMIT", "ROLLBACK")),
+            );
+            let result = run(
+                &workspace,
+                &server,
+                "--json --set check= --set verify.budget=0s",
+            )
+            .json();
+            let count = |name: &str| figure(&result["cells"][0]["outcomes"], name);
+            assert!(
+                count(outcome) > 0.0 && count(outcome) == count("offered"),
+                "{first}"
+            );
+        }
+    }
+}
+
+#[test]
+fn what_is_sent_is_listed_with_the_unlock_where_the_script_has_it() {
+    let workspace = shop(
+        "whole.use = 'advisory-lock'\nearly = { use = 'advisory-lock', scripts.book = 'early.sql' }",
+    );
+    workspace.write("early.sql", BOOK.replace("COMMIT;", "\\unlock\nCOMMIT;"));
+    let plan = workspace
+        .run("plan w.toml --json --set store.kind=postgres")
+        .exits(0)
+        .json();
+    let order = |place: usize| {
+        let statements = items(&plan["strategies"][place]["statements"]).iter();
+        let word = |text: &serde_json::Value| {
+            ["unlock", "_lock", "BEGIN", "COMMIT"]
+                .into_iter()
+                .find(|word| text.as_str().unwrap().contains(word))
+        };
+        let mut words = Vec::from_iter(statements.filter_map(word));
+        words.dedup();
+        words.join(" ")
+    };
+    assert_eq!(
+        [order(0), order(1)],
+        ["_lock BEGIN COMMIT unlock", "_lock BEGIN unlock COMMIT"]
+    );
+}

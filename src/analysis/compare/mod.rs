@@ -167,6 +167,14 @@ pub fn compare_pair(
             "the result has no strategy `{label}`; {hint}"
         )));
     }
+    let is_apart = |label: &String| {
+        (result.cells.iter()).any(|cell| cell.strategy == *label && cell.info.apart_from_service)
+    };
+    if let [apart] = Vec::from_iter(labels.iter().filter(|label| is_apart(label)))[..] {
+        return Err(Error::Input(format!(
+            "{apart} works on lockbench's own table, and not on your service's data; pair two services"
+        )));
+    }
     let [old, new] = labels;
     let origin = |label| Origin {
         path: format!("{label} in {}", result.path),

@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 use self::process::Process;
 use self::protocol::{Call, Reply};
 use super::command;
-use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, System};
 use crate::clock::{Clock, Link};
 use crate::model::{Error, Failure, Fence, Lock, LockRequest, MILLISECOND, Nanos, Reason};
 use crate::platform::allow_open_files;
@@ -80,7 +80,7 @@ impl LockKind for Adapter {
         setup.workload.load.clients
     }
 
-    fn statements(&self, setup: &Setup) -> Vec<String> {
+    fn statements(&self, setup: &Setup) -> LockStatements {
         let count = instances(&setup.spec, &setup.workload);
         let calls = [
             "acquire {client, names, shared, wait_ms, lease_ms}",
@@ -89,10 +89,10 @@ impl LockKind for Adapter {
         ];
         let is_sent = |call: &&str| !call.starts_with("renew") || setup.spec.renew == Some(true);
         let calls = calls.into_iter().filter(is_sent).map(String::from);
-        [command::described(setup, count, &[])]
+        let all = [command::described(setup, count, &[])]
             .into_iter()
-            .chain(calls)
-            .collect()
+            .chain(calls);
+        LockStatements::freed_by_last(all.collect())
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {

@@ -105,6 +105,7 @@ pub async fn dry_run(
     scripts: &Arc<Scripts>,
     setup: &Arc<Setup>,
 ) -> Result<(), Error> {
+    let scripts = &super::routines::resolve(store, scripts, setup).await?;
     let clock = Clock::new(Instant::now()).map_err(|error| Error::Server(error.to_string()))?;
     let group = ClientGroup::new(setup.clone(), clock, vec![0]);
     group.meters[0].deadline.set(LONG_TIMEOUT.as_nanos() as u64);

@@ -356,12 +356,14 @@ impl Interpreter {
         });
         let count = answer.map_err(|error| self.meaning(error, program, line))?;
         let state = &mut self.state;
-        state.has_committed_write |= commits;
+        let is_idle = sql.verb == Verb::Write && count == 0 && sql.counts_its_writes();
+        state.has_committed_write |= commits && !is_idle;
         match sql.verb {
+            Verb::Write if is_idle => {}
             Verb::Write => state.has_uncommitted_write = !commits,
             Verb::Commit | Verb::Rollback => {
                 (state.has_uncommitted_write, state.is_implicit) = (false, false);
-                state.has_rolled_back = sql.verb == Verb::Rollback;
+                state.has_rolled_back |= sql.verb == Verb::Rollback;
                 state
                     .broken
                     .drain(..)
@@ -475,10 +477,10 @@ impl Interpreter {
     fn note_broken(&mut self, program: &Program, line: u32, condition: &Expression, text: &str) {
         let names = &self.shared.compiled().names;
         let value = |slot| {
-            Some((
-                names.name(slot).into(),
-                self.machine.variables.get(slot)?.to_string(),
-            ))
+            let value = self.machine.variables.get(slot)?;
+            let shown = format!("{:.200}", value.to_string());
+            let marked = self.shared.setup.workload.marked(value, &shown, true);
+            Some((names.name(slot).into(), marked))
         };
         self.state.broken.push(BrokenAssertion {
             operation: program.operation.clone(),

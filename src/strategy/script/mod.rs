@@ -5,6 +5,7 @@ mod host;
 mod interpreter;
 mod measured;
 mod program;
+mod routines;
 mod shared;
 
 use std::rc::Rc;
@@ -18,7 +19,7 @@ pub use dry_run::dry_run;
 pub use host::{Event, Host, Move};
 pub use interpreter::Interpreter;
 pub use program::{Scripts, Unlockable};
-use shared::Shared;
+pub use shared::Shared;
 
 /// Connects the group's clients.
 pub async fn open(
@@ -26,6 +27,7 @@ pub async fn open(
     scripts: &Arc<Scripts>,
     group: &ClientGroup,
 ) -> Result<Vec<Interpreter>, Error> {
+    let scripts = &routines::resolve(strategy.store, scripts, &group.setup).await?;
     let sessions = strategy
         .store
         .open_scripts(group, scripts.isolation)

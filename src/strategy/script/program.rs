@@ -5,11 +5,12 @@ use std::sync::{LazyLock, RwLock};
 
 use regex::Regex;
 
-use crate::backend::LockKind;
+use crate::backend::{LockKind, LockStatements};
 use crate::script::{Action, Script, Sql, Verb};
 use crate::strategy::schemes::{Lines, REPEATS_WORK, RowLock, ScriptChange, Wait};
 use crate::workload::{ErrorAction, Isolation, Refusal, ScriptSource, StrategySpec, Workload};
 
+#[derive(Clone)]
 pub struct Scripts {
     /// One for each operation.
     pub programs: Vec<Program>,
@@ -17,6 +18,7 @@ pub struct Scripts {
     pub change: ScriptChange,
 }
 
+#[derive(Clone)]
 pub struct Program {
     pub operation: String,
     pub source: ScriptSource,
@@ -178,22 +180,39 @@ impl Scripts {
         matches!(self.change, ScriptChange::RowLock(_)).then(|| each.collect())
     }
 
-    /// What its clients send, for people to read.
-    pub fn statements(&self) -> Vec<String> {
-        let level = self.isolation.map(|it| format!("-- at {}", it.sql()));
+    /// What its clients send, for people to read, with what takes and frees the outside lock in place.
+    pub fn statements(&self, lock: &LockStatements) -> Vec<String> {
+        let level = self.isolation.map(|level| format!("-- at {}", level.sql()));
         let mut all = Vec::from_iter(level);
         for program in &self.programs {
-            all.extend(program.is_wrapped.then(|| "BEGIN".into()));
-            for (command, locked) in program.script.commands.iter().zip(&program.locked) {
-                if let Action::Sql(sql) = &command.action {
-                    let place = program.place(sql.line);
-                    all.push(format!(
-                        "{} -- {place}",
-                        locked.as_ref().unwrap_or(sql).text
-                    ));
+            let none = LockStatements::default();
+            let LockStatements { take, free } = if program.takes_lock { lock } else { &none };
+            let commands = &program.script.commands;
+            all.extend(take.iter().filter(|_| !program.places_lock).cloned());
+            let mut begin = program.is_wrapped.then(|| "BEGIN".to_owned());
+            let mut is_held = !program.places_lock;
+            for (place, command) in commands.iter().enumerate() {
+                match &command.action {
+                    Action::Sql(sql) => {
+                        let text = &program.locked[place].as_ref().unwrap_or(sql).text;
+                        all.extend(begin.take());
+                        all.push(format!("{text} -- {}", program.place(sql.line)));
+                    }
+                    Action::Lock => {
+                        all.extend_from_slice(take);
+                        is_held = true;
+                    }
+                    // The transaction that a strategy adds ends first.
+                    Action::Unlock if program.is_wrapped && place + 1 == commands.len() => {}
+                    Action::Unlock => {
+                        all.extend_from_slice(free);
+                        is_held = false;
+                    }
+                    _ => {}
                 }
             }
             all.extend(program.is_wrapped.then(|| "COMMIT".into()));
+            all.extend(free.iter().filter(|_| is_held).cloned());
         }
         all
     }

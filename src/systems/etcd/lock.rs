@@ -11,7 +11,7 @@ use futures_util::future::{join_all, try_join_all};
 use super::Etcd;
 use super::api::proto::Transacted;
 use super::api::{self, Api};
-use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, System};
 use crate::clock::Link;
 use crate::model::{Error, Failure, Fence, Lock, LockRequest, Nanos, Reason, SECOND};
 use crate::systems::connections::{Dial, SharedConnection};
@@ -72,9 +72,9 @@ impl LockKind for EtcdLock {
         setup.multiplexed(false)
     }
 
-    fn statements(&self, setup: &Setup) -> Vec<String> {
+    fn statements(&self, setup: &Setup) -> LockStatements {
         let queue = setup.names.prefix() + "ID/";
-        vec![
+        LockStatements::freed_by_last(vec![
             format!(
                 "LeaseGrant {{TTL: {}}} -- once per client; LeaseKeepAlive when a third of it has \
                  passed",
@@ -83,7 +83,7 @@ impl LockKind for EtcdLock {
             format!("Txn [Put {queue}TOKEN on the lease, Range {queue}* for the two newest]"),
             "Watch the predecessor, and Range again when it goes -- only if there is one".into(),
             format!("Txn [DeleteRange {queue}TOKEN]"),
-        ]
+        ])
     }
 
     /// Measured on etcd 3.4: a put and a delete, with their share of half-empty pages.

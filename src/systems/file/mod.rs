@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, System};
 use crate::clock::Clock;
 use crate::model::{Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::platform::allow_open_files;
@@ -37,14 +37,14 @@ impl LockKind for FileLock {
         0
     }
 
-    fn statements(&self, _: &Setup) -> Vec<String> {
-        [
+    fn statements(&self, _: &Setup) -> LockStatements {
+        let all = [
             "open(FOLDER/ID, O_CREAT)",
             "flock(LOCK_EX | LOCK_NB) -- a read: LOCK_SH; if it is held, again without LOCK_NB",
             "close()",
         ]
-        .map(String::from)
-        .into()
+        .map(String::from);
+        LockStatements::freed_by_last(all.into())
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {

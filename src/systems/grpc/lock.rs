@@ -10,7 +10,7 @@ use tonic::{Response, Status};
 use super::service::{self, Service};
 use super::stream::CallStream;
 use super::{Grpc, forget_earlier_trials};
-use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, System};
 use crate::clock::Link;
 use crate::lockd::limits::MAX_LEASE_MS;
 use crate::lockd::proto::{
@@ -76,7 +76,7 @@ impl LockKind for GrpcLock {
         setup.multiplexed(false)
     }
 
-    fn statements(&self, setup: &Setup) -> Vec<String> {
+    fn statements(&self, setup: &Setup) -> LockStatements {
         let prefix = setup.names.prefix();
         let lease = setup.spec.lease().whole_millis();
         let way = if is_unary(setup) {
@@ -92,7 +92,7 @@ impl LockKind for GrpcLock {
                 .then(|| format!("Renew {{lease_id, lease_ms: {lease}}}{way}")),
         );
         calls.push(format!("Release {{lease_id}}{way}"));
-        calls
+        LockStatements::freed_by_last(calls)
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
-use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, System};
 use crate::clock::Clock;
 use crate::model::{Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::workload::Workload;
@@ -63,8 +63,8 @@ impl LockKind for LocalMutex {
         0
     }
 
-    fn statements(&self, _: &Setup) -> Vec<String> {
-        Vec::new()
+    fn statements(&self, _: &Setup) -> LockStatements {
+        LockStatements::default()
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {

@@ -293,6 +293,9 @@ impl Catalog for MySqlCatalog {
             }
             _ => String::new(),
         };
-        format!("{} (error {code}){cure}", refusal.message())
+        format!(
+            "{} (error {code}){cure}",
+            crate::systems::sql::message(refusal)
+        )
     }
 }

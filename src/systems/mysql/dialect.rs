@@ -183,7 +183,13 @@ impl Dialect for Flavour {
         else {
             return Failure::lost(error);
         };
-        let described = || format!("{} (error {})", refusal.message(), refusal.number());
+        let described = || {
+            format!(
+                "{} (error {})",
+                crate::systems::sql::message(refusal),
+                refusal.number()
+            )
+        };
         match refusal.number() {
             // Of rows, and of named locks.
             1213 | 3058 => Failure::Retry(Reason::Deadlock),
@@ -217,6 +223,17 @@ impl Dialect for Flavour {
             3159 => Failure::fatal(described() + "; add ?ssl-mode=required to the URL"),
             _ => Failure::fatal(described()),
         }
+    }
+
+    fn routines(&self) -> &'static str {
+        "SELECT routine_name, COALESCE(routine_definition, IF(sql_data_access REGEXP 'READS|NO', 'SELECT', ''))
+        FROM information_schema.routines WHERE routine_schema = DATABASE();
+        SELECT table_name, CONCAT('SELECT ', view_definition) FROM information_schema.views WHERE table_schema = DATABASE()"
+    }
+
+    fn columns(&self) -> &'static str {
+        "SELECT table_name, column_name, IF(column_key = 'PRI', '1', '0') FROM information_schema.columns
+        WHERE table_schema = DATABASE()"
     }
 
     fn placeholder(&self, _: usize) -> String {

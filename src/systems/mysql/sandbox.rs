@@ -58,7 +58,8 @@ impl SandboxSql for MySqlSandbox {
                 WHEN d REGEXP 'binary|blob|geom|point|linestring|polygon'
                     THEN 'IFNULL(CONCAT(''X'''''', HEX(?), ''''''''), ''NULL'')'
                 WHEN d = 'bit' THEN 'IFNULL(CONCAT(? + 0, ''''), ''NULL'')'
-                ELSE 'CONVERT(QUOTE(?) USING utf8mb4)' END, '?', CONCAT('{row}.', q))
+                ELSE 'CONVERT(QUOTE(?) USING utf8mb4)' END, '?', CONCAT('{row}.', q)),
+            IF(d REGEXP '^(tiny|small|medium|big)?int$|dec|float|double|bit|date|time|year', '1', '0')
         FROM (SELECT table_name t, column_name c, CONCAT('`', REPLACE(column_name, '`', '``'), '`') q,
                 IF(column_key = 'PRI', '1', '0') k, CONVERT(data_type USING utf8mb4) d, ordinal_position p
             FROM information_schema.columns WHERE table_schema = DATABASE() AND IFNULL(generation_expression, '') = ''

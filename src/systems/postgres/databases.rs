@@ -252,9 +252,10 @@ impl Catalog for PostgresCatalog {
             .flat_map(|it| [it.detail(), it.r#where(), it.hint()]);
         let parts: String = parts.flatten().map(|it| format!("; {it:.200}")).collect();
         format!(
-            "{} (SQLSTATE {}){parts}",
-            refusal.message(),
-            POSTGRES.error_code(refusal)
+            "{} (SQLSTATE {}){}",
+            crate::systems::sql::message(refusal),
+            POSTGRES.error_code(refusal),
+            crate::model::private_message(&parts)
         )
     }
 }

@@ -202,7 +202,7 @@ impl Dialect for PostgresDialect {
             }
             _ => "",
         };
-        format!("{}{cure}", refusal.message())
+        format!("{}{cure}", crate::systems::sql::message(refusal))
     }
 
     fn sandbox(&self) -> &'static dyn SandboxSql {
@@ -230,7 +230,12 @@ impl Dialect for PostgresDialect {
             return Failure::lost(error);
         };
         let code = refusal.code().unwrap_or_default();
-        let described = || format!("{} (SQLSTATE {code})", refusal.message());
+        let described = || {
+            format!(
+                "{} (SQLSTATE {code})",
+                crate::systems::sql::message(refusal)
+            )
+        };
         match &*code {
             "40P01" => Failure::Retry(Reason::Deadlock),
             "40001" => Failure::Retry(Reason::Conflict),
@@ -250,6 +255,19 @@ impl Dialect for PostgresDialect {
             _ if code.starts_with("57P") || code.starts_with("08") => Failure::lost(described()),
             _ => Failure::fatal(described()),
         }
+    }
+
+    /// What the server itself defines has numbers below 16384.
+    fn routines(&self) -> &'static str {
+        "SELECT proname::text, CASE prosrc WHEN '' THEN pg_get_functiondef(p.oid) ELSE prosrc END
+        FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE p.oid >= 16384 AND lanname NOT IN ('c', 'internal')
+        UNION ALL SELECT relname::text, pg_get_viewdef(oid) FROM pg_class WHERE oid >= 16384 AND relkind = 'v'"
+    }
+
+    fn columns(&self) -> &'static str {
+        "SELECT relname::text, attname::text, (attnum = ANY (indkey))::int::text
+        FROM pg_class c JOIN pg_attribute ON attrelid = c.oid LEFT JOIN pg_index ON indrelid = c.oid AND indisprimary
+        WHERE relkind IN ('r', 'p', 'v') AND c.oid >= 16384 AND attnum > 0"
     }
 
     fn placeholder(&self, number: usize) -> String {

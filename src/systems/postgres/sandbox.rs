@@ -34,7 +34,8 @@ impl SandboxSql for PostgresSandbox {
     /// What the server itself defines has numbers below 16384.
     fn columns(&self) -> &'static str {
         "SELECT relname, attname, c.oid::regclass::text, quote_ident(attname), (attnum = ANY (indkey))::int::text,
-            format('quote_nullable({row}.%I)', attname)
+            format('quote_nullable({row}.%I)', attname),
+            (SELECT (typcategory IN ('N', 'B', 'D', 'T'))::int::text FROM pg_type WHERE oid = atttypid)
         FROM pg_class c JOIN pg_attribute ON attrelid = c.oid LEFT JOIN pg_index ON indrelid = c.oid AND indisprimary
         WHERE relkind IN ('r', 'p') AND NOT relispartition AND c.oid >= 16384 AND relpersistence <> 't'
             AND attnum > 0 AND NOT attisdropped AND attgenerated = ''

@@ -10,7 +10,7 @@ use super::holder::{Holder, Release};
 use super::options::{Acquire, LockOptions, ReleaseBy, Wait};
 use super::scripts::{ACQUIRE, RELEASE, RELEASE_AND_WAKE, RELEASE_ONE, RENEW};
 use super::{Admin, Redis};
-use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, System};
 use crate::model::{Error, Lock};
 use crate::systems::connections::Pool;
 use crate::workload::{OptionSet, StrategySpec, Workload};
@@ -133,7 +133,7 @@ impl LockKind for RedisLock {
         shared + blocking
     }
 
-    fn statements(&self, setup: &Setup) -> Vec<String> {
+    fn statements(&self, setup: &Setup) -> LockStatements {
         let spec = &setup.spec;
         let options: LockOptions = spec.own.get();
         let prefix = setup.names.prefix();
@@ -179,6 +179,7 @@ impl LockKind for RedisLock {
         if spec.renew == Some(true) {
             all.push(RENEW.shown(&format!("N {lock} … TOKEN {lease}")));
         }
+        let take = std::mem::take(&mut all);
         match options.release {
             ReleaseBy::Del => all.push(format!("DEL {lock}")),
             ReleaseBy::Native => all.push(format!(
@@ -192,7 +193,7 @@ impl LockKind for RedisLock {
                 all.extend(takes_several.then(|| RELEASE.shown(&format!("N {lock} … TOKEN"))));
             }
         }
-        all
+        LockStatements { take, free: all }
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {

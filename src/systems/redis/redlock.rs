@@ -8,7 +8,7 @@ use super::channel::Channel;
 use super::holder::{Holder, Release};
 use super::options::LockServerOptions;
 use super::{Redis, RedisLock};
-use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, System};
 use crate::clock::Clock;
 use crate::model::{Error, Failure, Fence, Lock, LockRequest, MILLISECOND, Nanos, Reason};
 use crate::workload::{OptionSet, Span, StrategySpec, Workload};
@@ -66,11 +66,12 @@ impl LockKind for Redlock {
         setup.multiplexed(false)
     }
 
-    fn statements(&self, setup: &Setup) -> Vec<String> {
-        ["-- to all servers at once:".into()]
-            .into_iter()
-            .chain(RedisLock.statements(setup))
-            .collect()
+    fn statements(&self, setup: &Setup) -> LockStatements {
+        let mut statements = RedisLock.statements(setup);
+        statements
+            .take
+            .insert(0, "-- to all servers at once:".into());
+        statements
     }
 
     async fn open(&self, group: &ClientGroup) -> Result<Vec<Box<dyn Lock>>, Error> {

@@ -11,7 +11,7 @@ use super::tables::{create_records, row_column};
 use super::unprepared::Unprepared;
 use super::{Binding, Defaults, Dialect, SqlConnection};
 use crate::address;
-use crate::backend::{LONG_TIMEOUT, SHORT_TIMEOUT, Setup, Snapshot, within};
+use crate::backend::{LONG_TIMEOUT, Routine, SHORT_TIMEOUT, Setup, Snapshot, TableColumn, within};
 use crate::model::{Error, Failure, Key, Record, RowId};
 use crate::script::{RowSink, Sql};
 use crate::systems::random_token;
@@ -286,6 +286,25 @@ impl Snapshot for Admin {
                 (failure, _) => failure.into(),
             }
         })
+    }
+
+    async fn routines(&mut self) -> Result<Vec<Routine>, Error> {
+        let routine = |row: Vec<String>| Routine {
+            name: row[0].clone(),
+            source: Some(row[1].clone()).filter(|source| !source.is_empty()),
+        };
+        let rows = self.ask_at_length(self.dialect.routines()).await?;
+        Ok(rows.into_iter().map(routine).collect())
+    }
+
+    async fn columns(&mut self) -> Result<Vec<TableColumn>, Error> {
+        let column = |row: Vec<String>| TableColumn {
+            table: row[0].to_lowercase(),
+            name: row[1].to_lowercase(),
+            is_in_key: row[2] == "1",
+        };
+        let rows = self.ask_at_length(self.dialect.columns()).await?;
+        Ok(rows.into_iter().map(column).collect())
     }
 }
 

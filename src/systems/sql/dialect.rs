@@ -84,10 +84,17 @@ pub trait Dialect: Sync {
 
     /// The server's message for a query of the user's, with the cure if one is known.
     fn explain_query(&self, refusal: &dyn DatabaseError) -> String {
-        refusal.message().into()
+        super::message(refusal)
     }
 
     /// MySQL's number, or else the SQLSTATE.
+    /// Selects the name and the source of each of the database's own routines and views. A source
+    /// that the account may not read is empty.
+    fn routines(&self) -> &'static str;
+
+    /// Selects each column's table and name, and 1 if it is in the primary key.
+    fn columns(&self) -> &'static str;
+
     fn error_code(&self, error: &dyn DatabaseError) -> String {
         error.code().unwrap_or_default().into()
     }

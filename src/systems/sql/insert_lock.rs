@@ -8,7 +8,7 @@ use super::session::{Session, Sessions};
 use super::statement::{Built, Parameter, Statement, list, most_prepared};
 use super::tables::create_table;
 use super::{Admin, Dialect};
-use crate::backend::{ClientGroup, LockKind, LockTraits, Setup, System};
+use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, System};
 use crate::clock::IO_GRACE;
 use crate::model::{Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::workload::Workload;
@@ -94,16 +94,20 @@ impl LockKind for InsertLock {
         setup.pooled(setup.lock_beside_store)
     }
 
-    fn statements(&self, setup: &Setup) -> Vec<String> {
+    fn statements(&self, setup: &Setup) -> LockStatements {
         let cache = self.cache(setup);
         let create = format!(
             "CREATE TABLE {} ({COLUMNS}) -- before the trial, and dropped after it",
             cache.table
         );
-        [create]
-            .into_iter()
-            .chain(usual(setup).map(|(inserts, names)| cache.text(inserts, names)))
-            .collect()
+        let texts = |inserts: bool| {
+            let wanted = usual(setup).filter(move |(each, _)| *each == inserts);
+            wanted.map(|(inserts, names)| cache.text(inserts, names))
+        };
+        LockStatements {
+            take: [create].into_iter().chain(texts(true)).collect(),
+            free: texts(false).collect(),
+        }
     }
 
     fn prepared_statements(&self, setup: &Setup) -> u64 {

@@ -5,6 +5,7 @@ mod client;
 mod database;
 mod dialect;
 mod insert_lock;
+mod messages;
 mod named_lock;
 mod note_store;
 mod own_database;
@@ -25,6 +26,7 @@ pub(super) use dialect::{
     Binding, Defaults, Dialect, MOST_PREPARED, Row, RowSecurity, SqlConnection, impl_sql_connection,
 };
 pub use insert_lock::InsertLock;
+pub use messages::message;
 pub(super) use named_lock::{NamedLock, NamedLockSql};
 pub(super) use own_database::confirm_database;
 pub(super) use statement::{Statement, list};

@@ -24,7 +24,8 @@ pub trait SandboxSql: Sync {
     fn syntax(&self) -> Syntax;
 
     /// Selects each column of each table, in order: the table and the column as plain names and then
-    /// for SQL, 1 if it is in the primary key, and SQL for its value in `{row}` as a literal.
+    /// for SQL, 1 if it is in the primary key, and SQL for its value in `{row}` as a literal, and 1
+    /// if it holds numbers or times.
     fn columns(&self) -> &'static str;
 
     /// Selects the source of each trigger, routine and view, and the tables that a foreign key changes.
@@ -175,6 +176,7 @@ impl SqlSandbox {
                 name: columns[0][0].clone(),
                 columns: each(1),
                 key: key.clone(),
+                is_numeric: each(6).iter().map(|flag| flag == "1").collect(),
             });
             let mut table = Table {
                 name: columns[0][2].clone(),

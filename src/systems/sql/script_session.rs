@@ -119,7 +119,7 @@ impl ScriptSession for Client {
                         Box::new(ServerReply {
                             code: session.dialect().error_code(refusal),
                             sqlstate: refusal.code().unwrap_or_default().into(),
-                            message: refusal.message().into(),
+                            message: super::message(refusal),
                         })
                     });
                     match session.dialect().classify(&error) {

@@ -13,7 +13,8 @@ use zookeeper_client::{self as zk, Acls, Client, CreateMode, CreateOptions, Sess
 use super::{ZooKeeper, classify, connect, connector, root};
 use crate::address::Address;
 use crate::backend::{
-    ClientGroup, LONG_TIMEOUT, LockKind, LockTraits, SHORT_TIMEOUT, Setup, System, within,
+    ClientGroup, LONG_TIMEOUT, LockKind, LockStatements, LockTraits, SHORT_TIMEOUT, Setup, System,
+    within,
 };
 use crate::clock::Link;
 use crate::model::{Error, Failure, Fence, Lock, LockRequest, Nanos, Reason};
@@ -106,9 +107,9 @@ impl LockKind for ZooKeeperLock {
         setup.workload.load.clients
     }
 
-    fn statements(&self, setup: &Setup) -> Vec<String> {
+    fn statements(&self, setup: &Setup) -> LockStatements {
         let queue = root(&setup.names) + "/ID";
-        vec![
+        LockStatements::freed_by_last(vec![
             format!(
                 "create -c {queue} -- before the trial, for the first {} names",
                 prepared_names(setup)
@@ -124,7 +125,7 @@ impl LockKind for ZooKeeperLock {
              there is one"
                 .into(),
             "delete the node".into(),
-        ]
+        ])
     }
 
     async fn prepare(&self, setup: &Setup) -> Result<(), Error> {

@@ -15,7 +15,9 @@ use super::session::Sessions;
 use super::statement::{Built, most_prepared};
 use super::{Defaults, Dialect};
 use crate::address::Address;
-use crate::backend::{ClientGroup, LockKind, LockTraits, ServerEndpoint, Setup, System};
+use crate::backend::{
+    ClientGroup, LockKind, LockStatements, LockTraits, ServerEndpoint, Setup, System,
+};
 use crate::model::{Error, Lock};
 use crate::workload::{OptionSet, StrategySpec, Workload};
 use client::Client;
@@ -206,19 +208,28 @@ impl LockKind for NamedLock {
         }
     }
 
-    fn statements(&self, setup: &Setup) -> Vec<String> {
+    fn statements(&self, setup: &Setup) -> LockStatements {
         let cache = self.cache(setup);
-        cache
-            .usual(setup)
-            .map(|query| cache.text(query))
-            .chain(
-                cache
-                    .is_transactional
-                    .then(|| "COMMIT -- after the store's statements".into()),
-            )
-            .collect::<indexmap::IndexSet<_>>()
-            .into_iter()
-            .collect()
+        let texts = |takes: bool| {
+            let is_wanted = |query: &Query| {
+                matches!(query, Query::Begin { .. } | Query::Acquire { .. }) == takes
+            };
+            let texts = cache
+                .usual(setup)
+                .filter(is_wanted)
+                .map(|query| cache.text(query));
+            Vec::from_iter(indexmap::IndexSet::<_>::from_iter(texts))
+        };
+        let mut free = texts(false);
+        free.extend(
+            cache
+                .is_transactional
+                .then(|| "-- the commit frees it".into()),
+        );
+        LockStatements {
+            take: texts(true),
+            free,
+        }
     }
 
     fn prepared_statements(&self, setup: &Setup) -> u64 {
