@@ -1,4 +1,4 @@
-//! What lockbench asks of a system: the traits that `systems` and `own_code` fill, and what they
+//! What lockbench asks of a system: the traits that `systems` and `external` fill, and what they
 //! are told of a trial.
 
 mod access;

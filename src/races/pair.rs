@@ -17,7 +17,7 @@ use crate::model::{Error, Operation, Outcome};
 use crate::results::race::Step;
 use crate::script::{Dice, Narrowing, Pick, Sql, Verb};
 use crate::strategy::StrategyConfig;
-use crate::strategy::script::{self, Interpreter, Scripts};
+use crate::strategy::interpreter::{self, Interpreter, Scripts};
 use crate::workload::{Drawer, Origin};
 
 /// How often an operation is run in looking for its limit.
@@ -79,7 +79,7 @@ impl Pair {
         );
         let open = async |side: usize| {
             Ok::<_, Error>(
-                script::open(strategy, scripts, &groups[side])
+                interpreter::open(strategy, scripts, &groups[side])
                     .await?
                     .remove(0),
             )

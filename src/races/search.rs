@@ -18,7 +18,7 @@ use crate::backend::sandbox::Diff;
 use crate::model::{Error, Outcome};
 use crate::results::race::{LeftOut, Race, RaceSearch, Step};
 use crate::script::Exact;
-use crate::strategy::script::{self, Scripts};
+use crate::strategy::interpreter::{self, Scripts};
 use crate::strategy::{Checks, StrategyConfig};
 
 /// A schedule is a race only if it is one that many times more, beside as many more serial runs.
@@ -59,7 +59,7 @@ impl Search {
         if let Some(lock) = strategy.lock {
             lock.prepare(&setup).await?;
         }
-        script::dry_run(strategy.store, &scripts, &setup).await?;
+        interpreter::dry_run(strategy.store, &scripts, &setup).await?;
         let checks = Checks::new(strategy.store, &setup).await?;
         let pair = Pair::open(strategy, &scripts, setup.clone()).await?;
         let ignore = setup.workload.verify.clone().unwrap_or_default().ignore;

@@ -12,7 +12,7 @@ use crate::model::{Error, Failure, MILLISECOND, Nanos, Operation, Outcome, Reaso
 use crate::results::figures::counted;
 use crate::results::race::{self, Step};
 use crate::script::{Dice, Sql, Syntax, Variables, Verb};
-use crate::strategy::script::{Event, Host, Interpreter, Move, Shared};
+use crate::strategy::interpreter::{Event, Host, Interpreter, Move, Shared};
 use crate::workload::Changes;
 
 /// An operation that backs off more often than this gives up.

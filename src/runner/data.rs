@@ -5,8 +5,8 @@ use super::templates::{Templates, setup_in_template};
 use crate::audit::{Audit, Checker};
 use crate::backend::Setup;
 use crate::engine::TrialState;
+use crate::external::service::Pending;
 use crate::model::{Error, Halt, redact};
-use crate::own_code::service::Pending;
 use crate::servers::with_retries;
 use crate::strategy::StrategyConfig;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::server::{Server, Servers};
 use crate::backend::Setup;
+use crate::external::service::Instances;
 use crate::model::{Error, MILLISECOND, Nanos};
-use crate::own_code::service::Instances;
 use crate::strategy::{ServerRole, StrategyConfig};
 use crate::workload::Fault;
 

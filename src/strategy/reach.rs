@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use super::StrategyConfig;
 use super::checks::Checks;
 use crate::audit::{Audit, AuditStatus, CheckResult, Checker, Coverage, Ledger};
+use crate::external::service::Service;
 use crate::model::Error;
-use crate::own_code::service::Service;
 use crate::script::Exact;
 use crate::workload::{Check, Statements, Workload};
 

@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use super::Subject;
 use super::schemes::{self, Scheme};
 use crate::backend::{LockKind, StoreKind, System};
-use crate::own_code::adapter;
-use crate::own_code::service::Service;
+use crate::external::adapter;
+use crate::external::service::Service;
 use crate::systems::{etcd, file, grpc, memory, mysql, postgres, redis, sql, zookeeper};
 use crate::workload::{OptionSet, OwnOptions};
 

@@ -6,16 +6,16 @@ use std::sync::Arc;
 use super::StrategyConfig;
 use super::checks::{Assertions, Checks};
 use super::guarded::{self, Guarded};
+use super::interpreter::{self, Interpreter, Scripts};
 use super::reach::ReachedChecks;
 use super::schemes::{Role, Scheme};
-use super::script::{self, Interpreter, Scripts};
 use super::table_check::TableCheck;
 use crate::audit::{Checker, Ledger, ReadCheck};
 use crate::backend::{Access, ClientGroup, Layout, Setup, StoreKind};
 use crate::clock::Meter;
 use crate::engine::{Attempt, Stepwise, SubjectClient};
+use crate::external::service::{self, Service};
 use crate::model::{Error, Exclusion, Failure, Operation, Outcome};
-use crate::own_code::service::{self, Service};
 use crate::script::Verb;
 use crate::workload::{Refusal, StrategySpec, Workload};
 
@@ -191,7 +191,7 @@ impl StrategyConfig {
                 Vec::from_iter(read_back.map(|it| Box::new(it) as _))
             }
             Subject::Script(scripts) => {
-                script::dry_run(self.store, scripts, setup).await?;
+                interpreter::dry_run(self.store, scripts, setup).await?;
                 vec![Box::new(Assertions)]
             }
         };
@@ -214,7 +214,7 @@ impl StrategyConfig {
                     .collect()
             }
             Subject::Script(scripts) => {
-                let each = script::open(self, scripts, group).await?.into_iter();
+                let each = interpreter::open(self, scripts, group).await?.into_iter();
                 each.map(|it| Client::Script(Box::new(it))).collect()
             }
             Subject::Service(service) => service

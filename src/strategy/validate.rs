@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use super::interpreter::Scripts;
 use super::registry::{RegistryRow, STORES, STRATEGIES, SYSTEMS};
 use super::schemes::ScriptChange;
-use super::script::Scripts;
 use super::{Role, Subject};
 use crate::backend::{Access, LockKind, LockTraits, StoreKind};
 use crate::model::{Exclusion, redact};

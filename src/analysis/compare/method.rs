@@ -33,7 +33,7 @@ fn of_cell(result: &RunResult, cell: &Cell, metric: Metric) -> Option<MethodChan
         .get("store.kind")
         .and_then(|kind| kind.as_str());
     let is_postgres = varied_store.unwrap_or(&workload.store.kind) == "postgres";
-    let has_own_code = workload.own_sql().next().is_some()
+    let has_external = workload.own_sql().next().is_some()
         || workload
             .strategy
             .values()
@@ -47,7 +47,7 @@ fn of_cell(result: &RunResult, cell: &Cell, metric: Metric) -> Option<MethodChan
     };
     [
         (has_spread_trace(result), MethodChange::SpreadTrace),
-        (is_postgres && has_own_code, MethodChange::Planner),
+        (is_postgres && has_external, MethodChange::Planner),
         (
             is_postgres && cell.counts.retries.deadlock > 0,
             MethodChange::DeadlockTimeout,

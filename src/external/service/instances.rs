@@ -10,8 +10,8 @@ use tokio::net::TcpStream;
 use super::options::Service;
 use super::request::{sample_url, secrets};
 use crate::backend::Setup;
+use crate::external::command;
 use crate::model::Error;
-use crate::own_code::command;
 use crate::process::{UserProgram, free_port};
 
 const START_LIMIT: Duration = Duration::from_secs(30);

@@ -1,8 +1,8 @@
 //! The user's own scripts as the subject: what a strategy makes of them, and running them.
 
+mod attempt;
 mod dry_run;
 mod host;
-mod interpreter;
 mod measured;
 mod program;
 mod routines;
@@ -15,9 +15,9 @@ use super::StrategyConfig;
 use super::guard::Guard;
 use crate::backend::{ClientGroup, Setup};
 use crate::model::Error;
+pub use attempt::Interpreter;
 pub use dry_run::dry_run;
 pub use host::{Event, Host, Move};
-pub use interpreter::Interpreter;
 pub use program::{Scripts, Unlockable};
 pub use shared::Shared;
 
