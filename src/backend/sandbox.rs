@@ -1,5 +1,4 @@
-//! What the search for races asks of a SQL store: which rows have changed, putting them back, and
-//! who is blocked.
+//! What the search for races asks of the data: which rows have changed, and putting them back.
 
 use async_trait::async_trait;
 
@@ -30,13 +29,6 @@ pub struct TableDiff {
 /// One for each of the sandbox's tables.
 pub type Diff = Vec<TableDiff>;
 
-/// A session that waits for a lock.
-pub struct Blocked {
-    pub id: String,
-    /// Whether the server ends a cycle of such waits at once.
-    pub is_watched: bool,
-}
-
 /// A database of the run's own, in which only the search's two clients work.
 #[async_trait(?Send)]
 pub trait Sandbox {
@@ -50,12 +42,6 @@ pub trait Sandbox {
 
     /// Makes a row that was removed again as missing as it is from the fresh data, for locks too.
     async fn purge(&mut self, table: usize) -> Result<(), Error>;
-
-    /// The one that has waited least comes first.
-    async fn blocked(&mut self) -> Result<Vec<Blocked>, Error>;
-
-    /// Ends its statement with an error.
-    async fn cancel(&mut self, session: &Blocked) -> Result<(), Error>;
 
     fn snapshot(&mut self) -> &mut dyn Snapshot;
 }

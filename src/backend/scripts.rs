@@ -42,6 +42,9 @@ pub trait ScriptSession {
         rows: Option<&mut dyn RowSink>,
     ) -> Result<u64, QueryError>;
 
+    /// The server's number for it; none if it cannot be asked.
+    async fn id(&self) -> Option<u64>;
+
     fn in_transaction(&self) -> bool;
 
     /// Ends its transaction, if it has one.

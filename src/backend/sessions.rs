@@ -34,10 +34,23 @@ pub struct Look {
     pub missing_grants: Vec<&'static str>,
 }
 
+/// A session that waits for a lock.
+pub struct Waiter {
+    pub id: u64,
+    /// Whether the server would be slow to end a deadlock that this wait is part of, or never would.
+    pub must_be_cancelled: bool,
+}
+
 #[async_trait(?Send)]
 pub trait SessionWatcher {
     /// Shows all sessions that the account may see, but for its own.
     async fn look(&mut self) -> Result<Look, Error>;
+
+    /// The sessions in its database that wait for a lock now.
+    async fn waiting(&mut self) -> Result<Vec<Waiter>, Error>;
+
+    /// Ends that session's statement with an error.
+    async fn cancel(&mut self, session: u64) -> Result<(), Error>;
 
     /// The large tables that were read whole, again and again, since the first look.
     async fn scanned_tables(&mut self) -> Result<Vec<String>, Error> {

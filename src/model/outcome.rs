@@ -1,7 +1,8 @@
 //! How steps, attempts and operations end.
 
 /// Every offered operation ends in exactly one of these.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[repr(u64)]
 pub enum Outcome {
     Committed,

@@ -1,6 +1,5 @@
 //! All that is to be measured, checked before any server starts.
 
-pub mod cures;
 mod hazards;
 mod placement;
 mod plan;

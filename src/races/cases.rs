@@ -1,18 +1,11 @@
 //! Which operations meet, with which draws, and in which orders. The likeliest to race come first.
 
+use super::Call;
+use super::stepper::Schedule;
 use crate::script::Pick;
 
 /// With more draws than this, the later ones keep their lowest value.
 const MOST_VARIED_DRAWS: usize = 6;
-
-/// One operation, and what each of its draws takes. If it has keys, they are the last draw.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Call {
-    pub class: usize,
-    pub picks: Vec<Pick>,
-    /// For the draws that are as under load.
-    pub seed: u64,
-}
 
 /// What happens to the fresh data before a case.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -44,7 +37,7 @@ pub fn cases(draws: &[usize]) -> Vec<Case> {
 /// rows. Draws that are swapped find opposite orders. High and ordinary draws reach other branches.
 fn of_pair(pair: [usize; 2], draws: &[usize]) -> Vec<Case> {
     let all = |side: usize, pick, seed| Call {
-        class: pair[side],
+        operation: pair[side],
         picks: vec![pick; draws[pair[side]]],
         seed,
     };
@@ -106,7 +99,7 @@ fn of_pair(pair: [usize; 2], draws: &[usize]) -> Vec<Case> {
         add(
             &simple[0],
             Start::AfterOne(Call {
-                class,
+                operation: class,
                 picks,
                 seed: 0,
             }),
@@ -123,22 +116,6 @@ fn of_pair(pair: [usize; 2], draws: &[usize]) -> Vec<Case> {
     cases.into_iter().collect()
 }
 
-/// One client makes some moves, then the other, and so on. The next then goes on for as long as it can.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Schedule {
-    pub first: usize,
-    pub turns: Vec<usize>,
-}
-
-impl Schedule {
-    pub fn serial(first: usize) -> Self {
-        Self {
-            first,
-            turns: Vec::new(),
-        }
-    }
-}
-
 impl Case {
     /// `moves` is how many each client makes when it goes first.
     pub fn schedules(&self, moves: [usize; 2]) -> Vec<Schedule> {
@@ -146,14 +123,11 @@ impl Case {
         for first in 0..if self.calls[0] == self.calls[1] { 1 } else { 2 } {
             for own in 1..moves[first] {
                 match self.interruptions {
-                    1 => all.push(Schedule {
-                        first,
-                        turns: vec![own],
-                    }),
-                    _ => all.extend((1..moves[1 - first]).map(|other| Schedule {
-                        first,
-                        turns: vec![own, other],
-                    })),
+                    1 => all.push(Schedule::alternating(first, &[own])),
+                    _ => all.extend(
+                        (1..moves[1 - first])
+                            .map(|other| Schedule::alternating(first, &[own, other])),
+                    ),
                 }
             }
         }
@@ -171,7 +145,7 @@ mod tests {
         let first = Vec::from_iter(
             all[..6]
                 .iter()
-                .map(|it| it.calls.clone().map(|call| call.class)),
+                .map(|it| it.calls.clone().map(|call| call.operation)),
         );
         assert_eq!(first, [[0, 0], [0, 1], [0, 2], [1, 1], [1, 2], [2, 2]]);
         let swapped = [[1, 0], [0, 1]].map(|picks| picks.map(Pick::Low).to_vec());

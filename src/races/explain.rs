@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::oracle::{ANY, Masks, Oracle, Seen};
-use super::stepper::{Action, Traced};
+use super::stepper::{Sent, Trace};
 use crate::backend::sandbox::{Row, TableDiff, TableShape};
 use crate::model::Outcome;
-use crate::results::race::{Anomaly, Client, Difference};
-use crate::script::{Sql, Syntax, Value, Verb, string_value};
+use crate::results::race::{Anomaly, Difference};
+use crate::script::{StatementKind, Syntax, Value, Verb, string_value};
 use crate::workload::{Isolation, Workload};
 
 const MOST_DIFFERENCES: usize = 6;
@@ -27,9 +27,8 @@ pub fn differences(
     let diffs = all.map(|it| oracle.masked(&it.diff, masks, true));
     let [found, serial @ ..] = all.map(|it| {
         it.outcomes.map(|outcome| match outcome {
-            Outcome::Committed => "committed".to_owned(),
-            Outcome::Rejected => "rejected".into(),
-            _ => "failed".into(),
+            Outcome::Skipped => Outcome::Failed,
+            other => other,
         })
     });
     let each = tables.iter().enumerate().flat_map(|(place, table)| {
@@ -145,136 +144,151 @@ fn of_table(table: &TableShape, diffs: [&TableDiff; 3], workload: &Workload) -> 
 }
 
 /// One client's steps that succeeded, each with its place among all.
-struct Steps<'a>(Vec<(usize, &'a Traced)>);
+struct Steps<'a>(Vec<(usize, &'a Sent)>);
 
 impl Steps<'_> {
-    fn statements(&self) -> impl Iterator<Item = (usize, &Sql)> {
-        self.0.iter().filter_map(|(place, it)| match &it.action {
-            Action::Statement(sql) => Some((*place, &**sql)),
-            _ => None,
-        })
+    fn places(&self, wanted: impl Fn(&Sent) -> bool) -> impl Iterator<Item = usize> {
+        self.0
+            .iter()
+            .filter(move |(_, step)| wanted(step))
+            .map(|(place, _)| *place)
     }
 
-    fn reads(&self) -> impl Iterator<Item = (usize, &Sql)> {
-        self.statements().filter(|(_, sql)| sql.is_plain_select())
+    fn reads(&self) -> impl Iterator<Item = usize> {
+        self.places(|step| step.effects.is_plain_read())
     }
 
-    /// Whether it reads `table` without a lock, and then writes to it with that verb.
-    fn reads_then(&self, verb: &str, table: &str) -> bool {
-        let has = |tables: Vec<String>| tables.iter().any(|it| it.eq_ignore_ascii_case(table));
-        let read = self.reads().find(|(_, sql)| has(sql.tables_read()));
-        let writes = |(place, sql): (usize, &Sql)| {
-            read.is_some_and(|it| it.0 < place)
-                && sql.words()[0].is(verb)
-                && has(sql.tables_written())
-        };
-        self.statements().any(writes)
+    /// Whether it reads `table` without a lock, and then writes to it in that way.
+    fn reads_then(&self, kind: StatementKind, table: &str) -> bool {
+        let table = table.to_lowercase();
+        let read = self
+            .places(|step| {
+                step.effects.is_plain_read() && step.effects.tables_read.contains(&table)
+            })
+            .next();
+        let write = self
+            .places(|step| {
+                step.effects.kind == kind && step.effects.tables_written.contains(&table)
+            })
+            .last();
+        read.is_some() && read < write
     }
 
     /// The table and the condition of each of its updates.
-    fn updated_rows(&self) -> BTreeSet<(String, String)> {
-        let statements = self.0.iter().map(|it| it.1.step.statement.to_uppercase());
-        let target = |text: String| {
-            let table = text.strip_prefix("UPDATE")?.split_whitespace().next()?;
-            let condition = text.rsplit_once("WHERE").map_or("", |it| it.1.trim());
-            Some((table.into(), condition.into()))
+    fn updated_rows(&self) -> BTreeSet<(&[String], String)> {
+        let updates = self
+            .0
+            .iter()
+            .filter(|(_, step)| step.effects.kind == StatementKind::Update);
+        let condition = |step: &Sent| {
+            step.statement
+                .to_uppercase()
+                .rsplit_once("WHERE")
+                .map(|(_, end)| end.into())
         };
-        statements.filter_map(target).collect()
+        updates
+            .map(|(_, step)| {
+                (
+                    &step.effects.tables_written[..],
+                    condition(step).unwrap_or_default(),
+                )
+            })
+            .collect()
     }
 
     fn last_commit(&self) -> Option<usize> {
-        let lasting = self
-            .statements()
-            .filter(|(_, sql)| matches!(sql.verb, Verb::Commit | Verb::Write));
-        lasting.map(|(place, _)| place).last()
-    }
-
-    fn first(&self, wanted: impl Fn(&Action) -> bool) -> Option<usize> {
-        let found = self.0.iter().find(|(_, it)| wanted(&it.action));
-        found.map(|(place, _)| *place)
+        self.places(|step| matches!(step.verb, Verb::Commit | Verb::Write))
+            .last()
     }
 
     fn unlocks_early(&self) -> bool {
-        let unlock = self.first(|it| {
-            matches!(it, Action::Unlock) || it.mentions(&["RELEASE_LOCK", "pg_advisory_unlock"])
-        });
-        unlock
-            .zip(self.last_commit())
-            .is_some_and(|(unlock, commit)| unlock < commit)
+        let unlock = self.places(|step| step.effects.frees_named_lock).next();
+        unlock.is_some() && unlock < self.last_commit()
     }
 
     /// Whether its transaction has one snapshot, takes it, and only then takes a lock and reads on.
-    fn reads_before_its_lock(&self, isolation: Option<Isolation>) -> bool {
-        let Some((begin, sql)) = self.statements().find(|(_, sql)| sql.verb == Verb::Begin) else {
-            return false;
-        };
-        let usual = (sql.syntax == Syntax::MySql).then_some(Isolation::RepeatableRead);
+    fn reads_before_its_lock(&self, isolation: Option<Isolation>, syntax: Syntax) -> bool {
+        let usual = (syntax == Syntax::MySql).then_some(Isolation::RepeatableRead);
         let repeats = isolation.or(usual) == Some(Isolation::RepeatableRead)
-            || self.first(|it| it.mentions(&["REPEATABLE"])).is_some();
-        let locks = [
-            "UPDATE",
-            "GET_LOCK",
-            "pg_advisory_xact_lock",
-            "pg_advisory_lock",
-        ];
-        let is_lock =
-            |it: &Action| matches!(it, Action::Lock) || (it.is(Verb::Read) && it.mentions(&locks));
-        let Some(lock) = self.first(is_lock).filter(|lock| repeats && *lock > begin) else {
+            || self
+                .places(|step| step.effects.mentions("repeatable"))
+                .next()
+                .is_some();
+        let begin = self.places(|step| step.verb == Verb::Begin).next();
+        let lock = self
+            .places(|step| step.effects.takes_named_lock || step.effects.locks_rows)
+            .next();
+        let Some((begin, lock)) = begin
+            .zip(lock)
+            .filter(|(begin, lock)| repeats && lock > begin)
+        else {
             return false;
         };
         // PostgreSQL takes the snapshot at any statement, even the one that waits for the lock.
-        let is_early = sql.syntax == Syntax::Postgres
-            || self
-                .reads()
-                .any(|(place, _)| (begin..lock).contains(&place));
-        is_early && self.reads().any(|(place, _)| place > lock)
+        let is_early =
+            syntax == Syntax::Postgres || self.reads().any(|place| (begin..lock).contains(&place));
+        is_early && self.reads().any(|place| place > lock)
     }
 }
 
 /// None unless the steps have the shape of a known kind.
 pub fn name(
-    trace: &[Traced],
+    trace: &Trace,
     differences: &[Difference],
     isolation: Option<Isolation>,
+    syntax: Syntax,
 ) -> Option<Anomaly> {
-    let own = |client| {
+    let succeeded = || {
         trace
+            .steps
             .iter()
             .enumerate()
-            .filter(move |(_, it)| it.step.client == client && it.count.is_some())
+            .filter(|(_, step)| step.reply.refusal.is_none())
     };
-    let clients = [Client::A, Client::B].map(|client| Steps(own(client).collect()));
-    let both = |verb, table: &str| clients.iter().all(|it| it.reads_then(verb, table));
+    let clients = [0, 1].map(|client| {
+        Steps(
+            succeeded()
+                .filter(|(_, step)| step.client == client)
+                .collect(),
+        )
+    });
+    let both = |kind, table: &str| clients.iter().all(|steps| steps.reads_then(kind, table));
     let changed = || {
         differences.iter().filter_map(|it| match it {
             Difference::Value { column, .. } => column.split('.').next(),
             _ => None,
         })
     };
-    let is_surplus =
-        |it: &Difference| matches!(it, Difference::Inserted { table, .. } if both("INSERT", table));
+    let is_surplus = |it: &Difference| matches!(it, Difference::Inserted { table, .. } if both(StatementKind::Insert, table));
     let straddles = |side: usize| {
         let commit = clients[1 - side].last_commit().unwrap_or(0);
-        clients[side].reads().any(|it| it.0 < commit)
-            && clients[side].reads().any(|it| it.0 > commit)
+        clients[side].reads().any(|place| place < commit)
+            && clients[side].reads().any(|place| place > commit)
     };
     let is_shared_row = !clients[0]
         .updated_rows()
         .is_disjoint(&clients[1].updated_rows());
     let is_overwritten = is_shared_row
-        && changed().any(|table| clients.iter().any(|it| it.reads_then("UPDATE", table)));
+        && changed().any(|table| {
+            clients
+                .iter()
+                .any(|it| it.reads_then(StatementKind::Update, table))
+        });
     let outcomes_differ = differences
         .iter()
         .any(|it| matches!(it, Difference::Outcomes { .. }));
     if clients.iter().any(Steps::unlocks_early) {
         Some(Anomaly::EarlyUnlock)
-    } else if clients.iter().all(|it| it.reads_before_its_lock(isolation)) {
+    } else if clients
+        .iter()
+        .all(|it| it.reads_before_its_lock(isolation, syntax))
+    {
         Some(Anomaly::StaleSnapshot)
     } else if is_overwritten && !outcomes_differ {
         Some(Anomaly::LostUpdate)
     } else if differences.iter().any(is_surplus) || (is_shared_row && outcomes_differ) {
         Some(Anomaly::DoubleBooking)
-    } else if !is_shared_row && changed().any(|table| both("UPDATE", table)) {
+    } else if !is_shared_row && changed().any(|table| both(StatementKind::Update, table)) {
         Some(Anomaly::WriteSkew)
     } else {
         (0..2).any(straddles).then_some(Anomaly::ReadSkew)

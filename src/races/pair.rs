@@ -4,55 +4,49 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tokio::time::{Instant, timeout};
-
-use super::cases::{Call, Schedule, Start};
+use super::cases::Start;
 use super::oracle::Seen;
-use super::stepper::{self, Action, Part, Run, Traced};
+use super::stepper::{self, Schedule, Sent, Trace};
+use super::{Actor, Call, Outline, Rules};
 use crate::audit::RuleLedger;
 use crate::backend::sandbox::{Diff, Sandbox};
-use crate::backend::{ClientGroup, LONG_TIMEOUT, SHORT_TIMEOUT, Setup};
-use crate::clock::Clock;
-use crate::model::{Error, Operation, Outcome};
-use crate::results::race::Step;
-use crate::script::{Dice, Narrowing, Pick, Sql, Verb};
-use crate::strategy::StrategyConfig;
-use crate::strategy::interpreter::{self, Interpreter, Scripts};
-use crate::workload::{Drawer, Origin};
+use crate::backend::sessions::SessionWatcher;
+use crate::model::{Error, Outcome};
+use crate::script::Verb;
+use crate::workload::{Isolation, Workload};
 
 /// How often an operation is run in looking for its limit.
 const MOST_RUNS_TO_A_LIMIT: u32 = 100;
-/// With these a client passes over what the other has locked, and may then find nothing to do.
-const WAYS_NOT_TO_WAIT: [&str; 4] = [
-    "SKIP",
-    "GET_LOCK",
-    "pg_try_advisory_lock",
-    "pg_try_advisory_xact_lock",
-];
+
+/// All that a search works on. `data` is fresh.
+pub struct Lab {
+    pub actors: [Box<dyn Actor>; 2],
+    pub operations: Vec<Outline>,
+    pub data: Box<dyn Sandbox>,
+    pub waits: Box<dyn SessionWatcher>,
+    pub rules: Box<dyn Rules>,
+    pub workload: Arc<Workload>,
+    pub isolation: Option<Isolation>,
+}
 
 /// The data that a case starts from.
 #[derive(Default)]
 pub struct Prepared {
     pub diff: Diff,
     rules: RuleLedger,
-    pub steps: Vec<Step>,
+    pub steps: Vec<Sent>,
     pub operations: u32,
 }
 
 /// One run, and what it left.
 pub struct Ran {
-    pub run: Run,
+    pub run: Trace,
     pub seen: Seen,
     pub rules: RuleLedger,
 }
 
 pub struct Pair {
-    setup: Arc<Setup>,
-    clock: Clock,
-    groups: Vec<ClientGroup>,
-    clients: [Interpreter; 2],
-    pub sandbox: Box<dyn Sandbox>,
-    drawer: Drawer,
+    pub lab: Lab,
     /// How the data differs from the fresh data now.
     state: Diff,
     /// The tables in which a statement has locked, and found nothing.
@@ -61,91 +55,30 @@ pub struct Pair {
 }
 
 impl Pair {
-    pub async fn open(
-        strategy: &StrategyConfig,
-        scripts: &Arc<Scripts>,
-        setup: Arc<Setup>,
-    ) -> Result<Self, Error> {
-        let statements = scripts
-            .programs
-            .iter()
-            .flat_map(|it| it.script.statements());
-        let written = BTreeSet::from_iter(statements.flat_map(Sql::tables_at_risk));
-        let sandbox = strategy.store.sandbox(&setup, written).await?;
-        let clock = Clock::new(Instant::now()).map_err(|error| Error::Server(error.to_string()))?;
-        // Each has a group to itself, so that it never waits for a connection.
-        let groups = Vec::from_iter(
-            (0..2).map(|number| ClientGroup::new(setup.clone(), clock.clone(), vec![number])),
-        );
-        let open = async |side: usize| {
-            Ok::<_, Error>(
-                interpreter::open(strategy, scripts, &groups[side])
-                    .await?
-                    .remove(0),
-            )
-        };
-        Ok(Self {
-            clients: [open(0).await?, open(1).await?],
-            state: vec![Default::default(); sandbox.tables().len()],
-            drawer: Drawer::new(&setup.workload, 0, setup.spec.order),
+    pub fn new(lab: Lab) -> Self {
+        Self {
+            state: vec![Default::default(); lab.data.tables().len()],
             starts: HashMap::new(),
             locked_gaps: BTreeSet::new(),
-            setup,
-            clock,
-            groups,
-            sandbox,
-        })
-    }
-
-    pub async fn leave(&self) {
-        for group in &self.groups {
-            _ = timeout(SHORT_TIMEOUT, group.leave()).await;
+            lab,
         }
-    }
-
-    fn draw(&self, call: &Call, number: u64) -> (Operation, Dice) {
-        let mut operation = Operation::default();
-        self.drawer
-            .draw_from(Origin::Own { class: call.class }, call.seed, &mut operation);
-        (operation.number, operation.work, operation.fault) = (number, 0, None);
-        let pick = call.picks.last().filter(|_| !operation.keys.is_empty());
-        if let Some(&pick) = pick.filter(|pick| **pick != Pick::Drawn) {
-            self.setup
-                .workload
-                .narrow(&mut operation, pick, self.setup.spec.order);
-        }
-        (
-            operation,
-            Dice {
-                seed: call.seed,
-                narrowing: Narrowing::Picks(call.picks.clone()),
-            },
-        )
     }
 
     /// Runs the calls on the data as it is.
     async fn step_through(
         &mut self,
         calls: [Option<&Call>; 2],
-        first_number: u64,
+        number: u64,
         schedule: &Schedule,
-    ) -> Result<Run, Error> {
-        let mut drawn = [0, 1]
-            .map(|side| calls[side].map(|call| self.draw(call, first_number + side as u64)))
-            .into_iter();
-        let parts = self.clients.each_mut().map(|interpreter| {
-            let (operation, dice) = drawn.next().flatten()?;
-            Some(Part {
-                interpreter,
-                operation,
-                dice,
-            })
-        });
-        let deadline = self.clock.now() + LONG_TIMEOUT.as_nanos() as u64;
-        self.groups
-            .iter()
-            .for_each(|group| group.meters[0].deadline.set(deadline));
-        stepper::run(parts, schedule, &mut *self.sandbox, &self.clock).await
+    ) -> Result<Trace, Error> {
+        stepper::run(
+            &mut self.lab.actors,
+            calls,
+            number,
+            schedule,
+            &mut *self.lab.waits,
+        )
+        .await
     }
 
     pub async fn execute(
@@ -154,35 +87,30 @@ impl Pair {
         calls: [Option<&Call>; 2],
         schedule: &Schedule,
     ) -> Result<Ran, Error> {
-        self.sandbox.restore(&self.state, &start.diff).await?;
+        self.lab.data.restore(&self.state, &start.diff).await?;
         for table in (0..self.state.len()).filter(|it| self.state[*it] != start.diff[*it]) {
-            let name = self.sandbox.tables()[table].name.to_lowercase();
-            if !schedule.turns.is_empty() && self.locked_gaps.contains(&name) {
-                self.sandbox.purge(table).await?;
+            let name = self.lab.data.tables()[table].name.to_lowercase();
+            if !schedule.plan.is_empty() && self.locked_gaps.contains(&name) {
+                self.lab.data.purge(table).await?;
             }
         }
         let run = self.step_through(calls, 0, schedule).await?;
-        for traced in run.trace.iter().filter(|it| it.count == Some(0)) {
-            if let Action::Statement(sql) = &traced.action
-                && !sql.is_plain_select()
-            {
-                self.locked_gaps
-                    .extend([sql.tables_read(), sql.tables_written()].concat());
-            }
-        }
-        self.state = self.sandbox.diff().await?;
+        let misses = run
+            .steps
+            .iter()
+            .filter(|step| step.reply.count == 0 && !step.effects.is_plain_read());
+        self.locked_gaps
+            .extend(misses.flat_map(|step| step.effects.tables()).cloned());
+        self.state = self.lab.data.diff().await?;
         let mut rules = start.rules.clone();
         add_to_totals(&run, &mut rules);
         let declined = |side| {
-            run.trace
-                .iter()
-                .any(|it| it.step.client as usize == side && it.action.mentions(&WAYS_NOT_TO_WAIT))
+            run.of(side)
+                .any(|step| step.effects.skips_locked || step.reply.refusal.is_some())
         };
         let outcomes = [0, 1].map(|side| match run.endings[side].outcome {
             Outcome::Committed => Outcome::Committed,
-            Outcome::Rejected if run.endings[side].error.is_none() && !declined(side) => {
-                Outcome::Rejected
-            }
+            Outcome::Rejected if !declined(side) => Outcome::Rejected,
             _ => Outcome::Skipped,
         });
         Ok(Ran {
@@ -202,7 +130,7 @@ impl Pair {
     /// Runs `call` on the fresh data, `most` times or until one run goes otherwise than the first.
     async fn repeat(&mut self, call: &Call, most: u32) -> Result<Prepared, Error> {
         let fresh = self.fresh();
-        self.sandbox.restore(&self.state, &fresh).await?;
+        self.lab.data.restore(&self.state, &fresh).await?;
         let (mut prepared, mut first) = (Prepared::default(), None);
         while prepared.operations < most {
             let run = self
@@ -212,20 +140,19 @@ impl Pair {
                     &Schedule::serial(0),
                 )
                 .await?;
-            let is_idle = |it: &Traced| it.action.is(Verb::Write) && it.count == Some(0);
-            let shape = Vec::from_iter(run.trace.iter().map(|it| (it.step.line, is_idle(it))));
+            let is_idle = |step: &Sent| step.verb == Verb::Write && step.reply.count == 0;
+            let shape =
+                Vec::from_iter(run.steps.iter().map(|step| (step.site.line, is_idle(step))));
             if run.endings[0].outcome != Outcome::Committed
                 || *first.get_or_insert(shape.clone()) != shape
             {
                 break;
             }
             add_to_totals(&run, &mut prepared.rules);
-            prepared
-                .steps
-                .extend(run.trace.into_iter().map(|it| it.step));
+            prepared.steps.extend(run.steps);
             prepared.operations += 1;
         }
-        self.state = self.sandbox.diff().await?;
+        self.state = self.lab.data.diff().await?;
         Ok(Prepared {
             diff: self.state.clone(),
             ..prepared
@@ -262,7 +189,7 @@ impl Pair {
     }
 }
 
-fn add_to_totals(run: &Run, rules: &mut RuleLedger) {
+fn add_to_totals(run: &Trace, rules: &mut RuleLedger) {
     for ending in run
         .endings
         .iter()

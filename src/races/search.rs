@@ -2,24 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 use tokio::time::{Instant, timeout_at};
 
-use super::cases::{Case, Schedule, cases};
+use super::cases::{Case, Start, cases};
 use super::explain;
 use super::oracle::{Masks, Oracle};
-use super::pair::{Pair, Prepared, Ran};
-use super::stepper::{MOST_RETRIES, Run, Traced};
+use super::pair::{Lab, Pair, Prepared, Ran};
+use super::stepper::{MOST_RETRIES, Schedule, Sent, Trace};
 use crate::audit::{Audit, AuditStatus, BrokenAssertion};
-use crate::backend::Setup;
 use crate::backend::sandbox::Diff;
 use crate::model::{Error, Outcome};
-use crate::results::race::{LeftOut, Race, RaceSearch, Step};
+use crate::results::race::{LeftOut, Race, RaceSearch, Side, WitnessStep};
 use crate::script::Exact;
-use crate::strategy::interpreter::{self, Scripts};
-use crate::strategy::{Checks, StrategyConfig};
 
 /// A schedule is a race only if it is one that many times more, beside as many more serial runs.
 const CONFIRMATIONS: usize = 3;
@@ -37,10 +33,7 @@ struct Known<'a> {
 }
 
 pub struct Search {
-    setup: Arc<Setup>,
-    scripts: Arc<Scripts>,
     pair: Pair,
-    checks: Checks,
     masks: Masks,
     /// The statements of the cases so far, as two that send the same are one.
     tried: HashSet<(Diff, Vec<String>, usize)>,
@@ -49,47 +42,21 @@ pub struct Search {
 }
 
 impl Search {
-    /// The database of `setup` holds the fresh data.
-    pub async fn open(strategy: &StrategyConfig, setup: Arc<Setup>) -> Result<Self, Error> {
-        let scripts = strategy
-            .subject
-            .scripts()
-            .expect("only scripts are searched")
-            .clone();
-        if let Some(lock) = strategy.lock {
-            lock.prepare(&setup).await?;
-        }
-        interpreter::dry_run(strategy.store, &scripts, &setup).await?;
-        let checks = Checks::new(strategy.store, &setup).await?;
-        let pair = Pair::open(strategy, &scripts, setup.clone()).await?;
-        let ignore = setup.workload.verify.clone().unwrap_or_default().ignore;
+    pub fn new(lab: Lab) -> Result<Self, Error> {
+        let ignore = lab.workload.verify.clone().unwrap_or_default().ignore;
         Ok(Self {
-            masks: Masks::new(&ignore, pair.sandbox.tables()).map_err(Error::Input)?,
+            masks: Masks::new(&ignore, lab.data.tables()).map_err(Error::Input)?,
             tried: HashSet::new(),
             has_committed: false,
             found: RaceSearch::default(),
-            setup,
-            scripts,
-            pair,
-            checks,
+            pair: Pair::new(lab),
         })
     }
 
     /// Searches until it has a race, has tried all, or the time is up. A search in which nothing was ever
     /// committed has no schedules.
     pub async fn run(mut self, until: Instant) -> Result<RaceSearch, Error> {
-        let has_keys = self
-            .setup
-            .workload
-            .operation
-            .values()
-            .map(|it| !it.steps().is_empty());
-        let draws = self
-            .scripts
-            .programs
-            .iter()
-            .zip(has_keys)
-            .map(|(it, has_keys)| it.script.draws.len() + usize::from(has_keys));
+        let draws = self.pair.lab.operations.iter().map(|outline| outline.draws);
         let all = cases(&Vec::from_iter(draws));
         let mut done = 0;
         let searching = async {
@@ -100,7 +67,9 @@ impl Search {
             Ok::<_, Error>(())
         };
         let ended = timeout_at(until, searching).await;
-        self.pair.leave().await;
+        for actor in &mut self.pair.lab.actors {
+            actor.close().await;
+        }
         self.found.complete = ended.is_ok() || self.found.race.is_some();
         ended.unwrap_or(Ok(()))?;
         let mut pairs = IndexMap::<_, LeftOut>::new();
@@ -108,7 +77,7 @@ impl Search {
             let operations = case
                 .calls
                 .each_ref()
-                .map(|it| self.scripts.programs[it.class].operation.clone());
+                .map(|call| self.pair.lab.operations[call.operation].name.clone());
             let pair = pairs.entry(operations.clone()).or_insert(LeftOut {
                 operations,
                 cases: 0,
@@ -117,7 +86,7 @@ impl Search {
             (pair.cases, pair.of) = (pair.cases + u64::from(place >= done), pair.of + 1);
         }
         self.found.left_out = pairs.into_values().filter(|pair| pair.cases > 0).collect();
-        self.found.unrepeatable = self.masks.unrepeatable(self.pair.sandbox.tables());
+        self.found.unrepeatable = self.masks.unrepeatable(self.pair.lab.data.tables());
         self.found.schedules *= u64::from(self.has_committed);
         Ok(self.found)
     }
@@ -132,8 +101,10 @@ impl Search {
         let mut audit = match known.audits.get(&key) {
             Some(audit) => audit.clone(),
             None => {
-                self.checks
-                    .judge(self.pair.sandbox.snapshot(), &ran.rules)
+                self.pair
+                    .lab
+                    .rules
+                    .audit(&mut *self.pair.lab.data, &ran.rules)
                     .await?
             }
         };
@@ -155,7 +126,7 @@ impl Search {
         Ok(audit)
     }
 
-    async fn run_serially(&mut self, known: &mut Known<'_>, first: usize) -> Result<Run, Error> {
+    async fn run_serially(&mut self, known: &mut Known<'_>, first: usize) -> Result<Trace, Error> {
         let calls = known.case.calls.each_ref().map(Some);
         let ran = self
             .pair
@@ -219,16 +190,16 @@ impl Search {
         };
         let a_first = self.run_serially(&mut known, 0).await?;
         if is_first && a_first.endings[0].outcome == Outcome::GaveUp {
-            let name = &self.scripts.programs[case.calls[0].class].operation;
+            let name = &self.pair.lab.operations[case.calls[0].operation].name;
             return Err(Error::Input(format!(
                 "the script of {name} never ends: alone on the fresh data, it tried again {MOST_RETRIES} times; \
                  a retry has the same draws, so use \\reject where another try cannot help"
             )));
         }
         let sent = a_first
-            .trace
+            .steps
             .iter()
-            .map(|it| it.step.statement.clone())
+            .map(|step| step.statement.clone())
             .collect();
         if !self
             .tried
@@ -238,14 +209,15 @@ impl Search {
         }
         let b_first = self.run_serially(&mut known, 1).await?;
         self.found.schedules += 2;
-        for schedule in case.schedules([a_first.endings[0].moves, b_first.endings[1].moves]) {
+        let turns = |run: &Trace, client| run.of(client).next_back().map_or(0, |step| step.turn);
+        for schedule in case.schedules([turns(&a_first, 0), turns(&b_first, 1)]) {
             let (mut ran, mut broken) = self.try_schedule(&mut known, &schedule).await?;
             self.found.schedules += 1;
-            let deadlock = up_to_deadlock(&ran.run.trace);
+            let deadlock = ran.run.up_to_deadlock();
             if !deadlock.is_empty() && !(1..=deadlock.len()).contains(&self.found.deadlock.len()) {
-                self.found.deadlock = steps(deadlock);
+                self.found.deadlock = self.shown(deadlock, &case.calls);
             }
-            if self.found.race.is_some() && ran.run.trace.len() >= self.found.witness.len() {
+            if self.found.race.is_some() && ran.run.steps.len() >= self.found.witness.len() {
                 continue;
             }
             // A value that never repeats, or the next second on the clock, shows in further serial runs.
@@ -258,7 +230,7 @@ impl Search {
             }
             match broken {
                 Some(audit) => self.note_race(&known, &ran, audit),
-                None => self.note_errors(&ran, [&a_first, &b_first]),
+                None => self.note_errors(case, &ran, [&a_first, &b_first]),
             }
         }
         Ok(())
@@ -269,71 +241,75 @@ impl Search {
             &ran.seen,
             &known.oracle,
             &self.masks,
-            self.pair.sandbox.tables(),
-            &self.setup.workload,
+            self.pair.lab.data.tables(),
+            &self.pair.lab.workload,
         );
-        let isolation = self.scripts.isolation;
-        self.found.witness = steps(&ran.run.trace);
+        let isolation = self.pair.lab.isolation;
+        self.found.witness = self.shown(&ran.run.steps, &known.case.calls);
+        let earlier = match &known.case.start {
+            Start::AfterOne(call) | Start::NearLimit(call) => call,
+            Start::Fresh => &known.case.calls[0],
+        };
         self.found.race = Some(Race {
-            name: explain::name(&ran.run.trace, &differences, isolation),
+            name: explain::name(
+                &ran.run,
+                &differences,
+                isolation,
+                self.pair.lab.workload.syntax(),
+            ),
             found_at: self
                 .found
                 .race
                 .as_ref()
                 .map_or(self.found.schedules, |it| it.found_at),
-            before: known.start.steps.clone(),
+            before: self.shown(&known.start.steps, std::slice::from_ref(earlier)),
             operations_before: known.start.operations,
-            session: isolation.map(|level| level.for_session(self.setup.workload.syntax())),
+            session: isolation.map(|level| level.for_session(self.pair.lab.workload.syntax())),
             differences,
             audit,
             cures_tried: 0,
         });
     }
 
-    fn note_errors(&mut self, ran: &Ran, serial: [&Run; 2]) {
-        let is_same =
-            |one: &Step, other: &Step| (&one.operation, one.line) == (&other.operation, other.line);
-        let usual = || {
+    fn note_errors(&mut self, case: &Case, ran: &Ran, serial: [&Trace; 2]) {
+        let is_usual = |step: &Sent| {
             serial
                 .iter()
-                .flat_map(|it| &it.endings)
-                .filter_map(|it| it.error.as_ref())
+                .flat_map(|run| &run.steps)
+                .any(|usual| usual.site == step.site && usual.reply.refusal.is_some())
         };
-        for error in ran.run.endings.iter().filter_map(|it| it.error.as_ref()) {
+        let failed = (0..2).filter(|client| ran.run.endings[*client].error.is_some());
+        let errors = failed.filter_map(|client| {
+            ran.run
+                .of(client)
+                .rfind(|step| step.reply.refusal.is_some())
+        });
+        for error in self.shown(
+            &Vec::from_iter(errors.filter(|step| !is_usual(step)).cloned()),
+            &case.calls,
+        ) {
             let named = &mut self.found.harmless_errors;
             if named.len() < MOST_ERRORS_NAMED
-                && !usual().any(|it| is_same(it, error))
-                && !named.iter().any(|it| is_same(it, error))
+                && named
+                    .iter()
+                    .all(|known| (&known.operation, known.line) != (&error.operation, error.line))
             {
-                named.push(error.clone());
+                named.push(error);
             }
         }
     }
-}
 
-fn steps(trace: &[Traced]) -> Vec<Step> {
-    trace.iter().map(|it| it.step.clone()).collect()
-}
-
-/// The steps until both clients wait; none if they never do.
-fn up_to_deadlock(trace: &[Traced]) -> &[Traced] {
-    let Some(victim) = trace.iter().position(|it| it.is_deadlock) else {
-        return &[];
-    };
-    // If the victim waited first, a later step of the other closed the cycle.
-    let is_others = |it: &&Traced| it.step.client != trace[victim].step.client;
-    let other_waited_first = trace[..victim]
-        .iter()
-        .rfind(is_others)
-        .is_some_and(|it| it.step.waited || it.count.is_none());
-    let later = Vec::from_iter(trace[victim + 1..].iter().take_while(is_others));
-    let closes = match later
-        .iter()
-        .position(|it| it.step.waited || it.count.is_none())
-    {
-        _ if other_waited_first => 0,
-        Some(place) => place + 1,
-        None => later.len(),
-    };
-    &trace[..=victim + closes]
+    fn shown(&self, steps: &[Sent], calls: &[super::Call]) -> Vec<WitnessStep> {
+        let shown = |step: &Sent| WitnessStep {
+            client: [Side::A, Side::B][step.client],
+            operation: self.pair.lab.operations[calls[step.client].operation]
+                .name
+                .clone(),
+            line: step.site.line,
+            statement: step.statement.clone(),
+            result: step.reply.shown.clone(),
+            waited: step.waited,
+        };
+        steps.iter().map(shown).collect()
+    }
 }

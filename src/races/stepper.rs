@@ -1,68 +1,107 @@
-//! Runs two operations under one schedule. Each client stops before each move, until it is let go on.
+//! Runs two actors under one schedule. Each stops at its gate before a step, until it is let go.
+
+use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::future::join;
 use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
-use super::cases::Schedule;
-use crate::audit::BrokenAssertion;
-use crate::backend::sandbox::Sandbox;
-use crate::backend::{QueryError, ServerReply};
-use crate::clock::Clock;
-use crate::model::{Error, Failure, MILLISECOND, Nanos, Operation, Outcome, Reason, SECOND};
-use crate::results::figures::counted;
-use crate::results::race::{self, Step};
-use crate::script::{Dice, Sql, Syntax, Variables, Verb};
-use crate::strategy::interpreter::{Event, Host, Interpreter, Move, Shared};
-use crate::workload::Changes;
+use super::actor::{Actor, Call, Ending, Intent, Refusal, Reply};
+use crate::backend::sessions::{SessionWatcher, Waiter};
+use crate::model::{Error, Outcome};
 
 /// An operation that backs off more often than this gives up.
 pub const MOST_RETRIES: u32 = 30;
-const LONGEST_STATEMENT: Nanos = 10 * SECOND;
-/// How soon the server is asked whether a statement is blocked. It decides nothing.
-const FIRST_LOOK: Nanos = 2 * MILLISECOND;
-const LAST_LOOK: Nanos = 50 * MILLISECOND;
+const LONGEST_STEP: Duration = Duration::from_secs(20);
+/// How long to wait before asking the server whether a statement is blocked. A wrong value only costs time.
+const FIRST_LOOK: Duration = Duration::from_millis(1);
+const LAST_LOOK: Duration = Duration::from_millis(50);
+/// An actor that is silent for this long may wait for a lock that no server shows, so the other goes on.
+const LONGEST_SILENCE: Duration = Duration::from_secs(1);
 
-/// A step, with what the search needs to know of it.
-#[derive(Clone)]
-pub struct Traced {
-    pub step: Step,
-    pub action: Action,
-    /// The rows that it returned or matched; none if it failed.
-    pub count: Option<u64>,
-    pub is_deadlock: bool,
+/// The order in which two clients, 0 and 1, go. A turn is one step, with any before it that no other
+/// session can notice.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Schedule {
+    pub plan: Vec<Order>,
+    /// After the plan this client goes on for as long as it can, and then the other.
+    pub then: usize,
 }
 
-#[derive(Clone)]
-pub enum Action {
-    Statement(Box<Sql>),
-    Lock,
-    Unlock,
-    RollBack,
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Order {
+    /// It takes that many turns, or fewer if it has to wait.
+    Go { client: usize, turns: usize },
+    /// Its connections are lost.
+    #[cfg_attr(not(test), expect(dead_code, reason = "only tests cut a client off"))]
+    CutOff { client: usize },
 }
 
-impl Action {
-    pub fn mentions(&self, words: &[&str]) -> bool {
-        matches!(self, Self::Statement(sql) if sql.words().iter().any(|it| it.is_any(words)))
+impl Schedule {
+    pub fn serial(first: usize) -> Self {
+        Self::alternating(first, &[])
     }
 
-    pub fn is(&self, verb: Verb) -> bool {
-        matches!(self, Self::Statement(sql) if sql.verb == verb)
+    /// The clients take those numbers of turns, one after the other.
+    pub fn alternating(first: usize, turns: &[usize]) -> Self {
+        let order = |(place, &turns): (usize, &usize)| Order::Go {
+            client: (first + place) % 2,
+            turns,
+        };
+        Self {
+            plan: turns.iter().enumerate().map(order).collect(),
+            then: (first + turns.len()) % 2,
+        }
     }
 }
 
-/// How one operation went.
-#[derive(Clone)]
-pub struct Ending {
-    pub outcome: Outcome,
-    pub moves: usize,
-    /// The step whose error ended it.
-    pub error: Option<Step>,
-    pub changes: Changes,
-    pub broken: Vec<BrokenAssertion>,
+/// A step that was sent.
+#[derive(Clone, derive_more::Deref)]
+pub struct Sent {
+    #[deref]
+    pub intent: Intent,
+    pub reply: Reply,
+    pub client: usize,
+    /// Which of its client's turns it was part of, from 1.
+    pub turn: usize,
+    pub waited: bool,
+}
+
+pub struct Trace {
+    pub steps: Vec<Sent>,
+    pub endings: [Ending; 2],
+}
+
+impl Trace {
+    pub fn of(&self, client: usize) -> impl DoubleEndedIterator<Item = &Sent> + Clone {
+        self.steps.iter().filter(move |step| step.client == client)
+    }
+
+    /// The steps until both clients wait; none if they never do.
+    pub fn up_to_deadlock(&self) -> &[Sent] {
+        let is_victim = |step: &Sent| step.reply.refusal == Some(Refusal::Deadlock);
+        let Some(victim) = self.steps.iter().position(is_victim) else {
+            return &[];
+        };
+        let is_rivals = |step: &&Sent| step.client != self.steps[victim].client;
+        let waits = |step: &Sent| step.waited || step.reply.refusal.is_some();
+        if self.steps[..victim]
+            .iter()
+            .rfind(is_rivals)
+            .is_some_and(waits)
+        {
+            return &self.steps[..=victim];
+        }
+        // The victim waited first, and a later step of its rival closed the cycle.
+        let later = Vec::from_iter(self.steps[victim + 1..].iter().take_while(is_rivals));
+        let closing = later.iter().position(|step| waits(step));
+        &self.steps[..=victim + closing.map_or(later.len(), |place| place + 1)]
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum State {
+enum Status {
     #[default]
     Running,
     Ready,
@@ -72,367 +111,292 @@ enum State {
 }
 
 #[derive(Default)]
+struct Lane {
+    status: Status,
+    sessions: Vec<u64>,
+    /// The place of its latest step among all.
+    latest: Option<usize>,
+    turns: usize,
+    retries: u32,
+    has_backed_off: bool,
+    /// Whether its next step belongs to the same turn.
+    goes_on: bool,
+    is_cut_off: bool,
+    /// Whether its statement is being cancelled to end a deadlock.
+    is_victim: bool,
+}
+
+#[derive(Default)]
 struct Board {
-    states: [State; 2],
-    trace: Vec<Traced>,
-    /// The place in the trace of each client's latest step.
-    latest: [usize; 2],
-    /// Whether a statement is being cancelled to end a deadlock.
-    is_cancelling: bool,
+    lanes: [Lane; 2],
+    steps: Vec<Sent>,
 }
 
 impl Board {
+    fn latest(&self, client: usize) -> Option<&Sent> {
+        Some(&self.steps[self.lanes[client].latest?])
+    }
+
     fn running(&self) -> Vec<usize> {
         (0..2)
-            .filter(|it| self.states[*it] == State::Running)
+            .filter(|client| self.lanes[*client].status == Status::Running)
             .collect()
     }
-
-    fn latest(&mut self, side: usize) -> &mut Traced {
-        &mut self.trace[self.latest[side]]
-    }
 }
 
-struct Gate<'a> {
-    board: &'a watch::Sender<Board>,
-    side: usize,
-    operation: &'a Operation,
-    name: String,
-    shared: &'a Shared,
-    ending: Ending,
-    retries: u32,
-    has_backed_off: bool,
-    /// Whether the latest step was one that the other client cannot notice.
-    goes_on: bool,
+pub struct CutOff;
+
+/// One actor's side of the stepper.
+#[derive(Clone)]
+pub struct Gate {
+    board: Rc<watch::Sender<Board>>,
+    client: usize,
 }
 
-impl Host for Gate<'_> {
-    fn operation(&self) -> &Operation {
-        self.operation
+impl Gate {
+    fn update<T>(&self, change: impl FnOnce(&mut Lane) -> T) -> T {
+        let mut result = None;
+        self.board
+            .send_modify(|board| result = Some(change(&mut board.lanes[self.client])));
+        result.expect("the change has run")
     }
 
-    fn rows_wanted(&self) -> usize {
-        1
+    /// Gives the server's numbers for the actor's sessions, by which its waits are known.
+    pub fn name_sessions(&self, sessions: Vec<u64>) {
+        self.update(|lane| lane.sessions = sessions);
     }
 
-    async fn before(&mut self, step: Move<'_>, _: &Variables) -> Result<(), Failure> {
-        let (action, line, statement) = match step {
-            Move::Statement { sql, values, .. } => (
-                Action::Statement(sql.clone().into()),
-                sql.line,
-                sql.render(|place| {
-                    let literal = values[place].literal(sql.syntax);
-                    self.shared
-                        .setup
-                        .workload
-                        .marked(&values[place], &literal, true)
-                }),
-            ),
-            Move::Lock { line } => (Action::Lock, line, "\\lock".into()),
-            Move::Unlock { line } => (Action::Unlock, line, "\\unlock".into()),
-            Move::RollBack => (Action::RollBack, 0, "ROLLBACK".into()),
-        };
-        let is_unnoticed = (action.is(Verb::Begin) || action.is(Verb::Setting))
-            && !action.mentions(&["SNAPSHOT", "LOCK", "UNLOCK", "ROLLBACK", "SELECT"]);
-        if !std::mem::replace(&mut self.goes_on, is_unnoticed) {
-            let state = if std::mem::take(&mut self.has_backed_off) {
-                State::Yielding
-            } else {
-                State::Ready
-            };
-            self.board
-                .send_modify(|board| board.states[self.side] = state);
-            _ = self
-                .board
-                .subscribe()
-                .wait_for(|board| board.states[self.side] == State::Running)
-                .await;
-            self.ending.moves += 1;
+    /// Returns when the step may be sent. An actor that is cut off must drop all that it holds.
+    pub async fn before(&self, intent: Intent) -> Result<(), CutOff> {
+        self.update(|lane| {
+            if !std::mem::replace(&mut lane.goes_on, intent.effects.is_unnoticed)
+                && !lane.is_cut_off
+            {
+                lane.turns += 1;
+                lane.status = match std::mem::take(&mut lane.has_backed_off) {
+                    true => Status::Yielding,
+                    false => Status::Ready,
+                };
+            }
+        });
+        let is_let_go = |board: &Board| board.lanes[self.client].status == Status::Running;
+        _ = self.board.subscribe().wait_for(is_let_go).await;
+        if self.board.borrow().lanes[self.client].is_cut_off {
+            return Err(CutOff);
         }
-        let step = Step {
-            client: [race::Client::A, race::Client::B][self.side],
-            operation: self.name.clone(),
-            line: Some(line).filter(|line| *line > 0),
-            statement,
-            result: String::new(),
-            waited: false,
-        };
         self.board.send_modify(|board| {
-            board.latest[self.side] = board.trace.len();
-            board.trace.push(Traced {
-                step,
-                action,
-                count: Some(0),
-                is_deadlock: false,
+            let lane = &mut board.lanes[self.client];
+            lane.latest = Some(board.steps.len());
+            let (client, turn) = (self.client, lane.turns);
+            board.steps.push(Sent {
+                intent,
+                reply: Reply::default(),
+                client,
+                turn,
+                waited: false,
             });
         });
         Ok(())
     }
 
-    fn after(&mut self, event: Event<'_>) {
-        match event {
-            Event::Answered { sql, answer, rows } => self.board.send_modify(|board| {
-                if answer.is_err() && std::mem::take(&mut board.is_cancelling) {
-                    *answer = Err(deadlock(sql.syntax));
-                }
-                let traced = board.latest(self.side);
-                traced.step.result = described(sql, answer, self.shared.marked_row(self.operation.class, sql, rows));
-                traced.count = answer.as_ref().ok().copied();
-                traced.is_deadlock = matches!(answer, Err(error) if error.failure == Failure::Retry(Reason::Deadlock));
-                self.ending.error = answer.is_err().then(|| traced.step.clone());
-            }),
-            Event::LockWasBusy => self.board.send_modify(|board| {
-                let traced = board.latest(self.side);
-                (traced.step.result, traced.count) = ("busy".into(), None);
-            }),
-            Event::Broke(assertion) => self.ending.broken.push(assertion),
-            _ => {}
-        }
+    /// Whether the error that has just come is the stepper's way to end a deadlock. The actor must then
+    /// act as if the server had found the deadlock.
+    pub fn is_victim(&self) -> bool {
+        self.update(|lane| std::mem::take(&mut lane.is_victim))
     }
 
-    async fn back_off(&mut self, _: Reason) -> Result<(), Outcome> {
-        (self.has_backed_off, self.goes_on, self.retries) = (true, false, self.retries + 1);
-        if self.retries > MOST_RETRIES {
-            Err(Outcome::GaveUp)
-        } else {
-            Ok(())
-        }
-    }
-}
-
-/// What the server would answer, once it had waited long enough to look for a deadlock.
-fn deadlock(syntax: Syntax) -> QueryError {
-    let [code, sqlstate, message] = match syntax {
-        Syntax::Postgres => ["40P01", "40P01", "deadlock detected"],
-        Syntax::MySql => ["1213", "40001", "deadlock found"],
-    }
-    .map(String::from);
-    QueryError {
-        failure: Failure::Retry(Reason::Deadlock),
-        reply: Some(Box::new(ServerReply {
-            code,
-            sqlstate,
-            message,
-        })),
-    }
-}
-
-fn described(sql: &Sql, answer: &Result<u64, QueryError>, row: Option<String>) -> String {
-    match (answer, row) {
-        (
-            Err(QueryError {
-                reply: Some(reply), ..
-            }),
-            _,
-        ) => format!("error {}: {}", reply.code, reply.message),
-        (Err(error), _) => Error::from(error.failure.clone()).to_string(),
-        (Ok(1), Some(row)) => row,
-        (Ok(count), _) if matches!(sql.verb, Verb::Read | Verb::Write) => counted(*count, "row"),
-        _ => String::new(),
-    }
-}
-
-/// One client's part in a schedule.
-pub struct Part<'a> {
-    pub interpreter: &'a mut Interpreter,
-    pub operation: Operation,
-    pub dice: Dice,
-}
-
-async fn perform(
-    part: Option<Part<'_>>,
-    side: usize,
-    board: &watch::Sender<Board>,
-) -> Result<Ending, Error> {
-    let mut ending = Ending {
-        outcome: Outcome::Skipped,
-        moves: 0,
-        error: None,
-        changes: Changes::new(),
-        broken: Vec::new(),
-    };
-    let mut result = Ok(Outcome::Skipped);
-    if let Some(Part {
-        interpreter,
-        operation,
-        dice,
-    }) = part
-    {
-        let shared = interpreter.shared.clone();
-        let name = shared.scripts.programs[operation.class].operation.clone();
-        let mut gate = Gate {
-            board,
-            side,
-            operation: &operation,
-            name,
-            shared: &shared,
-            ending,
-            retries: 0,
-            has_backed_off: false,
-            goes_on: false,
-        };
-        result = loop {
-            match interpreter.run(dice.clone(), &mut gate).await {
-                Err(Failure::Retry(reason)) => match gate.back_off(reason).await {
-                    Ok(()) => {}
-                    Err(outcome) => break Ok(outcome),
-                },
-                Err(Failure::Failed(_) | Failure::TimedOut) => break Ok(Outcome::Failed),
-                result => break result.map_err(Error::from),
+    pub fn after(&self, reply: Reply) {
+        self.board.send_modify(|board| {
+            if let Some(latest) = board.lanes[self.client].latest {
+                board.steps[latest].reply = reply;
             }
-        };
-        ending = gate.ending;
-        ending.changes = shared
-            .compiled()
-            .changes(operation.class, &interpreter.machine.variables);
+        });
     }
-    board.send_modify(|board| board.states[side] = State::Ended);
-    result.map(|outcome| Ending { outcome, ..ending })
+
+    /// Lets the other go first. An error is the operation's outcome.
+    pub fn back_off(&self) -> Result<(), Outcome> {
+        self.update(|lane| {
+            (lane.has_backed_off, lane.goes_on) = (true, false);
+            lane.retries += 1;
+            (lane.retries <= MOST_RETRIES)
+                .then_some(())
+                .ok_or(Outcome::GaveUp)
+        })
+    }
 }
 
-pub struct Run {
-    pub trace: Vec<Traced>,
-    pub endings: [Ending; 2],
-}
-
-/// A client without a part does nothing.
+/// A client without a call does nothing. The second's operation has the number after `number`.
 pub async fn run(
-    parts: [Option<Part<'_>>; 2],
+    actors: &mut [Box<dyn Actor>; 2],
+    calls: [Option<&Call>; 2],
+    number: u64,
     schedule: &Schedule,
-    sandbox: &mut dyn Sandbox,
-    clock: &Clock,
-) -> Result<Run, Error> {
-    let board = watch::Sender::new(Board::default());
-    let [a, b] = parts;
+    waits: &mut dyn SessionWatcher,
+) -> Result<Trace, Error> {
+    let board = Rc::new(watch::Sender::new(Board::default()));
+    let perform = async |actor: &mut Box<dyn Actor>, client: usize| {
+        let gate = Gate {
+            board: board.clone(),
+            client,
+        };
+        let ending = match calls[client] {
+            Some(call) => actor.run(call, number + client as u64, &gate).await,
+            None => Ok(Outcome::Skipped.into()),
+        };
+        gate.update(|lane| lane.status = Status::Ended);
+        ending
+    };
+    let [a, b] = actors;
     let mut scheduler = Scheduler {
         board: &board,
-        sandbox,
-        clock,
+        waits,
     };
-    let clients = async { Ok(join(perform(a, 0, &board), perform(b, 1, &board)).await) };
+    let clients = async { Ok(join(perform(a, 0), perform(b, 1)).await) };
     // The scheduler is never dropped in the middle of a query, which would spoil its connection.
     let ((a, b), ()) = tokio::try_join!(clients, scheduler.follow(schedule))?;
-    Ok(Run {
+    Ok(Trace {
         endings: [a?, b?],
-        trace: board.send_replace(Board::default()).trace,
+        steps: board.send_replace(Board::default()).steps,
     })
 }
 
 struct Scheduler<'a> {
     board: &'a watch::Sender<Board>,
-    sandbox: &'a mut dyn Sandbox,
-    clock: &'a Clock,
+    waits: &'a mut dyn SessionWatcher,
 }
 
 impl Scheduler<'_> {
-    fn state(&self, side: usize) -> State {
-        self.board.borrow().states[side]
+    fn status(&self, client: usize) -> Status {
+        self.board.borrow().lanes[client].status
     }
 
     async fn follow(&mut self, schedule: &Schedule) -> Result<(), Error> {
         self.settle().await?;
-        let mut side = schedule.first;
-        for &moves in &schedule.turns {
-            for _ in 0..moves {
-                if self.state(side) == State::Ready {
-                    self.step(side).await?;
+        for order in &schedule.plan {
+            let (client, turns) = match *order {
+                Order::Go { client, turns } => (client, turns),
+                Order::CutOff { client } => {
+                    self.board
+                        .send_modify(|board| board.lanes[client].is_cut_off = true);
+                    (client, 1)
+                }
+            };
+            for _ in 0..turns {
+                if self.status(client) == Status::Ready {
+                    self.let_go(client).await?;
                 }
             }
-            side = 1 - side;
         }
+        let mut client = schedule.then;
         loop {
-            let in_state = |state| {
-                [side, 1 - side]
+            let with = |status| {
+                [client, 1 - client]
                     .into_iter()
-                    .find(|it| self.state(*it) == state)
+                    .find(|each| self.status(*each) == status)
             };
-            side = match [State::Ready, State::Yielding, State::Running].map(in_state) {
-                [Some(side), ..] => side,
+            client = match [Status::Ready, Status::Yielding, Status::Running].map(with) {
+                [Some(ready), ..] => ready,
                 [None, None, None] => return Ok(()),
-                // Each waits for the other: on the server, or one there and one for the outside lock.
-                [None, other, Some(_)] if other.is_none_or(|other| self.polls_lock(other)) => {
-                    self.end_deadlock(other.is_some()).await?;
+                // Each waits for the other: on the server, or one there and one for a lock that it polls.
+                [None, yielding, Some(_)]
+                    if yielding.is_none_or(|other| self.is_polling(other)) =>
+                {
+                    self.end_deadlock().await?;
                     continue;
                 }
                 // If both have backed off, they take turns.
-                _ if self.state(1 - side) == State::Yielding => 1 - side,
-                _ => side,
+                _ if self.status(1 - client) == Status::Yielding => 1 - client,
+                _ => client,
             };
-            self.step(side).await?;
+            self.let_go(client).await?;
         }
     }
 
-    fn polls_lock(&self, side: usize) -> bool {
+    fn is_polling(&self, client: usize) -> bool {
         let board = self.board.borrow();
-        let latest = &board.trace[board.latest[side]];
-        matches!(latest.action, Action::Lock) && latest.count.is_none()
+        board
+            .latest(client)
+            .is_some_and(|step| step.reply.refusal == Some(Refusal::Busy))
     }
 
-    async fn step(&mut self, side: usize) -> Result<(), Error> {
+    async fn let_go(&mut self, client: usize) -> Result<(), Error> {
         self.board
-            .send_modify(|board| board.states[side] = State::Running);
+            .send_modify(|board| board.lanes[client].status = Status::Running);
         self.settle().await
     }
 
-    /// Returns once each client is before a move, at its end, or blocked by the server's own word.
+    /// The wait of each running client; none unless they all wait.
+    async fn all_waits(&mut self) -> Result<Option<Vec<(usize, Waiter)>>, Error> {
+        let changes = self.board.subscribe();
+        let mut waiters = self.waits.waiting().await?;
+        // Behind a pooler a session's number says nothing, but nobody else is in the database.
+        let is_pooled = self.waits.is_pooled();
+        let board = self.board.borrow();
+        let wait_of = |client: usize| {
+            let is_own =
+                |waiter: &Waiter| is_pooled || board.lanes[client].sessions.contains(&waiter.id);
+            Some((
+                client,
+                waiters.swap_remove(waiters.iter().position(is_own)?),
+            ))
+        };
+        let waits: Option<Vec<_>> = board.running().into_iter().map(wait_of).collect();
+        Ok(waits.filter(|_| !changes.has_changed().unwrap_or(false)))
+    }
+
+    /// Returns once each client is at its gate, has ended, or waits for the other.
     async fn settle(&mut self) -> Result<(), Error> {
-        let (mut changes, mut pause) = (self.board.subscribe(), FIRST_LOOK);
-        let limit = self.clock.now() + LONGEST_STATEMENT;
-        loop {
-            let is_idle = changes.wait_for(|board| board.running().is_empty());
-            if self
-                .clock
-                .before(self.clock.now() + pause, is_idle)
-                .await
-                .is_some()
-            {
-                return Ok(());
-            }
-            changes.mark_unchanged();
-            // Alone, a statement can be blocked only by somebody who is no part of the search.
-            let has_rival = !self.board.borrow().states.contains(&State::Ended);
-            let blocked = if has_rival {
-                self.sandbox.blocked().await?.len()
-            } else {
-                0
-            };
-            let sides = self.board.borrow().running();
-            if sides.is_empty()
-                || (blocked >= sides.len() && !changes.has_changed().unwrap_or(false))
+        let (began, mut pause) = (Instant::now(), FIRST_LOOK);
+        let mut changes = self.board.subscribe();
+        while timeout(pause, changes.wait_for(|board| board.running().is_empty()))
+            .await
+            .is_err()
+        {
+            let has_rival = (0..2).all(|client| self.status(client) != Status::Ended);
+            let is_blocked = has_rival && self.all_waits().await?.is_some();
+            let running = self.board.borrow().running();
+            if is_blocked || (has_rival && running.len() == 1 && began.elapsed() > LONGEST_SILENCE)
             {
                 self.board.send_modify(|board| {
-                    sides
+                    let latest = running
                         .iter()
-                        .for_each(|side| board.latest(*side).step.waited = true)
+                        .filter_map(|client| board.lanes[*client].latest);
+                    latest.for_each(|latest| board.steps[latest].waited |= is_blocked);
                 });
-                return Ok(());
+                break;
             }
-            if self.clock.now() > limit {
-                let board = self.board.borrow();
-                let Step {
-                    operation, line, ..
-                } = &board.trace[board.latest[sides[0]]].step;
+            if let Some(&client) = running.first().filter(|_| began.elapsed() > LONGEST_STEP) {
+                let step = self
+                    .board
+                    .borrow()
+                    .latest(client)
+                    .map(|step| step.site.text.clone());
                 return Err(Error::Input(format!(
-                    "line {} of {operation} did not end within {} s, although the other client did not block it; shorten it",
-                    line.unwrap_or(0),
-                    LONGEST_STATEMENT / SECOND
+                    "a step did not end within {} s, although the other client did not block it; shorten it: {:.80}",
+                    LONGEST_STEP.as_secs(),
+                    step.unwrap_or_default()
                 )));
             }
             pause = (2 * pause).min(LAST_LOOK);
         }
+        Ok(())
     }
 
-    async fn end_deadlock(&mut self, is_partly_outside: bool) -> Result<(), Error> {
+    /// Cancels the statement that has waited least, unless the server soon ends the deadlock itself.
+    async fn end_deadlock(&mut self) -> Result<(), Error> {
         let mut changes = self.board.subscribe();
-        let blocked = self.sandbox.blocked().await?;
-        let is_cycle = blocked.len() == if is_partly_outside { 1 } else { 2 };
-        if is_cycle && !changes.has_changed().unwrap_or(false) {
-            if is_partly_outside || blocked.iter().any(|it| !it.is_watched) {
-                self.board.send_modify(|board| board.is_cancelling = true);
-                changes.mark_unchanged();
-                self.sandbox.cancel(&blocked[0]).await?;
-            }
-            _ = changes.changed().await;
+        let waits = self.all_waits().await?.unwrap_or_default();
+        let latest = |(client, _): &&(usize, Waiter)| self.board.borrow().lanes[*client].latest;
+        let Some((client, waiter)) = waits.iter().max_by_key(latest) else {
+            return self.settle().await;
+        };
+        let is_unseen = waits.iter().any(|(_, waiter)| waiter.must_be_cancelled);
+        if is_unseen || timeout(LONGEST_SILENCE, changes.changed()).await.is_err() {
+            self.board
+                .send_modify(|board| board.lanes[*client].is_victim = true);
+            changes.mark_unchanged();
+            self.waits.cancel(waiter.id).await?;
+            _ = timeout(LONGEST_SILENCE, changes.changed()).await;
         }
         self.settle().await
     }

@@ -4,9 +4,11 @@ use serde::Serialize;
 
 use super::layout::{WIDTH, hanging, lines, paragraph, sections};
 use super::words::subject;
-use crate::model::has_placeholder;
+use crate::model::{Outcome, has_placeholder};
 use crate::results::figures::{counted, grouped, listed, some_of};
-use crate::results::race::{Anomaly, Client, Difference, Race, RaceSearch, Step};
+use crate::results::race::{
+    Anomaly, Change, Difference, Race, RaceSearch, Side, Tested, WitnessStep,
+};
 use crate::results::{RunResult, Safety, Survival, title};
 
 const COLUMN: usize = (WIDTH - 4) / 2;
@@ -16,7 +18,7 @@ const MOST_ROWS_LISTED: usize = 4;
 
 /// A race or a deadlock, ready to be laid out.
 #[derive(Serialize)]
-pub struct Story {
+pub struct RaceView {
     pub finding: String,
     pub is_race: bool,
     pub clients: [String; 2],
@@ -61,7 +63,12 @@ pub fn no_race_in(schedules: u64) -> String {
 /// Fills in the note and the command of each search's entry.
 pub fn conclude(result: &mut RunResult) {
     for row in &mut result.safety {
-        let Some(search) = &row.search else { continue };
+        let Some(search) = &mut row.search else {
+            continue;
+        };
+        for cure in &mut search.cures {
+            cure.text = cure.tested.as_ref().map_or(cure.text.clone(), cure_text);
+        }
         row.note = Some(match &search.race {
             Some(race) => named(race.name),
             None if search.schedules > 0 => how_far(search),
@@ -83,6 +90,24 @@ pub fn conclude(result: &mut RunResult) {
             .command
             .filter(|_| row.verdict == Survival::Violated);
     }
+}
+
+fn cure_text(tested: &Tested) -> String {
+    let change = match &tested.change {
+        Change::LockLine(place) => format!("Add FOR UPDATE to {place}"),
+        Change::LockAll => "Add FOR UPDATE to each SELECT of a table that the script writes".into(),
+        Change::Level(level) => format!("Run it at {}, and retry", level.sql()),
+        Change::NamedLock(lock) => format!("Take its `locks` around it, as {lock} does"),
+    };
+    let deadlocks = if tested.can_deadlock {
+        ", but it can deadlock"
+    } else {
+        ""
+    };
+    format!(
+        "{change}: no race in {}{deadlocks}",
+        counted(tested.schedules, "schedule")
+    )
 }
 
 fn how_far(search: &RaceSearch) -> String {
@@ -129,7 +154,7 @@ fn searches(result: &RunResult) -> impl Iterator<Item = (&Safety, &RaceSearch)> 
         .filter_map(|row| Some((row, row.search.as_ref()?)))
 }
 
-fn place(result: &RunResult, row: &Safety, step: &Step) -> String {
+fn place(result: &RunResult, row: &Safety, step: &WitnessStep) -> String {
     let line = step.line.map(|line| {
         result
             .workload
@@ -143,7 +168,7 @@ fn one_line(text: &str) -> String {
     Vec::from_iter(words.filter(|word| !word.is_empty())).join(" ")
 }
 
-fn outcome(step: &Step) -> String {
+fn outcome(step: &WitnessStep) -> String {
     match (step.waited, step.result.as_str()) {
         (true, "") => "waits".into(),
         (true, result) => format!("waits, then {}", one_line(result)),
@@ -151,24 +176,24 @@ fn outcome(step: &Step) -> String {
     }
 }
 
-fn story(finding: String, steps: &[Step]) -> Story {
-    let client = |client: Client| {
+fn story(finding: String, steps: &[WitnessStep]) -> RaceView {
+    let client = |client: Side| {
         let own = steps.iter().find(|step| step.client == client);
         format!(
             "client {client:?}: {}",
             own.map_or("", |step| &step.operation)
         )
     };
-    let shown = |step: &Step| ShownStep {
+    let shown = |step: &WitnessStep| ShownStep {
         side: step.client as usize,
         line: step.line.map(|line| line.to_string()).unwrap_or_default(),
         statement: format!("{:.600}", one_line(&step.statement)),
         result: outcome(step),
     };
-    Story {
+    RaceView {
         finding,
         is_race: false,
-        clients: [Client::A, Client::B].map(client),
+        clients: [Side::A, Side::B].map(client),
         steps: steps.iter().map(shown).collect(),
         endings: Vec::new(),
         cures: Vec::new(),
@@ -220,7 +245,8 @@ fn difference(difference: &Difference) -> String {
             )
         }
         Difference::Outcomes { found, serial } => {
-            let both = |[a, b]: &[String; 2]| {
+            let both = |outcomes: &[Outcome; 2]| {
+                let [a, b] = outcomes.map(|outcome| format!("{outcome:?}").to_lowercase());
                 if a == b {
                     format!("both are {a}")
                 } else {
@@ -253,7 +279,7 @@ fn file_name(place: usize, row: &Safety) -> String {
 }
 
 /// Each race, and for a strategy without one its deadlock.
-pub fn stories(result: &RunResult) -> Vec<Story> {
+pub fn stories(result: &RunResult) -> Vec<RaceView> {
     let mut all = Vec::new();
     for (place, (row, search)) in searches(result).enumerate() {
         let name = title(subject(&row.strategy), &row.settings);
@@ -276,7 +302,7 @@ pub fn stories(result: &RunResult) -> Vec<Story> {
             named(race.name),
             before.unwrap_or_default()
         );
-        let mut story = Story {
+        let mut story = RaceView {
             is_race: true,
             endings: endings(race),
             ..story(finding, &search.witness)
@@ -312,7 +338,7 @@ pub fn stories(result: &RunResult) -> Vec<Story> {
     all
 }
 
-pub fn text(story: &Story) -> String {
+pub fn text(story: &RaceView) -> String {
     let [a, b] = &story.clients;
     let steps = story.steps.iter().map(|step| {
         let indent = " ".repeat(2 + step.side * (COLUMN + 2));
@@ -363,14 +389,14 @@ pub fn replays(result: &RunResult) -> Vec<(String, String)> {
     files
 }
 
-fn replay(result: &RunResult, row: &Safety, race: &Race, witness: &[Step]) -> String {
+fn replay(result: &RunResult, row: &Safety, race: &Race, witness: &[WitnessStep]) -> String {
     let comment = |text: &str| format!("-- {}", one_line(text));
-    let statement = |step: &Step| match step.statement.as_str() {
+    let statement = |step: &WitnessStep| match step.statement.as_str() {
         "\\lock" => "-- It asks for the outside lock.".into(),
         "\\unlock" => "-- It frees the outside lock.".into(),
         sql => format!("{sql};"),
     };
-    let step = |step: &Step| {
+    let step = |step: &WitnessStep| {
         let answer = Some(outcome(step))
             .filter(|it| !it.is_empty())
             .map(|it| format!(": {it}"));

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Audit;
+use crate::model::Outcome;
+use crate::workload::Isolation;
 
 /// The further fields of a `safety[]` entry of the hazard `race`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -13,14 +15,14 @@ pub struct RaceSearch {
     /// If not: the pairs of operations that it had not finished.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<LeftOut>,
-    pub witness: Vec<Step>,
-    pub deadlock: Vec<Step>,
+    pub witness: Vec<WitnessStep>,
+    pub deadlock: Vec<WitnessStep>,
     pub cures: Vec<Cure>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub race: Option<Race>,
     /// The errors that ended an operation in some schedule, which then changed nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub harmless_errors: Vec<Step>,
+    pub harmless_errors: Vec<WitnessStep>,
     /// The columns that were not compared, as their values never repeat.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unrepeatable: Vec<String>,
@@ -35,14 +37,14 @@ pub struct LeftOut {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Client {
+pub enum Side {
     A,
     B,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Step {
-    pub client: Client,
+pub struct WitnessStep {
+    pub client: Side,
     pub operation: String,
     /// None for what the strategy or the end of the script adds.
     pub line: Option<u32>,
@@ -58,6 +60,25 @@ pub struct Step {
 pub struct Cure {
     pub text: String,
     pub command: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tested: Option<Tested>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Tested {
+    pub change: Change,
+    pub schedules: u64,
+    pub can_deadlock: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Change {
+    /// Like "book.sql:4".
+    LockLine(String),
+    LockAll,
+    Level(Isolation),
+    NamedLock(String),
 }
 
 /// What is wrong with the end of the witness.
@@ -67,7 +88,7 @@ pub struct Race {
     /// How many schedules had been run when the first race showed.
     pub found_at: u64,
     /// What runs alone on the fresh data, before the witness.
-    pub before: Vec<Step>,
+    pub before: Vec<WitnessStep>,
     pub operations_before: u32,
     /// The statement that sets each session's isolation level, if one does.
     pub session: Option<String>,
@@ -110,8 +131,8 @@ pub enum Difference {
     },
     /// Of A and B.
     Outcomes {
-        found: [String; 2],
-        serial: [[String; 2]; 2],
+        found: [Outcome; 2],
+        serial: [[Outcome; 2]; 2],
     },
 }
 

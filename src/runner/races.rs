@@ -7,10 +7,8 @@ use tokio::time::Instant;
 use super::run::{Ending, Runner};
 use crate::model::{Halt, SECOND};
 use crate::planner::Point;
-use crate::planner::cures::{self, Change};
 use crate::races::Search;
-use crate::results::figures::counted;
-use crate::results::race::{Cure, RaceSearch};
+use crate::results::race::{Change, Cure, RaceSearch, Tested};
 use crate::results::{Safety, Survival};
 use crate::strategy::StrategyConfig;
 use crate::workload::{Hazard, Span, Workload};
@@ -25,40 +23,16 @@ fn budget(workload: &Workload) -> Option<Span> {
     workload.verify.as_ref()?.budget
 }
 
-/// All that a search's finding depends on, so that a sweep of the load searches only once.
-pub(super) fn subject_of(strategy: &StrategyConfig) -> serde_json::Value {
-    let workload = &strategy.workload;
-    let scripts = Vec::from_iter(
-        workload
-            .operation
-            .values()
-            .map(|it| (&it.script, &it.locks, &it.on_error, it.keys)),
-    );
-    let rules = (&workload.check, &workload.verify);
-    serde_json::json!([
-        strategy.label,
-        strategy.spec(),
-        workload.store,
-        workload.variables,
-        scripts,
-        rules
-    ])
-}
-
 impl Runner<'_> {
     /// Searches each strategy of a point that is about to be loaded, unless that is done or turned off.
     pub(super) async fn screen_for_races(&mut self, point: &Point) {
         let workload = point.workload();
         let budget = budget(workload).unwrap_or(USUAL_BUDGET).min(SHORT_BUDGET);
-        if !workload.runs_scripts()
-            || workload.store.is_existing()
-            || point.hazard.is_some()
-            || budget.0 == 0
-        {
+        if workload.store.is_existing() || point.hazard.is_some() || budget.0 == 0 {
             return;
         }
         for strategy in &point.strategies {
-            let subject = subject_of(strategy);
+            let subject = strategy.search_key();
             if self.races.iter().all(|(known, _)| *known != subject)
                 && let Some(search) = self.search(strategy, budget).await
             {
@@ -67,11 +41,12 @@ impl Runner<'_> {
         }
     }
 
-    /// None if the run is halted.
+    /// None if the run is halted, or the subject cannot be stepped.
     async fn search(&mut self, strategy: &StrategyConfig, budget: Span) -> Option<RaceSearch> {
-        if self.control.is_halted() {
-            return None;
-        }
+        let subject = strategy
+            .subject
+            .steppable()
+            .filter(|_| !self.control.is_halted())?;
         self.observer.search_begins(&strategy.label);
         self.searches_begun += 1;
         let number = FIRST_NUMBER + self.searches_begun;
@@ -84,7 +59,7 @@ impl Runner<'_> {
         let searching = async {
             own_tables.make(&run, strategy, &setup).await?;
             let search = async {
-                let search = Search::open(strategy, setup.clone()).await?;
+                let search = Search::new(subject.open_lab(strategy, &setup).await?)?;
                 search.run(Instant::now() + budget.duration()).await
             };
             Ok::<_, Halt>(interrupt.unless(search).await.ok_or(Halt::Interrupted)??)
@@ -105,7 +80,11 @@ impl Runner<'_> {
     ) {
         let mut command = self.study.options.command.with("run");
         let mut passed = Vec::new();
-        for candidate in cures::candidates(strategy, search) {
+        let subject = strategy.subject.steppable();
+        for candidate in subject
+            .map(|subject| subject.cures(strategy, search))
+            .unwrap_or_default()
+        {
             if matches!(candidate.change, Change::LockAll) && !passed.is_empty() {
                 continue;
             }
@@ -125,20 +104,19 @@ impl Runner<'_> {
                 && (tried.complete || tried.schedules >= race.found_at)
             {
                 command.set(&candidate.added.field, &candidate.added.text);
-                let deadlocks = (!tried.deadlock.is_empty()).then_some(", but it can deadlock");
-                let text = format!(
-                    "{}: no race in {}{}",
-                    candidate.change,
-                    counted(tried.schedules, "schedule"),
-                    deadlocks.unwrap_or("")
-                );
-                passed.push((candidate.label, text));
+                let tested = Tested {
+                    change: candidate.change,
+                    schedules: tried.schedules,
+                    can_deadlock: !tried.deadlock.is_empty(),
+                };
+                passed.push((candidate.label, tested));
             }
         }
         let labels = Vec::from_iter(passed.iter().map(|(label, _)| label.as_str()));
         let command = command.only(&labels).step("").command.unwrap_or_default();
-        let cure = |(_, text)| Cure {
-            text,
+        let cure = |(_, tested)| Cure {
+            text: String::new(),
+            tested: Some(tested),
             command: command.clone(),
         };
         search.cures = passed.into_iter().map(cure).collect();
@@ -182,7 +160,7 @@ pub async fn find_races(mut runner: Runner<'_>) -> Ending {
         }
         runner
             .races
-            .push((subject_of(strategy), entry(point, strategy, search)));
+            .push((strategy.search_key(), entry(point, strategy, search)));
     }
     runner.finish(Vec::new()).await
 }

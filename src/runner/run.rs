@@ -8,7 +8,6 @@ use super::control::{Control, Interrupt};
 use super::data::OwnTables;
 use super::load::RunContext;
 use super::observer::Observer;
-use super::races::subject_of;
 use super::trial::TrialRun;
 use crate::audit::{Audit, AuditStatus};
 use crate::backend::ServerEndpoint;
@@ -211,7 +210,7 @@ impl<'a> Runner<'a> {
             .setup(strategy, 0, |role| self.servers.endpoint(role));
         let spec = strategy.spec();
         let workload = &strategy.workload;
-        let subject = subject_of(strategy);
+        let subject = strategy.search_key();
         let search = self.races.iter().find(|(known, _)| *known == subject);
         let info = StrategyInfo {
             race: search.and_then(|(_, entry)| entry.race_status()),

@@ -200,13 +200,13 @@ impl<'a> TrialRun<'a> {
                 .lock()
                 .expect("no holder panics")
                 .clone(),
-            unlockable_lines: unlockable_lines(self.strategy, &self.setup),
+            unlockable_lines: unlockable_lines(&self.setup),
             first_loss: self.state.first_loss().map(redact),
             statement_means_us: tally.profile.slowest_statements(),
             metrics: tally.metrics,
             ..Trial::default()
         };
-        writes::describe(self.strategy, &mut tally.profile, &mut trial);
+        writes::describe(&self.setup, &mut tally.profile, &mut trial);
         TrialResult {
             trial,
             profile: tally.profile,

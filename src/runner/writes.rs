@@ -1,23 +1,29 @@
 //! Completes a trial's figures of the rows that its scripts changed.
 
+use crate::backend::Setup;
 use crate::metrics::Profile;
 use crate::results::Trial;
-use crate::script::Verb;
-use crate::strategy::StrategyConfig;
+use crate::script::{StatementKind, Verb};
+use crate::strategy::interpreter;
 
 /// Gives each write its place and its table, also those that never ran.
-pub fn describe(strategy: &StrategyConfig, profile: &mut Profile, trial: &mut Trial) {
-    let scripts = strategy.subject.scripts().into_iter();
-    for program in scripts.flat_map(|scripts| &scripts.programs) {
+pub fn describe(setup: &Setup, profile: &mut Profile, trial: &mut Trial) {
+    for program in interpreter::resolved(setup)
+        .iter()
+        .flat_map(|scripts| &scripts.programs)
+    {
         let writes = profile.writes.entry(program.operation.clone()).or_default();
         let statements = program.script.statements();
         for (place, sql) in statements.filter(|sql| sql.verb == Verb::Write).enumerate() {
-            let starts_with = |verbs| sql.words().first().is_some_and(|word| word.is_any(verbs));
-            let is_plain = starts_with(&["INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE"]);
             let write = writes.at(place);
             write.place = program.place(sql.line);
-            write.table = sql.tables_written().into_iter().find(|_| is_plain);
-            if write.runs > 0 && starts_with(&["UPDATE"]) {
+            write.table = sql
+                .effects
+                .tables_written
+                .first()
+                .filter(|_| sql.effects.counts_its_writes())
+                .cloned();
+            if write.runs > 0 && sql.effects.kind == StatementKind::Update {
                 *trial.own_updates.entry(sql.text.clone()).or_default() |= write.matched > 0;
             }
         }

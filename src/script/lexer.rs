@@ -42,6 +42,11 @@ impl Token<'_> {
         words.iter().any(|word| self.is(word))
     }
 
+    /// Where it stands in the `text` that it was cut from.
+    pub fn start_in(&self, text: &str) -> usize {
+        self.text.as_ptr().addr() - text.as_ptr().addr()
+    }
+
     /// Without its quotes, and in lower case; none if it is no name.
     pub fn name(&self) -> Option<String> {
         let is_name = matches!(self.kind, TokenKind::Word | TokenKind::QuotedName);

@@ -1,5 +1,6 @@
 //! pgbench's script language. It reads and evaluates, and leaves running the SQL to its caller.
 
+mod effects;
 mod expression;
 mod functions;
 mod lexer;
@@ -14,13 +15,14 @@ mod tests;
 mod value;
 mod variables;
 
+pub use effects::{Effects, StatementKind, Verb, with_isolation};
 pub use expression::Expression;
 pub use lexer::{Syntax, Token, TokenKind, string_value, tokens};
 pub use machine::{Machine, Step};
 pub use parse::{Action, Script};
 pub use random::{Dice, Narrowing, Pick};
 pub use shape::{tag, without_values};
-pub use sql::{Capture, Sql, Verb};
+pub use sql::{Capture, Sql};
 pub use value::{Exact, RowSink, Rows, Value};
 pub use variables::{Names, Slot, Variables};
 

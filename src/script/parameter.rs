@@ -72,6 +72,8 @@ impl Parameter {
                     return Ok(as_text(whole));
                 }
                 Some(Value::Null) => {}
+                // As PostgreSQL spells it, and so pgbench.
+                Some(Value::Bool(truth)) => text.push(if *truth { 't' } else { 'f' }),
                 Some(value) => text += &value.to_string(),
                 None => text.extend([":", names.name(*slot)]),
             }

@@ -170,6 +170,49 @@ impl Script {
         self.commands.iter().flat_map(read).collect()
     }
 
+    /// Whether the value that `sql`, one of its statements, gives to `column` is then decided on or written.
+    pub fn uses(&self, sql: &Sql, column: &str, names: &Names) -> bool {
+        let Some(slot) = sql.captures(column, names) else {
+            return false;
+        };
+        let is_it = |command: &Command| matches!(&command.action, Action::Sql(own) if own.line == sql.line && sql.text.starts_with(&own.text));
+        let mut carriers = HashSet::from([slot]);
+        for command in self
+            .commands
+            .iter()
+            .skip_while(|command| !is_it(command))
+            .skip(1)
+        {
+            let read = match &command.action {
+                Action::Sql(later) if !later.touches_data() => Vec::new(),
+                Action::Sql(later) => later.variables().map(|(slot, _)| slot).collect(),
+                action => action
+                    .expression()
+                    .map(Expression::variables)
+                    .unwrap_or_default(),
+            };
+            match (
+                &command.action,
+                read.iter().any(|slot| carriers.contains(slot)),
+            ) {
+                (Action::Set(target, _), true) => _ = carriers.insert(*target),
+                (Action::Set(target, _), false) => _ = carriers.remove(target),
+                (_, true) => return true,
+                (Action::Sql(later), false) => {
+                    let columns = later.possible_columns().unwrap_or_default();
+                    for slot in columns
+                        .iter()
+                        .filter_map(|column| later.captures(column, names))
+                    {
+                        carriers.remove(&slot);
+                    }
+                }
+                _ => {}
+            }
+        }
+        false
+    }
+
     /// Adds commands that only read these variables, at line 0.
     pub fn read_at_the_end(&mut self, slots: impl Iterator<Item = Slot>) {
         self.commands.extend(slots.map(|slot| Command {

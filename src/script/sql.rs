@@ -1,20 +1,9 @@
 //! One SQL statement of a script: its text, its variables, and what it does.
 
-use super::parameter::Parameter;
-use super::{Names, Slot, Syntax, Token, TokenKind, Value, Variables, tokens};
+use std::sync::Arc;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verb {
-    Begin,
-    Commit,
-    Rollback,
-    /// It changes how the session or the transaction works, and no data.
-    Setting,
-    /// It changes no data, unless it calls a routine that does, which only the server can tell.
-    Read,
-    /// Anything that may change data.
-    Write,
-}
+use super::parameter::Parameter;
+use super::{Effects, Names, Slot, Syntax, Token, TokenKind, Value, Variables, Verb, tokens};
 
 /// What becomes of a statement's rows.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -33,6 +22,7 @@ pub struct Sql {
     /// As the user wrote it, without the comments around it.
     pub text: String,
     pub verb: Verb,
+    pub effects: Arc<Effects>,
     pub capture: Capture,
     pub syntax: Syntax,
     /// The SQL before the first parameter.
@@ -81,9 +71,11 @@ impl Sql {
     /// Text that is sent as it stands, and that has no line in a script.
     pub fn verbatim(text: impl Into<String>, syntax: Syntax) -> Self {
         let text = text.into();
+        let (verb, effects) = Effects::of(&text, syntax);
         Self {
             line: 0,
-            verb: Verb::of(&text, syntax),
+            verb,
+            effects: effects.into(),
             start: text.clone(),
             text,
             capture: Capture::Nothing,
@@ -97,6 +89,7 @@ impl Sql {
         let mut sql = self.clone();
         sql.end().extend([" ", clause]);
         sql.text.extend([" ", clause]);
+        sql.effects = Effects::of(&sql.text, sql.syntax).1.into();
         sql
     }
 
@@ -150,47 +143,7 @@ impl Sql {
     }
 
     pub fn words(&self) -> Vec<Token<'_>> {
-        words(&self.text, self.syntax)
-    }
-
-    /// Whether `name`, in lower case, is one of its words.
-    pub fn names(&self, name: &str) -> bool {
-        self.words()
-            .iter()
-            .any(|word| word.name().as_deref() == Some(name))
-    }
-
-    pub fn tables_written(&self) -> Vec<String> {
-        tables_written(&self.words())
-    }
-
-    /// The same, and in a statement that joins tables, any that it may write as well.
-    pub fn tables_at_risk(&self) -> Vec<String> {
-        let words = self.words();
-        let start = words.iter().take_while(|it| !it.is_any(&["SET", "WHERE"]));
-        let joins = start
-            .into_iter()
-            .any(|it| it.is_any(&["JOIN", "USING", "TRUNCATE", ","]));
-        match self.verb == Verb::Write && joins && !words[0].is_any(&["INSERT", "SELECT"]) {
-            true => words.iter().filter_map(Token::name).collect(),
-            false => tables_written(&words),
-        }
-    }
-
-    /// The names that stand where a table that it reads may stand.
-    pub fn tables_read(&self) -> Vec<String> {
-        let words = self.words();
-        let first_from = words.iter().position(|word| word.is("FROM"));
-        let pairs = words[first_from.unwrap_or(words.len())..].windows(2);
-        let named = pairs.filter(|pair| pair[0].is_any(&["FROM", "JOIN", "ONLY", ",", ".", "("]));
-        named.filter_map(|pair| pair[1].name()).collect()
-    }
-
-    /// Whether it sets the mode of a transaction, which MySQL takes only before that begins.
-    pub fn sets_transaction(&self) -> bool {
-        self.verb == Verb::Setting
-            && self.syntax == Syntax::MySql
-            && self.words().iter().any(|it| it.is("TRANSACTION"))
+        super::effects::words(&self.text, self.syntax)
     }
 
     /// In lower case, the names that its columns may have; none if it does not spell them out.
@@ -206,91 +159,20 @@ impl Sql {
         (!is_vague).then(|| spelt.map(name).collect())
     }
 
-    /// Whether its count of rows is the count of those that it wrote.
-    pub fn counts_its_writes(&self) -> bool {
-        let first = tokens(&self.text, self.syntax).next();
-        first.is_some_and(|word| word.is_any(&["INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE"]))
+    /// The variable that it sets from `column`.
+    pub fn captures(&self, column: &str, names: &Names) -> Option<Slot> {
+        match &self.capture {
+            Capture::Nothing => None,
+            Capture::OneRow(prefix) | Capture::LastRow(prefix) => names.of_column(prefix, column),
+        }
     }
 
-    /// Whether it is a `SELECT` of a table that takes no row locks.
+    /// Whether its values are written, or choose rows.
+    pub fn touches_data(&self) -> bool {
+        self.verb == Verb::Write || !self.effects.tables_read.is_empty()
+    }
+
     pub fn is_plain_select(&self) -> bool {
-        let words = self.words();
-        let is_lock = |pair: &[Token<'_>]| {
-            (pair[0].is("FOR") && pair[1].is_any(&["UPDATE", "SHARE", "NO", "KEY"]))
-                || (pair[0].is("LOCK") && pair[1].is("IN"))
-        };
-        self.verb == Verb::Read
-            && words.iter().any(|word| word.is("FROM"))
-            && !words.windows(2).any(is_lock)
-    }
-}
-
-fn words(text: &str, syntax: Syntax) -> Vec<Token<'_>> {
-    tokens(text, syntax)
-        .filter(|token| token.kind != TokenKind::Blank)
-        .collect()
-}
-
-fn tables_written(words: &[Token<'_>]) -> Vec<String> {
-    const FILLERS: [&str; 7] = [
-        "INTO",
-        "FROM",
-        "ONLY",
-        "IGNORE",
-        "LOW_PRIORITY",
-        "HIGH_PRIORITY",
-        "QUICK",
-    ];
-    let target = |(place, word): (usize, &Token<'_>)| {
-        let is_clause =
-            place > 0 && words[place - 1].is_any(&["FOR", "DO", "KEY", "ON", "THEN", "OR"]);
-        if is_clause || !word.is_any(&["INSERT", "UPDATE", "DELETE", "REPLACE", "MERGE"]) {
-            return None;
-        }
-        let rest = &words[place + 1..];
-        // The functions `insert(…)` and `replace(…)`.
-        rest.first().filter(|next| !next.is("("))?;
-        let start = rest
-            .iter()
-            .position(|word| word.kind != TokenKind::Text && !word.is_any(&FILLERS))?;
-        match &rest[start..] {
-            [_, dot, table, ..] if dot.is(".") => table.name(),
-            rest => rest.first()?.name(),
-        }
-    };
-    words.iter().enumerate().filter_map(target).collect()
-}
-
-impl Verb {
-    pub fn of(text: &str, syntax: Syntax) -> Self {
-        let words = words(text, syntax);
-        let first = words.iter().find(|word| word.kind == TokenKind::Word);
-        let starts = |verbs: &[&str]| first.is_some_and(|word| word.is_any(verbs));
-        let has = |wanted: &str| words.iter().any(|word| word.is(wanted));
-        let ends_autocommit = starts(&["SET"]) && has("autocommit") && (has("0") || has("OFF"));
-        if starts(&["BEGIN", "START"]) || ends_autocommit {
-            Self::Begin
-        } else if starts(&["COMMIT", "END"]) {
-            Self::Commit
-        } else if starts(&["ROLLBACK", "ABORT"]) && !has("TO") {
-            Self::Rollback
-        } else if starts(&[
-            "SET",
-            "RESET",
-            "SAVEPOINT",
-            "RELEASE",
-            "ROLLBACK",
-            "LOCK",
-            "UNLOCK",
-        ]) {
-            Self::Setting
-        } else if (starts(&["SELECT", "WITH", "TABLE", "VALUES", "SHOW", "EXPLAIN"])
-            || (syntax == Syntax::MySql && starts(&["DO"])))
-            && tables_written(&words).is_empty()
-        {
-            Self::Read
-        } else {
-            Self::Write
-        }
+        self.verb == Verb::Read && self.effects.is_plain_read()
     }
 }

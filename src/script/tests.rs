@@ -207,7 +207,7 @@ fn a_statement_tells_what_it_does() {
     ] {
         let sql = Sql::verbatim(text, Syntax::Postgres);
         assert_eq!(
-            (sql.verb, sql.tables_written().concat()),
+            (sql.verb, sql.effects.tables_written.concat()),
             (verb, written.into()),
             "{text}"
         );

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::audit::{Audit, AuditStatus, CheckResult, Checker, Coverage, Ledger, RuleLedger, Total};
+use crate::backend::sandbox::Sandbox;
 use crate::backend::{Setup, Snapshot, StoreKind};
 use crate::model::{Error, private_message};
+use crate::races::Rules;
 use crate::script::{Exact, Rows, Sql, Token, Value};
 use crate::workload::{Check, Statements};
 
@@ -86,7 +88,7 @@ impl Checks {
         }
         let (workload, words) = (&self.setup.workload, check.query.words());
         let mut columns = snapshot.columns().await?;
-        columns.retain(|column| check.query.names(&column.table));
+        columns.retain(|column| check.query.effects.mentions(&column.table));
         let is_used = |name: &String| {
             let name = name.to_lowercase();
             let is_alias =
@@ -209,5 +211,12 @@ impl Checker for Assertions {
             Vec::new(),
         );
         Ok(audit)
+    }
+}
+
+#[async_trait(?Send)]
+impl Rules for Checks {
+    async fn audit(&self, data: &mut dyn Sandbox, ledger: &RuleLedger) -> Result<Audit, Error> {
+        self.judge(data.snapshot(), ledger).await
     }
 }

@@ -105,6 +105,24 @@ impl StrategyConfig {
             && Self::all(workload).is_ok_and(|all| !all.iter().any(is_unchecked))
     }
 
+    /// All that a search for its races depends on, so that a sweep of the load searches only once.
+    pub fn search_key(&self) -> serde_json::Value {
+        let workload = &self.workload;
+        let operations = workload.operation.values();
+        let scripts = Vec::from_iter(
+            operations.map(|spec| (&spec.script, &spec.locks, &spec.on_error, spec.keys)),
+        );
+        let rules = (&workload.check, &workload.verify);
+        serde_json::json!([
+            self.label,
+            self.spec(),
+            workload.store,
+            workload.variables,
+            scripts,
+            rules
+        ])
+    }
+
     pub fn spec(&self) -> &StrategySpec {
         &self.workload.strategy[&self.label]
     }

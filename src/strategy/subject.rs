@@ -3,6 +3,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use async_trait::async_trait;
+
 use super::StrategyConfig;
 use super::checks::{Assertions, Checks};
 use super::guarded::{self, Guarded};
@@ -16,7 +18,10 @@ use crate::clock::Meter;
 use crate::engine::{Attempt, Stepwise, SubjectClient};
 use crate::external::service::{self, Service};
 use crate::model::{Error, Exclusion, Failure, Operation, Outcome};
+use crate::races::Lab;
+use crate::results::race::{Change, RaceSearch};
 use crate::script::Verb;
+use crate::workload::Override;
 use crate::workload::{Refusal, StrategySpec, Workload};
 
 #[derive(Clone)]
@@ -38,7 +43,31 @@ pub struct Properties {
     pub caveat: Option<String>,
 }
 
+/// A subject that the search for races can step.
+#[async_trait(?Send)]
+pub trait Steppable {
+    /// Connects two clients to the fresh data of `setup`.
+    async fn open_lab(&self, strategy: &StrategyConfig, setup: &Arc<Setup>) -> Result<Lab, Error>;
+
+    /// The changes that may end the race.
+    fn cures(&self, strategy: &StrategyConfig, search: &RaceSearch) -> Vec<Candidate>;
+}
+
+pub struct Candidate {
+    pub label: String,
+    pub change: Change,
+    /// Adds it to the workload as a strategy.
+    pub added: Override,
+}
+
 impl Subject {
+    pub fn steppable(&self) -> Option<&dyn Steppable> {
+        match self {
+            Self::Script(scripts) => Some(scripts),
+            Self::Composed(_) | Self::Service(_) => None,
+        }
+    }
+
     pub fn validate(
         &self,
         spec: &StrategySpec,

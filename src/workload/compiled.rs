@@ -9,9 +9,7 @@ use regex::Regex;
 use super::script::Scalar;
 use super::{CheckSpec, Count, Problem, ScriptSource, Trace, Workload, ensure, suggestion};
 use crate::model::{KeySpace, Operation};
-use crate::script::{
-    Capture, Dice, Exact, Expression, Names, Script, Slot, Sql, Value, Variables, Verb,
-};
+use crate::script::{Dice, Exact, Expression, Names, Script, Slot, Sql, Value, Variables, Verb};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Compiled {
@@ -192,16 +190,14 @@ impl Compiled {
     /// it uses. The names are in lower case.
     pub fn uses(&self, table: &str, column: &str) -> bool {
         self.scripts.values().any(|script| {
-            let variables = script.variables();
-            let uses = |sql: &Sql| match &sql.capture {
-                _ if sql.tables_written().iter().any(|written| written == table) => {
-                    sql.names(column)
-                }
-                Capture::Nothing => false,
-                Capture::OneRow(prefix) | Capture::LastRow(prefix) => {
-                    let slot = self.names.of_column(prefix, column);
-                    sql.names(table) && slot.is_some_and(|slot| variables.contains(&slot))
-                }
+            let uses = |sql: &Sql| match sql
+                .effects
+                .tables_written
+                .iter()
+                .any(|written| written == table)
+            {
+                true => sql.effects.mentions(column),
+                false => sql.effects.mentions(table) && script.uses(sql, column, &self.names),
             };
             script.statements().any(uses)
         })
@@ -258,10 +254,7 @@ impl Compiled {
         let path = ["check", name, field];
         let script = Script::parse(text, workload.syntax(), &mut self.names)
             .map_err(|it| Problem::at(&path, it.message))?;
-        let is_query = |sql: &&Sql| {
-            let reads = sql.verb == Verb::Read || sql.words()[0].is("SELECT");
-            script.commands.len() == 1 && reads
-        };
+        let is_query = |sql: &&Sql| script.commands.len() == 1 && sql.verb == Verb::Read;
         let query = script
             .statements()
             .find(is_query)

@@ -48,7 +48,8 @@ fn pg_dump_loads_with_any_options_and_without_its_comments() {
         CREATE FUNCTION add(a int[], n int) RETURNS int[] RETURN a[:n];
         CREATE FUNCTION begin() RETURNS int LANGUAGE sql AS 'SELECT 1';
         CREATE TABLE rename (id serial, show_id int REFERENCES shows);
-        CREATE VIEW grouped AS SELECT id, seats FROM shows GROUP BY id"
+        CREATE VIEW grouped AS SELECT id, seats FROM shows GROUP BY id;
+        SELECT lo_from_bytea(0, 'a')"
     ));
     let load = |files: &[&str]| run(&server, files, BOOK);
     let clean = pg_dump(&server, "-n public --clean --inserts");
@@ -58,6 +59,7 @@ fn pg_dump_loads_with_any_options_and_without_its_comments() {
     load(&[&bare.join("\n")]).exits(0);
     load(&["CREATE EXTENSION citext", &clean]).exits(0);
     load(&[&pg_dump(&server, "-n public --clean --if-exists")]).exits(0);
+    load(&[&pg_dump(&server, "--clean")]).exits(0);
     load(&[SHOWS, "DROP INDEX typo; CREATE INDEX ON shows (seats)"])
         .exits(2)
         .says("1.sql:1");

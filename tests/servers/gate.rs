@@ -82,7 +82,9 @@ fn a_new_race_fails_the_gate_even_if_unsafe_and_no_search_is_no_pass() {
 fn a_write_that_misses_is_out_and_a_regression_but_a_lock_row_is_not() {
     let missing = LOCKED.replace("- 1 WHERE id = 1", "- 1 WHERE id = 2");
     // What a rollback undoes is not counted.
-    let undone = format!("BEGIN;\nUPDATE shows SET seats = 0;\nROLLBACK;\n{missing}");
+    let undone = format!(
+        "BEGIN; SAVEPOINT a;\nUPDATE shows SET seats = 0;\nROLLBACK TO a; COMMIT;\n{missing}"
+    );
     let lock_row = LOCKED.replace("BEGIN;", "BEGIN;\nUPDATE locks SET taken = taken + 1;");
     for server in Server::shared_sql() {
         let scripts = [

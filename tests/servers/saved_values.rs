@@ -10,6 +10,9 @@ CREATE TABLE log (email VARCHAR(40), state VARCHAR(9), visit INT);
 CREATE TABLE once (email VARCHAR(40) PRIMARY KEY, n INT);";
 
 const VISIT: &str = r"BEGIN;
+SELECT salary AS visits, born FROM people \gset
+\set unused :visits + 1
+SELECT :born;
 SELECT * FROM people WHERE id = 1 \gset
 UPDATE people SET visits = :visits + 1 WHERE id = 1;
 INSERT INTO log VALUES (:email, 'open', :visits);

@@ -280,7 +280,10 @@ fn a_rollback_is_a_rejection_unless_a_routine_wrote_before_it() {
         };
         let workspace = shop("as-written = {}");
         let functions = [
-            function("peek", "RETURN (SELECT count(*) FROM shows);"),
+            function(
+                "peek",
+                "/* no update here */ RETURN (SELECT count(*) FROM shows);",
+            ),
             function("note", "INSERT INTO tickets VALUES (0, 0); RETURN 1;"),
             function("relay", "RETURN note();"),
         ];

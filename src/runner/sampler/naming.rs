@@ -106,8 +106,11 @@ impl Naming {
             statement.replace(Statements::TABLE, &self.table),
             self.syntax,
         );
-        let named = [sql.tables_read(), sql.tables_written()].concat();
-        let found = tables.iter().find(|it| named.contains(&it.to_lowercase()));
+        let found = tables.iter().find(|table| {
+            sql.effects
+                .tables()
+                .any(|named| *named == table.to_lowercase())
+        });
         found.map(|it| it.replace(&self.table, Statements::TABLE))
     }
 }

@@ -4,13 +4,15 @@
 use std::pin::pin;
 use std::rc::Rc;
 
-use super::host::{Event, Host, Move};
+use super::host::{Event, Host, Upcoming};
 use super::program::Program;
 use super::shared::Shared;
 use crate::audit::BrokenAssertion;
 use crate::backend::{QueryError, ScriptSession};
 use crate::model::{ErrorReply, Failure, HolderFault, Nanos, Operation, Outcome, Reason};
-use crate::script::{Capture, Dice, Expression, Machine, Mistake, Rows, Sql, Step, Value, Verb};
+use crate::script::{
+    Capture, Dice, Expression, Machine, Mistake, Rows, Sql, Step, Syntax, Value, Verb,
+};
 use crate::strategy::guard::{Guard, renewing};
 use crate::workload::{ErrorAction, Order};
 
@@ -64,21 +66,53 @@ pub struct Interpreter {
 /// Of the attempt under way.
 #[derive(Default)]
 struct State {
-    has_entered: bool,
-    holds_lock: bool,
+    lock: OutsideLock,
     /// How many reasons there are to be in a transaction that the script does not begin itself.
     enclosures: u32,
     /// Whether the open transaction was begun for one of those, or by the lock.
     is_implicit: bool,
-    has_written: bool,
-    has_uncommitted_write: bool,
-    has_committed_write: bool,
-    has_rolled_back: bool,
+    writes: Writes,
+    effect: Effect,
     /// Where to go on after a deadlock, once a write is committed.
     checkpoint: Option<Machine>,
     fault: Option<HolderFault>,
     /// What a transaction saw counts only if it is not tried again.
     broken: Vec<BrokenAssertion>,
+}
+
+#[derive(Default, PartialEq)]
+enum OutsideLock {
+    #[default]
+    NotYetAsked,
+    Held,
+    NotHeld,
+}
+
+#[derive(Default, PartialEq)]
+enum Writes {
+    #[default]
+    NoneYet,
+    Uncommitted,
+    /// Each has been committed or rolled back, or has matched no row.
+    Settled,
+}
+
+/// What the attempt's transactions have come to. A later variant outranks an earlier one.
+#[derive(Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Effect {
+    #[default]
+    Nothing,
+    RolledBack,
+    CommittedWrite,
+}
+
+impl State {
+    fn end_transaction(&mut self) {
+        self.is_implicit = false;
+        if self.writes == Writes::Uncommitted {
+            self.writes = Writes::Settled;
+        }
+    }
 }
 
 impl Interpreter {
@@ -103,7 +137,11 @@ impl Interpreter {
 
     /// Whether some of the latest attempt's writes are lasting, whatever its outcome.
     pub fn has_committed_write(&self) -> bool {
-        self.state.has_committed_write
+        self.state.effect == Effect::CommittedWrite
+    }
+
+    pub async fn session_id(&self) -> Option<u64> {
+        self.session.id().await
     }
 
     /// It holds nothing afterwards.
@@ -129,7 +167,9 @@ impl Interpreter {
                 .await
                 .map_or_else(|it| it, Stop::Ended);
             if self.session.in_transaction() {
-                _ = host.before(Move::RollBack, &self.machine.variables).await;
+                _ = host
+                    .before(Upcoming::RollBack, &self.machine.variables)
+                    .await;
                 self.session.roll_back().await;
             }
             let is_retried = matches!(stop, Stop::Restart | Stop::Failed(Failure::Retry(_)));
@@ -144,8 +184,8 @@ impl Interpreter {
                         break Ok(outcome);
                     }
                     self.machine = checkpoint;
-                    (self.state.enclosures, self.state.is_implicit) = (0, false);
-                    self.state.has_uncommitted_write = false;
+                    self.state.enclosures = 0;
+                    self.state.end_transaction();
                 }
                 // Another attempt would repeat what is committed.
                 (Stop::Failed(Failure::Lost(cause)), Some(_)) => {
@@ -201,11 +241,9 @@ impl Interpreter {
             )
             .into());
         }
-        let is_undone = self.state.has_rolled_back && !self.state.has_committed_write;
-        Ok(if is_undone {
-            Outcome::Rejected
-        } else {
-            Outcome::Committed
+        Ok(match self.state.effect {
+            Effect::RolledBack => Outcome::Rejected,
+            Effect::Nothing | Effect::CommittedWrite => Outcome::Committed,
         })
     }
 
@@ -231,26 +269,26 @@ impl Interpreter {
         host: &mut impl Host,
     ) -> Result<(), Stop> {
         let (class, line) = (host.operation().class, written.line);
-        if !self.state.has_entered && (!program.places_lock || !program.takes_lock) {
+        if self.state.lock == OutsideLock::NotYetAsked
+            && (!program.places_lock || !program.takes_lock)
+        {
             self.enter(program, line, host).await?;
         }
-        if self.state.enclosures > 0
-            && !self.session.in_transaction()
-            && !written.sets_transaction()
-        {
+        // MySQL takes the mode of a transaction only before that begins.
+        let comes_first = written.effects.sets_transaction && written.syntax == Syntax::MySql;
+        if self.state.enclosures > 0 && !self.session.in_transaction() && !comes_first {
             self.send(program, &shared.begin, line, host).await?;
             self.state.is_implicit = true;
         }
         // A lock that belongs to the transaction has begun it already.
         if written.verb == Verb::Begin
             && std::mem::take(&mut self.state.is_implicit)
-            && written.words().len() <= 2
+            && written.effects.names.len() <= 2
         {
             return Ok(());
         }
-        let is_first_write =
-            written.verb == Verb::Write && !std::mem::replace(&mut self.state.has_written, true);
-        if is_first_write {
+        if written.verb == Verb::Write && self.state.writes == Writes::NoneYet {
+            self.state.writes = Writes::Settled;
             self.before_first_write(host).await;
         }
         let locked = program.locked[self.machine.next - 1].as_ref();
@@ -278,13 +316,13 @@ impl Interpreter {
             self.guard
                 .iter_mut()
                 .for_each(|guard| guard.abandon(silent));
-            self.state.holds_lock = false;
+            self.state.lock = OutsideLock::NotHeld;
             return Err(Stop::Ended(Outcome::Failed));
         }
         self.machine
             .answer(sql, count, &self.rows, &shared.compiled().names)?;
         let is_last = self.machine.next == program.script.commands.len();
-        if self.state.has_committed_write
+        if self.has_committed_write()
             && matches!(sql.verb, Verb::Write | Verb::Commit)
             && !self.session.in_transaction()
             && !is_last
@@ -330,12 +368,12 @@ impl Interpreter {
         );
         bound.map_err(|why| Mistake::at(line, why))?;
         let commits = match sql.verb {
-            Verb::Commit => self.state.has_uncommitted_write,
+            Verb::Commit => self.state.writes == Writes::Uncommitted,
             verb => verb == Verb::Write && !self.session.in_transaction(),
         };
         let values = &self.values;
         host.before(
-            Move::Statement {
+            Upcoming::Statement {
                 sql,
                 values,
                 commits,
@@ -356,14 +394,17 @@ impl Interpreter {
         });
         let count = answer.map_err(|error| self.meaning(error, program, line))?;
         let state = &mut self.state;
-        let is_idle = sql.verb == Verb::Write && count == 0 && sql.counts_its_writes();
-        state.has_committed_write |= commits && !is_idle;
+        let is_idle = count == 0 && sql.effects.counts_its_writes();
+        if commits && !is_idle {
+            state.effect = Effect::CommittedWrite;
+        }
         match sql.verb {
-            Verb::Write if is_idle => {}
-            Verb::Write => state.has_uncommitted_write = !commits,
+            Verb::Write if !is_idle && !commits => state.writes = Writes::Uncommitted,
             Verb::Commit | Verb::Rollback => {
-                (state.has_uncommitted_write, state.is_implicit) = (false, false);
-                state.has_rolled_back |= sql.verb == Verb::Rollback;
+                state.end_transaction();
+                if sql.verb == Verb::Rollback {
+                    state.effect = state.effect.max(Effect::RolledBack);
+                }
                 state
                     .broken
                     .drain(..)
@@ -403,21 +444,18 @@ impl Interpreter {
         line: u32,
         host: &mut impl Host,
     ) -> Result<(), Stop> {
-        if self.state.holds_lock || (self.state.has_entered && !program.takes_lock) {
-            return Ok(());
+        match self.state.lock {
+            OutsideLock::Held => return Ok(()),
+            OutsideLock::NotHeld if !program.takes_lock => return Ok(()),
+            _ => self.state.lock = OutsideLock::NotHeld,
         }
-        self.state.has_entered = true;
         self.name_locks(program, host.operation())
             .map_err(|why| Mistake::at(line, why))?;
         let was_in_transaction = self.session.in_transaction();
-        while let Some(guard) = self
-            .guard
-            .as_mut()
-            .filter(|_| program.takes_lock && !self.state.holds_lock)
-        {
-            host.before(Move::Lock { line }, &self.machine.variables)
+        while let Some(guard) = self.guard.as_mut().filter(|_| program.takes_lock) {
+            host.before(Upcoming::Lock { line }, &self.machine.variables)
                 .await?;
-            self.state.holds_lock = true;
+            self.state.lock = OutsideLock::Held;
             let names = self.lock_names.iter().copied();
             let reason = match guard.acquire_on(names, false, host.lock_deadline()).await {
                 Ok(_) => break,
@@ -425,7 +463,7 @@ impl Interpreter {
                 Err(failure) => return Err(failure.into()),
             };
             host.after(Event::LockWasBusy);
-            self.state.holds_lock = false;
+            self.state.lock = OutsideLock::NotHeld;
             host.after(Event::Released(guard.release().await));
             host.back_off(reason).await.map_err(Stop::Ended)?;
         }
@@ -465,10 +503,11 @@ impl Interpreter {
         if let Some(guard) = self
             .guard
             .as_mut()
-            .filter(|_| std::mem::take(&mut self.state.holds_lock))
+            .filter(|_| self.state.lock == OutsideLock::Held)
         {
+            self.state.lock = OutsideLock::NotHeld;
             _ = host
-                .before(Move::Unlock { line }, &self.machine.variables)
+                .before(Upcoming::Unlock { line }, &self.machine.variables)
                 .await;
             host.after(Event::Released(guard.release().await));
         }

@@ -12,16 +12,11 @@ use super::{Host, Interpreter, Shared};
 use crate::backend::{ClientGroup, LONG_TIMEOUT, QueryError, ScriptSession, Setup, StoreKind};
 use crate::clock::Clock;
 use crate::model::{Error, ErrorReply, Failure, Operation, Outcome, Reason};
-use crate::script::{Dice, RowSink, Sql, Syntax, Value, Verb};
+use crate::script::{Dice, RowSink, Sql, StatementKind, Syntax, Value, Verb};
 use crate::workload::{Drawer, Order, Origin};
 
 /// One draw may meet a row that is taken, or missing. All of several do so only by a mistake.
 const DRAWS: u64 = 5;
-/// MySQL commits before each of these.
-const IMPLICIT_COMMITS: [&str; 8] = [
-    "CREATE", "ALTER", "DROP", "TRUNCATE", "RENAME", "LOCK", "ANALYZE", "CALL",
-];
-
 /// Keeps all of a script's transactions inside one of its own.
 struct Uncommitted {
     session: Box<dyn ScriptSession>,
@@ -46,15 +41,18 @@ impl ScriptSession for Uncommitted {
             own("BEGIN").await?;
             own("SAVEPOINT lockbench_dry_run").await?;
         }
-        let words = sql.words();
+        let commits_first = matches!(
+            sql.effects.kind,
+            StatementKind::Definition | StatementKind::Call
+        );
         match sql.verb {
             Verb::Begin | Verb::Commit | Verb::Rollback => {
                 self.in_transaction.set(sql.verb == Verb::Begin)
             }
-            _ if self.syntax == Syntax::MySql && words[0].is_any(&IMPLICIT_COMMITS) => {
+            _ if self.syntax == Syntax::MySql && commits_first => {
                 return Err(Failure::TimedOut.into());
             }
-            Verb::Setting if words.iter().any(|it| it.is("TRANSACTION")) => {}
+            _ if sql.effects.sets_transaction => {}
             _ => return self.session.query(sql, values, rows).await,
         }
         match sql.verb {
@@ -62,6 +60,10 @@ impl ScriptSession for Uncommitted {
             Verb::Rollback => own("ROLLBACK TO SAVEPOINT lockbench_dry_run").await,
             _ => Ok(0),
         }
+    }
+
+    async fn id(&self) -> Option<u64> {
+        self.session.id().await
     }
 
     fn in_transaction(&self) -> bool {

@@ -27,7 +27,7 @@ pub trait Host {
     }
 
     /// Comes before each step that another client can notice. An error ends the attempt.
-    async fn before(&mut self, _step: Move<'_>, _variables: &Variables) -> Result<(), Failure> {
+    async fn before(&mut self, _step: Upcoming<'_>, _variables: &Variables) -> Result<(), Failure> {
         Ok(())
     }
 
@@ -37,7 +37,7 @@ pub trait Host {
     async fn back_off(&mut self, reason: Reason) -> Result<(), Outcome>;
 }
 
-pub enum Move<'a> {
+pub enum Upcoming<'a> {
     /// `commits` says whether a write becomes lasting with it.
     Statement {
         sql: &'a Sql,

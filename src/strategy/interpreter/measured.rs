@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use super::{Event, Host, Interpreter, Move};
+use super::{Event, Host, Interpreter, Upcoming};
 use crate::engine::{Attempt, SubjectClient};
 use crate::model::{
     Decision, Exclusion, Failure, HolderFault, Nanos, Operation, Outcome, PartialWrite, Reason,
@@ -16,6 +16,8 @@ struct Measured<'a> {
     script: &'a Script,
     /// How many of the attempt's writes no rollback can undo.
     lasting_writes: usize,
+    /// Each with how many writes came before it.
+    savepoints: Vec<(String, usize)>,
     /// Whether the latest statement makes them all last.
     is_committing: bool,
     /// When the latest statement was sent.
@@ -49,6 +51,7 @@ impl SubjectClient for Interpreter {
         let mut host = Measured {
             script: &shared.scripts.programs[attempt.operation().class].script,
             lasting_writes: 0,
+            savepoints: Vec::new(),
             is_committing: false,
             attempt,
             compiled,
@@ -87,6 +90,16 @@ impl Measured<'_> {
                 let place = all.position(|other| std::ptr::eq(other, sql));
                 writes.extend(place.map(|place| (place, rows)));
             }
+            (Verb::Setting, Some(_)) => match &sql.effects.names[..] {
+                [first, name] if first == "savepoint" => {
+                    self.savepoints.push((name.clone(), writes.len()))
+                }
+                [first, .., name] if first == "rollback" => {
+                    let savepoint = self.savepoints.iter().rfind(|(known, _)| known == name);
+                    writes.truncate(savepoint.map_or(writes.len(), |(_, count)| *count));
+                }
+                _ => {}
+            },
             (Verb::Rollback, _) | (_, None) => writes.truncate(self.lasting_writes),
             _ => {}
         }
@@ -121,8 +134,8 @@ impl Host for Measured<'_> {
         self.attempt.take_fault()
     }
 
-    async fn before(&mut self, step: Move<'_>, variables: &Variables) -> Result<(), Failure> {
-        let Move::Statement { sql, commits, .. } = step else {
+    async fn before(&mut self, step: Upcoming<'_>, variables: &Variables) -> Result<(), Failure> {
+        let Upcoming::Statement { sql, commits, .. } = step else {
             return Ok(());
         };
         self.is_committing = commits;

@@ -1,25 +1,35 @@
 //! The user's own scripts as the subject: what a strategy makes of them, and running them.
 
 mod attempt;
+mod cures;
 mod dry_run;
 mod host;
 mod measured;
 mod program;
 mod routines;
 mod shared;
+mod stepped;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::StrategyConfig;
+use async_trait::async_trait;
+
 use super::guard::Guard;
+use super::subject::{Candidate, Steppable};
+use super::{Checks, StrategyConfig};
 use crate::backend::{ClientGroup, Setup};
 use crate::model::Error;
+use crate::races::Lab;
+use crate::results::race::RaceSearch;
+use crate::script::Verb;
 pub use attempt::Interpreter;
 pub use dry_run::dry_run;
-pub use host::{Event, Host, Move};
+pub use host::{Event, Host, Upcoming};
 pub use program::{Scripts, Unlockable};
-pub use shared::Shared;
+pub use routines::resolved;
+use shared::Shared;
+use stepped::ScriptActor;
 
 /// Connects the group's clients.
 pub async fn open(
@@ -45,9 +55,39 @@ pub async fn open(
 }
 
 /// The `SELECT`s that the server has refused to lock in this trial, like "book.sql:4".
-pub fn unlockable_lines(strategy: &StrategyConfig, setup: &Setup) -> Vec<String> {
+pub fn unlockable_lines(setup: &Setup) -> Vec<String> {
     let lines = setup.shared(Unlockable::default).all().into_iter();
     let place =
-        |(class, line): (usize, u32)| Some(strategy.subject.scripts()?.programs[class].place(line));
+        |(operation, line): (usize, u32)| Some(resolved(setup)?.programs[operation].place(line));
     lines.filter_map(place).collect()
+}
+
+#[async_trait(?Send)]
+impl Steppable for Arc<Scripts> {
+    async fn open_lab(&self, strategy: &StrategyConfig, setup: &Arc<Setup>) -> Result<Lab, Error> {
+        if let Some(lock) = strategy.lock {
+            lock.prepare(setup).await?;
+        }
+        dry_run(strategy.store, self, setup).await?;
+        let statements = self
+            .programs
+            .iter()
+            .flat_map(|program| program.script.statements());
+        let writes = statements.filter(|sql| sql.verb == Verb::Write);
+        let written = writes.flat_map(|sql| sql.effects.names.clone()).collect();
+        let open = async |client| ScriptActor::open(strategy, self, setup, client).await;
+        Ok(Lab {
+            rules: Box::new(Checks::new(strategy.store, setup).await?),
+            data: strategy.store.sandbox(setup, written).await?,
+            waits: strategy.store.watch_sessions(setup).await?,
+            actors: [open(0).await?, open(1).await?],
+            operations: self.outlines(&setup.workload),
+            workload: setup.workload.clone(),
+            isolation: self.isolation,
+        })
+    }
+
+    fn cures(&self, strategy: &StrategyConfig, search: &RaceSearch) -> Vec<Candidate> {
+        cures::candidates(self, strategy, search)
+    }
 }

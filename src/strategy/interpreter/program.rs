@@ -1,12 +1,10 @@
 //! What one strategy makes of each script.
 
 use std::collections::BTreeSet;
-use std::sync::{LazyLock, RwLock};
-
-use regex::Regex;
+use std::sync::RwLock;
 
 use crate::backend::{LockKind, LockStatements};
-use crate::script::{Action, Script, Sql, Verb};
+use crate::script::{Action, Script, Sql, Verb, with_isolation};
 use crate::strategy::schemes::{Lines, REPEATS_WORK, RowLock, ScriptChange, Wait};
 use crate::workload::{ErrorAction, Isolation, Refusal, ScriptSource, StrategySpec, Workload};
 
@@ -118,16 +116,6 @@ impl Scripts {
                 .locks
                 .as_ref()
                 .map_or(has_keys, |it| !it.all().is_empty());
-            let is_session_lock = |sql: &Sql| {
-                sql.words().iter().any(|it| {
-                    it.is_any(&[
-                        "GET_LOCK",
-                        "pg_advisory_lock",
-                        "pg_try_advisory_lock",
-                        "TABLES",
-                    ])
-                })
-            };
             programs.push(Program {
                 operation: name.clone(),
                 source: source.clone(),
@@ -136,7 +124,9 @@ impl Scripts {
                 takes_lock: lock.is_some()
                     && (has_names || (operation.locks.is_none() && spec.is_global())),
                 places_lock: script.has(|it| *it == Action::Lock),
-                takes_session_locks: script.statements().any(is_session_lock),
+                takes_session_locks: script
+                    .statements()
+                    .any(|sql| sql.effects.takes_session_lock),
                 on_error: operation
                     .on_error
                     .iter()
@@ -220,17 +210,12 @@ impl Scripts {
 
 /// The script, with `level` in place of any that it sets itself.
 fn at_level(script: &Script, level: Option<Isolation>) -> Script {
-    static LEVEL: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i)(ISOLATION\s+LEVEL\s+)(?:SERIALIZABLE|RE\w+\s+\w+)")
-            .expect("the pattern is fixed")
-    });
     let mut script = script.clone();
     for command in &mut script.commands {
         if let (Action::Sql(sql), Some(level)) = (&mut command.action, level)
             && matches!(sql.verb, Verb::Begin | Verb::Setting)
-            && LEVEL.is_match(&sql.text)
+            && let Some(text) = with_isolation(&sql.text, level.sql(), sql.syntax)
         {
-            let text = LEVEL.replace(&sql.text, format!("${{1}}{}", level.sql()));
             *sql = Sql::verbatim(text, sql.syntax);
             sql.line = command.line;
         }
@@ -249,8 +234,12 @@ fn add_row_locks(programs: &mut [Program], options: &RowLock) -> Result<(), Refu
     };
     let mut missing = wanted.clone();
     for program in programs {
-        let written =
-            BTreeSet::from_iter(program.script.statements().flat_map(Sql::tables_written));
+        let written = BTreeSet::from_iter(
+            program
+                .script
+                .statements()
+                .flat_map(|sql| &sql.effects.tables_written),
+        );
         for (command, locked) in program.script.commands.iter().zip(&mut program.locked) {
             let Action::Sql(sql) = &command.action else {
                 continue;
@@ -262,7 +251,8 @@ fn add_row_locks(programs: &mut [Program], options: &RowLock) -> Result<(), Refu
             let is_wanted = match options.lines {
                 Some(_) => wanted.iter().any(means_it),
                 None => sql
-                    .tables_read()
+                    .effects
+                    .tables_read
                     .iter()
                     .any(|table| written.contains(table)),
             };

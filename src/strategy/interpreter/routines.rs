@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::program::Scripts;
 use crate::backend::{Routine, Setup, StoreKind};
 use crate::model::Error;
-use crate::script::{Action, Token, Verb};
+use crate::script::{Action, Effects, Syntax, Verb};
 
 /// `scripts`, with each `SELECT` that calls a routine which may write classed as a write.
 pub async fn resolve(
@@ -18,13 +18,16 @@ pub async fn resolve(
     if let Some(resolved) = known.get() {
         return Ok(resolved.clone());
     }
-    let writers = writers(&store.snapshot(setup).await?.routines().await?);
+    let writers = writers(
+        &store.snapshot(setup).await?.routines().await?,
+        setup.workload.syntax(),
+    );
     let mut scripts = scripts.clone();
     for program in &mut scripts.programs {
         for (command, locked) in program.script.commands.iter_mut().zip(&mut program.locked) {
             if let Action::Sql(sql) = &mut command.action
                 && sql.verb == Verb::Read
-                && (sql.words().iter().filter_map(Token::name)).any(|name| writers.contains(&name))
+                && sql.effects.names.iter().any(|name| writers.contains(name))
             {
                 sql.verb = Verb::Write;
                 locked.iter_mut().for_each(|sql| sql.verb = Verb::Write);
@@ -34,31 +37,24 @@ pub async fn resolve(
     Ok(known.get_or_init(|| Arc::new(scripts)).clone())
 }
 
+/// The trial's scripts, once they have been resolved.
+pub fn resolved(setup: &Setup) -> Option<Arc<Scripts>> {
+    setup.shared(OnceLock::<Arc<Scripts>>::new).get().cloned()
+}
+
 /// In lower case, the names of those that may write, themselves or through another.
-fn writers(routines: &[Routine]) -> HashSet<String> {
-    let mut writers = HashSet::new();
-    let mut others = Vec::new();
+fn writers(routines: &[Routine], syntax: Syntax) -> HashSet<String> {
+    let (mut writers, mut others) = (HashSet::new(), Vec::new());
     for Routine { name, source } in routines {
-        // A string counts too, as it may be run as SQL.
-        let source = source.as_deref().unwrap_or("execute").to_lowercase();
-        let words =
-            source.split(|character: char| !character.is_alphanumeric() && character != '_');
-        let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
-        let writes = |(place, word): (usize, &&str)| match *word {
-            "update" => place == 0 || !["for", "key"].contains(&words[place - 1]),
-            "replace" => words[place + 1..].starts_with(&["into"]),
-            _ => ["insert", "delete", "merge", "truncate", "execute"].contains(word),
-        };
-        match words.iter().enumerate().any(writes) {
-            true => _ = writers.insert(name.to_lowercase()),
-            false => others.push((name.to_lowercase(), source.clone())),
+        let effects = source.as_ref().map(|source| Effects::of(source, syntax).1);
+        match effects.filter(|effects| !effects.may_write_anywhere()) {
+            Some(effects) => others.push((name.to_lowercase(), effects)),
+            None => _ = writers.insert(name.to_lowercase()),
         }
     }
     loop {
-        let calls_writer = |(_, source): &mut (String, String)| {
-            let mut words =
-                source.split(|character: char| !character.is_alphanumeric() && character != '_');
-            words.any(|word| writers.contains(word))
+        let calls_writer = |(_, effects): &mut (_, Effects)| {
+            effects.names.iter().any(|name| writers.contains(name))
         };
         let callers = Vec::from_iter(others.extract_if(.., calls_writer));
         if callers.is_empty() {

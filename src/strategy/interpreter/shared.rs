@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::program::{Scripts, Unlockable};
 use crate::backend::Setup;
-use crate::script::{Capture, Rows, Sql, Value};
+use crate::script::{Rows, Sql, Value};
 use crate::workload::Compiled;
 
 pub struct Shared {
@@ -30,17 +30,12 @@ impl Shared {
 
     /// The row that a statement of the operation `class` returned. Only what its script uses may be saved.
     pub fn marked_row(&self, class: usize, sql: &Sql, rows: &Rows) -> Option<String> {
-        let used = self.scripts.programs[class].script.variables();
-        let is_used = |column: &str| match &sql.capture {
-            Capture::Nothing => false,
-            Capture::OneRow(prefix) | Capture::LastRow(prefix) => {
-                let slot = self.compiled().names.of_column(prefix, column);
-                slot.is_some_and(|slot| used.contains(&slot))
-            }
-        };
+        let (script, names) = (&self.scripts.programs[class].script, &self.compiled().names);
         let marked = |(column, value): (&String, &Value)| {
             let shown = format!("{:.60}", value.to_string());
-            self.setup.workload.marked(value, &shown, is_used(column))
+            self.setup
+                .workload
+                .marked(value, &shown, script.uses(sql, column, names))
         };
         let values = rows.columns.iter().zip(rows.kept.first()?).map(marked);
         Some(Vec::from_iter(values).join(", "))

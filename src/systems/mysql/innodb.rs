@@ -8,7 +8,7 @@ use regex::Regex;
 use crate::backend::sessions::SessionState;
 use crate::metrics::{Activity, LockMode, WaitKind};
 use crate::model::Error;
-use crate::script::{Sql, Syntax};
+use crate::script::{Effects, StatementKind, Syntax};
 use crate::systems::sql::Admin;
 
 pub async fn status(admin: &mut Admin) -> Result<String, Error> {
@@ -81,20 +81,16 @@ pub fn mode(
     lock: &str,
     holds_share: bool,
 ) -> LockMode {
-    let sql = Sql::verbatim(statement, Syntax::MySql);
-    let words = sql.words();
-    let names_table = words
-        .iter()
-        .any(|it| it.name() == Some(table.to_lowercase()));
-    let inserts = words
-        .first()
-        .is_some_and(|it| it.is_any(&["INSERT", "REPLACE"]));
+    let (_, effects) = Effects::of(statement, Syntax::MySql);
+    let names_table = effects.mentions(&table.to_lowercase());
     match index {
         None => LockMode::Table,
         _ if lock.contains("insert intention") => LockMode::Gap,
         _ if lock.starts_with('S') && !names_table => LockMode::ForeignKey,
         _ if holds_share => LockMode::Share,
-        _ if inserts && !words.iter().any(|it| it.is("SELECT")) => LockMode::Duplicate,
+        _ if effects.kind == StatementKind::Insert && effects.tables_read.is_empty() => {
+            LockMode::Duplicate
+        }
         // Only a scan locks a row of the table itself together with the gap before it.
         Some("PRIMARY" | "GEN_CLUST_INDEX") if !lock.contains("not gap") => LockMode::Scan,
         _ => LockMode::Row,

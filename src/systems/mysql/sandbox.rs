@@ -1,16 +1,11 @@
 //! MySQL's and MariaDB's part in the search for races.
 
-use std::sync::LazyLock;
-
 use async_trait::async_trait;
-use regex::Regex;
 
-use super::innodb;
-use crate::backend::sandbox::Blocked;
 use crate::model::Error;
-use crate::script::Syntax;
+use crate::script::{Syntax, TokenKind, tokens};
 use crate::systems::sql::Admin;
-use crate::systems::sql::sandbox::{SandboxSql, Table};
+use crate::systems::sql::sandbox::{SandboxSql, WatchedTable};
 
 pub struct MySqlSandbox;
 
@@ -19,32 +14,12 @@ const TRIGGERS: &str = "SELECT REPLACE(trigger_name, '`', '``') FROM information
 
 /// Splits a CREATE TRIGGER into what stands before its body, and the body.
 fn head_and_body(create: &str) -> Option<(&str, &str)> {
-    static HEAD: LazyLock<Regex> = LazyLock::new(|| {
-        let gap = r"(?:\s|/\*.*?\*/|(?:--\s|#)[^\n]*)";
-        let head =
-            format!(r#"(?is)^(?:`[^`]*`|"[^"]*"|'[^']*'|{gap}|.)*?\bFOR{gap}+EACH{gap}+ROW\b"#);
-        Regex::new(&head).expect("the pattern is fixed")
-    });
-    Some(create.split_at(HEAD.find(create)?.end()))
-}
-
-/// The sessions that InnoDB says wait for a lock; none if that takes a privilege which the user lacks.
-/// `INNODB_TRX` would not do: it stays stale while it is read often.
-async fn waiting_in_innodb(admin: &mut Admin, is_mariadb: bool) -> Option<Vec<String>> {
-    if !is_mariadb {
-        let query = "SELECT CONCAT(processlist_id, '') FROM performance_schema.data_lock_waits
-            JOIN performance_schema.threads ON thread_id = requesting_thread_id";
-        return Some(admin.ask(query).await.ok()?.concat());
-    }
-    let transactions = innodb::transactions(&innodb::status(admin).await.ok()?);
-    let waiting = transactions
-        .iter()
-        .filter(|transaction| transaction.is_waiting);
-    Some(
-        waiting
-            .map(|transaction| transaction.session.to_string())
-            .collect(),
-    )
+    let words =
+        Vec::from_iter(tokens(create, Syntax::MySql).filter(|token| token.kind == TokenKind::Word));
+    let row = words
+        .windows(2)
+        .find(|pair| pair[0].is("EACH") && pair[1].is("ROW"))?[1];
+    Some(create.split_at(row.start_in(create) + row.text.len()))
 }
 
 #[async_trait(?Send)]
@@ -104,8 +79,8 @@ impl SandboxSql for MySqlSandbox {
         admin.change(settings).await.map(|()| Vec::new())
     }
 
-    fn copy(&self, table: &Table) -> String {
-        let (Table { name, copy, .. }, columns) = (table, table.columns.join(", "));
+    fn copy(&self, table: &WatchedTable) -> String {
+        let (WatchedTable { name, copy, .. }, columns) = (table, table.columns.join(", "));
         format!(
             "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO'; CREATE TABLE {copy} LIKE {name}; \
              INSERT INTO {copy} ({columns}) SELECT {columns} FROM {name}"
@@ -113,7 +88,7 @@ impl SandboxSql for MySqlSandbox {
     }
 
     /// An invisible column without an index changes neither what a statement sees nor what it locks.
-    async fn mark(&self, admin: &mut Admin, table: &Table) -> Result<String, Error> {
+    async fn mark(&self, admin: &mut Admin, table: &WatchedTable) -> Result<String, Error> {
         let (name, column) = (&table.name, "lockbench_written TIMESTAMP NULL");
         let change = format!(
             "ALTER TABLE {name} ADD {column} INVISIBLE; ALTER TABLE {name} MODIFY {column} \
@@ -139,38 +114,5 @@ impl SandboxSql for MySqlSandbox {
 
     fn insert_option(&self) -> &'static str {
         ""
-    }
-
-    async fn blocked(&self, admin: &mut Admin) -> Result<Vec<Blocked>, Error> {
-        let query = "SELECT CONCAT(id, ''), state, CONCAT(@@innodb_deadlock_detect, ''), @@version
-            FROM information_schema.processlist
-            WHERE db = DATABASE() AND id <> CONNECTION_ID() AND command <> 'Sleep' ORDER BY time, id";
-        let busy = admin.ask(query).await?;
-        let is_mariadb = busy.iter().any(|row| row[3].contains("MariaDB"));
-        let waiting = match waiting_in_innodb(admin, is_mariadb).await {
-            Some(ids) => ids,
-            // Anybody may read how many wait, though not who.
-            None => {
-                let count = admin
-                    .pairs("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'")
-                    .await?;
-                let count = count.values().find_map(|it| it.parse().ok()).unwrap_or(0);
-                busy.iter().map(|row| row[0].clone()).take(count).collect()
-            }
-        };
-        let blocked = |row: Vec<String>| {
-            let waits_for_name = row[1] == "User lock"
-                || (row[1].starts_with("Waiting for") && row[1].ends_with("lock"));
-            let is_watched = !waits_for_name && !["0", "OFF"].contains(&row[2].as_str());
-            (waits_for_name || waiting.contains(&row[0])).then(|| Blocked {
-                id: row[0].clone(),
-                is_watched,
-            })
-        };
-        Ok(busy.into_iter().filter_map(blocked).collect())
-    }
-
-    fn cancel(&self, id: &str) -> String {
-        format!("KILL QUERY {id}")
     }
 }

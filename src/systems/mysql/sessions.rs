@@ -7,7 +7,7 @@
 use async_trait::async_trait;
 
 use super::innodb::{self, Transaction};
-use crate::backend::sessions::{Look, SessionState, SessionWatcher};
+use crate::backend::sessions::{Look, SessionState, SessionWatcher, Waiter};
 use crate::metrics::{Activity, LockMode, WaitKind};
 use crate::model::Error;
 use crate::script::{Syntax, Verb};
@@ -17,6 +17,7 @@ const SESSIONS: &str = "SELECT CONCAT(id, ''), CONCAT(db <=> DATABASE(), ''), st
     FROM information_schema.processlist WHERE id <> CONNECTION_ID()";
 const FLUSHES: &str =
     "SELECT CONCAT(@@innodb_flush_log_at_trx_commit = 1 OR (@@log_bin AND @@sync_binlog = 1), '')";
+const CURRENT_WAITS: &str = "SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'";
 const STATUS_GRANT: &str = "PROCESS ON *.*";
 /// A queue of n has n² pairs.
 const MOST_PAIRS: usize = 256;
@@ -150,6 +151,31 @@ fn waiter(row: Vec<String>) -> Option<Transaction> {
 
 #[async_trait(?Send)]
 impl SessionWatcher for MySqlWatcher {
+    async fn waiting(&mut self) -> Result<Vec<Waiter>, Error> {
+        let mut sessions = self.look().await?.sessions;
+        sessions.retain(|session| session.is_in_database && session.is_busy);
+        let is_known = |session: &SessionState| session.activity.kind == WaitKind::Lock;
+        // Without the grants to see who waits, anybody may still read whether somebody does.
+        let counts_waits = !sessions.iter().any(is_known)
+            && self
+                .admin
+                .pairs(CURRENT_WAITS)
+                .await?
+                .values()
+                .any(|count| count != "0");
+        let is_alone = sessions.len() == 1;
+        sessions.retain(|session| is_known(session) || (counts_waits && is_alone));
+        let waiter = |session: SessionState| Waiter {
+            id: session.id,
+            must_be_cancelled: matches!(session.activity.mode, Some(LockMode::Named)),
+        };
+        Ok(sessions.into_iter().map(waiter).collect())
+    }
+
+    async fn cancel(&mut self, session: u64) -> Result<(), Error> {
+        self.admin.change(&format!("KILL QUERY {session}")).await
+    }
+
     async fn look(&mut self) -> Result<Look, Error> {
         let rows = self.admin.ask(SESSIONS).await?.into_iter();
         let mut look = Look {

@@ -2,11 +2,10 @@
 
 use async_trait::async_trait;
 
-use crate::backend::sandbox::Blocked;
 use crate::model::Error;
 use crate::script::Syntax;
 use crate::systems::sql::Admin;
-use crate::systems::sql::sandbox::{SandboxSql, Table};
+use crate::systems::sql::sandbox::{SandboxSql, WatchedTable};
 
 pub struct PostgresSandbox;
 
@@ -59,8 +58,8 @@ impl SandboxSql for PostgresSandbox {
         Ok(rows.filter_map(|row| row.try_into().ok()).collect())
     }
 
-    fn copy(&self, table: &Table) -> String {
-        let Table {
+    fn copy(&self, table: &WatchedTable) -> String {
+        let WatchedTable {
             name,
             copy,
             columns,
@@ -76,7 +75,7 @@ impl SandboxSql for PostgresSandbox {
     }
 
     /// Of an equation the planner expects few rows, and so looks each up in the copy.
-    async fn mark(&self, admin: &mut Admin, _: &Table) -> Result<String, Error> {
+    async fn mark(&self, admin: &mut Admin, _: &WatchedTable) -> Result<String, Error> {
         let now = admin
             .ask("SELECT (txid_current() % 4294967296)::text")
             .await?
@@ -103,23 +102,5 @@ impl SandboxSql for PostgresSandbox {
 
     fn insert_option(&self) -> &'static str {
         "OVERRIDING SYSTEM VALUE"
-    }
-
-    async fn blocked(&self, admin: &mut Admin) -> Result<Vec<Blocked>, Error> {
-        let query = "SELECT pid::text FROM pg_stat_get_activity(NULL)
-            WHERE datid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND state = 'active'
-                AND pg_blocking_pids(pid) || pg_safe_snapshot_blocking_pids(pid) <> '{}'
-            ORDER BY query_start DESC";
-        let ids = admin.ask(query).await?.concat().into_iter();
-        Ok(ids
-            .map(|id| Blocked {
-                id,
-                is_watched: false,
-            })
-            .collect())
-    }
-
-    fn cancel(&self, id: &str) -> String {
-        format!("SELECT pg_cancel_backend({id})")
     }
 }

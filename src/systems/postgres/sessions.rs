@@ -3,10 +3,10 @@
 use async_trait::async_trait;
 use indexmap::IndexMap;
 
-use crate::backend::sessions::{Look, SessionState, SessionWatcher};
+use crate::backend::sessions::{Look, SessionState, SessionWatcher, Waiter};
 use crate::metrics::{Activity, LockMode, WaitKind};
 use crate::model::Error;
-use crate::script::{Sql, Syntax};
+use crate::script::{Effects, StatementKind, Syntax};
 use crate::systems::sql::Admin;
 
 // The function is far cheaper to plan than the view `pg_stat_activity`.
@@ -14,6 +14,11 @@ const SESSIONS: &str = "SELECT pid::text, state, wait_event_type, wait_event, qu
     CASE WHEN wait_event_type = 'Lock' THEN array_to_string(pg_blocking_pids(pid), ' ') END
     FROM pg_stat_get_activity(NULL) WHERE pid <> pg_backend_pid() AND backend_type = 'client backend'
     AND datid = (SELECT oid FROM pg_database WHERE datname = current_database())";
+
+/// Unlike a session's wait event, this ends at the moment when the lock is granted.
+const WAITERS: &str = "SELECT pid::text FROM pg_stat_get_activity(NULL)
+    WHERE datid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND state = 'active'
+        AND pg_blocking_pids(pid) || pg_safe_snapshot_blocking_pids(pid) <> '{}'";
 
 const LOCKS: &str =
     "SELECT pid::text, locktype, mode, granted::text, relation::text FROM pg_lock_status()
@@ -31,7 +36,7 @@ const SCANS: &str =
 const MANY_ROWS: u64 = 1_000;
 const MANY_SCANS: u64 = 10;
 
-struct Table {
+struct Relation {
     name: String,
     parents: Vec<String>,
 }
@@ -39,7 +44,7 @@ struct Table {
 pub struct PostgresWatcher {
     admin: Admin,
     /// By their object ids.
-    tables: IndexMap<String, Table>,
+    tables: IndexMap<String, Relation>,
     scans_before: IndexMap<String, [u64; 2]>,
 }
 
@@ -48,7 +53,7 @@ impl PostgresWatcher {
         let table = |row: Vec<String>| {
             let [id, name, parents] = row.try_into().ok()?;
             let parents = parents.split_whitespace().map(String::from).collect();
-            Some((id, Table { name, parents }))
+            Some((id, Relation { name, parents }))
         };
         let tables = admin.ask(TABLES).await?.into_iter();
         Ok(Self {
@@ -60,27 +65,23 @@ impl PostgresWatcher {
 
     /// `locks` are the waiter's own: each a type, a mode, whether it is granted, and a table's id.
     fn explain(&self, activity: &mut Activity, event: &str, locks: &[&[String]]) {
-        let sql = Sql::verbatim(&activity.statement, Syntax::Postgres);
-        let words = sql.words();
-        let inserts = words.first().is_some_and(|word| word.is("INSERT"));
+        let (_, effects) = Effects::of(&activity.statement, Syntax::Postgres);
         let wanted = locks.iter().find(|it| it[0] == "tuple" || it[2] == "false");
         // A waiter that holds part of the row, or follows it to a newer version, takes no tuple lock.
         let only_named = || {
-            let named = [sql.tables_written(), sql.tables_read()].concat();
-            let mut tables = self.tables.iter();
-            let mut tables = tables
-                .by_ref()
-                .filter(|(_, it)| named.contains(&it.name.to_lowercase()));
+            let is_named = |(_, table): &(_, &Relation)| {
+                effects
+                    .tables()
+                    .any(|name| *name == table.name.to_lowercase())
+            };
+            let mut tables = self.tables.iter().filter(is_named);
             tables
                 .next()
                 .filter(|_| tables.next().is_none())
                 .map(|(id, _)| id)
         };
         let id = wanted.map(|it| &it[3]).or_else(only_named);
-        let locks_whole_row = words
-            .windows(2)
-            .any(|it| it[0].is("FOR") && it[1].is("UPDATE"))
-            || words.first().is_some_and(|word| word.is("DELETE"));
+        let locks_whole_row = effects.locks_keys || effects.kind == StatementKind::Delete;
         let has_written_child = locks.iter().any(|it| {
             let table = self
                 .tables
@@ -97,7 +98,9 @@ impl PostgresWatcher {
                 // The mode of a tuple lock that stands for FOR KEY SHARE.
                 Some(lock) if lock[1] == "AccessShareLock" => LockMode::ForeignKey,
                 _ if locks_whole_row && has_written_child => LockMode::ForeignKey,
-                None if inserts && !words.iter().any(|it| it.is("UPDATE")) => LockMode::Duplicate,
+                None if effects.kind == StatementKind::Insert && !effects.mentions("update") => {
+                    LockMode::Duplicate
+                }
                 _ => LockMode::Row,
             }),
             _ => None,
@@ -174,6 +177,29 @@ impl SessionWatcher for PostgresWatcher {
             sessions: rows.into_iter().filter_map(session).collect(),
             ..Look::default()
         })
+    }
+
+    async fn waiting(&mut self) -> Result<Vec<Waiter>, Error> {
+        let waiter = |id: String| {
+            Some(Waiter {
+                id: id.parse().ok()?,
+                must_be_cancelled: true,
+            })
+        };
+        Ok(self
+            .admin
+            .ask(WAITERS)
+            .await?
+            .concat()
+            .into_iter()
+            .filter_map(waiter)
+            .collect())
+    }
+
+    async fn cancel(&mut self, session: u64) -> Result<(), Error> {
+        self.admin
+            .change(&format!("SELECT pg_cancel_backend({session})"))
+            .await
     }
 
     async fn scanned_tables(&mut self) -> Result<Vec<String>, Error> {

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 
 use super::Admin;
 use crate::backend::Snapshot;
-use crate::backend::sandbox::{Blocked, Diff, Row, Sandbox, TableDiff, TableShape};
+use crate::backend::sandbox::{Diff, Row, Sandbox, TableDiff, TableShape};
 use crate::model::Error;
 use crate::script::{Syntax, Value};
 
@@ -35,10 +35,10 @@ pub trait SandboxSql: Sync {
     /// the restoring of a table, behind that table's name for SQL.
     async fn prepare(&self, admin: &mut Admin, database: &str) -> Result<Vec<[String; 3]>, Error>;
 
-    fn copy(&self, table: &Table) -> String;
+    fn copy(&self, table: &WatchedTable) -> String;
 
     /// Returns a condition that holds for the rows of `t` that are written from now on.
-    async fn mark(&self, admin: &mut Admin, table: &Table) -> Result<String, Error>;
+    async fn mark(&self, admin: &mut Admin, table: &WatchedTable) -> Result<String, Error>;
 
     /// Removes the deleted rows that the server would otherwise still lock.
     fn purge(&self, _table: &str) -> Option<String> {
@@ -52,13 +52,9 @@ pub trait SandboxSql: Sync {
 
     /// Stands before `VALUES`.
     fn insert_option(&self) -> &'static str;
-
-    async fn blocked(&self, admin: &mut Admin) -> Result<Vec<Blocked>, Error>;
-
-    fn cancel(&self, id: &str) -> String;
 }
 
-pub struct Table {
+pub struct WatchedTable {
     /// The names are for SQL.
     pub name: String,
     pub copy: String,
@@ -69,7 +65,7 @@ pub struct Table {
     rows: u64,
 }
 
-impl Table {
+impl WatchedTable {
     fn literals_of(&self, row: &str) -> String {
         self.literals.join(", ").replace("{row}", row)
     }
@@ -144,7 +140,7 @@ pub struct SqlSandbox {
     admin: Admin,
     sql: &'static dyn SandboxSql,
     shapes: Vec<TableShape>,
-    tables: Vec<Table>,
+    tables: Vec<WatchedTable>,
     suspensions: Vec<[String; 3]>,
 }
 
@@ -178,7 +174,7 @@ impl SqlSandbox {
                 key: key.clone(),
                 is_numeric: each(6).iter().map(|flag| flag == "1").collect(),
             });
-            let mut table = Table {
+            let mut table = WatchedTable {
                 name: columns[0][2].clone(),
                 copy: format!("lockbench_copy_{place}"),
                 columns: each(3),
@@ -293,19 +289,11 @@ impl Sandbox for SqlSandbox {
     }
 
     async fn purge(&mut self, table: usize) -> Result<(), Error> {
-        let Table { name, rows, .. } = &self.tables[table];
+        let WatchedTable { name, rows, .. } = &self.tables[table];
         match self.sql.purge(name).filter(|_| *rows <= MOST_ROWS_PURGED) {
             Some(statement) => self.admin.change(&statement).await,
             None => Ok(()),
         }
-    }
-
-    async fn blocked(&mut self) -> Result<Vec<Blocked>, Error> {
-        self.sql.blocked(&mut self.admin).await
-    }
-
-    async fn cancel(&mut self, session: &Blocked) -> Result<(), Error> {
-        self.admin.change(&self.sql.cancel(&session.id)).await
     }
 
     fn snapshot(&mut self) -> &mut dyn Snapshot {

@@ -16,7 +16,7 @@ use crate::script::{RowSink, Sql, Syntax, Value, Verb};
 /// By the statement's address, and a hash of what else its binding depends on.
 type Bindings = FxHashMap<(*const Sql, u64), Rc<Binding>>;
 
-struct Client {
+struct SqlScriptSession {
     session: Rc<Session>,
     bindings: Rc<RefCell<Bindings>>,
     is_pinned: Cell<bool>,
@@ -25,7 +25,7 @@ struct Client {
 pub fn script_sessions(sessions: &Sessions) -> Vec<Box<dyn ScriptSession>> {
     let bindings = Rc::default();
     let client = |session: &Rc<Session>| {
-        Box::new(Client {
+        Box::new(SqlScriptSession {
             session: session.clone(),
             bindings: Rc::clone(&bindings),
             is_pinned: Cell::new(false),
@@ -50,7 +50,7 @@ fn signature(values: &[Value], wants_rows: bool, syntax: Syntax) -> u64 {
     hasher.finish()
 }
 
-impl Client {
+impl SqlScriptSession {
     async fn send(
         &self,
         connection: &mut dyn SqlConnection,
@@ -93,7 +93,7 @@ impl Client {
 }
 
 #[async_trait(?Send)]
-impl ScriptSession for Client {
+impl ScriptSession for SqlScriptSession {
     async fn query(
         &self,
         sql: &Sql,
@@ -151,6 +151,13 @@ impl ScriptSession for Client {
             },
             reply,
         })
+    }
+
+    async fn id(&self) -> Option<u64> {
+        let mut connection = self.session.borrow().await.ok()?;
+        let rows = connection.texts(self.session.dialect().session_id()).await;
+        self.session.give_back(connection, rows.is_err());
+        rows.ok()?.concat().concat().parse().ok()
     }
 
     fn in_transaction(&self) -> bool {

@@ -41,8 +41,9 @@ impl Order {
 
     /// Takes note of the next statement. Returns whether it only clears the way for the rest.
     pub fn note(&mut self, words: &[Token<'_>]) -> bool {
-        let drops =
-            starts(words, "DROP") || starts(words, "ALTER") && find(words, "DROP").is_some();
+        let drops = starts(words, "DROP")
+            || starts(words, "SELECT pg_catalog . lo_unlink")
+            || starts(words, "ALTER") && find(words, "DROP").is_some();
         // pg_dump empties a view in this way where it cannot drop it yet.
         let empties = starts(words, "CREATE OR REPLACE VIEW")
             && find(words, "AS SELECT NULL ::").is_some()

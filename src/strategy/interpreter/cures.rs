@@ -3,33 +3,21 @@
 use indexmap::IndexSet;
 use toml::{Table, Value, toml};
 
-use crate::results::race::RaceSearch;
+use super::Scripts;
+use crate::results::race::{Change, RaceSearch};
+use crate::strategy::subject::Candidate;
 use crate::strategy::{ScriptChange, StrategyConfig};
 use crate::workload::{Isolation, Override, ScriptSource};
 
-pub struct Candidate {
-    pub label: String,
-    pub change: Change,
-    /// Adds it to the workload as a strategy.
-    pub added: Override,
-}
-
-pub enum Change {
-    /// Like "book.sql:4".
-    LockLine(String),
-    LockAll,
-    Level(Isolation),
-    NamedLock(&'static str),
-}
-
 /// None unless the strategy adds nothing to its scripts.
-pub fn candidates(strategy: &StrategyConfig, search: &RaceSearch) -> Vec<Candidate> {
-    let scripts = strategy.subject.scripts();
-    let Some(scripts) =
-        scripts.filter(|it| matches!(it.change, ScriptChange::Nothing) && strategy.lock.is_none())
-    else {
+pub fn candidates(
+    scripts: &Scripts,
+    strategy: &StrategyConfig,
+    search: &RaceSearch,
+) -> Vec<Candidate> {
+    if !matches!(scripts.change, ScriptChange::Nothing) || strategy.lock.is_some() {
         return Vec::new();
-    };
+    }
     let (spec, workload) = (strategy.spec(), &strategy.workload);
     let candidate = |name: &str, change, mut table: Table| {
         let file = |(name, it): (&String, &ScriptSource)| {
@@ -131,22 +119,6 @@ pub fn candidates(strategy: &StrategyConfig, search: &RaceSearch) -> Vec<Candida
     if !workload.store.prepares() && !is_mysql {
         table.insert("scope".into(), "transaction".into());
     }
-    all.push(candidate(lock, Change::NamedLock(lock), table));
+    all.push(candidate(lock, Change::NamedLock(lock.into()), table));
     all
-}
-
-impl std::fmt::Display for Change {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::LockLine(place) => write!(formatter, "Add FOR UPDATE to {place}"),
-            Self::LockAll => write!(
-                formatter,
-                "Add FOR UPDATE to each SELECT of a table that the script writes"
-            ),
-            Self::Level(level) => write!(formatter, "Run it at {}, and retry", level.sql()),
-            Self::NamedLock(lock) => {
-                write!(formatter, "Take its `locks` around it, as {lock} does")
-            }
-        }
-    }
 }

@@ -1,0 +1,89 @@
+//! The stepper and the search, on a paused clock and a store in memory.
+
+mod store;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::stepper::{self, Order, Schedule};
+use super::{Call, Search};
+use crate::results::race::{Anomaly, RaceSearch};
+use store::Op::{self, *};
+
+/// Each step as its client and line, with `~` if it waited; and the rows afterwards.
+async fn stepped(programs: [&[Op]; 2], schedule: Schedule) -> (String, Vec<i64>) {
+    let (mut lab, store) = store::lab(&programs);
+    let calls = [0, 1].map(|operation| Call {
+        operation,
+        picks: Vec::new(),
+        seed: 0,
+    });
+    let calls = calls.each_ref().map(Some);
+    let trace = stepper::run(&mut lab.actors, calls, 0, &schedule, &mut *lab.waits)
+        .await
+        .unwrap();
+    let steps = trace.steps.iter().map(|step| {
+        let mark = if step.waited { "~" } else { "" };
+        format!(
+            "{}{}{mark}",
+            ["A", "B"][step.client],
+            step.site.line.unwrap()
+        )
+    });
+    let rows = store.state.borrow().rows.values().copied().collect();
+    (Vec::from_iter(steps).join(" "), rows)
+}
+
+async fn search(programs: &[&[Op]]) -> RaceSearch {
+    let search = Search::new(store::lab(programs).0).unwrap();
+    search
+        .run(Instant::now() + Duration::from_secs(3600))
+        .await
+        .unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_blocked_client_waits_until_its_rival_commits() {
+    let program = &[ReadForUpdate(1), WriteBack(1)];
+    let stepped = stepped([program, program], Schedule::alternating(0, &[1])).await;
+    assert_eq!(stepped, ("A1 B1~ A2 A3 B2 B3".into(), vec![8, 10]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_later_waiter_of_a_deadlock_is_cancelled_and_tries_again() {
+    let programs: [&[Op]; 2] = [&[Decrement(1), Decrement(2)], &[Decrement(2), Decrement(1)]];
+    let stepped = stepped(programs, Schedule::alternating(0, &[1])).await;
+    assert_eq!(stepped, ("A1 B1 B2~ A2~ B3 A1 A2 A3".into(), vec![8, 8]));
+    assert_eq!(search(&programs).await.deadlock.len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_that_is_cut_off_frees_its_locks_and_writes_nothing() {
+    let plan = vec![
+        Order::Go {
+            client: 0,
+            turns: 1,
+        },
+        Order::CutOff { client: 0 },
+    ];
+    let stepped = stepped([&[Decrement(1)]; 2], Schedule { plan, then: 1 }).await;
+    assert_eq!(stepped, ("A1 B1 B2".into(), vec![9, 10]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_race_is_found_on_fresh_data_or_at_its_limit_and_not_under_a_lock() {
+    let name = async |program: &[Op]| search(&[program]).await.race.map(|race| race.name);
+    assert_eq!(
+        name(&[Read(1), WriteBack(1)]).await,
+        Some(Some(Anomaly::LostUpdate))
+    );
+    assert_eq!(
+        name(&[Read(1), RejectAt(0), Decrement(1)]).await,
+        Some(Some(Anomaly::DoubleBooking))
+    );
+    assert_eq!(
+        name(&[ReadForUpdate(1), RejectAt(0), WriteBack(1)]).await,
+        None
+    );
+}
