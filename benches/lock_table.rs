@@ -5,21 +5,21 @@
 use std::hint::black_box;
 
 use criterion::{BenchmarkId, Criterion, criterion_group, criterion_main};
-use lockbench::unstable::lockd::table::{Acquired, Ask, Capacity, Mode, Owner, Table};
+use lockbench::unstable::lockd::table::{Acquired, Ask, Capacity, LockTable, Mode, Owner};
 use rand::{SeedableRng, rngs::StdRng};
 
 const KEYS: usize = 10_000;
 const HOUR_MICROS: u64 = 3_600_000_000;
 
 struct Bench {
-    table: Table,
+    table: LockTable,
     owner: Owner,
     now: u64,
 }
 
 impl Bench {
     fn new() -> Self {
-        let mut table = Table::new(Capacity::default(), 0, StdRng::seed_from_u64(1));
+        let mut table = LockTable::new(Capacity::default(), 0, StdRng::seed_from_u64(1));
         let owner = table.open();
         Self {
             table,

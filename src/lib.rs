@@ -47,7 +47,7 @@ pub mod unstable {
         Decision, Exclusion, Failure, Kind, Operation, Outcome, Read, Record, Request, Steps, Store,
     };
     pub use crate::process::{Folder, Node, Recipe, find_program, free_port};
-    pub use crate::strategy::{Client, Role, Scheme, StrategyConfig, Subject, registry};
+    pub use crate::strategy::{AnyClient, Role, Scheme, StrategyConfig, Subject, registry};
     pub use crate::workload::{Drawer, Order, Source, Workload, bundled, choices};
 
     pub mod lockd {

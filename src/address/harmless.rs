@@ -1,12 +1,11 @@
 //! Which parts of an address may be shown. Whatever is not known to be harmless is a secret.
 
 use std::path::Path;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use url::Url;
 
 use super::decoded;
+use crate::model::regex;
 
 const HIDDEN: &str = "***";
 const SCHEMES: &str = "mysql mariadb postgres postgresql redis rediss valkey valkeys redis+unix \
@@ -35,11 +34,8 @@ pub fn is_plain(text: &str) -> bool {
 
 /// Any other name could be a piece of a password that was not encoded.
 pub fn is_known_name(name: &str) -> bool {
-    static KNOWN: LazyLock<Regex> = LazyLock::new(|| {
-        let parts = NAME_PARTS.replace(' ', "|");
-        Regex::new(&format!("^(?:{parts}|[-_. ])+$")).expect("the pattern is fixed")
-    });
-    KNOWN.is_match(&name.to_lowercase())
+    let known_pattern = regex!(&format!("^(?:{}|[-_. ])+$", NAME_PARTS.replace(' ', "|")));
+    known_pattern.is_match(&name.to_lowercase())
 }
 
 pub fn names_a_file(name: &str) -> bool {

@@ -10,7 +10,7 @@ use std::net::IpAddr;
 
 use url::Url;
 
-use crate::model::Error;
+use crate::model::{Error, Joined};
 use crate::workload::suggestion;
 
 const ENCODING: &str = "in a password, write @ as %40, # as %23, / as %2F, ? as %3F and % as %25";
@@ -99,7 +99,7 @@ impl Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.shown().collect::<Vec<_>>().join(" "))
+        formatter.write_str(&self.shown().joined(" "))
     }
 }
 

@@ -33,7 +33,7 @@ impl<'a> Undone<'a> {
     /// loop the faster one sells out sooner, and then rejects more.
     fn with_rejections(mut self) -> Self {
         let cell = self.scope.cell;
-        if cell.info.runs_scripts && cell.terms.rate.is_some() {
+        if cell.info.traits().rejects_by_design && cell.terms.rate.is_some() {
             self.refused = self.scope.pooled().outcomes.rejected;
         }
         self

@@ -9,7 +9,7 @@ mod hot_key;
 pub mod overload;
 pub mod ranking;
 pub mod recovery;
-pub mod replay;
+mod replay;
 mod rows;
 pub mod safety;
 pub mod scalability;

@@ -42,7 +42,7 @@ pub fn strikes(cell: &Cell, spec: &StrategySpec, hazard: Hazard) -> u64 {
     let outcomes = &cell.counts.outcomes;
     let leases = &cell.counts.leases;
     // The draws of scripts are narrowed to two values, so their operations meet whether or not they have keys.
-    let contended = if cell.info.runs_scripts {
+    let contended = if cell.info.traits().draws_own_values {
         outcomes.offered.saturating_sub(1)
     } else {
         cell.counts.contended
@@ -84,7 +84,9 @@ pub fn judge(cell: &Cell, hazard: Hazard, struck: u64) -> Finding<'_> {
         AuditStatus::Unknown => Finding::NotAudited,
         _ if struck > 0 && hazard == Hazard::Crash && stayed_locked(cell) => Finding::StayedLocked,
         _ if struck == 0 && cell.counts.outcomes.committed == 0 => Finding::NoCommits(cell),
-        AuditStatus::Unchecked if cell.info.runs_scripts && cell.counts.outcomes.committed > 0 => {
+        AuditStatus::Unchecked
+            if cell.info.traits().needs_checks && cell.counts.outcomes.committed > 0 =>
+        {
             Finding::NothingChecks
         }
         _ if struck == 0 && cell.counts.leases.expired > 0 => Finding::LeaseOutlasted,

@@ -113,8 +113,8 @@ pub fn is_own_lock(cell: &Cell, wait: &Wait) -> bool {
         statement,
         ..
     } = &wait.activity;
-    let is_users =
-        cell.info.is_service() || figures_of(cell, statement).is_some_and(|it| it.place.is_some());
+    let is_users = cell.info.traits().guards_own_data
+        || figures_of(cell, statement).is_some_and(|it| it.place.is_some());
     let is_own_table = table.as_deref() == Some(Statements::TABLE);
     !is_users && (*mode == Some(LockMode::Named) || (*mode == Some(LockMode::Row) && is_own_table))
 }

@@ -1,17 +1,18 @@
 //! Reasons to doubt a cell's figures. The generator watches itself here.
 
 use super::evidence::Undone;
-use super::replay;
 use super::slo;
 use super::statistics::TwoSamples;
 use crate::metrics::{ErrorCount, ratio};
-use crate::model::SloStatus;
+use crate::model::{SloStatus, seconds};
 use crate::results::{Cell, Environment, RunResult, Sample, Scope};
-use crate::workload::{Span, Workload};
+use crate::workload::{Span, TraceRecord, Workload};
 
 const MOST_ERRORS_SHOWN: usize = 3;
 /// A script may reject some of its operations by design.
 const USUAL_REJECTIONS: f64 = 0.2;
+/// With less of a trace, its start stands for all of it.
+const ENOUGH_REPLAYED: f64 = 0.25;
 
 pub enum Warning<'a> {
     DebugBuild,
@@ -79,7 +80,7 @@ pub fn of<'a>(cell: &'a Cell, result: &RunResult) -> Vec<Warning<'a>> {
         few_samples(cell),
         losses(cell).filter(|_| is_calm && cell.counts.outcomes.committed > 0),
         shared_cores(cell, environment),
-        trace.and_then(|trace| replay::warning(trace, workload)),
+        trace.and_then(|trace| little_replayed(trace, workload)),
     ]
     .into_iter()
     .flatten()
@@ -194,11 +195,24 @@ fn worst_share(cell: &Cell, count: fn(Undone<'_>) -> u64) -> Option<(Scope<'_>, 
     shares.reduce(|worst, next| if next.1 > worst.1 { next } else { worst })
 }
 
+pub fn little_replayed(trace: &TraceRecord, workload: &Workload) -> Option<Warning<'static>> {
+    let share = trace
+        .replayed_share
+        .filter(|share| *share < ENOUGH_REPLAYED)?;
+    let trial_s = seconds(workload.load.trial_length());
+    Some(Warning::LittleReplayed {
+        share,
+        operations: (share * trace.operations as f64).round() as u64,
+        speed_for_all: trace.span_s.map(|span_s| (span_s / trial_s).floor() + 1.0),
+    })
+}
+
 pub fn sold_out(cell: &Cell) -> Option<Warning<'_>> {
     let (scope, share) = worst_share(cell, |undone| {
         undone.scope.pooled().outcomes.rejected - undone.refused
     })?;
-    (!cell.info.runs_scripts || share > USUAL_REJECTIONS).then_some(Warning::SoldOut(scope, share))
+    (!cell.info.traits().rejects_by_design || share > USUAL_REJECTIONS)
+        .then_some(Warning::SoldOut(scope, share))
 }
 
 pub fn refusing(cell: &Cell) -> Option<Warning<'_>> {

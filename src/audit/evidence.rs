@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Key, Nanos};
+use crate::model::{Key, Locked, Nanos};
 
 /// The slots are few enough to stay in the cache. The hottest keys are the first, so each has its
 /// own.
@@ -58,14 +58,11 @@ impl EvidenceCollector {
     pub fn saw(&self, key: Key, holder: Holder) {
         if key == 0 && holder.version_read < SHARED_VERSIONS {
             self.first_writes
-                .lock()
-                .expect("no holder panics")
+                .locked()
                 .entry(holder.version_read)
                 .or_insert(holder);
         }
-        let mut slot = self.latest[(key % SLOTS) as usize]
-            .lock()
-            .expect("no holder panics");
+        let mut slot = self.latest[(key % SLOTS) as usize].locked();
         if let Some((_, earlier)) = slot
             .filter(|(known, earlier)| *known == key && earlier.version_read >= holder.version_read)
         {
@@ -75,7 +72,7 @@ impl EvidenceCollector {
             {
                 return;
             }
-            let mut found = self.found.lock().expect("no holder panics");
+            let mut found = self.found.locked();
             if found.len() < MOST_KEPT {
                 found.push(Evidence {
                     key,
@@ -87,28 +84,23 @@ impl EvidenceCollector {
     }
 
     pub(super) fn first_writes(&self) -> Vec<Holder> {
-        self.first_writes
-            .lock()
-            .expect("no holder panics")
-            .values()
-            .copied()
-            .collect()
+        self.first_writes.locked().values().copied().collect()
     }
 
     /// Takes the first writes of another process. One from the same version as ours is the best evidence.
     pub(super) fn merge(&self, theirs: Vec<Holder>) {
-        let ours = self.first_writes.lock().expect("no holder panics");
+        let ours = self.first_writes.locked();
         let clash = |holder: Holder| Some([*ours.get(&holder.version_read)?, holder]);
         if let Some(mut holders) = theirs.into_iter().find_map(clash) {
             holders.sort_by_key(|holder| holder.acknowledged_at_ns);
-            let mut found = self.found.lock().expect("no holder panics");
+            let mut found = self.found.locked();
             found.insert(0, Evidence { key: 0, holders });
             found.truncate(MOST_KEPT);
         }
     }
 
     pub(super) fn found(&self) -> Vec<Evidence> {
-        self.found.lock().expect("no holder panics").clone()
+        self.found.locked().clone()
     }
 }
 

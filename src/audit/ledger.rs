@@ -13,7 +13,7 @@ use super::pairs::PairCounts;
 use super::reads::{Access, RecentAccesses};
 use super::rules::RuleLedger;
 use super::verdict::{Audit, Coverage};
-use crate::model::{Key, KeySpace, Kind, Operation, Record};
+use crate::model::{Key, KeySpace, Kind, Locked, Operation, Record};
 
 /// Readers count in the low bits of `Entry::inside`, and writers above them.
 const WRITER: u32 = 1 << 18;
@@ -333,7 +333,7 @@ impl Ledger {
     }
 
     pub fn rules(&self) -> std::sync::MutexGuard<'_, RuleLedger> {
-        self.rules.lock().expect("no holder panics")
+        self.rules.locked()
     }
 
     pub fn summary(&self) -> LedgerSummary {
@@ -391,7 +391,7 @@ impl Ledger {
     }
 
     pub(super) fn anomalies(&self) -> std::sync::MutexGuard<'_, Anomalies> {
-        self.anomalies.lock().expect("no holder panics")
+        self.anomalies.locked()
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use smallvec::SmallVec;
 
-use crate::model::{Key, KeySpace, Operation, Record};
+use crate::model::{Key, KeySpace, Locked, Operation, Record};
 
 /// Only so many of each table's first keys are watched.
 const WATCHED_KEYS: usize = 16;
@@ -44,7 +44,7 @@ impl PairCounts {
     }
 
     fn counts(&self) -> MutexGuard<'_, ByPair> {
-        self.counts.lock().expect("no holder panics")
+        self.counts.locked()
     }
 
     /// Every ordered pair of the operation's watched keys, by their places in it.

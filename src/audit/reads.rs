@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use smallvec::SmallVec;
 
-use crate::model::{Key, Operation, Record};
+use crate::model::{Key, Locked, Operation, Record};
 
 /// Keys share the slots by their remainder, so each of the hottest has its own.
 const SLOTS: u32 = 1 << 9;
@@ -52,9 +52,7 @@ impl RecentAccesses {
         // write.
         let mut meetings: SmallVec<[(u64, bool); 32]> = SmallVec::new();
         for (&key, record) in operation.keys.iter().zip(records) {
-            let slot = &mut *self.0[(key % SLOTS) as usize]
-                .lock()
-                .expect("no holder panics");
+            let slot = &mut *self.0[(key % SLOTS) as usize].locked();
             let (own, others, version) = match access {
                 Access::Read => (&mut slot.reads, &slot.writes, record.version),
                 Access::Write => (&mut slot.writes, &slot.reads, record.version + 1),

@@ -14,7 +14,7 @@ pub struct Contents<'a> {
     /// The statements that follow the schema's files.
     pub setup: &'a [String],
     /// Whether the server is the user's.
-    pub is_guest: bool,
+    pub is_users_server: bool,
 }
 
 impl Contents<'_> {
@@ -56,19 +56,19 @@ pub struct Filled {
     pub variables: Vec<String>,
 }
 
-/// `home` is the server as it was given or started. [`System::clear`] drops these databases.
+/// `server` is the server as it was given or started. [`System::clear`] drops these databases.
 ///
 /// [`System::clear`]: super::System::clear
 #[async_trait(?Send)]
 pub trait Databases: Sync {
-    /// Refuses a workload that names another database or server than the user's at `home`. It
+    /// Refuses a workload that names another database or server than the user's at `server`. It
     /// connects to nothing.
-    fn check_guest(&self, workload: &Workload, home: &Address) -> Result<(), Error>;
+    fn check_confined(&self, workload: &Workload, server: &Address) -> Result<(), Error>;
 
     /// Makes a database and signs it. The server goes on with that if nobody waits, so wait.
     async fn create(
         &self,
-        home: &Address,
+        server: &Address,
         names: &Namespace,
         template: Option<&Namespace>,
     ) -> Result<(), Error>;
@@ -76,7 +76,7 @@ pub trait Databases: Sync {
     /// Loads a new, empty database, and makes it fit to be a template.
     async fn fill(
         &self,
-        home: &Address,
+        server: &Address,
         template: &Namespace,
         contents: &Contents<'_>,
     ) -> Result<Filled, Error>;
@@ -84,7 +84,7 @@ pub trait Databases: Sync {
     /// Brings over whatever of the template `create` has not.
     async fn copy(
         &self,
-        home: &Address,
+        server: &Address,
         names: &Namespace,
         template: &Namespace,
     ) -> Result<(), Error>;

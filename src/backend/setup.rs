@@ -13,7 +13,7 @@ use super::{Access, Layout};
 use crate::address::Address;
 use crate::clock::{Clock, Link, Meter};
 use crate::metrics::StatementRecorder;
-use crate::model::Nanos;
+use crate::model::{Locked, Nanos};
 use crate::workload::{StrategySpec, Workload};
 
 /// More than one shared connection keeps both ends busy; many more only shrink the batches.
@@ -67,7 +67,7 @@ pub struct Setup {
     /// In the trial's own database, if it has one.
     pub store: ServerEndpoint,
     /// The store as it was given or started.
-    pub home: ServerEndpoint,
+    pub store_server: ServerEndpoint,
     /// Whether the scripts' draws are narrowed, so that their operations meet.
     pub narrows_draws: bool,
     pub lock: ServerEndpoint,
@@ -91,7 +91,7 @@ pub struct Setup {
 impl Setup {
     /// The trial's one `T`, for state that all threads share.
     pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
-        let mut all = self.in_process.lock().expect("no holder panics");
+        let mut all = self.in_process.locked();
         all.iter()
             .find_map(|item| item.clone().downcast().ok())
             .unwrap_or_else(|| {

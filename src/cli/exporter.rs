@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 
 use super::output::note;
 use crate::metrics::{LiveFigures, Spread};
-use crate::model::Error;
+use crate::model::{Error, Locked};
 
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// The buckets' upper bounds, in seconds.
@@ -69,7 +69,7 @@ impl Exporter {
     }
 
     pub fn add(&self, recent: &LiveFigures) {
-        let mut all = self.0.lock().expect("no holder panics");
+        let mut all = self.0.locked();
         all.entry(recent.strategy.clone()).or_default().add(recent);
     }
 }
@@ -121,7 +121,7 @@ impl fmt::Debug for Exporter {
 
 impl Collector for Exporter {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let all = self.0.lock().expect("no holder panics").clone();
+        let all = self.0.locked().clone();
         let strategies = || {
             all.iter()
                 .map(|(label, figures)| (("strategy", label.clone()), figures))

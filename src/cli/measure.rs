@@ -176,15 +176,7 @@ pub fn confirm(study: &Study, plan: &Plan, yes: bool) -> Result<(), Error> {
     });
     let services = study
         .strategies()
-        .filter_map(|strategy| {
-            Some(
-                strategy
-                    .subject
-                    .service()?
-                    .remote_origins(&strategy.workload),
-            )
-        })
-        .flatten();
+        .flat_map(|strategy| strategy.subject.remote_origins(&strategy.workload));
     let remote: IndexSet<_> = remote
         .map(|(name, address)| format!("{name} at {address}"))
         .chain(services)

@@ -24,9 +24,9 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
         ));
     }
     let mut base = study(Question::Verify, workload, flags, &[])?;
-    let runs_scripts = base.points[0].workload().runs_scripts();
+    let can_be_stepped = base.points[0].workload().can_be_stepped();
     let is_chosen = |hazard: &Hazard| match chosen {
-        [] => runs_scripts || *hazard != Hazard::Race,
+        [] => can_be_stepped || *hazard != Hazard::Race,
         _ => chosen.contains(hazard),
     };
     let hazards: Vec<_> = Hazard::all().iter().copied().filter(is_chosen).collect();

@@ -11,7 +11,7 @@ use crate::clock::{Meter, yield_now};
 use crate::metrics::OperationStats;
 use crate::model::{ErrorReply, Failure, Kind, Nanos, Outcome, Reason};
 
-pub struct Client<S: SubjectClient> {
+pub struct LoadClient<S: SubjectClient> {
     context: Rc<WorkerContext>,
     subject: S,
     meter: Rc<Meter>,
@@ -27,7 +27,7 @@ struct Backoff {
     if_last: Outcome,
 }
 
-impl<S: SubjectClient> Client<S> {
+impl<S: SubjectClient> LoadClient<S> {
     pub fn new(context: Rc<WorkerContext>, number: u32, subject: S, meter: Rc<Meter>) -> Self {
         let state = &context.state;
         Self {
@@ -206,7 +206,7 @@ impl<S: SubjectClient> Client<S> {
     }
 }
 
-impl<S: SubjectClient> Drop for Client<S> {
+impl<S: SubjectClient> Drop for LoadClient<S> {
     fn drop(&mut self) {
         let Some(outcome) = self.attempt.if_cut_off else {
             return;

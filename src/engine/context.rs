@@ -7,7 +7,7 @@ use super::live_counts::LiveCounts;
 use super::state::TrialState;
 use crate::clock::Clock;
 use crate::metrics::{ErrorCount, LiveRecorder, OperationStats, Recorder};
-use crate::model::{ErrorReply, Nanos, Operation, Outcome, redact};
+use crate::model::{ErrorReply, Locked, Nanos, Operation, Outcome, redact};
 
 pub struct WorkerContext {
     pub state: Arc<TrialState>,
@@ -59,13 +59,9 @@ impl WorkerContext {
     /// Hands in what has happened since the last time. Another thread does the adding up.
     pub fn publish(&self) {
         let state = &self.state;
-        *state.live_counts.lock().expect("no holder panics") += self.live_counts.take();
+        *state.live_counts.locked() += self.live_counts.take();
         let recent = self.live.replace(LiveRecorder::new(&state.workload));
-        state
-            .live_recorders
-            .lock()
-            .expect("no holder panics")
-            .push(recent);
+        state.live_recorders.locked().push(recent);
     }
 
     pub fn record_error(&self, operation: &Operation, scheduled: Nanos, reply: ErrorReply) {

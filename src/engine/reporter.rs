@@ -7,7 +7,7 @@ use super::context::WorkerContext;
 use crate::audit::{Holder, ReadStart};
 use crate::metrics::OperationStats;
 use crate::model::{
-    Decision, ErrorReply, Exclusion, Failure, HolderFault, Kind, Nanos, Operation, Outcome,
+    Decision, ErrorReply, Exclusion, Failure, HolderFault, Kind, Locked, Nanos, Operation, Outcome,
     PartialWrite, Read, Reason, Record,
 };
 use crate::script::Variables;
@@ -130,11 +130,7 @@ impl Reporter {
             },
             Event::Crashing => {
                 let orphans = progress.claims().map(|name| (name, progress.now));
-                state
-                    .orphans
-                    .lock()
-                    .expect("no holder panics")
-                    .extend(orphans);
+                state.orphans.locked().extend(orphans);
             }
             Event::Crashed(PartialWrite::Nothing) => {}
             Event::Crashed(PartialWrite::Possible) | Event::CutOffInWrite => {
@@ -200,7 +196,7 @@ impl Reporter {
 
     /// Records how long the operation's keys stood unused after their last holder crashed.
     fn time_takeover(&self, progress: &Progress) {
-        let mut orphans = self.context.state.orphans.lock().expect("no holder panics");
+        let mut orphans = self.context.state.orphans.locked();
         let crashed_at = progress
             .claims()
             .filter_map(|name| orphans.remove(&name))

@@ -10,7 +10,7 @@ use super::LiveCounts;
 use super::waiters::Waiters;
 use crate::audit::Ledger;
 use crate::metrics::{LiveFigures, LiveRecorder, Window};
-use crate::model::Nanos;
+use crate::model::{Locked, Nanos};
 use crate::workload::{Order, Retry, StrategySpec, Workload};
 
 /// The clients and operations whose number leaves the remainder `index` when divided by `of`.
@@ -127,12 +127,12 @@ impl TrialState {
 
     /// The counts of all workers. Each adds its own every 50 ms, so they may be that old.
     pub fn live_counts(&self) -> LiveCounts {
-        *self.live_counts.lock().expect("no holder panics")
+        *self.live_counts.locked()
     }
 
     /// What the workers have handed in since the last call.
     pub fn take_recent(&self, strategy: &str) -> LiveFigures {
-        let parts = std::mem::take(&mut *self.live_recorders.lock().expect("no holder panics"));
+        let parts = std::mem::take(&mut *self.live_recorders.locked());
         LiveFigures::of(strategy, &self.workload, &parts)
     }
 

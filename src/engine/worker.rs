@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::task::{JoinSet, spawn_local};
 
 use super::attempt::SubjectClient;
-use super::client::Client;
+use super::client::LoadClient;
 use super::context::WorkerContext;
 use super::feed::Feed;
 use super::state::{Partition, TrialState};
@@ -42,7 +42,7 @@ pub async fn work<S: SubjectClient + 'static>(
     state.measuring_clients.fetch_add(count as u32, Relaxed);
     let numbered = part.among(state.workload.load.clients).zip(clients);
     let clients: Vec<_> = numbered
-        .map(|(number, (subject, meter))| Client::new(context.clone(), number, subject, meter))
+        .map(|(number, (subject, meter))| LoadClient::new(context.clone(), number, subject, meter))
         .collect();
 
     context.clock.sleep_until(state.start()).await;

@@ -7,10 +7,10 @@ use super::proto::{
     AcquireReply, AcquireRequest, Call, Refusal, ReleaseReply, ReleaseRequest, RenewReply,
     RenewRequest, Reply, call::Request, reply::Answer,
 };
-use super::table::{Acquired, Ask, Decision, Full, Grant, Micros, Mode, Owner, Table};
+use super::table::{Acquired, Ask, Decision, Full, Grant, LockTable, Micros, Mode, Owner};
 
 /// Applies one call of a stream. `None` means that it waits, and a [`Decision`] follows.
-pub(super) fn apply(table: &mut Table, owner: Owner, call: Call) -> Option<Reply> {
+pub(super) fn apply(table: &mut LockTable, owner: Owner, call: Call) -> Option<Reply> {
     let answer = match call.request {
         Some(Request::Acquire(request)) => acquire(table, owner, call.tag, request)
             .transpose()?
@@ -27,7 +27,7 @@ pub(super) fn apply(table: &mut Table, owner: Owner, call: Call) -> Option<Reply
 
 /// `None` means that it waits, and a [`Decision`] follows.
 pub(super) fn acquire(
-    table: &mut Table,
+    table: &mut LockTable,
     owner: Owner,
     tag: u64,
     request: AcquireRequest,
@@ -50,13 +50,13 @@ pub(super) fn acquire(
     }
 }
 
-pub(super) fn renew(table: &mut Table, request: RenewRequest) -> Result<RenewReply, Refusal> {
+pub(super) fn renew(table: &mut LockTable, request: RenewRequest) -> Result<RenewReply, Refusal> {
     let lease = duration("lease_ms", request.lease_ms, 1, MAX_LEASE_MS)?;
     let held = table.renew(request.lease_id, lease);
     Ok(RenewReply { held })
 }
 
-pub(super) fn release(table: &mut Table, request: ReleaseRequest) -> ReleaseReply {
+pub(super) fn release(table: &mut LockTable, request: ReleaseRequest) -> ReleaseReply {
     let held = table.release(request.lease_id);
     ReleaseReply { held }
 }

@@ -13,7 +13,7 @@ use tonic::Status;
 
 use super::busy_poller::BusyPoller;
 use super::state_file::{StateError, StateFile};
-use super::table::{Capacity, Decision, Micros, Owner, Table};
+use super::table::{Capacity, Decision, LockTable, Micros, Owner};
 
 /// Fences count from 2025-01-01, so that they stay below 2^53 until 2096.
 const FENCE_EPOCH: Duration = Duration::from_secs(1_735_689_600);
@@ -39,7 +39,7 @@ pub(super) struct Hub {
 }
 
 struct State {
-    table: Table,
+    table: LockTable,
     mailboxes: FxHashMap<Owner, Mailbox>,
     /// When the timer next fires. Calls only ever bring it forward: firing for nothing once is
     /// cheaper than re-arming at every release.
@@ -68,7 +68,7 @@ pub(super) struct Stepped<T> {
 impl Hub {
     pub fn new(capacity: Capacity, file: Option<StateFile>) -> Arc<Self> {
         let wait = file.as_ref().map(StateFile::wait).unwrap_or_default();
-        let table = Table::new(capacity, fence_at(SystemTime::now()), rand::make_rng())
+        let table = LockTable::new(capacity, fence_at(SystemTime::now()), rand::make_rng())
             .paused_until(wait.as_micros() as Micros);
         Arc::new(Self {
             state: Mutex::new(State {
@@ -97,7 +97,7 @@ impl Hub {
     }
 
     /// Runs `step` on the table at the present time.
-    pub fn step<T>(&self, step: impl FnOnce(&mut Table) -> T) -> Result<T, Stopped> {
+    pub fn step<T>(&self, step: impl FnOnce(&mut LockTable) -> T) -> Result<T, Stopped> {
         let mut state = self.lock_running()?;
         Ok(self.step_locked(&mut state, step)?.value)
     }
@@ -106,7 +106,8 @@ impl Hub {
     pub fn forget_past(&self) -> Result<(), Stopped> {
         let mut state = self.lock_running()?;
         state.is_file_stale = true;
-        self.step_locked(&mut state, Table::forget_past).map(drop)
+        self.step_locked(&mut state, LockTable::forget_past)
+            .map(drop)
     }
 
     /// Ends leases and waits on time, until the hub stops. Gives the cause if it stopped by itself.
@@ -166,7 +167,7 @@ impl Hub {
     fn step_locked<T>(
         &self,
         state: &mut State,
-        step: impl FnOnce(&mut Table) -> T,
+        step: impl FnOnce(&mut LockTable) -> T,
     ) -> Result<Stepped<T>, Stopped> {
         state.table.advance(self.now());
         let value = step(&mut state.table);
@@ -257,11 +258,11 @@ impl Session {
     /// its own decisions, so they wake nobody.
     pub fn step<T>(
         &self,
-        step: impl FnOnce(&mut Table, Owner) -> T,
+        step: impl FnOnce(&mut LockTable, Owner) -> T,
     ) -> Result<Stepped<T>, Stopped> {
         let mut state = self.hub.lock_running()?;
         state.mailbox(self.owner).waker = None;
-        let step = |table: &mut Table| step(table, self.owner);
+        let step = |table: &mut LockTable| step(table, self.owner);
         self.hub.step_locked(&mut state, step)
     }
 

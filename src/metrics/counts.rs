@@ -39,26 +39,15 @@ impl Outcomes {
     }
 
     pub fn named(&self) -> [(&'static str, u64); 8] {
-        let Self {
-            offered: _,
-            committed,
-            rejected,
-            skipped,
-            timed_out,
-            gave_up,
-            dropped,
-            failed,
-            unknown,
-        } = *self;
         [
-            ("committed", committed),
-            ("rejected", rejected),
-            ("skipped", skipped),
-            ("timed out", timed_out),
-            ("gave up", gave_up),
-            ("dropped", dropped),
-            ("failed", failed),
-            ("unknown", unknown),
+            ("committed", self.committed),
+            ("rejected", self.rejected),
+            ("skipped", self.skipped),
+            ("timed out", self.timed_out),
+            ("gave up", self.gave_up),
+            ("dropped", self.dropped),
+            ("failed", self.failed),
+            ("unknown", self.unknown),
         ]
     }
 
@@ -98,19 +87,12 @@ impl Retries {
     }
 
     pub fn named(&self) -> [(&'static str, u64); 5] {
-        let Self {
-            conflict,
-            busy,
-            deadlock,
-            fenced,
-            connection,
-        } = *self;
         [
-            ("conflict", conflict),
-            ("busy", busy),
-            ("deadlock", deadlock),
-            ("fenced", fenced),
-            ("connection", connection),
+            ("conflict", self.conflict),
+            ("busy", self.busy),
+            ("deadlock", self.deadlock),
+            ("fenced", self.fenced),
+            ("connection", self.connection),
         ]
     }
 

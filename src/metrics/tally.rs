@@ -139,21 +139,13 @@ pub struct Phases<T> {
 
 impl<T> Phases<T> {
     pub fn named(&self) -> [(&'static str, &T); 6] {
-        let Self {
-            queue,
-            acquire,
-            work,
-            commit,
-            release,
-            backoff,
-        } = self;
         [
-            ("queue", queue),
-            ("acquire", acquire),
-            ("work", work),
-            ("commit", commit),
-            ("release", release),
-            ("backoff", backoff),
+            ("queue", &self.queue),
+            ("acquire", &self.acquire),
+            ("work", &self.work),
+            ("commit", &self.commit),
+            ("release", &self.release),
+            ("backoff", &self.backoff),
         ]
     }
 

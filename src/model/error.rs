@@ -4,6 +4,8 @@ use std::sync::{LazyLock, Mutex};
 
 use regex::Regex;
 
+use super::Locked;
+
 #[derive(Debug, Clone, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// The user can mend the call or a file.
@@ -20,7 +22,7 @@ static LOGINS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 impl Error {
     /// From now on, masks these wherever a server's error repeats them.
     pub fn never_quote(secrets: impl Iterator<Item = String>) {
-        let mut logins = LOGINS.lock().expect("no holder panics");
+        let mut logins = LOGINS.locked();
         logins.extend(secrets.filter(|secret| !secret.is_empty()));
         logins.sort_by_key(|login| std::cmp::Reverse(login.len()));
     }
@@ -34,7 +36,7 @@ impl Error {
 }
 
 fn without_logins(text: &str) -> String {
-    let logins = LOGINS.lock().expect("no holder panics");
+    let logins = LOGINS.locked();
     logins
         .iter()
         .fold(text.into(), |text, login| mask(&text, login))

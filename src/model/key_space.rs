@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::Key;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Table {
+pub struct KeyTable {
     /// Empty for the one table of `[keys]`.
     pub name: String,
     pub keys: Range<Key>,
@@ -19,7 +19,7 @@ pub struct Table {
     pub largest_change: Option<i64>,
 }
 
-impl Table {
+impl KeyTable {
     /// "100 rows", or for a named table "100 rows of wallets, from id 5".
     pub fn extent(&self, noun: &str) -> String {
         match self.name.as_str() {
@@ -39,16 +39,16 @@ impl Table {
 }
 
 #[derive(Debug, Clone, PartialEq, derive_more::Deref)]
-pub struct KeySpace(pub Vec<Table>);
+pub struct KeySpace(pub Vec<KeyTable>);
 
 impl KeySpace {
     #[cfg(test)]
     pub fn of_one_table(count: u32, initial: i64, largest_change: Option<i64>) -> Self {
-        Self(vec![Table {
+        Self(vec![KeyTable {
             keys: 0..count,
             initial,
             largest_change,
-            ..Table::default()
+            ..KeyTable::default()
         }])
     }
 
@@ -61,7 +61,7 @@ impl KeySpace {
             .min(self.len() - 1)
     }
 
-    pub fn table_of(&self, key: Key) -> &Table {
+    pub fn table_of(&self, key: Key) -> &KeyTable {
         &self[self.place_of(key)]
     }
 

@@ -7,16 +7,19 @@ mod operation;
 mod outcome;
 mod private;
 mod secrets;
+mod shorthand;
 mod steps;
 mod store;
 
 pub use error::{Error, Halt, redact};
-pub use key_space::{KeySpace, Table};
+pub use key_space::{KeySpace, KeyTable};
 pub use lock::{Fence, Lock, LockRequest};
 pub use operation::{HolderFault, Item, Key, Kind, Operation, Record, Retention};
 pub use outcome::{ErrorReply, Failure, Outcome, Reason, SloStatus};
 pub use private::{DataKind, has_placeholder, private, private_message, reveal, withhold};
 pub use secrets::{holds_secret, mask_secrets};
+pub(crate) use shorthand::regex;
+pub use shorthand::{Joined, Locked};
 pub use steps::{Decision, Drawbacks, Exclusion, PartialWrite, ReleaseOutcome, Steps};
 pub use store::{Read, Request, RowId, Store};
 

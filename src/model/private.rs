@@ -4,10 +4,11 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::hash::BuildHasher;
-use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::Captures;
 use rustc_hash::FxBuildHasher;
+
+use super::regex;
 
 // Unicode keeps these for a program's own use. A mark is START, a kind, a hash, MIDDLE, the value, END.
 const START: char = '\u{fdd0}';
@@ -38,27 +39,22 @@ pub fn private_message(message: &str) -> String {
 
 /// `text` with its values, and without their marks.
 pub fn reveal(text: &str) -> Cow<'_, str> {
-    static MARK: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = format!("{START}[a-z]* ?[0-9a-f]*{MIDDLE}?|{END}");
-        Regex::new(&pattern).expect("the pattern is fixed")
-    });
     match text.contains(START) {
-        true => MARK.replace_all(text, ""),
+        true => regex!(&format!("{START}[a-z]* ?[0-9a-f]*{MIDDLE}?|{END}")).replace_all(text, ""),
         false => text.into(),
     }
 }
 
 /// `json` with a placeholder for each marked value. A mark whose end was cut off ends with its string.
 pub fn withhold(json: &str) -> Cow<'_, str> {
-    static VALUE: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = format!(r#"{START}([a-z]*) ?([0-9a-f]*)(?:[^"\\{END}]|\\.)*{END}?"#);
-        Regex::new(&pattern).expect("the pattern is fixed")
-    });
     if !json.contains(START) {
         return json.into();
     }
+    let value_pattern = regex!(&format!(
+        r#"{START}([a-z]*) ?([0-9a-f]*)(?:[^"\\{END}]|\\.)*{END}?"#
+    ));
     let mut numbers = HashMap::<String, HashMap<String, usize>>::new();
-    VALUE.replace_all(json, |mark: &Captures<'_>| {
+    value_pattern.replace_all(json, |mark: &Captures<'_>| {
         let of_kind = numbers.entry(mark[1].into()).or_default();
         let next = of_kind.len() + 1;
         let number = of_kind.entry(mark[2].into()).or_insert(next);
@@ -67,10 +63,7 @@ pub fn withhold(json: &str) -> Cow<'_, str> {
 }
 
 pub fn has_placeholder(text: &str) -> bool {
-    static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new("<(text|bytes|number|time) [0-9]+>").expect("the pattern is fixed")
-    });
-    PLACEHOLDER.is_match(text)
+    regex!("<(text|bytes|number|time) [0-9]+>").is_match(text)
 }
 
 #[cfg(test)]

@@ -7,7 +7,6 @@ use crate::backend::StoreKind;
 use crate::engine::Partition;
 use crate::external::service::Service;
 use crate::model::{Error, Kind};
-use crate::script::Action;
 use crate::strategy::registry::STORES;
 use crate::strategy::{ServerRole, StrategyConfig, Subject};
 use crate::workload::{Fault, Hazard, Outage, PausePoint, Share, Span, StrategySpec};
@@ -96,11 +95,7 @@ fn of_lock(
 
 /// Scripts with no check and no assertion can show only that a lock outlives its holder.
 fn cannot_fail(strategy: &StrategyConfig, hazard: Hazard) -> bool {
-    let asserts = |action: &Action| matches!(action, Action::Assert { .. });
-    let has_no_rules = strategy.subject.scripts().is_some_and(|scripts| {
-        strategy.workload.check.is_empty()
-            && !scripts.programs.iter().any(|it| it.script.has(asserts))
-    });
+    let has_no_rules = strategy.properties().needs_checks && strategy.workload.check.is_empty();
     has_no_rules && !(hazard == Hazard::Crash && strategy.lock.is_some())
 }
 
@@ -223,18 +218,13 @@ impl Verification {
             for &hazard in hazards {
                 if hazard == Hazard::Race {
                     let workload = &strategy.workload;
-                    match (workload.runs_scripts(), workload.store.is_existing()) {
-                        (true, false) => verification.searches_races = true,
-                        (true, true) => verification.pass_over(
-                            &strategy.label,
-                            hazard,
-                            "existing data cannot be reset between schedules",
-                        ),
-                        (false, _) => verification.pass_over(
-                            &strategy.label,
-                            hazard,
-                            "only scripts are searched for races",
-                        ),
+                    let mut pass_over = |why| verification.pass_over(&strategy.label, hazard, why);
+                    if !workload.can_be_stepped() {
+                        pass_over("only scripts are searched for races");
+                    } else if workload.store.is_existing() {
+                        pass_over("existing data cannot be reset between schedules");
+                    } else {
+                        verification.searches_races = true;
                     }
                     continue;
                 }
@@ -243,7 +233,7 @@ impl Verification {
                     verification.pass_over(&strategy.label, hazard, reason);
                     continue;
                 }
-                if hazard == Hazard::TwoProcesses && strategy.subject.service().is_none() {
+                if hazard == Hazard::TwoProcesses && !strategy.properties().has_own_processes {
                     in_two_processes.push(strategy.label.clone());
                     continue;
                 }
@@ -336,7 +326,7 @@ fn point(
 ) -> Result<Point, Error> {
     let mut workload = (*strategy.workload).clone();
     workload.strategy = [(strategy.label.clone(), spec)].into();
-    let changes = overrides(&scenario.apply(&workload, strategy.subject.service().is_some()));
+    let changes = overrides(&scenario.apply(&workload, strategy.properties().guards_own_data));
     let mut source = base.source.clone();
     source.only.clear();
     let point = Point::new(&source, &changes).map_err(|error| {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::model::Error;
+use crate::model::{Error, Locked};
 use crate::platform::{process_cpu, process_tree, tie_to_this_thread};
 
 const PORTS_REMEMBERED: usize = 256;
@@ -23,7 +23,7 @@ const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// A free port, never the same one twice, as a server may not have bound the last yet.
 pub fn free_port() -> io::Result<u16> {
     static GIVEN: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
-    let mut given = GIVEN.lock().expect("no holder panics");
+    let mut given = GIVEN.locked();
     loop {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
             .local_addr()?

@@ -9,6 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
+use crate::model::Locked;
 use crate::platform::{process_cpu, process_tree};
 
 const SCRIPT: &str = "while read -r line; do groups=$line; done; kill -s KILL -- $groups";
@@ -23,7 +24,7 @@ fn reaper() -> MutexGuard<'static, Reaper> {
         shell: None,
         groups: Vec::new(),
     });
-    REAPER.lock().expect("no holder panics")
+    REAPER.locked()
 }
 
 impl Reaper {

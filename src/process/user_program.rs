@@ -12,7 +12,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use super::reaper;
-use crate::model::redact;
+use crate::model::{Locked, redact};
 use crate::platform::{has_exited, process_tree};
 
 const TAIL_BYTES: usize = 2_000;
@@ -147,7 +147,7 @@ impl UserProgram {
     }
 
     fn last_words(&self) -> String {
-        let tail = Vec::from(self.tail.lock().expect("no holder panics").clone());
+        let tail = Vec::from(self.tail.locked().clone());
         // A full tail starts in mid-line, perhaps within a secret.
         let is_full = tail.len() == TAIL_BYTES;
         let longest_secret = self.secrets.iter().map(String::len).max();
@@ -185,7 +185,7 @@ impl Invocation {
 fn keep_tail(mut log: PipeReader, tail: &Mutex<VecDeque<u8>>) {
     let mut buffer = [0; 16_384];
     while let Ok(length @ 1..) = log.read(&mut buffer) {
-        let mut tail = tail.lock().expect("no holder panics");
+        let mut tail = tail.locked();
         tail.extend(&buffer[..length]);
         let excess = tail.len().saturating_sub(TAIL_BYTES);
         tail.drain(..excess);

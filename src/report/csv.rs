@@ -2,6 +2,7 @@
 
 use csv::Writer;
 
+use crate::model::Joined;
 use crate::results::{Cell, RunResult};
 use crate::workload::plain_text;
 
@@ -97,8 +98,7 @@ pub fn summary(result: &RunResult) -> csv::Result<Vec<u8>> {
             .warnings
             .iter()
             .map(|warning| warning.code.as_str())
-            .collect::<Vec<_>>()
-            .join(" ");
+            .joined(" ");
         let words = [
             ("audit", audit.status.name().into()),
             ("unsafe", cell.info.is_unsafe.to_string()),

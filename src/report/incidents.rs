@@ -6,7 +6,7 @@ use crate::results::figures::{grouped, percent, time};
 use crate::results::{Cell, RunResult};
 
 /// A header and its rows, of which the first column is the cell's title.
-pub type Table = (Vec<&'static str>, Vec<Vec<String>>);
+pub type TextTable = (Vec<&'static str>, Vec<Vec<String>>);
 
 type Column = (&'static str, fn(&Cell) -> Option<String>);
 
@@ -19,7 +19,7 @@ fn seconds(seconds: f64) -> String {
 }
 
 /// Has only the columns in which some cell has a figure.
-fn table(result: &RunResult, columns: &[Column]) -> Option<Table> {
+fn table(result: &RunResult, columns: &[Column]) -> Option<TextTable> {
     let columns: Vec<_> = columns
         .iter()
         .filter(|(_, figure)| result.cells.iter().any(|cell| figure(cell).is_some()))
@@ -65,7 +65,7 @@ fn recovery(cell: &Cell) -> Option<String> {
     }
 }
 
-pub fn tables(result: &RunResult) -> Vec<Table> {
+pub fn tables(result: &RunResult) -> Vec<TextTable> {
     let troubled = !result.workload.fault.is_empty()
         || result
             .cells

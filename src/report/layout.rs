@@ -2,6 +2,8 @@
 
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
 
+use crate::model::Joined;
+
 pub const WIDTH: usize = 100;
 
 /// The columns in `words` are left-aligned and wrap if they must; the others hold figures.
@@ -55,10 +57,9 @@ pub fn sections(parts: impl IntoIterator<Item = String>) -> String {
     parts
         .into_iter()
         .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join("\n\n")
+        .joined("\n\n")
 }
 
 pub fn lines(parts: impl IntoIterator<Item = String>) -> String {
-    parts.into_iter().collect::<Vec<_>>().join("\n")
+    parts.into_iter().joined("\n")
 }

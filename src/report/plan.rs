@@ -1,7 +1,7 @@
 //! A plan for the terminal.
 
 use super::layout::{hanging, lines, paragraph, sections, table};
-use crate::analysis::replay;
+use crate::analysis::warnings;
 use crate::results::figures::{counted, number, roughly};
 use crate::results::{Plan, Stage};
 use crate::workload::{StageSpec, Workload};
@@ -28,7 +28,7 @@ fn trace(plan: &Plan) -> String {
     let Some(trace) = &plan.trace else {
         return String::new();
     };
-    let warning = replay::warning(trace, &plan.workload);
+    let warning = warnings::little_replayed(trace, &plan.workload);
     let warning = warning
         .as_ref()
         .map(super::warnings::worded)

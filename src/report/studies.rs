@@ -2,6 +2,7 @@
 
 use super::layout::{lines, paragraph, sections, table};
 use super::words;
+use crate::model::Joined;
 use crate::results::figures::{number, percent};
 use crate::results::{RunResult, Scalability};
 use crate::workload::plain_text;
@@ -10,11 +11,7 @@ pub fn sweep(result: &RunResult) -> String {
     let mut rows = Vec::new();
     for ((settings, cells), verdict) in result.points().into_iter().zip(&result.verdicts) {
         for (place, cell) in words::ranked(&cells).into_iter().enumerate() {
-            let values = settings
-                .values()
-                .map(plain_text)
-                .collect::<Vec<_>>()
-                .join(", ");
+            let values = settings.values().map(plain_text).joined(", ");
             rows.push(vec![
                 if place == 0 { values } else { String::new() },
                 cell.strategy.clone(),
@@ -27,12 +24,7 @@ pub fn sweep(result: &RunResult) -> String {
             ]);
         }
     }
-    let fields = result.cells[0]
-        .settings
-        .keys()
-        .cloned()
-        .collect::<Vec<_>>()
-        .join(",\n");
+    let fields = result.cells[0].settings.keys().cloned().joined(",\n");
     let header = [
         &fields,
         "strategy",

@@ -72,7 +72,7 @@ pub fn findings(result: &RunResult) -> String {
 
 /// Those of one strategy, if they are the user's own. The page has the rest.
 fn statements(result: &RunResult) -> Option<String> {
-    let is_own = result.workload.runs_scripts() || result.workload.runs_own_sql();
+    let is_own = !result.workload.has_trial_table() || result.workload.runs_own_sql();
     let cell =
         time::subject(result).filter(|it| is_own && !it.profile.statement_figures.is_empty())?;
     let title = format!("statement, under {}", cell.strategy);

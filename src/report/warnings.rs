@@ -69,7 +69,7 @@ pub fn worded(warning: &Warning<'_>) -> results::Warning {
                 name = scope.operation.unwrap_or_default()
             ),
         ),
-        Warning::SoldOut(scope, share) if scope.cell.info.has_own_rejections() => (
+        Warning::SoldOut(scope, share) if scope.cell.info.traits().has_own_rejections => (
             "rejections",
             format!(
                 "{} of {} were rejected. A rejection is quick, and is no commit. If the data ran out, load more of it.",

@@ -2,7 +2,7 @@
 
 use crate::analysis::ranking::sort_best_first;
 use crate::metrics::{OperationTally, Outcomes};
-use crate::model::SloStatus;
+use crate::model::{Joined, SloStatus};
 use crate::results::figures::{counted, grouped, listed, number, percent, roughly, time};
 use crate::results::{Capacity, Cell, Range, RunResult, Scalability, ServerRecord, Verdict, title};
 use crate::workload::TraceRecord;
@@ -123,7 +123,7 @@ pub fn conditions(result: &RunResult) -> String {
     if workload.table.len() > 1 {
         keys += &format!(" in {} tables", workload.table.len());
     }
-    if workload.runs_scripts() {
+    if !workload.has_trial_table() {
         keys = counted(workload.operation.len() as u64, "script");
         keys.extend(
             workload
@@ -288,7 +288,7 @@ pub fn servers(result: &RunResult) -> Option<String> {
         count if count == all.len() => format!("; on the generator's own {cores}"),
         _ => format!("; {} on the generator's own {cores}", listed(&local)),
     };
-    (!all.is_empty()).then(|| all.iter().map(server).collect::<Vec<_>>().join(", ") + &sharing)
+    (!all.is_empty()).then(|| all.iter().map(server).joined(", ") + &sharing)
 }
 
 /// "3 trials", or with a budget perhaps "3 to 17 trials".

@@ -9,7 +9,7 @@ use super::stage::present;
 use super::{Range, Sample, Stage, Warning};
 use crate::audit::{Audit, AuditStatus};
 use crate::metrics::{Counts, Outcomes, Profile, TrialMetrics, ratio};
-use crate::model::{Drawbacks, SloStatus};
+use crate::model::{Drawbacks, Joined, SloStatus};
 use crate::workload::{Load, Share, Slo, Span, plain_text};
 
 /// The workload fields that a sweep or a search has set, by dotted path.
@@ -20,8 +20,7 @@ pub fn describe(settings: &Settings) -> String {
     settings
         .iter()
         .map(|(field, value)| format!("{field}={}", plain_text(value)))
-        .collect::<Vec<_>>()
-        .join(", ")
+        .joined(", ")
 }
 
 /// A label, with its settings if it has any.
@@ -55,7 +54,7 @@ pub struct StrategyInfo {
     /// Whether it stands beside a service, and never writes the data by which that is judged.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub apart_from_service: bool,
-    /// Whether it runs the user's scripts, whose rejections lockbench cannot explain.
+    /// Saved so that [`Self::traits`] can be told from a result alone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub runs_scripts: bool,
     /// For `row-lock` over scripts: where it adds a lock, like "book.sql:4".
@@ -69,14 +68,38 @@ pub struct StrategyInfo {
     pub connections: IndexMap<String, u32>,
 }
 
-impl StrategyInfo {
-    pub fn is_service(&self) -> bool {
-        self.name == "http"
-    }
+/// What the figures of a subject can and cannot show.
+pub struct SubjectTraits {
+    /// The user's code decides what is rejected, for reasons that lockbench cannot see.
+    pub has_own_rejections: bool,
+    /// Some rejections are part of its job, and are no sign that its data ran out.
+    pub rejects_by_design: bool,
+    /// It draws values of its own, so its operations may meet though they have no keys.
+    pub draws_own_values: bool,
+    /// Only the user's checks and assertions judge its data.
+    pub needs_checks: bool,
+    pub can_be_searched_for_races: bool,
+    /// Its phases and round trips are seen. Otherwise a request is timed whole, as its commit.
+    pub has_phases: bool,
+    /// An attempt is one request, which is sent again if the answer asks for that.
+    pub resends_requests: bool,
+    /// No strategy of lockbench's can guard its data, and every statement is the user's.
+    pub guards_own_data: bool,
+}
 
-    /// Whether the user's code decides what is rejected, for reasons that lockbench cannot see.
-    pub fn has_own_rejections(&self) -> bool {
-        self.runs_scripts || self.is_service()
+impl StrategyInfo {
+    pub fn traits(&self) -> SubjectTraits {
+        let (scripts, service) = (self.runs_scripts, self.name == "http");
+        SubjectTraits {
+            has_own_rejections: scripts || service,
+            rejects_by_design: scripts,
+            draws_own_values: scripts,
+            needs_checks: scripts,
+            can_be_searched_for_races: scripts,
+            has_phases: !service,
+            resends_requests: service,
+            guards_own_data: service,
+        }
     }
 
     pub fn is_control(&self) -> bool {

@@ -1,5 +1,7 @@
 //! Figures as people read them: about three significant digits, and a dash for none.
 
+use crate::model::Joined;
+
 const NONE: &str = "-";
 
 fn significant(number: f64) -> String {
@@ -58,14 +60,7 @@ pub fn listed<S: AsRef<str>>(items: &[S]) -> String {
         [] => String::new(),
         [only] => only.as_ref().into(),
         [most @ .., last] => {
-            format!(
-                "{} and {}",
-                most.iter()
-                    .map(AsRef::as_ref)
-                    .collect::<Vec<_>>()
-                    .join(", "),
-                last.as_ref()
-            )
+            format!("{} and {}", most.iter().joined(", "), last.as_ref())
         }
     }
 }

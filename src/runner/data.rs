@@ -92,7 +92,7 @@ impl OwnTables {
 }
 
 async fn load(strategy: &StrategyConfig, setup: &Setup) -> Result<(), Error> {
-    if strategy.workload.runs_scripts() {
+    if !strategy.workload.has_trial_table() {
         return Ok(());
     }
     strategy

@@ -56,7 +56,7 @@ fn variable(workload: &Workload, name: &str) -> Option<Value> {
 pub fn setup_in_template(workload: &Workload) -> &[String] {
     let setup = &workload.store.setup;
     let is_general = !setup.iter().any(|it| it.contains(Statements::TABLE));
-    if workload.runs_scripts() && is_general {
+    if !workload.has_trial_table() && is_general {
         setup
     } else {
         &[]
@@ -81,7 +81,7 @@ impl Templates {
         else {
             return Ok(());
         };
-        let (workload, home) = (&*strategy.workload, &setup.home.address);
+        let (workload, server) = (&*strategy.workload, &setup.store_server.address);
         let suits = |it: &&Template| {
             it.role == role && it.recipe.as_ref().is_some_and(|it| it.suits(workload))
         };
@@ -89,8 +89,8 @@ impl Templates {
             Some(template) => template.names.clone(),
             None => self.add(run, databases, role, setup).await?,
         };
-        create(run, databases, home, &setup.names, Some(&template)).await?;
-        let copying = databases.copy(home, &setup.names, &template);
+        create(run, databases, server, &setup.names, Some(&template)).await?;
+        let copying = databases.copy(server, &setup.names, &template);
         let copied = run
             .control
             .interrupt
@@ -107,7 +107,7 @@ impl Templates {
         role: ServerRole,
         setup: &Setup,
     ) -> Result<Namespace, Halt> {
-        let (workload, home) = (&*setup.workload, &setup.home.address);
+        let (workload, server) = (&*setup.workload, &setup.store_server.address);
         let place = self.all.len();
         let names = Namespace {
             run: setup.names.run.clone(),
@@ -116,15 +116,15 @@ impl Templates {
         let contents = Contents {
             workload,
             setup: setup_in_template(workload),
-            is_guest: run.servers.get(&role).nodes.is_empty(),
+            is_users_server: run.servers.get(&role).nodes.is_empty(),
         };
         self.all.push(Template {
             role,
             names: names.clone(),
             recipe: None,
         });
-        create(run, databases, home, &names, None).await?;
-        let filling = databases.fill(home, &names, &contents);
+        create(run, databases, server, &names, None).await?;
+        let filling = databases.fill(server, &names, &contents);
         let filled = run
             .control
             .interrupt
@@ -167,11 +167,11 @@ impl Templates {
 async fn create(
     run: &RunContext<'_>,
     databases: &dyn Databases,
-    home: &Address,
+    server: &Address,
     names: &Namespace,
     template: Option<&Namespace>,
 ) -> Result<(), Halt> {
-    let mut creating = pin!(databases.create(home, names, template));
+    let mut creating = pin!(databases.create(server, names, template));
     let Some(created) = run.control.interrupt.unless(&mut creating).await else {
         // The database would otherwise appear after the run has looked for what to remove.
         _ = tokio::time::timeout(LONG_TIMEOUT, creating).await;

@@ -13,7 +13,7 @@ use crate::backend::Setup;
 use crate::engine::TrialState;
 use crate::external::service::Instances;
 use crate::metrics::{Recorder, Tally};
-use crate::model::{Error, Halt, MILLISECOND, Nanos, redact, seconds};
+use crate::model::{Error, Halt, Locked, MILLISECOND, Nanos, redact, seconds};
 use crate::planner::Point;
 use crate::results::{FaultEffect, Trial, TrialResult};
 use crate::servers::usage::rise;
@@ -194,13 +194,8 @@ impl<'a> TrialRun<'a> {
             empty_call_us: self.setup.empty_call.get().map(|nanos| *nanos as f64 / 1e3),
             table: self.strategy.store.data_name(&self.setup.names),
             cpu: report.cpu.clone(),
-            own_updates: self
-                .setup
-                .own_updates
-                .lock()
-                .expect("no holder panics")
-                .clone(),
-            unlockable_lines: unlockable_lines(&self.setup),
+own_updates: self.setup.own_updates.locked().clone(),
+unlockable_lines: unlockable_lines(&self.setup),
             first_loss: self.state.first_loss().map(redact),
             statement_means_us: tally.profile.slowest_statements(),
             metrics: tally.metrics,

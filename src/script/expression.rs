@@ -1,14 +1,13 @@
 //! The expressions of `\set`, `\if` and `\assert`.
 
 use std::hash::{Hash, Hasher};
-use std::sync::LazyLock;
 
-use regex::Regex;
 use smallvec::SmallVec;
 
 use super::functions::{Function, NAMED};
 use super::random::{Law, Site};
 use super::{Dice, Names, Slot, Value, Variables};
+use crate::model::regex;
 
 const MOST_TOKENS: usize = 1_000;
 pub const DEEPEST_NESTING: usize = 64;
@@ -59,11 +58,10 @@ impl Expression {
         names: &mut Names,
         draws: &mut Draws,
     ) -> Result<Self, String> {
-        static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-            let pattern = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|:\{\?\w+\}|:?\w+|'(?:[^']|'')*'|<<|>>|<=|>=|<>|!=|\S";
-            Regex::new(pattern).expect("the pattern is fixed")
-        });
-        let found = TOKEN.find_iter(text).map(|token| token.as_str());
+        let token_pattern = regex!(
+            r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|:\{\?\w+\}|:?\w+|'(?:[^']|'')*'|<<|>>|<=|>=|<>|!=|\S"
+        );
+        let found = token_pattern.find_iter(text).map(|token| token.as_str());
         let tokens = Vec::from_iter(found.take(MOST_TOKENS + 1));
         if tokens.len() > MOST_TOKENS {
             return Err(format!(

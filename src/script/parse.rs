@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use super::expression::{DEEPEST_NESTING, Draws};
 use super::lexer::name_length;
-use super::{Capture, Expression, Mistake, Names, Slot, Sql, Syntax, TokenKind, Verb, tokens};
+use super::{
+    Capture, Expression, Mistake, Names, OpenIfs, Slot, Sql, Syntax, TokenKind, Verb, tokens,
+};
 use crate::model::{MILLISECOND, Nanos, SECOND};
 
 const MOST_COMMANDS: usize = 10_000;
@@ -68,8 +70,8 @@ impl Action {
 }
 
 /// An `\if` whose `\endif` is still to come.
+#[derive(Default)]
 struct Conditional {
-    line: u32,
     /// The jump over the current branch; none in the `\else`.
     skip: Option<usize>,
     /// The jumps from the ends of the earlier branches.
@@ -80,7 +82,7 @@ struct Parser<'a> {
     script: Script,
     syntax: Syntax,
     names: &'a mut Names,
-    open: Vec<Conditional>,
+    open: OpenIfs<Conditional>,
     /// The statement so far, its first line, and the blanks that follow it.
     statement: String,
     first_line: u32,
@@ -102,7 +104,7 @@ impl Script {
             script: Self::default(),
             syntax,
             names,
-            open: Vec::new(),
+            open: OpenIfs::default(),
             statement: String::new(),
             first_line: 0,
             blanks: String::new(),
@@ -139,10 +141,7 @@ impl Script {
             line += token.text.matches('\n').count() as u32;
         }
         parser.end_statement(false);
-        match parser.open.last() {
-            Some(open) => Err(Mistake::at(open.line, "this \\if has no \\endif")),
-            None => Ok(parser.script),
-        }
+        parser.open.check_closed().map(|()| parser.script)
     }
 
     pub fn statements(&self) -> impl Iterator<Item = &Sql> {
@@ -407,20 +406,10 @@ impl Parser<'_> {
 
     fn branch(&mut self, name: &str, condition: &str, line: u32) -> Result<(), String> {
         let jump = |unless| Action::Jump { to: 0, unless };
-        let mut open = match name {
-            "if" if self.open.len() >= DEEPEST_NESTING => {
-                return Err(format!("the limit for nesting is {DEEPEST_NESTING} levels"));
-            }
-            "if" => Conditional {
-                line,
-                skip: None,
-                exits: Vec::new(),
-            },
-            _ => self
-                .open
-                .pop()
-                .ok_or(format!("this \\{name} has no \\if"))?,
-        };
+        if name == "if" && self.open.0.len() >= DEEPEST_NESTING {
+            return Err(format!("the limit for nesting is {DEEPEST_NESTING} levels"));
+        }
+        let (first_line, mut open) = self.open.take(name, line)?;
         if name == "endif" {
             open.skip
                 .into_iter()
@@ -440,7 +429,7 @@ impl Parser<'_> {
             let condition = self.expression(condition, "")?;
             open.skip = Some(self.push(line, jump(Some(condition))));
         }
-        self.open.push(open);
+        self.open.0.push((first_line, open));
         Ok(())
     }
 

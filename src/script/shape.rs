@@ -1,9 +1,7 @@
 //! Knowing a statement again in the text that a server shows of it.
 
 use std::hash::BuildHasher;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use rustc_hash::FxBuildHasher;
 
 use super::{Syntax, TokenKind, tokens};
@@ -16,32 +14,42 @@ pub fn tag(line: u32, text: &str) -> String {
 
 /// On one line, with no comments, and with `?` for each value or list of values.
 pub fn without_values(text: &str, syntax: Syntax) -> String {
-    static VALUES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\$\?|\(-\?\)|\?\.\?|\?(?:, ?-?\?)+").expect("the pattern is fixed")
-    });
     let mut shape = String::new();
     for token in tokens(text, syntax) {
         let is_number = token
             .text
             .trim_start_matches('$')
-            .starts_with(|it: char| it.is_ascii_digit());
+            .starts_with(|first: char| first.is_ascii_digit());
         match token.kind {
             TokenKind::Text if token.text.starts_with("/*") => {}
             TokenKind::Blank if shape.ends_with(' ') => {}
             TokenKind::Blank => shape.push(' '),
             // MySQL reads double quotes as a string, unless told otherwise.
             TokenKind::QuotedName if syntax == Syntax::MySql && token.text.starts_with('"') => {
-                shape.push('?')
+                push_value(&mut shape)
             }
-            TokenKind::Word if is_number => shape.push('?'),
+            TokenKind::Word if is_number => push_value(&mut shape),
+            TokenKind::Symbol if token.is("?") => push_value(&mut shape),
+            TokenKind::Symbol if token.is(")") && shape.ends_with("(-?") => {
+                shape.truncate(shape.len() - "(-?".len());
+                push_value(&mut shape)
+            }
             TokenKind::Word | TokenKind::QuotedName | TokenKind::Symbol => {
                 shape.push_str(token.text)
             }
-            _ => shape.push('?'),
+            _ => push_value(&mut shape),
         }
     }
-    let once = VALUES.replace_all(shape.trim(), "?");
-    VALUES.replace_all(&once, "?").into()
+    shape.trim().into()
+}
+
+/// A value joins the `$` of a placeholder, and the decimal or the list that it continues.
+fn push_value(shape: &mut String) {
+    let before = shape.strip_suffix('$').unwrap_or(shape);
+    let mut links = ["?.", "?,", "?, ", "?,-", "?, -"].into_iter();
+    let kept = links.find_map(|link| before.strip_suffix(link));
+    shape.truncate(kept.unwrap_or(before).len());
+    shape.push('?');
 }
 
 #[cfg(test)]

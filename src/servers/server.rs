@@ -46,11 +46,11 @@ impl Servers {
         check_open_files(&requirements, study.options.part().of)?;
         // What can fail at once comes before the slow starts.
         for strategy in study.strategies() {
-            let home = strategy
+            let address = strategy
                 .store_server()
                 .and_then(|role| given.get(&role.name));
-            if let Some((databases, home)) = strategy.store.databases().zip(home) {
-                databases.check_guest(&strategy.workload, home)?;
+            if let Some((databases, address)) = strategy.store.databases().zip(address) {
+                databases.check_confined(&strategy.workload, address)?;
             }
         }
         for need in &ours {

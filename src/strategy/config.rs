@@ -127,7 +127,7 @@ impl StrategyConfig {
         &self.workload.strategy[&self.label]
     }
 
-    fn properties(&self) -> Properties {
+    pub fn properties(&self) -> Properties {
         self.subject.properties(&self.workload)
     }
 
@@ -212,7 +212,7 @@ impl StrategyConfig {
 
     /// Those whose URLs its command gets.
     fn program_servers(&self) -> Vec<ServerRole> {
-        if self.subject.service().is_some() {
+        if self.properties().connects_itself {
             self.servers().collect()
         } else {
             self.named_servers().collect()
@@ -237,7 +237,7 @@ impl StrategyConfig {
     /// Multiplexed only if all its connections are.
     pub fn traffic(&self) -> Traffic {
         let mut reached = self.store_server().into_iter().chain(self.lock_server());
-        if self.subject.service().is_none()
+        if !self.properties().connects_itself
             && reached.all(|server| server.system.traffic() == Traffic::Multiplexed)
         {
             Traffic::Multiplexed
@@ -248,7 +248,7 @@ impl StrategyConfig {
 
     /// Whether a fault's `server` names an instance of its service.
     pub fn has_process_called(&self, name: &str) -> bool {
-        self.subject.service().is_some() && !self.spec().command.is_empty() && self.label == name
+        self.properties().has_own_processes && !self.spec().command.is_empty() && self.label == name
     }
 
     /// The faults that aim at one of its servers or, where there is no role, at its service.
@@ -298,7 +298,7 @@ impl StrategyConfig {
                     .lock
                     .is_some_and(|lock| lock.shares_connections(self.spec())),
             store: store.as_ref().map(in_trial).unwrap_or_default(),
-            home: store.as_ref().map(endpoint).unwrap_or_default(),
+            store_server: store.as_ref().map(endpoint).unwrap_or_default(),
             narrows_draws: false,
             lock: lock.as_ref().map(endpoint).unwrap_or_default(),
             program_servers: self

@@ -20,4 +20,4 @@ pub use interpreter::unlockable_lines;
 pub use schema::workload_schema;
 pub use schemes::ScriptChange;
 pub use schemes::{Role, Scheme};
-pub use subject::{Client, Subject};
+pub use subject::{AnyClient, Subject};

@@ -20,7 +20,7 @@ use crate::external::service::{self, Service};
 use crate::model::{Error, Exclusion, Failure, Operation, Outcome};
 use crate::races::Lab;
 use crate::results::race::{Change, RaceSearch};
-use crate::script::Verb;
+use crate::script::{Action, Verb};
 use crate::workload::Override;
 use crate::workload::{Refusal, StrategySpec, Workload};
 
@@ -41,6 +41,13 @@ pub struct Properties {
     /// How many writes of one hot key can be under way and all succeed; none if there is no limit.
     pub holders: Option<u32>,
     pub caveat: Option<String>,
+    /// Only a check of the user's can show that it broke the data.
+    pub needs_checks: bool,
+    /// It opens its own connections to the servers, and lockbench's clients only send it requests.
+    pub connects_itself: bool,
+    /// It runs outside lockbench, so a fault or a second process concerns its own processes.
+    pub has_own_processes: bool,
+    pub guards_own_data: bool,
 }
 
 /// A subject that the search for races can step.
@@ -75,31 +82,49 @@ impl Subject {
         store: &dyn StoreKind,
     ) -> Result<(), Refusal> {
         match self {
-            Self::Composed(scheme) => scheme.validate(spec, workload),
+            Self::Composed(scheme) => {
+                scheme.validate(spec, workload)?;
+                let refusal = scheme.needs_script().filter(|_| !workload.runs_scripts());
+                refusal.map_or(Ok(()), |(option, cure)| Err((option, cure.into())))
+            }
             Self::Service(service) => service.validate(spec, workload, store),
             Self::Script(_) => Ok(()),
         }
     }
 
     pub fn properties(&self, workload: &Workload) -> Properties {
+        let plain = Properties {
+            role: Role::Choice,
+            exclusion: Exclusion::Never,
+            holders: None,
+            caveat: None,
+            needs_checks: false,
+            connects_itself: false,
+            has_own_processes: false,
+            guards_own_data: false,
+        };
+        let asserts = |action: &Action| matches!(action, Action::Assert { .. });
         match self {
             Self::Composed(scheme) => Properties {
                 role: scheme.role(workload),
                 exclusion: scheme.exclusion(),
                 holders: scheme.holders(workload),
                 caveat: scheme.caveat(),
+                ..plain
             },
             Self::Script(scripts) => Properties {
-                role: Role::Choice,
-                exclusion: Exclusion::Never,
-                holders: None,
                 caveat: scripts.caveat(),
+                needs_checks: !scripts
+                    .programs
+                    .iter()
+                    .any(|program| program.script.has(asserts)),
+                ..plain
             },
             Self::Service(_) => Properties {
-                role: Role::Choice,
-                exclusion: Exclusion::Never,
-                holders: None,
-                caveat: None,
+                connects_itself: true,
+                has_own_processes: true,
+                guards_own_data: true,
+                ..plain
             },
         }
     }
@@ -125,11 +150,11 @@ impl Subject {
         }
     }
 
-    /// The service, for what concerns its own processes and hosts.
-    pub fn service(&self) -> Option<&Service> {
+    /// The hosts that get its requests and are not on loopback.
+    pub fn remote_origins(&self, workload: &Workload) -> Vec<String> {
         match self {
-            Self::Service(service) => Some(service),
-            Self::Composed(_) | Self::Script(_) => None,
+            Self::Service(service) => service.remote_origins(workload),
+            Self::Composed(_) | Self::Script(_) => Vec::new(),
         }
     }
 
@@ -235,21 +260,21 @@ impl StrategyConfig {
     }
 
     /// Connects the group's clients.
-    pub async fn open(&self, group: &ClientGroup) -> Result<Vec<(Client, Rc<Meter>)>, Error> {
+    pub async fn open(&self, group: &ClientGroup) -> Result<Vec<(AnyClient, Rc<Meter>)>, Error> {
         let clients: Vec<_> = match &self.subject {
             Subject::Composed(scheme) => {
                 let each = guarded::open(self, &**scheme, group).await?.into_iter();
-                each.map(|steps| Client::Composed(Stepwise::new(steps)))
+                each.map(|steps| AnyClient::Composed(Stepwise::new(steps)))
                     .collect()
             }
             Subject::Script(scripts) => {
                 let each = interpreter::open(self, scripts, group).await?.into_iter();
-                each.map(|it| Client::Script(Box::new(it))).collect()
+                each.map(|it| AnyClient::Script(Box::new(it))).collect()
             }
             Subject::Service(service) => service
                 .open(group)?
                 .into_iter()
-                .map(Client::Service)
+                .map(AnyClient::Service)
                 .collect(),
         };
         Ok(clients
@@ -259,13 +284,13 @@ impl StrategyConfig {
     }
 }
 
-pub enum Client {
+pub enum AnyClient {
     Composed(Stepwise<Guarded>),
-    Service(service::Client),
+    Service(service::ServiceClient),
     Script(Box<Interpreter>),
 }
 
-impl SubjectClient for Client {
+impl SubjectClient for AnyClient {
     fn prefetch(&self, operation: &Operation) {
         if let Self::Composed(client) = self {
             client.prefetch(operation);

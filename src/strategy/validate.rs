@@ -7,7 +7,7 @@ use super::registry::{RegistryRow, STORES, STRATEGIES, SYSTEMS};
 use super::schemes::ScriptChange;
 use super::{Role, Subject};
 use crate::backend::{Access, LockKind, LockTraits, StoreKind};
-use crate::model::{Exclusion, redact};
+use crate::model::{Exclusion, Joined, redact};
 use crate::workload::{Problem, Span, StrategySpec, Workload, ensure, suggestion};
 
 const STORE_FIELDS: [&str; 10] = [
@@ -280,12 +280,7 @@ fn check_common_fields(
         &["strategy", label, "lease"],
         "must be at least 1ms",
     )?;
-    let sizes = traits
-        .nodes
-        .iter()
-        .map(u32::to_string)
-        .collect::<Vec<_>>()
-        .join(" or ");
+    let sizes = traits.nodes.iter().map(u32::to_string).joined(" or ");
     ensure(
         spec.nodes.is_none_or(|nodes| traits.nodes.contains(&nodes)),
         &["strategy", label, "nodes"],

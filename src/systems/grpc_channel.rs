@@ -23,7 +23,7 @@ impl Target {
         Self::parse(text).map_err(Error::Input)
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let url = address::parse_as(text, &["http", "https"], "http://host:port")?;
         let tls = url.scheme() == "https";
         let files = if tls { &trust::FILES[..] } else { &[] };

@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use super::limits::{MAX_AMOUNT, MAX_KEYS_PER_OPERATION, MAX_OPERATIONS, check_name, within};
 use super::{
-    Count, Distribution, DrawnWork, OperationSpec, Problem, Span, Step, Work, Workload, ensure,
-    suggestion,
+    Count, Distribution, DrawnWork, OperationSpec, OperationStep, Problem, Span, Work, Workload,
+    ensure, suggestion,
 };
 use crate::model::{Kind, MILLISECOND};
 
@@ -175,7 +175,7 @@ fn check_range<T: Copy + PartialOrd + Display + From<u8>>(
     )
 }
 
-fn check_step(step: &Step, path: &[&str], workload: &Workload) -> Result<(), Problem> {
+fn check_step(step: &OperationStep, path: &[&str], workload: &Workload) -> Result<(), Problem> {
     let field = |field| [path, &[field]].concat();
     let tables = || workload.table.keys();
     match &step.table {

@@ -1,14 +1,13 @@
 //! A workload's scripts, lock names and checks, parsed once.
 
 use std::hash::Hasher;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
-use regex::Regex;
 
 use super::script::Scalar;
 use super::{CheckSpec, Count, Problem, ScriptSource, Trace, Workload, ensure, suggestion};
-use crate::model::{KeySpace, Operation};
+use crate::model::{KeySpace, Operation, regex};
 use crate::script::{Dice, Exact, Expression, Names, Script, Slot, Sql, Value, Variables, Verb};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -77,16 +76,14 @@ pub struct LockName(Vec<(String, Option<Slot>)>);
 
 impl LockName {
     fn parse(text: &str, names: &mut Names) -> Self {
-        static PIECE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?s)(.*?)(?:\{:?(\w+)\}|$)").expect("the pattern is fixed")
-        });
+        let piece_pattern = regex!(r"(?s)(.*?)(?:\{:?(\w+)\}|$)");
         let piece = |found: regex::Captures<'_>| {
             (
                 found[1].into(),
                 found.get(2).map(|name| names.add(name.as_str())),
             )
         };
-        Self(PIECE.captures_iter(text).map(piece).collect())
+        Self(piece_pattern.captures_iter(text).map(piece).collect())
     }
 
     /// The lock's number, which every process gets alike, and which fits a SQL integer.

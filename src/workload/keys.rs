@@ -5,9 +5,9 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Share, Span, Step, Trace, Workload};
+use super::{OperationStep, Share, Span, Trace, Workload};
 use crate::import::Column;
-use crate::model::{Key, KeySpace, Kind, Table};
+use crate::model::{Key, KeySpace, KeyTable, Kind};
 
 /// The keys, and how often each is drawn.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -164,7 +164,7 @@ impl Workload {
     }
 
     /// The place of the step's table, and its keys.
-    pub fn table_of(&self, step: &Step) -> (usize, &Keys) {
+    pub fn table_of(&self, step: &OperationStep) -> (usize, &Keys) {
         let named = step
             .table
             .as_ref()
@@ -225,7 +225,7 @@ impl Workload {
         let table = |(place, (name, keys)): (usize, (&str, &Keys))| {
             let [lowest, highest] = self.changes(place);
             end += keys.count;
-            Table {
+            KeyTable {
                 name: name.into(),
                 keys: end - keys.count..end,
                 hot: keys.hot(),

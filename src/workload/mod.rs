@@ -31,7 +31,7 @@ pub use fault::{Fault, Outage, PausePoint};
 pub use hazard::Hazard;
 pub use keys::{Distribution, Keys};
 pub use load::{Load, Spacing, StageSpec};
-pub use operation::{OperationSpec, Step};
+pub use operation::{OperationSpec, OperationStep};
 pub use options::{OptionSet, OwnOptions, choices};
 pub use problem::{Problem, Refusal, ensure, suggestion};
 pub use script::{CheckSpec, ErrorAction, OneOrMany, Scalar, ScriptSource, VerifySpec};

@@ -33,7 +33,7 @@ pub struct OperationSpec {
     pub amount: Option<Count<i64>>,
     /// In place of those four fields: several steps, which are all or nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub steps: Vec<Step>,
+    pub steps: Vec<OperationStep>,
     /// For a read: if false it is a plain read, whatever the strategy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guarded: Option<bool>,
@@ -73,7 +73,9 @@ fn one() -> f64 {
 /// What an operation does in one table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Step {
+#[schemars(rename = "Step")]
+#[serde(expecting = "struct Step")]
+pub struct OperationStep {
     /// The table that it draws from, if there are several.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<String>,
@@ -86,7 +88,7 @@ pub struct Step {
     pub amount: Option<Count<i64>>,
 }
 
-impl Step {
+impl OperationStep {
     pub fn keys(&self) -> Count<u32> {
         let usual = if self.kind == Kind::Transfer { 2 } else { 1 };
         self.keys.unwrap_or(Count::Exactly(usual))
@@ -109,10 +111,10 @@ impl OperationSpec {
             .concat()
     }
     /// Its `steps`, or the one that its own fields make.
-    pub fn steps(&self) -> Vec<Step> {
+    pub fn steps(&self) -> Vec<OperationStep> {
         let has_keys = self.table.is_some() || self.keys.is_some() || self.amount.is_some();
         let of_script = (self.script.is_some() && has_keys).then_some(Kind::Increment);
-        let own = self.kind.or(of_script).map(|kind| Step {
+        let own = self.kind.or(of_script).map(|kind| OperationStep {
             table: self.table.clone(),
             kind,
             keys: self.keys,
@@ -150,7 +152,7 @@ impl OperationSpec {
 impl Workload {
     /// The place of the step that takes its keys from the trace's rows, in their order.
     pub fn replaying_step(&self, operation: &OperationSpec) -> Option<usize> {
-        let replays = |step: &Step| self.table_of(step).1.trace.is_some();
+        let replays = |step: &OperationStep| self.table_of(step).1.trace.is_some();
         operation
             .steps()
             .iter()
@@ -159,9 +161,9 @@ impl Workload {
     }
 
     /// Each of the operation's steps, with the fewest and the most keys that it takes.
-    pub fn steps_of(&self, operation: &OperationSpec) -> Vec<(Step, [u32; 2])> {
+    pub fn steps_of(&self, operation: &OperationSpec) -> Vec<(OperationStep, [u32; 2])> {
         let replaying = self.replaying_step(operation);
-        let with_keys = |(place, step): (usize, Step)| {
+        let with_keys = |(place, step): (usize, OperationStep)| {
             let [fewest, most] = step.keys().bounds();
             let trace = self.trace().filter(|_| replaying == Some(place));
             (

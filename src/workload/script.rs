@@ -118,6 +118,17 @@ impl Workload {
         self.operation.values().any(|it| it.script.is_some())
     }
 
+    /// Whether a trial has a table of lockbench's, with a row for each key. Without one, the
+    /// operations work on the user's tables, and need not have keys.
+    pub fn has_trial_table(&self) -> bool {
+        !self.runs_scripts()
+    }
+
+    /// Whether its operations can be run a statement at a time, as a search for races does.
+    pub fn can_be_stepped(&self) -> bool {
+        self.runs_scripts()
+    }
+
     /// Whether each trial has a database to itself.
     pub fn has_own_database(&self) -> bool {
         !self.store.is_existing() && (self.runs_scripts() || !self.store.schema().is_empty())

@@ -285,7 +285,7 @@ async fn step_by_step(case: &StrategyConfig, number: u64, servers: &HashMap<Stri
     let group = ClientGroup::new(setup.clone(), clock.clone(), vec![0, 1, 2]);
     let mut clients = case.open(&group).await.unwrap().into_iter();
     let mut probes = std::array::from_fn(|_| {
-        let Some((Client::Composed(client), meter)) = clients.next() else {
+        let Some((AnyClient::Composed(client), meter)) = clients.next() else {
             unreachable!()
         };
         Probe {

@@ -7,12 +7,10 @@ mod parameters;
 mod tests;
 mod tls;
 
-use std::sync::LazyLock;
-
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use regex::Regex;
 
 use super::{Address, decoded};
+use crate::model::regex;
 use tls::Tls;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -90,13 +88,10 @@ impl Parts {
 
     /// JDBC's `address=(host=db)(port=3306)/shop` and `(host=db,port=3306)/shop`.
     fn of_jdbc_fields(scheme: &str, rest: &str) -> Option<Self> {
-        static FORM: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(
-                r"^([^()/?]*@)?(?:address=\(((?:[^()]*\)\()*[^()]*)\)|\(([^()]*)\))([/?][^()]*)?$",
-            )
-            .expect("the pattern is fixed")
-        });
-        let found = FORM.captures(rest)?;
+        let form_pattern = regex!(
+            r"^([^()/?]*@)?(?:address=\(((?:[^()]*\)\()*[^()]*)\)|\(([^()]*)\))([/?][^()]*)?$"
+        );
+        let found = form_pattern.captures(rest)?;
         let part = |place| found.get(place).map_or("", |part| part.as_str());
         let fields = part(2).split(")(").chain(part(3).split(','));
         let mut parameters = Vec::new();
@@ -133,20 +128,14 @@ impl Parts {
     /// libpq's `host=db user=bench`, .NET's and PDO's `Server=db;User Id=bench`, and
     /// StackExchange.Redis's `cache:6379,password=secret`.
     fn of_fields(family: Family, text: &str) -> Self {
-        static SPACED: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?s)(\w+)\s*=\s*('(?:[^'\\]|\\.)*'|\S*)").expect("the pattern is fixed")
-        });
-        static BY_SEMICOLON: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"(\w[\w ]*?)\s*=\s*("[^"]*"|'[^']*'|[^;]*)"#)
-                .expect("the pattern is fixed")
-        });
-        static BY_COMMA: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"(\w+)=([^,]*)").expect("the pattern is fixed"));
+        let spaced_pattern = regex!(r"(?s)(\w+)\s*=\s*('(?:[^'\\]|\\.)*'|\S*)");
+        let by_semicolon_pattern = regex!(r#"(\w[\w ]*?)\s*=\s*("[^"]*"|'[^']*'|[^;]*)"#);
+        let by_comma_pattern = regex!(r"(\w+)=([^,]*)");
         let first_value = text.split('=').nth(1).unwrap_or_default();
         let (pattern, host) = match family {
-            Family::Redis => (&BY_COMMA, redis_host(text)),
-            _ if first_value.contains(';') => (&BY_SEMICOLON, None),
-            _ => (&SPACED, None),
+            Family::Redis => (by_comma_pattern, redis_host(text)),
+            _ if first_value.contains(';') => (by_semicolon_pattern, None),
+            _ => (spaced_pattern, None),
         };
         let fields = pattern
             .captures_iter(text)

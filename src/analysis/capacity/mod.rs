@@ -1,12 +1,14 @@
 //! The highest arrival rate that meets the SLO, and what limits it.
 
 mod bottleneck;
+mod relief;
 mod search;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
 pub use bottleneck::Bottleneck;
+pub use relief::{Relief, relief};
 pub use search::{Prober, Search, rate_of, rung_of};
 pub use verdict::{Findings, Ranked, findings, rate};
 

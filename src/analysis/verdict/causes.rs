@@ -55,7 +55,7 @@ pub fn observed(cell: &Cell) -> Option<Cause<'_>> {
 /// For a lock that no SQL server sees.
 pub fn queueing(cell: &Cell) -> Option<Cause<'_>> {
     let share = cell.profile.phases_us.acquire.total() / time::serving_us(cell);
-    let is_met = cell.contention_rate >= Some(0.5) && !cell.info.is_service();
+    let is_met = cell.contention_rate >= Some(0.5) && cell.info.traits().has_phases;
     (is_met && share >= 0.5).then_some(Cause::Queueing { share })
 }
 
@@ -70,8 +70,7 @@ pub fn cause<'a>(cell: &'a Cell, better: &'a Cell) -> Option<Cause<'a>> {
     ) {
         return observed;
     }
-    // A request to a service has no phases and no round trips that could be seen.
-    let is_seen = !cell.info.is_service() && !better.info.is_service();
+    let is_seen = cell.info.traits().has_phases && better.info.traits().has_phases;
     retries(cell, better)
         .or(observed)
         .or_else(|| round_trips(cell, better).filter(|_| is_seen))
@@ -96,7 +95,7 @@ fn retries<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
         .into_iter()
         .max_by_key(|(_, count)| *count)?;
     Some(match reason {
-        "busy" | "conflict" if cell.info.is_service() => Cause::Resent {
+        "busy" | "conflict" if cell.info.traits().resends_requests => Cause::Resent {
             share_of_attempts: ratio(count, cell.counts.attempts)?,
         },
         "busy" => Cause::Polls {

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 
 use super::causes::Cause;
-use super::next_steps::Step;
-use super::story::HotKey;
 use crate::analysis::evidence::{self, Undone};
 use crate::analysis::ranking::{Exclusion, Preference, exclusion};
 use crate::analysis::time::Swing;
@@ -20,7 +18,7 @@ pub struct Findings<'a> {
     pub lines: Vec<Line<'a>>,
     pub notes: Vec<Note<'a>>,
     /// The most useful first.
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<Suggestion<'a>>,
 }
 
 pub enum Headline<'a> {
@@ -170,6 +168,73 @@ pub enum Note<'a> {
     },
 }
 
+/// What the load asks of the hottest key, and the most that it carries one holder at a time.
+pub struct HotKey {
+    pub demand: f64,
+    pub ceiling: f64,
+    /// Whether the arrivals are fixed, and more than the ceiling.
+    pub is_overloaded: bool,
+}
+
+pub enum Suggestion<'a> {
+    TestSlo {
+        pick: &'a Cell,
+        trials: u32,
+    },
+    /// More rounds, of `round_s` each, among those that may still win.
+    AddRounds {
+        among: Vec<&'a Cell>,
+        round_s: f64,
+        needed: RoundsNeeded,
+    },
+    Remedy(Remedy<'a>),
+    /// Within the SLO or, if there is none, within this p99.
+    FindCapacity {
+        pick: &'a Cell,
+        p99_ms: Option<u32>,
+    },
+    VaryHotShare(Vec<&'a Cell>),
+    Verify(&'a Cell),
+    AddCheck,
+    FindCure(&'a Cell),
+    /// Nothing that was run is safe.
+    AddLock,
+    /// What its line says must be put right first.
+    Mend(&'a Cell),
+}
+
+pub enum RoundsNeeded {
+    Unknown,
+    About(u32),
+    TooMany,
+}
+
+pub struct Remedy<'a> {
+    pub kind: RemedyKind,
+    pub size: u32,
+    pub pick: &'a Cell,
+    /// The writes a second that an open loop asks of the key.
+    pub demand: Option<f64>,
+    /// How many clients and hot keys it needs, where the workload has too few.
+    pub clients: Option<u32>,
+    pub hot_keys: Option<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub enum RemedyKind {
+    Split,
+    Batch,
+}
+
+impl RemedyKind {
+    pub fn strategy(self) -> &'static str {
+        match self {
+            Self::Split => "split",
+            Self::Batch => "batch",
+        }
+    }
+}
+
 impl<'a> Note<'a> {
     pub fn caveats(cell: &'a Cell) -> Option<Self> {
         (!cell.info.caveats.is_empty()).then_some(Self::Caveats(cell))
@@ -225,8 +290,9 @@ pub fn omissions<'a>(result: &RunResult, cell: &'a Cell) -> Vec<Note<'a>> {
             .found_at
             .is_none()
             .then_some(Note::NoRaceFound(cell, search)),
-        None => (cell.info.runs_scripts && result.environment.shard.is_none())
-            .then_some(Note::RacesNotSearched { is_existing }),
+        None => (cell.info.traits().can_be_searched_for_races
+            && result.environment.shard.is_none())
+        .then_some(Note::RacesNotSearched { is_existing }),
     };
     [
         idle,

@@ -3,16 +3,14 @@
 mod causes;
 mod findings;
 mod next_steps;
+mod ranked_point;
 mod remedies;
-mod story;
 
 pub use causes::{Cause, Phase};
 pub use findings::{
-    Findings, Gap, Headline, Line, NoneEligible, Note, Standing, Why, exclusions, omissions,
+    Findings, Gap, Headline, HotKey, Line, NoneEligible, Note, Remedy, RemedyKind, RoundsNeeded,
+    Standing, Suggestion, Why, exclusions, omissions,
 };
-pub use next_steps::{RoundsNeeded, Step};
-pub use remedies::{Remedy, RemedyKind};
-pub use story::HotKey;
 
 use findings::{excluded_lines, row_locks};
 
@@ -53,7 +51,7 @@ pub fn of<'a>(result: &'a RunResult, settings: &Settings, cells: &[&'a Cell]) ->
         pick.place = 0;
     }
     let label = |place: usize| standings.cells[place].strategy.clone();
-    let story = story::Story {
+    let point = ranked_point::RankedPoint {
         result,
         cells,
         standings: &standings,
@@ -84,9 +82,9 @@ pub fn of<'a>(result: &'a RunResult, settings: &Settings, cells: &[&'a Cell]) ->
         .collect();
     Findings {
         verdict,
-        headline: story.headline(),
-        lines: story.lines(),
-        notes: story.notes(),
-        steps: next_steps::of(&story),
+        headline: point.headline(),
+        lines: point.lines(),
+        notes: point.notes(),
+        steps: next_steps::of(&point),
     }
 }

@@ -1,10 +1,10 @@
 //! When a hot key is the limit: the remedies to try, sized for the load.
 
-use super::story::{HotKey, Story};
+use super::findings::{HotKey, Remedy, RemedyKind};
+use super::ranked_point::RankedPoint;
 use crate::analysis::ranking::Measure;
 use crate::analysis::{hot_key, slo};
 use crate::model::seconds;
-use crate::results::Cell;
 use crate::workload::Distribution;
 
 /// A key that is asked for this share of its ceiling is the limit.
@@ -16,55 +16,29 @@ const HEADROOM: f64 = 2.0;
 const LARGEST_SIZE: u32 = 1024;
 const MOST_CLIENTS: u32 = 4096;
 
-pub struct Remedy<'a> {
-    pub kind: RemedyKind,
-    pub size: u32,
-    pub pick: &'a Cell,
-    /// The writes a second that an open loop asks of the key.
-    pub demand: Option<f64>,
-    /// How many clients and hot keys it needs, where the workload has too few.
-    pub clients: Option<u32>,
-    pub hot_keys: Option<u32>,
-}
-
-#[derive(Clone, Copy)]
-pub enum RemedyKind {
-    Split,
-    Batch,
-}
-
-impl RemedyKind {
-    pub fn strategy(self) -> &'static str {
-        match self {
-            Self::Split => "split",
-            Self::Batch => "batch",
-        }
-    }
-}
-
-pub fn of<'a>(story: &Story<'a, '_>) -> Vec<Remedy<'a>> {
-    let Some(hot_key) = story.hot_key().filter(|key| is_the_limit(story, key)) else {
+pub fn of<'a>(point: &RankedPoint<'a, '_>) -> Vec<Remedy<'a>> {
+    let Some(hot_key) = point.hot_key().filter(|key| is_the_limit(point, key)) else {
         return Vec::new();
     };
-    let size = size(story, &hot_key);
+    let size = size(point, &hot_key);
     let is_new = |(kind, size): &(RemedyKind, u32)| {
-        let mut tried = story.cells.iter().map(|cell| &cell.info);
+        let mut tried = point.cells.iter().map(|cell| &cell.info);
         !tried.any(|info| info.name == kind.strategy() && info.holders >= Some(*size))
     };
     let remedy = |(kind, size)| Remedy {
         kind,
         size,
-        pick: story.picked(),
-        demand: (story.standings.measure == Measure::Latency).then_some(hot_key.demand),
-        clients: clients_needed(story, &hot_key),
-        hot_keys: hot_keys_needed(story, &hot_key),
+        pick: point.picked(),
+        demand: (point.standings.measure == Measure::Latency).then_some(hot_key.demand),
+        clients: clients_needed(point, &hot_key),
+        hot_keys: hot_keys_needed(point, &hot_key),
     };
     let sizes = [(RemedyKind::Split, size), (RemedyKind::Batch, 2 * size)];
     sizes.into_iter().filter(is_new).map(remedy).collect()
 }
 
-fn is_the_limit(story: &Story<'_, '_>, hot_key: &HotKey) -> bool {
-    let picked = story.picked();
+fn is_the_limit(point: &RankedPoint<'_, '_>, hot_key: &HotKey) -> bool {
+    let picked = point.picked();
     let load = hot_key.demand / hot_key.ceiling;
     if slo::holds(picked) {
         picked.info.holders == Some(1) && load >= LIMITING_LOAD
@@ -74,9 +48,9 @@ fn is_the_limit(story: &Story<'_, '_>, hot_key: &HotKey) -> bool {
 }
 
 /// How many writes of the hottest key must be under way at once.
-fn size(story: &Story<'_, '_>, hot_key: &HotKey) -> u32 {
-    let picked = story.picked();
-    let at_once = match story.standings.measure {
+fn size(point: &RankedPoint<'_, '_>, hot_key: &HotKey) -> u32 {
+    let picked = point.picked();
+    let at_once = match point.standings.measure {
         Measure::Latency => HEADROOM * hot_key.demand / hot_key.ceiling,
         Measure::Throughput | Measure::Ticks => {
             let share = hot_key.demand / picked.throughput.estimate.unwrap_or(hot_key.demand);
@@ -88,9 +62,9 @@ fn size(story: &Story<'_, '_>, hot_key: &HotKey) -> u32 {
         .next_power_of_two()
 }
 
-fn clients_needed(story: &Story<'_, '_>, hot_key: &HotKey) -> Option<u32> {
-    let picked = story.picked();
-    let workload = &story.result.workload;
+fn clients_needed(point: &RankedPoint<'_, '_>, hot_key: &HotKey) -> Option<u32> {
+    let picked = point.picked();
+    let workload = &point.result.workload;
     // An operation waits for about one holder, and then holds.
     let before = workload
         .operation
@@ -108,9 +82,9 @@ fn clients_needed(story: &Story<'_, '_>, hot_key: &HotKey) -> Option<u32> {
     (clients > picked.terms.clients).then_some(clients.min(MOST_CLIENTS))
 }
 
-fn hot_keys_needed(story: &Story<'_, '_>, hot_key: &HotKey) -> Option<u32> {
-    let hot = hot_key::keys_above(story.picked(), QUEUEING_LOAD * hot_key.ceiling);
-    let (_, keys) = story.result.workload.hottest_table();
+fn hot_keys_needed(point: &RankedPoint<'_, '_>, hot_key: &HotKey) -> Option<u32> {
+    let hot = hot_key::keys_above(point.picked(), QUEUEING_LOAD * hot_key.ceiling);
+    let (_, keys) = point.result.workload.hottest_table();
     // For a hotspot, `keys.hot` is part of the traffic itself.
     (keys.distribution != Distribution::Hotspot && hot > keys.hot()).then_some(hot)
 }

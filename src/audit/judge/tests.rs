@@ -1,6 +1,6 @@
 use super::*;
 use crate::audit::{AuditStatus, Cause};
-use crate::model::{KeySpace, Kind, Operation, Table};
+use crate::model::{KeySpace, KeyTable, Kind, Operation};
 
 fn ledger(keys: u32, initial: i64, largest_change: Option<i64>) -> Ledger {
     Ledger::new(KeySpace::of_one_table(keys, initial, largest_change))
@@ -238,11 +238,11 @@ fn a_service_is_judged_by_the_difference_of_its_values() {
 
 #[test]
 fn each_table_is_judged_from_its_own_start_and_two_errors_do_not_cancel() {
-    let table = |name: &str, keys, initial| Table {
+    let table = |name: &str, keys, initial| KeyTable {
         name: name.into(),
         keys,
         initial,
-        ..Table::default()
+        ..KeyTable::default()
     };
     for (values, verdicts) in [
         ([7, 97], [AuditStatus::Valid; 2]),

@@ -6,13 +6,24 @@ mod stages;
 
 use crate::audit::AuditStatus;
 use crate::model::*;
-use scripted::{Script, run, run_on};
+use scripted::{Run, Script, run, run_on};
 
 fn unguarded() -> Script {
     Script {
         unguarded: true,
         ..Script::default()
     }
+}
+
+fn refusing(failure: Failure) -> Script {
+    Script {
+        refusal: Some(failure),
+        ..Script::default()
+    }
+}
+
+async fn run_guarded(settings: &str) -> Run {
+    run(Script::default(), settings).await
 }
 
 #[track_caller]
@@ -26,8 +37,7 @@ fn assert_near(measured: Option<f64>, expected: f64, tolerance: f64) {
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn one_key_commits_once_per_hold_and_obeys_littles_law() {
-    let run = run(
-        Script::default(),
+    let run = run_guarded(
         "operation.op.work=10ms load.clients=8 load.think=20ms load.warmup=1s load.duration=10s",
     )
     .await;
@@ -56,11 +66,7 @@ async fn one_key_commits_once_per_hold_and_obeys_littles_law() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn the_hottest_key_is_busy_for_one_hold_a_write_at_any_load() {
     for rate in [10, 80, 500] {
-        let run = run(
-            Script::default(),
-            &format!("operation.op.work=10ms load.rate={rate}"),
-        )
-        .await;
+        let run = run_guarded(&format!("operation.op.work=10ms load.rate={rate}")).await;
         let key = run.tally.profile.hottest_keys[0];
         assert_near(Some(key.writes as f64 / seconds(key.busy_ns)), 100.0, 0.01);
     }
@@ -75,7 +81,7 @@ async fn poisson_arrivals_wait_as_m_d_1_says() {
         let settings = format!(
             "operation.op.work=40ms load.rate={rate} load.duration=3200s load.deadline=60s"
         );
-        let latency = run(Script::default(), &settings)
+        let latency = run_guarded(&settings)
             .await
             .tally
             .profile
@@ -126,8 +132,7 @@ async fn a_stall_through_the_whole_window_is_not_an_empty_result() {
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn overload_is_a_result_and_draining_is_not_throughput() {
-    let run = run(
-        Script::default(),
+    let run = run_guarded(
         "operation.op.work=10ms load.clients=4 load.rate=500 load.arrivals=even load.duration=4s",
     )
     .await;
@@ -145,10 +150,7 @@ async fn overload_is_a_result_and_draining_is_not_throughput() {
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn failing_fast_does_not_improve_the_tail() {
-    let script = Script {
-        refusal: Some(Failure::Retry(Reason::Conflict)),
-        ..Script::default()
-    };
+    let script = refusing(Failure::Retry(Reason::Conflict));
     let run = run(
         script,
         "load.rate=10 load.arrivals=even retry.attempts=3 retry.backoff=fixed",
@@ -169,10 +171,7 @@ async fn failing_fast_does_not_improve_the_tail() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_lost_server_is_not_hammered_and_a_refusal_stops_the_trial() {
     let lost = run(
-        Script {
-            refusal: Some(Failure::lost("gone")),
-            ..Script::default()
-        },
+        refusing(Failure::lost("gone")),
         "load.clients=1 retry.backoff=none",
     )
     .await;
@@ -181,14 +180,7 @@ async fn a_lost_server_is_not_hammered_and_a_refusal_stops_the_trial() {
         (5, 5)
     );
     assert!(lost.counts.retries.connection < 60);
-    let refused = run(
-        Script {
-            refusal: Some(Failure::fatal("denied")),
-            ..Script::default()
-        },
-        "load.clients=1",
-    )
-    .await;
+    let refused = run(refusing(Failure::fatal("denied")), "load.clients=1").await;
     assert_eq!(
         (refused.script.entered.borrow().len(), refused.took),
         (1, 0)
@@ -221,7 +213,7 @@ async fn two_buyers_of_ten_leave_nine_unguarded_and_eight_guarded() {
     let settings =
         "operation.op={kind='debit',work='10ms'} keys.initial=10 load.clients=2 load.duration=5ms";
     let raced = run(unguarded(), settings).await;
-    let guarded = run(Script::default(), settings).await;
+    let guarded = run_guarded(settings).await;
     assert_eq!(
         (
             raced.script.record.get().value,
@@ -244,8 +236,7 @@ async fn two_buyers_of_ten_leave_nine_unguarded_and_eight_guarded() {
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_sold_out_rejection_is_no_throughput() {
-    let run = run(
-        Script::default(),
+    let run = run_guarded(
         "operation.op={kind='debit',work='10ms',amount=80} keys.initial=100 load.clients=2",
     )
     .await;
@@ -277,7 +268,7 @@ async fn any_number_of_workers_is_offered_the_same_operations() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn each_tick_of_a_job_runs_once_only_under_a_lock() {
     let settings = "operation.op={kind='job',every='100ms',work='10ms'} load.clients=5";
-    let guarded = run(Script::default(), settings).await;
+    let guarded = run_guarded(settings).await;
     let raced = run(unguarded(), settings).await;
     assert_eq!(
         (
@@ -298,11 +289,8 @@ async fn each_tick_of_a_job_runs_once_only_under_a_lock() {
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_crashed_holder_fails_and_is_replaced() {
-    let run = run(
-        Script::default(),
-        "operation.op.work=1ms load.clients=2 fault=[{kind='crash',share=0.25}]",
-    )
-    .await;
+    let run =
+        run_guarded("operation.op.work=1ms load.clients=2 fault=[{kind='crash',share=0.25}]").await;
     let outcomes = run.counts.outcomes;
     assert_near(
         Some(outcomes.failed as f64 / outcomes.offered as f64),
@@ -316,21 +304,17 @@ async fn a_crashed_holder_fails_and_is_replaced() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn work_before_is_outside_the_lock_and_is_not_repeated() {
     let settings = "operation.op.before=30ms operation.op.work=10ms load.clients=8 load.warmup=1s";
-    let held = run(Script::default(), &format!("{settings} load.duration=10s")).await;
+    let held = run_guarded(&format!("{settings} load.duration=10s")).await;
     assert_eq!(held.counts.completed, 1000);
 
-    let refusing = Script {
-        refusal: Some(Failure::Retry(Reason::Busy)),
-        ..Script::default()
-    };
-    let retried = run(refusing, &format!("{settings} retry.attempts=3")).await;
+    let busy = refusing(Failure::Retry(Reason::Busy));
+    let retried = run(busy, &format!("{settings} retry.attempts=3")).await;
     assert_near(retried.tally.profile.phases_us.work.max, 30_000.0, 0.002);
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn max_waiters_bounds_the_queue_and_counts_the_rest_as_dropped() {
-    let run = run(
-        Script::default(),
+    let run = run_guarded(
         "operation.op.work=10ms load.rate=1000 load.duration=10s strategy.scripted.max_waiters=3",
     )
     .await;

@@ -1,7 +1,7 @@
 //! Known answers for overload and recovery.
 
-use super::assert_near;
 use super::scripted::{Run, Script, run_on};
+use super::{assert_near, unguarded};
 use crate::model::SloStatus;
 use crate::results;
 
@@ -91,15 +91,11 @@ async fn more_operations_at_work_are_no_overload_but_a_queue_for_clients_is() {
         ("{distribution='exponential',mean='100ms'}", 500, false),
         ("100ms", 40, true),
     ] {
-        let script = Script {
-            unguarded: true,
-            ..Script::default()
-        };
         let settings = format!(
             "operation.op.work={work} load.clients={clients} load.deadline=30s \
              load.stage=[{{rate=100,duration='1s'}},{{rate=1000,duration='2s',ramp='2s'}}]"
         );
-        let cell = concluded(1, script, &settings).await;
+        let cell = concluded(1, unguarded(), &settings).await;
         assert_eq!(overloaded(&cell), [false, is_overloaded], "{settings}");
     }
 }

@@ -21,7 +21,7 @@ use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, S
 use crate::clock::{Clock, Link};
 use crate::model::{Error, Failure, Fence, Lock, LockRequest, MILLISECOND, Nanos, Reason};
 use crate::platform::allow_open_files;
-use crate::workload::{Span, StrategySpec, Workload};
+use crate::workload::{Refusal, Span, StrategySpec, Workload};
 
 /// More at once would only make each slower, and a runtime that starts slowly miss its hello.
 const STARTS_AT_ONCE: usize = 4;
@@ -50,11 +50,7 @@ impl LockKind for Adapter {
         None
     }
 
-    fn validate(
-        &self,
-        spec: &mut StrategySpec,
-        workload: &Workload,
-    ) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), Refusal> {
         let count = instances(spec, workload);
         let most = StrategySpec::MOST_INSTANCES;
         if spec.command.is_empty() {
@@ -118,7 +114,7 @@ impl LockKind for Adapter {
         });
         let clients = group.clients.iter().zip(group.links(&setup.lock));
         let client = |((number, link), instance): ((&u32, Link), &Rc<Instance>)| {
-            Box::new(Client {
+            Box::new(AdapterClient {
                 number: *number,
                 link,
                 instance: instance.clone(),
@@ -190,7 +186,7 @@ impl Instance {
     }
 }
 
-struct Client {
+struct AdapterClient {
     number: u32,
     link: Link,
     instance: Rc<Instance>,
@@ -202,7 +198,7 @@ struct Client {
     paused: Option<Rc<Process>>,
 }
 
-impl Client {
+impl AdapterClient {
     fn lease_ms(&self) -> u64 {
         self.instance.setup.spec.lease().whole_millis()
     }
@@ -228,7 +224,7 @@ impl Client {
 }
 
 #[async_trait(?Send)]
-impl Lock for Client {
+impl Lock for AdapterClient {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         let process = self.instance.running().await?;
         self.names.resize(request.names.len(), String::new());

@@ -66,14 +66,14 @@ impl Caller {
     }
 }
 
-pub struct Client {
+pub struct ServiceClient {
     pub caller: Rc<Caller>,
     pub instances: Arc<Instances>,
     pub statuses: Statuses,
     pub link: Link,
 }
 
-impl Client {
+impl ServiceClient {
     async fn request(&self, operation: &Operation) -> Result<Decision, Failure> {
         let answered = self
             .link
@@ -108,7 +108,7 @@ impl Client {
     }
 }
 
-impl SubjectClient for Client {
+impl SubjectClient for ServiceClient {
     async fn attempt(&mut self, attempt: &mut Attempt) -> Result<Outcome, Failure> {
         attempt.entered(Exclusion::Never);
         if attempt.operation().kind != Kind::Read {

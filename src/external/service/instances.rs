@@ -11,7 +11,7 @@ use super::options::Service;
 use super::request::{sample_url, secrets};
 use crate::backend::Setup;
 use crate::external::command;
-use crate::model::Error;
+use crate::model::{Error, Locked};
 use crate::process::{UserProgram, free_port};
 
 const START_LIMIT: Duration = Duration::from_secs(30);
@@ -46,7 +46,7 @@ impl Instances {
     }
 
     fn programs(&self) -> MutexGuard<'_, Vec<Option<UserProgram>>> {
-        self.programs.lock().expect("no holder panics")
+        self.programs.locked()
     }
 
     /// Starts the command, if there is one, and waits until each instance accepts connections.

@@ -12,7 +12,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use self::client::Caller;
-pub use self::client::Client;
+pub use self::client::ServiceClient;
 pub use self::instances::Instances;
 pub use self::options::Service;
 pub use self::read_back::Pending;
@@ -70,14 +70,14 @@ impl Service {
         read_back
     }
 
-    pub fn open(&self, group: &ClientGroup) -> Result<Vec<Client>, Error> {
+    pub fn open(&self, group: &ClientGroup) -> Result<Vec<ServiceClient>, Error> {
         let setup = &group.setup;
         let caller = Rc::new(Caller::new(
             setup,
             &self.url,
             RequestTemplate::of_operations(self),
         )?);
-        let client = |link| Client {
+        let client = |link| ServiceClient {
             caller: caller.clone(),
             instances: Instances::of(setup),
             statuses: self.status.clone(),

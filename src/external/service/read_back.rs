@@ -112,12 +112,12 @@ async fn by_query(
 /// Adds up the rows of each key as they arrive.
 struct Sums<'a> {
     workload: &'a Workload,
-    tables: HashMap<&'a str, Table<'a>>,
+    tables: HashMap<&'a str, ReadTable<'a>>,
     values: KeyValues,
     failure: Option<Error>,
 }
 
-struct Table<'a> {
+struct ReadTable<'a> {
     first: usize,
     count: usize,
     /// The numbers of a trace's keys, by their text. Other keys are their numbers.
@@ -138,7 +138,7 @@ impl<'a> Sums<'a> {
             let traced = keys.trace.is_some().then(texts);
             Some((
                 name,
-                Table {
+                ReadTable {
                     first,
                     count,
                     traced,

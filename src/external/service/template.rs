@@ -2,12 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
-use std::sync::LazyLock;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use regex::Regex;
 
-use crate::model::{Item, Key, Operation};
+use crate::model::{Item, Key, Operation, regex};
 use crate::workload::{Keys, Workload, suggestion};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
@@ -116,12 +114,11 @@ impl Placeholder {
 
 impl Template {
     pub fn parse(text: &str, encoding: Encoding) -> Result<Self, String> {
-        static TOKEN: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r#"\\.|"|\$?\{(\w+)\}"#).expect("the pattern is fixed"));
+        let token_pattern = regex!(r#"\\.|"|\$?\{(\w+)\}"#);
         let mut parts = Vec::new();
         let mut start = 0;
         let mut is_quoted = false;
-        for token in TOKEN.captures_iter(text) {
+        for token in token_pattern.captures_iter(text) {
             let whole = token.get(0).expect("a match has a whole");
             is_quoted ^= whole.as_str() == "\"";
             if let Some(name) = token.get(1).filter(|_| !whole.as_str().starts_with('$')) {

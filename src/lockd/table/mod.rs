@@ -130,7 +130,7 @@ struct Request {
 }
 
 /// Who holds and who awaits each key.
-pub struct Table {
+pub struct LockTable {
     capacity: Capacity,
     now: Micros,
     /// Nothing is granted before this. Until then, each request has one unadmitted claim more.
@@ -152,7 +152,7 @@ pub struct Table {
     decisions: Vec<Decision>,
 }
 
-impl Table {
+impl LockTable {
     /// An empty table at time 0, whose fences start above `last_fence`.
     pub fn new(capacity: Capacity, last_fence: u64, lease_ids: StdRng) -> Self {
         Self {

@@ -29,7 +29,7 @@ fn conflict(one: &Ask, other: &Ask) -> bool {
 struct History {
     seed: u64,
     rng: StdRng,
-    table: Table,
+    table: LockTable,
     owners: [Owner; 3],
     now: Micros,
     /// The model: holders and waiters in order of arrival.
@@ -39,7 +39,7 @@ struct History {
 
 impl History {
     fn new(seed: u64) -> Self {
-        let mut table = Table::new(Capacity::default(), 0, StdRng::seed_from_u64(!seed));
+        let mut table = LockTable::new(Capacity::default(), 0, StdRng::seed_from_u64(!seed));
         Self {
             seed,
             rng: StdRng::seed_from_u64(seed),

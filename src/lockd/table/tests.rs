@@ -7,8 +7,8 @@ use super::*;
 const WAIT: Micros = 1000;
 const LEASE: Micros = 100;
 
-fn table_with(capacity: Capacity) -> (Table, Owner) {
-    let mut table = Table::new(capacity, 0, StdRng::seed_from_u64(1));
+fn table_with(capacity: Capacity) -> (LockTable, Owner) {
+    let mut table = LockTable::new(capacity, 0, StdRng::seed_from_u64(1));
     let owner = table.open();
     (table, owner)
 }
@@ -26,19 +26,19 @@ fn write(keys: &[&str]) -> Ask {
     ask(keys, Mode::Exclusive)
 }
 
-fn hold(table: &mut Table, owner: Owner, ask: Ask) -> u64 {
+fn hold(table: &mut LockTable, owner: Owner, ask: Ask) -> u64 {
     match table.acquire(owner, 0, ask) {
         Ok(Acquired::Granted(grant)) => grant.lease_id,
         other => panic!("expected a grant, got {other:?}"),
     }
 }
 
-fn queue(table: &mut Table, owner: Owner, tag: u64, ask: Ask) {
+fn queue(table: &mut LockTable, owner: Owner, tag: u64, ask: Ask) {
     assert_eq!(table.acquire(owner, tag, ask), Ok(Acquired::Queued));
 }
 
 /// The tag and lease id of the one waiter just granted.
-fn only_grant(table: &mut Table) -> (u64, u64) {
+fn only_grant(table: &mut LockTable) -> (u64, u64) {
     let decisions: Vec<_> = table.decisions().collect();
     assert_eq!(decisions.len(), 1, "{decisions:?}");
     (decisions[0].tag, decisions[0].grant.unwrap().lease_id)

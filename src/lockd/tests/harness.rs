@@ -23,7 +23,7 @@ use crate::lockd::server::serve_hub;
 use crate::lockd::table::{Capacity, Usage};
 use crate::lockd::{Options, ServeError};
 
-pub type Client = LockServiceClient<Channel>;
+pub type TestClient = LockServiceClient<Channel>;
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -59,8 +59,8 @@ impl TestServer {
     }
 
     /// A client on a connection of its own.
-    pub async fn client(&self) -> Client {
-        Client::new(connect(self.address).await)
+    pub async fn client(&self) -> TestClient {
+        TestClient::new(connect(self.address).await)
     }
 
     pub async fn until(&self, condition: impl Fn(Usage) -> bool) {
@@ -118,11 +118,11 @@ pub fn try_once(key: &str) -> AcquireRequest {
     }
 }
 
-pub async fn acquire(client: &mut Client, request: AcquireRequest) -> AcquireReply {
+pub async fn acquire(client: &mut TestClient, request: AcquireRequest) -> AcquireReply {
     soon(client.acquire(request)).await.unwrap().into_inner()
 }
 
-pub async fn release(client: &mut Client, lease_id: u64) -> bool {
+pub async fn release(client: &mut TestClient, lease_id: u64) -> bool {
     let reply = soon(client.release(ReleaseRequest { lease_id })).await;
     reply.unwrap().into_inner().held
 }
@@ -140,7 +140,7 @@ pub struct TestStream {
 
 impl TestStream {
     /// Returns once the response headers have come, with no call sent.
-    pub async fn open(client: &mut Client) -> Self {
+    pub async fn open(client: &mut TestClient) -> Self {
         let (calls, mut receiver) = mpsc::channel(1);
         let batches = futures_util::stream::poll_fn(move |cx| receiver.poll_recv(cx));
         let response = soon(client.stream(batches)).await.unwrap();

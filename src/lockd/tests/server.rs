@@ -135,14 +135,14 @@ async fn tls_serves_only_those_who_speak_it() {
     let server = TestServer::start_with(options, Capacity::default()).await;
 
     let plain = Endpoint::from_shared(format!("http://{}", server.address)).unwrap();
-    let mut plain = Client::new(plain.connect_lazy());
+    let mut plain = TestClient::new(plain.connect_lazy());
     assert!(soon(plain.acquire(try_once("a"))).await.is_err());
 
     let tls = ClientTlsConfig::new()
         .ca_certificate(Certificate::from_pem(made.cert.pem()))
         .domain_name("localhost");
     let endpoint = Endpoint::from_shared(format!("https://{}", server.address)).unwrap();
-    let mut client = Client::new(endpoint.tls_config(tls).unwrap().connect().await.unwrap());
+    let mut client = TestClient::new(endpoint.tls_config(tls).unwrap().connect().await.unwrap());
     assert!(acquire(&mut client, try_once("a")).await.granted);
 }
 

@@ -126,7 +126,7 @@ async fn an_oversized_batch_ends_the_stream() {
 type Sockets = (TcpStream, TcpStream);
 
 /// A client behind a relay. At the signal the relay stops, and returns its sockets still open.
-async fn relayed(server: &TestServer) -> (Client, oneshot::Sender<()>, JoinHandle<Sockets>) {
+async fn relayed(server: &TestServer) -> (TestClient, oneshot::Sender<()>, JoinHandle<Sockets>) {
     let listener = listen().await;
     let address = listener.local_addr().unwrap();
     let mut back = TcpStream::connect(server.address).await.unwrap();
@@ -139,7 +139,7 @@ async fn relayed(server: &TestServer) -> (Client, oneshot::Sender<()>, JoinHandl
         }
         (front, back)
     });
-    (Client::new(connect(address).await), stop, relay)
+    (TestClient::new(connect(address).await), stop, relay)
 }
 
 #[tokio::test]

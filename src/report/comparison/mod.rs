@@ -9,6 +9,7 @@ use crate::analysis::compare::{
     CellChange, Change, Comparison, Difference, Field, MethodChange, Metric, Note, Part, Reason,
     Status,
 };
+use crate::model::Joined;
 use crate::results::figures::{counted, percent, some_of};
 use finding::{Finding, side_name};
 pub use finding::{fewer_rows, findings};
@@ -290,8 +291,7 @@ fn inert(text: &str) -> String {
     };
     text.split(": ")
         .map(|part| part.chars().map(escaped).collect::<String>())
-        .collect::<Vec<_>>()
-        .join(": ")
+        .joined(": ")
 }
 
 pub fn markdown(comparison: &Comparison) -> String {

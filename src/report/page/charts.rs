@@ -302,7 +302,7 @@ fn view(result: &RunResult, title: &str, cells: &[&Cell]) -> Value {
         "title": title,
         "slo": millis(terms.slo.and_then(|slo| slo.p99).map(|p99| p99.micros())),
         "deadline": terms.deadline.micros() / 1e3,
-        "scripts": result.workload.runs_scripts(),
+        "scripts": !result.workload.has_trial_table(),
         "marks": marks(cells),
         "stages": stages.collect::<Vec<_>>(),
         "cells": cells.iter().map(|cell| detail(cell, keys.count, key_names)).collect::<Vec<_>>(),

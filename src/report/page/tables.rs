@@ -151,8 +151,8 @@ fn latencies(cell: &Cell) -> Vec<String> {
 }
 
 fn phases(cell: &Cell) -> Vec<String> {
-    // A request to a service is timed whole, as its commit.
-    let is_timed = |name| !cell.info.is_service() || ["queue", "commit", "backoff"].contains(&name);
+    let has_phases = cell.info.traits().has_phases;
+    let is_timed = |name| has_phases || ["queue", "commit", "backoff"].contains(&name);
     cell.profile
         .phases_us
         .named()

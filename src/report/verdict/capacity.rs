@@ -30,7 +30,7 @@ pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, Strin
             "refusals",
             "it rejected operations although their keys had enough".into(),
         ),
-        Bottleneck::SoldOut if cell.info.has_own_rejections() => (
+        Bottleneck::SoldOut if cell.info.traits().has_own_rejections => (
             "rejections",
             "operations were rejected, so the probe proves nothing. If the data ran out, load more"
                 .into(),

@@ -54,7 +54,7 @@ pub fn conclude(result: &mut RunResult) {
     super::race::conclude(result);
     for cell in &mut result.cells {
         // A script that draws its own values has no keys, hot or cold.
-        if cell.info.runs_scripts && cell.contention_rate.is_none() {
+        if cell.info.traits().draws_own_values && cell.contention_rate.is_none() {
             cell.profile.latency_us.cold = Default::default();
         }
     }

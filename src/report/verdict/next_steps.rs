@@ -1,7 +1,7 @@
 //! What to measure next, as commands that run as typed.
 
 use super::phrases::labels;
-use crate::analysis::verdict::{Remedy, RemedyKind, RoundsNeeded, Step};
+use crate::analysis::verdict::{Remedy, RemedyKind, RoundsNeeded, Suggestion};
 use crate::results::figures::{counted, number, roughly};
 use crate::results::{Cell, CommandLine, NextStep, RunResult, Settings};
 use crate::strategy::StrategyConfig;
@@ -12,7 +12,11 @@ const MOST_STEPS: usize = 3;
 const BUDGET_HEADROOM: f64 = 1.5;
 const LONGEST_BUDGET_S: f64 = 24.0 * 3600.0;
 
-pub fn next_steps(result: &RunResult, settings: &Settings, steps: &[Step<'_>]) -> Vec<NextStep> {
+pub fn next_steps(
+    result: &RunResult,
+    settings: &Settings,
+    steps: &[Suggestion<'_>],
+) -> Vec<NextStep> {
     let mut command = result.environment.command.with("run");
     for (field, value) in settings {
         command.set(field, &plain_text(value));
@@ -25,13 +29,13 @@ pub fn next_steps(result: &RunResult, settings: &Settings, steps: &[Step<'_>]) -
         .collect()
 }
 
-fn next_step(workload: &Workload, command: CommandLine, step: &Step<'_>) -> Option<NextStep> {
+fn next_step(workload: &Workload, command: CommandLine, step: &Suggestion<'_>) -> Option<NextStep> {
     Some(match step {
-        Step::TestSlo { pick, trials } => command
+        Suggestion::TestSlo { pick, trials } => command
             .only(&labels(&[pick]))
             .setting("load.trials", &trials.to_string())
             .step("Test the SLO with more trials"),
-        Step::AddRounds {
+        Suggestion::AddRounds {
             among,
             round_s,
             needed,
@@ -61,8 +65,8 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Step<'_>) -> Opti
                 }
             }
         }
-        Step::Remedy(remedy) => try_remedy(workload, command, remedy)?,
-        Step::FindCapacity { pick, p99_ms } => {
+        Suggestion::Remedy(remedy) => try_remedy(workload, command, remedy)?,
+        Suggestion::FindCapacity { pick, p99_ms } => {
             let name = &pick.strategy;
             let command = command.with("capacity").only(&[name]);
             match p99_ms {
@@ -79,18 +83,20 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Step<'_>) -> Opti
                 )),
             }
         }
-        Step::VaryHotShare(cells) => {
+        Suggestion::VaryHotShare(cells) => {
             let field = workload.hottest_table_field("hot_share");
             let mut command = command.with("sweep").only(&labels(cells));
             command.add("vary", format!("{field}=0.05,0.5,0.95"));
             command.step("See whether the answer changes with the share of hot traffic")
         }
-        Step::Verify(pick) => verify(command, pick).step(&format!(
+        Suggestion::Verify(pick) => verify(command, pick).step(&format!(
             "See whether {} keeps the data right through pauses and crashes",
             pick.strategy
         )),
-        Step::AddCheck => advice("Add a [check.NAME] for each rule of your data, and run it again"),
-        Step::FindCure(cell) => {
+        Suggestion::AddCheck => {
+            advice("Add a [check.NAME] for each rule of your data, and run it again")
+        }
+        Suggestion::FindCure(cell) => {
             let mut command = verify(command, cell);
             command.add("hazard", "race".into());
             command.step(&format!(
@@ -98,7 +104,7 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Step<'_>) -> Opti
                 cell.strategy
             ))
         }
-        Step::AddLock => {
+        Suggestion::AddLock => {
             let is_new = |name: &&str| {
                 !workload.strategy.contains_key(*name)
                     && StrategyConfig::can_be_added(workload, name)
@@ -116,7 +122,7 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Step<'_>) -> Opti
                 }
             }
         }
-        Step::Mend(cell) => advice(&format!(
+        Suggestion::Mend(cell) => advice(&format!(
             "Put right what the row of {} says, and run it again",
             cell.strategy
         )),

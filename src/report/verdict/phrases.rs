@@ -47,7 +47,7 @@ pub fn left_undone(undone: Undone<'_>) -> String {
     let ways = [
         (
             undone.refused,
-            if undone.scope.cell.info.runs_scripts {
+            if undone.scope.cell.info.traits().rejects_by_design {
                 "rejects"
             } else {
                 "refuses"
@@ -73,7 +73,7 @@ pub fn left_undone(undone: Undone<'_>) -> String {
 pub fn notably_undone(cell: &Cell) -> String {
     // A script may have good reasons to reject, so only a majority is told.
     let outcomes = &cell.counts.outcomes;
-    if cell.info.runs_scripts && 2 * outcomes.rejected > outcomes.offered {
+    if cell.info.traits().rejects_by_design && 2 * outcomes.rejected > outcomes.offered {
         let share = outcomes.rejected as f64 / outcomes.offered as f64;
         return format!(", but it rejects {} of its operations", percent(share));
     }

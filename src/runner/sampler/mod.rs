@@ -16,7 +16,7 @@ use crate::engine::TrialState;
 use crate::metrics::{
     Activity, Deadlock, LockMode, MOST_WAITS, Sampled, Sampling, StatementFigures, Wait, WaitKind,
 };
-use crate::model::{Error, MILLISECOND, Nanos, redact, seconds};
+use crate::model::{Error, Locked, MILLISECOND, Nanos, redact, seconds};
 use crate::strategy::StrategyConfig;
 use naming::Naming;
 
@@ -46,14 +46,14 @@ impl Sampler {
     /// Call it before a service starts. None if there is nothing that it could tell from others' work.
     pub async fn new(strategy: &StrategyConfig, setup: &Arc<Setup>) -> Option<Self> {
         let (store, workload) = (strategy.store, &setup.workload);
-        let is_service = strategy.subject.service().is_some();
-        let is_unknown = is_service && strategy.spec().command.is_empty();
+        let connects_itself = strategy.properties().connects_itself;
+        let is_unknown = connects_itself && strategy.spec().command.is_empty();
         let is_off = workload.store.sample_waits == Some(false);
         if is_off || is_unknown || !store.takes_sql() || strategy.store_server().is_none() {
             return None;
         }
         let mut strangers = None;
-        if is_service && !workload.has_own_database() {
+        if connects_itself && !workload.has_own_database() {
             let look = store.watch_sessions(setup).await.ok()?.look().await.ok()?;
             strangers = Some(look.sessions.iter().map(|it| it.id).collect());
         }
@@ -121,7 +121,7 @@ impl Sampler {
             .map(|it| it.to_string())
             .collect();
         let registered = self.setup.shared(OwnSessions::default);
-        let registered = registered.0.lock().expect("no holder panics").clone();
+        let registered = registered.0.locked().clone();
         let is_own = |session: &&SessionState| match &self.strangers {
             _ if self.setup.workload.has_own_database() && session.is_in_database => true,
             Some(strangers) => session.is_in_database && !strangers.contains(&session.id),

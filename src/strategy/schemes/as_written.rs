@@ -3,10 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Role, Scheme, ScriptChange};
+use super::{Scheme, ScriptChange};
 use crate::backend::Access;
-use crate::model::Exclusion;
-use crate::workload::{Refusal, StrategySpec, Workload};
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct AsWritten {}
@@ -17,27 +15,12 @@ impl Scheme for AsWritten {
         Access::ROW_LOCK
     }
 
-    fn exclusion(&self) -> Exclusion {
-        Exclusion::Never
-    }
-
-    fn role(&self, _: &Workload) -> Role {
-        Role::Choice
-    }
-
-    fn caveat(&self) -> Option<String> {
-        None
-    }
-
     fn over_script(&self) -> Option<ScriptChange> {
         Some(ScriptChange::Nothing)
     }
 
-    fn validate(&self, _: &StrategySpec, workload: &Workload) -> Result<(), Refusal> {
+    fn needs_script(&self) -> Option<(&'static str, &'static str)> {
         let cure = "as-written runs your scripts; give each operation a `script`, or use `none`";
-        workload
-            .runs_scripts()
-            .then_some(())
-            .ok_or(("use", cure.into()))
+        Some(("use", cure))
     }
 }

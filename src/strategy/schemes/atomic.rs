@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Role, Scheme};
 use crate::backend::{Access, ReadMode, WriteMode};
-use crate::model::Exclusion;
 use crate::workload::Workload;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -18,10 +17,6 @@ impl Scheme for Atomic {
             read: ReadMode::Plain,
             write: WriteMode::Relative,
         }
-    }
-
-    fn exclusion(&self) -> Exclusion {
-        Exclusion::Never
     }
 
     fn role(&self, workload: &Workload) -> Role {

@@ -21,7 +21,7 @@ pub use unguarded::Unguarded;
 
 use crate::backend::{Access, ClientGroup, Layout, WriteMode};
 use crate::model::{Exclusion, Store};
-use crate::workload::{StrategySpec, Workload};
+use crate::workload::{Refusal, StrategySpec, Workload};
 
 /// What a strategy is in a comparison.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,12 +54,18 @@ pub trait Scheme: Send + Sync {
     }
 
     /// Until when it keeps other operations out of its keys.
-    fn exclusion(&self) -> Exclusion;
+    fn exclusion(&self) -> Exclusion {
+        Exclusion::Never
+    }
 
-    fn role(&self, workload: &Workload) -> Role;
+    fn role(&self, _: &Workload) -> Role {
+        Role::Choice
+    }
 
     /// What an application that chooses it must accept.
-    fn caveat(&self) -> Option<String>;
+    fn caveat(&self) -> Option<String> {
+        None
+    }
 
     /// How many writes of one hot key can be under way and all succeed; none if there is no limit.
     fn holders(&self, _: &Workload) -> Option<u32> {
@@ -81,12 +87,13 @@ pub trait Scheme: Send + Sync {
         None
     }
 
+    /// The option that makes sense only over a script, and what to write instead.
+    fn needs_script(&self) -> Option<(&'static str, &'static str)> {
+        None
+    }
+
     /// Refuses a bad option with its name, and a message that says what to write instead.
-    fn validate(
-        &self,
-        _spec: &StrategySpec,
-        _workload: &Workload,
-    ) -> Result<(), (&'static str, String)> {
+    fn validate(&self, _spec: &StrategySpec, _workload: &Workload) -> Result<(), Refusal> {
         Ok(())
     }
 
@@ -102,7 +109,7 @@ pub trait Scheme: Send + Sync {
 }
 
 /// For the `validate` of a scheme that writes several rows, or several operations, as one.
-fn needs_transactions(workload: &Workload) -> Result<(), (&'static str, String)> {
+fn needs_transactions(workload: &Workload) -> Result<(), Refusal> {
     let cure = "it writes several rows as one, but store.transactions is false; use a lock";
     workload
         .store

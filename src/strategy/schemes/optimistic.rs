@@ -3,10 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{REPEATS_WORK, Role, Scheme};
+use super::{REPEATS_WORK, Scheme};
 use crate::backend::Access;
-use crate::model::Exclusion;
-use crate::workload::Workload;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -15,14 +13,6 @@ pub struct Optimistic {}
 impl Scheme for Optimistic {
     fn access(&self) -> Access {
         Access::OPTIMISTIC
-    }
-
-    fn exclusion(&self) -> Exclusion {
-        Exclusion::Never
-    }
-
-    fn role(&self, _: &Workload) -> Role {
-        Role::Choice
     }
 
     fn caveat(&self) -> Option<String> {

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Role, Scheme, ScriptChange};
+use super::{Scheme, ScriptChange};
 use crate::backend::{Access, ReadMode, WriteMode};
 use crate::model::Exclusion;
 use crate::workload::{Refusal, StrategySpec, Workload};
@@ -76,34 +76,27 @@ impl Scheme for RowLock {
         Exclusion::UntilCommit
     }
 
-    fn role(&self, _: &Workload) -> Role {
-        Role::Choice
-    }
-
     fn over_script(&self) -> Option<ScriptChange> {
         Some(ScriptChange::RowLock(self.clone()))
     }
 
-    fn caveat(&self) -> Option<String> {
-        None
+    fn validate(&self, _: &StrategySpec, workload: &Workload) -> Result<(), Refusal> {
+        if self.mode == Some(Mode::NoKeyUpdate) && workload.store.kind != "postgres" {
+            let cure = "only PostgreSQL has that mode; write \"update\"";
+            return Err(("mode", cure.into()));
+        }
+        Ok(())
     }
 
-    fn validate(&self, _: &StrategySpec, workload: &Workload) -> Result<(), Refusal> {
-        let (option, cure) = if self.mode == Some(Mode::NoKeyUpdate)
-            && workload.store.kind != "postgres"
-        {
-            ("mode", "only PostgreSQL has that mode; write \"update\"")
-        } else if self.wait == Wait::SkipLocked && !workload.runs_scripts() {
-            (
-                "wait",
-                "only a script can go on without a locked row; write \"nowait\", or use `split`",
-            )
-        } else if self.lines.is_some() && !workload.runs_scripts() {
-            ("lines", "they are lines of a script; remove this")
-        } else {
-            return Ok(());
-        };
-        Err((option, cure.into()))
+    fn needs_script(&self) -> Option<(&'static str, &'static str)> {
+        if self.wait == Wait::SkipLocked {
+            let cure =
+                "only a script can go on without a locked row; write \"nowait\", or use `split`";
+            return Some(("wait", cure));
+        }
+        self.lines
+            .is_some()
+            .then_some(("lines", "they are lines of a script; remove this"))
     }
 
     fn takes_lock_in_front(&self) -> bool {

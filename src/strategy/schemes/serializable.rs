@@ -3,10 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{REPEATS_WORK, Role, Scheme, ScriptChange};
+use super::{REPEATS_WORK, Scheme, ScriptChange};
 use crate::backend::{Access, ReadMode, WriteMode};
-use crate::model::Exclusion;
-use crate::workload::Workload;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -18,14 +16,6 @@ impl Scheme for Serializable {
             read: ReadMode::Serializable,
             write: WriteMode::Unconditional,
         }
-    }
-
-    fn exclusion(&self) -> Exclusion {
-        Exclusion::Never
-    }
-
-    fn role(&self, _: &Workload) -> Role {
-        Role::Choice
     }
 
     fn over_script(&self) -> Option<ScriptChange> {

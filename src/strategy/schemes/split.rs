@@ -11,13 +11,13 @@ use rand::seq::IteratorRandom;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Role, Scheme, needs_transactions};
+use super::{Scheme, needs_transactions};
 use crate::backend::{Access, ClientGroup, ExtraRow, Layout, ReadMode};
 use crate::model::{
-    Decision, Exclusion, Failure, Key, Kind, Nanos, Operation, Read, Record, Request, RowId, Store,
-    Table,
+    Decision, Exclusion, Failure, Key, KeyTable, Kind, Nanos, Operation, Read, Record, Request,
+    RowId, Store,
 };
-use crate::workload::{Order, StrategySpec, Stream, Workload, stream};
+use crate::workload::{Order, Refusal, StrategySpec, Stream, Workload, stream};
 
 const MOST_SLOTS: u32 = 1024;
 /// One statement names all the rows of an operation.
@@ -51,7 +51,7 @@ impl Default for Split {
 }
 
 /// How many of the table's first keys are split. In a small table that names no hot keys, all are hot.
-fn split_keys(table: &Table) -> u32 {
+fn split_keys(table: &KeyTable) -> u32 {
     match table.keys.len() as u32 {
         count @ ..=SMALL_TABLE if table.hot == 0 => count,
         _ => table.hot,
@@ -73,10 +73,6 @@ impl Scheme for Split {
         Exclusion::Partial
     }
 
-    fn role(&self, _: &Workload) -> Role {
-        Role::Choice
-    }
-
     fn caveat(&self) -> Option<String> {
         Some("A write sees only its own share of the value. A read sums all the key's rows, and the last writes before a sell-out lock them all.".into())
     }
@@ -86,11 +82,7 @@ impl Scheme for Split {
         Some(if is_split { self.slots } else { 1 })
     }
 
-    fn validate(
-        &self,
-        _: &StrategySpec,
-        workload: &Workload,
-    ) -> Result<(), (&'static str, String)> {
+    fn validate(&self, _: &StrategySpec, workload: &Workload) -> Result<(), Refusal> {
         needs_transactions(workload)?;
         let slots = u64::from(self.slots);
         let hot: u64 = workload

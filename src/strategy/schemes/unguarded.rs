@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 
 use super::{Role, Scheme, ScriptChange};
 use crate::backend::Access;
-use crate::model::Exclusion;
 use crate::workload::Workload;
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
@@ -17,19 +16,11 @@ impl Scheme for Unguarded {
         Access::UNGUARDED
     }
 
-    fn exclusion(&self) -> Exclusion {
-        Exclusion::Never
-    }
-
     fn role(&self, _: &Workload) -> Role {
         Role::Control
     }
 
     fn over_script(&self) -> Option<ScriptChange> {
         Some(ScriptChange::Nothing)
-    }
-
-    fn caveat(&self) -> Option<String> {
-        None
     }
 }

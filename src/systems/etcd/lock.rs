@@ -17,7 +17,7 @@ use crate::model::{Error, Failure, Fence, Lock, LockRequest, Nanos, Reason, SECO
 use crate::systems::connections::{Dial, SharedConnection};
 use crate::systems::grpc_channel::Target;
 use crate::systems::random_token;
-use crate::workload::{Granularity, Span, StrategySpec, Workload};
+use crate::workload::{Granularity, Refusal, Span, StrategySpec, Workload};
 
 /// A transaction may have 128 steps, and each key takes two.
 const MOST_KEYS: u32 = 64;
@@ -45,11 +45,7 @@ impl LockKind for EtcdLock {
         Some(&Etcd)
     }
 
-    fn validate(
-        &self,
-        spec: &mut StrategySpec,
-        workload: &Workload,
-    ) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), Refusal> {
         let names = match spec.granularity.unwrap_or_default() {
             Granularity::Key => workload.widest(),
             Granularity::Stripes(stripes) => workload.widest().min(stripes),
@@ -109,7 +105,7 @@ impl LockKind for EtcdLock {
             group.share_of(self.connections(setup)),
         )
         .await?;
-        let client = |(link, line)| Client {
+        let client = |(link, line)| EtcdClient {
             line,
             link,
             prefix: setup.names.prefix(),
@@ -132,7 +128,7 @@ impl LockKind for EtcdLock {
             };
             join_all(leases.take().into_iter().map(|id| api.revoke(id))).await;
         });
-        let granted = try_join_all(clients.iter_mut().map(Client::fresh_lease)).await?;
+        let granted = try_join_all(clients.iter_mut().map(EtcdClient::fresh_lease)).await?;
         setup.granted_lease.get_or_init(|| granted[0].length);
         Ok(clients
             .into_iter()
@@ -163,7 +159,7 @@ struct Lease {
     stale_at: Nanos,
 }
 
-struct Client {
+struct EtcdClient {
     line: Rc<SharedConnection<Dialer>>,
     link: Link,
     prefix: String,
@@ -182,7 +178,7 @@ fn revision(reply: &Transacted) -> i64 {
     reply.header.map_or(0, |header| header.revision)
 }
 
-impl Client {
+impl EtcdClient {
     async fn call<T>(
         &self,
         exchange: impl AsyncFnOnce(&Api) -> Result<T, Failure>,
@@ -280,7 +276,7 @@ impl Client {
 }
 
 #[async_trait(?Send)]
-impl Lock for Client {
+impl Lock for EtcdClient {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         if let Some(id) = self.tainted_lease {
             self.call(async |api| api.revoke(id).await).await?;

@@ -16,7 +16,7 @@ use super::check_majority;
 use super::grpc_channel::Target;
 use crate::address::Address;
 use crate::backend::{Launch, Namespace, SHORT_TIMEOUT, ServerInfo, System, within};
-use crate::model::Error;
+use crate::model::{Error, Joined};
 use crate::process::{Program, Recipe, free_port};
 use crate::workload::{StrategySpec, Workload};
 use api::Api;
@@ -57,29 +57,21 @@ impl System for Etcd {
             .iter()
             .enumerate()
             .map(|(node, peer)| format!("node{node}={peer}"))
-            .collect::<Vec<_>>()
-            .join(",");
+            .joined(",");
         let recipe = |(node, peer): (usize, &String)| {
             let clients = url()?;
             let mut serve = Command::new(launch.program);
-            serve.current_dir(launch.folder).args([
-                "--name",
-                &format!("node{node}"),
-                "--initial-cluster",
-                &cluster,
-            ]);
-            serve.args([
-                "--listen-client-urls",
-                &clients,
-                "--advertise-client-urls",
-                &clients,
-            ]);
-            serve.args([
-                "--listen-peer-urls",
-                peer,
-                "--initial-advertise-peer-urls",
-                peer,
-            ]);
+            serve.current_dir(launch.folder);
+            for (flag, value) in [
+                ("--name", &format!("node{node}")),
+                ("--initial-cluster", &cluster),
+                ("--listen-client-urls", &clients),
+                ("--advertise-client-urls", &clients),
+                ("--listen-peer-urls", peer),
+                ("--initial-advertise-peer-urls", peer),
+            ] {
+                serve.arg(flag).arg(value);
+            }
             // The shortest lease is one and a half election time-outs, rounded up to a second.
             serve.args([
                 "--heartbeat-interval=50",
@@ -97,9 +89,7 @@ impl System for Etcd {
     }
 
     fn check_url(&self, url: &str) -> Result<(), String> {
-        Target::new(url)
-            .map(drop)
-            .map_err(|error| error.to_string())
+        Target::parse(url).map(drop)
     }
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {

@@ -63,7 +63,7 @@ impl LockKind for FileLock {
         })?);
         let waits = Rc::<Waits>::default();
         let client = |_| {
-            Box::new(Client {
+            Box::new(FileLockClient {
                 folder: folder.clone(),
                 waits: waits.clone(),
                 clock: group.clock.clone(),
@@ -75,7 +75,7 @@ impl LockKind for FileLock {
     }
 }
 
-struct Client {
+struct FileLockClient {
     folder: Arc<Folder>,
     waits: Rc<Waits>,
     clock: Clock,
@@ -88,7 +88,7 @@ fn refused(error: io::Error) -> Failure {
 }
 
 #[async_trait(?Send)]
-impl Lock for Client {
+impl Lock for FileLockClient {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         for name in request.names {
             let path = self.folder.path().join(itoa::Buffer::new().format(*name));

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
 use crate::clock::Clock;
-use crate::model::Nanos;
+use crate::model::{Locked, Nanos};
 
 /// Who gets the locked file; none once the wait has ended.
 type Recipient = Arc<Mutex<Option<oneshot::Sender<io::Result<File>>>>>;
@@ -38,7 +38,7 @@ impl Waits {
         let (sender, granted) = oneshot::channel();
         let mut sender = Some(sender);
         let mut take_over = |recipient: &Recipient| {
-            let mut recipient = recipient.lock().expect("no holder panics");
+            let mut recipient = recipient.locked();
             recipient
                 .is_some()
                 .then(|| *recipient = sender.take())
@@ -57,7 +57,7 @@ impl Waits {
                         file.lock()
                     }
                     .map(|()| file);
-                    if let Some(recipient) = awaiting.lock().expect("no holder panics").take() {
+                    if let Some(recipient) = awaiting.locked().take() {
                         _ = recipient.send(locked);
                     }
                 });

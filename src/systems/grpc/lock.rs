@@ -5,7 +5,7 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tonic::{Response, Status};
+use tonic::Status;
 
 use super::service::{self, Service};
 use super::stream::CallStream;
@@ -19,7 +19,7 @@ use crate::lockd::proto::{
 use crate::model::{Error, Failure, Fence, Lock, LockRequest, Reason};
 use crate::systems::connections::{Dial, SharedConnection};
 use crate::systems::grpc_channel::{Target, classify};
-use crate::workload::{OptionSet, Span, StrategySpec, Workload};
+use crate::workload::{OptionSet, Refusal, Span, StrategySpec, Workload};
 
 pub struct GrpcLock;
 
@@ -59,11 +59,7 @@ impl LockKind for GrpcLock {
         Some(&Grpc)
     }
 
-    fn validate(
-        &self,
-        spec: &mut StrategySpec,
-        _: &Workload,
-    ) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), Refusal> {
         let longest = Span::millis(MAX_LEASE_MS.into());
         if spec.lease() > longest {
             Err(("lease", format!("the lock server grants at most {longest}")))
@@ -106,7 +102,7 @@ impl LockKind for GrpcLock {
         let prefix = Rc::<str>::from(setup.names.prefix());
         let lease_ms = setup.spec.lease().whole_millis() as u32;
         let client = |(link, line)| {
-            Box::new(Client {
+            Box::new(GrpcClient {
                 line,
                 link,
                 prefix: prefix.clone(),
@@ -142,26 +138,14 @@ impl Dial for Dialer {
 }
 
 async fn unary(mut service: Service, request: Request) -> Result<Answer, Status> {
-    match request {
-        Request::Acquire(request) => service
-            .acquire(request)
-            .await
-            .map(Response::into_inner)
-            .map(Answer::Acquire),
-        Request::Renew(request) => service
-            .renew(request)
-            .await
-            .map(Response::into_inner)
-            .map(Answer::Renew),
-        Request::Release(request) => service
-            .release(request)
-            .await
-            .map(Response::into_inner)
-            .map(Answer::Release),
-    }
+    Ok(match request {
+        Request::Acquire(request) => Answer::Acquire(service.acquire(request).await?.into_inner()),
+        Request::Renew(request) => Answer::Renew(service.renew(request).await?.into_inner()),
+        Request::Release(request) => Answer::Release(service.release(request).await?.into_inner()),
+    })
 }
 
-struct Client {
+struct GrpcClient {
     line: Rc<SharedConnection<Dialer>>,
     link: Link,
     prefix: Rc<str>,
@@ -169,7 +153,7 @@ struct Client {
     lease_id: Option<u64>,
 }
 
-impl Client {
+impl GrpcClient {
     async fn call(&self, request: Request) -> Result<Answer, Failure> {
         let exchange = async |transport: &Transport| {
             let answer = match transport {
@@ -190,7 +174,7 @@ impl Client {
 }
 
 #[async_trait(?Send)]
-impl Lock for Client {
+impl Lock for GrpcClient {
     async fn acquire(&mut self, lock_request: LockRequest<'_>) -> Result<Fence, Failure> {
         let keys = lock_request
             .names

@@ -52,9 +52,7 @@ impl System for Grpc {
     }
 
     fn check_url(&self, url: &str) -> Result<(), String> {
-        Target::new(url)
-            .map(drop)
-            .map_err(|error| error.to_string())
+        Target::parse(url).map(drop)
     }
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {

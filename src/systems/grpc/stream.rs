@@ -13,7 +13,7 @@ use tonic::Streaming;
 
 use super::service::Service;
 use crate::lockd::proto::{Call, CallBatch, ReplyBatch, call::Request, reply::Answer};
-use crate::model::Failure;
+use crate::model::{Failure, Locked};
 use crate::systems::grpc_channel::classify;
 
 /// Keeps a batch well below the server's limit on a message.
@@ -78,10 +78,7 @@ impl CallStream {
         let inbox = Rc::<RefCell<Inbox>>::default();
         let source = outbox.clone();
         let batches = futures_util::stream::poll_fn(move |context| {
-            source
-                .lock()
-                .expect("no holder panics")
-                .next_batch(context.waker())
+            source.locked().next_batch(context.waker())
         });
         let replies = service
             .stream(batches)
@@ -131,7 +128,7 @@ impl CallStream {
     }
 
     fn with_outbox(&self, change: impl FnOnce(&mut Outbox)) {
-        let mut outbox = self.outbox.lock().expect("no holder panics");
+        let mut outbox = self.outbox.locked();
         change(&mut outbox);
         if let Some(writer) = outbox.writer.take() {
             writer.wake();

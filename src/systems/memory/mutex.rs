@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, System};
 use crate::clock::Clock;
-use crate::model::{Error, Failure, Fence, Lock, LockRequest, Reason};
+use crate::model::{Error, Failure, Fence, Lock, LockRequest, Locked, Reason};
 use crate::workload::Workload;
 
 /// Enough that threads seldom meet, and few enough to stay in the cache.
@@ -25,9 +25,7 @@ struct Names(Vec<Mutex<Held>>);
 
 impl Names {
     fn shard(&self, name: u64) -> MutexGuard<'_, Held> {
-        self.0[(name % SHARDS) as usize]
-            .lock()
-            .expect("no holder panics")
+        self.0[(name % SHARDS) as usize].locked()
     }
 
     fn pass_on(&self, name: u64) {
@@ -75,7 +73,7 @@ impl LockKind for LocalMutex {
             .clients
             .iter()
             .map(|_| {
-                Box::new(Client {
+                Box::new(MutexClient {
                     names: names.clone(),
                     clock: group.clock.clone(),
                     held: Vec::new(),
@@ -85,14 +83,14 @@ impl LockKind for LocalMutex {
     }
 }
 
-struct Client {
+struct MutexClient {
     names: Arc<Names>,
     clock: Clock,
     held: Vec<u64>,
 }
 
 #[async_trait(?Send)]
-impl Lock for Client {
+impl Lock for MutexClient {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         for &name in request.names {
             let queued = match self.names.shard(name).entry(name) {

@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use crate::backend::{Access, ClientGroup, Namespace, Setup, StoreKind, System, WriteMode};
 use crate::model::{
-    Decision, Error, Failure, Fence, Nanos, Operation, Read, Reason, Record, Request, Retention,
-    RowId, Store,
+    Decision, Error, Failure, Fence, Locked, Nanos, Operation, Read, Reason, Record, Request,
+    Retention, RowId, Store,
 };
 
 pub struct MemoryStore;
@@ -51,7 +51,7 @@ impl Rows {
     }
 
     fn lock_one(&self, id: RowId) -> MutexGuard<'_, Row> {
-        self.0[id.0 as usize].lock().expect("no holder panics")
+        self.0[id.0 as usize].locked()
     }
 
     fn lock_several(&self, ids: &[RowId]) -> SmallVec<[MutexGuard<'_, Row>; 1]> {
@@ -108,7 +108,7 @@ impl StoreKind for MemoryStore {
             .clients
             .iter()
             .map(|_| {
-                Box::new(Client {
+                Box::new(MemoryClient {
                     rows: rows.clone(),
                     access,
                 }) as _
@@ -129,13 +129,13 @@ impl StoreKind for MemoryStore {
     }
 }
 
-struct Client {
+struct MemoryClient {
     rows: Arc<Rows>,
     access: Access,
 }
 
 #[async_trait(?Send)]
-impl Store for Client {
+impl Store for MemoryClient {
     fn prefetch(&self, operation: &Operation) {
         for &key in &operation.keys {
             prefetch_index(&self.rows.0, key as usize);

@@ -199,12 +199,12 @@ impl Catalog for MySqlCatalog {
 
     async fn create(
         &self,
-        home: &Address,
+        server: &Address,
         names: &Namespace,
         _: Option<&str>,
     ) -> Result<(), Error> {
         let (name, run) = (names.table(), &names.run);
-        let mut session = Session::connect(home.first()).await?;
+        let mut session = Session::connect(server.first()).await?;
         let collation = session
             .ask("SELECT @@collation_database")
             .await?
@@ -222,14 +222,14 @@ impl Catalog for MySqlCatalog {
         made.map(drop)
     }
 
-    async fn enter(&self, home: &Address, name: &str) -> Result<Box<dyn LoadSession>, Error> {
+    async fn enter(&self, server: &Address, name: &str) -> Result<Box<dyn LoadSession>, Error> {
         Ok(Box::new(
-            Session::connect(home.in_database(name).first()).await?,
+            Session::connect(server.in_database(name).first()).await?,
         ))
     }
 
-    async fn copy(&self, home: &Address, name: &str, template: &str) -> Result<(), Error> {
-        let session = Session::connect(home.in_database(name).first()).await?;
+    async fn copy(&self, server: &Address, name: &str, template: &str) -> Result<(), Error> {
+        let session = Session::connect(server.in_database(name).first()).await?;
         let mut copy = Copy {
             session,
             template,
@@ -256,8 +256,8 @@ impl Catalog for MySqlCatalog {
             .collect())
     }
 
-    async fn remove(&self, home: &str, name: &str) -> Result<(), Error> {
-        let mut session = Session::connect(home).await?;
+    async fn remove(&self, server: &str, name: &str) -> Result<(), Error> {
+        let mut session = Session::connect(server).await?;
         let dropping = async {
             // An open transaction there would keep the DROP waiting.
             let others = format!(

@@ -10,7 +10,7 @@ use crate::address;
 use crate::address::trust;
 use crate::backend::sessions::SessionWatcher;
 use crate::backend::{ServerEndpoint, System};
-use crate::model::{Error, Failure, Reason, SECOND};
+use crate::model::{Error, Failure, Joined, Reason, SECOND};
 use crate::script::Syntax;
 use crate::systems::sql::sandbox::SandboxSql;
 use crate::systems::sql::{
@@ -48,13 +48,9 @@ pub fn options(text: &str) -> Result<MySqlConnectOptions, String> {
         ],
     )?;
     // The driver knows only `verify_ca`, where PostgreSQL and our manual write `verify-ca`.
-    let query = url.query().map(|query| {
-        query
-            .split('&')
-            .map(respell_mode)
-            .collect::<Vec<_>>()
-            .join("&")
-    });
+    let query = url
+        .query()
+        .map(|query| query.split('&').map(respell_mode).joined("&"));
     url.set_query(query.as_deref());
     let authority = trust::sql_authority(&url);
     let mut options = MySqlConnectOptions::from_url(&url).map_err(|error| error.to_string())?;

@@ -48,8 +48,8 @@ pub fn signature(name: &str) -> u64 {
     1_000_000_000 + hasher.finish() % 1_000_000_000
 }
 
-fn is_pooled(home: &str) -> bool {
-    pooler::found_at(home).flatten().is_some()
+fn is_pooled(server: &str) -> bool {
+    pooler::found_at(server).flatten().is_some()
 }
 
 /// It sends each statement alone, as these cannot run in a transaction.
@@ -66,21 +66,21 @@ impl Bare {
         Ok(Self(within(SHORT_TIMEOUT, opening).await.map_err(advise)??))
     }
 
-    async fn inside(home: &Address, name: &str) -> Result<Self, Error> {
-        let advise = |error: Error| match is_pooled(home.first()) {
+    async fn inside(server: &Address, name: &str) -> Result<Self, Error> {
+        let advise = |error: Error| match is_pooled(server.first()) {
             true => Error::Input(format!(
                 "the pooler cannot reach a new database ({error}); set store.existing = true to run \
                  on the tables that the URL's database has, or give the server's own URL"
             )),
             false => error.context("cannot log in to a new database, which pg_hba.conf must allow"),
         };
-        Self::log_in(home.in_database(name).first(), advise).await
+        Self::log_in(server.in_database(name).first(), advise).await
     }
 
-    async fn at_home(home: &str) -> Result<Self, Error> {
-        let mut bare = Self::log_in(home, |error| error).await?;
+    async fn on_server(server: &str) -> Result<Self, Error> {
+        let mut bare = Self::log_in(server, |error| error).await?;
         // Behind a pooler, a setting would stay on somebody else's session.
-        if !is_pooled(home) {
+        if !is_pooled(server) {
             bare.run(dialect::NEUTRAL_SESSION).await?;
         }
         Ok(bare)
@@ -149,12 +149,12 @@ impl Catalog for PostgresCatalog {
 
     async fn create(
         &self,
-        home: &Address,
+        server: &Address,
         names: &Namespace,
         template: Option<&str>,
     ) -> Result<(), Error> {
         let (name, run) = (names.table(), &names.run);
-        let mut bare = Bare::at_home(home.first()).await?;
+        let mut bare = Bare::on_server(server.first()).await?;
         let source = match template {
             Some(template) => template.into(),
             // Unlike template1, it has no sessions, and nothing that a dump would make again.
@@ -171,8 +171,8 @@ impl Catalog for PostgresCatalog {
         Ok(())
     }
 
-    async fn copy_settings(&self, home: &Address, name: &str) -> Result<Vec<String>, Error> {
-        let mut bare = Bare::at_home(home.first()).await?;
+    async fn copy_settings(&self, server: &Address, name: &str) -> Result<Vec<String>, Error> {
+        let mut bare = Bare::on_server(server.first()).await?;
         let mut refused = Vec::new();
         for row in bare.ask(&SETTINGS.replace("{name}", name)).await? {
             let copied = bare.0.texts(&row[1]).await;
@@ -186,16 +186,16 @@ impl Catalog for PostgresCatalog {
         Ok(refused)
     }
 
-    async fn copy(&self, home: &Address, name: &str, _: &str) -> Result<(), Error> {
-        Bare::inside(home, name).await?.leave().await;
+    async fn copy(&self, server: &Address, name: &str, _: &str) -> Result<(), Error> {
+        Bare::inside(server, name).await?.leave().await;
         Ok(())
     }
 
-    async fn enter(&self, home: &Address, name: &str) -> Result<Box<dyn LoadSession>, Error> {
-        let mut bare = Bare::inside(home, name).await?;
+    async fn enter(&self, server: &Address, name: &str) -> Result<Box<dyn LoadSession>, Error> {
+        let mut bare = Bare::inside(server, name).await?;
         // A pooler lends us the last file's session, as nobody else is in this database.
         bare.run("RESET ALL").await?;
-        let url = address::parse(home.first()).ok();
+        let url = address::parse(server.first()).ok();
         let path = url
             .and_then(|url| dialect::search_path(&url))
             .unwrap_or_default();
@@ -205,8 +205,8 @@ impl Catalog for PostgresCatalog {
         Ok(Box::new(bare))
     }
 
-    async fn seal(&self, home: &Address, name: &str) -> Result<(), Error> {
-        let mut inside = Bare::inside(home, name).await?;
+    async fn seal(&self, server: &Address, name: &str) -> Result<(), Error> {
+        let mut inside = Bare::inside(server, name).await?;
         // The commit of this makes the earlier ones durable, so that all rows can be frozen.
         inside
             .run("RESET ALL; SET statement_timeout = 0; SET synchronous_commit = local; ANALYZE")
@@ -214,7 +214,7 @@ impl Catalog for PostgresCatalog {
         inside.run("VACUUM (FREEZE)").await?;
         inside.leave().await;
         // Only a database without sessions can be copied, and a pooler keeps its own.
-        let mut bare = Bare::at_home(home.first()).await?;
+        let mut bare = Bare::on_server(server.first()).await?;
         bare.run(&format!("ALTER DATABASE {name} ALLOW_CONNECTIONS false"))
             .await?;
         bare.end_sessions_in(name).await?;
@@ -228,8 +228,8 @@ impl Catalog for PostgresCatalog {
         Ok(signed.filter_map(|(name, _)| namespace_of(&name)).collect())
     }
 
-    async fn remove(&self, home: &str, name: &str) -> Result<(), Error> {
-        let mut bare = Bare::at_home(home).await?;
+    async fn remove(&self, server: &str, name: &str) -> Result<(), Error> {
+        let mut bare = Bare::on_server(server).await?;
         let drop = format!("DROP DATABASE IF EXISTS {name}");
         let dropping = async {
             // Only a superuser may force out autovacuum, which makes way for a plain DROP.

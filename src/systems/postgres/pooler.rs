@@ -10,6 +10,7 @@ use sqlx::{ConnectOptions, Connection};
 
 use super::POSTGRES;
 use crate::backend::Pooler;
+use crate::model::Locked;
 use crate::script::{RowSink, Sql, Syntax, Value, Verb};
 use crate::systems::sql::{Binding, Row, SqlConnection, Statement};
 
@@ -19,7 +20,7 @@ const PROBE: &str = "SELECT 'lockbench'";
 static FOUND: Mutex<BTreeMap<String, Option<Pooler>>> = Mutex::new(BTreeMap::new());
 
 pub fn found_at(url: &str) -> Option<Option<Pooler>> {
-    FOUND.lock().expect("no holder panics").get(url).copied()
+    FOUND.locked().get(url).copied()
 }
 
 /// A pooler does not say that it is there. But through one, two connections meet on one session, or
@@ -49,10 +50,7 @@ pub async fn may_stand_at(
             takes_prepared_statements: renames_statements(first).await?,
         }),
     };
-    FOUND
-        .lock()
-        .expect("no holder panics")
-        .insert(url.into(), found);
+    FOUND.locked().insert(url.into(), found);
     Ok(found.is_some())
 }
 

@@ -17,7 +17,7 @@ use super::sentinel::{self, Sentinel};
 use crate::address;
 use crate::address::trust;
 use crate::backend::System;
-use crate::model::{Error, Failure};
+use crate::model::{Error, Failure, Locked};
 use crate::systems::connections::Dial;
 
 const SCHEMES: [&str; 8] = [
@@ -35,7 +35,7 @@ const SCHEMES: [&str; 8] = [
 static CLUSTERS: Mutex<BTreeMap<String, Option<Layout>>> = Mutex::new(BTreeMap::new());
 
 fn known_layout(url: &str) -> Option<Option<Layout>> {
-    CLUSTERS.lock().expect("no holder panics").get(url).cloned()
+    CLUSTERS.locked().get(url).cloned()
 }
 
 /// False too if nothing has connected to it yet.
@@ -56,7 +56,7 @@ impl Dialer {
         Self::parse(text).map_err(Error::Input)
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let url = address::parse_as(text, &SCHEMES, super::Redis.example_url())?;
         let (url, service) =
             sentinel::split(&url)?.map_or((url, None), |(plain, service)| (plain, Some(service)));
@@ -126,10 +126,7 @@ impl Dialer {
     }
 
     fn remember(&self, layout: Option<Layout>) {
-        CLUSTERS
-            .lock()
-            .expect("no holder panics")
-            .insert(self.url.clone(), layout);
+        CLUSTERS.locked().insert(self.url.clone(), layout);
     }
 
     /// The Cluster's layout, by the first of its nodes that answers.

@@ -93,15 +93,7 @@ impl Holder {
     /// Frees what it may hold without awaiting the answer, as the server may be frozen.
     pub fn release_unconfirmed(&mut self) {
         if self.may_hold() {
-            self.call(
-                if self.held.len() == 1 {
-                    &RELEASE_ONE
-                } else {
-                    &RELEASE
-                },
-                false,
-                false,
-            );
+            self.call_release();
             self.held.clear();
             self.channel.send_unconfirmed(&mut self.command);
         }
@@ -122,6 +114,11 @@ impl Holder {
             .iter()
             .for_each(|&name| _ = command.arg(self.wake_list.of(name)));
         command.arg(counter).arg(self.token.current())
+    }
+
+    fn call_release(&mut self) {
+        let is_one = self.held.len() == 1;
+        self.call(if is_one { &RELEASE_ONE } else { &RELEASE }, false, false);
     }
 
     fn call_acquire(&mut self, woken_for: usize) {
@@ -223,17 +220,7 @@ impl Holder {
 
     async fn free(&mut self) -> Result<usize, Failure> {
         match self.release {
-            Release::Script => {
-                _ = self.call(
-                    if self.held.len() == 1 {
-                        &RELEASE_ONE
-                    } else {
-                        &RELEASE
-                    },
-                    false,
-                    false,
-                )
-            }
+            Release::Script => self.call_release(),
             Release::ScriptThatWakes => _ = self.call(&RELEASE_AND_WAKE, true, false),
             _ if self.held.len() == 1 => self.delete(self.held[0]),
             _ => return Box::pin(self.delete_each()).await,

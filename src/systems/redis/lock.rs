@@ -13,7 +13,7 @@ use super::{Admin, Redis};
 use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, System};
 use crate::model::{Error, Lock};
 use crate::systems::connections::Pool;
-use crate::workload::{OptionSet, StrategySpec, Workload};
+use crate::workload::{OptionSet, Refusal, StrategySpec, Workload};
 
 pub struct RedisLock;
 
@@ -88,11 +88,7 @@ impl LockKind for RedisLock {
         Some(&Redis)
     }
 
-    fn validate(
-        &self,
-        spec: &mut StrategySpec,
-        workload: &Workload,
-    ) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), Refusal> {
         let options: LockOptions = spec.own.get();
         // The store stays on its single server.
         if options.cluster == Some(true) && workload.store.kind == Redis.name() {

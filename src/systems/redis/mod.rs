@@ -87,9 +87,7 @@ impl System for Redis {
     }
 
     fn check_url(&self, url: &str) -> Result<(), String> {
-        Dialer::new(url)
-            .map(drop)
-            .map_err(|error| error.to_string())
+        Dialer::parse(url).map(drop)
     }
 
     async fn inspect(&self, url: &str) -> Result<ServerInfo, Error> {

@@ -11,7 +11,7 @@ use super::{Redis, RedisLock};
 use crate::backend::{ClientGroup, LockKind, LockStatements, LockTraits, Setup, System};
 use crate::clock::Clock;
 use crate::model::{Error, Failure, Fence, Lock, LockRequest, MILLISECOND, Nanos, Reason};
-use crate::workload::{OptionSet, Span, StrategySpec, Workload};
+use crate::workload::{OptionSet, Refusal, Span, StrategySpec, Workload};
 
 pub struct Redlock;
 
@@ -41,11 +41,7 @@ impl LockKind for Redlock {
         Some(&Redis)
     }
 
-    fn validate(
-        &self,
-        spec: &mut StrategySpec,
-        _: &Workload,
-    ) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, _: &Workload) -> Result<(), Refusal> {
         if spec.server.get_or_insert_with(|| "redlock".into()) == Redis.name() {
             return Err((
                 "server",
@@ -85,7 +81,7 @@ impl LockKind for Redlock {
         let mut clients: Vec<_> = group
             .clients
             .iter()
-            .map(|_| Client {
+            .map(|_| RedlockClient {
                 nodes: Vec::new(),
                 clock: group.clock.clone(),
                 patience,
@@ -125,7 +121,7 @@ struct Votes {
     failure: Option<Failure>,
 }
 
-struct Client {
+struct RedlockClient {
     nodes: Vec<Node>,
     clock: Clock,
     patience: Nanos,
@@ -133,7 +129,7 @@ struct Client {
     holds: bool,
 }
 
-impl Client {
+impl RedlockClient {
     fn majority(&self) -> usize {
         self.nodes.len() / 2 + 1
     }
@@ -190,7 +186,7 @@ impl Client {
 }
 
 #[async_trait(?Send)]
-impl Lock for Client {
+impl Lock for RedlockClient {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         let take = async |node: &mut Holder| match Lock::acquire(node, request).await {
             Err(Failure::Retry(_)) => Ok(false),

@@ -12,8 +12,8 @@ use crate::backend::{
     Access, ClientGroup, Namespace, NoteStore, Setup, StoreKind, System, WriteMode,
 };
 use crate::model::{
-    Decision, Error, Failure, Key, KeySpace, Nanos, Read, Reason, Record, Request, Retention,
-    RowId, Store, Table,
+    Decision, Error, Failure, Key, KeySpace, KeyTable, Nanos, Read, Reason, Record, Request,
+    Retention, RowId, Store,
 };
 use crate::workload::OptionSet;
 
@@ -140,7 +140,7 @@ impl StoreKind for RedisStore {
     fn creates(&self, setup: &Setup) -> Vec<String> {
         let names = Fields::new(setup);
         let prefix = setup.names.prefix();
-        let fill = |table: &Table| {
+        let fill = |table: &KeyTable| {
             format!(
                 "HSET {} value:ID {} version:ID 0 … -- for {}",
                 names.hash,
@@ -188,7 +188,7 @@ impl StoreKind for RedisStore {
         )
         .await?;
         let client = |channel| {
-            Box::new(Client {
+            Box::new(RedisStoreClient {
                 channel,
                 names: Fields::new(setup),
                 access: setup.access,
@@ -224,7 +224,7 @@ impl StoreKind for RedisStore {
     }
 }
 
-struct Client {
+struct RedisStoreClient {
     channel: Channel,
     names: Fields,
     access: Access,
@@ -232,7 +232,7 @@ struct Client {
 }
 
 #[async_trait(?Send)]
-impl Store for Client {
+impl Store for RedisStoreClient {
     async fn read(
         &mut self,
         request: Request<'_>,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::TryFutureExt;
 use indexmap::IndexMap;
 
 use super::dialect::Row;
@@ -21,6 +22,15 @@ const ROWS_PER_STATEMENT: u32 = 20_000;
 pub fn pairs_of(rows: Vec<Vec<String>>) -> IndexMap<String, String> {
     let pair = |row| <[String; 2]>::try_from(row).ok().map(Into::into);
     rows.into_iter().filter_map(pair).collect()
+}
+
+/// Waits that long for the driver, whose errors the dialect tells apart.
+async fn exchange<T>(
+    dialect: &dyn Dialect,
+    limit: Duration,
+    reply: impl Future<Output = sqlx::Result<T>>,
+) -> Result<T, Error> {
+    within(limit, reply.map_err(|error| dialect.classify(&error))).await
 }
 
 pub struct Admin {
@@ -55,10 +65,11 @@ impl Admin {
 
     async fn configure(&mut self, settings: &str) -> Result<(), Error> {
         let dialect = self.dialect;
-        within(SHORT_TIMEOUT, async {
-            let configured = self.connection().configure(settings).await;
-            configured.map_err(|error| dialect.classify(&error))
-        })
+        exchange(
+            dialect,
+            SHORT_TIMEOUT,
+            self.connection().configure(settings),
+        )
         .await
     }
 
@@ -129,14 +140,7 @@ impl Admin {
     }
 
     async fn texts(&mut self, limit: Duration, sql: &str) -> Result<Vec<Vec<String>>, Error> {
-        let dialect = self.dialect;
-        within(limit, async {
-            self.connection()
-                .texts(sql)
-                .await
-                .map_err(|error| dialect.classify(&error))
-        })
-        .await
+        exchange(self.dialect, limit, self.connection().texts(sql)).await
     }
 
     pub async fn ask(&mut self, sql: &str) -> Result<Vec<Vec<String>>, Error> {
@@ -165,14 +169,8 @@ impl Admin {
     pub async fn execute(&mut self, statement: &Statement, arguments: &[i64]) -> Result<(), Error> {
         let dialect = self.dialect;
         let mut ignore = |_| {};
-        let exchange = self.connection().run(statement, arguments, &mut ignore);
-        within(LONG_TIMEOUT, async {
-            exchange
-                .await
-                .map(drop)
-                .map_err(|error| dialect.classify(&error))
-        })
-        .await
+        let running = self.connection().run(statement, arguments, &mut ignore);
+        exchange(dialect, LONG_TIMEOUT, running).await.map(drop)
     }
 
     /// Runs a `CREATE TABLE`, unless the user could not drop the table again.
@@ -260,10 +258,7 @@ impl Admin {
             };
             let page = Statement::unmeasured(&page);
             let rows = self.connection().run(&page, &[], &mut on_row);
-            within(SHORT_TIMEOUT, async {
-                rows.await.map_err(|error| dialect.classify(&error))
-            })
-            .await?;
+            exchange(dialect, SHORT_TIMEOUT, rows).await?;
         }
         self.ask("COMMIT").await.map(drop)
     }

@@ -13,7 +13,7 @@ use super::statement::{Built, Parameter, Statement, bound, width};
 use super::{Dialect, own_sql};
 use crate::backend::{Setup, WriteMode};
 use crate::clock::IO_GRACE;
-use crate::model::{Decision, Failure, Nanos, Read, Reason, Record, Request, RowId, Store};
+use crate::model::{Decision, Failure, Locked, Nanos, Read, Reason, Record, Request, RowId, Store};
 
 pub struct StatementCache {
     pub queries: Queries,
@@ -53,13 +53,13 @@ fn argument(request: Request<'_>, writes: &[Record], parameter: Parameter, place
     }
 }
 
-pub struct Client {
+pub struct SqlClient {
     session: Rc<Session>,
     cache: Rc<StatementCache>,
     ran_sql_before: bool,
 }
 
-impl Client {
+impl SqlClient {
     pub fn new(session: Rc<Session>, cache: Rc<StatementCache>) -> Self {
         Self {
             session,
@@ -158,7 +158,7 @@ impl Client {
             .run(&self.cache.get(query), argument, false, &mut |_| {})
             .await?;
         if let Some(text) = self.cache.queries.own_update(query) {
-            let mut updates = setup.own_updates.lock().expect("no holder panics");
+            let mut updates = setup.own_updates.locked();
             *updates.entry(text.clone()).or_default() |= matched > 0;
         }
         Ok(())
@@ -205,7 +205,7 @@ fn record_of(row: Row) -> Option<(RowId, Record)> {
 }
 
 #[async_trait(?Send)]
-impl Store for Client {
+impl Store for SqlClient {
     async fn read(
         &mut self,
         request: Request<'_>,

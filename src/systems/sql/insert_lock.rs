@@ -150,7 +150,7 @@ impl LockKind for InsertLock {
             )
             .await?;
         let client = |session| {
-            Box::new(Client {
+            Box::new(InsertLockClient {
                 session,
                 cache: cache.clone(),
                 owner: rand::random(),
@@ -163,7 +163,7 @@ impl LockKind for InsertLock {
 
 const COLUMNS: &str = "name BIGINT PRIMARY KEY, owner BIGINT NOT NULL";
 
-struct Client {
+struct InsertLockClient {
     session: Rc<Session>,
     cache: Rc<StatementCache>,
     owner: i64,
@@ -171,7 +171,7 @@ struct Client {
     held: Vec<u64>,
 }
 
-impl Client {
+impl InsertLockClient {
     async fn run(&self, inserts: bool) -> Result<u64, Failure> {
         let argument = |parameter, place: usize| {
             if parameter == Parameter::Id {
@@ -204,7 +204,7 @@ impl Client {
 }
 
 #[async_trait(?Send)]
-impl Lock for Client {
+impl Lock for InsertLockClient {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         // Rows that an earlier release could not delete would block everyone for good.
         Lock::release(self).await?;

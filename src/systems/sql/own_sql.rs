@@ -1,13 +1,9 @@
 //! The statements that a workload adds to its operations.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-
 use super::statement::{Parameter, Statement, is_several, parameter_names};
 use super::{Admin, Dialect};
 use crate::backend::Setup;
-use crate::model::{Error, Kind, Operation};
+use crate::model::{Error, Kind, Operation, regex};
 use crate::workload::{Drawer, Order, Origin, Problem, Workload, ensure, suggestion};
 
 /// Any other could end the transaction, or outlast it.
@@ -17,10 +13,9 @@ const VERBS: [&str; 8] = [
 
 /// A statement's first word, in capitals.
 pub fn verb(statement: &str) -> String {
-    static VERB: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?s)^(?:[\s(]|--[^\n]*|/\*.*?\*/)*(\w*)").expect("the pattern is fixed")
-    });
-    VERB.captures(statement)
+    let verb_pattern = regex!(r"(?s)^(?:[\s(]|--[^\n]*|/\*.*?\*/)*(\w*)");
+    verb_pattern
+        .captures(statement)
         .map(|found| found[1].to_uppercase())
         .unwrap_or_default()
 }

@@ -15,7 +15,7 @@ use super::{Defaults, Dialect, SqlConnection};
 use crate::backend::sessions::OwnSessions;
 use crate::backend::{ClientGroup, ServerEndpoint, Setup};
 use crate::clock::Link;
-use crate::model::{Error, Failure, Nanos, Reason};
+use crate::model::{Error, Failure, Locked, Nanos, Reason};
 use crate::systems::connections::{Dial, Pool};
 
 pub struct Dialer {
@@ -63,10 +63,7 @@ impl Dial for Dialer {
                 .map_err(|error| self.dialect.classify(&error))?
                 .concat()
                 .concat();
-            own.0
-                .lock()
-                .expect("no holder panics")
-                .extend(id.parse::<u64>());
+            own.0.locked().extend(id.parse::<u64>());
         }
         if !self.prepares {
             connection = Box::new(Unprepared {
@@ -115,7 +112,7 @@ impl Sessions {
                 defaults,
                 settings,
                 prepares: setup.workload.store.prepares(),
-                own_sessions: [&setup.store, &setup.home]
+                own_sessions: [&setup.store, &setup.store_server]
                     .iter()
                     .any(|it| it.address == endpoint.address)
                     .then(|| setup.shared(OwnSessions::default)),

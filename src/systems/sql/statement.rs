@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
 
 use super::Dialect;
-use crate::model::{MILLISECOND, Nanos};
+use crate::model::{Joined, MILLISECOND, Nanos, regex};
 use crate::script::{Syntax, without_values};
 use crate::workload::{Span, Statements};
 
@@ -65,19 +65,16 @@ pub struct Statement {
 }
 
 fn shown(template: &str) -> String {
-    static TABLE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"lockbench(?:_[a-z0-9]+_\d+|:[a-z0-9]+:\d+)").expect("the pattern is fixed")
-    });
-    static BOUND: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"/\*\+ MAX_EXECUTION_TIME\(\d+\) \*/ |^SET STATEMENT \S+ = \S+ FOR |; SET LOCAL \w+ = \d+")
-            .expect("the pattern is fixed")
-    });
-    let general = TABLE.replace_all(template, Statements::TABLE);
+    let table_pattern = regex!(r"lockbench(?:_[a-z0-9]+_\d+|:[a-z0-9]+:\d+)");
+    let bound_pattern = regex!(
+        r"/\*\+ MAX_EXECUTION_TIME\(\d+\) \*/ |^SET STATEMENT \S+ = \S+ FOR |; SET LOCAL \w+ = \d+"
+    );
+    let general = table_pattern.replace_all(template, Statements::TABLE);
     // A named lock's statement is all lockbench's own, and has the time left among its values.
     if general.contains("{table}:") || general.contains("set_config('lock_timeout'") {
         return without_values(&general, Syntax::MySql);
     }
-    BOUND.replace_all(&general, "").into()
+    bound_pattern.replace_all(&general, "").into()
 }
 
 impl Statement {
@@ -169,7 +166,7 @@ pub fn widths(fewest: u32, most: u32) -> impl Iterator<Item = usize> {
 
 /// `each(1)` to `each(width)`, joined.
 pub fn list(width: usize, separator: &str, each: impl Fn(usize) -> String) -> String {
-    (1..=width).map(each).collect::<Vec<_>>().join(separator)
+    (1..=width).map(each).joined(separator)
 }
 
 /// The time that a statement may wait, in milliseconds, with `left` until the deadline.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 
-use super::client::{Client, StatementCache};
+use super::client::{SqlClient, StatementCache};
 use super::note_store::SqlNoteStore;
 use super::queries::{Queries, Query};
 use super::sandbox::SqlSandbox;
@@ -227,7 +227,7 @@ impl StoreKind for SqlStore {
             .prepare(usual.map(|query| cache.get(query)).collect())
             .await?;
         let client =
-            |session: &Rc<Session>| Box::new(Client::new(session.clone(), cache.clone())) as _;
+            |session: &Rc<Session>| Box::new(SqlClient::new(session.clone(), cache.clone())) as _;
         Ok(sessions.each.iter().map(client).collect())
     }
 

@@ -1,17 +1,15 @@
 //! Which tables and databases are a run's own, and whether that run is still going.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use indexmap::IndexSet;
-use regex::Regex;
 use tokio::time::timeout;
 
 use super::{Admin, Catalog, Dialect};
 use crate::backend::{Layout, Namespace, Registration, RunRegistry, SIGNATURE, Setup, is_run_id};
-use crate::model::Error;
+use crate::model::{Error, regex};
 
 const POOLER_PATIENCE: Duration = Duration::from_secs(2);
 const RECORD_COLUMNS: &str =
@@ -34,14 +32,13 @@ pub fn create_table(dialect: &dyn Dialect, name: &str, columns: &str, run: &str)
 
 /// Its comment goes on with the endings of the names that `store.setup` builds on its own.
 pub fn create_records(dialect: &dyn Dialect, setup: &Setup) -> String {
-    static COMPANION: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\{table\}(_\w+)").expect("the pattern is fixed"));
+    let companion_pattern = regex!(r"\{table\}(_\w+)");
     let found = setup
         .workload
         .store
         .setup
         .iter()
-        .flat_map(|statement| COMPANION.captures_iter(statement));
+        .flat_map(|statement| companion_pattern.captures_iter(statement));
     let endings: IndexSet<_> = found.map(|name| format!(" {}", &name[1])).collect();
     let signed = format!("{}{}", setup.names.run, String::from_iter(endings));
     let key_column = if setup.layout.extra_rows.is_empty() {

@@ -20,7 +20,7 @@ use crate::clock::Link;
 use crate::model::{Error, Failure, Fence, Lock, LockRequest, Nanos, Reason};
 use crate::systems::random_token;
 
-use crate::workload::{Granularity, Span, StrategySpec, Workload};
+use crate::workload::{Granularity, Refusal, Span, StrategySpec, Workload};
 
 /// The server removes a container some time after its last child has gone.
 const QUEUE: CreateOptions<'static> = CreateMode::Container.with_acls(Acls::anyone_all());
@@ -79,11 +79,7 @@ impl LockKind for ZooKeeperLock {
         Some(&ZooKeeper)
     }
 
-    fn validate(
-        &self,
-        spec: &mut StrategySpec,
-        workload: &Workload,
-    ) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), Refusal> {
         if !*spec.renew.get_or_insert(true) {
             return Err((
                 "renew",

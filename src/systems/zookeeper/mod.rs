@@ -188,11 +188,8 @@ async fn remove_tree(client: &Client, path: String) -> Result<(), zk::Error> {
             .collect::<Result<(), _>>()?;
         client.delete(&path, None).await
     };
-    removal.await.or_else(|error| {
-        if error == zk::Error::NoNode {
-            Ok(())
-        } else {
-            Err(error)
-        }
-    })
+    match removal.await {
+        Err(zk::Error::NoNode) => Ok(()),
+        removed => removed,
+    }
 }

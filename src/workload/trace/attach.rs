@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::Trace;
 use super::read::{Choice, Wanted, read};
-use crate::model::{Error, Kind, seconds};
+use crate::model::{Error, Kind, Locked, seconds};
 use crate::workload::keys::field_of;
 use crate::workload::limits::MAX_OPERATIONS;
 use crate::workload::{Distribution, Keys, Load, Problem, Workload, ensure};
@@ -89,7 +89,7 @@ impl Traces {
     }
 
     fn get(&self, wanted: Wanted) -> Result<Arc<Trace>, Error> {
-        let mut all = self.0.lock().expect("no holder panics");
+        let mut all = self.0.locked();
         if let Some((_, trace)) = all.iter().find(|(known, _)| *known == wanted) {
             return Ok(trace.clone());
         }

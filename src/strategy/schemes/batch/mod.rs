@@ -15,13 +15,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::queues::{Call, Member, Membership, Queues, Turn};
-use super::{Role, Scheme, needs_transactions};
+use super::{Scheme, needs_transactions};
 use crate::backend::{Access, ClientGroup};
 use crate::clock::Clock;
 use crate::model::{
     Decision, Exclusion, Failure, Key, Kind, Nanos, Operation, Read, Record, Request, RowId, Store,
 };
-use crate::workload::{Span, StrategySpec, Workload};
+use crate::workload::{Refusal, Span, StrategySpec, Workload};
 
 const LARGEST_SIZE: u32 = 10_000;
 /// One statement names all the keys of a batch.
@@ -58,10 +58,6 @@ impl Scheme for Batch {
         Exclusion::Partial
     }
 
-    fn role(&self, _: &Workload) -> Role {
-        Role::Choice
-    }
-
     fn caveat(&self) -> Option<String> {
         Some(
             "The members of a batch share one fate: the slowest delays all, and a lost commit \
@@ -75,11 +71,7 @@ impl Scheme for Batch {
         Some(self.size)
     }
 
-    fn validate(
-        &self,
-        _: &StrategySpec,
-        workload: &Workload,
-    ) -> Result<(), (&'static str, String)> {
+    fn validate(&self, _: &StrategySpec, workload: &Workload) -> Result<(), Refusal> {
         needs_transactions(workload)?;
         let deadline = workload.load.deadline;
         if !(1..=LARGEST_SIZE).contains(&self.size) {

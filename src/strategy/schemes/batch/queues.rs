@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot::{self, Receiver, Sender};
 
-use crate::model::{Decision, Failure, Key, Nanos, Operation};
+use crate::model::{Decision, Failure, Key, Locked, Nanos, Operation};
 
 const STRIPES: usize = 64;
 
@@ -51,9 +51,7 @@ impl Queues {
     }
 
     fn stripe(&self, key: Key) -> MutexGuard<'_, FxHashMap<Key, VecDeque<Waiter>>> {
-        self.0[key as usize % STRIPES]
-            .lock()
-            .expect("no holder panics")
+        self.0[key as usize % STRIPES].locked()
     }
 
     /// Queues the operation at its hottest key. If nobody is there, it leads at once.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::guest;
 use super::load::Loader;
+use super::server_wide;
 use crate::model::Error;
 use crate::script::{Script, Step, TokenKind, Value, tokens};
 
@@ -27,8 +27,8 @@ const CLIENT_VARIABLES: [&str; 5] = [
     "VERBOSITY",
 ];
 
+#[derive(Default)]
 pub struct Branch {
-    pub line: u32,
     is_active: bool,
     /// Whether no later branch may run.
     is_settled: bool,
@@ -36,7 +36,11 @@ pub struct Branch {
 
 impl Loader<'_> {
     pub fn is_active(&self) -> bool {
-        self.file.branches.iter().all(|branch| branch.is_active)
+        self.file
+            .branches
+            .0
+            .iter()
+            .all(|(_, branch)| branch.is_active)
     }
 
     /// Puts in the values as psql does: a string is data, and a name that is not set stays, as
@@ -119,7 +123,7 @@ impl Loader<'_> {
                     .next()
                     .is_some_and(|it| CLIENT_VARIABLES.contains(&it)) => {}
             "c" | "connect" => {
-                self.passed_over.insert(guest::DATABASES);
+                self.passed_over.insert(server_wide::DATABASES);
                 self.file.chosen = Some(rest.into());
             }
             "i" | "ir" | "include" | "source" => return refuse("list that file in store.schema"),
@@ -142,18 +146,10 @@ impl Loader<'_> {
     }
 
     fn branch(&mut self, name: &str, condition: &str, line: u32) -> Result<(), Error> {
-        let mut branch = match name {
-            "if" => Branch {
-                line,
-                is_active: false,
-                is_settled: !self.is_active(),
-            },
-            _ => (self.file.branches.pop())
-                .ok_or_else(|| Error::Input(format!("this \\{name} has no \\if")))?,
-        };
+        let (first_line, mut branch) = self.file.branches.take(name, line).map_err(Error::Input)?;
         branch.is_active = match name {
             "endif" => return Ok(()),
-            _ if branch.is_settled => false,
+            _ if branch.is_settled || !self.is_active() => false,
             "else" => true,
             _ => {
                 let test = self.parse(&format!("\\if {condition}\n\\reject\n\\endif"))?;
@@ -161,7 +157,7 @@ impl Loader<'_> {
             }
         };
         branch.is_settled |= branch.is_active;
-        self.file.branches.push(branch);
+        self.file.branches.0.push((first_line, branch));
         Ok(())
     }
 }

@@ -215,9 +215,9 @@ fn qualified_by_database(words: &[Token<'_>]) -> Vec<usize> {
 }
 
 /// Looks at all but the schema's files, which are looked at as they are loaded.
-pub fn check_workload(workload: &Workload, home: &Address) -> Result<(), Error> {
+pub fn check_workload(workload: &Workload, server: &Address) -> Result<(), Error> {
     let syntax = workload.syntax();
-    let url = address::parse(home.first()).ok();
+    let url = address::parse(server.first()).ok();
     let own = url.as_ref().map(|url| url.path().trim_start_matches('/'));
     let own = own.filter(|_| !workload.has_own_database());
     let check =

@@ -9,11 +9,13 @@ use super::extensions::Missing;
 use super::order::Order;
 use super::split::{Piece, Splitter, Statement};
 use super::words::{Words, find, starts};
-use super::{Catalog, LoadSession, elsewhere, guest};
+use super::{Catalog, LoadSession, elsewhere, server_wide};
 use crate::address::Address;
 use crate::backend::{Contents, Filled};
 use crate::model::{Error, Failure};
-use crate::script::{Capture, Machine, Mistake, Names, Rows, Sql, Syntax, Token, Value, Variables};
+use crate::script::{
+    Capture, Machine, Mistake, Names, OpenIfs, Rows, Sql, Syntax, Token, Value, Variables,
+};
 use crate::systems::sql::{self, Binding};
 
 /// PostgreSQL's and MySQL's.
@@ -24,7 +26,7 @@ type CopyRows<'a> = dyn FnMut() -> io::Result<Vec<u8>> + 'a;
 
 pub async fn load(
     catalog: &dyn Catalog,
-    home: &Address,
+    server: &Address,
     database: &str,
     contents: &Contents<'_>,
 ) -> Result<Filled, Error> {
@@ -32,7 +34,7 @@ pub async fn load(
     let mut loader = Loader {
         catalog,
         syntax: workload.syntax(),
-        is_guest: contents.is_guest,
+        is_users_server: contents.is_users_server,
         seed: workload.seed,
         names: Names::default(),
         given: (&workload.compiled.names, &workload.compiled.initial),
@@ -47,7 +49,7 @@ pub async fn load(
         let reader =
             opened.map_err(|error| Error::Input(format!("cannot read {file}: {error}")))?;
         // Each has a session of its own, as a dump leaves its settings changed.
-        let mut session = catalog.enter(home, database).await?;
+        let mut session = catalog.enter(server, database).await?;
         loader.file = FileState {
             name: Some(file.clone()),
             order: Order::of_file(place == 0),
@@ -59,14 +61,14 @@ pub async fn load(
         loaded.map_err(|(line, error)| error.context(format!("{file}:{line}")))?;
     }
     if !contents.setup.is_empty() {
-        let mut session = catalog.enter(home, database).await?;
+        let mut session = catalog.enter(server, database).await?;
         loader.file = FileState::default();
         let loaded = loader.run_setup(&mut *session, contents.setup).await;
         session.close().await;
         loaded.map_err(|error| error.context("store.setup"))?;
     }
     if !loader.missing.is_empty() {
-        let mut session = catalog.enter(home, database).await?;
+        let mut session = catalog.enter(server, database).await?;
         let used = Contents::sql_of(workload);
         let harm = loader.missing.harm(session.connection(), &used).await;
         session.close().await;
@@ -84,7 +86,7 @@ pub async fn load(
 pub struct Loader<'a> {
     catalog: &'a dyn Catalog,
     pub syntax: Syntax,
-    is_guest: bool,
+    is_users_server: bool,
     pub seed: u64,
     /// Only those that the files have mentioned so far.
     pub names: Names,
@@ -105,7 +107,7 @@ pub struct FileState {
     order: Order,
     in_transaction: bool,
     /// Each `\if` that is open.
-    pub branches: Vec<Branch>,
+    pub branches: OpenIfs<Branch>,
     /// The databases that it would make, and those in which it would run a statement.
     made: IndexSet<String>,
     used: IndexSet<String>,
@@ -136,9 +138,7 @@ impl Loader<'_> {
             };
             done.map_err(|error| (line, error))?;
         }
-        if let Some(open) = self.file.branches.last() {
-            return Err(located(Mistake::at(open.line, "this \\if has no \\endif")));
-        }
+        self.file.branches.check_closed().map_err(located)?;
         let at_end = |error| (self.file.line, error);
         self.commit(session).await.map_err(at_end)?;
         let mistake = self.file.order.mistake(session.connection()).await;
@@ -231,22 +231,22 @@ impl Loader<'_> {
             return Ok(None);
         }
         let is_far = elsewhere::beyond_the_server(all, self.syntax).is_some();
-        if is_far && self.is_guest {
+        if is_far && self.is_users_server {
             self.stay_inside(all)?;
         } else if is_far && starts(all, "CREATE|ALTER|DROP|COMMENT|IMPORT") {
-            self.passed_over.insert(guest::FOREIGN);
+            self.passed_over.insert(server_wide::FOREIGN);
             return Ok(None);
         }
-        let tamed = guest::tame(words.text, words, self.syntax);
+        let tamed = server_wide::tame(words.text, words, self.syntax);
         self.passed_over.extend(tamed.passed_over);
         let Some(text) = tamed.text else {
             return self.note_database(all).map(|()| None);
         };
         self.file.used.extend(self.file.chosen.take());
         self.check_one_database()?;
-        if self.is_guest && tamed.passed_over.is_some() {
+        if self.is_users_server && tamed.passed_over.is_some() {
             self.stay_inside(&Words::of(&text, self.syntax).all)?;
-        } else if self.is_guest {
+        } else if self.is_users_server {
             self.stay_inside(all)?;
         }
         Ok(Some(text))

@@ -3,9 +3,9 @@
 mod commands;
 mod elsewhere;
 mod extensions;
-mod guest;
 mod load;
 mod order;
+mod server_wide;
 mod split;
 #[cfg(test)]
 mod tests;
@@ -28,34 +28,34 @@ pub trait Catalog: Sync {
 
     async fn create(
         &self,
-        home: &Address,
+        server: &Address,
         names: &Namespace,
         template: Option<&str>,
     ) -> Result<(), Error>;
 
     /// Gives a new database the settings that the URL's database has. Returns the names of those
     /// that the server refused.
-    async fn copy_settings(&self, _home: &Address, _name: &str) -> Result<Vec<String>, Error> {
+    async fn copy_settings(&self, _server: &Address, _name: &str) -> Result<Vec<String>, Error> {
         Ok(Vec::new())
     }
 
     /// A new session in a database that is still to be loaded.
-    async fn enter(&self, home: &Address, name: &str) -> Result<Box<dyn LoadSession>, Error>;
+    async fn enter(&self, server: &Address, name: &str) -> Result<Box<dyn LoadSession>, Error>;
 
     /// Readies a loaded database to be copied.
-    async fn seal(&self, _home: &Address, _name: &str) -> Result<(), Error> {
+    async fn seal(&self, _server: &Address, _name: &str) -> Result<(), Error> {
         Ok(())
     }
 
     /// Brings over whatever of the template `create` has not. It must connect to the copy: a service
     /// is given that URL next, and does not confirm where it leads.
-    async fn copy(&self, home: &Address, name: &str, template: &str) -> Result<(), Error>;
+    async fn copy(&self, server: &Address, name: &str, template: &str) -> Result<(), Error>;
 
     /// The databases that runs have provably made.
     async fn signed(&self, admin: &mut Admin) -> Result<Vec<Namespace>, Error>;
 
     /// Ends the sessions in a database, and drops it.
-    async fn remove(&self, home: &str, name: &str) -> Result<(), Error>;
+    async fn remove(&self, server: &str, name: &str) -> Result<(), Error>;
 
     /// The server's message, with the cure if one is known.
     fn explain(&self, refusal: &dyn sqlx::error::DatabaseError) -> String;
@@ -89,46 +89,46 @@ pub struct OwnDatabases(pub &'static dyn Catalog);
 
 #[async_trait(?Send)]
 impl Databases for OwnDatabases {
-    fn check_guest(&self, workload: &Workload, home: &Address) -> Result<(), Error> {
-        elsewhere::check_workload(workload, home)
+    fn check_confined(&self, workload: &Workload, server: &Address) -> Result<(), Error> {
+        elsewhere::check_workload(workload, server)
     }
 
     async fn create(
         &self,
-        home: &Address,
+        server: &Address,
         names: &Namespace,
         template: Option<&Namespace>,
     ) -> Result<(), Error> {
         let template = template.map(Namespace::table);
-        self.0.create(home, names, template.as_deref()).await
+        self.0.create(server, names, template.as_deref()).await
     }
 
     async fn fill(
         &self,
-        home: &Address,
+        server: &Address,
         template: &Namespace,
         contents: &Contents<'_>,
     ) -> Result<Filled, Error> {
         let name = template.table();
-        let refused = self.0.copy_settings(home, &name).await?.join(", ");
-        let mut filled = load::load(self.0, home, &name, contents).await?;
+        let refused = self.0.copy_settings(server, &name).await?.join(", ");
+        let mut filled = load::load(self.0, server, &name, contents).await?;
         if !refused.is_empty() {
             let kind = format!(
                 "settings of the URL's database that this user may not give to another ({refused})"
             );
             filled.passed_over.insert(kind.leak());
         }
-        self.0.seal(home, &name).await.map(|()| filled)
+        self.0.seal(server, &name).await.map(|()| filled)
     }
 
     async fn copy(
         &self,
-        home: &Address,
+        server: &Address,
         names: &Namespace,
         template: &Namespace,
     ) -> Result<(), Error> {
         let name = names.table();
-        self.0.copy_settings(home, &name).await?;
-        self.0.copy(home, &name, &template.table()).await
+        self.0.copy_settings(server, &name).await?;
+        self.0.copy(server, &name, &template.table()).await
     }
 }

@@ -1,4 +1,4 @@
-//! Splitting files, and staying a guest.
+//! Splitting files, and keeping to one database.
 
 use std::io::BufReader;
 
@@ -6,7 +6,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 use super::elsewhere::{objection, without_database};
-use super::guest::tame;
+use super::server_wide::tame;
 use super::split::{Piece, Splitter};
 use super::words::Words;
 use crate::script::Mistake;

@@ -9,7 +9,7 @@ use crate::model::{Failure, Fence, Lock, LockRequest, Reason};
 use crate::systems::sql::session::Session;
 use crate::systems::sql::statement::{bound, width};
 
-pub struct Client {
+pub struct NamedLockClient {
     pub session: Rc<Session>,
     pub cache: Rc<StatementCache>,
     /// A mistake: the connection goes back to the pool while it holds the lock.
@@ -34,7 +34,7 @@ pub enum Release {
     Leftovers,
 }
 
-impl Client {
+impl NamedLockClient {
     async fn select(&self, query: Query, names: &[u64]) -> Result<bool, Failure> {
         let mut succeeded = false;
         let name = |_, place: usize| names[place.min(names.len() - 1)] as i64;
@@ -55,7 +55,7 @@ impl Client {
 }
 
 #[async_trait(?Send)]
-impl Lock for Client {
+impl Lock for NamedLockClient {
     async fn acquire(&mut self, request: LockRequest<'_>) -> Result<Fence, Failure> {
         // The store ends a transaction, on every path.
         if self.cache.is_transactional {

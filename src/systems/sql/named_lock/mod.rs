@@ -19,8 +19,8 @@ use crate::backend::{
     ClientGroup, LockKind, LockStatements, LockTraits, ServerEndpoint, Setup, System,
 };
 use crate::model::{Error, Lock};
-use crate::workload::{OptionSet, StrategySpec, Workload};
-use client::Client;
+use crate::workload::{OptionSet, Refusal, StrategySpec, Workload};
+use client::NamedLockClient;
 use statements::{Query, StatementCache};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -84,7 +84,7 @@ impl NamedLock {
         let per_statement = connection_use(&group.setup.spec) == Some(ConnectionUse::PerStatement);
         let client = |(place, number): (usize, &u32)| {
             let session = nodes[*number as usize % nodes.len()].each[place].clone();
-            Box::new(Client {
+            Box::new(NamedLockClient {
                 session,
                 cache: cache.clone(),
                 per_statement,
@@ -131,11 +131,7 @@ impl LockKind for NamedLock {
         Some(self.system)
     }
 
-    fn validate(
-        &self,
-        spec: &mut StrategySpec,
-        workload: &Workload,
-    ) -> Result<(), (&'static str, String)> {
+    fn validate(&self, spec: &mut StrategySpec, workload: &Workload) -> Result<(), Refusal> {
         let system = self.system.name();
         if spec.nodes > Some(1) {
             spec.server

@@ -2,7 +2,7 @@
 
 use super::causes;
 use super::findings::{
-    Gap, Headline, Line, Note, Standing, Why, excluded_lines, omissions, row_locks,
+    Gap, Headline, HotKey, Line, Note, Standing, Why, excluded_lines, omissions, row_locks,
 };
 use crate::analysis::ranking::{Measure, Pick, Standings, TAIL_RATIO};
 use crate::analysis::summary::Summary;
@@ -13,16 +13,8 @@ use crate::results::{Cell, RunResult};
 /// Below this share of its ceiling, the hottest key is not worth a word.
 const NOTABLE_KEY_LOAD: f64 = 0.5;
 
-/// What the load asks of the hottest key, and the most that it carries one holder at a time.
-pub struct HotKey {
-    pub demand: f64,
-    pub ceiling: f64,
-    /// Whether the arrivals are fixed, and more than the ceiling.
-    pub is_overloaded: bool,
-}
-
 /// One point of a result, with some strategy that is eligible.
-pub struct Story<'a, 'point> {
+pub struct RankedPoint<'a, 'point> {
     pub result: &'a RunResult,
     pub cells: &'point [&'a Cell],
     pub standings: &'point Standings<'a>,
@@ -31,7 +23,7 @@ pub struct Story<'a, 'point> {
     pub not_run: &'point [&'a String],
 }
 
-impl<'a> Story<'a, '_> {
+impl<'a> RankedPoint<'a, '_> {
     pub fn picked(&self) -> &'a Cell {
         self.cell(self.pick.place)
     }

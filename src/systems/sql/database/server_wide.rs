@@ -64,7 +64,7 @@ const ON_POSTGRES: [(&str, &str); 16] = [
     ("SET transaction_timeout", ""),
 ];
 
-/// A statement without what a guest may not do.
+/// A statement without what reaches beyond its database.
 #[derive(Debug, Default, PartialEq)]
 pub struct Tamed {
     /// What is left to run.
