@@ -212,7 +212,7 @@ impl<'a> Runner<'a> {
         let workload = &strategy.workload;
         let subject = strategy.search_key();
         let search = self.races.iter().find(|(known, _)| *known == subject);
-        let info = StrategyInfo {
+        let mut info = StrategyInfo {
             race: search.and_then(|(_, entry)| entry.race_status()),
             name: spec.name().into(),
             is_unsafe: spec.is_unsafe,
@@ -222,11 +222,12 @@ impl<'a> Runner<'a> {
             holders: strategy.holders(),
             shares_own_sql: strategy.shares_own_sql(),
             apart_from_service: strategy.is_apart_from_service(),
-            runs_scripts: workload.runs_scripts(),
-            locked_lines: strategy.subject.scripts().and_then(|it| it.locked_lines()),
+
             statements: strategy.statements(&setup),
             connections: strategy.all_connections(&setup),
+            ..StrategyInfo::default()
         };
+        strategy.subject.describe(&mut info);
         let terms = LoadSettings {
             clients: workload.load.clients,
             rate: workload.rate(),

@@ -19,8 +19,9 @@ use crate::engine::{Attempt, Stepwise, SubjectClient};
 use crate::external::service::{self, Service};
 use crate::model::{Error, Exclusion, Failure, Operation, Outcome};
 use crate::races::Lab;
+use crate::results::StrategyInfo;
 use crate::results::race::{Change, RaceSearch};
-use crate::script::{Action, Verb};
+use crate::script::{Action, Sql, Verb};
 use crate::workload::Override;
 use crate::workload::{Refusal, StrategySpec, Workload};
 
@@ -158,10 +159,22 @@ impl Subject {
         }
     }
 
-    pub fn scripts(&self) -> Option<&Arc<Scripts>> {
+    /// The statements of the user's that are known before it runs.
+    pub fn known_statements(&self) -> Vec<&Sql> {
         match self {
-            Self::Script(scripts) => Some(scripts),
-            Self::Composed(_) | Self::Service(_) => None,
+            Self::Script(scripts) => scripts
+                .programs
+                .iter()
+                .flat_map(|program| program.script.statements())
+                .collect(),
+            Self::Composed(_) | Self::Service(_) => Vec::new(),
+        }
+    }
+
+    /// Adds what a result keeps of its kind.
+    pub fn describe(&self, info: &mut StrategyInfo) {
+        if let Self::Script(scripts) = self {
+            (info.runs_scripts, info.locked_lines) = (true, scripts.locked_lines());
         }
     }
 }
@@ -184,12 +197,12 @@ impl StrategyConfig {
         match &self.subject {
             Subject::Composed(_) => self.store.prepared_statements(setup),
             Subject::Service(_) => 0,
-            Subject::Script(scripts) => {
-                let each = scripts
-                    .programs
-                    .iter()
-                    .flat_map(|it| it.script.statements());
-                let prepared = each.filter(|sql| matches!(sql.verb, Verb::Read | Verb::Write));
+            Subject::Script(_) => {
+                let prepared = self
+                    .subject
+                    .known_statements()
+                    .into_iter()
+                    .filter(|sql| matches!(sql.verb, Verb::Read | Verb::Write));
                 prepared.count() as u64 * u64::from(self.store.connections(setup))
             }
         }

@@ -19,17 +19,13 @@ pub struct Naming {
 
 impl Naming {
     pub fn new(strategy: &StrategyConfig, setup: &Setup) -> Self {
-        let programs = strategy
-            .subject
-            .scripts()
-            .into_iter()
-            .flat_map(|it| &it.programs);
-        let statements = programs.flat_map(|it| it.script.statements());
+        let statements = strategy.subject.known_statements();
         Self {
             syntax: setup.workload.syntax(),
             table: setup.names.table(),
             prefix: setup.names.prefix(),
             tagged: statements
+                .into_iter()
                 .map(|sql| (tag(sql.line, &sql.text), sql.text.clone()))
                 .collect(),
         }

@@ -125,14 +125,14 @@ impl StoreKind for SqlStore {
             };
             made.push(format!("CREATE DATABASE {table}{contents}"));
         }
-        if !workload.runs_scripts() {
+        if workload.has_trial_table() {
             made.push(create_records(self.dialect, setup));
             made.extend(inserts);
         }
         made.extend([own.setup.on(&table), own.teardown.on(&table)].concat());
         if workload.has_own_database() {
             made.push(format!("DROP DATABASE {table}"));
-        } else if !workload.runs_scripts() {
+        } else if workload.has_trial_table() {
             made.push(format!("DROP TABLE {table}"));
         }
         made
