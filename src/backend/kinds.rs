@@ -1,6 +1,5 @@
 //! What a back end offers: a system to start and inspect, and kinds of store and lock on it.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -234,13 +233,9 @@ pub trait StoreKind: Sync {
         Err(Error::Input("only a SQL store takes a query".into()))
     }
 
-    /// Readies the trial's database for the search for races. `written` names, in lower case, the
-    /// tables that the scripts write.
-    async fn sandbox(
-        &self,
-        _setup: &Setup,
-        _written: BTreeSet<String>,
-    ) -> Result<Box<dyn Sandbox>, Error> {
+    /// Readies the trial's database for the search for races. `sql` is all that the clients can
+    /// send, if that is known.
+    async fn sandbox(&self, _setup: &Setup, _sql: Option<&str>) -> Result<Box<dyn Sandbox>, Error> {
         Err(Error::Input(
             "only a SQL store can be searched for races".into(),
         ))

@@ -89,6 +89,18 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// Works in the database that was made for `other`.
+    pub fn share_database(&mut self, other: &Self) {
+        for (_, endpoint) in self
+            .program_servers
+            .iter_mut()
+            .filter(|(_, endpoint)| endpoint.address == self.store.address)
+        {
+            endpoint.address = other.store.address.clone();
+        }
+        self.store.address = other.store.address.clone();
+    }
+
     /// The trial's one `T`, for state that all threads share.
     pub fn shared<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Arc<T> {
         let mut all = self.in_process.locked();

@@ -12,11 +12,16 @@ use super::output::{note, say};
 use crate::metrics::{LiveFigures, OperationTally};
 use crate::model::{Nanos, seconds};
 use crate::planner::{Point, Study};
+use crate::races::News;
+use crate::report;
 use crate::report::layout::hanging;
+use crate::results::figures::counted;
 use crate::results::figures::{grouped, percent, time};
 use crate::results::{Cell, RunResult, Warning};
 use crate::runner::Observer;
+use crate::workload::Hazard;
 
+const SEARCH_LOG_PERIOD: Duration = Duration::from_secs(2);
 const LOG_PERIOD: Duration = Duration::from_secs(10);
 /// A shorter stretch of load gives figures that jump about.
 const SHORTEST_STRETCH_S: f64 = 0.45;
@@ -122,12 +127,36 @@ impl Observer for Progress<'_> {
         }
     }
 
-    fn search_begins(&self, strategy: &str) {
-        let line = format!("{strategy}: searching for races");
+    fn search_begins(&self, strategy: &str, hazard: Hazard) {
+        let line = match hazard {
+            Hazard::Crash => format!("{strategy}: cutting each operation off after each commit"),
+            _ => format!("{strategy}: searching for races"),
+        };
+        self.next_logged.set(Instant::now() + SEARCH_LOG_PERIOD);
         if self.bar.is_hidden() {
             note(line)
         } else {
             self.bar.set_message(line)
+        }
+    }
+
+    fn searched(&self, strategy: &str, news: News<'_>) {
+        let line = |count| {
+            format!(
+                "{strategy}: searching for races, {} so far",
+                counted(count, "schedule")
+            )
+        };
+        match news {
+            News::Race(race) => self
+                .bar
+                .suspend(|| note(format!("{strategy} has {}", report::race_found(race)))),
+            News::Schedules(count) if !self.bar.is_hidden() => self.bar.set_message(line(count)),
+            News::Schedules(count) if Instant::now() > self.next_logged.get() => {
+                self.next_logged.set(Instant::now() + SEARCH_LOG_PERIOD);
+                note(line(count));
+            }
+            News::Schedules(_) => {}
         }
     }
 

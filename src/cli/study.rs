@@ -59,6 +59,7 @@ pub fn study(
         sharding: flags.shards.sharding(question == Question::Capacity),
         command: CommandLine::default(),
         narrows_draws: question == Question::Verify,
+        stepped: Vec::new(),
     };
     let mut study = Study::new(source, &axes, options)?;
     let workload = study.points[0].workload();

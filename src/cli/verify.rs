@@ -13,7 +13,7 @@ use crate::model::Error;
 use crate::planner::{Inapplicable, Study, Verification, plan};
 use crate::report::{self, ResultFolder};
 use crate::results::figures::counted;
-use crate::results::{RunResult, Safety};
+use crate::results::{RunResult, Safety, Survival};
 use crate::runner::Ending;
 use crate::workload::Hazard;
 
@@ -35,9 +35,11 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
     }
     let Verification {
         studies,
-        searches_races,
+        stepped,
         inapplicable,
     } = Verification::new(&base, &hazards)?;
+    base.options.stepped = stepped;
+    let searches_races = !base.options.stepped.is_empty();
     if studies.is_empty() && !searches_races {
         let reason = &inapplicable[0].reason;
         return Err(Error::Input(format!(
@@ -69,6 +71,7 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
     if let Some(result) = &mut result {
         result.workload = (**base.points[0].workload()).clone();
         result.safety = matrix(result, &hazards, &inapplicable);
+        report::cures::name_command(result, &folder.path);
         report::conclude(result);
     }
     let saved = result
@@ -86,7 +89,12 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
 pub fn exit_of_verify(result: &RunResult) -> Exit {
     if result.safety.iter().any(Safety::fails_the_gate) {
         Exit::DataBroken
-    } else if safety::untested(result).is_empty() {
+    } else if safety::untested(result).is_empty()
+        && result
+            .safety
+            .iter()
+            .all(|row| row.verdict != Survival::Unknown)
+    {
         Exit::Done
     } else {
         Exit::ServerTrouble

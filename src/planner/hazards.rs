@@ -28,7 +28,8 @@ pub struct Inapplicable {
 pub struct Verification {
     /// One for the hazards of one process, and one for those of two. Neither is empty.
     pub studies: Vec<Study>,
-    pub searches_races: bool,
+    /// The hazards that are searched for a step at a time.
+    pub stepped: Vec<Hazard>,
     pub inapplicable: Vec<Inapplicable>,
 }
 
@@ -203,7 +204,7 @@ impl Verification {
     pub fn new(base: &Study, hazards: &[Hazard]) -> Result<Self, Error> {
         let mut verification = Self {
             studies: Vec::new(),
-            searches_races: false,
+            stepped: Vec::new(),
             inapplicable: Vec::new(),
         };
         let mut operations = base.points[0].workload().operation.values();
@@ -224,7 +225,7 @@ impl Verification {
                     } else if workload.store.is_existing() {
                         pass_over("existing data cannot be reset between schedules");
                     } else {
-                        verification.searches_races = true;
+                        verification.stepped.push(hazard);
                     }
                     continue;
                 }
@@ -232,6 +233,9 @@ impl Verification {
                     let reason = "nothing checks the data; add a [check.NAME]";
                     verification.pass_over(&strategy.label, hazard, reason);
                     continue;
+                }
+                if hazard == Hazard::Crash && strategy.can_crash_halfway() {
+                    verification.stepped.push(hazard);
                 }
                 if hazard == Hazard::TwoProcesses && !strategy.properties().has_own_processes {
                     in_two_processes.push(strategy.label.clone());
@@ -353,6 +357,7 @@ mod tests {
             sharding: None,
             command: Default::default(),
             narrows_draws: false,
+            stepped: Vec::new(),
         };
         let name = source.origin.clone();
         let base = Study::new(source, &[], options).unwrap();

@@ -39,6 +39,8 @@ pub struct Options {
     pub command: CommandLine,
     /// Whether the scripts' draws are narrowed, so that their operations meet.
     pub narrows_draws: bool,
+    /// The hazards that `verify` is to step.
+    pub stepped: Vec<Hazard>,
 }
 
 /// This process's place among the several of one run.

@@ -8,7 +8,7 @@ use super::stepper::Gate;
 use crate::audit::{Audit, BrokenAssertion, RuleLedger};
 use crate::backend::sandbox::Sandbox;
 use crate::model::{Error, ErrorReply, Outcome};
-use crate::script::{Effects, Pick, Value, Verb};
+use crate::script::{Draw, Effects, Steering, Value, Verb};
 use crate::workload::Changes;
 
 #[async_trait(?Send)]
@@ -30,15 +30,28 @@ pub trait Rules {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Call {
     pub operation: usize,
-    /// What each of its draws takes. If it has keys, they are the last draw.
-    pub picks: Vec<Pick>,
     pub seed: u64,
+    pub steering: Steering,
 }
 
 /// What the search knows of an operation before it runs it.
+#[derive(Default)]
 pub struct Outline {
     pub name: String,
-    pub draws: usize,
+    /// Its statements, if they are known.
+    pub statements: Vec<Site>,
+    pub branches: Vec<Branch>,
+    /// The numbers that it spells out, any of which may be a limit.
+    pub constants: Vec<f64>,
+}
+
+/// A condition in an operation.
+pub struct Branch {
+    /// As in [`Ending::decisions`].
+    pub id: usize,
+    pub line: u32,
+    /// Each statement and column that it depends on, in lower case. No column means the count of rows.
+    pub inputs: Vec<(Site, String)>,
 }
 
 /// Where a step stands in its operation. It is the same whatever the values are.
@@ -88,6 +101,11 @@ pub struct Ending {
     /// What it adds to each total, if it is committed.
     pub changes: Changes,
     pub broken: Vec<BrokenAssertion>,
+    pub draws: Vec<Draw>,
+    /// Each branch that it came to, and whether its condition held.
+    pub decisions: Vec<(usize, bool)>,
+    /// An answer's status, which must be the same too.
+    pub status: Option<u16>,
 }
 
 impl From<Outcome> for Ending {
@@ -97,6 +115,16 @@ impl From<Outcome> for Ending {
             error: None,
             changes: Changes::new(),
             broken: Vec::new(),
+            draws: Vec::new(),
+            decisions: Vec::new(),
+            status: None,
         }
+    }
+}
+
+impl Reply {
+    /// Whether the server said the same.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.count, &self.rows, &self.refusal) == (other.count, &other.rows, &other.refusal)
     }
 }

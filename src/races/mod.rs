@@ -1,17 +1,27 @@
-//! The search for races. It runs two operations a step at a time on the real server, and holds the
-//! outcome against that of the two serial orders.
+//! The search for races. It first runs each operation alone, to learn its paths and its limits. It then
+//! steps pairs of them through their schedules, and holds each outcome against the two serial orders.
 
 mod actor;
-mod cases;
+mod blame;
+mod case;
+mod crash;
 mod explain;
-mod oracle;
-mod pair;
+mod explore;
+mod findings;
+mod judge;
+mod lab;
+mod limits;
+mod masks;
+mod naming;
+mod pairings;
+mod paths;
 mod search;
 mod stepper;
 #[cfg(test)]
 mod tests;
 
-pub use actor::{Actor, Call, Ending, Intent, Outline, Refusal, Reply, Rules, Site};
-pub use pair::Lab;
-pub use search::Search;
+pub use actor::{Actor, Branch, Call, Ending, Intent, Outline, Refusal, Reply, Rules, Site};
+pub use findings::{Findings, Lead};
+pub use lab::{Effort, Lab};
+pub use search::{Aim, News, search};
 pub use stepper::Gate;

@@ -34,7 +34,6 @@ pub enum Order {
     /// It takes that many turns, or fewer if it has to wait.
     Go { client: usize, turns: usize },
     /// Its connections are lost.
-    #[cfg_attr(not(test), expect(dead_code, reason = "only tests cut a client off"))]
     CutOff { client: usize },
 }
 
@@ -65,6 +64,8 @@ pub struct Sent {
     pub client: usize,
     /// Which of its client's turns it was part of, from 1.
     pub turn: usize,
+    /// How often its operation had started again before it.
+    pub attempt: u32,
     pub waited: bool,
 }
 
@@ -76,6 +77,18 @@ pub struct Trace {
 impl Trace {
     pub fn of(&self, client: usize) -> impl DoubleEndedIterator<Item = &Sent> + Clone {
         self.steps.iter().filter(move |step| step.client == client)
+    }
+
+    /// The steps of its last attempt, without those that polled in vain.
+    pub fn last_attempt(&self, client: usize) -> Vec<&Sent> {
+        let last = self.of(client).next_back().map(|step| step.attempt);
+        let counts =
+            |step: &&Sent| Some(step.attempt) == last && step.reply.refusal != Some(Refusal::Busy);
+        self.of(client).filter(counts).collect()
+    }
+
+    pub fn is_committed(&self, client: usize) -> bool {
+        self.endings[client].outcome == Outcome::Committed
     }
 
     /// The steps until both clients wait; none if they never do.
@@ -118,6 +131,7 @@ struct Lane {
     latest: Option<usize>,
     turns: usize,
     retries: u32,
+    attempt: u32,
     has_backed_off: bool,
     /// Whether its next step belongs to the same turn.
     goes_on: bool,
@@ -135,6 +149,11 @@ struct Board {
 impl Board {
     fn latest(&self, client: usize) -> Option<&Sent> {
         Some(&self.steps[self.lanes[client].latest?])
+    }
+
+    fn is_polling(&self, client: usize) -> bool {
+        self.latest(client)
+            .is_some_and(|step| step.reply.refusal == Some(Refusal::Busy))
     }
 
     fn running(&self) -> Vec<usize> {
@@ -187,12 +206,13 @@ impl Gate {
         self.board.send_modify(|board| {
             let lane = &mut board.lanes[self.client];
             lane.latest = Some(board.steps.len());
-            let (client, turn) = (self.client, lane.turns);
+            let (client, turn, attempt) = (self.client, lane.turns, lane.attempt);
             board.steps.push(Sent {
                 intent,
                 reply: Reply::default(),
                 client,
                 turn,
+                attempt,
                 waited: false,
             });
         });
@@ -215,7 +235,9 @@ impl Gate {
 
     /// Lets the other go first. An error is the operation's outcome.
     pub fn back_off(&self) -> Result<(), Outcome> {
+        let is_polling = self.board.borrow().is_polling(self.client);
         self.update(|lane| {
+            lane.attempt += u32::from(!is_polling);
             (lane.has_backed_off, lane.goes_on) = (true, false);
             lane.retries += 1;
             (lane.retries <= MOST_RETRIES)
@@ -299,7 +321,7 @@ impl Scheduler<'_> {
                 [None, None, None] => return Ok(()),
                 // Each waits for the other: on the server, or one there and one for a lock that it polls.
                 [None, yielding, Some(_)]
-                    if yielding.is_none_or(|other| self.is_polling(other)) =>
+                    if yielding.is_none_or(|other| self.board.borrow().is_polling(other)) =>
                 {
                     self.end_deadlock().await?;
                     continue;
@@ -310,13 +332,6 @@ impl Scheduler<'_> {
             };
             self.let_go(client).await?;
         }
-    }
-
-    fn is_polling(&self, client: usize) -> bool {
-        let board = self.board.borrow();
-        board
-            .latest(client)
-            .is_some_and(|step| step.reply.refusal == Some(Refusal::Busy))
     }
 
     async fn let_go(&mut self, client: usize) -> Result<(), Error> {

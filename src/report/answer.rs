@@ -8,6 +8,7 @@ use super::words;
 use crate::analysis::ranking::worst_success;
 use crate::audit::AuditStatus;
 use crate::results::figures::{counted, number, percent};
+use crate::results::race::Flaw;
 use crate::results::{Cell, Group, NextStep, RunResult, StrategyLine};
 
 /// The verdict of a run or a search, or those of a sweep taken together.
@@ -99,14 +100,22 @@ fn safety(cell: &Cell) -> String {
     let checks = cell.audit.checks.values();
     let passed = checks.filter(|it| it.verdict == AuditStatus::Valid).count() as u64;
     match cell.audit.status {
-        _ if cell.has_race() => "RACE".into(),
+        _ if cell.has_race() => {
+            match cell.info.race.map(|search| search.flaw).unwrap_or_default() {
+                Flaw::Race => "RACE",
+                Flaw::BrokenAlone => "BROKE DATA",
+                Flaw::Error => "ERROR",
+                Flaw::Deadlock => "DEADLOCK",
+            }
+            .into()
+        }
         AuditStatus::Violated if cell.audit.blames_store() => "not known".into(),
         AuditStatus::Violated => "BROKE DATA".into(),
         AuditStatus::Unknown => "not known".into(),
         AuditStatus::Valid if passed > 0 => format!("passed {}", counted(passed, "check")),
         AuditStatus::Valid if cell.info.apart_from_service => "not checked".into(),
         AuditStatus::Valid => "passed audit".into(),
-        AuditStatus::Unchecked if cell.info.race.is_some_and(|it| it.schedules > 0) => {
+        AuditStatus::Unchecked if cell.info.race.is_some_and(|search| search.has_answer()) => {
             "no race found".into()
         }
         AuditStatus::Unchecked => "not checked".into(),

@@ -144,7 +144,8 @@ impl ResultFolder {
 
     pub fn save(&self, result: &RunResult) -> Result<(), Error> {
         self.save_json(result)?;
-        write_derived(&self.as_saved(result), &self.path)
+        write_derived(&self.as_saved(result), &self.path)?;
+        super::cures::save_workload(result, &self.path).map_err(unwritable(&self.path))
     }
 
     /// Writes `result.json` alone. It is whole at every moment, even if the process is killed.
@@ -184,8 +185,9 @@ pub fn write_derived(result: &RunResult, folder: &Path) -> Result<(), Error> {
     fs::create_dir_all(folder)
         .and_then(|()| DERIVED.iter().try_for_each(write))
         .and_then(|()| {
-            super::race::replays(result)
+            super::replay::files(result)
                 .into_iter()
+                .chain(super::cures::scripts(result))
                 .try_for_each(|(name, text)| fs::write(folder.join(name), text))
         })
         .map_err(unwritable(folder))

@@ -1,43 +1,10 @@
-//! A search for races in words: how far it looked, its witness, and a file that replays it.
+//! A search for races in a few words: what it found, and how far it looked.
 
-use serde::Serialize;
+use crate::results::figures::{counted, listed, some_of};
+use crate::results::race::{Anomaly, Fault, Flaw, Gap, Race, RaceSearch};
+use crate::results::{RunResult, Safety, Survival};
 
-use super::layout::{WIDTH, hanging, lines, paragraph, sections};
-use super::words::subject;
-use crate::model::{Outcome, has_placeholder};
-use crate::results::figures::{counted, grouped, listed, some_of};
-use crate::results::race::{
-    Anomaly, Change, Difference, Race, RaceSearch, Side, Tested, WitnessStep,
-};
-use crate::results::{RunResult, Safety, Survival, title};
-
-const COLUMN: usize = (WIDTH - 4) / 2;
-/// A space at which no line breaks.
-const GLUE: &str = "\u{a0}";
-const MOST_ROWS_LISTED: usize = 4;
-
-/// A race or a deadlock, ready to be laid out.
-#[derive(Serialize)]
-pub struct RaceView {
-    pub finding: String,
-    pub is_race: bool,
-    pub clients: [String; 2],
-    pub steps: Vec<ShownStep>,
-    pub endings: Vec<String>,
-    pub cures: Vec<String>,
-    /// Each with what it is for.
-    pub commands: Vec<[String; 2]>,
-}
-
-#[derive(Serialize)]
-pub struct ShownStep {
-    pub side: usize,
-    pub line: String,
-    pub statement: String,
-    pub result: String,
-}
-
-pub fn anomaly(name: Anomaly) -> &'static str {
+fn anomaly(name: Anomaly) -> &'static str {
     match name {
         Anomaly::LostUpdate => "a lost update",
         Anomaly::ReadSkew => "read skew",
@@ -48,33 +15,71 @@ pub fn anomaly(name: Anomaly) -> &'static str {
     }
 }
 
-/// "a race: a lost update"
-pub fn named(name: Option<Anomaly>) -> String {
-    name.map_or("a race".into(), |name| format!("a race: {}", anomaly(name)))
+/// What follows "has", like "a race: a lost update".
+pub fn flaw(flaw: Flaw, name: Option<Anomaly>) -> String {
+    match flaw {
+        Flaw::Race => name.map_or("a race".into(), |name| format!("a race: {}", anomaly(name))),
+        Flaw::BrokenAlone => "a fault that needs no rival".into(),
+        Flaw::Error => "an error that only a rival causes".into(),
+        Flaw::Deadlock => "a deadlock".into(),
+    }
 }
 
-pub fn no_race_in(schedules: u64) -> String {
+/// For the moment when it is found.
+pub fn found(race: &Race) -> String {
+    let read = race
+        .witness
+        .iter()
+        .find(|step| step.fault == Some(Fault::StaleRead));
+    let place =
+        read.and_then(|step| Some(format!(", at line {} of {}", step.line?, step.operation)));
     format!(
-        "no race in {} of two clients",
-        counted(schedules, "schedule")
+        "{}{}.",
+        flaw(Flaw::Race, race.name),
+        place.unwrap_or_default()
     )
 }
 
-/// Fills in the note and the command of each search's entry.
+pub fn no_race_in(schedules: u64) -> String {
+    match schedules {
+        0 => "no two operations that could race".into(),
+        _ => format!(
+            "no race in {} of two clients",
+            counted(schedules, "schedule")
+        ),
+    }
+}
+
+pub fn searches(result: &RunResult) -> impl Iterator<Item = (&Safety, &RaceSearch)> {
+    result
+        .safety
+        .iter()
+        .filter_map(|row| Some((row, row.search.as_ref()?)))
+}
+
+/// Fills in the note and the command of each entry that was stepped.
 pub fn conclude(result: &mut RunResult) {
-    for row in &mut result.safety {
-        let Some(search) = &mut row.search else {
-            continue;
+    for place in 0..result.safety.len() {
+        let row = &mut result.safety[place];
+        row.search.iter_mut().for_each(RaceSearch::align_first_race);
+        super::cures::describe(result, place);
+        let row = &result.safety[place];
+        let note = match (&row.search, row.verdict) {
+            (None, _) if row.cut_off.is_none() => continue,
+            (None, _) => "an operation that is cut off between two commits breaks the data".into(),
+            (Some(search), Survival::Violated) if search.races.len() > 1 => {
+                counted(search.races.len() as u64, "race")
+            }
+            (Some(search), Survival::Violated) => flaw(
+                search.flaw(true).unwrap_or_default(),
+                search.races.first().and_then(|race| race.name),
+            ),
+            (Some(search), Survival::Survived) => no_race_in(search.schedules),
+            (Some(search), _) => match search.gaps.first() {
+                Some(first) => gap(result, row, search, first),
+                None => continue,
+            },
         };
-        for cure in &mut search.cures {
-            cure.text = cure.tested.as_ref().map_or(cure.text.clone(), cure_text);
-        }
-        row.note = Some(match &search.race {
-            Some(race) => named(race.name),
-            None if search.schedules > 0 => how_far(search),
-            None if search.complete => "no operation was committed with the lowest draws".into(),
-            None => "the budget ended before one schedule did; raise verify.budget".into(),
-        });
         let mut command = result
             .environment
             .command
@@ -84,357 +89,104 @@ pub fn conclude(result: &mut RunResult) {
         for (field, value) in &row.settings {
             command.set(field, &crate::workload::plain_text(value));
         }
-        command.add("hazard", "race".into());
+        command.add("hazard", row.hazard.to_string());
+        let row = &mut result.safety[place];
         row.command = command
             .step("")
             .command
             .filter(|_| row.verdict == Survival::Violated);
+        row.note = Some(note);
     }
 }
 
-fn cure_text(tested: &Tested) -> String {
-    let change = match &tested.change {
-        Change::LockLine(place) => format!("Add FOR UPDATE to {place}"),
-        Change::LockAll => "Add FOR UPDATE to each SELECT of a table that the script writes".into(),
-        Change::Level(level) => format!("Run it at {}, and retry", level.sql()),
-        Change::NamedLock(lock) => format!("Take its `locks` around it, as {lock} does"),
+/// Why no race is not the answer, and what to do.
+fn gap(result: &RunResult, row: &Safety, search: &RaceSearch, gap: &Gap) -> String {
+    let place = |operation: &str, line: &u32| {
+        result
+            .workload
+            .place_in_script(&row.strategy, operation, *line)
     };
-    let deadlocks = if tested.can_deadlock {
-        ", but it can deadlock"
-    } else {
-        ""
-    };
-    format!(
-        "{change}: no race in {}{deadlocks}",
-        counted(tested.schedules, "schedule")
-    )
+    match gap {
+        Gap::OutOfTime => format!(
+            "the budget ended after {}, before the search did; raise verify.budget",
+            counted(search.schedules, "schedule")
+        ),
+        Gap::NeverCommitted { operation } => format!(
+            "{operation} was never committed, so it was not raced; add rows on which it can commit to the schema, or an operation that makes them"
+        ),
+        Gap::LimitNotReached { operation, line } => format!(
+            "the condition at {} always went the same way, and the read before it takes no lock; lock that read, or start from data that is nearer to its limit",
+            place(operation, line)
+        ),
+        Gap::Unrepeatable { column } => format!(
+            "{column} is read without a lock, and gets a value that never repeats, so a lost update of it would not show; draw that value with \\set, or lock the read"
+        ),
+        Gap::WholeCall { operation, line } => format!(
+            "the procedure at {} may commit for itself, so it was run whole, and a race inside it would not show; call it between BEGIN and COMMIT, or put its statements in the script",
+            place(operation, line)
+        ),
+        Gap::ChangesTable { operation, line } => format!(
+            "{} changes a whole table, which the search cannot undo; move it to the schema",
+            place(operation, line)
+        ),
+    }
 }
 
-fn how_far(search: &RaceSearch) -> String {
-    let pairs = search.left_out.iter().map(|it| {
-        let [a, b] = &it.operations;
-        format!(
-            "{} of {} cases of {a} with {b}",
-            grouped(it.cases as f64),
-            grouped(it.of as f64)
+/// For the headline: the errors and deadlocks that are no violation.
+pub fn beside_a_rival(result: &RunResult) -> String {
+    let labels = |flaw: Flaw, has: fn(&RaceSearch) -> bool| {
+        let is_said = |row: &Safety, search: &RaceSearch| {
+            row.verdict == Survival::Violated && search.flaw(true) == Some(flaw)
+        };
+        Vec::from_iter(
+            searches(result)
+                .filter(|(row, search)| has(search) && !is_said(row, search))
+                .map(|(row, _)| row.strategy.clone()),
         )
-    });
-    let left_out = (!search.complete)
-        .then(|| format!("; the budget ended before {}", some_of(pairs.collect())));
-    no_race_in(search.schedules) + &left_out.unwrap_or_default()
+    };
+    let parts = [
+        (
+            labels(Flaw::Error, |search| !search.error.is_empty()),
+            "can fail with an error",
+        ),
+        (
+            labels(Flaw::Deadlock, |search| !search.deadlock.is_empty()),
+            "can deadlock",
+        ),
+    ];
+    let parts = parts.into_iter().filter(|(labels, _)| !labels.is_empty());
+    match Vec::from_iter(parts.map(|(labels, what)| format!("{} {what}", listed(&labels))))[..] {
+        [] => String::new(),
+        ref parts => format!(" With a second client, {}.", parts.join(", and ")),
+    }
 }
 
 /// What else the searches saw, a sentence each.
 pub fn remarks(result: &RunResult) -> Vec<String> {
-    let (mut all, mut unrepeatable) = (Vec::new(), indexmap::IndexSet::new());
+    let (mut unreached, mut unrepeatable) = (indexmap::IndexSet::new(), indexmap::IndexSet::new());
     for (row, search) in searches(result) {
         unrepeatable.extend(search.unrepeatable.iter().cloned());
-        for step in &search.harmless_errors {
-            all.push(format!(
-                "Under {}, {} can end with {}. That operation then changes nothing, so it is no race.",
-                row.strategy,
-                place(result, row, step),
-                step.result.trim_end_matches('.')
-            ));
-        }
+        let lines = search
+            .unreached
+            .iter()
+            .filter(|_| search.complete && search.races.len() < 5);
+        unreached.extend(lines.map(|each| {
+            result
+                .workload
+                .place_in_script(&row.strategy, &each.operation, each.line)
+        }));
     }
-    all.extend((!unrepeatable.is_empty()).then(|| {
+    let unreached = (!unreached.is_empty()).then(|| {
+        format!(
+            "The search never reached the statement or branch at {}.",
+            some_of(unreached.into_iter().collect())
+        )
+    });
+    let unrepeatable = (!unrepeatable.is_empty()).then(|| {
         format!(
             "New values of {} were not compared, as they never repeat.",
             some_of(unrepeatable.into_iter().collect())
         )
-    }));
-    all
-}
-
-fn searches(result: &RunResult) -> impl Iterator<Item = (&Safety, &RaceSearch)> {
-    result
-        .safety
-        .iter()
-        .filter_map(|row| Some((row, row.search.as_ref()?)))
-}
-
-fn place(result: &RunResult, row: &Safety, step: &WitnessStep) -> String {
-    let line = step.line.map(|line| {
-        result
-            .workload
-            .place_in_script(&row.strategy, &step.operation, line)
     });
-    line.unwrap_or_else(|| format!("the end of {}", step.operation))
-}
-
-fn one_line(text: &str) -> String {
-    let words = text.split(|it: char| it.is_whitespace() || it.is_control());
-    Vec::from_iter(words.filter(|word| !word.is_empty())).join(" ")
-}
-
-fn outcome(step: &WitnessStep) -> String {
-    match (step.waited, step.result.as_str()) {
-        (true, "") => "waits".into(),
-        (true, result) => format!("waits, then {}", one_line(result)),
-        (false, result) => one_line(result),
-    }
-}
-
-fn story(finding: String, steps: &[WitnessStep]) -> RaceView {
-    let client = |client: Side| {
-        let own = steps.iter().find(|step| step.client == client);
-        format!(
-            "client {client:?}: {}",
-            own.map_or("", |step| &step.operation)
-        )
-    };
-    let shown = |step: &WitnessStep| ShownStep {
-        side: step.client as usize,
-        line: step.line.map(|line| line.to_string()).unwrap_or_default(),
-        statement: format!("{:.600}", one_line(&step.statement)),
-        result: outcome(step),
-    };
-    RaceView {
-        finding,
-        is_race: false,
-        clients: [Side::A, Side::B].map(client),
-        steps: steps.iter().map(shown).collect(),
-        endings: Vec::new(),
-        cures: Vec::new(),
-        commands: Vec::new(),
-    }
-}
-
-/// "In either serial order it is 8."
-fn serially<T: PartialEq>(serial: &[T; 2], say: impl Fn(&T) -> String) -> String {
-    match serial {
-        [a, b] if a == b => format!("In either serial order {}.", say(a)),
-        [a, b] => format!("With A first {}, and with B first {}.", say(a), say(b)),
-    }
-}
-
-fn difference(difference: &Difference) -> String {
-    match difference {
-        Difference::Value {
-            column,
-            row,
-            found,
-            serial,
-        } => {
-            let value = |it: &Option<String>| it.clone().unwrap_or("deleted".into());
-            format!(
-                "{column} is {} where {row}. {}",
-                value(found),
-                serially(serial, |it| format!("it is {}", value(it)))
-            )
-        }
-        Difference::Inserted {
-            table,
-            columns,
-            found,
-            serial,
-        } => {
-            let rows = |rows: &Vec<String>| match rows.len() {
-                0 => "no row".into(),
-                1..=MOST_ROWS_LISTED => {
-                    listed(&Vec::from_iter(rows.iter().map(|row| format!("({row})"))))
-                }
-                count => counted(count as u64, "row"),
-            };
-            format!(
-                "{table} ({}) gains {}. {}",
-                columns.join(", "),
-                rows(found),
-                serially(serial, |it| format!("it gains {}", rows(it)))
-            )
-        }
-        Difference::Outcomes { found, serial } => {
-            let both = |outcomes: &[Outcome; 2]| {
-                let [a, b] = outcomes.map(|outcome| format!("{outcome:?}").to_lowercase());
-                if a == b {
-                    format!("both are {a}")
-                } else {
-                    format!("A is {a} and B {b}")
-                }
-            };
-            format!("Here {}. {}", both(found), serially(serial, both))
-        }
-    }
-}
-
-fn endings(race: &Race) -> Vec<String> {
-    let flaws = super::checks::flaws(&race.audit);
-    let broke = (!flaws.is_empty()).then(|| format!("After it, {}.", flaws.join("; ")));
-    race.differences
-        .iter()
-        .map(difference)
-        .map(|it| one_line(&it))
-        .chain(broke)
-        .collect()
-}
-
-fn file_name(place: usize, row: &Safety) -> String {
-    let label = row
-        .strategy
-        .replace(|it: char| !it.is_alphanumeric() && it != '_', "-");
-    let is_plain = label == row.strategy && row.settings.is_empty();
-    let number = (!is_plain).then(|| format!("-{}", place + 1));
-    format!("race-{label}{}.sql", number.unwrap_or_default())
-}
-
-/// Each race, and for a strategy without one its deadlock.
-pub fn stories(result: &RunResult) -> Vec<RaceView> {
-    let mut all = Vec::new();
-    for (place, (row, search)) in searches(result).enumerate() {
-        let name = title(subject(&row.strategy), &row.settings);
-        let Some(race) = &search.race else {
-            let finding = format!(
-                "{name} can deadlock. The loser is rolled back, so that is no race, but it costs time."
-            );
-            all.extend((!search.deadlock.is_empty()).then(|| story(finding, &search.deadlock)));
-            continue;
-        };
-        let before = race.before.first().map(|step| {
-            format!(
-                " First, {} runs {} alone.",
-                step.operation,
-                counted(race.operations_before.into(), "time")
-            )
-        });
-        let finding = format!(
-            "{name} has {}.{}",
-            named(race.name),
-            before.unwrap_or_default()
-        );
-        let mut story = RaceView {
-            is_race: true,
-            endings: endings(race),
-            ..story(finding, &search.witness)
-        };
-        story.endings.push(format!(
-            "To replay it by hand, see {} in the result's folder.",
-            file_name(place, row)
-        ));
-        story.cures = search.cures.iter().map(|cure| cure.text.clone()).collect();
-        if search.cures.is_empty() && race.cures_tried > 0 {
-            story.endings.push(format!(
-                "None of the {} that were tried ends it.",
-                counted(race.cures_tried, "change")
-            ));
-        }
-        let purpose = if result.is_verification() {
-            "To repeat it"
-        } else {
-            "To repeat it, and look for a cure"
-        };
-        story
-            .commands
-            .extend(row.command.clone().map(|it| [purpose.into(), it]));
-        story.commands.extend(
-            search
-                .cures
-                .first()
-                .map(|it| ["To rank the cures by speed".into(), it.command.clone()]),
-        );
-        all.push(story);
-    }
-    all.sort_by_key(|story| story.is_race);
-    all
-}
-
-pub fn text(story: &RaceView) -> String {
-    let [a, b] = &story.clients;
-    let steps = story.steps.iter().map(|step| {
-        let indent = " ".repeat(2 + step.side * (COLUMN + 2));
-        let (first, rest) = (
-            format!("{indent}{:>2} ", step.line),
-            format!("{indent}     "),
-        );
-        let options = textwrap::Options::new(indent.len() + COLUMN)
-            .word_splitter(textwrap::WordSplitter::NoHyphenation);
-        // A short result stays in one piece.
-        let result = match step.result.chars().count() {
-            0 => String::new(),
-            1..16 => format!(" → {}", step.result)
-                .replace(' ', GLUE)
-                .replacen(GLUE, " ", 1),
-            _ => format!(" → {}", step.result),
-        };
-        let options = options.initial_indent(&first).subsequent_indent(&rest);
-        textwrap::fill(&format!("{}{result}", step.statement), options).replace(GLUE, " ")
-    });
-    let cures = story
-        .cures
-        .iter()
-        .map(|cure| hanging("Cure: ", &format!("{cure}.")));
-    let commands = story
-        .commands
-        .iter()
-        .map(|[purpose, command]| format!("{purpose}:\n  {command}"));
-    sections([
-        paragraph(&story.finding),
-        lines([format!("  {a:COLUMN$}  {b}")].into_iter().chain(steps)),
-        lines(story.endings.iter().map(|it| hanging("  ", it))),
-        lines(cures.chain(commands)),
-    ])
-}
-
-/// The name and the text of a file for each race.
-pub fn replays(result: &RunResult) -> Vec<(String, String)> {
-    let mut files = Vec::new();
-    for (place, (row, search)) in searches(result).enumerate() {
-        if let Some(race) = &search.race {
-            files.push((
-                file_name(place, row),
-                replay(result, row, race, &search.witness),
-            ));
-        }
-    }
-    files
-}
-
-fn replay(result: &RunResult, row: &Safety, race: &Race, witness: &[WitnessStep]) -> String {
-    let comment = |text: &str| format!("-- {}", one_line(text));
-    let statement = |step: &WitnessStep| match step.statement.as_str() {
-        "\\lock" => "-- It asks for the outside lock.".into(),
-        "\\unlock" => "-- It frees the outside lock.".into(),
-        sql => format!("{sql};"),
-    };
-    let step = |step: &WitnessStep| {
-        let answer = Some(outcome(step))
-            .filter(|it| !it.is_empty())
-            .map(|it| format!(": {it}"));
-        let heading = format!(
-            "client {:?}, {}{}",
-            step.client,
-            place(result, row, step),
-            answer.unwrap_or_default()
-        );
-        format!("{}\n{}", comment(&heading), statement(step))
-    };
-    let schema = result.workload.store.schema().join(", ");
-    let opening = [
-        format!("{} has {}.", row.strategy, named(race.name)),
-        format!("Load the schema ({schema}) into an empty database, and open two windows on it, A and B."),
-        "Paste each step into its client's window, in this order. If a step waits, go on with the next.".into(),
-    ];
-    let sent = race.before.iter().chain(witness);
-    let lacks_values = sent.into_iter().any(|step| has_placeholder(&step.statement)).then(|| {
-        "This file will not run as it stands: values from your data were withheld, and placeholders \
-         stand for them. Put them in, or run the search again with --save-values."
-            .to_owned()
-    });
-    let opening = Vec::from_iter(lacks_values.into_iter().chain(opening));
-    let session = race
-        .session
-        .iter()
-        .map(|it| format!("-- both clients\n{it};"));
-    let before = (!race.before.is_empty()).then(|| {
-        format!(
-            "-- client A, alone\n{}",
-            lines(race.before.iter().map(statement))
-        )
-    });
-    let parts = [lines(opening.iter().map(|it| comment(it)))]
-        .into_iter()
-        .chain(session)
-        .chain(before);
-    let ending = lines(endings(race).iter().map(|it| comment(it)));
-    sections(parts.chain(witness.iter().map(step)).chain([ending])) + "\n"
+    unreached.into_iter().chain(unrepeatable).collect()
 }

@@ -5,6 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
 use super::layout::{hanging, lines, paragraph, sections, table};
+use super::witness;
 use super::{findings, race, words};
 use crate::audit::Evidence;
 use crate::results::figures::{grouped, named, time};
@@ -68,6 +69,7 @@ pub fn mark(row: &Safety) -> String {
         Survival::Violated if row.accepted => "broke".into(),
         Survival::Violated => "BROKE".into(),
         Survival::NotApplicable => "-".into(),
+        Survival::Unknown => "unknown".into(),
     }
 }
 
@@ -120,6 +122,7 @@ pub fn violations<'a>(result: &'a RunResult) -> Vec<Violation> {
     let mut told = IndexSet::new();
     let is_news = |row: &&'a Safety| {
         row.search.is_none()
+            && row.cut_off.is_none()
             && (!result.workload.strategy[&row.strategy].is_unsafe || told.insert(&row.strategy))
     };
     result
@@ -141,7 +144,7 @@ pub fn omissions(result: &RunResult) -> Vec<String> {
         .filter(|row| {
             row.search
                 .as_ref()
-                .is_none_or(|it| !it.complete || it.schedules == 0)
+                .is_none_or(|_| row.verdict == Survival::NotApplicable)
         })
     {
         let (strategies, hazards) = reasons
@@ -195,7 +198,9 @@ pub fn text(result: &RunResult) -> String {
             .map(|line| format!("  {line}"));
         lines([paragraph(&violation.finding)].into_iter().chain(details))
     });
-    let races = race::stories(result).into_iter().map(|it| race::text(&it));
+    let races = witness::views(result)
+        .into_iter()
+        .map(|it| witness::text(&it));
     let remarks = lines(race::remarks(result).iter().map(|it| paragraph(it)));
     sections([matrix, remarks].into_iter().chain(stories).chain(races))
 }

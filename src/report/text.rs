@@ -3,6 +3,7 @@
 use super::answer::{self, Answer, Row, group_name};
 use super::findings::{audit_finding, evidence, flawed_cells};
 use super::layout::{WIDTH, hanging, lines, paragraph, sections, table};
+use super::witness;
 use super::{incidents, race, safety, studies, time, words};
 use crate::analysis::time::deadlocks;
 use crate::metrics::ratio;
@@ -298,7 +299,7 @@ fn heat(cells: &[&Cell]) -> String {
 
 /// One race in full. The page and the saved files have the others.
 fn races(result: &RunResult) -> String {
-    let mut first = race::stories(result).into_iter().find(|it| it.is_race);
+    let mut first = witness::views(result).into_iter().find(|it| it.is_race);
     // With nothing to take, the answer's own step is that command.
     if let Some(story) = first
         .as_mut()
@@ -307,7 +308,7 @@ fn races(result: &RunResult) -> String {
         story.commands.clear();
     }
     let remarks = lines(race::remarks(result).iter().map(|it| paragraph(it)));
-    sections(first.iter().map(race::text).chain([remarks]))
+    sections(first.iter().map(witness::text).chain([remarks]))
 }
 
 fn audits(result: &RunResult) -> String {

@@ -46,6 +46,16 @@ impl CommandLine {
         command
     }
 
+    /// `other`, with the flags of this command that say where and how to run.
+    pub fn on_same_servers(&self, mut other: Self) -> Self {
+        let kept = self
+            .flags
+            .iter()
+            .filter(|(flag, _)| flag == "server" || flag == "threads");
+        other.flags.extend(kept.cloned());
+        other
+    }
+
     pub fn without(mut self, flag: &str) -> Self {
         self.flags.retain(|(other, _)| other != flag);
         self

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::race::{RaceSearch, RaceStatus};
+use super::race::{Race, RaceSearch, RaceStatus};
 use super::{Cell, RunResult, Settings};
 use crate::workload::Hazard;
 
@@ -13,6 +13,8 @@ pub enum Survival {
     Violated,
     /// The hazard cannot be done to the strategy, or did not strike.
     NotApplicable,
+    /// No race was found, but the search could have missed an ordinary one.
+    Unknown,
 }
 
 /// How one strategy bore one hazard.
@@ -32,6 +34,9 @@ pub struct Safety {
     /// For a race in a sweep: the first point that has it.
     #[serde(default, skip_serializing_if = "Settings::is_empty")]
     pub settings: Settings,
+    /// For a crash: an operation that breaks a check if it is cut off after a commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut_off: Option<Race>,
     #[serde(flatten)]
     pub search: Option<RaceSearch>,
 }
@@ -39,11 +44,15 @@ pub struct Safety {
 impl Safety {
     pub fn race_status(&self) -> Option<RaceStatus> {
         let search = self.search.as_ref()?;
+        let first = search.race.as_ref();
         Some(RaceStatus {
             schedules: search.schedules,
             complete: search.complete,
-            found_at: search.race.as_ref().map(|race| race.found_at),
-            name: search.race.as_ref().and_then(|race| race.name),
+            found_at: (self.verdict == Survival::Violated)
+                .then(|| first.map_or(0, |race| race.found_at)),
+            name: first.and_then(|race| race.name),
+            flaw: search.flaw(true).unwrap_or_default(),
+            is_unknown: self.verdict == Survival::Unknown,
             accepted: self.accepted,
         })
     }

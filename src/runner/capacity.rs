@@ -121,7 +121,7 @@ pub async fn find_capacity(mut runner: Runner<'_>) -> Ending {
     let mut cells = Vec::new();
     let mut findings = Vec::new();
     for point in &runner.study.points {
-        runner.screen_for_races(point).await;
+        super::races::screen_for_races(&mut runner, point).await;
         findings.extend(search_point(&mut runner, point, &mut cells).await);
     }
     let mut ending = runner.finish(cells).await;

@@ -35,7 +35,10 @@ impl OwnTables {
         }
         let loading = run.control.interrupt.unless(load(strategy, setup));
         loading.await.ok_or(Halt::Interrupted)??;
-        Ok(self.set_up(strategy, setup).await?)
+        self.set_up(strategy, setup).await?;
+        let own = strategy.spec().setup.on(&setup.names.table());
+        let set_up = strategy.store.run_script(setup, &own).await;
+        Ok(set_up.map_err(|error| error.context(format!("strategy.{}.setup", strategy.label)))?)
     }
 
     /// Removes what a trial made on its servers; with `keeps_store`, only on the others. It goes on

@@ -5,6 +5,7 @@
 
 mod capacity;
 mod control;
+mod cures;
 mod data;
 mod follower;
 mod load;

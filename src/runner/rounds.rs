@@ -11,7 +11,7 @@ use crate::workload::Load;
 pub async fn measure_all(mut runner: Runner<'_>) -> Ending {
     let mut finished = Vec::new();
     for point in &runner.study.points {
-        runner.screen_for_races(point).await;
+        super::races::screen_for_races(&mut runner, point).await;
         let cells = Rounds::new(&mut runner, point, &finished).run().await;
         finished.extend(cells);
     }

@@ -75,6 +75,10 @@ impl Effects {
             "update" | "merge" => StatementKind::Update,
             "delete" => StatementKind::Delete,
             "call" => StatementKind::Call,
+            "do" if syntax == Syntax::Postgres && text.to_lowercase().contains("commit") => {
+                StatementKind::Call
+            }
+            "vacuum" => StatementKind::Definition,
             "create" | "alter" | "drop" | "truncate" | "rename" | "lock" | "analyze" => {
                 StatementKind::Definition
             }

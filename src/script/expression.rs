@@ -93,14 +93,27 @@ impl Expression {
     }
 
     pub fn variables(&self) -> Vec<Slot> {
-        let parts = match self {
-            Self::Constant(_) | Self::IsSet(_) => &[][..],
-            Self::Variable(slot) => return vec![*slot],
+        match self {
+            Self::Variable(slot) => vec![*slot],
+            _ => self.parts().iter().flat_map(Self::variables).collect(),
+        }
+    }
+
+    /// The numbers that it spells out.
+    pub fn constants(&self) -> Vec<f64> {
+        match self {
+            Self::Constant(value) => Vec::from_iter(value.float()),
+            _ => self.parts().iter().flat_map(Self::constants).collect(),
+        }
+    }
+
+    fn parts(&self) -> &[Self] {
+        match self {
+            Self::Constant(_) | Self::Variable(_) | Self::IsSet(_) => &[],
             Self::Call(_, parts) | Self::Random(_, _, parts) => parts,
             Self::Logic { sides, .. } => &sides[..],
             Self::Case(parts) => &parts[..],
-        };
-        parts.iter().flat_map(Self::variables).collect()
+        }
     }
 
     pub fn evaluate(
@@ -368,7 +381,6 @@ impl Parser<'_> {
         (self.target, earlier as u32).hash(&mut hasher);
         self.draws.push(self.target.into());
         Site {
-            place: self.draws.len() - 1,
             salt: hasher.finish(),
         }
     }

@@ -64,7 +64,9 @@ impl Machine {
             }
             Action::Jump { to, unless } => {
                 let holds = unless.as_ref().map(|condition| value(condition)?.truth());
-                if !holds.transpose()?.unwrap_or(false) {
+                let holds = holds.transpose()?;
+                holds.inspect(|holds| self.dice.note_decision(self.next - 1, *holds));
+                if holds != Some(true) {
                     self.next = *to;
                 }
                 return Ok(None);

@@ -22,7 +22,7 @@ pub use lexer::{Syntax, Token, TokenKind, string_value, tokens};
 pub use machine::{Machine, Step};
 pub use nesting::OpenIfs;
 pub use parse::{Action, Script};
-pub use random::{Dice, Narrowing, Pick};
+pub use random::{Bias, Dice, Draw, Narrowing, Steered, Steering};
 pub use shape::{tag, without_values};
 pub use sql::{Capture, Sql};
 pub use value::{Exact, RowSink, Rows, Value};

@@ -53,7 +53,7 @@ pub enum Action {
 }
 
 impl Action {
-    fn expression(&self) -> Option<&Expression> {
+    pub fn expression(&self) -> Option<&Expression> {
         match self {
             Self::Set(_, expression)
             | Self::Sleep {

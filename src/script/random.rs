@@ -1,5 +1,9 @@
 //! The random functions, and pgbench's hashes and permutation.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{StandardNormal, Zipf};
@@ -15,23 +19,100 @@ pub struct Dice {
 }
 
 /// Makes operations meet on the same rows.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default)]
 pub enum Narrowing {
     #[default]
     None,
     /// Each draw takes its lowest value or the next.
     LowestTwo,
-    /// What each of the script's draws takes, in the order in which they are written.
-    Picks(Vec<Pick>),
+    Steered(Rc<Steered>),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Pick {
-    /// So many above the lowest value.
-    Low(u32),
-    Highest,
+/// What the search for races makes each draw take.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Steering {
+    /// By the draw's id. A value outside the draw's range is not used.
+    pub pins: BTreeMap<u64, i64>,
+    /// For the draws that are not pinned.
+    pub bias: Bias,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Bias {
     /// As under load.
-    Drawn,
+    #[default]
+    None,
+    /// So many above the lowest value.
+    Lowest(u8),
+    Highest,
+    /// All draws from one range share that many values, unless the range is small. World 0 has the lowest.
+    World {
+        number: u64,
+        values: u8,
+    },
+}
+
+/// A draw that was made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Draw {
+    pub id: u64,
+    pub low: i64,
+    pub high: i64,
+    pub value: i64,
+}
+
+impl Draw {
+    pub fn is_unique_id(&self) -> bool {
+        self.high.abs_diff(self.low) >= WIDEST_KEY_RANGE
+    }
+}
+
+/// A steering, and what one operation has drawn and decided under it.
+#[derive(Debug, Default)]
+pub struct Steered {
+    pub steering: Steering,
+    pub draws: RefCell<Vec<Draw>>,
+    /// The place of each `\if`, and whether it held.
+    pub decisions: RefCell<Vec<(usize, bool)>>,
+}
+
+impl Steered {
+    /// The value that `drawn` is to take in place of its own.
+    pub fn steer(&self, drawn: Draw) -> i64 {
+        const SMALL_RANGE: u64 = 8;
+        let (
+            Draw {
+                id,
+                low,
+                high,
+                value,
+            },
+            span,
+        ) = (drawn, drawn.high.abs_diff(drawn.low));
+        let pinned = self
+            .steering
+            .pins
+            .get(&id)
+            .copied()
+            .filter(|pin| (low..=high).contains(pin));
+        let offset = match self.steering.bias {
+            Bias::Lowest(above) if !drawn.is_unique_id() => above.into(),
+            Bias::Highest if !drawn.is_unique_id() => span,
+            Bias::World { number, values } if span >= SMALL_RANGE && !drawn.is_unique_id() => {
+                let which = murmur2(value, id as i64) as u64 % u64::from(values);
+                match number {
+                    0 => which,
+                    _ => murmur2(high, (2 * number + which) as i64) as u64 % (span + 1),
+                }
+            }
+            _ => value.abs_diff(low),
+        };
+        let value = pinned.unwrap_or(low.wrapping_add_unsigned(offset.min(span)));
+        let mut draws = self.draws.borrow_mut();
+        draws.retain(|earlier| earlier.id != id);
+        draws.push(Draw { value, ..drawn });
+        value
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -45,7 +126,6 @@ pub enum Law {
 /// One call of a random function in a script.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Site {
-    pub place: usize,
     /// From the name of the variable that is set, so that two scripts draw it alike.
     pub salt: u64,
 }
@@ -78,16 +158,10 @@ impl Dice {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(self.seed ^ site.salt);
         let span = high.abs_diff(low);
         let count = span as f64 + 1.0;
-        let pick = match &self.narrowing {
-            Narrowing::LowestTwo if law != Law::Uniform || span < WIDEST_KEY_RANGE => {
-                Pick::Low(random.random_range(0..2))
+        let offset = match (&self.narrowing, law) {
+            (Narrowing::LowestTwo, _) if law != Law::Uniform || span < WIDEST_KEY_RANGE => {
+                random.random_range(0..2_u32).into()
             }
-            Narrowing::Picks(picks) => picks.get(site.place).copied().unwrap_or(Pick::Low(0)),
-            _ => Pick::Drawn,
-        };
-        let offset = match (pick, law) {
-            (Pick::Low(above), _) => above.into(),
-            (Pick::Highest, _) => span,
             (_, Law::Uniform) => random.random_range(0..=span),
             (_, Law::Exponential) => {
                 let cut = (-parameter).exp();
@@ -105,7 +179,24 @@ impl Dice {
                 (random.sample(ranks) - 1.0) as u64
             }
         };
-        Ok(low.wrapping_add_unsigned(offset.min(span)))
+        let value = low.wrapping_add_unsigned(offset.min(span));
+        Ok(match &self.narrowing {
+            Narrowing::Steered(steered) => steered.steer(Draw {
+                id: site.salt,
+                low,
+                high,
+                value,
+            }),
+            _ => value,
+        })
+    }
+
+    pub(super) fn note_decision(&self, place: usize, holds: bool) {
+        if let Narrowing::Steered(steered) = &self.narrowing {
+            let mut decisions = steered.decisions.borrow_mut();
+            decisions.retain(|(earlier, _)| *earlier != place);
+            decisions.push((place, holds));
+        }
     }
 }
 

@@ -123,6 +123,15 @@ impl StrategyConfig {
         ])
     }
 
+    /// Whether it can be cut off between two commits, on data that can be put back.
+    pub fn can_crash_halfway(&self) -> bool {
+        self.workload.has_own_database()
+            && self
+                .subject
+                .steppable()
+                .is_some_and(|subject| subject.commits_in_parts())
+    }
+
     pub fn spec(&self) -> &StrategySpec {
         &self.workload.strategy[&self.label]
     }

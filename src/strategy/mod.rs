@@ -20,4 +20,5 @@ pub use interpreter::unlockable_lines;
 pub use schema::workload_schema;
 pub use schemes::ScriptChange;
 pub use schemes::{Role, Scheme};
+pub use subject::Remedy;
 pub use subject::{AnyClient, Subject};

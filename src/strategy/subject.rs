@@ -13,16 +13,17 @@ use super::reach::ReachedChecks;
 use super::schemes::{Role, Scheme};
 use super::table_check::TableCheck;
 use crate::audit::{Checker, Ledger, ReadCheck};
+use crate::backend::sandbox::TableShape;
 use crate::backend::{Access, ClientGroup, Layout, Setup, StoreKind};
 use crate::clock::Meter;
 use crate::engine::{Attempt, Stepwise, SubjectClient};
 use crate::external::service::{self, Service};
 use crate::model::{Error, Exclusion, Failure, Operation, Outcome};
-use crate::races::Lab;
+use crate::races::{Lab, Lead};
 use crate::results::StrategyInfo;
-use crate::results::race::{Change, RaceSearch};
+use crate::results::race::Change;
 use crate::script::{Action, Sql, Verb};
-use crate::workload::Override;
+use crate::workload::Isolation;
 use crate::workload::{Refusal, StrategySpec, Workload};
 
 #[derive(Clone)]
@@ -57,15 +58,38 @@ pub trait Steppable {
     /// Connects two clients to the fresh data of `setup`.
     async fn open_lab(&self, strategy: &StrategyConfig, setup: &Arc<Setup>) -> Result<Lab, Error>;
 
-    /// The changes that may end the race.
-    fn cures(&self, strategy: &StrategyConfig, search: &RaceSearch) -> Vec<Candidate>;
+    /// Whether an operation may commit more than once.
+    fn commits_in_parts(&self) -> bool;
+
+    /// The strategy with `remedy` applied to each fault; none if that cannot be done. The number beside a
+    /// fault says how many of the remedy's forms have failed on it.
+    fn cure(
+        &self,
+        strategy: &StrategyConfig,
+        remedy: Remedy,
+        faults: &[(Lead, usize)],
+        tables: &[TableShape],
+    ) -> Option<Candidate>;
+}
+
+/// A kind of cure.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Remedy {
+    /// Lock the row that is read, or else its parent, or else a name.
+    RowLock,
+    NamedLock,
+    /// A unique index where one fits, and a lock elsewhere.
+    UniqueIndex,
+    Level(Isolation),
+    /// These two are for a deadlock.
+    WeakerLock,
+    LockFirst,
 }
 
 pub struct Candidate {
-    pub label: String,
-    pub change: Change,
-    /// Adds it to the workload as a strategy.
-    pub added: Override,
+    pub changes: Vec<Change>,
+    /// The fields of the strategy.
+    pub strategy: toml::Table,
 }
 
 impl Subject {

@@ -194,7 +194,10 @@ fn resolve_own_options(
             |holds: bool, names: &'static [&str]| names.iter().copied().filter(move |_| holds);
         let taken = taken
             .chain(with(row.runs_command, &["command", "servers", "instances"]))
-            .chain(with(workload.runs_scripts(), &["scripts", "isolation"]))
+            .chain(with(
+                workload.runs_scripts(),
+                &["scripts", "isolation", "setup"],
+            ))
             .chain(FIELDS_OF_ANY_STRATEGY);
         let hint = suggestion(name, fields.keys().cloned().chain(taken.map(String::from)));
         return Err(Problem::at(

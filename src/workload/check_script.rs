@@ -68,6 +68,11 @@ pub fn check_scripts(workload: &Workload) -> Result<(), Problem> {
         }
     }
     for (label, strategy) in &workload.strategy {
+        ensure(
+            strategy.setup.is_empty() || workload.has_own_database(),
+            &["strategy", label, "setup"],
+            "it runs on a copy of the data, and only store.schema makes one; give a schema, or remove this",
+        )?;
         for (name, is_given) in [
             ("scripts", !strategy.scripts.is_empty()),
             ("isolation", strategy.isolation.is_some()),

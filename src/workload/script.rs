@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Order, Problem, Span, Workload, bundled, ensure};
 use crate::model::{DataKind, Operation, private};
-use crate::script::{Pick, Script, Syntax, Value};
+use crate::script::{Draw, Script, Steered, Syntax, Value};
 
 /// A script in pgbench's language. A result keeps its text, beside the name of its file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -90,9 +90,12 @@ pub struct VerifySpec {
     /// Columns like "tickets.seat", or whole tables, that may come out differently.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ignore: Vec<String>,
-    /// The time for each strategy: by default 30 s, and in `run` at most 5 s. "0s" turns it off in `run`.
+    /// The time for each strategy: by default 30 s, and in `run` 5 s. "0s" turns it off in `run`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<Span>,
+    /// Whether an error or a deadlock that only a rival causes is a violation too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub strict: bool,
 }
 
 /// One file, or several.
@@ -176,20 +179,34 @@ impl Workload {
         })
     }
 
-    /// Gives a script's operation the first keys of its table, so that two operations meet. The next
-    /// pick is the next key or, of several, the same ones in the opposite order.
-    pub fn narrow(&self, operation: &mut Operation, pick: Pick, order: Order) {
+    /// Lets the search for races choose the keys of an operation that draws them.
+    pub fn steer_keys(&self, operation: &mut Operation, steered: &Steered, order: Order) {
         let step = &self.operation[operation.class].steps()[0];
         let keys = &self.key_space()[self.table_of(step).0].keys;
-        let count = operation.keys.len() as u32;
-        let mut drawn = Vec::from_iter(keys.start..keys.start + count);
-        match pick {
-            Pick::Low(1..) if count == 1 => drawn[0] = (keys.start + 1).min(keys.end - 1),
-            Pick::Low(1..) => drawn.reverse(),
-            _ => {}
+        let (low, high) = (i64::from(keys.start), i64::from(keys.end) - 1);
+        let mut items = operation.items.clone();
+        items.sort_by_key(|item| item.place);
+        let mut drawn = Vec::new();
+        for item in &items {
+            let mut key = steered.steer(Draw {
+                id: item.place.into(),
+                low,
+                high,
+                value: item.key.into(),
+            });
+            // An operation's keys are distinct.
+            while drawn.contains(&(key as u32)) {
+                key = if key == high { low } else { key + 1 };
+            }
+            steered
+                .draws
+                .borrow_mut()
+                .last_mut()
+                .into_iter()
+                .for_each(|draw| draw.value = key);
+            drawn.push(key as u32);
         }
-        let amount = step.amount().bounds()[usize::from(pick == Pick::Highest)];
-        let narrowed = Operation::new(step.kind, amount, &drawn);
+        let narrowed = Operation::new(step.kind, items[0].amount, &drawn);
         (operation.keys, operation.items) = (narrowed.keys, narrowed.items);
         if order == Order::Sorted {
             operation.keys.sort_unstable();

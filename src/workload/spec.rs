@@ -140,7 +140,7 @@ impl Default for StoreSpec {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Isolation {
     ReadCommitted,
@@ -256,8 +256,13 @@ impl Workload {
                 .sql_fields()
                 .map(|(field, statements)| (vec!["operation", name, field], statements))
         });
+        let setups = self
+            .strategy
+            .iter()
+            .map(|(label, spec)| (vec!["strategy", label, "setup"], &spec.setup));
         operations
             .chain(scripts)
+            .chain(setups)
             .filter(|(_, statements)| !statements.is_empty())
     }
 

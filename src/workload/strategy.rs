@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Hazard, Isolation, OwnOptions, ScriptSource, Span};
+use super::{Hazard, Isolation, OwnOptions, ScriptSource, Span, Statements};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -58,6 +58,9 @@ pub struct StrategySpec {
     /// For scripts: it replaces the store's, and any that a script sets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub isolation: Option<Isolation>,
+    /// Statements that run on this strategy's copy of the data, before each trial.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub setup: Statements,
     /// The hazards under which `lockbench verify` lets it break.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub accepts: Vec<Hazard>,

@@ -24,6 +24,8 @@ mod own_sql;
 mod page;
 mod pitfalls;
 mod pooler;
+mod race_cases;
+mod race_cures;
 mod races;
 mod redis;
 mod remedies;

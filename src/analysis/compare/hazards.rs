@@ -42,15 +42,11 @@ pub struct Races {
     pub candidate: Option<RaceStatus>,
 }
 
-/// Whether the search says anything about races.
-fn was_searched(search: &RaceStatus) -> bool {
-    search.schedules > 0
-}
-
 impl Races {
     /// None unless the candidate has a race, or only the baseline was searched.
     pub(super) fn of(baseline: Option<RaceStatus>, candidate: Option<RaceStatus>) -> Option<Self> {
-        let [baseline, candidate] = [baseline, candidate].map(|side| side.filter(was_searched));
+        let [baseline, candidate] =
+            [baseline, candidate].map(|side| side.filter(|search| search.has_answer()));
         let is_finding = candidate.map_or(baseline.is_some(), |search| search.found_at.is_some());
         is_finding.then_some(Self {
             baseline,
@@ -90,7 +86,10 @@ pub(super) fn between(before: Strategy<'_>, after: Strategy<'_>) -> Vec<CellChan
     }
     let change = |hazard| {
         let [old, new] = [before, after].map(|side| rows(side).find(|row| row.hazard == hazard));
-        let verdict = |row: Option<&Safety>| row.map_or(Survival::NotApplicable, |row| row.verdict);
+        let verdict = |row: Option<&Safety>| match row.map(|row| row.verdict) {
+            None | Some(Survival::Unknown) => Survival::NotApplicable,
+            Some(verdict) => verdict,
+        };
         let audit = |(result, label): Strategy<'_>| {
             result
                 .cell_under(label, hazard)

@@ -1,5 +1,7 @@
 //! The stepper and the search, on a paused clock and a store in memory.
 
+mod generated;
+mod masks;
 mod store;
 
 use std::time::Duration;
@@ -7,7 +9,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::stepper::{self, Order, Schedule};
-use super::{Call, Search};
+use super::{Aim, Call};
 use crate::results::race::{Anomaly, RaceSearch};
 use store::Op::{self, *};
 
@@ -16,7 +18,7 @@ async fn stepped(programs: [&[Op]; 2], schedule: Schedule) -> (String, Vec<i64>)
     let (mut lab, store) = store::lab(&programs);
     let calls = [0, 1].map(|operation| Call {
         operation,
-        picks: Vec::new(),
+        steering: Default::default(),
         seed: 0,
     });
     let calls = calls.each_ref().map(Some);
@@ -36,11 +38,12 @@ async fn stepped(programs: [&[Op]; 2], schedule: Schedule) -> (String, Vec<i64>)
 }
 
 async fn search(programs: &[&[Op]]) -> RaceSearch {
-    let search = Search::new(store::lab(programs).0).unwrap();
-    search
-        .run(Instant::now() + Duration::from_secs(3600))
+    let (mut lab, mut store) = store::lab(programs);
+    let until = Instant::now() + Duration::from_secs(3600);
+    super::search(&mut lab, &mut store, Aim::Races, until, &|_| {})
         .await
         .unwrap()
+        .report
 }
 
 #[tokio::test(start_paused = true)]
@@ -73,7 +76,7 @@ async fn a_client_that_is_cut_off_frees_its_locks_and_writes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_race_is_found_on_fresh_data_or_at_its_limit_and_not_under_a_lock() {
-    let name = async |program: &[Op]| search(&[program]).await.race.map(|race| race.name);
+    let name = async |program: &[Op]| search(&[program]).await.races.first().map(|race| race.name);
     assert_eq!(
         name(&[Read(1), WriteBack(1)]).await,
         Some(Some(Anomaly::LostUpdate))

@@ -10,15 +10,15 @@ use tokio::sync::watch;
 use super::super::*;
 use crate::audit::{Audit, RuleLedger};
 use crate::backend::Snapshot;
-use crate::backend::sandbox::{Diff, Sandbox, TableDiff, TableShape};
+use crate::backend::sandbox::{Column, Diff, Sandbox, TableShape};
 use crate::backend::sessions::{Look, SessionWatcher, Waiter};
-use crate::model::{Error, Outcome};
+use crate::model::{DataKind, Error, Outcome};
 use crate::script::{Effects, Syntax, Value};
-use crate::workload::Source;
+use crate::workload::{Source, Workload};
 
 pub const FRESH: [(i64, i64); 2] = [(1, 10), (2, 10)];
 
-/// Each works on the row with that id in the one table, `t (id, n)`. A program is one transaction.
+/// Each works on the row with that id in the one table, `t (id, n)`.
 #[derive(Debug, Clone, Copy)]
 pub enum Op {
     Read(i64),
@@ -28,11 +28,15 @@ pub enum Op {
     Decrement(i64),
     /// Rolls back if what was read last is at most that.
     RejectAt(i64),
+    /// Ends a transaction, and begins the next.
+    Commit,
 }
 
 #[derive(Default)]
 pub struct State {
     pub rows: BTreeMap<i64, i64>,
+    /// The rows when their changes were last taken.
+    taken: BTreeMap<i64, i64>,
     holders: BTreeMap<i64, usize>,
     /// The row that each client waits for.
     wanted: [Option<i64>; 2],
@@ -45,16 +49,27 @@ pub struct Store {
     tables: Vec<TableShape>,
 }
 
+fn column(name: &str) -> Column {
+    Column {
+        name: name.into(),
+        sql_name: name.into(),
+        kind: DataKind::Number,
+        references: None,
+        set_counter: None,
+    }
+}
+
 pub fn lab(programs: &[&[Op]]) -> (Lab, Store) {
     let state = State {
         rows: FRESH.into(),
+        taken: FRESH.into(),
         ..State::default()
     };
     let table = TableShape {
         name: "t".into(),
-        columns: vec!["id".into(), "n".into()],
+        sql_name: "t".into(),
+        columns: ["id", "n"].map(column).into(),
         key: vec![0],
-        is_numeric: vec![true; 2],
     };
     let store = Store {
         state: Rc::new(watch::Sender::new(state)),
@@ -73,13 +88,20 @@ pub fn lab(programs: &[&[Op]]) -> (Lab, Store) {
         operations: (0..programs.len())
             .map(|place| Outline {
                 name: format!("o{place}"),
-                draws: 0,
+                ..Outline::default()
             })
             .collect(),
-        data: Box::new(store.clone()),
+        effort: Effort {
+            draws: 3,
+            repeats: 4,
+            walks: 1,
+        },
         waits: Box::new(store.clone()),
         rules: Box::new(store.clone()),
-        workload: Arc::new(Source::open("embedded").unwrap().load().unwrap()),
+        workload: Arc::new(Workload {
+            seed: 1,
+            ..Source::open("embedded").unwrap().load().unwrap()
+        }),
         isolation: None,
     };
     (lab, store)
@@ -109,6 +131,13 @@ impl Fake {
         is_granted
     }
 
+    fn commit(&self, written: BTreeMap<i64, i64>) {
+        self.store.state.send_modify(|state| {
+            state.rows.extend(written);
+            state.holders.retain(|_, holder| *holder != self.client);
+        });
+    }
+
     /// None after a deadlock.
     async fn attempt(&self, program: &[Op], gate: &Gate) -> Option<Outcome> {
         let (mut written, mut read) = (BTreeMap::new(), 0);
@@ -131,6 +160,13 @@ impl Fake {
             let (id, statement) = match *op {
                 Op::RejectAt(least) if read <= least => return Some(Outcome::Rejected),
                 Op::RejectAt(_) => continue,
+                Op::Commit => {
+                    if !send(line, "COMMIT".into()).await {
+                        return Some(Outcome::Failed);
+                    }
+                    self.commit(std::mem::take(&mut written));
+                    continue;
+                }
                 Op::Read(id) => (id, format!("SELECT n FROM t WHERE id = {id}")),
                 Op::ReadForUpdate(id) => {
                     (id, format!("SELECT n FROM t WHERE id = {id} FOR UPDATE"))
@@ -167,9 +203,7 @@ impl Fake {
         if !send(program.len(), "COMMIT".into()).await {
             return Some(Outcome::Failed);
         }
-        self.store
-            .state
-            .send_modify(|state| state.rows.extend(written));
+        self.commit(written);
         Some(Outcome::Committed)
     }
 }
@@ -180,9 +214,7 @@ impl Actor for Fake {
         gate.name_sessions(vec![self.client as u64]);
         loop {
             let outcome = self.attempt(&self.programs[call.operation], gate).await;
-            self.store
-                .state
-                .send_modify(|state| state.holders.retain(|_, holder| *holder != self.client));
+            self.commit(BTreeMap::new());
             if let Some(outcome) = outcome.or_else(|| gate.back_off().err()) {
                 return Ok(outcome.into());
             }
@@ -226,29 +258,28 @@ impl Sandbox for Store {
         &self.tables
     }
 
-    async fn diff(&mut self) -> Result<Diff, Error> {
-        let (rows, mut diff) = (&self.state.borrow().rows, TableDiff::default());
-        for (id, fresh) in FRESH.into_iter().filter(|(id, fresh)| rows[id] != *fresh) {
-            diff.removed
-                .push(vec![format!("'{id}'"), format!("'{fresh}'")]);
-            diff.added
-                .push(vec![format!("'{id}'"), format!("'{}'", rows[&id])]);
-        }
-        Ok(vec![diff])
+    async fn take_changes(&mut self) -> Result<Diff, Error> {
+        let mut diff = Diff::default();
+        self.state.send_modify(|state| {
+            for (rows, count) in [(&state.taken, -1), (&state.rows, 1)] {
+                for (id, n) in rows {
+                    diff.add(0, vec![Some(id.to_string()), Some(n.to_string())], count);
+                }
+            }
+            state.taken.clone_from(&state.rows);
+        });
+        Ok(diff)
     }
 
-    async fn restore(&mut self, _: &Diff, to: &Diff) -> Result<(), Error> {
-        let number = |literal: &String| literal.trim_matches('\'').parse::<i64>().unwrap();
-        let changed = to[0]
-            .added
-            .iter()
-            .map(|row| (number(&row[0]), number(&row[1])));
-        self.state
-            .send_modify(|state| state.rows = FRESH.into_iter().chain(changed).collect());
-        Ok(())
-    }
-
-    async fn purge(&mut self, _: usize) -> Result<(), Error> {
+    async fn apply(&mut self, diff: &Diff) -> Result<(), Error> {
+        let number = |value: &Option<String>| value.as_ref().unwrap().parse::<i64>().unwrap();
+        self.state.send_modify(|state| {
+            state.rows.extend(
+                diff.rows(0, 1)
+                    .map(|row| (number(&row[0]), number(&row[1]))),
+            );
+            state.taken.clone_from(&state.rows);
+        });
         Ok(())
     }
 

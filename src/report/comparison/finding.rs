@@ -125,7 +125,7 @@ impl Finding {
         let name = |survival| match survival {
             Some(Survival::Survived) => "survived",
             Some(Survival::Violated) => "violated",
-            Some(Survival::NotApplicable) => "not tested",
+            Some(Survival::NotApplicable | Survival::Unknown) => "not tested",
             None => "missing",
         };
         let [before, after] = [Some(survival.baseline), survival.candidate].map(name);
@@ -162,7 +162,7 @@ impl Finding {
         let phrase = format!(
             "{} has {}{}",
             cell.title(),
-            crate::report::race::named(candidate.name),
+            crate::report::race::flaw(candidate.flaw, candidate.name),
             aside(doubt)
         );
         Self::plain(

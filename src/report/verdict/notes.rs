@@ -51,8 +51,8 @@ pub fn note(note: &Note<'_>) -> String {
             "No arrival was of {}, so that was not tested; raise its rate or weight, or load.duration.",
             some_of(names.iter().map(|name| format!("`{name}`")).collect())
         ),
-        Note::NoRaceFound(cell, search) if search.schedules == 0 => format!(
-            "The search for races in {} got nowhere; see why with `lockbench verify`.",
+        Note::NoRaceFound(cell, search) if !search.has_answer() => format!(
+            "{} was not searched for races far enough to tell; `lockbench verify` looks further.",
             cell.strategy
         ),
         Note::NoRaceFound(cell, search) => {

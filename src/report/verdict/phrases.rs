@@ -87,7 +87,13 @@ pub fn notably_undone(cell: &Cell) -> String {
 pub fn excluded(cell: &Cell, reason: Exclusion) -> String {
     match reason {
         Exclusion::Control => "is the control, with no lock".into(),
-        Exclusion::Race => format!("has {}", race::named(cell.info.race.and_then(|it| it.name))),
+        Exclusion::Race => format!(
+            "has {}",
+            cell.info
+                .race
+                .map(|search| race::flaw(search.flaw, search.name))
+                .unwrap_or_default()
+        ),
         Exclusion::StoreLostData => "ran while the store lost data".into(),
         Exclusion::BrokeData => "broke the data".into(),
         Exclusion::NoCommits => format!("committed nothing: {}", what_came_back(cell)),

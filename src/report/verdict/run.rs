@@ -78,7 +78,7 @@ fn qualities(cell: &Cell) -> [&'static str; 2] {
 fn tested(cell: &Cell) -> &'static str {
     match (cell.audit.status, cell.info.race) {
         (AuditStatus::Valid, _) => "that passed",
-        (_, Some(search)) if search.schedules > 0 => "with no race found",
+        (_, Some(search)) if search.has_answer() => "with no race found",
         _ => "of those that ran",
     }
 }
@@ -98,7 +98,7 @@ fn besides(preference: Option<Preference>) -> &'static str {
 fn reason(result: &RunResult, pick: &Cell, why: &Why<'_>) -> String {
     let [best, level] = qualities(pick);
     let tested = tested(pick);
-    let is_searched = pick.info.race.is_some_and(|search| search.schedules > 0);
+    let is_searched = pick.info.race.is_some_and(|search| search.has_answer());
     let is_unchecked = pick.audit.status == AuditStatus::Unchecked;
     match *why {
         Why::CutShort => " for now: the best of those that ran before the run was cut short".into(),

@@ -29,6 +29,7 @@ pub fn row(result: &RunResult, label: &str, hazard: Hazard, obstacle: Option<&st
         struck,
         settings: Default::default(),
         search: None,
+        cut_off: None,
         accepted: spec.is_unsafe || spec.accepts.contains(&hazard),
         note: finding.map_or(Some(untried.into()), note),
         command: command
@@ -81,6 +82,9 @@ fn line(result: &RunResult, strategy: &str) -> StrategyLine {
         &with(Survival::Violated)[..],
         with(Survival::Survived).len() as u64,
     ) {
+        ([], _) if race.is_some_and(|row| row.verdict == Survival::Unknown) => {
+            race.and_then(|row| row.note.clone()).unwrap_or_default()
+        }
         ([], 0) => "no hazard struck it".into(),
         ([], 1) if race.is_some_and(|row| row.verdict == Survival::Survived) => {
             race.and_then(|row| row.note.clone()).unwrap_or_default()
@@ -114,10 +118,23 @@ pub fn verdict(result: &RunResult) -> Verdict {
     let all = labels(|_| true);
     let racy = labels(|row| row.search.is_some() && row.verdict == Survival::Violated);
     let failing = labels(|row| row.fails_the_gate());
-    let headline = match failing.len() {
+    let unknown = labels(|row| row.verdict == Survival::Unknown);
+    let has = |label: &str| {
+        let row = result
+            .safety
+            .iter()
+            .find(|row| row.strategy == label && row.search.is_some());
+        format!(
+            "{} has {}.",
+            subject(label),
+            row.and_then(|row| row.note.as_deref()).unwrap_or_default()
+        )
+    };
+    let headline: String = match failing.len() {
         0 if result.partial => {
             "The run was cut short; nothing had broken that is not accepted.".into()
         }
+        0 if !unknown.is_empty() => format!("It is not known whether {} has a race.", unknown[0]),
         0 if labels(|row| row.verdict != Survival::NotApplicable).is_empty() => {
             "No hazard struck, so nothing is known.".into()
         }
@@ -131,8 +148,8 @@ pub fn verdict(result: &RunResult) -> Verdict {
             "Nothing broke under the hazards that struck.".into()
         }
         0 if !racy.is_empty() => format!(
-            "{} has a race. Whatever broke is marked unsafe, or accepts that hazard.",
-            subject(racy[0])
+            "{} Whatever broke is marked unsafe, or accepts that hazard.",
+            has(racy[0])
         ),
         0 => "Whatever broke is marked unsafe, or accepts that hazard.".into(),
         1 if result
@@ -140,11 +157,12 @@ pub fn verdict(result: &RunResult) -> Verdict {
             .iter()
             .all(|row| !row.fails_the_gate() || row.search.is_some()) =>
         {
-            format!("{} has a race.", failing[0])
+            has(failing[0])
         }
         1 => format!("{} broke under a hazard.", failing[0]),
         count => format!("{count} of {} strategies broke under a hazard.", all.len()),
     };
+    let headline = headline + &crate::report::race::beside_a_rival(result);
     let advice =
         "If you can live with a hazard, list it in the strategy, like accepts = [\"long-pause\"].";
     let unreached = result.cells.iter().filter_map(Note::checks_not_reached);

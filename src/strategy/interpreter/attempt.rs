@@ -11,7 +11,8 @@ use crate::audit::BrokenAssertion;
 use crate::backend::{QueryError, ScriptSession};
 use crate::model::{ErrorReply, Failure, HolderFault, Nanos, Operation, Outcome, Reason};
 use crate::script::{
-    Capture, Dice, Expression, Machine, Mistake, Rows, Sql, Step, Syntax, Value, Verb,
+    Capture, Dice, Expression, Machine, Mistake, Rows, Sql, StatementKind, Step, Syntax, Value,
+    Verb,
 };
 use crate::strategy::guard::{Guard, renewing};
 use crate::workload::{ErrorAction, Order};
@@ -274,6 +275,15 @@ impl Interpreter {
         {
             self.enter(program, line, host).await?;
         }
+        // A procedure may commit for itself.
+        let is_held = host.holds_commits()
+            && written.verb == Verb::Write
+            && !self.session.in_transaction()
+            && !matches!(
+                written.effects.kind,
+                StatementKind::Call | StatementKind::Definition
+            );
+        self.state.enclosures += u32::from(is_held);
         // MySQL takes the mode of a transaction only before that begins.
         let comes_first = written.effects.sets_transaction && written.syntax == Syntax::MySql;
         if self.state.enclosures > 0 && !self.session.in_transaction() && !comes_first {
@@ -318,6 +328,11 @@ impl Interpreter {
                 .for_each(|guard| guard.abandon(silent));
             self.state.lock = OutsideLock::NotHeld;
             return Err(Stop::Ended(Outcome::Failed));
+        }
+        if is_held {
+            let rows = self.rows.clone();
+            self.close(shared, program, line, host).await?;
+            self.rows = rows;
         }
         self.machine
             .answer(sql, count, &self.rows, &shared.compiled().names)?;

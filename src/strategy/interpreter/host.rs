@@ -14,6 +14,11 @@ pub trait Host {
         0
     }
 
+    /// Whether a write outside a transaction is to be committed in a step of its own.
+    fn holds_commits(&self) -> bool {
+        false
+    }
+
     /// Until when to wait for the outside lock; none to try once.
     fn lock_deadline(&self) -> Option<Nanos> {
         None

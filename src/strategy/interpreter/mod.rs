@@ -3,8 +3,10 @@
 mod attempt;
 mod cures;
 mod dry_run;
+mod editor;
 mod host;
 mod measured;
+mod outline;
 mod program;
 mod routines;
 mod shared;
@@ -16,12 +18,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::guard::Guard;
-use super::subject::{Candidate, Steppable};
-use super::{Checks, StrategyConfig};
+use super::subject::{Candidate, Remedy, Steppable};
+use super::{Checks, ScriptChange, StrategyConfig};
+use crate::backend::sandbox::TableShape;
 use crate::backend::{ClientGroup, Setup};
 use crate::model::Error;
-use crate::races::Lab;
-use crate::results::race::RaceSearch;
+use crate::races::{Effort, Lab, Lead};
 use crate::script::Verb;
 pub use attempt::Interpreter;
 pub use dry_run::dry_run;
@@ -69,25 +71,42 @@ impl Steppable for Arc<Scripts> {
             lock.prepare(setup).await?;
         }
         dry_run(strategy.store, self, setup).await?;
-        let statements = self
-            .programs
-            .iter()
-            .flat_map(|program| program.script.statements());
-        let writes = statements.filter(|sql| sql.verb == Verb::Write);
-        let written = writes.flat_map(|sql| sql.effects.names.clone()).collect();
         let open = async |client| ScriptActor::open(strategy, self, setup, client).await;
+        let outline = |program| outline::outline(program, &setup.workload.compiled);
         Ok(Lab {
             rules: Box::new(Checks::new(strategy.store, setup).await?),
-            data: strategy.store.sandbox(setup, written).await?,
             waits: strategy.store.watch_sessions(setup).await?,
             actors: [open(0).await?, open(1).await?],
-            operations: self.outlines(&setup.workload),
+            operations: self.programs.iter().map(outline).collect(),
             workload: setup.workload.clone(),
             isolation: self.isolation,
+            effort: Effort::FULL,
         })
     }
 
-    fn cures(&self, strategy: &StrategyConfig, search: &RaceSearch) -> Vec<Candidate> {
-        cures::candidates(self, strategy, search)
+    fn commits_in_parts(&self) -> bool {
+        self.programs
+            .iter()
+            .filter(|program| !program.is_wrapped)
+            .any(|program| {
+                let (mut is_open, mut parts) = (false, 0);
+                for sql in program.script.statements() {
+                    is_open = sql.verb == Verb::Begin || (is_open && sql.verb != Verb::Commit);
+                    parts +=
+                        u32::from(sql.verb == Verb::Begin || (sql.verb == Verb::Write && !is_open));
+                }
+                parts > 1
+            })
+    }
+
+    fn cure(
+        &self,
+        strategy: &StrategyConfig,
+        remedy: Remedy,
+        faults: &[(Lead, usize)],
+        tables: &[TableShape],
+    ) -> Option<Candidate> {
+        let adds_nothing = matches!(self.change, ScriptChange::Nothing) && strategy.lock.is_none();
+        adds_nothing.then(|| cures::cure(self, strategy, remedy, faults, tables))?
     }
 }

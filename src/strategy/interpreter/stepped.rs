@@ -1,5 +1,6 @@
 //! A script as an actor in the search for races.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,11 +11,11 @@ use crate::audit::BrokenAssertion;
 use crate::backend::{ClientGroup, LONG_TIMEOUT, QueryError, SHORT_TIMEOUT, ServerReply, Setup};
 use crate::clock::Clock;
 use crate::model::{Error, Failure, Operation, Outcome, Reason};
-use crate::races::{Actor, Call, Ending, Gate, Intent, Outline, Refusal, Reply, Site};
+use crate::races::{Actor, Call, Ending, Gate, Intent, Refusal, Reply, Site};
 use crate::results::figures::counted;
-use crate::script::{Dice, Effects, Narrowing, Pick, Rows, Sql, Syntax, Variables, Verb};
+use crate::script::{Dice, Draw, Effects, Narrowing, Rows, Sql, Steered, Syntax, Variables, Verb};
 use crate::strategy::StrategyConfig;
-use crate::workload::{Drawer, Origin, Workload};
+use crate::workload::{Drawer, Origin};
 
 /// Enough to tell one answer from another.
 const ROWS_COMPARED: usize = 20;
@@ -25,17 +26,6 @@ pub struct ScriptActor {
     group: ClientGroup,
     drawer: Drawer,
     session: Option<u64>,
-}
-
-impl Scripts {
-    pub fn outlines(&self, workload: &Workload) -> Vec<Outline> {
-        let each = self.programs.iter().zip(workload.operation.values());
-        each.map(|(program, operation)| Outline {
-            name: program.operation.clone(),
-            draws: program.script.draws.len() + usize::from(!operation.steps().is_empty()),
-        })
-        .collect()
-    }
 }
 
 impl ScriptActor {
@@ -55,29 +45,30 @@ impl ScriptActor {
         }))
     }
 
-    fn draw(&self, call: &Call, number: u64) -> (Operation, Dice) {
+    fn draw(&self, call: &Call, number: u64, steered: &Steered) -> Operation {
+        /// The id of the draw that decides an operation's amounts, or its row of a trace.
+        const ENTRY: u64 = u64::MAX;
         let (setup, mut operation) = (&self.group.setup, Operation::default());
-        self.drawer.draw_from(
-            Origin::Own {
-                class: call.operation,
-            },
-            call.seed,
-            &mut operation,
-        );
-        (operation.number, operation.work, operation.fault) = (number, 0, None);
-        let pick = call.picks.last().filter(|_| !operation.keys.is_empty());
-        if let Some(&pick) = pick.filter(|pick| **pick != Pick::Drawn) {
-            setup
-                .workload
-                .narrow(&mut operation, pick, setup.spec.order);
+        let origin = Origin::Own {
+            class: call.operation,
+        };
+        self.drawer.draw_from(origin, call.seed, &mut operation);
+        if !operation.keys.is_empty() {
+            let entry = steered.steer(Draw {
+                id: ENTRY,
+                low: 0,
+                high: 999_999,
+                value: (call.seed % 1_000_000) as i64,
+            });
+            self.drawer.draw_from(origin, entry as u64, &mut operation);
+            if operation.trace_entry.is_none() {
+                setup
+                    .workload
+                    .steer_keys(&mut operation, steered, setup.spec.order);
+            }
         }
-        (
-            operation,
-            Dice {
-                seed: call.seed,
-                narrowing: Narrowing::Picks(call.picks.clone()),
-            },
-        )
+        (operation.number, operation.work, operation.fault) = (number, 0, None);
+        operation
     }
 }
 
@@ -90,7 +81,15 @@ impl Actor for ScriptActor {
             self.session = self.interpreter.session_id().await;
         }
         gate.name_sessions(Vec::from_iter(self.session));
-        let (operation, dice) = self.draw(call, number);
+        let steered = Rc::new(Steered {
+            steering: call.steering.clone(),
+            ..Steered::default()
+        });
+        let operation = self.draw(call, number, &steered);
+        let dice = Dice {
+            seed: call.seed,
+            narrowing: Narrowing::Steered(steered.clone()),
+        };
         let shared = self.interpreter.shared.clone();
         let mut host = Stepped {
             gate,
@@ -117,6 +116,9 @@ impl Actor for ScriptActor {
                 .compiled()
                 .changes(call.operation, &self.interpreter.machine.variables),
             broken: host.broken,
+            draws: steered.draws.take(),
+            decisions: steered.decisions.take(),
+            status: None,
         })
     }
 
@@ -135,6 +137,10 @@ struct Stepped<'a> {
 impl Host for Stepped<'_> {
     fn operation(&self) -> &Operation {
         &self.operation
+    }
+
+    fn holds_commits(&self) -> bool {
+        true
     }
 
     fn rows_wanted(&self) -> usize {

@@ -12,7 +12,7 @@ use crate::backend::sessions::SessionWatcher;
 use crate::backend::{ServerEndpoint, System};
 use crate::model::{Error, Failure, Joined, Reason, SECOND};
 use crate::script::Syntax;
-use crate::systems::sql::sandbox::SandboxSql;
+use crate::systems::sql::sandbox::ChangeLog;
 use crate::systems::sql::{
     Admin, Defaults, Dialect, MOST_PREPARED, SqlConnection, confirm_database, impl_sql_connection,
 };
@@ -146,8 +146,8 @@ impl Dialect for Flavour {
         error.map(|it| it.number().to_string()).unwrap_or_default()
     }
 
-    fn sandbox(&self) -> &'static dyn SandboxSql {
-        &super::sandbox::MySqlSandbox
+    fn change_log(&self) -> Box<dyn ChangeLog> {
+        Box::<super::sandbox::MySqlLog>::default()
     }
 
     async fn watcher(&self, admin: Admin) -> Result<Box<dyn SessionWatcher>, Error> {

@@ -1,16 +1,42 @@
-//! MySQL's and MariaDB's part in the search for races.
+//! MySQL's and MariaDB's log of changed rows, for the search for races.
+//!
+//! A trigger misses what a foreign key changes, and what a rollback leaves in a table without transactions.
+//! A server with a binary log may also refuse to make one. Such a table is compared whole with a copy.
+
+use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 
-use crate::model::Error;
-use crate::script::{Syntax, TokenKind, tokens};
+use crate::backend::Snapshot;
+use crate::backend::sandbox::Diff;
+use crate::model::{DataKind, Error};
+use crate::script::{Syntax, TokenKind, Value, tokens};
 use crate::systems::sql::Admin;
-use crate::systems::sql::sandbox::{SandboxSql, WatchedTable};
+use crate::systems::sql::sandbox::{ChangeLog, WatchedTable, add_logged};
 
-pub struct MySqlSandbox;
+const LOG: &str = "lockbench_log";
+const SETTINGS: &str = "SET @lockbench_restores = 1, foreign_key_checks = 0, time_zone = '+00:00', \
+    sql_mode = 'NO_AUTO_VALUE_ON_ZERO,STRICT_ALL_TABLES,ALLOW_INVALID_DATES'";
+const TRIGGERS: &str =
+    "SELECT REPLACE(trigger_name, '`', '``'), event_object_table, action_statement
+    FROM information_schema.triggers WHERE trigger_schema = DATABASE() ORDER BY action_order";
+const CASCADES: &str =
+    "SELECT referenced_table_name, table_name FROM information_schema.referential_constraints
+    WHERE constraint_schema = DATABASE() AND CONCAT(update_rule, delete_rule) REGEXP 'CASCADE|SET'";
+const WITHOUT_TRANSACTIONS: &str = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() AND engine <> 'InnoDB'";
+/// A purge rebuilds the table.
+const MOST_ROWS_PURGED: u64 = 10_000;
 
-const TRIGGERS: &str = "SELECT REPLACE(trigger_name, '`', '``') FROM information_schema.triggers
-    WHERE trigger_schema = DATABASE() ORDER BY action_order";
+#[derive(Default)]
+pub struct MySqlLog {
+    /// The tables that are compared after each run.
+    untriggered: Vec<usize>,
+    /// Those that are compared after a run in which a foreign key may have changed them, and their parents.
+    children: Vec<usize>,
+    parents: BTreeSet<usize>,
+    /// How those tables are known to differ from their copies.
+    state: Diff,
+}
 
 /// Splits a CREATE TRIGGER into what stands before its body, and the body.
 fn head_and_body(create: &str) -> Option<(&str, &str)> {
@@ -22,97 +48,260 @@ fn head_and_body(create: &str) -> Option<(&str, &str)> {
     Some(create.split_at(row.start_in(create) + row.text.len()))
 }
 
-#[async_trait(?Send)]
-impl SandboxSql for MySqlSandbox {
-    fn syntax(&self) -> Syntax {
-        Syntax::MySql
+/// A trigger cannot be switched off, so it is made anew with a switch in it.
+async fn add_switch(admin: &mut Admin, name: &str) -> Result<(), Error> {
+    // The body in information_schema has lost the escapes of its strings.
+    let shown = admin
+        .ask(&format!("SHOW CREATE TRIGGER `{name}`"))
+        .await?
+        .concat();
+    let (head, body) = (shown.get(2).and_then(|create| head_and_body(create)))
+        .ok_or_else(|| Error::Server(format!("cannot find the body of the trigger `{name}`")))?;
+    let (mode, body) = (&shown[1], body.trim_end().trim_end_matches(';'));
+    admin
+        .change(&format!("DROP TRIGGER `{name}`; SET sql_mode = '{mode}'"))
+        .await?;
+    admin
+        .change(&format!(
+            "{head} IF @lockbench_restores IS NULL THEN {body}\n; END IF"
+        ))
+        .await
+}
+
+fn values(table: &WatchedTable, row: &str) -> String {
+    let hex = table
+        .texts_of(row)
+        .map(|text| format!("IFNULL(HEX({text}), 'N')"));
+    format!("CONCAT_WS(',', {})", Vec::from_iter(hex).join(", "))
+}
+
+fn triggers(place: usize, table: &WatchedTable) -> [String; 3] {
+    let [old, new] = [(-1, "OLD"), (1, "NEW")]
+        .map(|(count, row)| format!("(UUID_SHORT(), {place}, {count}, {})", values(table, row)));
+    [
+        ("INSERT", new.clone()),
+        ("UPDATE", format!("{old}, {new}")),
+        ("DELETE", old),
+    ]
+    .map(|(event, rows)| {
+        format!(
+            "CREATE TRIGGER lockbench_{place}_{event} AFTER {event} ON {} FOR EACH ROW
+                IF @lockbench_restores IS NULL THEN INSERT INTO {LOG} VALUES {rows}; END IF",
+            table.sql_name
+        )
+    })
+}
+
+/// In lower case, `sql` and the source of all that it can reach. Each link is a name, and what that leads to.
+fn reach(sql: &str, mut links: Vec<[String; 2]>) -> String {
+    let mut reached = sql.to_lowercase();
+    loop {
+        let next = Vec::from_iter(
+            links.extract_if(.., |[name, _]| reached.contains(&name.to_lowercase())),
+        );
+        if next.is_empty() {
+            return reached;
+        }
+        reached.extend(
+            next.iter()
+                .map(|[_, source]| format!("\n{}", source.to_lowercase())),
+        );
+    }
+}
+
+impl MySqlLog {
+    fn compared(&self) -> impl Iterator<Item = usize> {
+        self.untriggered.iter().chain(&self.children).copied()
     }
 
+    fn note(&mut self, diff: &Diff) {
+        for (table, row, count) in diff.iter() {
+            if self.compared().any(|compared| compared == table) {
+                self.state.add(table, row.clone(), count);
+            }
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl ChangeLog for MySqlLog {
+    /// The text of a FLOAT has fewer digits than the number, and that of a TIMESTAMP depends on the session.
     fn columns(&self) -> &'static str {
-        "SELECT t, c, CONCAT('`', REPLACE(t, '`', '``'), '`'), q, k, REPLACE(CASE
-                WHEN d REGEXP 'binary|blob|geom|point|linestring|polygon'
-                    THEN 'IFNULL(CONCAT(''X'''''', HEX(?), ''''''''), ''NULL'')'
-                WHEN d = 'bit' THEN 'IFNULL(CONCAT(? + 0, ''''), ''NULL'')'
-                ELSE 'CONVERT(QUOTE(?) USING utf8mb4)' END, '?', CONCAT('{row}.', q)),
-            IF(d REGEXP '^(tiny|small|medium|big)?int$|dec|float|double|bit|date|time|year', '1', '0')
-        FROM (SELECT table_name t, column_name c, CONCAT('`', REPLACE(column_name, '`', '``'), '`') q,
-                IF(column_key = 'PRI', '1', '0') k, CONVERT(data_type USING utf8mb4) d, ordinal_position p
+        "SELECT t, c, qt, q, k,
+            CASE WHEN d REGEXP 'binary|blob|geom|point|linestring|polygon' THEN 'bytes'
+                WHEN d REGEXP 'int$|dec|float|double|bit' THEN 'number' WHEN d REGEXP 'date|time|year' THEN 'time' END,
+            CONCAT('`', REPLACE(parent, '`', '``'), '`'), target,
+            IF(e REGEXP 'auto_increment', CONCAT('ALTER TABLE ', qt, ' AUTO_INCREMENT = {next}'), ''),
+            REPLACE(CONCAT('CONVERT(', CASE WHEN d REGEXP 'binary|blob|geom|point|linestring|polygon' THEN 'HEX(?)'
+                WHEN d = 'bit' THEN '? + 0' WHEN d = 'float' THEN '? + 0e0'
+                WHEN d = 'timestamp' THEN 'IFNULL(CONVERT_TZ(?, @@session.time_zone, ''+00:00''), ?)'
+                ELSE '?' END, ' USING utf8mb4)'), '?', CONCAT('{row}.', q))
+        FROM (SELECT table_name t, CONCAT('`', REPLACE(table_name, '`', '``'), '`') qt, column_name c,
+                CONCAT('`', REPLACE(column_name, '`', '``'), '`') q, IF(column_key = 'PRI', '1', '0') k,
+                CONVERT(data_type USING utf8mb4) d, CONVERT(extra USING utf8mb4) e, ordinal_position p
             FROM information_schema.columns WHERE table_schema = DATABASE() AND IFNULL(generation_expression, '') = ''
-                AND table_name IN (SELECT table_name FROM information_schema.tables
-                    WHERE table_schema = DATABASE() AND table_type = 'BASE TABLE')) x
+                AND table_name <> CONCAT(DATABASE(), '_signed') AND table_name IN (SELECT table_name
+                    FROM information_schema.tables WHERE table_schema = DATABASE() AND table_type NOT IN ('VIEW', 'SEQUENCE'))) x
+        LEFT JOIN (SELECT table_name kt, column_name kc, MIN(referenced_table_name) parent, MIN(referenced_column_name) target
+            FROM information_schema.key_column_usage WHERE table_schema = DATABASE() AND referenced_table_name IS NOT NULL
+            GROUP BY 1, 2) y ON kt = t AND kc = c
         ORDER BY t, p"
     }
 
-    fn indirect_writes(&self) -> &'static str {
-        "SELECT action_statement FROM information_schema.triggers WHERE trigger_schema = DATABASE();
-        SELECT routine_definition FROM information_schema.routines WHERE routine_schema = DATABASE();
-        SELECT view_definition FROM information_schema.views WHERE table_schema = DATABASE();
-        SELECT table_name FROM information_schema.referential_constraints WHERE constraint_schema = DATABASE()
-            AND CONCAT(update_rule, delete_rule) REGEXP 'CASCADE|SET'"
-    }
-
-    /// A trigger cannot be switched off, so each is made anew with a switch in it.
-    async fn prepare(&self, admin: &mut Admin, _: &str) -> Result<Vec<[String; 3]>, Error> {
-        for name in admin.ask(TRIGGERS).await?.concat() {
-            // The body in information_schema has lost the escapes of its strings.
-            let shown = admin
-                .ask(&format!("SHOW CREATE TRIGGER `{name}`"))
-                .await?
-                .concat();
-            let (head, body) = shown
-                .get(2)
-                .and_then(|create| head_and_body(create))
-                .ok_or_else(|| {
-                    Error::Server(format!("cannot find the body of the trigger `{name}`"))
-                })?;
-            let (mode, body) = (&shown[1], body.trim_end().trim_end_matches(';'));
-            admin
-                .change(&format!("DROP TRIGGER `{name}`; SET sql_mode = '{mode}'"))
-                .await?;
-            admin
-                .change(&format!(
-                    "{head} IF @lockbench_restores IS NULL THEN {body}\n; END IF"
-                ))
-                .await?;
-        }
-        let settings = "SET @lockbench_restores = 1, foreign_key_checks = 0, sql_mode = 'NO_AUTO_VALUE_ON_ZERO'";
-        admin.change(settings).await.map(|()| Vec::new())
-    }
-
-    fn copy(&self, table: &WatchedTable) -> String {
-        let (WatchedTable { name, copy, .. }, columns) = (table, table.columns.join(", "));
-        format!(
-            "SET sql_mode = 'NO_AUTO_VALUE_ON_ZERO'; CREATE TABLE {copy} LIKE {name}; \
-             INSERT INTO {copy} ({columns}) SELECT {columns} FROM {name}"
-        )
-    }
-
-    /// An invisible column without an index changes neither what a statement sees nor what it locks.
-    async fn mark(&self, admin: &mut Admin, table: &WatchedTable) -> Result<String, Error> {
-        let (name, column) = (&table.name, "lockbench_written TIMESTAMP NULL");
-        let change = format!(
-            "ALTER TABLE {name} ADD {column} INVISIBLE; ALTER TABLE {name} MODIFY {column} \
-             DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP INVISIBLE"
+    async fn install(
+        &mut self,
+        admin: &mut Admin,
+        tables: &[WatchedTable],
+        sql: Option<&str>,
+    ) -> Result<(), Error> {
+        let (own_triggers, cascades) = (admin.ask(TRIGGERS).await?, admin.ask(CASCADES).await?);
+        let routines = admin.routines().await?.into_iter();
+        let mut links = Vec::from_iter(
+            routines.map(|routine| [routine.name, routine.source.unwrap_or("execute".into())]),
         );
-        admin
-            .change(&change)
-            .await
-            .map(|()| "t.lockbench_written IS NOT NULL".into())
+        links.extend(
+            own_triggers
+                .iter()
+                .map(|row| [row[1].clone(), row[2].clone()]),
+        );
+        links.extend(cascades.iter().map(|row| [row[0].clone(), row[1].clone()]));
+        // SQL that is built from strings can name any table.
+        let reached = sql
+            .map(|sql| reach(sql, links))
+            .filter(|reached| !reached.contains("execute"));
+        let is_reached = |name: &str| {
+            reached
+                .as_ref()
+                .is_none_or(|reached| reached.contains(&name.to_lowercase()))
+        };
+        for row in own_triggers.iter().filter(|row| is_reached(&row[1])) {
+            add_switch(admin, &row[0]).await?;
+        }
+        let log = format!(
+            "CREATE TABLE {LOG} (id BIGINT UNSIGNED PRIMARY KEY, place INT, count INT, row_values LONGTEXT CHARSET ascii) ENGINE InnoDB"
+        );
+        admin.change(&format!("{SETTINGS}; {log}")).await?;
+        let without_transactions = admin.ask(WITHOUT_TRANSACTIONS).await?.concat();
+        for (place, table) in tables
+            .iter()
+            .enumerate()
+            .filter(|(_, table)| is_reached(&table.name))
+        {
+            let mut is_triggered = !without_transactions.contains(&table.name);
+            for trigger in triggers(place, table) {
+                is_triggered = is_triggered && admin.change(&trigger).await.is_ok();
+            }
+            self.parents.extend(
+                cascades
+                    .iter()
+                    .any(|row| row[0] == table.name)
+                    .then_some(place),
+            );
+            match is_triggered {
+                false => self.untriggered.push(place),
+                true if cascades
+                    .iter()
+                    .any(|row| row[1] == table.name && is_reached(&row[0])) =>
+                {
+                    self.children.push(place)
+                }
+                true => continue,
+            }
+            let copy = format!(
+                "CREATE TEMPORARY TABLE lockbench_copy_{place} SELECT {} AS r FROM {} t",
+                values(table, "t"),
+                table.sql_name
+            );
+            admin.change(&copy).await?;
+        }
+        Ok(())
     }
 
-    fn purge(&self, table: &str) -> Option<String> {
-        Some(format!("ALTER TABLE {table} FORCE"))
+    async fn take(&mut self, admin: &mut Admin, tables: &[WatchedTable]) -> Result<Diff, Error> {
+        let mut diff = Diff::default();
+        let query = format!(
+            "SELECT CONCAT(place, ''), CONCAT(count, ''), row_values FROM {LOG}; DELETE FROM {LOG}"
+        );
+        add_logged(&mut diff, admin.ask_at_length(&query).await?);
+        let has_lost_row = |parent: &usize| {
+            let is_referred_to = |column: &usize| {
+                tables
+                    .iter()
+                    .flat_map(|table| &table.columns)
+                    .any(|other| other.references == Some((*parent, *column)))
+            };
+            let updates = diff.updates(*parent, &tables[*parent]);
+            let keeps_key = |[old, new]: &&[&Vec<_>; 2]| {
+                !(0..old.len())
+                    .filter(|column| old[*column] != new[*column])
+                    .any(|column| is_referred_to(&column))
+            };
+            self.untriggered.contains(parent)
+                || updates.iter().filter(keeps_key).count() < diff.rows(*parent, -1).count()
+        };
+        let children = self
+            .children
+            .iter()
+            .filter(|_| self.parents.iter().any(has_lost_row));
+        for place in Vec::from_iter(self.untriggered.iter().chain(children).copied()) {
+            let (table, mut own) = (&tables[place], Diff::default());
+            let query = format!(
+                "SELECT '{place}', CONCAT(SUM(n), ''), MIN(r) FROM (SELECT {} AS r, 1 AS n FROM {} t
+                    UNION ALL SELECT r, -1 FROM lockbench_copy_{place}) x GROUP BY SHA2(r, 256) HAVING SUM(n) <> 0",
+                values(table, "t"),
+                table.sql_name
+            );
+            add_logged(&mut own, admin.ask_at_length(&query).await?);
+            for (_, row, count) in diff
+                .iter()
+                .chain(self.state.iter())
+                .filter(|(table, ..)| *table == place)
+            {
+                own.add(place, row.clone(), -count);
+            }
+            diff.merge(&own, 1);
+        }
+        self.note(&diff);
+        Ok(diff)
     }
 
-    fn transaction(&self) -> [&'static str; 2] {
-        ["BEGIN", "COMMIT"]
+    async fn apply(
+        &mut self,
+        admin: &mut Admin,
+        _: &[WatchedTable],
+        diff: &Diff,
+        statements: &str,
+    ) -> Result<(), Error> {
+        match admin.change(&format!("BEGIN; {statements}; COMMIT")).await {
+            Ok(()) => self.note(diff),
+            Err(error) => return admin.change("ROLLBACK").await.and(Err(error)),
+        }
+        Ok(())
     }
 
-    fn delete_one(&self, table: &str, condition: &str) -> String {
-        format!("DELETE FROM {table} WHERE {condition} LIMIT 1")
+    fn literal(&self, value: &str, kind: DataKind) -> String {
+        match kind {
+            DataKind::Bytes => format!("X'{value}'"),
+            DataKind::Number => value.into(),
+            DataKind::Text | DataKind::Time => Value::Text(value.into()).literal(Syntax::MySql),
+        }
     }
 
-    fn insert_option(&self) -> &'static str {
-        ""
+    /// Text would otherwise be compared in any letter case.
+    fn delete(&self, table: &WatchedTable, condition: &str) -> String {
+        let condition = condition.replace(" USING utf8mb4) = ", " USING utf8mb4) = BINARY ");
+        format!("DELETE FROM {} WHERE {condition} LIMIT 1", table.sql_name)
+    }
+
+    async fn purge(&self, admin: &mut Admin, table: &WatchedTable) -> Result<(), Error> {
+        let name = &table.sql_name;
+        let is_small = format!(
+            "SELECT CONCAT(count(*) < {MOST_ROWS_PURGED}, '') FROM (SELECT 1 FROM {name} LIMIT {MOST_ROWS_PURGED}) x"
+        );
+        // A table with system versioning refuses, and keeps its deleted rows anyway.
+        if admin.confirms(&is_small).await? {
+            _ = admin.change(&format!("ALTER TABLE {name} FORCE")).await;
+        }
+        Ok(())
     }
 }

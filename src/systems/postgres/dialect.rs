@@ -15,7 +15,7 @@ use crate::backend::sessions::SessionWatcher;
 use crate::backend::{ServerEndpoint, System};
 use crate::model::{Error, Failure, Reason};
 use crate::script::Syntax;
-use crate::systems::sql::sandbox::SandboxSql;
+use crate::systems::sql::sandbox::ChangeLog;
 use crate::systems::sql::{
     Admin, Defaults, Dialect, MOST_PREPARED, RowSecurity, SqlConnection, confirm_database,
     impl_sql_connection,
@@ -205,8 +205,8 @@ impl Dialect for PostgresDialect {
         format!("{}{cure}", crate::systems::sql::message(refusal))
     }
 
-    fn sandbox(&self) -> &'static dyn SandboxSql {
-        &super::sandbox::PostgresSandbox
+    fn change_log(&self) -> Box<dyn ChangeLog> {
+        Box::<super::sandbox::PostgresLog>::default()
     }
 
     async fn watcher(&self, admin: Admin) -> Result<Box<dyn SessionWatcher>, Error> {

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use sqlx::SqlStr;
 use sqlx::error::DatabaseError;
 
-use super::sandbox::SandboxSql;
+use super::sandbox::ChangeLog;
 use super::{Admin, Statement};
 use crate::backend::ServerEndpoint;
 use crate::backend::sessions::SessionWatcher;
@@ -99,7 +99,7 @@ pub trait Dialect: Sync {
         error.code().unwrap_or_default().into()
     }
 
-    fn sandbox(&self) -> &'static dyn SandboxSql;
+    fn change_log(&self) -> Box<dyn ChangeLog>;
 
     async fn watcher(&self, admin: Admin) -> Result<Box<dyn SessionWatcher>, Error>;
 

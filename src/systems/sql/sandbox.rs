@@ -1,210 +1,190 @@
-//! Finds the rows that a schedule touched, and puts them back, without loading the data again.
+//! Finds the rows that a schedule changed, and puts them back, without loading the data again.
 //!
-//! Each table that the scripts can change gets a copy. A row that was written since bears a mark, and
-//! only those rows are held against the copy. A count shows whether any was deleted.
-
-use std::collections::BTreeSet;
+//! A trigger on each table logs each row before and after it is written, whatever wrote it. So the cost
+//! follows the change, and not the size of the data.
 
 use async_trait::async_trait;
 
 use super::Admin;
 use crate::backend::Snapshot;
-use crate::backend::sandbox::{Diff, Row, Sandbox, TableDiff, TableShape};
-use crate::model::Error;
-use crate::script::{Syntax, Value};
-
-/// A table of no more rows needs no mark: all of it is read.
-const FEW_ROWS: u64 = 50;
-/// A purge rebuilds the table.
-const MOST_ROWS_PURGED: u64 = 10_000;
+use crate::backend::sandbox::{Column, Diff, Row, Sandbox, TableShape};
+use crate::model::{DataKind, Error};
 
 /// Where the servers differ.
 #[async_trait(?Send)]
-pub trait SandboxSql: Sync {
-    fn syntax(&self) -> Syntax;
-
-    /// Selects each column of each table, in order: the table and the column as plain names and then
-    /// for SQL, 1 if it is in the primary key, and SQL for its value in `{row}` as a literal, and 1
-    /// if it holds numbers or times.
+pub trait ChangeLog {
+    /// Selects each column of each table, in order: the table and the column as plain names and then for
+    /// SQL, 1 if it is in the primary key, its kind, the table and the column that it refers to, the
+    /// statement that sets its counter, and SQL for its value in `{row}` as text.
     fn columns(&self) -> &'static str;
 
-    /// Selects the source of each trigger, routine and view, and the tables that a foreign key changes.
-    fn indirect_writes(&self) -> &'static str;
+    /// Starts to log the changes of all tables that `sql` can reach, or of all if that is not known.
+    async fn install(
+        &mut self,
+        admin: &mut Admin,
+        tables: &[WatchedTable],
+        sql: Option<&str>,
+    ) -> Result<(), Error>;
 
-    /// Readies the run's `database` and the session. Returns the statements that go before and after
-    /// the restoring of a table, behind that table's name for SQL.
-    async fn prepare(&self, admin: &mut Admin, database: &str) -> Result<Vec<[String; 3]>, Error>;
+    async fn take(&mut self, admin: &mut Admin, tables: &[WatchedTable]) -> Result<Diff, Error>;
 
-    fn copy(&self, table: &WatchedTable) -> String;
+    /// Runs `statements`, which make the change `diff`, as one transaction, with no trigger or foreign key acting.
+    async fn apply(
+        &mut self,
+        admin: &mut Admin,
+        tables: &[WatchedTable],
+        diff: &Diff,
+        statements: &str,
+    ) -> Result<(), Error>;
 
-    /// Returns a condition that holds for the rows of `t` that are written from now on.
-    async fn mark(&self, admin: &mut Admin, table: &WatchedTable) -> Result<String, Error>;
+    fn literal(&self, value: &str, kind: DataKind) -> String;
 
-    /// Removes the deleted rows that the server would otherwise still lock.
-    fn purge(&self, _table: &str) -> Option<String> {
-        None
-    }
-
-    /// The start and the end of a restoring.
-    fn transaction(&self) -> [&'static str; 2];
-
-    fn delete_one(&self, table: &str, condition: &str) -> String;
+    /// Deletes the row of which `condition` holds, or one of them.
+    fn delete(&self, table: &WatchedTable, condition: &str) -> String;
 
     /// Stands before `VALUES`.
-    fn insert_option(&self) -> &'static str;
+    fn insert_option(&self) -> &'static str {
+        ""
+    }
+
+    /// Removes the deleted rows that the server would otherwise still lock.
+    async fn purge(&self, _admin: &mut Admin, _table: &WatchedTable) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
+#[derive(derive_more::Deref)]
 pub struct WatchedTable {
-    /// The names are for SQL.
-    pub name: String,
-    pub copy: String,
-    pub columns: Vec<String>,
-    pub key: Vec<usize>,
-    literals: Vec<String>,
-    mark: String,
-    rows: u64,
+    #[deref]
+    pub shape: TableShape,
+    /// For each column, SQL for its value in `{row}` as text.
+    texts: Vec<String>,
 }
 
 impl WatchedTable {
-    fn literals_of(&self, row: &str) -> String {
-        self.literals.join(", ").replace("{row}", row)
-    }
-
-    fn same_key(&self) -> String {
-        let same = |place: &usize| format!("t.{0} = c.{0}", self.columns[*place]);
-        Vec::from_iter(self.key.iter().map(same)).join(" AND ")
-    }
-
-    /// Each row starts with `place`. The first has the count, and each other a marked row and its copy.
-    fn probe(&self, place: usize) -> String {
-        let Self {
-            name, copy, mark, ..
-        } = self;
-        let new = self.literals_of("t");
-        let marked = match self.key[..] {
-            [] => format!("SELECT '{place}', {new} FROM {name} t WHERE {mark}"),
-            _ => format!(
-                "SELECT '{place}', {new}, {} FROM {name} t LEFT JOIN {copy} c ON {} WHERE {mark}",
-                self.literals_of("c"),
-                self.same_key()
-            ),
-        };
-        format!("SELECT '{place}', CONCAT(count(*), '') FROM {name}; {marked}")
-    }
-
-    fn deleted(&self) -> String {
-        let Self {
-            name, copy, mark, ..
-        } = self;
-        let old = format!("SELECT {} FROM {copy} c", self.literals_of("c"));
-        match self.key[..] {
-            [] if mark == "TRUE" => old,
-            [] => format!(
-                "{old} EXCEPT ALL SELECT {} FROM {name} t WHERE NOT ({mark})",
-                self.literals_of("t")
-            ),
-            _ => format!(
-                "{old} WHERE NOT EXISTS (SELECT 1 FROM {name} t WHERE {})",
-                self.same_key()
-            ),
-        }
-    }
-
-    fn delete(&self, row: &Row, sql: &dyn SandboxSql) -> String {
-        let equals = |place: &usize| format!("{} = {}", self.columns[*place], row[*place]);
-        if !self.key.is_empty() {
-            let condition = Vec::from_iter(self.key.iter().map(equals)).join(" AND ");
-            return format!("DELETE FROM {} WHERE {condition}", self.name);
-        }
-        // Not every type can be compared, but its literal can.
-        let reads = |(literal, value): (&String, &String)| {
-            let value = Value::Text(value.as_str().into()).literal(sql.syntax());
-            format!("{} = {value}", literal.replace("{row}.", ""))
-        };
-        let condition = Vec::from_iter(self.literals.iter().zip(row).map(reads)).join(" AND ");
-        sql.delete_one(&self.name, &condition)
+    pub fn texts_of(&self, row: &str) -> impl Iterator<Item = String> {
+        self.texts
+            .iter()
+            .map(move |text| text.replace("{row}", row))
     }
 }
 
-/// The rows of `rows` that `others` lacks, counting repeats. Both are sorted.
-fn without(rows: &[Row], others: &[Row]) -> Vec<Row> {
-    let mut others = others.iter().peekable();
-    let is_left = |row: &&Row| {
-        while others.next_if(|other| other < row).is_some() {}
-        others.next_if_eq(row).is_none()
+/// Adds the rows of a log: each a table's place, a count, and the values in hex with commas between.
+pub fn add_logged(diff: &mut Diff, logged: Vec<Vec<String>>) {
+    let value = |hex: &str| {
+        let bytes = (0..hex.len() / 2)
+            .map(|place| u8::from_str_radix(&hex[2 * place..][..2], 16).unwrap_or_default());
+        (hex != "N").then(|| String::from_utf8_lossy(&Vec::from_iter(bytes)).into_owned())
     };
-    rows.iter().filter(is_left).cloned().collect()
+    for row in logged {
+        if let (Ok(table), Ok(count)) = (row[0].parse(), row[1].parse()) {
+            diff.add(table, row[2].split(',').map(value).collect(), count);
+        }
+    }
 }
 
 pub struct SqlSandbox {
     admin: Admin,
-    sql: &'static dyn SandboxSql,
+    log: Box<dyn ChangeLog>,
     shapes: Vec<TableShape>,
     tables: Vec<WatchedTable>,
-    suspensions: Vec<[String; 3]>,
+    indirections: Vec<String>,
 }
 
 impl SqlSandbox {
-    /// `written` has the names, in lower case, that the scripts write to.
+    /// `sql` is all that the clients can send, if that is known.
     pub async fn open(
         mut admin: Admin,
-        sql: &'static dyn SandboxSql,
-        mut written: BTreeSet<String>,
+        mut log: Box<dyn ChangeLog>,
+        sql: Option<&str>,
     ) -> Result<Self, Error> {
-        let database = admin.own_database().map(String::from).ok_or_else(|| {
-            Error::Input("it needs a database of the run's own; remove store.existing".into())
-        })?;
+        if admin.own_database().is_none() {
+            return Err(Error::Input(
+                "it needs a database of the run's own; remove store.existing".into(),
+            ));
+        }
         admin.see_every_row().await?;
-        for source in admin.ask(sql.indirect_writes()).await?.concat() {
-            // Any word may be a table's name, even in a string that is run as SQL.
-            let words = source.split(|it: char| !it.is_alphanumeric() && it != '_');
-            written.extend(words.map(str::to_lowercase));
-        }
-        let (mut shapes, mut tables) = (Vec::new(), Vec::new());
-        let columns = admin.ask(sql.columns()).await?;
-        let wanted = columns
-            .chunk_by(|a, b| a[2] == b[2])
-            .filter(|it| written.contains(&it[0][0].to_lowercase()));
-        for (place, columns) in wanted.enumerate() {
-            let each = |field: usize| Vec::from_iter(columns.iter().map(|it| it[field].clone()));
-            let key = Vec::from_iter((0..columns.len()).filter(|it| columns[*it][4] == "1"));
-            shapes.push(TableShape {
-                name: columns[0][0].clone(),
-                columns: each(1),
-                key: key.clone(),
-                is_numeric: each(6).iter().map(|flag| flag == "1").collect(),
-            });
-            let mut table = WatchedTable {
-                name: columns[0][2].clone(),
-                copy: format!("lockbench_copy_{place}"),
-                columns: each(3),
-                key,
-                literals: each(5),
-                mark: "TRUE".into(),
-                rows: 0,
-            };
-            admin.ask_of_every_row(&sql.copy(&table)).await?;
-            let count = format!("SELECT CONCAT(count(*), '') FROM {}", table.copy);
-            table.rows = admin
-                .ask_at_length(&count)
-                .await?
-                .concat()
-                .concat()
-                .parse()
-                .unwrap_or(0);
-            if table.rows > FEW_ROWS {
-                table.mark = sql.mark(&mut admin, &table).await?;
-            }
-            tables.push(table);
-        }
-        let suspensions = sql.prepare(&mut admin, &database).await?;
+        let rows = admin.ask_at_length(log.columns()).await?;
+        let groups = Vec::from_iter(rows.chunk_by(|a, b| a[2] == b[2]));
+        let places = std::collections::HashMap::<_, _>::from_iter(
+            groups
+                .iter()
+                .enumerate()
+                .map(|(place, rows)| (&rows[0][2], place)),
+        );
+        let column = |row: &Vec<String>| Column {
+            name: row[1].clone(),
+            sql_name: row[3].clone(),
+            kind: match row[5].as_str() {
+                "number" => DataKind::Number,
+                "time" => DataKind::Time,
+                "bytes" => DataKind::Bytes,
+                _ => DataKind::Text,
+            },
+            references: places.get(&row[6]).and_then(|&table| {
+                Some((
+                    table,
+                    groups[table].iter().position(|other| other[1] == row[7])?,
+                ))
+            }),
+            set_counter: Some(row[8].clone()).filter(|statement| !statement.is_empty()),
+        };
+        let table = |rows: &&[Vec<String>]| WatchedTable {
+            shape: TableShape {
+                name: rows[0][0].clone(),
+                sql_name: rows[0][2].clone(),
+                columns: rows.iter().map(column).collect(),
+                key: (0..rows.len())
+                    .filter(|place| rows[*place][4] == "1")
+                    .collect(),
+            },
+            texts: rows.iter().map(|row| row[9].clone()).collect(),
+        };
+        let tables = Vec::from_iter(groups.iter().map(table));
+        let indirections = admin
+            .routines()
+            .await?
+            .into_iter()
+            .map(|routine| routine.name.to_lowercase())
+            .collect();
+        log.install(&mut admin, &tables, sql).await?;
         Ok(Self {
+            shapes: tables.iter().map(|table| table.shape.clone()).collect(),
             admin,
-            sql,
-            shapes,
+            log,
             tables,
-            suspensions,
+            indirections,
         })
+    }
+
+    fn literal(&self, column: &Column, value: &Option<String>) -> String {
+        value
+            .as_ref()
+            .map_or("NULL".into(), |value| self.log.literal(value, column.kind))
+    }
+
+    fn delete(&self, table: &WatchedTable, row: &Row) -> String {
+        let by_key = |place: &usize| {
+            let column = &table.columns[*place];
+            format!(
+                "{} = {}",
+                column.sql_name,
+                self.literal(column, &row[*place])
+            )
+        };
+        // Not every type can be compared, but its text can.
+        let by_text =
+            |(text, value): (&String, &Option<String>)| match (text.replace("{row}.", ""), value) {
+                (text, Some(value)) => {
+                    format!("{text} = {}", self.log.literal(value, DataKind::Text))
+                }
+                (text, None) => format!("{text} IS NULL"),
+            };
+        let conditions: Vec<_> = match table.key[..] {
+            [] => table.texts.iter().zip(row).map(by_text).collect(),
+            _ => table.key.iter().map(by_key).collect(),
+        };
+        self.log.delete(table, &conditions.join(" AND "))
     }
 }
 
@@ -214,86 +194,54 @@ impl Sandbox for SqlSandbox {
         &self.shapes
     }
 
-    async fn diff(&mut self) -> Result<Diff, Error> {
-        let mut diff = Diff::new();
-        if self.tables.is_empty() {
-            return Ok(diff);
-        }
-        let probes = Vec::from_iter(
-            self.tables
-                .iter()
-                .enumerate()
-                .map(|(place, it)| it.probe(place)),
-        );
-        let answers = self.admin.ask_of_every_row(&probes.join("; ")).await?;
-        for (table, rows) in self
-            .tables
-            .iter()
-            .zip(answers.chunk_by(|a, b| a[0] == b[0]))
-        {
-            let (mut added, mut removed) = (Vec::new(), Vec::new());
-            for row in &rows[1..] {
-                let (new, old) = row[1..].split_at(table.columns.len());
-                added.push(new.to_vec());
-                let had_copy = table.key.first().is_some_and(|place| old[*place] != "NULL");
-                removed.extend(had_copy.then(|| old.to_vec()));
-            }
-            let count = rows[0][1].parse().unwrap_or(0);
-            if count + removed.len() as u64 != table.rows + added.len() as u64 {
-                removed.extend(self.admin.ask_of_every_row(&table.deleted()).await?);
-            }
-            added.sort_unstable();
-            removed.sort_unstable();
-            diff.push(TableDiff {
-                removed: without(&removed, &added),
-                added: without(&added, &removed),
-            });
-        }
-        Ok(diff)
+    fn indirections(&self) -> &[String] {
+        &self.indirections
     }
 
-    async fn restore(&mut self, from: &Diff, to: &Diff) -> Result<(), Error> {
-        let (mut before, mut statements, mut after) = (Vec::new(), Vec::new(), Vec::new());
-        let states = self.tables.iter().zip(from.iter().zip(to));
-        for (table, (from, to)) in states.filter(|(_, (from, to))| from != to) {
-            let surplus = [
-                without(&from.added, &to.added),
-                without(&to.removed, &from.removed),
-            ]
-            .concat();
-            let missing = [
-                without(&to.added, &from.added),
-                without(&from.removed, &to.removed),
-            ]
-            .concat();
-            statements.extend(surplus.iter().map(|row| table.delete(row, self.sql)));
-            if !missing.is_empty() {
-                let values = Vec::from_iter(missing.iter().map(|row| row.join(", "))).join("), (");
-                let (columns, option) = (table.columns.join(", "), self.sql.insert_option());
+    async fn take_changes(&mut self) -> Result<Diff, Error> {
+        self.log.take(&mut self.admin, &self.tables).await
+    }
+
+    async fn apply(&mut self, diff: &Diff) -> Result<(), Error> {
+        let mut statements = Vec::new();
+        for place in diff.tables() {
+            let table = &self.tables[place];
+            statements.extend(diff.rows(place, -1).map(|row| self.delete(table, row)));
+            let values = |row: &Row| {
+                Vec::from_iter(
+                    table
+                        .columns
+                        .iter()
+                        .zip(row)
+                        .map(|(column, value)| self.literal(column, value)),
+                )
+                .join(", ")
+            };
+            let rows = Vec::from_iter(diff.rows(place, 1).map(values));
+            if !rows.is_empty() {
+                let columns =
+                    Vec::from_iter(table.columns.iter().map(|column| column.sql_name.as_str()))
+                        .join(", ");
+                let option = self.log.insert_option();
                 statements.push(format!(
-                    "INSERT INTO {} ({columns}) {option} VALUES ({values})",
-                    table.name
+                    "INSERT INTO {} ({columns}) {option} VALUES ({})",
+                    table.sql_name,
+                    rows.join("), (")
                 ));
-            }
-            for [_, suspend, resume] in self.suspensions.iter().filter(|it| it[0] == table.name) {
-                before.push(suspend.clone());
-                after.push(resume.clone());
             }
         }
         if statements.is_empty() {
             return Ok(());
         }
-        let [start, end] = self.sql.transaction().map(|it| vec![it.to_owned()]);
-        let all = [start, before, statements, after, end].concat().join("; ");
-        self.admin.ask_of_every_row(&all).await.map(drop)
+        let applied = self
+            .log
+            .apply(&mut self.admin, &self.tables, diff, &statements.join("; "))
+            .await;
+        applied.map_err(|error| error.context("cannot put the data back"))
     }
 
     async fn purge(&mut self, table: usize) -> Result<(), Error> {
-        let WatchedTable { name, rows, .. } = &self.tables[table];
-        match self.sql.purge(name).filter(|_| *rows <= MOST_ROWS_PURGED) {
-            Some(statement) => self.admin.change(&statement).await,
-            None => Ok(()),
-        }
+        self.log.purge(&mut self.admin, &self.tables[table]).await
     }
 
     fn snapshot(&mut self) -> &mut dyn Snapshot {

@@ -1,6 +1,5 @@
 //! Records as rows of a table.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -168,13 +167,9 @@ impl StoreKind for SqlStore {
         Ok(Box::new(admin.into_snapshot().await?))
     }
 
-    async fn sandbox(
-        &self,
-        setup: &Setup,
-        written: BTreeSet<String>,
-    ) -> Result<Box<dyn Sandbox>, Error> {
+    async fn sandbox(&self, setup: &Setup, sql: Option<&str>) -> Result<Box<dyn Sandbox>, Error> {
         let admin = Admin::connect(self.dialect, setup.store.address.first()).await?;
-        let opened = SqlSandbox::open(admin, self.dialect.sandbox(), written).await;
+        let opened = SqlSandbox::open(admin, self.dialect.change_log(), sql).await;
         Ok(Box::new(opened.map_err(|error| {
             error.context("cannot ready the data for the search for races")
         })?))

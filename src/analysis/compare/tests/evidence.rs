@@ -309,6 +309,7 @@ fn results_of_verify_are_compared_hazard_by_hazard() {
             accepted: false,
             note: None,
             search: None,
+            cut_off: None,
             settings: Default::default(),
             command: None,
         };
