@@ -18,6 +18,12 @@ pub const PROGRAM: &str = env!("CARGO_BIN_EXE_lockbench");
 pub const BRIEFLY: &str =
     "--set load.warmup=50ms --set load.duration=300ms --set load.trials=1 --set load.budget=";
 
+/// For a run of scripts in a test that is not about their races.
+pub const NO_SEARCH: &str = "--set verify.budget=0s";
+
+/// Java's optimising compiler costs more than it saves in a process that lasts for seconds.
+pub const SHORT_LIVED_JAVA: &str = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC";
+
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 pub struct Workspace(TempDir);
@@ -61,6 +67,7 @@ impl Workspace {
         command
             .args(shlex::split(arguments).unwrap())
             .env("PATH", crate::search_path())
+            .env("JAVA_TOOL_OPTIONS", SHORT_LIVED_JAVA)
             .env("XDG_STATE_HOME", self.path("state"))
             .current_dir(self.0.path());
         command
@@ -210,9 +217,11 @@ pub fn assert_accounted_for(cell: &Value) {
     assert_eq!(outcomes, 2.0 * offered);
     assert_eq!(figure(cell, "latency_us.all.count"), offered);
     assert_eq!(cell["p99_us"]["estimate"], cell["latency_us"]["all"]["p99"]);
+    // A script that draws its own values has no keys, hot or cold.
+    let has_no_keys = cell["runs_scripts"] == true && cell["contention_rate"].is_null();
     assert_eq!(
         figure(cell, "latency_us.hot.count") + figure(cell, "latency_us.cold.count"),
-        offered
+        if has_no_keys { 0.0 } else { offered }
     );
     assert_eq!(
         items(&cell["trials"])
