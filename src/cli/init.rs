@@ -332,26 +332,29 @@ mod tests {
     #[test]
     fn its_trials_show_a_halving_of_one_strategy_on_a_noisy_machine() {
         let mut random = stream(1, 0, Stream::Backoff, 0);
-        let mut run = |speed: f64| {
-            let cells = [("a", speed), ("b", 1.0), ("c", 1.0)].map(|(label, speed)| {
-                let trials = (0..TRIALS).map(|_| {
-                    let speed = speed * random.random_range(-0.39..0.39_f64).exp();
-                    vec![Kind::new("add", (1000.0 * speed) as u64, 10.0 / speed)]
-                });
-                mixed(label, trials)
+        let mut cell = |label, speed: f64| {
+            let trials = (0..TRIALS).map(|_| {
+                let speed = speed * random.random_range(-0.39..0.39_f64).exp();
+                vec![Kind::new("add", (1000.0 * speed) as u64, 10.0 / speed)]
             });
-            unconcluded(cells.into())
+            mixed(label, trials)
         };
         let rules = Rules {
             tolerance: 0.1,
             ..Rules::default()
         };
-        let [false_alarms, caught] = [1.0, 0.5].map(|speed| {
-            let statuses = (0..40).map(|_| compare(&run(1.0), &run(speed), &rules).unwrap().status);
-            statuses
-                .filter(|status| *status == Status::Regression)
-                .count()
-        });
+        let (mut false_alarms, mut caught) = (0, 0);
+        // A run is slow to make, so each is the baseline of the next.
+        let mut old = unconcluded(["a", "b", "c"].map(|label| cell(label, 1.0)).into());
+        for _ in 0..40 {
+            let new = unconcluded(["a", "b", "c"].map(|label| cell(label, 1.0)).into());
+            let mut halved = new.clone();
+            halved.cells[0] = cell("a", 0.5);
+            let fails = |new| compare(&old, new, &rules).unwrap().status == Status::Regression;
+            false_alarms += u32::from(fails(&new));
+            caught += u32::from(fails(&halved));
+            old = new;
+        }
         assert!(false_alarms <= 2 && caught >= 39, "{false_alarms} {caught}");
     }
 }

@@ -139,8 +139,8 @@ struct NoisyLock {
     noise: f64,
     stall_chance: f64,
     machine: Xoshiro256PlusPlus,
-    /// Their latencies as shares of the SLO, by rung and round.
-    trials: BTreeMap<(i32, u32), Vec<f64>>,
+    /// By rung and round.
+    trials: BTreeMap<(i32, u32), Lateness>,
 }
 
 impl NoisyLock {
@@ -167,6 +167,7 @@ impl NoisyLock {
         interval(&search.limits(), confirmed)
     }
 
+    /// Its latencies, as shares of the SLO.
     fn trial(&mut self, rate: f64, round: u32) -> Vec<f64> {
         let hold = 0.004 * (self.noise * self.machine.sample::<f64, _>(StandardNormal)).exp();
         let mut stalls = self.machine.random_bool(self.stall_chance);
@@ -182,10 +183,33 @@ impl NoisyLock {
                 0.0
             };
             free_at = free_at.max(at) + hold + stall;
-            latencies.extend((at >= 0.0).then_some((free_at - at) / 0.05));
+            if at >= 0.0 {
+                latencies.push((free_at - at) / 0.05);
+            }
         }
         latencies
     }
+}
+
+#[derive(Clone, Copy, Default, derive_more::Add)]
+struct Lateness {
+    late: usize,
+    all: usize,
+}
+
+impl Lateness {
+    fn of(latencies: &[f64]) -> Self {
+        Self {
+            late: latencies.iter().filter(|latency| **latency > 1.0).count(),
+            all: latencies.len(),
+        }
+    }
+}
+
+/// Whether the p99 of all these trials together is within the SLO.
+fn pass_together(trials: impl Iterator<Item = Lateness>) -> bool {
+    let sum = trials.fold(Lateness::default(), |sum, trial| sum + trial);
+    sum.late <= sum.all / 100
 }
 
 fn p99(mut latencies: Vec<f64>) -> f64 {
@@ -198,17 +222,13 @@ fn p99(mut latencies: Vec<f64>) -> f64 {
 impl Prober for NoisyLock {
     async fn probe(&mut self, rung: i32, round: u32) -> Option<f64> {
         let trial = self.trial(rate_of(rung), round);
-        self.trials.insert((rung, round), trial.clone());
+        self.trials.insert((rung, round), Lateness::of(&trial));
         Some(p99(trial))
     }
 
     fn passes_pooled(&self, rung: i32) -> bool {
-        p99(self
-            .trials
-            .range((rung, 0)..(rung + 1, 0))
-            .flat_map(|(_, trial)| trial.clone())
-            .collect())
-            <= 1.0
+        let trials = self.trials.range((rung, 0)..(rung + 1, 0));
+        pass_together(trials.map(|(_, trial)| *trial))
     }
 }
 
@@ -216,12 +236,8 @@ impl Prober for NoisyLock {
 fn true_capacity(noise: f64) -> f64 {
     let passes = async |rate: i32| {
         let mut lock = NoisyLock::new(0, noise, 0.0);
-        Some(
-            p99((0..1_000)
-                .flat_map(|round| lock.trial(rate.into(), round))
-                .collect())
-                <= 1.0,
-        )
+        let trials = (0..1_000).map(|round| Lateness::of(&lock.trial(rate.into(), round)));
+        Some(pass_together(trials))
     };
     bisect(150..=250, 200, 16, passes)
         .now_or_never()
@@ -233,6 +249,7 @@ fn true_capacity(noise: f64) -> f64 {
 #[test]
 fn the_interval_covers_the_true_capacity_nine_times_in_ten_despite_noise_and_stalls() {
     const SEARCHES: u64 = 200;
+    let mut truths = BTreeMap::new();
     for (rounds, noise, stall_chance) in [
         (5, 0.02, 0.0),
         (5, 0.02, 0.1),
@@ -240,7 +257,9 @@ fn the_interval_covers_the_true_capacity_nine_times_in_ten_despite_noise_and_sta
         (3, 0.05, 0.2),
         (10, 0.05, 0.1),
     ] {
-        let truth = true_capacity(noise);
+        let truth = *truths
+            .entry(f64::to_bits(noise))
+            .or_insert_with(|| true_capacity(noise));
         let found: Vec<_> = (0..SEARCHES)
             .map(|seed| NoisyLock::new(seed, noise, stall_chance).search(rounds))
             .collect();

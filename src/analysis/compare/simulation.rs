@@ -1,5 +1,6 @@
 //! The gate's error rates, over runs that are resampled from real trials.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use rand::RngExt;
@@ -37,30 +38,48 @@ fn record(trial: &Trial) -> Recorded {
     Recorded { trial, slowest_us }
 }
 
-/// A cell of these trials, in which `speed` scales throughput and, inversely, latency.
-fn cell_of<'a>(label: &str, trials: impl Iterator<Item = &'a Recorded>, speed: f64) -> Cell {
+fn cell_of<'a>(label: &str, trials: impl Iterator<Item = &'a Recorded> + Clone) -> Cell {
     let mut cell = Cell {
         strategy: label.into(),
         ..Cell::default()
     };
-    let mut slowest_us = Vec::new();
-    for (round, recorded) in (0..).zip(trials) {
-        let mut trial = Trial {
+    for (round, recorded) in (0..).zip(trials.clone()) {
+        cell.counts += recorded.trial.metrics.counts;
+        cell.trials.push(Trial {
             round,
-            throughput: recorded.trial.throughput * speed,
             ..recorded.trial.clone()
-        };
-        trial.p99_us = trial.p99_us.map(|p99| p99 / speed);
-        cell.counts += trial.metrics.counts;
-        cell.trials.push(trial);
-        slowest_us.extend(&recorded.slowest_us);
+        });
     }
-    slowest_us.sort_by(|a: &f64, b| b.total_cmp(a));
-    let p99 = slowest_us[cell.counts.outcomes.offered as usize / 100] / speed;
+    // The p99 is the least latency that at most a hundredth of all exceed.
+    let allowed = cell.counts.outcomes.offered as usize / 100;
+    let is_too_low = |limit: &f64| {
+        let above = |all: &[f64]| all.len() - all.partition_point(|latency| latency <= limit);
+        trials
+            .clone()
+            .map(|recorded| above(&recorded.slowest_us))
+            .sum::<usize>()
+            > allowed
+    };
+    let least = |Recorded { slowest_us, .. }: &Recorded| {
+        slowest_us
+            .get(slowest_us.partition_point(is_too_low))
+            .copied()
+    };
     cell.profile.latency_us.all = Spread {
-        p99: Some(p99),
+        p99: trials.clone().filter_map(least).reduce(f64::min),
         ..Spread::default()
     };
+    cell
+}
+
+/// `speed` scales throughput and, inversely, latency.
+fn at_speed(mut cell: Cell, speed: f64) -> Cell {
+    for trial in &mut cell.trials {
+        trial.throughput *= speed;
+        trial.p99_us = trial.p99_us.map(|p99| p99 / speed);
+    }
+    let all = &mut cell.profile.latency_us.all;
+    all.p99 = all.p99.map(|p99| p99 / speed);
     cell
 }
 
@@ -84,34 +103,43 @@ impl Recording {
         Self { result, strategies }
     }
 
-    /// The share of pairs that fail the gate, if the candidate's strategies have these `speeds`.
-    fn regressions(&self, resample: Resampler, speeds: [f64; 3]) -> f64 {
+    /// The share of pairs that fail the gate, for each case of the candidate's strategies' speeds.
+    fn regressions(&self, resample: Resampler, cases: [[f64; 3]; 3]) -> [f64; 3] {
         let mut random = stream(1, 0, Stream::Backoff, 0);
-        let mut run = |speeds: [f64; 3]| {
-            let rounds = resample(&mut random, self.strategies[0].1.len());
-            let cells = self
-                .strategies
-                .iter()
-                .zip(speeds)
-                .map(|((label, trials), speed)| {
-                    cell_of(label, rounds.iter().map(|round| &trials[*round]), speed)
-                });
-            RunResult {
-                cells: cells.collect(),
-                ..self.result.clone()
-            }
+        let cells = |rounds: &[usize]| -> Vec<Cell> {
+            let cell = |(label, trials): &(String, Vec<Recorded>)| {
+                cell_of(label, rounds.iter().map(|round| &trials[*round]))
+            };
+            self.strategies.iter().map(cell).collect()
+        };
+        let run = |cells| RunResult {
+            cells,
+            ..self.result.clone()
         };
         let rules = Rules {
             tolerance: 0.1,
             ..Rules::default()
         };
-        let fails = |_: &usize| {
-            compare(&run([1.0; 3]), &run(speeds), &rules)
-                .unwrap()
-                .status
-                == Status::Regression
-        };
-        (0..PAIRS).filter(fails).count() as f64 / PAIRS as f64
+        // A pair that is drawn again is not compared again.
+        let mut known = HashMap::new();
+        let mut failures = [0; 3];
+        for _ in 0..PAIRS {
+            let pair = [(); 2].map(|()| resample(&mut random, self.strategies[0].1.len()));
+            let fails = known.entry(pair).or_insert_with_key(|[old, new]| {
+                let (old, new) = (run(cells(old)), cells(new));
+                cases.map(|speeds| {
+                    let new = new.iter().zip(speeds);
+                    let new = run(new
+                        .map(|(cell, speed)| at_speed(cell.clone(), speed))
+                        .collect());
+                    compare(&old, &new, &rules).unwrap().status == Status::Regression
+                })
+            });
+            for (count, fails) in failures.iter_mut().zip(*fails) {
+                *count += u32::from(fails);
+            }
+        }
+        failures.map(|count| f64::from(count) / PAIRS as f64)
     }
 }
 
@@ -135,8 +163,8 @@ fn the_gate_seldom_raises_a_false_alarm_and_seldom_misses_a_slowdown_by_a_quarte
         ("any rounds", any_rounds as Resampler),
         ("consecutive rounds", consecutive_rounds),
     ] {
-        let [false_alarms, all_slower, one_slower] = [[1.0; 3], [0.75; 3], [1.0, 1.0, 0.75]]
-            .map(|speeds| recording.regressions(resample, speeds));
+        let [false_alarms, all_slower, one_slower] =
+            recording.regressions(resample, [[1.0; 3], [0.75; 3], [1.0, 1.0, 0.75]]);
         println!(
             "{name}: false alarms {false_alarms}; caught {all_slower} if all slow down, \
              {one_slower} if one does"
@@ -149,11 +177,8 @@ fn the_gate_seldom_raises_a_false_alarm_and_seldom_misses_a_slowdown_by_a_quarte
 fn paired_and_separate(shop: &Recording, speed: f64) -> [f64; 2] {
     const ROUNDS: usize = 8;
     let cell = |label, side: usize, first: usize, speed| {
-        cell_of(
-            label,
-            shop.strategies[side].1[first..][..ROUNDS].iter(),
-            speed,
-        )
+        let trials = shop.strategies[side].1[first..][..ROUNDS].iter();
+        at_speed(cell_of(label, trials), speed)
     };
     let run = |cells| RunResult {
         cells,

@@ -6,6 +6,7 @@ mod stages;
 
 use crate::audit::AuditStatus;
 use crate::model::*;
+use crate::workload::{Arrivals, Workload};
 use scripted::{Run, Script, run, run_on};
 
 fn unguarded() -> Script {
@@ -72,27 +73,34 @@ async fn the_hottest_key_is_busy_for_one_hold_a_write_at_any_load() {
     }
 }
 
+/// The mean wait at one lock for the arrivals before `end`, in holds, by Lindley's recursion.
+fn holds_waited(workload: &Workload, hold: u64, end: u64) -> f64 {
+    let (mut free_at, mut waited, mut count) = (0, 0, 0);
+    let arrivals = Arrivals::new(workload, 0).unwrap();
+    for arrival in arrivals.take_while(|arrival| arrival.at < end) {
+        let begins = arrival.at.max(free_at);
+        waited += begins - arrival.at;
+        free_at = begins + hold;
+        count += 1;
+    }
+    waited as f64 / (count * hold) as f64
+}
+
+/// The mean takes an hour to settle. So the engine must match the recursion for some minutes, and
+/// the recursion must match the formula for the hour.
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn poisson_arrivals_wait_as_m_d_1_says() {
-    for (utilisation, holds_waited, tolerance) in
-        [(0.5, 0.5, 0.05), (0.8, 2.0, 0.08), (0.9, 4.5, 0.15)]
+    const HOLD: u64 = SECOND / 25;
+    for (utilisation, expected, tolerance) in [(0.5, 0.5, 0.05), (0.8, 2.0, 0.08), (0.9, 4.5, 0.15)]
     {
         let rate = utilisation * 25.0;
-        let settings = format!(
-            "operation.op.work=40ms load.rate={rate} load.duration=3200s load.deadline=60s"
-        );
-        let latency = run_guarded(&settings)
-            .await
-            .tally
-            .profile
-            .latency_us
-            .all
-            .mean;
-        assert_near(
-            latency.map(|latency| latency / 4e4 - 1.0),
-            holds_waited,
-            tolerance,
-        );
+        let settings =
+            format!("operation.op.work=40ms load.rate={rate} load.duration=120s load.deadline=60s");
+        let run = run(Script::default(), &settings).await;
+        let latency_us = 4e4 * (1.0 + holds_waited(&run.workload, HOLD, 120 * SECOND));
+        assert_near(run.tally.profile.latency_us.all.mean, latency_us, 0.015);
+        let settled = holds_waited(&run.workload, HOLD, 3200 * SECOND);
+        assert_near(Some(settled), expected, tolerance);
     }
 }
 
