@@ -46,18 +46,22 @@ async function checkCommandRepeats(page) {
 
 const [executablePath, program, ...folders] = process.argv.slice(2);
 const newest = JSON.parse(readFileSync(join(folders[0], "result.json"), "utf8")).analysis;
-const browser = await chromium.launch({ executablePath });
+const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-software-rasterizer"] });
 const settings = /** @type {const} */ ([[1280, "light", true], [390, "dark", true], [1280, "light", false]]);
 for (const [width, colorScheme, javaScriptEnabled] of settings) {
   const context = await browser.newContext({ viewport: { width, height: 800 }, colorScheme, javaScriptEnabled, locale: "en-US" });
+  // One tab serves all pages, as each new one would start a process.
+  const page = await context.newPage();
+  let url = "";
+  /** @type {string[]} */
+  const troubles = [];
+  page.on("console", (message) => troubles.push(message.text()));
+  page.on("pageerror", (error) => troubles.push(error.stack ?? error.message));
+  page.on("request", (request) => request.url() !== url && troubles.push(`it asked for ${request.url()}`));
   for (const folder of folders) {
     console.log(folder, width, colorScheme, javaScriptEnabled ? "" : "without JavaScript");
-    const [page, url, saved] = [await context.newPage(), pathToFileURL(join(folder, "report.html")).href, join(folder, "result.json")];
-    /** @type {string[]} */
-    const troubles = [];
-    page.on("console", (message) => troubles.push(message.text()));
-    page.on("pageerror", (error) => troubles.push(error.stack ?? error.message));
-    page.on("request", (request) => request.url() !== url && troubles.push(`it asked for ${request.url()}`));
+    const saved = join(folder, "result.json");
+    url = pathToFileURL(join(folder, "report.html")).href;
     await page.goto(url);
     assert.deepEqual(troubles, []);
     assert.equal(await page.locator("main img, main script, main a").count(), 0, "a label became markup");
@@ -87,7 +91,10 @@ for (const [width, colorScheme, javaScriptEnabled] of settings) {
       await checkAllAreDrawn(page);
     }
     assert.deepEqual(troubles, []);
-    await page.close();
+    await page.goto("about:blank");
+    await page.emulateMedia({ media: "screen" });
+    await page.setViewportSize({ width, height: 800 });
   }
+  await context.close();
 }
 await browser.close();

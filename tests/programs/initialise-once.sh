@@ -21,6 +21,18 @@ for argument; do
     [ "$argument" != --initialize-insecure ] || initialises=true
     previous=$argument
 done
+
+# A test may kill a server but never the machine, so nothing need reach the disk. The sizes are of memory
+# and files that would take longer to clear than most tests take to run.
+case ${program##*/} in mysqld | mariadbd)
+    set -- "$@" --innodb-flush-method=nosync --innodb-log-buffer-size=4M \
+        --loose-innodb-redo-log-capacity=16M --loose-innodb-log-writer-threads=OFF \
+        --loose-performance-schema-error-size=0 --loose-performance-schema-digests-size=200 \
+        --loose-performance-schema-events-statements-history-long-size=0 \
+        --loose-performance-schema-events-transactions-history-long-size=0
+    ;;
+esac
+case ${program##*/} in mariadbd | *install?db) set -- "$@" --innodb-log-file-size=16M ;; esac
 $initialises || exec "$program" "$@"
 
 template=$templates/$(printf %s "$options" | cksum | tr ' ' -)

@@ -2,7 +2,7 @@
 //! registry, so a new back end is tested by being registered.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use lockbench::unstable::registry::{STORES, STRATEGIES};
@@ -117,22 +117,48 @@ fn cases(store: &str) -> Vec<(String, StrategyConfig)> {
         .collect()
 }
 
-fn servers_for(
-    cases: &[(String, StrategyConfig)],
-    store: &str,
-    program: Option<&Path>,
-) -> HashMap<String, Server> {
-    let mut servers = HashMap::new();
-    for role in cases.iter().flat_map(|(_, case)| case.servers()) {
-        let name = role.system.name();
-        let program = program
-            .filter(|_| name == store)
-            .map_or_else(|| programs(name).remove(0), Path::to_owned);
-        servers
-            .entry(role.name.clone())
-            .or_insert_with(|| Server::start_with(name, &program, role.nodes, |_, _| {}));
+/// By the name of the role that each plays.
+type Servers<'a> = HashMap<String, &'a Server>;
+
+/// One build of a store, and what is tried on it.
+struct Target {
+    store: &'static str,
+    program: Option<PathBuf>,
+    cases: Vec<(String, StrategyConfig)>,
+}
+
+impl Target {
+    fn each_build(store: &dyn StoreKind) -> Vec<Self> {
+        let builds = match store.system() {
+            Some(system) => programs(system.name()).into_iter().map(Some).collect(),
+            None => vec![None],
+        };
+        let store = store.name();
+        let target = |(place, program)| {
+            let mut cases = cases(store);
+            // A lock on another server sends the store nothing that `local-mutex` does not.
+            cases.retain(|(_, case)| {
+                place == 0 || case.lock_server().is_none_or(|server| server.name == store)
+            });
+            Self {
+                store,
+                program,
+                cases,
+            }
+        };
+        builds.into_iter().enumerate().map(target).collect()
     }
-    servers
+
+    /// The role, system, program and number of nodes of each server that a case needs.
+    fn needs(&self) -> impl Iterator<Item = (String, &'static str, PathBuf, u32)> {
+        let roles = self.cases.iter().flat_map(|(_, case)| case.servers());
+        roles.map(|role| {
+            let system = role.system.name();
+            let own = self.program.clone().filter(|_| system == self.store);
+            let program = own.unwrap_or_else(|| programs(system).remove(0));
+            (role.name.clone(), system, program, role.nodes)
+        })
+    }
 }
 
 struct Probe<S> {
@@ -261,7 +287,7 @@ async fn buyers_in_turn_both_count<S: Steps>([a, b, c]: &mut [Probe<S>; 3]) {
     c.leave().await;
 }
 
-async fn step_by_step(case: &StrategyConfig, number: u64, servers: &HashMap<String, Server>) {
+async fn step_by_step(case: &StrategyConfig, number: u64, servers: &Servers<'_>) {
     // The statements' bounds are tenths of the workload's deadline.
     let mut workload = (*case.workload).clone();
     workload.load.deadline.0 = 1000 * MILLISECOND;
@@ -321,12 +347,7 @@ async fn step_by_step(case: &StrategyConfig, number: u64, servers: &HashMap<Stri
     }
 }
 
-fn under_load(
-    store: &str,
-    cases: &[(String, StrategyConfig)],
-    servers: &HashMap<String, Server>,
-    flags: &str,
-) {
+fn under_load(store: &str, cases: &[(String, StrategyConfig)], servers: &Servers<'_>, flags: &str) {
     let lines: String = cases.iter().map(|(line, _)| line.as_str()).collect();
     let workspace = Workspace::with(&format!("store.kind = '{store}'\n{MIX}{lines}none = {{}}"));
     let used = |name: &String| {
@@ -379,29 +400,31 @@ fn under_load(
     assert_eq!(cell(&result, "none")["audit"]["verdict"], "violated");
 }
 
-fn conform(store: &str, program: Option<&Path>) {
-    let cases = cases(store);
-    let servers = servers_for(&cases, store, program);
-    for (number, (_, case)) in (0..).zip(&cases) {
-        println!("{store} {program:?}: {}", case.label);
-        block_on(step_by_step(case, number, &servers));
+/// The cases are numbered from `first`, which keeps their names apart from other targets'.
+fn conform(target: &Target, first: u64, servers: &Servers<'_>) {
+    let Target { store, cases, .. } = target;
+    for (number, (_, case)) in (first..).zip(cases) {
+        println!("{store} {:?}: {}", target.program, case.label);
+        block_on(step_by_step(case, number, servers));
     }
-    under_load(store, &cases, &servers, "--threads 2");
+    under_load(store, cases, servers, "--threads 2");
     let can_pool = |case: &StrategyConfig| {
         let mut workload = (*case.workload).clone();
         workload.load.connections = Some(3);
         StrategyConfig::all(workload).is_ok()
     };
     let plain: Vec<_> = cases
-        .into_iter()
+        .iter()
         .filter(|(_, case)| {
             (!case.label.contains('=') || case.label.contains("notify")) && can_pool(case)
         })
+        .cloned()
         .collect();
-    under_load(store, &plain, &servers, "--set load.connections=3");
+    under_load(store, &plain, servers, "--set load.connections=3");
+}
 
-    for server in servers.values() {
-        match server.url().split(':').next().unwrap() {
+fn assert_nothing_is_left(server: &Server) {
+    match server.url().split(':').next().unwrap() {
             "redis" => assert_eq!(server.redis::<Vec<String>>("KEYS *"), [""; 0]),
             "127.0.0.1" => assert_eq!(
                 block_on(async { zookeeper_client::Client::connect(server.url()).await?.list_children("/").await })
@@ -414,26 +437,35 @@ fn conform(store: &str, program: Option<&Path>) {
             ),
             _ => {}
         }
-    }
 }
 
-/// The stores are tried side by side, as each has its own servers and mostly waits.
+/// The stores are tried side by side, as each mostly waits, and they share their servers.
 fn conform_on(wanted: fn(&dyn StoreKind) -> bool) {
+    let stores = STORES.iter().filter(|store| wanted(**store));
+    let targets: Vec<_> = stores
+        .flat_map(|store| Target::each_build(*store))
+        .collect();
+    let mut started = HashMap::new();
+    for need in targets.iter().flat_map(Target::needs) {
+        started
+            .entry(need)
+            .or_insert_with_key(|(_, system, program, nodes)| {
+                Server::start_with(system, program, *nodes, |_, _| {})
+            });
+    }
     std::thread::scope(|scope| {
-        for store in STORES.iter().filter(|store| wanted(**store)) {
-            let builds = match store.system() {
-                Some(system) => programs(system.name()).into_iter().map(Some).collect(),
-                None => vec![None],
-            };
-            for program in builds {
-                let name = store.name();
-                std::thread::Builder::new()
-                    .name(format!("{name} {program:?}"))
-                    .spawn_scoped(scope, move || conform(name, program.as_deref()))
-                    .unwrap();
-            }
+        for (first, target) in (0..).step_by(1000).zip(&targets) {
+            let servers = target
+                .needs()
+                .map(|need| (need.0.clone(), &started[&need]))
+                .collect();
+            std::thread::Builder::new()
+                .name(format!("{} {:?}", target.store, target.program))
+                .spawn_scoped(scope, move || conform(target, first, &servers))
+                .unwrap();
         }
     });
+    started.values().for_each(assert_nothing_is_left);
 }
 
 #[test]

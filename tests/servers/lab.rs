@@ -10,7 +10,7 @@ use sqlx::mysql::MySqlConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Row};
 
-use crate::common::PROGRAM;
+use crate::common::{PROGRAM, SHORT_LIVED_JAVA};
 use crate::wrappers::wrapped;
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
@@ -102,7 +102,8 @@ impl Server {
         block_on(async {
             let mut nodes = Vec::new();
             let mut endpoint = ServerEndpoint::default();
-            for recipe in recipes {
+            for mut recipe in recipes {
+                recipe.serve.env("JAVA_TOOL_OPTIONS", SHORT_LIVED_JAVA);
                 nodes.push(
                     Node::start(recipe, folder.path().join("log"))
                         .await

@@ -35,8 +35,11 @@ fn there_is_one_order_row_for_each_commit_however_many_retries_and_rejections() 
             "'new')\"]\nsql = \"UPDATE {table}_orders SET note = 'at 10:30, :key' WHERE id = :id\"",
         );
         let workspace = Workspace::with(&in_two_steps);
+        // That each trial gets tables of its own is shown where they are quickest to make.
+        let trials = if server.system() == "postgres" { 2 } else { 1 };
+        let flags = format!("--set load.trials={trials} {}", server.flags());
         let result = workspace
-            .run(&format!("run w.toml --json --keep-data {}", server.flags()))
+            .run(&format!("run w.toml --json --keep-data {flags}"))
             .exits(0)
             .json();
         assert!(figure(cell(&result, "optimistic"), "retries.conflict") > 0.0);

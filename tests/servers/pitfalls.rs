@@ -8,7 +8,7 @@ use crate::common::*;
 /// The mistake's figure at `path`, and the highest of the cures'.
 fn shown(name: &str, path: &str) -> (f64, f64, Value) {
     let result = Workspace::new()
-        .run(&format!("run pitfalls/{name} --json"))
+        .run(&format!("run pitfalls/{name} --json {NO_SEARCH}"))
         .exits(0)
         .json();
     items(&result["cells"])
@@ -91,7 +91,7 @@ fn skip_locked() {
 #[test]
 fn only_the_naive_booking_breaks_the_data() {
     for name in ["booking", "booking-mysql"] {
-        let run = format!("run {name} --json {BRIEFLY} --set load.deadline=30s");
+        let run = format!("run {name} --json {BRIEFLY} {NO_SEARCH} --set load.deadline=30s");
         let result = Workspace::new().run(&run).exits(0).json();
         for cell in items(&result["cells"]) {
             let is_naive = cell["strategy"] == "as-written";
