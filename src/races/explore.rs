@@ -9,13 +9,15 @@ use super::Call;
 use super::lab::{Event, Run, Start, Stop, newly_broken};
 use super::pairings::{self, Pairing};
 use super::paths::Example;
-use super::search::Search;
+use super::search::{Aim, Search};
 use super::stepper::MOST_RETRIES;
 use crate::model::{Error, Outcome};
 use crate::script::{Bias, Steering};
 
 /// Further paths of one operation are mostly mixtures of the earlier ones.
 pub const MOST_PATHS: usize = 24;
+/// Once every statement has run, a survey ends after so many draws that show no new path.
+const QUIET_DRAWS: u32 = 40;
 const WALK_LENGTH: usize = 12;
 /// A history ends after so many calls in a row that change nothing.
 const MOST_IDLE_CALLS: usize = 12;
@@ -56,8 +58,22 @@ impl Search<'_> {
             let again = self.bench.run_alone(start, call).await?;
             self.masks[call.operation].learn([&run, &again], self.bench.tables());
         }
-        self.findings.gives_up_alone |= run.endings[0].outcome == Outcome::GaveUp;
+        self.note_endless(&run)?;
         Ok((run, place, is_new))
+    }
+
+    /// A cure under which an operation tries again for ever, with no rival, has changed what it does.
+    pub(super) fn note_endless(&mut self, run: &Run) -> Result<(), Stop> {
+        self.findings.gives_up_alone |= run
+            .endings
+            .iter()
+            .any(|ending| ending.outcome == Outcome::GaveUp);
+        match self.aim {
+            Aim::AnyRace {
+                may_give_up: false, ..
+            } if self.findings.gives_up_alone => Err(Stop::FoundEnough),
+            _ => Ok(()),
+        }
     }
 
     /// Reports what `run` has broken with no rival, unless its start is not one that operations made.
@@ -85,13 +101,14 @@ impl Search<'_> {
         operation: usize,
         numbers: std::ops::Range<u64>,
     ) -> Result<(), Stop> {
-        let fresh = Start::default();
+        let (fresh, mut quiet) = (Start::default(), 0);
         for number in numbers {
             let bias = [Bias::Lowest(0), Bias::Lowest(1), Bias::Highest]
                 .get(number as usize)
                 .copied();
             let call = self.call(operation, number, bias.unwrap_or_default());
-            let (run, ..) = self.observe(&fresh, &call).await?;
+            let (run, _, is_new) = self.observe(&fresh, &call).await?;
+            quiet = if is_new { 0 } else { quiet + 1 };
             if number == 0 && run.endings[0].outcome == Outcome::GaveUp {
                 let name = &self.bench.lab.operations[operation].name;
                 return Err(Stop::Failed(Error::Input(format!(
@@ -99,7 +116,11 @@ impl Search<'_> {
                      a retry has the same draws, so use \\reject where another try cannot help"
                 ))));
             }
-            if run.endings[0].draws.is_empty() && number >= 2 {
+            let is_done = quiet >= QUIET_DRAWS
+                && !self
+                    .findings
+                    .has_unreached(operation, &self.bench.lab.operations[operation]);
+            if is_done || (run.endings[0].draws.is_empty() && number >= 2) {
                 break;
             }
         }
@@ -175,7 +196,7 @@ impl Search<'_> {
     /// needs a history, such as a refund after a payment.
     pub(super) async fn walk(&mut self) -> Result<(), Stop> {
         let count = self.bench.lab.operations.len();
-        for world in 0..self.bench.lab.effort.walks {
+        for world in 0..self.bench.lab.effort.walks.min(2 + 2 * count as u64) {
             let mut random =
                 Xoshiro256PlusPlus::seed_from_u64(self.call(0, world, Bias::None).seed);
             // Every other world has one value for each range, so that a long history reaches its end.

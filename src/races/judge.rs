@@ -47,6 +47,7 @@ impl Search<'_> {
         let run = case.run(&mut self.bench, &Schedule::serial(first)).await?;
         self.findings
             .note_run(&run, operations, self.bench.tables());
+        self.note_endless(&run)?;
         let broken = case.broken(&mut self.bench, &run).await?;
         if let Some(audit) = newly_broken(broken, &case.always_broken) {
             case.always_broken.add(&audit);
@@ -202,7 +203,7 @@ impl Search<'_> {
                 report.races.push(race);
             }
         }
-        match leads.len() >= MOST_RACES || matches!(self.aim, Aim::AnyRace(_)) {
+        match leads.len() >= MOST_RACES || matches!(self.aim, Aim::AnyRace { .. }) {
             true => Err(Stop::FoundEnough),
             false => Ok(()),
         }

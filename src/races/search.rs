@@ -24,8 +24,11 @@ const FIRST_DRAWS: u64 = 4;
 
 pub enum Aim {
     Races,
-    /// Only whether there is any race. These are tried first.
-    AnyRace(Vec<Pairing>),
+    /// Only whether there is any race. The `suspects` are tried first.
+    AnyRace {
+        suspects: Vec<Pairing>,
+        may_give_up: bool,
+    },
     Crashes,
 }
 
@@ -114,7 +117,7 @@ pub async fn search(
 impl Search<'_> {
     /// All that "no race" needs, the likeliest first.
     async fn try_all(&mut self) -> Result<(), Stop> {
-        if let Aim::AnyRace(suspects) = &mut self.aim {
+        if let Aim::AnyRace { suspects, .. } = &mut self.aim {
             self.waiting.extend(std::mem::take(suspects));
             self.race_new_paths().await?;
         }

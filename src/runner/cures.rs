@@ -7,7 +7,7 @@ use crate::races::{Aim, Findings, Lead};
 use crate::results::Survival;
 use crate::results::race::Cure;
 use crate::strategy::{Remedy, StrategyConfig};
-use crate::workload::{Hazard, Isolation, Override};
+use crate::workload::{Isolation, Override};
 
 /// Each with its label. The last needs a database of its own.
 const FOR_RACES: [(Remedy, &str); 5] = [
@@ -21,7 +21,7 @@ const FOR_DEADLOCKS: [(Remedy, &str); 2] = [
     (Remedy::WeakerLock, "weaker-lock"),
     (Remedy::LockFirst, "lock-first"),
 ];
-const MOST_FORMS: usize = 10;
+const MOST_FORMS: usize = 16;
 
 impl Searcher<'_, '_> {
     pub(super) async fn find_cures(&mut self, strategy: &StrategyConfig, findings: &mut Findings) {
@@ -44,7 +44,13 @@ impl Searcher<'_, '_> {
             } else {
                 format!("cure-{name}-{}", self.runner.races.len() + 1)
             };
-            let mut faults = Vec::from_iter(leads.iter().map(|lead| (lead.clone(), 0)));
+            // One change may end several races, so the others are taken up only as they show again.
+            let is_first = |lead: &&Lead| remedy != Remedy::UniqueIndex || lead.duplicate.is_some();
+            let first = leads
+                .iter()
+                .filter(is_first)
+                .take(if findings.leads.is_empty() { 2 } else { 1 });
+            let mut faults = Vec::from_iter(first.map(|lead| (lead.clone(), 0)));
             for _ in 0..MOST_FORMS {
                 let candidate = subject.cure(strategy, remedy, &faults, &tables);
                 let Some(candidate) =
@@ -54,7 +60,18 @@ impl Searcher<'_, '_> {
                 };
                 tried.push(candidate.strategy.clone());
                 findings.report.cures_tried += 1;
-                let cured = match self.try_cure(&label, &candidate.strategy, &faults).await {
+
+                let suspects = faults
+                    .iter()
+                    .map(|(lead, _)| lead)
+                    .chain(&leads)
+                    .map(|lead| lead.pairing.clone())
+                    .collect();
+                let aim = Aim::AnyRace {
+                    suspects,
+                    may_give_up: findings.gives_up_alone,
+                };
+                let cured = match self.try_cure(&label, &candidate.strategy, aim).await {
                     Ok(cured) => cured,
                     // The server refuses it as it is written.
                     Err(Halt::Failed(Error::Input(_))) => {
@@ -106,7 +123,7 @@ impl Searcher<'_, '_> {
         &mut self,
         label: &str,
         fields: &toml::Table,
-        faults: &[(Lead, usize)],
+        aim: Aim,
     ) -> Result<Findings, Halt> {
         let mut source = self.runner.study.source.clone();
         source.only = vec![label.into()];
@@ -115,12 +132,6 @@ impl Searcher<'_, '_> {
             &toml::Value::from(fields.clone()).to_string(),
         );
         let point = Point::new(&source, &[added])?;
-        self.runner.observer.search_begins(label, Hazard::Race);
-        let suspects = faults
-            .iter()
-            .map(|(lead, _)| lead.pairing.clone())
-            .collect();
-        self.search(&point.strategies[0], Aim::AnyRace(suspects))
-            .await
+        self.search(&point.strategies[0], aim).await
     }
 }

@@ -114,7 +114,7 @@ impl<'r, 'a> Searcher<'r, 'a> {
             data: None,
         });
         let (mut run, own_tables) = runner.context();
-        let is_trying_cure = matches!(aim, Aim::AnyRace(_));
+        let is_trying_cure = matches!(aim, Aim::AnyRace { .. });
         let tell = |news: News<'_>| {
             if !is_trying_cure || matches!(news, News::Schedules(_)) {
                 observer.searched(&strategy.label, news);
