@@ -68,16 +68,23 @@ pub fn suspect<'a>(run: &'a Run, client: usize, tables: &[String]) -> Option<&'a
         .or_else(|| last(&|step| matches!(step.verb, Verb::Write | Verb::Read)))
 }
 
-/// The first write at or after `read`, on one of those `tables` if there is one.
+/// The first write at or after `read`, on the table that it read or else on one of `tables`, if there is one.
 pub fn relying_write<'a>(run: &'a Run, read: &Sent, tables: &[String]) -> Option<&'a Sent> {
     let later = run
         .of(read.client)
         .skip_while(|step| !std::ptr::eq(*step, read));
-    let mut writes = later.filter(|step| step.verb == Verb::Write);
-    let on_table = writes
-        .clone()
-        .find(|step| tables.iter().any(|table| step.effects.mentions(table)));
-    on_table.or_else(|| writes.next())
+    let writes = later.filter(|step| step.verb == Verb::Write);
+    let on = |tables: &[String]| {
+        writes.clone().find(|step| {
+            step.effects
+                .tables_written
+                .iter()
+                .any(|table| tables.contains(table))
+        })
+    };
+    on(&read.effects.tables_read)
+        .or_else(|| on(tables))
+        .or_else(|| writes.clone().next())
 }
 
 /// Whether a step of one client came inside a transaction of the other.

@@ -124,7 +124,14 @@ pub fn name(
             .iter()
             .filter_map(move |difference| match difference {
                 Difference::Value { column, .. } if !is_new => column.split('.').next(),
-                Difference::Inserted { table, .. } if is_new => Some(table.as_str()),
+                Difference::Inserted {
+                    table,
+                    found,
+                    serial,
+                    ..
+                } if is_new && serial.iter().all(|rows| rows.len() < found.len()) => {
+                    Some(table.as_str())
+                }
                 _ => None,
             });
         each.filter(was_read)

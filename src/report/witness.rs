@@ -178,6 +178,7 @@ pub fn start(race: &Race) -> Vec<String> {
     );
     let ran = match (operations.len(), u64::from(race.operations_before)) {
         (0, _) => None,
+        (1, 1) => Some(format!("First, {} runs once alone.", operations[0])),
         (1, times) => Some(format!(
             "First, {} runs {} alone.",
             operations[0],
@@ -229,7 +230,7 @@ fn of_race(
         _ if race.is_between_transactions && !race.differences.is_empty() => {
             Some("No transaction was split: the other client ran between two of them.".into())
         }
-        (Some((client, read)), Some((_, write))) => Some(format!("! marks the stale read of {client:?}, at {read}, and the write that relied on it, at {write}.")),
+        (Some((client, read)), Some((_, write))) => Some(format!("! marks {client:?}'s stale read, at {read}, and the write that relied on it, at {write}.")),
         (Some((client, read)), None) => Some(format!("! marks the step of {client:?} that did not see the other's change, at {read}.")),
         _ => None,
     });
@@ -378,7 +379,7 @@ pub fn text(view: &WitnessView) -> String {
     });
     let left_out = view.steps.iter().filter(|step| !step.matters).count() as u64;
     let left_out =
-        (left_out > 0).then(|| format!("  (The page has {} more.)", counted(left_out, "step")));
+        (left_out > 0).then(|| format!("  (The page has {}.)", counted(left_out, "other step")));
     let cures = view.cures.iter().map(|cure| {
         lines(
             [hanging("Cure: ", &format!("{}.", cure.text))]

@@ -30,7 +30,7 @@ impl Searcher<'_, '_> {
             [] => (&FOR_DEADLOCKS[..], findings.deadlock_leads.clone()),
             _ => (&FOR_RACES[..], findings.leads.clone()),
         };
-        let (tables, mut tried) = (self.tables().to_vec(), Vec::new());
+        let (tables, mut listed) = (self.tables().to_vec(), Vec::new());
         let subject = strategy.subject.steppable().expect("it was searched");
         let is_alone = self.runner.races.iter().all(|(_, entry)| {
             entry
@@ -54,11 +54,11 @@ impl Searcher<'_, '_> {
             for _ in 0..MOST_FORMS {
                 let candidate = subject.cure(strategy, remedy, &faults, &tables);
                 let Some(candidate) =
-                    candidate.filter(|candidate| !tried.contains(&candidate.strategy))
+                    candidate.filter(|candidate| !listed.contains(&candidate.strategy))
                 else {
                     break;
                 };
-                tried.push(candidate.strategy.clone());
+
                 findings.report.cures_tried += 1;
 
                 let suspects = faults
@@ -104,6 +104,7 @@ impl Searcher<'_, '_> {
                     else {
                         unreachable!("a table is an object");
                     };
+                    listed.push(candidate.strategy);
                     findings.report.cures.push(Cure {
                         label,
                         strategy: fields,

@@ -198,13 +198,14 @@ impl Script {
                 (Action::Set(target, _), false) => _ = carriers.remove(target),
                 (_, true) => return true,
                 (Action::Sql(later), false) => {
-                    let columns = later.possible_columns().unwrap_or_default();
-                    for slot in columns
-                        .iter()
-                        .filter_map(|column| later.captures(column, names))
-                    {
-                        carriers.remove(&slot);
-                    }
+                    // A `*` may set any of them.
+                    let is_set = |slot: &Slot| match later.possible_columns() {
+                        Some(columns) => columns
+                            .iter()
+                            .any(|column| later.captures(column, names) == Some(*slot)),
+                        None => later.captures(names.name(*slot), names) == Some(*slot),
+                    };
+                    carriers.retain(|slot| !is_set(slot));
                 }
                 _ => {}
             }

@@ -285,7 +285,7 @@ fn a_rollback_is_a_rejection_unless_a_routine_wrote_before_it() {
                 "/* no update here */ RETURN (SELECT count(*) FROM shows);",
             ),
             function("note", "INSERT INTO tickets VALUES (0, 0); RETURN 1;"),
-            function("relay", "RETURN note();"),
+            function("pass_on", "RETURN note();"),
         ];
         workspace.write("schema.sql", format!("{SCHEMA}\n{}", functions.concat()));
         for (first, outcome) in [
@@ -293,7 +293,7 @@ fn a_rollback_is_a_rejection_unless_a_routine_wrote_before_it() {
                 "SELECT least(2, 4), md5('a'), peek(); UPDATE shows SET id = 9 WHERE id = 0;",
                 "rejected",
             ),
-            ("SELECT relay() FROM shows WHERE id = 1;", "committed"),
+            ("SELECT pass_on() FROM shows WHERE id = 1;", "committed"),
         ] {
             workspace.write(
                 "book.sql",

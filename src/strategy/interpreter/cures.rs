@@ -75,7 +75,8 @@ pub fn cure(
             .iter()
             .filter(|form| Writer::new_like(&writer).apply(**form, lead).is_some());
         match fitting.nth(*failed) {
-            Some(form) => writer.apply(*form, lead)?,
+            // It no longer fits a statement that has got it for another fault.
+            Some(form) => _ = writer.apply(*form, lead),
             None if matches!(remedy, Remedy::WeakerLock | Remedy::LockFirst) && *failed == 0 => {}
             None => return None,
         }
