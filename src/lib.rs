@@ -19,6 +19,7 @@ mod planner;
 mod platform;
 mod process;
 mod races;
+mod relay;
 mod report;
 mod results;
 mod runner;

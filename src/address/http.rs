@@ -125,19 +125,27 @@ impl HttpClient {
         &self,
         request: Request<Full<Bytes>>,
     ) -> Result<(StatusCode, Bytes), Failure> {
+        self.exchange(request)
+            .await
+            .map(|(head, body)| (head.status, body))
+    }
+
+    /// The same, with the answer's headers.
+    pub async fn exchange(
+        &self,
+        request: Request<Full<Bytes>>,
+    ) -> Result<(hyper::http::response::Parts, Bytes), Failure> {
         let host = host_of(request.uri())?;
         let (connection, response) = self.start(&host, request).await?;
-        let status = response.status();
-        let body = Limited::new(response.into_body(), MAX_BODY_BYTES)
-            .collect()
-            .await;
+        let (head, body) = response.into_parts();
+        let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
         let body = body.map_err(|error| Failure::lost(root_cause(&*error)).during_write())?;
         self.idle
             .borrow_mut()
             .entry(host)
             .or_default()
             .push(connection);
-        Ok((status, body.to_bytes()))
+        Ok((head, body.to_bytes()))
     }
 
     /// The body of a successful answer.

@@ -114,7 +114,8 @@ pub fn is_own_lock(cell: &Cell, wait: &Wait) -> bool {
         ..
     } = &wait.activity;
     let is_users = cell.info.traits().guards_own_data
-        || figures_of(cell, statement).is_some_and(|it| it.place.is_some());
+        || figures_of(cell, statement)
+            .is_some_and(|it| it.place.is_some() || it.operation.is_empty());
     let is_own_table = table.as_deref() == Some(Statements::TABLE);
     !is_users && (*mode == Some(LockMode::Named) || (*mode == Some(LockMode::Row) && is_own_table))
 }
@@ -254,7 +255,7 @@ pub fn growth(before: &Cell, after: &Cell) -> Option<Growth> {
         let total = same.map(|it| it.latency_us.total()).reduce(|a, b| a + b)?;
         Some(total / cell.counts.outcomes.offered.max(1) as f64)
     };
-    let grown = after.profile.statement_figures.iter().map(|it| Growth {
+    let grown = after.profile.statements().map(|it| Growth {
         statement: it.statement.clone(),
         place: it.place.clone(),
         baseline_us: each(before, &it.statement),

@@ -73,6 +73,8 @@ pub struct RuleLedger {
     /// One for each check, as far as any operation has ended.
     pub totals: Vec<Total>,
     pub has_asserted: bool,
+    /// How many operations of requests have ended, and how many of those may have written or not.
+    pub flows: [u64; 2],
     pub broken: Vec<BrokenAssertion>,
 }
 
@@ -91,6 +93,16 @@ impl RuleLedger {
                 Err(why) => _ = total.obstacle.get_or_insert_with(|| why.clone()),
             }
         }
+    }
+
+    pub fn count_flow(&mut self, is_uncertain: bool) {
+        self.flows = [self.flows[0] + 1, self.flows[1] + u64::from(is_uncertain)];
+    }
+
+    /// The share of uncertain operations, if it is so large that a total within its range proves little.
+    pub fn too_uncertain(&self) -> Option<f64> {
+        let [all, uncertain] = self.flows;
+        (20 * uncertain > all).then(|| uncertain as f64 / all as f64)
     }
 
     pub fn merge(&mut self, other: Self) {

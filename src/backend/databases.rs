@@ -15,7 +15,12 @@ pub struct Contents<'a> {
     pub setup: &'a [String],
     /// Whether the server is the user's.
     pub is_users_server: bool,
+    pub run_command: &'a RunCommand<'a>,
 }
+
+/// Runs a command of the schema on the template, perhaps in a folder of its own.
+pub type RunCommand<'a> = dyn Fn(Vec<String>, Option<String>) -> futures_util::future::LocalBoxFuture<'a, Result<(), Error>>
+    + 'a;
 
 impl Contents<'_> {
     /// The statements of the operations, under any strategy, and of the checks.

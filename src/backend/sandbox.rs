@@ -132,3 +132,67 @@ pub trait Sandbox {
 
     fn snapshot(&mut self) -> &mut dyn Snapshot;
 }
+
+/// Data on another server, seen as one more table. `place` is that table's.
+#[async_trait(?Send)]
+pub trait FurtherTable {
+    fn shape(&self) -> TableShape;
+
+    async fn take_changes(&mut self, place: usize, diff: &mut Diff) -> Result<(), Error>;
+
+    async fn apply(&mut self, place: usize, diff: &Diff) -> Result<(), Error>;
+}
+
+/// A sandbox with a further table after its own.
+pub struct Joined<'a> {
+    own: &'a mut dyn Sandbox,
+    further: Box<dyn FurtherTable>,
+    tables: Vec<TableShape>,
+}
+
+impl<'a> Joined<'a> {
+    pub fn new(own: &'a mut dyn Sandbox, further: Box<dyn FurtherTable>) -> Self {
+        Self {
+            tables: [own.tables(), &[further.shape()]].concat(),
+            own,
+            further,
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Sandbox for Joined<'_> {
+    fn tables(&self) -> &[TableShape] {
+        &self.tables
+    }
+
+    fn indirections(&self) -> &[String] {
+        self.own.indirections()
+    }
+
+    async fn take_changes(&mut self) -> Result<Diff, Error> {
+        let mut diff = self.own.take_changes().await?;
+        self.further
+            .take_changes(self.tables.len() - 1, &mut diff)
+            .await?;
+        Ok(diff)
+    }
+
+    async fn apply(&mut self, diff: &Diff) -> Result<(), Error> {
+        let (place, mut own) = (self.tables.len() - 1, diff.clone());
+        own.0.retain(|(table, _), _| *table != place);
+        self.own.apply(&own).await?;
+        self.further.apply(place, diff).await
+    }
+
+    async fn purge(&mut self, table: usize) -> Result<(), Error> {
+        match table < self.own.tables().len() {
+            true => self.own.purge(table).await,
+            false => Ok(()),
+        }
+    }
+
+    fn snapshot(&mut self) -> &mut dyn Snapshot {
+        self.own.snapshot()
+    }
+}

@@ -205,7 +205,7 @@ pub fn confirm(study: &Study, plan: &Plan, yes: bool) -> Result<(), Error> {
         listed(&remote),
         existing.map_or(
             "which is not on loopback",
-            |_| "whose tables the scripts would change for good"
+            |_| "whose tables the operations would change for good"
         )
     )))
 }

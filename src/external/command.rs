@@ -7,7 +7,7 @@ use crate::address::trust;
 use crate::backend::Setup;
 use crate::process::Invocation;
 
-fn variable(server: &str) -> String {
+pub fn variable(server: &str) -> String {
     format!("LOCKBENCH_{}", server.to_uppercase())
 }
 
@@ -32,24 +32,29 @@ pub fn described(setup: &Setup, instances: u32, further: &[&str]) -> String {
     )
 }
 
-pub fn invocation(setup: &Setup) -> Invocation {
-    let folder = &setup.workload.folder;
-    let (program, arguments) = setup.spec.command.split_first().expect("it was validated");
+/// `words` are a program and its arguments.
+pub fn in_folder(words: &[String], folder: &Path) -> Invocation {
+    let (program, arguments) = words.split_first().expect("it was validated");
     // Which folder a relative path is taken from differs between systems.
     let is_path = program.contains('/');
     let path = absolute(folder.join(program)).ok().filter(|_| is_path);
     let mut command = Command::new(path.as_deref().unwrap_or(Path::new(program)));
     command.args(arguments).current_dir(folder);
     trust::restore_system_roots(&mut command);
-
-    let mut secrets = Vec::new();
-    for (name, endpoint) in &setup.program_servers {
-        command.env(variable(name), endpoint.address.joined());
-        secrets.extend(endpoint.address.secrets());
-    }
     Invocation {
         command,
-        shown: shown(setup),
-        secrets,
+        shown: shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(),
+        secrets: Vec::new(),
     }
+}
+
+pub fn invocation(setup: &Setup) -> Invocation {
+    let mut invocation = in_folder(&setup.spec.command, &setup.workload.folder);
+    for (name, endpoint) in &setup.program_servers {
+        invocation
+            .command
+            .env(variable(name), endpoint.address.joined());
+        invocation.secrets.extend(endpoint.address.secrets());
+    }
+    invocation
 }

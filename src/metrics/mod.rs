@@ -17,7 +17,7 @@ pub use counts::{ClientCommits, Counts, Leases, Outcomes, Retries, ratio};
 pub use live::{LiveFigures, LiveRecorder};
 pub use recorder::{OperationStats, Recorder, Window};
 pub use spread::Spread;
-pub use statements::{StatementFigures, StatementRecorder};
+pub use statements::{StatementFigures, StatementRecorder, add_figures};
 #[cfg(test)]
 pub use tally::OperationSummary;
 pub use tally::{

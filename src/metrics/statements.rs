@@ -13,8 +13,12 @@ use crate::workload::Workload;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct StatementFigures {
+    /// Empty for a statement that a service sent.
     pub operation: String,
-    /// None unless it is a line of a script.
+    /// Whether it is a whole request to a service, whose time includes that of its statements.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_request: bool,
+    /// A line of a script, or the number of a request.
     pub line: Option<u32>,
     /// Like "book.sql:4".
     pub place: Option<String>,
@@ -29,7 +33,7 @@ pub struct StatementFigures {
     pub errors: u64,
 }
 
-pub(super) fn add_figures(all: &mut Vec<StatementFigures>, other: &StatementFigures) {
+pub fn add_figures(all: &mut Vec<StatementFigures>, other: &StatementFigures) {
     let is_same = |it: &&mut StatementFigures| {
         (&it.operation, it.line, &it.statement) == (&other.operation, other.line, &other.statement)
     };
@@ -53,7 +57,7 @@ pub struct StatementRecorder {
 }
 
 impl StatementRecorder {
-    /// `class` is the operation's place in the workload.
+    /// `class` is the operation's place in the workload, or past the last if that is not known.
     pub fn record(
         &mut self,
         class: usize,
@@ -89,16 +93,21 @@ impl StatementRecorder {
         let mut all = Vec::from_iter(&self.all);
         all.sort_by_key(|(class, ..)| *class);
         let describe = |(class, figures, latency): &(usize, StatementFigures, _)| {
-            let (operation, _) = workload.operation.get_index(*class)?;
+            let operation = workload
+                .operation
+                .get_index(*class)
+                .map_or("", |(name, _)| name);
+            let is_request = figures.line.is_some() && workload.has_requests();
             let place = |line| workload.place_in_script(label, operation, line);
-            Some(StatementFigures {
-                operation: operation.clone(),
-                place: figures.line.map(place),
+            StatementFigures {
+                operation: operation.into(),
+                is_request,
+                place: figures.line.filter(|_| !is_request).map(place),
                 latency_us: Spread::new(latency),
                 ..figures.clone()
-            })
+            }
         };
-        all.into_iter().filter_map(describe).collect()
+        all.into_iter().map(describe).collect()
     }
 }
 

@@ -56,10 +56,17 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Its statements, without the requests that they are part of.
+    pub fn statements(&self) -> impl Iterator<Item = &StatementFigures> + Clone {
+        self.statement_figures
+            .iter()
+            .filter(|figures| !figures.is_request)
+    }
+
     /// The mean time of the few statements that took longest in all.
     pub fn slowest_statements(&self) -> IndexMap<String, f64> {
         let mut sums = IndexMap::<_, (f64, u64)>::new();
-        for figures in &self.statement_figures {
+        for figures in self.statements() {
             let (total, count) = sums.entry(figures.statement.clone()).or_default();
             *total += figures.latency_us.total();
             *count += figures.count;

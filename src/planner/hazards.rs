@@ -96,8 +96,10 @@ fn of_lock(
 
 /// Scripts with no check and no assertion can show only that a lock outlives its holder.
 fn cannot_fail(strategy: &StrategyConfig, hazard: Hazard) -> bool {
-    let has_no_rules = strategy.properties().needs_checks && strategy.workload.check.is_empty();
-    has_no_rules && !(hazard == Hazard::Crash && strategy.lock.is_some())
+    let properties = strategy.properties();
+    let has_no_rules = properties.needs_checks && strategy.workload.check.is_empty();
+    has_no_rules
+        && !(hazard == Hazard::Crash && strategy.lock.is_some() && !properties.has_own_processes)
 }
 
 /// The server that keeps a second holder out.
@@ -161,18 +163,45 @@ fn outage(
     })
 }
 
+/// Its lock is taken and freed whole around a request, so a hazard can strike only the service.
+fn of_application(
+    label: &str,
+    spec: &mut StrategySpec,
+    hazard: Hazard,
+) -> Result<Scenario, String> {
+    match hazard {
+        Hazard::TwoProcesses => spec.service.get_or_insert_default().instances = Some(2),
+        Hazard::Contention | Hazard::Crash => {}
+        _ => {
+            return Err(
+                "lockbench cannot reach into a service; test its lock with an adapter".into(),
+            );
+        }
+    }
+    Ok(on_service(label, hazard))
+}
+
+fn on_service(label: &str, hazard: Hazard) -> Scenario {
+    let outage = Outage {
+        server: label.into(),
+        at: Span::millis(500),
+        length: None,
+        lag: None,
+    };
+    Scenario {
+        duration: 1_500,
+        fault: (hazard == Hazard::Crash).then_some(Fault::Restart(outage)),
+        ..Scenario::CALM
+    }
+}
+
 fn of_service(
     service: &Service,
     label: &str,
     spec: &mut StrategySpec,
     hazard: Hazard,
 ) -> Result<Scenario, String> {
-    let calm = Scenario {
-        duration: 1_500,
-        ..Scenario::CALM
-    };
     match hazard {
-        Hazard::Contention => Ok(calm),
         Hazard::TwoProcesses | Hazard::Crash if spec.command.is_empty() => {
             Err("without a command, its processes are out of reach".into())
         }
@@ -181,20 +210,9 @@ fn of_service(
         }
         Hazard::TwoProcesses => {
             spec.instances = Some(2);
-            Ok(calm)
+            Ok(on_service(label, hazard))
         }
-        Hazard::Crash => {
-            let outage = Outage {
-                server: label.into(),
-                at: Span::millis(500),
-                length: None,
-                lag: None,
-            };
-            Ok(Scenario {
-                fault: Some(Fault::Restart(outage)),
-                ..calm
-            })
-        }
+        Hazard::Contention | Hazard::Crash => Ok(on_service(label, hazard)),
         _ => Err("a service's lock is out of reach; test it with an adapter".into()),
     }
 }
@@ -221,7 +239,7 @@ impl Verification {
                     let workload = &strategy.workload;
                     let mut pass_over = |why| verification.pass_over(&strategy.label, hazard, why);
                     if !workload.can_be_stepped() {
-                        pass_over("only scripts are searched for races");
+                        pass_over("only scripts and a [service] are searched for races");
                     } else if workload.store.is_existing() {
                         pass_over("existing data cannot be reset between schedules");
                     } else {
@@ -246,6 +264,7 @@ impl Verification {
                     Subject::Composed(_) | Subject::Script(_) => {
                         of_lock(strategy, &mut spec, hazard, &base.options)
                     }
+                    Subject::Application(_) => of_application(&strategy.label, &mut spec, hazard),
                     Subject::Service(service) => {
                         of_service(service, &strategy.label, &mut spec, hazard)
                     }

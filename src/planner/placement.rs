@@ -3,6 +3,7 @@
 use indexmap::IndexSet;
 
 use super::{Point, Study};
+use crate::address;
 use crate::model::Error;
 use crate::strategy::registry::SYSTEMS;
 use crate::strategy::{ServerRole, StrategyConfig};
@@ -35,6 +36,7 @@ pub(super) fn check_servers(study: &Study, changes: &[Override]) -> Result<(), E
         return Err(whole.explain(&Problem::at(&["store", "existing"], cure)));
     }
     check_network(&workload, &names)
+        .and_then(|()| check_relayed(study, &workload))
         .and_then(|()| {
             study
                 .points
@@ -53,6 +55,46 @@ pub(super) fn check_servers(study: &Study, changes: &[Override]) -> Result<(), E
         .try_for_each(|need| check_urls(study, &need.role))
 }
 
+/// Refuses a server that no relay can stand in front of.
+fn check_relayed(study: &Study, workload: &Workload) -> Result<(), Problem> {
+    let given = |name: &str| {
+        study
+            .options
+            .given
+            .get(name)
+            .and_then(|address| address::parse(address.first()).ok())
+    };
+    let needs_redis = study
+        .strategies()
+        .filter_map(|strategy| strategy.workload.service_of(strategy.spec()))
+        .any(|service| service.needs_redis());
+    let cure = "the Redis at --redis is yours, and the service would write keys there that lockbench cannot tell from your own; leave the URL out, and it gets a throw-away one";
+    ensure(
+        !needs_redis || given("redis").is_none(),
+        &["service", "servers"],
+        cure,
+    )?;
+    let has_command = workload
+        .store
+        .schema()
+        .iter()
+        .any(|entry| entry.file().is_none());
+    let mode = given(&workload.store.kind)
+        .and_then(|url| address::parameter(&url, &["sslmode", "ssl-mode"]))
+        .unwrap_or_default()
+        .to_lowercase();
+    let needs_tls = mode.starts_with("require") || mode.starts_with("verify");
+    let cure = format!(
+        "the URL of {} asks for TLS, and the relay has none; give a server that allows plain connections, or leave the URL out",
+        workload.store.kind
+    );
+    ensure(
+        !needs_tls || !(workload.has_requests() || has_command),
+        &["store"],
+        cure,
+    )
+}
+
 /// The systems' names, and those that strategies give to further servers.
 fn server_names<'a>(study: &'a Study, workload: &'a Workload) -> IndexSet<&'a str> {
     let specs = workload
@@ -62,7 +104,7 @@ fn server_names<'a>(study: &'a Study, workload: &'a Workload) -> IndexSet<&'a st
     let services = workload
         .strategy
         .iter()
-        .filter(|(_, spec)| !spec.command.is_empty());
+        .filter(|(_, spec)| !spec.command.is_empty() || workload.service.is_some());
     let further = specs
         .filter_map(|spec| spec.server.as_deref())
         .chain(services.map(|(label, _)| label.as_str()));
@@ -171,6 +213,10 @@ pub(super) fn check_sharding(study: &Study) -> Result<(), Error> {
         return Ok(());
     };
     for strategy in study.strategies() {
+        if strategy.workload.has_requests() {
+            let cure = "its relay lies within one process; remove --processes and --shard, and raise service.instances";
+            return Err(study.source.explain(&Problem::at(&["service"], cure)));
+        }
         if !sharding.local && strategy.has_process_called(&strategy.label) {
             let cure = "shards on other machines cannot reach a service that shard 0 starts; give the url of a running one, or use --processes";
             return Err(study.source.explain(&Problem::at(

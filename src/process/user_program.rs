@@ -119,6 +119,12 @@ impl UserProgram {
         !self.has_ended && !has_exited(self.child.id())
     }
 
+    /// For a program that has ended by itself. Whatever it has left running is ended too.
+    pub fn has_succeeded(&mut self) -> bool {
+        self.kill();
+        self.child.wait().is_ok_and(|status| status.success())
+    }
+
     /// Ends it, and says that it ended by itself or else that it `misbehaved`, with the end of its log.
     pub fn fail(&mut self, misbehaved: &str) -> String {
         let wait_until = |holds: &dyn Fn() -> bool| {

@@ -13,6 +13,16 @@ use crate::workload::Changes;
 
 #[async_trait(?Send)]
 pub trait Actor {
+    /// Does what must come before `call`, and is not raced, such as an operation's earlier requests.
+    async fn prepare(&mut self, _call: &Call, _number: u64) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Drops all that it remembers of earlier runs.
+    async fn forget(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Runs `call` to its end, and holds nothing afterwards. It tells `gate` each step that it wants
     /// to send, and what came back. `number` tells the operation from all others on the same data.
     async fn run(&mut self, call: &Call, number: u64, gate: &Gate) -> Result<Ending, Error>;
@@ -106,6 +116,10 @@ pub struct Ending {
     pub decisions: Vec<(usize, bool)>,
     /// An answer's status, which must be the same too.
     pub status: Option<u16>,
+    /// Whether it is only a part of its operation, so that the checks need not hold after it.
+    pub is_partial: bool,
+    /// Whether being held back made it outlast a lock's lease, which no real run would.
+    pub has_outlasted_lease: bool,
 }
 
 impl From<Outcome> for Ending {
@@ -118,6 +132,8 @@ impl From<Outcome> for Ending {
             draws: Vec::new(),
             decisions: Vec::new(),
             status: None,
+            is_partial: false,
+            has_outlasted_lease: false,
         }
     }
 }

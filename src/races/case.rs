@@ -242,7 +242,15 @@ impl Case {
             };
             let serial = Schedule::serial(0);
             if !run.is_committed(1 - client) {
-                let winner = bench.run(&self.start, alone(client), &serial).await?;
+                let winner = self
+                    .run(
+                        bench,
+                        &Schedule {
+                            plan: vec![Order::Skip { client: 1 - client }],
+                            then: client,
+                        },
+                    )
+                    .await?;
                 if let Some(earlier) = self
                     .others
                     .iter()

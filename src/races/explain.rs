@@ -119,6 +119,7 @@ impl Explainer<'_> {
             shown.fault = (is(read).then_some(Fault::StaleRead))
                 .or(write.is_some_and(is).then_some(Fault::Write));
         }
+        self.show_stale_columns(&mut race, case, run, read);
         let mut masks = case.masks.clone();
         differing
             .iter()
@@ -134,6 +135,40 @@ impl Explainer<'_> {
             race.ignore = differing.iter().map(name).collect();
         }
         race
+    }
+
+    /// An ORM reads whole rows, of which only the count is shown. The columns that were stale tell more.
+    fn show_stale_columns(&self, race: &mut Race, case: &Case, run: &Run, read: &Sent) {
+        let stale = blame::stale_reads(case, run, read.client)
+            .into_iter()
+            .find(|stale| std::ptr::eq(stale.step, read));
+        let Some(stale) = stale.filter(|_| read.reply.shown == "1 row") else {
+            return;
+        };
+        for (shown, step) in race
+            .witness
+            .iter_mut()
+            .zip(&run.steps)
+            .filter(|(_, step)| step.site == read.site && step.reply.count == 1)
+        {
+            let values = step
+                .reply
+                .columns
+                .iter()
+                .zip(step.reply.rows.iter().flatten())
+                .filter(|(column, _)| stale.columns.contains(&column.to_lowercase()));
+            let values = Vec::from_iter(values.take(3).map(|(column, value)| {
+                format!(
+                    "{column} = {}",
+                    self.lab
+                        .workload
+                        .marked(value, &format!("{:.40}", value.to_string()), true)
+                )
+            }));
+            if !values.is_empty() {
+                shown.result = values.join(", ");
+            }
+        }
     }
 
     /// The steps of a run in which the client `failed` met an error, or else both were refused.
@@ -174,6 +209,7 @@ impl Explainer<'_> {
         Lead {
             operation: self.operations[step.client],
             site: step.site.clone(),
+            statement: step.statement.clone(),
             rival: self.operations[1 - step.client],
             duplicate: tables.iter().find_map(duplicate),
             pairing: case.pairing.clone(),

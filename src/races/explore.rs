@@ -11,7 +11,9 @@ use super::pairings::{self, Pairing};
 use super::paths::Example;
 use super::search::{Aim, Search};
 use super::stepper::MOST_RETRIES;
+use crate::backend::sandbox::TableShape;
 use crate::model::{Error, Outcome};
+use crate::results::race::Gap;
 use crate::script::{Bias, Steering};
 
 /// Further paths of one operation are mostly mixtures of the earlier ones.
@@ -55,11 +57,47 @@ impl Search<'_> {
             self.check_alone(start, [call.operation; 2], &run).await?;
         }
         if is_new && !run.diff.is_empty() {
-            let again = self.bench.run_alone(start, call).await?;
-            self.masks[call.operation].learn([&run, &again], self.bench.tables());
+            self.learn_what_repeats(start, call, &run).await?;
         }
         self.note_endless(&run)?;
         Ok((run, place, is_new))
+    }
+
+    /// Makes `run` again, and masks what differs. If a restart makes less differ, one precedes every later run.
+    async fn learn_what_repeats(
+        &mut self,
+        start: &Start,
+        call: &Call,
+        run: &Run,
+    ) -> Result<(), Stop> {
+        let known = self.masks[call.operation].clone();
+        let compare = |runs: [&Run; 2], tables: &[TableShape]| {
+            let mut masks = known.clone();
+            masks.learn(runs, tables);
+            let is_unsteady = runs[0].endings[0].status != runs[1].endings[0].status;
+            ((is_unsteady, masks.names(tables).len()), masks)
+        };
+        let again = self.bench.run_alone(start, call).await?;
+        let (mut apart, mut masks) = compare([run, &again], self.bench.tables());
+        if self.bench.lab.has_memory && apart > (false, known.names(self.bench.tables()).len()) {
+            let has_forgotten = std::mem::replace(&mut self.bench.forgets, true);
+            let runs = [
+                self.bench.run_alone(start, call).await?,
+                self.bench.run_alone(start, call).await?,
+            ];
+            let (restarted, fewer) = compare(runs.each_ref(), self.bench.tables());
+            self.bench.forgets = has_forgotten || restarted < apart;
+            if restarted < apart {
+                (apart, masks) = (restarted, fewer);
+            }
+        }
+        if apart.0 {
+            self.findings.note_gap(Gap::Unsteady {
+                operation: self.bench.lab.operations[call.operation].name.clone(),
+            });
+        }
+        self.masks[call.operation] = masks;
+        Ok(())
     }
 
     /// A cure under which an operation tries again for ever, with no rival, has changed what it does.
@@ -83,7 +121,7 @@ impl Search<'_> {
         operations: [usize; 2],
         run: &Run,
     ) -> Result<bool, Stop> {
-        if start.is_moved() {
+        if !start.is_real() || run.is_partial() {
             return Ok(false);
         }
         let broken = newly_broken(
@@ -111,6 +149,11 @@ impl Search<'_> {
             quiet = if is_new { 0 } else { quiet + 1 };
             if number == 0 && run.endings[0].outcome == Outcome::GaveUp {
                 let name = &self.bench.lab.operations[operation].name;
+                if self.bench.lab.workload.has_requests() {
+                    return Err(Stop::Failed(Error::Input(format!(
+                        "{name} never ends: alone on the fresh data, it was tried again {MOST_RETRIES} times; turn off the service's rate limit, or free the lock that it waits for"
+                    ))));
+                }
                 return Err(Stop::Failed(Error::Input(format!(
                     "the script of {name} never ends: alone on the fresh data, it tried again {MOST_RETRIES} times; \
                      a retry has the same draws, so use \\reject where another try cannot help"

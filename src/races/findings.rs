@@ -15,6 +15,8 @@ pub struct Lead {
     pub operation: usize,
     /// The read that was stale, or the step that was blocked.
     pub site: Site,
+    /// With its values and its comments.
+    pub statement: String,
     pub rival: usize,
     /// The tables that it names.
     pub tables: Vec<usize>,
@@ -81,6 +83,12 @@ impl Findings {
                 .extend(decisions.map(|(branch, held)| (operation, *branch, *held)));
             self.committed
                 .extend(run.is_committed(client).then_some(operation));
+        }
+    }
+
+    pub(super) fn note_gap(&mut self, gap: Gap) {
+        if !self.report.gaps.contains(&gap) {
+            self.report.gaps.push(gap);
         }
     }
 

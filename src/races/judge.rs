@@ -51,7 +51,7 @@ impl Search<'_> {
         let broken = case.broken(&mut self.bench, &run).await?;
         if let Some(audit) = newly_broken(broken, &case.always_broken) {
             case.always_broken.add(&audit);
-            if !case.start.is_moved() {
+            if case.start.is_real() && !run.is_partial() {
                 self.note_broken_alone(&case.start, operations, &run, audit);
             }
         }
@@ -69,7 +69,15 @@ impl Search<'_> {
         case: &mut Case,
         schedule: &Schedule,
     ) -> Result<(Run, Option<Audit>), Stop> {
-        let run = case.run(&mut self.bench, schedule).await?;
+        let mut run = case.run(&mut self.bench, schedule).await?;
+        let is_void = |run: &Run| run.endings.iter().any(|ending| ending.has_outlasted_lease);
+        if is_void(&run) {
+            run = case.run(&mut self.bench, schedule).await?;
+        }
+        if is_void(&run) {
+            self.findings.note_gap(Gap::LeaseTooShort);
+            return Ok((run, None));
+        }
         let broken = newly_broken(
             case.broken(&mut self.bench, &run).await?,
             &case.always_broken,
@@ -241,8 +249,7 @@ impl Search<'_> {
                 let gap = gap.map(|column| Gap::Unrepeatable {
                     column: format!("{}.{}", table.name, table.columns[column].name),
                 });
-                let gaps = &mut self.findings.report.gaps;
-                gaps.extend(gap.filter(|gap| !gaps.contains(gap)));
+                gap.into_iter().for_each(|gap| self.findings.note_gap(gap));
             }
             self.findings.stale.extend(
                 columns

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::stepper::{self, Schedule, Sent, Trace};
 use super::{Actor, Call, Outline, Rules};
 use crate::audit::{Audit, AuditStatus, RuleLedger};
-use crate::backend::sandbox::{Diff, Sandbox, TableShape};
+use crate::backend::sandbox::{Diff, FurtherTable, Sandbox, TableShape};
 use crate::backend::sessions::SessionWatcher;
 use crate::model::{Error, Outcome};
 use crate::workload::{Isolation, Workload};
@@ -24,6 +24,10 @@ pub struct Lab {
     pub workload: Arc<Workload>,
     pub isolation: Option<Isolation>,
     pub effort: Effort,
+    /// The actors' data on another server.
+    pub further_table: Option<Box<dyn FurtherTable>>,
+    /// Whether an actor may remember an earlier run, as a service does in a cache.
+    pub has_memory: bool,
 }
 
 /// How many runs alone are spent on learning an operation. They are counts, and not times, so that a
@@ -85,6 +89,13 @@ impl Start {
         self.history.push(event);
     }
 
+    /// Whether whole operations made it, so that the checks must hold on it.
+    pub fn is_real(&self) -> bool {
+        self.history
+            .iter()
+            .all(|event| matches!(event, Event::Ran(_, run) if !run.is_partial()))
+    }
+
     pub fn is_moved(&self) -> bool {
         self.history
             .iter()
@@ -102,10 +113,15 @@ pub struct Run {
 }
 
 impl Run {
+    pub fn is_partial(&self) -> bool {
+        self.endings.iter().any(|ending| ending.is_partial)
+    }
+
     /// An operation that failed may have committed a part, so its change is uncertain.
     fn add_to(&self, ledger: &mut RuleLedger) {
         for ending in &self.endings {
             match ending.outcome {
+                _ if ending.is_partial => ledger.add(&ending.changes, false),
                 Outcome::Committed => ledger.add(&ending.changes, true),
                 Outcome::Rejected | Outcome::Skipped => {}
                 _ => ledger.add(&ending.changes, false),
@@ -117,6 +133,8 @@ impl Run {
 pub struct Bench<'a> {
     pub lab: &'a mut Lab,
     pub data: &'a mut dyn Sandbox,
+    /// Whether the actors must forget before each run.
+    pub forgets: bool,
     until: Instant,
     /// How the data differs from the fresh data now.
     state: Diff,
@@ -132,6 +150,7 @@ impl<'a> Bench<'a> {
         Self {
             lab,
             data,
+            forgets: false,
             until,
             state,
             locked_gaps,
@@ -188,6 +207,13 @@ impl<'a> Bench<'a> {
         schedule: &Schedule,
     ) -> Result<Run, Stop> {
         self.go_to(&start.diff).await?;
+        let forgetting = self
+            .lab
+            .actors
+            .iter_mut()
+            .zip(calls)
+            .filter(|(_, call)| self.forgets && call.is_some());
+        futures_util::future::try_join_all(forgetting.map(|(actor, _)| actor.forget())).await?;
         if !schedule.plan.is_empty() {
             for table in std::mem::take(&mut self.unpurged) {
                 if self

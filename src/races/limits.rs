@@ -142,7 +142,7 @@ impl Search<'_> {
             FEW_REPEATS
         };
         self.repeat(&start, &example.call, repeats).await?;
-        if !counts_rows && !start.is_moved() {
+        if !counts_rows && start.is_real() && !run.is_partial() {
             self.check_past_zero(&start, &example, &numbers).await?;
         }
         // Each moves alone, or the nearest limit would hide the others.

@@ -15,7 +15,7 @@ use super::masks::Masks;
 use super::pairings::{self, Pairing};
 use super::paths::Paths;
 use super::stepper::Schedule;
-use crate::backend::sandbox::{Diff, Sandbox};
+use crate::backend::sandbox::{Diff, Joined, Sandbox};
 use crate::model::{Error, Outcome};
 use crate::results::race::Race;
 
@@ -69,6 +69,14 @@ pub async fn search(
     until: Instant,
     tell: &dyn Fn(News<'_>),
 ) -> Result<Findings, Error> {
+    let mut joined;
+    let data: &mut dyn Sandbox = match lab.further_table.take() {
+        Some(further) => {
+            joined = Joined::new(data, further);
+            &mut joined
+        }
+        None => data,
+    };
     let ignore = lab.workload.verify.clone().unwrap_or_default().ignore;
     let masks = Masks::ignoring(&ignore, data.tables()).map_err(Error::Input)?;
     // Such as what a dry run has left in a table without transactions.
@@ -234,7 +242,7 @@ impl Search<'_> {
         if self.bench.go_to(&case.start.diff).await.is_err() {
             return Ok(());
         }
-        if case.start.is_moved() {
+        if !case.start.is_real() {
             case.always_broken = self.bench.broken(&case.start, None).await?;
         }
         for first in 0..2 {

@@ -35,6 +35,8 @@ pub enum Order {
     Go { client: usize, turns: usize },
     /// Its connections are lost.
     CutOff { client: usize },
+    /// Its call is prepared, and never made.
+    Skip { client: usize },
 }
 
 impl Schedule {
@@ -255,16 +257,22 @@ pub async fn run(
     schedule: &Schedule,
     waits: &mut dyn SessionWatcher,
 ) -> Result<Trace, Error> {
+    for (client, (actor, call)) in actors.iter_mut().zip(calls).enumerate() {
+        if let Some(call) = call {
+            actor.prepare(call, number + client as u64).await?;
+        }
+    }
     let board = Rc::new(watch::Sender::new(Board::default()));
     let perform = async |actor: &mut Box<dyn Actor>, client: usize| {
         let gate = Gate {
             board: board.clone(),
             client,
         };
-        let ending = match calls[client] {
-            Some(call) => actor.run(call, number + client as u64, &gate).await,
-            None => Ok(Outcome::Skipped.into()),
-        };
+        let ending =
+            match calls[client].filter(|_| !schedule.plan.contains(&Order::Skip { client })) {
+                Some(call) => actor.run(call, number + client as u64, &gate).await,
+                None => Ok(Outcome::Skipped.into()),
+            };
         gate.update(|lane| lane.status = Status::Ended);
         ending
     };
@@ -297,6 +305,7 @@ impl Scheduler<'_> {
         for order in &schedule.plan {
             let (client, turns) = match *order {
                 Order::Go { client, turns } => (client, turns),
+                Order::Skip { .. } => continue,
                 Order::CutOff { client } => {
                     self.board
                         .send_modify(|board| board.lanes[client].is_cut_off = true);
@@ -342,10 +351,15 @@ impl Scheduler<'_> {
 
     /// The wait of each running client; none unless they all wait.
     async fn all_waits(&mut self) -> Result<Option<Vec<(usize, Waiter)>>, Error> {
-        let changes = self.board.subscribe();
-        let mut waiters = self.waits.waiting().await?;
         // Behind a pooler a session's number says nothing, but nobody else is in the database.
         let is_pooled = self.waits.is_pooled();
+        let is_off_server =
+            |lane: &Lane| lane.status == Status::Running && lane.sessions.is_empty();
+        if !is_pooled && self.board.borrow().lanes.iter().any(is_off_server) {
+            return Ok(None);
+        }
+        let changes = self.board.subscribe();
+        let mut waiters = self.waits.waiting().await?;
         let board = self.board.borrow();
         let wait_of = |client: usize| {
             let is_own =

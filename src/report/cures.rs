@@ -11,7 +11,7 @@ use super::race::searches;
 use crate::results::figures::{counted, listed};
 use crate::results::race::{Change, Cure};
 use crate::results::{CommandLine, RunResult, Safety};
-use crate::workload::ScriptSource;
+use crate::workload::{SchemaEntry, ScriptSource};
 
 const WORKLOAD: &str = "cures.toml";
 
@@ -40,6 +40,25 @@ fn words(change: &Change) -> String {
             "run it at {}, and retry when the server refuses",
             level.sql()
         ),
+        Change::LockReads {
+            table,
+            statement,
+            comment,
+        } => format!(
+            "lock the rows of {table} when you read them in a transaction, with FOR UPDATE, as in `{}`{}",
+            super::witness::shortened(statement),
+            comment
+                .as_ref()
+                .map(|comment| format!(" {}", super::witness::one_line(comment)))
+                .unwrap_or_default()
+        ),
+        Change::LockRequest { locks } if locks.is_empty() => {
+            "take one lock for all, around the whole request".into()
+        }
+        Change::LockRequest { locks } => {
+            format!("take a lock on {} around the whole request", listed(locks))
+        }
+        Change::Migration { statement } => format!("add the migration {statement}"),
         Change::WeakerLock { at } => format!("use FOR NO KEY UPDATE at {at}"),
         Change::LockFirst { table, operation } => {
             format!("lock the rows of {table} first in {operation}")
@@ -193,12 +212,26 @@ pub fn save_workload(result: &RunResult, folder: &Path) -> io::Result<()> {
     };
     let mut fields = serde_json::to_value(workload)?;
     fields["name"] = format!("{}-cures", workload.name).into();
+    let usual_folder = workload
+        .service
+        .as_ref()
+        .and_then(|service| service.folder.as_deref())
+        .unwrap_or(".");
+    let entry = |entry: &SchemaEntry| match entry {
+        SchemaEntry::File(file) => reach(file),
+        SchemaEntry::Command { command, folder } => Ok(
+            serde_json::json!({"command": command, "folder": reach(folder.as_deref().unwrap_or(usual_folder))?}),
+        ),
+    };
     fields["store"]["schema"] = workload
         .store
         .schema()
         .iter()
-        .map(|file| reach(file))
+        .map(entry)
         .collect::<io::Result<_>>()?;
+    if workload.service.is_some() {
+        fields["service"]["folder"] = reach(usual_folder)?;
+    }
     let traces = workload
         .table
         .keys()
@@ -217,6 +250,14 @@ pub fn save_workload(result: &RunResult, folder: &Path) -> io::Result<()> {
         (cure.label.clone(), fields.into())
     };
     fields["strategy"] = Map::from_iter(all(result).map(strategy)).into();
+    for own in fields["strategy"]
+        .as_object_mut()
+        .into_iter()
+        .flat_map(Map::values_mut)
+        .filter_map(|strategy| strategy.pointer_mut("/service/folder"))
+    {
+        *own = reach(own.as_str().unwrap_or("."))?;
+    }
     remove_nulls(&mut fields);
     let text = toml::to_string(&fields).map_err(io::Error::other)?;
     fs::write(

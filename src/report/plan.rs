@@ -138,10 +138,10 @@ pub fn plan(plan: &Plan) -> String {
     });
     let creates = match (plan.workload.store.is_existing(), &plan.creates[..]) {
         (true, []) => paragraph(
-            "It makes nothing. The scripts run on the tables that are there, and what they change stays.",
+            "It makes nothing. The operations run on the tables that are there, and what they change stays.",
         ),
         (true, own) => block(
-            "The scripts run on the tables that are there, and what they change stays. It also runs:".into(),
+            "The operations run on the tables that are there, and what they change stays. It also runs:".into(),
             own,
         ),
         (false, all) => block(
@@ -154,7 +154,8 @@ pub fn plan(plan: &Plan) -> String {
             paragraph(&heading),
             stages(&plan.workload),
             trace(plan),
-            servers,
+paragraph(if plan.workload.has_requests() { "Your service gets hundreds of real requests. Turn off its mail, its payments and whatever else reaches the outside." } else { "" }),
+servers,
             creates,
         ]
         .into_iter()

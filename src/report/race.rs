@@ -31,8 +31,10 @@ pub fn found(race: &Race) -> String {
         .witness
         .iter()
         .find(|step| step.fault == Some(Fault::StaleRead));
-    let place =
-        read.and_then(|step| Some(format!(", at line {} of {}", step.line?, step.operation)));
+    let place = read.and_then(|step| match race.statuses {
+        [None, None] => Some(format!(", at line {} of {}", step.line?, step.operation)),
+        _ => Some(format!(", in {}", step.operation)),
+    });
     format!(
         "{}{}.",
         flaw(Flaw::Race, race.name),
@@ -111,7 +113,9 @@ fn gap(result: &RunResult, row: &Safety, search: &RaceSearch, gap: &Gap) -> Stri
             "the budget ended after {}, before the search did; raise verify.budget",
             counted(search.schedules, "schedule")
         ),
-        Gap::NeverCommitted { operation } => format!(
+        Gap::Unsteady { operation } => format!("{operation} is answered differently on the same data, even after a restart, so a race in it would not show; turn off what the service keeps in files or on other servers"),
+Gap::LeaseTooShort => "holding its statements back made the service outlast the lease of its lock; give the lock a longer lease for the search".into(),
+Gap::NeverCommitted { operation } => format!(
             "{operation} was never committed, so it was not raced; add rows on which it can commit to the schema, or an operation that makes them"
         ),
         Gap::LimitNotReached { operation, line } => format!(
@@ -132,7 +136,7 @@ fn gap(result: &RunResult, row: &Safety, search: &RaceSearch, gap: &Gap) -> Stri
     }
 }
 
-/// For the headline: the errors and deadlocks that are no violation.
+/// For the headline: how few requests could meet, and the errors and deadlocks that are no violation.
 pub fn beside_a_rival(result: &RunResult) -> String {
     let labels = |flaw: Flaw, has: fn(&RaceSearch) -> bool| {
         let is_said = |row: &Safety, search: &RaceSearch| {
@@ -155,10 +159,17 @@ pub fn beside_a_rival(result: &RunResult) -> String {
         ),
     ];
     let parts = parts.into_iter().filter(|(labels, _)| !labels.is_empty());
-    match Vec::from_iter(parts.map(|(labels, what)| format!("{} {what}", listed(&labels))))[..] {
-        [] => String::new(),
-        ref parts => format!(" With a second client, {}.", parts.join(", and ")),
-    }
+    let only_equal =
+        match result.workload.has_only_equal_requests() && searches(result).next().is_some() {
+            true => " With no `draw`, only equal requests met.",
+            false => "",
+        };
+    only_equal.to_owned()
+        + &match Vec::from_iter(parts.map(|(labels, what)| format!("{} {what}", listed(&labels))))[..]
+        {
+            [] => String::new(),
+            ref parts => format!(" With a second client, {}.", parts.join(", and ")),
+        }
 }
 
 /// What else the searches saw, a sentence each.

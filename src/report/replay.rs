@@ -89,7 +89,7 @@ fn replay(result: &RunResult, row: &Safety, race: &Race, kind: Option<Flaw>) -> 
     });
     opening.extend([
         format!("{} has {what}.", row.strategy),
-        format!("Load the schema ({}) into an empty database, and open two windows on it, A and B.", result.workload.store.schema().join(", ")),
+        format!("Load the schema ({}) into an empty database, and open two windows on it, A and B.", result.workload.store.schema_in_words()),
         "Paste each step into its client's window, in this order. If a step waits, go on with the next.".into(),
     ]);
     opening.extend(start(race));

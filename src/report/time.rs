@@ -252,7 +252,7 @@ pub const STATEMENTS_HEADER: [&str; 6] = ["statement", "count", "mean", "p99", "
 pub fn statement_name(figures: &StatementFigures, has_several_operations: bool) -> String {
     match &figures.place {
         Some(place) => format!("{place} {}", excerpt(&figures.statement)),
-        None if has_several_operations => {
+        None if has_several_operations && !figures.operation.is_empty() => {
             format!("{}: {}", figures.operation, excerpt(&figures.statement))
         }
         None => excerpt(&figures.statement),

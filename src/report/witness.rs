@@ -65,10 +65,16 @@ pub fn place(result: &RunResult, row: &Safety, step: &WitnessStep) -> String {
     line.unwrap_or_else(|| format!("added to {}", step.operation))
 }
 
-fn view(finding: String, steps: &[WitnessStep]) -> WitnessView {
+fn view(result: &RunResult, finding: String, steps: &[WitnessStep]) -> WitnessView {
     let client = |side: Side| {
-        let own = steps.iter().find(|step| step.client == side);
-        own.map(|step| format!("client {side:?}: {}", step.operation))
+        let mut own = steps.iter().filter(|step| step.client == side);
+        let request = own
+            .clone()
+            .find_map(|step| result.workload.request(&step.operation, step.line?));
+        let name = request
+            .map(|request| format!("{:.30}", request.title()))
+            .or_else(|| Some(own.next()?.operation.clone()));
+        name.map(|name| format!("client {side:?}: {name}"))
             .unwrap_or_default()
     };
     let pattern = |step: &WitnessStep| {
@@ -85,8 +91,15 @@ fn view(finding: String, steps: &[WitnessStep]) -> WitnessView {
     );
     let shown = |step: &WitnessStep| ShownStep {
         side: step.client as usize,
-        line: step.line.map(|line| line.to_string()).unwrap_or_default(),
-        statement: format!("{:.2000}", one_line(&step.statement)),
+        line: step
+            .line
+            .filter(|_| !result.workload.has_requests())
+            .map(|line| line.to_string())
+            .unwrap_or_default(),
+        statement: format!(
+            "{:.2000}",
+            one_line(&step.statement.replacen("\\redis ", "redis: ", 1))
+        ),
         result: outcome(step),
         is_at_fault: step.fault.is_some(),
         matters: steps.len() <= MOST_STEPS_SHOWN
@@ -213,6 +226,7 @@ fn of_race(
     file: &str,
 ) -> WitnessView {
     let mut view = view(
+        result,
         [vec![finding], start(race)].concat().join(" "),
         &race.witness,
     );
@@ -230,7 +244,8 @@ fn of_race(
         _ if race.is_between_transactions && !race.differences.is_empty() => {
             Some("No transaction was split: the other client ran between two of them.".into())
         }
-        (Some((client, read)), Some((_, write))) => Some(format!("! marks {client:?}'s stale read, at {read}, and the write that relied on it, at {write}.")),
+        (Some((client, _)), Some(_)) if result.workload.has_requests() => Some(format!("! marks {client:?}'s stale read, and the write that relied on it.")),
+(Some((client, read)), Some((_, write))) => Some(format!("! marks {client:?}'s stale read, at {read}, and the write that relied on it, at {write}.")),
         (Some((client, read)), None) => Some(format!("! marks the step of {client:?} that did not see the other's change, at {read}.")),
         _ => None,
     });
@@ -264,7 +279,7 @@ fn of_error(result: &RunResult, row: &Safety, search: &RaceSearch, name: &str) -
             format!("{name} can refuse both clients, though one after the other it accepts one.")
         }
     };
-    view(finding, &search.error)
+    view(result, finding, &search.error)
 }
 
 /// For each strategy: its races, or else its error and its deadlock. What breaks the data comes last.
@@ -291,7 +306,9 @@ pub fn views(result: &RunResult) -> Vec<WitnessView> {
                 let finding = format!(
                     "{name} can deadlock. The loser is rolled back, so that is no race, but it costs time."
                 );
-                own.extend((!search.deadlock.is_empty()).then(|| view(finding, &search.deadlock)));
+                own.extend(
+                    (!search.deadlock.is_empty()).then(|| view(result, finding, &search.deadlock)),
+                );
             }
             if let Some(last) = own.last_mut() {
                 last.cures = search
@@ -327,7 +344,7 @@ pub fn views(result: &RunResult) -> Vec<WitnessView> {
 }
 
 /// An ORM names every column.
-fn shortened(statement: &str) -> String {
+pub fn shortened(statement: &str) -> String {
     let cut = |text: &str, start: &str, end: &str| {
         let from = text.find(start)? + start.len();
         let length = text[from..]

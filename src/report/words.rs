@@ -124,7 +124,14 @@ pub fn conditions(result: &RunResult) -> String {
         keys += &format!(" in {} tables", workload.table.len());
     }
     if !workload.has_trial_table() {
-        keys = counted(workload.operation.len() as u64, "script");
+        keys = counted(
+            workload.operation.len() as u64,
+            if workload.has_requests() {
+                "operation"
+            } else {
+                "script"
+            },
+        );
         keys.extend(
             workload
                 .store

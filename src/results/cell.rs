@@ -57,6 +57,8 @@ pub struct StrategyInfo {
     /// Saved so that [`Self::traits`] can be told from a result alone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub runs_scripts: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sends_requests: bool,
     /// For `row-lock` over scripts: where it adds a lock, like "book.sql:4".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub locked_lines: Option<Vec<String>>,
@@ -89,16 +91,19 @@ pub struct SubjectTraits {
 
 impl StrategyInfo {
     pub fn traits(&self) -> SubjectTraits {
-        let (scripts, service) = (self.runs_scripts, self.name == "http");
+        let (own_code, http) = (
+            self.runs_scripts || self.sends_requests,
+            self.name == "http",
+        );
         SubjectTraits {
-            has_own_rejections: scripts || service,
-            rejects_by_design: scripts,
-            draws_own_values: scripts,
-            needs_checks: scripts,
-            can_be_searched_for_races: scripts,
-            has_phases: !service,
-            resends_requests: service,
-            guards_own_data: service,
+            has_own_rejections: own_code || http,
+            rejects_by_design: own_code,
+            draws_own_values: own_code,
+            needs_checks: own_code,
+            can_be_searched_for_races: own_code,
+            has_phases: !http && !self.sends_requests,
+            resends_requests: http || self.sends_requests,
+            guards_own_data: http,
         }
     }
 
@@ -190,7 +195,10 @@ pub struct Trial {
     /// trial alone. It includes what functions and triggers wrote, and what was rolled back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rows_per_commit: Option<f64>,
-    /// Those of its strategy's `locked_lines` that the server cannot lock.
+    /// For `row-lock` over a service: the tables to whose reads the relay added a lock.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub locked_tables: Vec<String>,
+    /// Those of its strategy's `locked_lines`, or of a service's reads, that the server cannot lock.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unlockable_lines: Vec<String>,
     /// The mean time of its slowest statements, to tell why rounds differ.

@@ -105,6 +105,12 @@ pub enum Flaw {
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Gap {
     OutOfTime,
+    /// A service answers one request differently on the same data, even after a restart.
+    Unsteady {
+        operation: String,
+    },
+    /// Holding a statement back made a service outlast the lease of its lock.
+    LeaseTooShort,
     NeverCommitted {
         operation: String,
     },
@@ -225,6 +231,19 @@ pub enum Change {
         statement: String,
     },
     Level(Isolation),
+    /// These three are for a service. The statement is one of the reads, with any comment that names its code.
+    LockReads {
+        table: String,
+        statement: String,
+        comment: Option<String>,
+    },
+    /// With no names, one lock for all requests.
+    LockRequest {
+        locks: Vec<String>,
+    },
+    Migration {
+        statement: String,
+    },
     WeakerLock {
         at: String,
     },

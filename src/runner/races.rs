@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::run::{Ending, Runner};
 use crate::backend::Setup;
-use crate::backend::sandbox::{Sandbox, TableShape};
+use crate::backend::sandbox::{Diff, Sandbox, TableShape};
 use crate::model::{Halt, SECOND};
 use crate::planner::Point;
 use crate::races::{self, Aim, Findings, News};
@@ -131,9 +131,12 @@ impl<'r, 'a> Searcher<'r, 'a> {
                         .await?
                 }
             };
-            let mut lab = match subject.open_lab(strategy, &setup).await {
+            let mut lab = match subject.open_lab(strategy, &setup, &mut *data).await {
                 Ok(lab) => lab,
                 Err(error) => {
+                    // Such as what a service has written before it failed.
+                    let left = data.take_changes().await?;
+                    data.apply(&Diff::default().minus(&left)).await?;
                     database.data = Some(data);
                     return Err(error);
                 }

@@ -6,13 +6,14 @@ use std::pin::pin;
 use super::load::RunContext;
 use crate::address::Address;
 use crate::backend::{Contents, Databases, Filled, LONG_TIMEOUT, Namespace, Setup};
+use crate::external::service::run_schema_command;
 use crate::model::{Error, Halt};
 use crate::planner::Study;
 use crate::results::Warning;
 use crate::script::Value;
 use crate::servers::Servers;
 use crate::strategy::{ServerRole, StrategyConfig};
-use crate::workload::{Statements, Workload};
+use crate::workload::{SchemaEntry, Statements, Workload};
 
 /// Templates are numbered from here, where no trial's number gets.
 const FIRST_NUMBER: u64 = 900_000_000_001;
@@ -27,7 +28,7 @@ struct Template {
 /// All that decides a template's data.
 struct Recipe {
     folder: PathBuf,
-    files: Vec<String>,
+    files: Vec<SchemaEntry>,
     setup: Vec<String>,
     seed: u64,
     variables: Vec<(String, Option<Value>)>,
@@ -113,7 +114,13 @@ impl Templates {
             run: setup.names.run.clone(),
             number: FIRST_NUMBER + place as u64,
         };
+        let database = &server.in_database(&names.table());
         let contents = Contents {
+            run_command: &|words, folder| {
+                Box::pin(async move {
+                    run_schema_command(setup, database, &words, folder.as_deref()).await
+                })
+            },
             workload,
             setup: setup_in_template(workload),
             is_users_server: run.servers.get(&role).nodes.is_empty(),

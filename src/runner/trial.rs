@@ -19,7 +19,7 @@ use crate::results::{FaultEffect, Trial, TrialResult};
 use crate::servers::usage::rise;
 use crate::servers::{FaultInjector, with_retries};
 use crate::shards::TrialRequest;
-use crate::strategy::{ServerRole, StrategyConfig, unlockable_lines};
+use crate::strategy::{ServerRole, StrategyConfig};
 use crate::workload::{Fault, Outage, Span};
 
 pub struct TrialRun<'a> {
@@ -97,7 +97,7 @@ impl<'a> TrialRun<'a> {
             }
         };
         if let Some(refusal) = self.state.fatal() {
-            let runs_program = !self.strategy.spec().command.is_empty();
+            let runs_program = self.strategy.starts_program();
             let source = if runs_program {
                 ""
             } else {
@@ -195,12 +195,16 @@ impl<'a> TrialRun<'a> {
             table: self.strategy.store.data_name(&self.setup.names),
             cpu: report.cpu.clone(),
             own_updates: self.setup.own_updates.locked().clone(),
-            unlockable_lines: unlockable_lines(&self.setup),
+
             first_loss: self.state.first_loss().map(redact),
-            statement_means_us: tally.profile.slowest_statements(),
+
             metrics: tally.metrics,
             ..Trial::default()
         };
+        self.strategy
+            .subject
+            .add_figures(&self.setup, &mut tally.profile, &mut trial);
+        trial.statement_means_us = tally.profile.slowest_statements();
         writes::describe(&self.setup, &mut tally.profile, &mut trial);
         TrialResult {
             trial,

@@ -193,8 +193,14 @@ impl Verb {
             "set" | "reset" | "savepoint" | "release" | "rollback" | "lock" | "unlock" => {
                 Self::Setting
             }
+            "" | "use" | "deallocate" | "discard" | "close" | "listen" | "unlisten"
+                if !words.iter().any(|word| word.text.starts_with("/*")) =>
+            {
+                Self::Setting
+            }
             _ if !tables_written(words).is_empty() => Self::Write,
-            "select" | "with" | "table" | "values" | "show" | "explain" => Self::Read,
+            "select" | "with" | "table" | "values" | "show" | "explain" | "declare" | "fetch"
+            | "describe" => Self::Read,
             "do" if syntax == Syntax::MySql => Self::Read,
             _ => Self::Write,
         }

@@ -82,6 +82,11 @@ impl Expression {
         }
     }
 
+    /// For an expression that sets `target` outside a script.
+    pub fn drawing(text: &str, target: &str, names: &mut Names) -> Result<Self, String> {
+        Self::parse_for(text, target, names, &mut Draws::new())
+    }
+
     /// For an expression that stands alone, and so must draw nothing.
     pub fn parse(text: &str, names: &mut Names) -> Result<Self, String> {
         let mut draws = Draws::new();

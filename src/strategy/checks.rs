@@ -120,7 +120,19 @@ impl Checks {
             let result = match check.changes {
                 Some(_) => {
                     let total = rules.totals.get(place).cloned().unwrap_or_default();
-                    judge_total(self.before[place], total, total_of(check, count, &rows)?)
+                    let mut result =
+                        judge_total(self.before[place], total, total_of(check, count, &rows)?);
+                    if let Some(share) = rules
+                        .too_uncertain()
+                        .filter(|_| result.verdict == AuditStatus::Valid && result.range.is_some())
+                    {
+                        result.verdict = AuditStatus::Unknown;
+                        result.note = Some(format!(
+                            "{:.0}% of the operations may or may not have written, so almost any total would pass",
+                            100.0 * share
+                        ));
+                    }
+                    result
                 }
                 None => CheckResult {
                     verdict: verdict(count == 0),
@@ -135,7 +147,7 @@ impl Checks {
         let has_checked = audit
             .checks
             .values()
-            .any(|it| it.verdict != AuditStatus::Unchecked);
+            .any(|it| matches!(it.verdict, AuditStatus::Valid | AuditStatus::Violated));
         audit.conclude(has_checked.then_some(Coverage::Checks), Vec::new());
         Ok(audit)
     }

@@ -57,6 +57,9 @@ impl StrategyConfig {
     pub fn all(mut workload: Workload) -> Result<Vec<Self>, Problem> {
         let store = validate::store(&mut workload)?;
         store.check(&workload)?;
+        crate::external::service::check_requests(&workload).map_err(|(path, why)| {
+            Problem::at(&Vec::from_iter(path.iter().map(String::as_str)), why)
+        })?;
         let mut specs = workload.strategy.clone();
         let parts: Vec<_> = specs
             .iter_mut()
@@ -109,14 +112,22 @@ impl StrategyConfig {
     pub fn search_key(&self) -> serde_json::Value {
         let workload = &self.workload;
         let operations = workload.operation.values();
-        let scripts = Vec::from_iter(
-            operations.map(|spec| (&spec.script, &spec.locks, &spec.on_error, spec.keys)),
-        );
+        let scripts = Vec::from_iter(operations.map(|spec| {
+            (
+                &spec.script,
+                &spec.request,
+                &spec.draw,
+                &spec.locks,
+                &spec.on_error,
+                spec.keys,
+            )
+        }));
         let rules = (&workload.check, &workload.verify);
         serde_json::json!([
             self.label,
             self.spec(),
             workload.store,
+            workload.service,
             workload.variables,
             scripts,
             rules
@@ -209,13 +220,20 @@ impl StrategyConfig {
             .unwrap_or_else(own)
     }
 
-    /// Those that its `servers` lists.
+    /// Those that its `servers` lists, or its service's.
     fn named_servers(&self) -> impl Iterator<Item = ServerRole> {
-        let system = |name: &String| SYSTEMS.iter().find(|system| system.name() == name);
-        self.spec()
+        let needs_redis = self
+            .workload
+            .service_of(self.spec())
+            .is_some_and(|service| service.needs_redis());
+        let names = self
+            .spec()
             .servers
             .iter()
-            .filter_map(system)
+            .map(String::as_str)
+            .chain(needs_redis.then_some("redis"));
+        names
+            .filter_map(|name| SYSTEMS.iter().find(|system| system.name() == name))
             .map(|system| self.server_of(*system))
     }
 
@@ -255,9 +273,13 @@ impl StrategyConfig {
         }
     }
 
+    pub fn starts_program(&self) -> bool {
+        !self.spec().command.is_empty() || self.workload.service.is_some()
+    }
+
     /// Whether a fault's `server` names an instance of its service.
     pub fn has_process_called(&self, name: &str) -> bool {
-        self.properties().has_own_processes && !self.spec().command.is_empty() && self.label == name
+        self.properties().has_own_processes && self.starts_program() && self.label == name
     }
 
     /// The faults that aim at one of its servers or, where there is no role, at its service.
@@ -397,7 +419,12 @@ impl StrategyConfig {
         let shedding = self.spec().max_waiters.map(|most| {
             format!("An operation that finds {most} waiting for its key is turned away at once.")
         });
-        self.guard_caveats().into_iter().chain(shedding).collect()
+        let held_long = (self.lock.is_some() && self.workload.has_requests()).then(|| "Its lock is held around the whole request. One inside your application would be held for less time, and may be faster.".into());
+        self.guard_caveats()
+            .into_iter()
+            .chain(shedding)
+            .chain(held_long)
+            .collect()
     }
 
     fn guard_caveats(&self) -> Vec<String> {

@@ -1,7 +1,9 @@
 //! Puts a lock and a store together, and knows which of them exist.
 
+mod application;
 mod checks;
 mod config;
+mod draws;
 mod guard;
 mod guarded;
 pub mod interpreter;
@@ -16,7 +18,6 @@ mod validate;
 
 pub use checks::Checks;
 pub use config::{ServerRole, StrategyConfig};
-pub use interpreter::unlockable_lines;
 pub use schema::workload_schema;
 pub use schemes::ScriptChange;
 pub use schemes::{Role, Scheme};

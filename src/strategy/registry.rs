@@ -32,7 +32,10 @@ pub static STORES: &[&dyn StoreKind] = &[
 
 pub static STRATEGIES: &[RegistryRow] = &[
     scheme::<schemes::Unguarded>("none", "Read, then write. The control: always unsafe"),
-    scheme::<schemes::AsWritten>("as-written", "Your own scripts, with nothing added"),
+    scheme::<schemes::AsWritten>(
+        "as-written",
+        "Your own scripts or service, with nothing added",
+    ),
     scheme::<schemes::Optimistic>(
         "optimistic",
         "Write only if the version is unchanged; else retry",

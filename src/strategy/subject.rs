@@ -6,22 +6,25 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::StrategyConfig;
+use super::application::{Application, ApplicationClient};
 use super::checks::{Assertions, Checks};
+use super::draws::Draws;
 use super::guarded::{self, Guarded};
 use super::interpreter::{self, Interpreter, Scripts};
 use super::reach::ReachedChecks;
 use super::schemes::{Role, Scheme};
 use super::table_check::TableCheck;
 use crate::audit::{Checker, Ledger, ReadCheck};
-use crate::backend::sandbox::TableShape;
+use crate::backend::sandbox::{Sandbox, TableShape};
 use crate::backend::{Access, ClientGroup, Layout, Setup, StoreKind};
 use crate::clock::Meter;
 use crate::engine::{Attempt, Stepwise, SubjectClient};
 use crate::external::service::{self, Service};
+use crate::metrics::Profile;
 use crate::model::{Error, Exclusion, Failure, Operation, Outcome};
 use crate::races::{Lab, Lead};
-use crate::results::StrategyInfo;
 use crate::results::race::Change;
+use crate::results::{StrategyInfo, Trial};
 use crate::script::{Action, Sql, Verb};
 use crate::workload::Isolation;
 use crate::workload::{Refusal, StrategySpec, Workload};
@@ -34,6 +37,8 @@ pub enum Subject {
     Service(Arc<Service>),
     /// The user's own scripts, on their own tables.
     Script(Arc<Scripts>),
+    /// The user's application, behind a relay that a strategy may act through.
+    Application(Arc<Application>),
 }
 
 /// What a subject is in a comparison, apart from any lock in front of it.
@@ -56,7 +61,12 @@ pub struct Properties {
 #[async_trait(?Send)]
 pub trait Steppable {
     /// Connects two clients to the fresh data of `setup`.
-    async fn open_lab(&self, strategy: &StrategyConfig, setup: &Arc<Setup>) -> Result<Lab, Error>;
+    async fn open_lab(
+        &self,
+        strategy: &StrategyConfig,
+        setup: &Arc<Setup>,
+        data: &mut dyn Sandbox,
+    ) -> Result<Lab, Error>;
 
     /// Whether an operation may commit more than once.
     fn commits_in_parts(&self) -> bool;
@@ -96,6 +106,7 @@ impl Subject {
     pub fn steppable(&self) -> Option<&dyn Steppable> {
         match self {
             Self::Script(scripts) => Some(scripts),
+            Self::Application(application) => Some(application),
             Self::Composed(_) | Self::Service(_) => None,
         }
     }
@@ -109,11 +120,11 @@ impl Subject {
         match self {
             Self::Composed(scheme) => {
                 scheme.validate(spec, workload)?;
-                let refusal = scheme.needs_script().filter(|_| !workload.runs_scripts());
+                let refusal = scheme.needs_script().filter(|_| !workload.runs_own_code());
                 refusal.map_or(Ok(()), |(option, cure)| Err((option, cure.into())))
             }
             Self::Service(service) => service.validate(spec, workload, store),
-            Self::Script(_) => Ok(()),
+            Self::Script(_) | Self::Application(_) => Ok(()),
         }
     }
 
@@ -145,6 +156,13 @@ impl Subject {
                     .any(|program| program.script.has(asserts)),
                 ..plain
             },
+            Self::Application(application) => Properties {
+                caveat: application.caveat(),
+                needs_checks: true,
+                connects_itself: true,
+                has_own_processes: true,
+                ..plain
+            },
             Self::Service(_) => Properties {
                 connects_itself: true,
                 has_own_processes: true,
@@ -163,7 +181,7 @@ impl Subject {
                     .chain(scheme.fallback_access());
                 ways.find(|access| store.supports(*access))
             }
-            Self::Service(_) | Self::Script(_) => Some(Access::UNGUARDED),
+            Self::Service(_) | Self::Script(_) | Self::Application(_) => Some(Access::UNGUARDED),
         }
     }
 
@@ -171,7 +189,9 @@ impl Subject {
         match self {
             Self::Composed(scheme) => scheme.layout(workload),
             // A service may use the trial's table, if it likes.
-            Self::Service(_) | Self::Script(_) => Layout::one_row_per_key(workload),
+            Self::Service(_) | Self::Script(_) | Self::Application(_) => {
+                Layout::one_row_per_key(workload)
+            }
         }
     }
 
@@ -179,7 +199,7 @@ impl Subject {
     pub fn remote_origins(&self, workload: &Workload) -> Vec<String> {
         match self {
             Self::Service(service) => service.remote_origins(workload),
-            Self::Composed(_) | Self::Script(_) => Vec::new(),
+            Self::Composed(_) | Self::Script(_) | Self::Application(_) => Vec::new(),
         }
     }
 
@@ -191,14 +211,30 @@ impl Subject {
                 .iter()
                 .flat_map(|program| program.script.statements())
                 .collect(),
-            Self::Composed(_) | Self::Service(_) => Vec::new(),
+            Self::Composed(_) | Self::Service(_) | Self::Application(_) => Vec::new(),
         }
     }
 
     /// Adds what a result keeps of its kind.
     pub fn describe(&self, info: &mut StrategyInfo) {
-        if let Self::Script(scripts) = self {
-            (info.runs_scripts, info.locked_lines) = (true, scripts.locked_lines());
+        match self {
+            Self::Script(scripts) => {
+                (info.runs_scripts, info.locked_lines) = (true, scripts.locked_lines())
+            }
+            Self::Application(application) => {
+                (info.sends_requests, info.locked_lines) =
+                    (true, application.adds_row_locks().then(Vec::new))
+            }
+            Self::Composed(_) | Self::Service(_) => {}
+        }
+    }
+
+    /// Adds what only it has seen in a trial.
+    pub fn add_figures(&self, setup: &Setup, profile: &mut Profile, trial: &mut Trial) {
+        match self {
+            Self::Script(_) => trial.unlockable_lines = interpreter::unlockable_lines(setup),
+            Self::Application(application) => application.add_figures(setup, profile, trial),
+            Self::Composed(_) | Self::Service(_) => {}
         }
     }
 }
@@ -214,13 +250,18 @@ impl StrategyConfig {
         match &self.subject {
             Subject::Composed(_) | Subject::Script(_) => self.store.connections(setup),
             Subject::Service(_) => service::likely_connections(setup),
+            // A guess, with room for pools that are filled in advance.
+            Subject::Application(application) => {
+                application.service.instances() * 20
+                    + application.service.instances().min(2) * setup.workload.load.clients
+            }
         }
     }
 
     pub(super) fn prepared_on_store(&self, setup: &Setup) -> u64 {
         match &self.subject {
             Subject::Composed(_) => self.store.prepared_statements(setup),
-            Subject::Service(_) => 0,
+            Subject::Service(_) | Subject::Application(_) => 0,
             Subject::Script(_) => {
                 let prepared = self
                     .subject
@@ -242,6 +283,7 @@ impl StrategyConfig {
             Subject::Composed(_) => [lock.take, self.store.statements(setup), lock.free].concat(),
             Subject::Service(service) => service.statements(setup),
             Subject::Script(scripts) => scripts.statements(&lock),
+            Subject::Application(application) => application.statements(&self.workload, &lock),
         }
     }
 
@@ -251,7 +293,7 @@ impl StrategyConfig {
             Subject::Composed(scheme) if scheme.writes_blindly() && processes == 1 => {
                 ledger.count_pairs()
             }
-            Subject::Composed(_) | Subject::Script(_) => {}
+            Subject::Composed(_) | Subject::Script(_) | Subject::Application(_) => {}
             Subject::Service(_) => ledger.knows_values = false,
         }
     }
@@ -281,7 +323,12 @@ impl StrategyConfig {
                 let read_back = service.start(setup, self.store, pending).await?;
                 Vec::from_iter(read_back.map(|it| Box::new(it) as _))
             }
+            Subject::Application(application) => {
+                application.start(self, setup).await?;
+                Vec::new()
+            }
             Subject::Script(scripts) => {
+                Draws::load(self.store, setup).await?;
                 interpreter::dry_run(self.store, scripts, setup).await?;
                 vec![Box::new(Assertions)]
             }
@@ -308,6 +355,13 @@ impl StrategyConfig {
                 let each = interpreter::open(self, scripts, group).await?.into_iter();
                 each.map(|it| AnyClient::Script(Box::new(it))).collect()
             }
+            Subject::Application(application) => {
+                let each = ApplicationClient::open(self, application, group)
+                    .await?
+                    .into_iter();
+                each.map(|client| AnyClient::Application(Box::new(client)))
+                    .collect()
+            }
             Subject::Service(service) => service
                 .open(group)?
                 .into_iter()
@@ -325,6 +379,7 @@ pub enum AnyClient {
     Composed(Stepwise<Guarded>),
     Service(service::ServiceClient),
     Script(Box<Interpreter>),
+    Application(Box<ApplicationClient>),
 }
 
 impl SubjectClient for AnyClient {
@@ -338,8 +393,9 @@ impl SubjectClient for AnyClient {
         match self {
             Self::Composed(client) => client.attempt(attempt).await,
             Self::Service(client) => client.attempt(attempt).await,
-            // Its future is large, and would otherwise weigh on every other client.
+            // Their futures are large, and would otherwise weigh on every other client.
             Self::Script(client) => Box::pin(client.attempt(attempt)).await,
+            Self::Application(client) => Box::pin(client.attempt(attempt)).await,
         }
     }
 }

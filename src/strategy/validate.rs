@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::application::Application;
 use super::interpreter::Scripts;
 use super::registry::{RegistryRow, STORES, STRATEGIES, SYSTEMS};
 use super::schemes::ScriptChange;
@@ -89,8 +90,8 @@ pub fn strategy(
         subject,
     };
     let change = workload
-        .runs_scripts()
-        .then(|| script_change(scheme_name, &parts.subject));
+        .runs_own_code()
+        .then(|| script_change(scheme_name, &parts.subject, workload));
     let change = change
         .transpose()
         .map_err(|why| Problem::at(&["strategy", label], why))?;
@@ -112,7 +113,12 @@ pub fn strategy(
     }
     spec.is_unsafe |=
         row.lock.is_none() && parts.subject.properties(workload).role == Role::Control;
-    if let Some(change) = change {
+    if let Some(change) = change.clone().filter(|_| workload.has_requests()) {
+        let application = Application::new(change, row.lock, spec, workload);
+        parts.subject = Subject::Application(Arc::new(
+            application.map_err(|(name, message)| Problem::at(&field(name), message))?,
+        ));
+    } else if let Some(change) = change {
         let scripts = Scripts::new(change, row.lock, label, spec, workload);
         parts.subject = Subject::Script(Arc::new(
             scripts.map_err(|(name, message)| Problem::at(&field(name), message))?,
@@ -121,7 +127,19 @@ pub fn strategy(
     Ok(parts)
 }
 
-fn script_change(name: &str, subject: &Subject) -> Result<ScriptChange, String> {
+fn script_change(
+    name: &str,
+    subject: &Subject,
+    workload: &Workload,
+) -> Result<ScriptChange, String> {
+    if workload.has_requests() {
+        let change = if let Subject::Composed(scheme) = subject {
+            scheme.over_script()
+        } else {
+            None
+        };
+        return change.ok_or_else(|| format!("{name} cannot be added to a [service]; write that variant in your application, and start it with use = \"as-written\" and service = {{ command = [\"…\"] }}"));
+    }
     let Subject::Composed(scheme) = subject else {
         return Err(
             "a service runs its own SQL; give its operations a `kind`, in a workload of its own"
@@ -197,6 +215,10 @@ fn resolve_own_options(
             .chain(with(
                 workload.runs_scripts(),
                 &["scripts", "isolation", "setup"],
+            ))
+            .chain(with(
+                workload.has_requests(),
+                &["service", "isolation", "setup"],
             ))
             .chain(FIELDS_OF_ANY_STRATEGY);
         let hint = suggestion(name, fields.keys().cloned().chain(taken.map(String::from)));

@@ -112,9 +112,9 @@ fn check_own_rate(
 
 fn check_steps(name: &str, operation: &OperationSpec, workload: &Workload) -> Result<(), Problem> {
     let steps = ["operation", name, "steps"];
-    let is_keyless = operation.script.is_some() && operation.steps().is_empty();
+    let is_keyless = operation.is_own_code() && operation.steps().is_empty();
     if operation.steps.is_empty() && !is_keyless {
-        let cure = "missing field `kind`; write one like kind = \"debit\", list its steps, or name a script";
+        let cure = "missing field `kind`; write one like kind = \"debit\", list its steps or its requests, or name a script";
         let own = operation
             .steps()
             .pop()

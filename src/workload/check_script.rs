@@ -5,11 +5,12 @@ use super::{Problem, Workload, ensure};
 
 pub fn check_scripts(workload: &Workload) -> Result<(), Problem> {
     let (store, runs_scripts) = (&workload.store, workload.runs_scripts());
-    let needs_sql = runs_scripts || !workload.check.is_empty() || !store.schema().is_empty();
+    let runs_own_code = workload.runs_own_code();
+    let needs_sql = runs_own_code || !workload.check.is_empty() || !store.schema().is_empty();
     ensure(
         !needs_sql || ["mysql", "postgres"].contains(&store.kind.as_str()),
         &["store", "kind"],
-        "scripts, checks and a schema need a SQL store; write \"mysql\" or \"postgres\"",
+        "scripts, a [service], checks and a schema need a SQL store; write \"mysql\" or \"postgres\"",
     )?;
     ensure(
         !store.is_existing() || store.schema().is_empty(),
@@ -17,14 +18,19 @@ pub fn check_scripts(workload: &Workload) -> Result<(), Problem> {
         "it stands in place of a schema; remove one of the two",
     )?;
     ensure(
-        !store.is_existing() || runs_scripts,
+        !store.is_existing() || runs_own_code,
         &["store", "existing"],
-        "it is for scripts; a service or `sql` reaches the URL's database without it",
+        "it is for scripts and requests; `http` or `sql` reaches the URL's database without it",
     )?;
     ensure(
-        store.transactions || !runs_scripts,
+        store.transactions || !runs_own_code,
         &["store", "transactions"],
-        "a script has its own transactions, or none; remove this",
+        "your code has its own transactions, or none; remove this",
+    )?;
+    ensure(
+        !workload.has_requests() || workload.holder_faults().next().is_none(),
+        &["fault"],
+        "lockbench cannot reach into a service; aim a freeze or a restart at the strategy's label, or at a server",
     )?;
     let too_many = format!("the limit is {MAX_OPERATIONS} checks");
     ensure(workload.check.len() <= MAX_OPERATIONS, &["check"], too_many)?;
@@ -46,17 +52,26 @@ pub fn check_scripts(workload: &Workload) -> Result<(), Problem> {
             ("sql_before", !operation.sql_before.is_empty()),
         ] {
             ensure(
-                !is_given || !runs_scripts,
+                !is_given || !runs_own_code,
                 &field(name),
-                "the script says what the operation does; remove this",
+                if runs_scripts {
+                    "the script says what the operation does; remove this"
+                } else {
+                    "the requests say what the operation does; remove this"
+                },
             )?;
         }
         for (name, is_given) in [
             ("locks", operation.locks.is_some()),
-            ("on_error", !operation.on_error.is_empty()),
+            ("draw", !operation.draw.is_empty()),
         ] {
-            ensure(!is_given || runs_scripts, &field(name), ONLY_SCRIPTS)?;
+            ensure(!is_given || runs_own_code, &field(name), ONLY_OWN_CODE)?;
         }
+        ensure(
+            operation.on_error.is_empty() || runs_scripts,
+            &field("on_error"),
+            ONLY_SCRIPTS,
+        )?;
         for code in operation.on_error.keys() {
             let is_code =
                 (4..=5).contains(&code.len()) && code.bytes().all(|it| it.is_ascii_alphanumeric());
@@ -73,18 +88,19 @@ pub fn check_scripts(workload: &Workload) -> Result<(), Problem> {
             &["strategy", label, "setup"],
             "it runs on a copy of the data, and only store.schema makes one; give a schema, or remove this",
         )?;
-        for (name, is_given) in [
-            ("scripts", !strategy.scripts.is_empty()),
-            ("isolation", strategy.isolation.is_some()),
-        ] {
-            ensure(
-                !is_given || runs_scripts,
-                &["strategy", label, name],
-                ONLY_SCRIPTS,
-            )?;
-        }
+        ensure(
+            strategy.scripts.is_empty() || runs_scripts,
+            &["strategy", label, "scripts"],
+            ONLY_SCRIPTS,
+        )?;
+        ensure(
+            strategy.isolation.is_none() || runs_own_code,
+            &["strategy", label, "isolation"],
+            ONLY_OWN_CODE,
+        )?;
     }
     Ok(())
 }
 
 const ONLY_SCRIPTS: &str = "it is for operations that have a `script`; remove this";
+const ONLY_OWN_CODE: &str = "it is for operations that have a `script` or requests; remove this";

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
+use super::given::{Given, variable_name};
 use super::script::Scalar;
 use super::{CheckSpec, Count, Problem, ScriptSource, Trace, Workload, ensure, suggestion};
 use crate::model::{KeySpace, Operation, regex};
@@ -20,6 +21,8 @@ pub struct Compiled {
     /// For each operation, if it has `locks`.
     pub locks: Vec<Option<Vec<LockName>>>,
     pub checks: Vec<Check>,
+    /// For each operation.
+    pub given: Vec<Given>,
     supplied: Vec<(Slot, Supplied)>,
     /// The trace, with the slot of each of its variables.
     replayed: Option<(Arc<Trace>, Vec<Slot>)>,
@@ -76,11 +79,13 @@ pub struct LockName(Vec<(String, Option<Slot>)>);
 
 impl LockName {
     fn parse(text: &str, names: &mut Names) -> Self {
-        let piece_pattern = regex!(r"(?s)(.*?)(?:\{:?(\w+)\}|$)");
+        let piece_pattern = regex!(r"(?s)(.*?)(?:\{:?([\w.]+)\}|$)");
         let piece = |found: regex::Captures<'_>| {
             (
                 found[1].into(),
-                found.get(2).map(|name| names.add(name.as_str())),
+                found
+                    .get(2)
+                    .map(|name| names.add(&variable_name(name.as_str()))),
             )
         };
         Self(piece_pattern.captures_iter(text).map(piece).collect())
@@ -200,6 +205,14 @@ impl Compiled {
         })
     }
 
+    /// The variable behind a request's placeholder. None for a key, which a trace may spell as text.
+    pub fn placeholder(&self, class: usize, name: &str) -> Option<Slot> {
+        let slot = self.names.find(&variable_name(name))?;
+        let is_key = matches!(Supplied::named(name), Some(Supplied::Key(_)));
+        (!is_key || self.given[class].sets(slot, &self.names) || self.initial.get(slot).is_some())
+            .then_some(slot)
+    }
+
     pub fn has_totals(&self) -> bool {
         self.checks.iter().any(|check| check.changes.is_some())
     }
@@ -290,7 +303,10 @@ impl Compiled {
             .checks
             .iter()
             .filter_map(|it| it.changes.as_ref()?[class].as_ref());
-        let beside = locks.chain(changes.flat_map(Expression::variables));
+        let given = &self.given[class];
+        let beside = locks
+            .chain(changes.flat_map(Expression::variables))
+            .chain(given.used.iter().copied());
         let mut script = source
             .and_then(|it| self.script(it))
             .cloned()
@@ -300,7 +316,9 @@ impl Compiled {
         let in_strings = Vec::from_iter(script.variables().into_iter().filter(is_supplied));
         script.read_at_the_end(beside.chain(in_strings));
         let inputs = script.inputs(&self.names).into_iter();
-        let ungiven = inputs.filter(|(slot, _)| self.initial.get(*slot).is_none());
+        let ungiven = inputs.filter(|(slot, _)| {
+            self.initial.get(*slot).is_none() && !given.sets(*slot, &self.names)
+        });
         ungiven
             .map(|(slot, line)| (slot, Some(line).filter(|it| *it > 0)))
             .collect()
@@ -359,7 +377,11 @@ impl Workload {
     pub fn files(&self) -> IndexSet<&str> {
         let sources = self.operation.keys().flat_map(|name| self.sources(name));
         let scripts = sources.filter_map(|(_, source)| source?.file());
-        let schema = self.store.schema().iter().map(String::as_str);
+        let schema = self
+            .store
+            .schema()
+            .iter()
+            .filter_map(super::SchemaEntry::file);
         schema.chain(scripts).collect()
     }
 
@@ -394,6 +416,9 @@ impl Workload {
                 .as_ref()
                 .map(|it| it.all().iter().map(parse).collect());
             compiled.locks.push(locks);
+            compiled
+                .given
+                .push(Given::of(name, operation, self, &mut compiled.names)?);
         }
         for (name, spec) in &self.check {
             compiled.add_check(name, spec, self)?;
@@ -416,7 +441,7 @@ impl Workload {
                 .map(Supplied::keys_needed)
                 .fold(replays.into(), u32::max);
             let operation = &mut self.operation[class];
-            if operation.script.is_some() && keys > 0 {
+            if operation.is_own_code() && keys > 0 {
                 operation.keys.get_or_insert(Count::Exactly(keys));
             }
         }
@@ -445,6 +470,13 @@ impl Workload {
                 else {
                     continue;
                 };
+                if self.has_requests() {
+                    let cure = format!(
+                        "`{}` has no value; give it one with `draw`, `capture` or [variables]",
+                        names.name(slot)
+                    );
+                    return Err(Problem::at(&path[..2], cure));
+                }
                 let mut unset = names.unset(slot);
                 if replays {
                     unset += ", or name a column of the trace so";

@@ -4,19 +4,28 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Count, ErrorAction, OneOrMany, ScriptSource, Slo, Span, Statements, Work, Workload};
+use super::{
+    Count, ErrorAction, OneOrMany, RequestSpec, Scalar, ScriptSource, Slo, Span, Statements,
+    StrategySpec, Work, Workload,
+};
 use crate::model::Kind;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(extend("anyOf" = [{"required": ["kind"]}, {"required": ["steps"]}, {"required": ["script"]}]))]
+#[schemars(extend("anyOf" = [{"required": ["kind"]}, {"required": ["steps"]}, {"required": ["script"]}, {"required": ["request"]}]))]
 pub struct OperationSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kind: Option<Kind>,
     /// In place of `kind`: your own transaction, in pgbench's language.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub script: Option<ScriptSource>,
-    /// For a script: what an outside lock is taken on, like "show:{show}". By default, its keys.
+    /// In place of `kind`: requests to your `[service]`, sent in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub request: Vec<RequestSpec>,
+    /// For requests or a script: values by name, each an expression like "random(1, 200)", or a SELECT of whose rows one is drawn.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub draw: IndexMap<String, Scalar>,
+    /// For requests or a script: what an outside lock is taken on, like "show:{show}". By default, its keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub locks: Option<OneOrMany>,
     /// For a script: what an error does, by its SQLSTATE or MySQL's number.
@@ -100,6 +109,19 @@ impl OperationStep {
 }
 
 impl OperationSpec {
+    /// Whether the user's own code says what it does.
+    pub fn is_own_code(&self) -> bool {
+        self.script.is_some() || !self.request.is_empty()
+    }
+
+    /// For the user's own code: whether the outside lock of that strategy is taken around it.
+    pub fn takes_lock(&self, strategy: &StrategySpec) -> bool {
+        match &self.locks {
+            Some(locks) => !locks.all().is_empty(),
+            None => !self.steps().is_empty() || strategy.is_global(),
+        }
+    }
+
     /// Its fields that hold SQL, in the order in which they run.
     pub fn sql_fields(&self) -> [(&'static str, &Statements); 2] {
         [("sql_before", &self.sql_before), ("sql", &self.sql)]
@@ -113,7 +135,7 @@ impl OperationSpec {
     /// Its `steps`, or the one that its own fields make.
     pub fn steps(&self) -> Vec<OperationStep> {
         let has_keys = self.table.is_some() || self.keys.is_some() || self.amount.is_some();
-        let of_script = (self.script.is_some() && has_keys).then_some(Kind::Increment);
+        let of_script = (self.is_own_code() && has_keys).then_some(Kind::Increment);
         let own = self.kind.or(of_script).map(|kind| OperationStep {
             table: self.table.clone(),
             kind,
@@ -128,7 +150,7 @@ impl OperationSpec {
         let kinds = || self.steps.iter().map(|step| step.kind);
         match self.kind {
             Some(kind) => kind,
-            None if self.script.is_some() => Kind::Increment,
+            None if self.is_own_code() => Kind::Increment,
             None if kinds().all(|kind| kind == Kind::Read) => Kind::Read,
             None if kinds().any(Kind::takes_away) => Kind::Debit,
             None => Kind::Increment,

@@ -83,7 +83,7 @@ pub struct CheckSpec {
     pub changes: IndexMap<String, Scalar>,
 }
 
-/// The search for races among scripts.
+/// The search for races among scripts or requests.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct VerifySpec {
@@ -121,20 +121,25 @@ impl Workload {
         self.operation.values().any(|it| it.script.is_some())
     }
 
+    /// Whether its operations are scripts or requests.
+    pub fn runs_own_code(&self) -> bool {
+        self.runs_scripts() || self.has_requests()
+    }
+
     /// Whether a trial has a table of lockbench's, with a row for each key. Without one, the
     /// operations work on the user's tables, and need not have keys.
     pub fn has_trial_table(&self) -> bool {
-        !self.runs_scripts()
+        !self.runs_own_code()
     }
 
     /// Whether its operations can be run a statement at a time, as a search for races does.
     pub fn can_be_stepped(&self) -> bool {
-        self.runs_scripts()
+        self.runs_own_code()
     }
 
     /// Whether each trial has a database to itself.
     pub fn has_own_database(&self) -> bool {
-        !self.store.is_existing() && (self.runs_scripts() || !self.store.schema().is_empty())
+        !self.store.is_existing() && (self.runs_own_code() || !self.store.schema().is_empty())
     }
 
     pub fn syntax(&self) -> Syntax {
@@ -171,8 +176,11 @@ impl Workload {
         }
     }
 
-    /// "book.sql:4"
+    /// "book.sql:4", or for a request's number "POST /checkout".
     pub fn place_in_script(&self, label: &str, operation: &str, line: u32) -> String {
+        if let Some(request) = self.request(operation, line) {
+            return request.title();
+        }
         let script = self.script_of(label, operation);
         script.map_or(format!("{operation}:{line}"), |it| {
             it.place(operation, line)
@@ -236,7 +244,12 @@ impl Workload {
             }
         }
         (self.operation, self.strategy) = (operations, strategies);
-        for file in self.store.schema() {
+        for file in self
+            .store
+            .schema()
+            .iter()
+            .filter_map(super::SchemaEntry::file)
+        {
             let opened = self.open_file(file).and_then(|mut it| it.read(&mut [0]));
             opened.map_err(|error| Problem::at(&["store", "schema"], unreadable(file, &error)))?;
         }

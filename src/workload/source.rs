@@ -17,6 +17,11 @@ use crate::model::{Error, mask_secrets};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const FREE_TEXT: &[&str] = &[
     "name",
+    "folder",
+    "json",
+    "header",
+    "cookie",
+    "regex",
     "file",
     "column",
     "time_column",
@@ -44,7 +49,7 @@ const FREE_TEXT: &[&str] = &[
     "total",
 ];
 /// Tables whose values are all the user's own text.
-const FREE_TABLES: &[&str] = &["headers", "variables", "scripts", "changes"];
+const FREE_TABLES: &[&str] = &["headers", "variables", "scripts", "changes", "env", "draw"];
 
 /// `FIELD=VALUE` from the command line. An empty value removes the field.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -278,6 +283,7 @@ impl Source {
             .retain(|label, _| self.only.is_empty() || self.only.contains(label));
         workload.folder = Path::new(".").join(&self.folder);
         workload.bundled_as = self.is_bundled.then(|| self.origin.clone());
+        super::check_request::check_requests(&workload)?;
         check_scripts(&workload)?;
         workload.read_scripts()?;
         workload.compile()?;

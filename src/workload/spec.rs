@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CheckSpec, Compiled, DrawnWork, Fault, Keys, Load, OneOrMany, OperationSpec, OwnOptions, Retry,
-    Scalar, Share, Span, Statements, StrategySpec, VerifySpec, Work,
+    CheckSpec, Compiled, DrawnWork, Fault, Keys, Load, OperationSpec, OwnOptions, Retry, Scalar,
+    SchemaEntry, SchemaSpec, ServiceSpec, Share, Span, Statements, StrategySpec, VerifySpec, Work,
 };
 use crate::model::{Kind, Nanos};
 use crate::script::Syntax;
@@ -28,6 +28,8 @@ pub struct Workload {
     pub seed: u64,
     #[serde(default)]
     pub store: StoreSpec,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<ServiceSpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keys: Option<Keys>,
     /// In place of `[keys]`: several tables, each with keys of its own.
@@ -86,10 +88,10 @@ pub struct StoreSpec {
     /// If false, SQL statements go as plain text, as a pooler may need.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prepared: Option<bool>,
-    /// Files of SQL or dumps, loaded in order into a database of the run's own.
+    /// Files of SQL, dumps or commands, loaded in order into a database of the run's own.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub schema: Option<OneOrMany>,
-    /// In place of a schema: scripts run on the tables that the URL's database has, and change them.
+    pub schema: Option<SchemaSpec>,
+    /// In place of a schema: the operations run on the tables that the URL's database has, and change them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub existing: Option<bool>,
     /// Whether a SQL server is sampled for its waits and deadlocks. By default it is.
@@ -109,8 +111,17 @@ pub struct StoreSpec {
 }
 
 impl StoreSpec {
-    pub fn schema(&self) -> &[String] {
-        self.schema.as_ref().map_or(&[], OneOrMany::all)
+    pub fn schema(&self) -> &[SchemaEntry] {
+        match &self.schema {
+            None => &[],
+            Some(SchemaSpec::One(only)) => std::slice::from_ref(only),
+            Some(SchemaSpec::Many(all)) => all,
+        }
+    }
+
+    /// Like "dump.sql, seed.sql".
+    pub fn schema_in_words(&self) -> String {
+        Vec::from_iter(self.schema().iter().map(SchemaEntry::to_string)).join(", ")
     }
 
     pub fn is_existing(&self) -> bool {

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Hazard, Isolation, OwnOptions, ScriptSource, Span, Statements};
+use super::{Hazard, Isolation, OwnOptions, ScriptSource, ServiceSpec, Span, Statements};
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -55,7 +55,10 @@ pub struct StrategySpec {
     /// By operation: a script to run in place of its own.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     pub scripts: IndexMap<String, ScriptSource>,
-    /// For scripts: it replaces the store's, and any that a script sets.
+    /// Fields that replace those of `[service]`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<ServiceSpec>,
+    /// For scripts or a service: it replaces the store's, and any that they set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub isolation: Option<Isolation>,
     /// Statements that run on this strategy's copy of the data, before each trial.

@@ -308,6 +308,17 @@ pub fn omissions<'a>(result: &RunResult, cell: &'a Cell) -> Vec<Note<'a>> {
 }
 
 fn added_locks(cell: &Cell) -> Option<Note<'_>> {
+    if let Some(last) = cell
+        .trials
+        .last()
+        .filter(|_| cell.info.sends_requests && cell.info.locked_lines.is_some())
+    {
+        return Some(Note::RowLocks {
+            cell,
+            locked: last.locked_tables.iter().collect(),
+            unlockable: last.unlockable_lines.iter().collect(),
+        });
+    }
     let is_unlockable = |line: &&String| {
         cell.trials
             .iter()

@@ -59,6 +59,7 @@ impl Caller {
         let values = Values {
             workload: &self.setup.workload,
             operation,
+            variables: &Default::default(),
             first_id: self.setup.first_id,
             port: ports.map_or(0, |ports| ports[turn % ports.len()]),
         };

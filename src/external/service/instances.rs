@@ -2,7 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use tokio::net::TcpStream;
@@ -12,32 +12,32 @@ use super::request::{sample_url, secrets};
 use crate::backend::Setup;
 use crate::external::command;
 use crate::model::{Error, Locked};
-use crate::process::{UserProgram, free_port};
+use crate::process::{Invocation, UserProgram, free_port};
 
 const START_LIMIT: Duration = Duration::from_secs(30);
 const POLL_PERIOD: Duration = Duration::from_millis(10);
+
+/// How to start the instance at that place, on that port.
+type Launcher = Box<dyn Fn(&Setup, usize, u16) -> Result<Invocation, Error> + Send + Sync>;
 
 /// It is empty without a `command`, and in every shard but the first.
 #[derive(Default)]
 pub struct Instances {
     /// None stands for one that a fault has killed.
     programs: Mutex<Vec<Option<UserProgram>>>,
+    launched: OnceLock<(Vec<u16>, Launcher)>,
     pub has_answered: AtomicBool,
     pub was_silent: AtomicBool,
 }
 
-fn launch(setup: &Setup, port: u16) -> Result<UserProgram, Error> {
+fn invocation(setup: &Setup, _: usize, port: u16) -> Result<Invocation, Error> {
     let mut invocation = command::invocation(setup);
     invocation.command.env("PORT", port.to_string());
     invocation
         .command
         .env("LOCKBENCH_TABLE", setup.names.table());
     invocation.secrets.extend(secrets(&setup.spec.own.get()));
-    UserProgram::start(invocation).map_err(Error::Server)
-}
-
-fn ports(setup: &Setup) -> &[u16] {
-    setup.ports.get().map_or(&[], Vec::as_slice)
+    Ok(invocation)
 }
 
 impl Instances {
@@ -55,8 +55,36 @@ impl Instances {
             return Ok(());
         }
         let chosen = choose_ports(setup).await?;
-        setup.ports.get_or_init(|| chosen);
-        self.programs().resize_with(ports(setup).len(), || None);
+        setup.ports.get_or_init(|| chosen.clone());
+        self.launch(setup, chosen, Box::new(invocation))?;
+        self.recover(setup).await
+    }
+
+    /// Starts one on each port, and does not wait for them.
+    pub fn launch(&self, setup: &Setup, ports: Vec<u16>, launcher: Launcher) -> Result<(), Error> {
+        self.programs().resize_with(ports.len(), || None);
+        self.launched.get_or_init(|| (ports, launcher));
+        self.revive(setup)
+    }
+
+    pub fn ports(&self) -> &[u16] {
+        self.launched.get().map_or(&[], |(ports, _)| ports)
+    }
+
+    pub fn free_ports(count: u32) -> Result<Vec<u16>, Error> {
+        let free: std::io::Result<_> = (0..count).map(|_| free_port()).collect();
+        free.map_err(|error| Error::Server(format!("cannot find a free port: {error}")))
+    }
+
+    pub async fn restart(&self, setup: &Setup) -> Result<(), Error> {
+        self.programs().fill_with(|| None);
+        // A child of the old process may take a moment to let go of the port.
+        let began = Instant::now();
+        for port in self.ports() {
+            while accepts(*port).await && began.elapsed() < START_LIMIT {
+                tokio::time::sleep(POLL_PERIOD).await;
+            }
+        }
         self.recover(setup).await
     }
 
@@ -65,12 +93,12 @@ impl Instances {
         self.thaw();
         self.revive(setup)?;
         let began = Instant::now();
-        for (place, port) in ports(setup).iter().enumerate() {
+        for (place, port) in self.ports().iter().enumerate() {
             while !accepts(*port).await {
                 self.check_running()?;
                 if began.elapsed() > START_LIMIT {
                     let limit = START_LIMIT.as_secs();
-                    return Err(self.fail(place, &format!("did not listen within {limit} s; it must use the port in PORT, which was {port}")));
+                    return Err(self.fail(place, &format!("did not listen within {limit} s; it must use the port in PORT or {{port}}, which was {port}")));
                 }
                 tokio::time::sleep(POLL_PERIOD).await;
             }
@@ -78,7 +106,8 @@ impl Instances {
         Ok(())
     }
 
-    fn fail(&self, place: usize, misbehaved: &str) -> Error {
+    /// Ends the instance at `place`, and says what it did, with the end of its log.
+    pub fn fail(&self, place: usize, misbehaved: &str) -> Error {
         let described = self.programs()[place]
             .as_mut()
             .map(|program| program.fail(misbehaved));
@@ -127,10 +156,18 @@ impl Instances {
 
     /// Starts each instance that is down, on its own port.
     pub fn revive(&self, setup: &Setup) -> Result<(), Error> {
-        for (program, port) in self.programs().iter_mut().zip(ports(setup)) {
-            if program.is_none() {
-                *program = Some(launch(setup, *port)?);
-            }
+        let Some((ports, launcher)) = self.launched.get() else {
+            return Ok(());
+        };
+        for (place, program) in self
+            .programs()
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, program)| program.is_none())
+        {
+            *program = Some(
+                UserProgram::start(launcher(setup, place, ports[place])?).map_err(Error::Server)?,
+            );
         }
         Ok(())
     }
@@ -152,10 +189,7 @@ async fn accepts(port: u16) -> bool {
 async fn choose_ports(setup: &Setup) -> Result<Vec<u16>, Error> {
     let options: Service = setup.spec.own.get();
     if options.url.contains("{port}") {
-        let free: std::io::Result<_> = (0..setup.spec.instances.unwrap_or(1))
-            .map(|_| free_port())
-            .collect();
-        return free.map_err(|error| Error::Server(format!("cannot find a free port: {error}")));
+        return Instances::free_ports(setup.spec.instances.unwrap_or(1));
     }
     let url = sample_url(&options.url, &setup.workload).map_err(Error::Input)?;
     let port = url.port_or_known_default().unwrap_or_default();

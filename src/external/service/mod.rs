@@ -1,10 +1,13 @@
-//! `http`: a whole service of the user's, with its own tables. Each operation is one request.
+//! A whole service of the user's, with its own tables. Under `http` each operation is one request. A `[service]`
+//! gets a `Flow` of requests, and runs as a `Deployment` behind relays.
 
 mod check;
 mod client;
+mod flow;
 mod instances;
 mod options;
 mod read_back;
+mod relayed;
 mod request;
 mod template;
 
@@ -13,10 +16,12 @@ use std::sync::Arc;
 
 use self::client::Caller;
 pub use self::client::ServiceClient;
+pub use self::flow::{Flow, Requests, Response, check_requests};
 pub use self::instances::Instances;
 pub use self::options::Service;
 pub use self::read_back::Pending;
 use self::read_back::ReadBack;
+pub use self::relayed::{Deployment, OTHER_DATABASE, run_schema_command};
 use self::request::RequestTemplate;
 use super::command;
 use crate::backend::{ClientGroup, Setup, StoreKind};

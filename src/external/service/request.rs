@@ -10,11 +10,11 @@ use regex::Regex;
 use url::Url;
 
 use super::options::Service;
-use super::template::{Encoding, Placeholder, Template, Values};
+use super::template::{Encoding, Lookup, Placeholder, Template, Values};
 use crate::model::{Failure, Kind, Operation};
 use crate::workload::{Refusal, Workload};
 
-static VARIABLE: LazyLock<Regex> =
+pub static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{(\w+)\}").expect("the pattern is fixed"));
 
 pub struct RequestTemplate {
@@ -30,10 +30,11 @@ pub fn sample_url(text: &str, workload: &Workload) -> Result<Url, String> {
     let values = Values {
         workload,
         operation: &operation,
+        variables: &Default::default(),
         first_id: 0,
         port: 1,
     };
-    let url = Template::parse(text, Encoding::Percent)?.render(&values);
+    let url = Template::parse(text, Encoding::Percent, None)?.render(&values);
     let url = VARIABLE.replace_all(&url, "x").into_owned();
     let unusable = |error: &dyn std::fmt::Display| {
         format!("it is no URL ({error}); write one like \"http://127.0.0.1:8080/buy/{{key}}\"")
@@ -49,12 +50,22 @@ pub fn secrets(options: &Service) -> impl Iterator<Item = String> {
         .headers
         .values()
         .chain([&options.url, &options.body, &options.read_back]);
+    environment_secrets(texts)
+}
+
+pub fn environment_secrets<'a>(
+    texts: impl Iterator<Item = &'a String>,
+) -> impl Iterator<Item = String> {
     let names = texts.flat_map(|text| VARIABLE.captures_iter(text));
     names.flat_map(|name| std::env::var(&name[1]))
 }
 
 impl RequestTemplate {
     pub fn of_operations(options: &Service) -> Result<Self, Refusal> {
+        Self::with_variables(options, None)
+    }
+
+    pub fn with_variables(options: &Service, lookup: Lookup<'_>) -> Result<Self, Refusal> {
         let is_type =
             |(name, _): &(&String, &String)| name.eq_ignore_ascii_case(CONTENT_TYPE.as_str());
         let given = options
@@ -72,8 +83,9 @@ impl RequestTemplate {
             xml if xml.contains("xml") => Encoding::Xml,
             _ => Encoding::Percent,
         };
-        let mut request = Self::new(options.method()?, ("url", &options.url), options)?;
-        request.body = Template::parse(&options.body, encoding).map_err(|why| ("body", why))?;
+        let mut request = Self::new(options.method()?, ("url", &options.url), options, lookup)?;
+        request.body =
+            Template::parse(&options.body, encoding, lookup).map_err(|why| ("body", why))?;
         if given.is_none() && !options.body.is_empty() {
             request.headers.push((CONTENT_TYPE, plain(usual)));
         }
@@ -85,6 +97,7 @@ impl RequestTemplate {
             Method::GET,
             ("read_back", options.read_back.trim()),
             options,
+            None,
         )
     }
 
@@ -92,7 +105,13 @@ impl RequestTemplate {
         method: Method,
         (option, url): (&'static str, &str),
         options: &Service,
+        lookup: Lookup<'_>,
     ) -> Result<Self, Refusal> {
+        let in_header = if lookup.is_some() {
+            Encoding::Verbatim
+        } else {
+            Encoding::Percent
+        };
         let header = |(name, value): (&String, &String)| {
             let parsed = name
                 .parse()
@@ -100,12 +119,12 @@ impl RequestTemplate {
             if value.contains(char::is_control) {
                 return Err(format!("the value of {name} must be one line"));
             }
-            Ok((parsed, Template::parse(value, Encoding::Percent)?))
+            Ok((parsed, Template::parse(value, in_header, lookup)?))
         };
         let headers: Result<_, String> = options.headers.iter().map(header).collect();
         Ok(Self {
             method,
-            url: Template::parse(url, Encoding::Percent).map_err(|why| (option, why))?,
+            url: Template::parse(url, Encoding::Percent, lookup).map_err(|why| (option, why))?,
             headers: headers.map_err(|why| ("headers", why))?,
             body: plain(""),
         })
@@ -147,7 +166,13 @@ impl RequestTemplate {
             .method(&self.method)
             .uri(self.url.render(values));
         for (name, value) in &self.headers {
-            request = request.header(name, value.render(values));
+            let value = value.render(values);
+            if value.contains(char::is_control) {
+                return Err(Failure::fatal(format!(
+                    "a value for the header {name} has a control character, so it was not sent; mend the data that it is drawn from"
+                )));
+            }
+            request = request.header(name, value);
         }
         let body = self.body.render(values);
         // Some servers refuse a POST that does not say that it is empty.
@@ -161,5 +186,5 @@ impl RequestTemplate {
 }
 
 fn plain(text: &str) -> Template {
-    Template::parse(text, Encoding::Percent).expect("it has no placeholder")
+    Template::parse(text, Encoding::Percent, None).expect("it has no placeholder")
 }

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::model::{Item, Key, Operation, regex};
+use crate::script::{Slot, Value, Variables};
 use crate::workload::{Keys, Workload, suggestion};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
@@ -27,8 +28,10 @@ const NAMES: [&str; 9] = [
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Encoding {
-    /// For a URL, a header or a form.
+    /// For a URL or a form, and for a header of `http`.
     Percent,
+    /// For a header of a request, which gets each value as it is.
+    Verbatim,
     Json,
     Xml,
 }
@@ -38,6 +41,7 @@ impl Encoding {
     pub fn within_text(self) -> fn(&str) -> String {
         match self {
             Self::Percent => |value| utf8_percent_encode(value, RESERVED).to_string(),
+            Self::Verbatim => str::to_owned,
             Self::Xml => |value| minijinja::HtmlEscape(value).to_string(),
             Self::Json => |value| {
                 let string = serde_json::Value::from(value).to_string();
@@ -59,7 +63,11 @@ pub enum Placeholder {
     Id,
     Operation,
     Port,
+    Variable(Slot),
 }
+
+/// Gives the variable that a placeholder stands for, where there are variables.
+pub type Lookup<'a> = Option<&'a dyn Fn(&str) -> Option<Slot>>;
 
 struct Part {
     text_before: String,
@@ -78,6 +86,7 @@ pub struct Template {
 pub struct Values<'a> {
     pub workload: &'a Workload,
     pub operation: &'a Operation,
+    pub variables: &'a Variables,
     pub first_id: u64,
     pub port: u16,
 }
@@ -113,16 +122,22 @@ impl Placeholder {
 }
 
 impl Template {
-    pub fn parse(text: &str, encoding: Encoding) -> Result<Self, String> {
-        let token_pattern = regex!(r#"\\.|"|\$?\{(\w+)\}"#);
+    pub fn parse(text: &str, encoding: Encoding, lookup: Lookup<'_>) -> Result<Self, String> {
+        let token_pattern = regex!(r#"\\.|"|\$?\{(\w+(?:\.\w+)?)\}"#);
         let mut parts = Vec::new();
         let mut start = 0;
         let mut is_quoted = false;
         for token in token_pattern.captures_iter(text) {
             let whole = token.get(0).expect("a match has a whole");
             is_quoted ^= whole.as_str() == "\"";
-            if let Some(name) = token.get(1).filter(|_| !whole.as_str().starts_with('$')) {
-                let placeholder = Placeholder::named(&name.as_str().to_lowercase())?;
+            let name = token.get(1).map(|name| name.as_str()).filter(|name| {
+                !whole.as_str().starts_with('$') && (lookup.is_some() || !name.contains('.'))
+            });
+            if let Some(name) = name {
+                let placeholder = match lookup.and_then(|lookup| lookup(name)) {
+                    Some(slot) => Placeholder::Variable(slot),
+                    None => Placeholder::named(&name.to_lowercase())?,
+                };
                 parts.push(Part {
                     text_before: text[start..whole.start()].into(),
                     placeholder,
@@ -193,6 +208,18 @@ impl Template {
                 Placeholder::Amount(_) | Placeholder::Amounts => {
                     add_each(&|text, item| *text += itoa::Buffer::new().format(item.amount))
                 }
+                Placeholder::Variable(slot) => {
+                    match values.variables.get(slot).unwrap_or(&Value::Null) {
+                        Value::Null if self.encoding == Encoding::Json && !part.is_quoted => {
+                            text += "null"
+                        }
+                        Value::Null => {}
+                        value @ (Value::Text(_) | Value::Bytes(_)) => {
+                            self.add_text(&mut text, part, &value.to_string())
+                        }
+                        value => _ = write!(text, "{value}"),
+                    }
+                }
                 Placeholder::Id => _ = write!(text, "{}", values.first_id + operation.number),
                 Placeholder::Port => _ = write!(text, "{}", values.port),
                 Placeholder::Operation => {
@@ -217,6 +244,7 @@ mod tests {
     use rand::RngExt;
 
     use super::*;
+    use crate::script::{Slot, Value, Variables};
     use crate::workload::{Source, Stream, stream};
 
     /// Renders for an operation with that name, on the keys 7 and 3.
@@ -230,10 +258,13 @@ mod tests {
         let values = Values {
             workload: &workload,
             operation: &operation,
+            variables: &Variables::default(),
             first_id: 0,
             port: 80,
         };
-        Template::parse(text, encoding).unwrap().render(&values)
+        Template::parse(text, encoding, None)
+            .unwrap()
+            .render(&values)
     }
 
     #[test]

@@ -84,6 +84,8 @@ pub fn lab(programs: &[&[Op]]) -> (Lab, Store) {
         }) as _
     };
     let lab = Lab {
+        further_table: None,
+        has_memory: false,
         actors: [0, 1].map(actor),
         operations: (0..programs.len())
             .map(|place| Outline {

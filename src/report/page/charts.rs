@@ -222,7 +222,7 @@ fn service(cell: &Cell) -> Value {
 fn statements(cell: &Cell) -> Vec<(String, f64)> {
     let operations = cell.counts.outcomes.offered.max(1) as f64;
     let mut parts = IndexMap::<_, f64>::new();
-    for figures in &cell.profile.statement_figures {
+    for figures in cell.profile.statements() {
         let name = figures
             .place
             .clone()

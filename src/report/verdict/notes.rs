@@ -86,6 +86,11 @@ pub fn note(note: &Note<'_>) -> String {
             cell,
             locked,
             unlockable,
+        } if cell.info.sends_requests => relayed_row_locks(&cell.strategy, locked, unlockable),
+        Note::RowLocks {
+            cell,
+            locked,
+            unlockable,
         } => row_locks(&cell.strategy, locked, unlockable),
         Note::OwnTablesUnchecked => "The audit covered only lockbench's own table. \
              What your SQL did to your tables was not checked."
@@ -124,6 +129,30 @@ fn without_a_read(ceiling: &Cell, pick: &Cell) -> String {
         "If the work needed no read, and moved to `before`, {} would give {gain}.",
         ceiling.strategy
     )
+}
+
+fn relayed_row_locks(name: &str, tables: &[&String], unlockable: &[&String]) -> String {
+    let added = match tables {
+        [] => format!(
+            "{name} adds no lock, as it could lock no SELECT of those tables within a transaction."
+        ),
+        _ => format!(
+            "{name} locks the rows of {} where a transaction reads them.",
+            listed(tables)
+        ),
+    };
+    match unlockable {
+        [] => added,
+        [first, more @ ..] => format!(
+            "{added} The server cannot lock `{}`, so that stays as it is{}.",
+            crate::report::witness::shortened(first),
+            if more.is_empty() {
+                String::new()
+            } else {
+                format!(", as do {} more", more.len())
+            }
+        ),
+    }
 }
 
 fn row_locks(name: &str, locked: &[&String], unlockable: &[&String]) -> String {

@@ -47,7 +47,7 @@ impl Sampler {
     pub async fn new(strategy: &StrategyConfig, setup: &Arc<Setup>) -> Option<Self> {
         let (store, workload) = (strategy.store, &setup.workload);
         let connects_itself = strategy.properties().connects_itself;
-        let is_unknown = connects_itself && strategy.spec().command.is_empty();
+        let is_unknown = connects_itself && !strategy.starts_program();
         let is_off = workload.store.sample_waits == Some(false);
         if is_off || is_unknown || !store.takes_sql() || strategy.store_server().is_none() {
             return None;

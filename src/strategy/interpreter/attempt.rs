@@ -157,6 +157,15 @@ impl Interpreter {
             &setup.layout.tables,
             &mut self.machine.variables,
         );
+        let drawn = shared.draws.make(
+            operation.class,
+            &dice,
+            &shared.compiled().names,
+            &mut self.machine.variables,
+        );
+        drawn.map_err(|why| {
+            Failure::fatal(format!("operation.{}.draw: {why}", program.operation))
+        })?;
         (self.machine.next, self.machine.dice) = (0, dice);
         self.state = State {
             enclosures: program.is_wrapped.into(),

@@ -1,14 +1,13 @@
 //! A script under load.
 
-use rand::RngExt;
-
 use super::{Event, Host, Interpreter, Upcoming};
 use crate::engine::{Attempt, SubjectClient};
 use crate::model::{
     Decision, Exclusion, Failure, HolderFault, Nanos, Operation, Outcome, PartialWrite, Reason,
 };
-use crate::script::{Dice, Narrowing, Script, Sql, Variables, Verb};
-use crate::workload::{Compiled, Stream, stream};
+use crate::script::{Script, Sql, Variables, Verb};
+use crate::strategy::draws::dice;
+use crate::workload::Compiled;
 
 struct Measured<'a> {
     attempt: &'a mut Attempt,
@@ -31,21 +30,7 @@ impl SubjectClient for Interpreter {
     async fn attempt(&mut self, attempt: &mut Attempt) -> Result<Outcome, Failure> {
         let shared = self.shared.clone();
         let (setup, compiled) = (&shared.setup, shared.compiled());
-        let number = attempt.operation().number;
-        let dice = Dice {
-            seed: stream(
-                setup.workload.seed,
-                attempt.trial(),
-                Stream::Scripts,
-                number,
-            )
-            .random(),
-            narrowing: if setup.narrows_draws {
-                Narrowing::LowestTwo
-            } else {
-                Narrowing::None
-            },
-        };
+        let dice = dice(setup, attempt);
         let had_asserted = self.machine.has_asserted;
         attempt.writes.clear();
         let mut host = Measured {

@@ -17,10 +17,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::draws::Draws;
 use super::guard::Guard;
 use super::subject::{Candidate, Remedy, Steppable};
 use super::{Checks, ScriptChange, StrategyConfig};
-use crate::backend::sandbox::TableShape;
+use crate::backend::sandbox::{Sandbox, TableShape};
 use crate::backend::{ClientGroup, Setup};
 use crate::model::Error;
 use crate::races::{Effort, Lab, Lead};
@@ -39,6 +40,7 @@ pub async fn open(
     scripts: &Arc<Scripts>,
     group: &ClientGroup,
 ) -> Result<Vec<Interpreter>, Error> {
+    Draws::load(strategy.store, &group.setup).await?;
     let scripts = &routines::resolve(strategy.store, scripts, &group.setup).await?;
     let sessions = strategy
         .store
@@ -66,7 +68,13 @@ pub fn unlockable_lines(setup: &Setup) -> Vec<String> {
 
 #[async_trait(?Send)]
 impl Steppable for Arc<Scripts> {
-    async fn open_lab(&self, strategy: &StrategyConfig, setup: &Arc<Setup>) -> Result<Lab, Error> {
+    async fn open_lab(
+        &self,
+        strategy: &StrategyConfig,
+        setup: &Arc<Setup>,
+        _: &mut dyn Sandbox,
+    ) -> Result<Lab, Error> {
+        Draws::load(strategy.store, setup).await?;
         if let Some(lock) = strategy.lock {
             lock.prepare(setup).await?;
         }
@@ -81,6 +89,8 @@ impl Steppable for Arc<Scripts> {
             workload: setup.workload.clone(),
             isolation: self.isolation,
             effort: Effort::FULL,
+            further_table: None,
+            has_memory: false,
         })
     }
 

@@ -80,20 +80,7 @@ impl Scripts {
                     .into(),
             ));
         }
-        let is_serializable = matches!(change, ScriptChange::Serializable);
-        if is_serializable
-            && spec
-                .isolation
-                .is_some_and(|it| it != Isolation::Serializable)
-        {
-            return Err((
-                "isolation",
-                "serializable sets the level itself; remove this, or use `as-written`".into(),
-            ));
-        }
-        let level = spec
-            .isolation
-            .or(is_serializable.then_some(Isolation::Serializable));
+        let level = change.level(spec)?;
         let wraps = !matches!(change, ScriptChange::Nothing)
             || lock.is_some_and(|it| it.ends_with_commit(spec));
         let mut programs = Vec::new();
@@ -112,17 +99,13 @@ impl Scripts {
                     format!("it counts the waiters of a key, and {name} has no :key; remove this"),
                 ));
             }
-            let has_names = operation
-                .locks
-                .as_ref()
-                .map_or(has_keys, |it| !it.all().is_empty());
+
             programs.push(Program {
                 operation: name.clone(),
                 source: source.clone(),
                 locked: script.commands.iter().map(|_| None).collect(),
                 is_wrapped: wraps && !script.statements().any(|sql| sql.verb == Verb::Begin),
-                takes_lock: lock.is_some()
-                    && (has_names || (operation.locks.is_none() && spec.is_global())),
+                takes_lock: lock.is_some() && operation.takes_lock(spec),
                 places_lock: script.has(|it| *it == Action::Lock),
                 takes_session_locks: script
                     .statements()
@@ -224,6 +207,12 @@ fn at_level(script: &Script, level: Option<Isolation>) -> Script {
 }
 
 fn add_row_locks(programs: &mut [Program], options: &RowLock) -> Result<(), Refusal> {
+    if options.tables.is_some() {
+        return Err((
+            "tables",
+            "it is for a service; for a script, name the SELECTs with lines = [N]".into(),
+        ));
+    }
     let wanted: Vec<(Option<&String>, u32)> = match &options.lines {
         None => Vec::new(),
         Some(Lines::InAny(lines)) => lines.iter().map(|line| (None, *line)).collect(),

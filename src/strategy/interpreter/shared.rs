@@ -5,12 +5,14 @@ use std::sync::Arc;
 use super::program::{Scripts, Unlockable};
 use crate::backend::Setup;
 use crate::script::{Rows, Sql, Value};
+use crate::strategy::draws::Draws;
 use crate::workload::Compiled;
 
 pub struct Shared {
     pub scripts: Arc<Scripts>,
     pub setup: Arc<Setup>,
     pub(super) unlockable: Arc<Unlockable>,
+    pub(super) draws: Arc<Draws>,
     pub(super) begin: Sql,
     pub(super) commit: Sql,
 }
@@ -23,6 +25,7 @@ impl Shared {
             scripts: scripts.clone(),
             setup: setup.clone(),
             unlockable: setup.shared(Unlockable::default),
+            draws: Draws::of(setup),
             begin,
             commit,
         }

@@ -13,9 +13,10 @@ use crate::clock::Clock;
 use crate::model::{Error, Failure, Operation, Outcome, Reason};
 use crate::races::{Actor, Call, Ending, Gate, Intent, Refusal, Reply, Site};
 use crate::results::figures::counted;
-use crate::script::{Dice, Draw, Effects, Narrowing, Rows, Sql, Steered, Syntax, Variables, Verb};
+use crate::script::{Dice, Effects, Narrowing, Rows, Sql, Steered, Syntax, Variables, Verb};
 use crate::strategy::StrategyConfig;
-use crate::workload::{Drawer, Origin};
+use crate::strategy::draws::steered_operation;
+use crate::workload::Drawer;
 
 /// Enough to tell one answer from another.
 const ROWS_COMPARED: usize = 20;
@@ -44,32 +45,6 @@ impl ScriptActor {
             group,
         }))
     }
-
-    fn draw(&self, call: &Call, number: u64, steered: &Steered) -> Operation {
-        /// The id of the draw that decides an operation's amounts, or its row of a trace.
-        const ENTRY: u64 = u64::MAX;
-        let (setup, mut operation) = (&self.group.setup, Operation::default());
-        let origin = Origin::Own {
-            class: call.operation,
-        };
-        self.drawer.draw_from(origin, call.seed, &mut operation);
-        if !operation.keys.is_empty() {
-            let entry = steered.steer(Draw {
-                id: ENTRY,
-                low: 0,
-                high: 999_999,
-                value: (call.seed % 1_000_000) as i64,
-            });
-            self.drawer.draw_from(origin, entry as u64, &mut operation);
-            if operation.trace_entry.is_none() {
-                setup
-                    .workload
-                    .steer_keys(&mut operation, steered, setup.spec.order);
-            }
-        }
-        (operation.number, operation.work, operation.fault) = (number, 0, None);
-        operation
-    }
 }
 
 #[async_trait(?Send)]
@@ -85,7 +60,14 @@ impl Actor for ScriptActor {
             steering: call.steering.clone(),
             ..Steered::default()
         });
-        let operation = self.draw(call, number, &steered);
+        let operation = steered_operation(
+            &self.drawer,
+            &self.group.setup,
+            call.operation,
+            call,
+            number,
+            &steered,
+        );
         let dice = Dice {
             seed: call.seed,
             narrowing: Narrowing::Steered(steered.clone()),
@@ -110,7 +92,6 @@ impl Actor for ScriptActor {
         };
         let expected = &shared.scripts.programs[call.operation].on_error;
         Ok(Ending {
-            outcome,
             error: error.filter(|error| expected.iter().all(|(code, _)| *code != error.code)),
             changes: shared
                 .compiled()
@@ -118,7 +99,7 @@ impl Actor for ScriptActor {
             broken: host.broken,
             draws: steered.draws.take(),
             decisions: steered.decisions.take(),
-            status: None,
+            ..outcome.into()
         })
     }
 

@@ -20,7 +20,7 @@ impl Scheme for AsWritten {
     }
 
     fn needs_script(&self) -> Option<(&'static str, &'static str)> {
-        let cure = "as-written runs your scripts; give each operation a `script`, or use `none`";
+        let cure = "as-written runs your own code; give each operation a `script` or requests, or use `none`";
         Some(("use", cure))
     }
 }

@@ -21,7 +21,7 @@ pub use unguarded::Unguarded;
 
 use crate::backend::{Access, ClientGroup, Layout, WriteMode};
 use crate::model::{Exclusion, Store};
-use crate::workload::{Refusal, StrategySpec, Workload};
+use crate::workload::{Isolation, Refusal, StrategySpec, Workload};
 
 /// What a strategy is in a comparison.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,12 +34,28 @@ pub enum Role {
     Ceiling,
 }
 
-/// What a scheme does to a script of the user's.
+/// What a scheme does to the user's own statements, in a script or from a service.
 #[derive(Clone)]
 pub enum ScriptChange {
     Nothing,
     RowLock(RowLock),
     Serializable,
+}
+
+impl ScriptChange {
+    /// The isolation level that the strategy sets, if it sets one.
+    pub fn level(&self, spec: &StrategySpec) -> Result<Option<Isolation>, Refusal> {
+        match (self, spec.isolation) {
+            (Self::Serializable, None | Some(Isolation::Serializable)) => {
+                Ok(Some(Isolation::Serializable))
+            }
+            (Self::Serializable, Some(_)) => Err((
+                "isolation",
+                "serializable sets the level itself; remove this, or use `as-written`".into(),
+            )),
+            (_, level) => Ok(level),
+        }
+    }
 }
 
 /// A scheme is the struct of its own options, so it also derives `Default`, `Serialize`,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Scheme, ScriptChange};
 use crate::backend::{Access, ReadMode, WriteMode};
 use crate::model::Exclusion;
+use crate::relay::RowLocks;
 use crate::workload::{Refusal, StrategySpec, Workload};
 
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -18,6 +19,9 @@ pub struct RowLock {
     /// For scripts: the lines of the SELECTs to lock, or a list of them for each operation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lines: Option<Lines>,
+    /// For a service: the tables whose SELECTs to lock. By default, those that it writes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tables: Option<Vec<String>>,
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -47,17 +51,45 @@ pub enum Lines {
 }
 
 impl RowLock {
-    /// What it adds to a script's `SELECT`.
-    pub fn clause(&self) -> String {
+    /// What it adds to a `SELECT`, before and after any `OF`.
+    fn clause_parts(&self) -> [String; 2] {
         let mode = match self.mode {
             Some(Mode::NoKeyUpdate) => "FOR NO KEY UPDATE",
             _ => "FOR UPDATE",
         };
-        match self.wait {
-            Wait::Block => mode.into(),
-            Wait::Nowait => format!("{mode} NOWAIT"),
-            Wait::SkipLocked => format!("{mode} SKIP LOCKED"),
+        let wait = match self.wait {
+            Wait::Block => "",
+            Wait::Nowait => " NOWAIT",
+            Wait::SkipLocked => " SKIP LOCKED",
+        };
+        [mode.into(), wait.into()]
+    }
+
+    pub fn clause(&self) -> String {
+        self.clause_parts().concat()
+    }
+
+    pub fn over_service(&self) -> Result<RowLocks, Refusal> {
+        if self.lines.is_some() {
+            return Err((
+                "lines",
+                "they are lines of a script; for a service, write tables = [\"products\"]".into(),
+            ));
         }
+        let plain = |name: &String| {
+            name.rsplit('.')
+                .next()
+                .unwrap_or(name)
+                .trim_matches(['"', '`'])
+                .to_lowercase()
+        };
+        Ok(RowLocks {
+            clause: self.clause_parts(),
+            tables: self
+                .tables
+                .as_ref()
+                .map(|tables| tables.iter().map(plain).collect()),
+        })
     }
 }
 
@@ -93,6 +125,9 @@ impl Scheme for RowLock {
             let cure =
                 "only a script can go on without a locked row; write \"nowait\", or use `split`";
             return Some(("wait", cure));
+        }
+        if self.tables.is_some() {
+            return Some(("tables", "it is for a [service]; remove this"));
         }
         self.lines
             .is_some()

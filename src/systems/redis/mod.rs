@@ -14,6 +14,7 @@ mod options;
 mod redlock;
 mod request;
 mod run_registry;
+mod sandbox;
 mod scripts;
 mod sentinel;
 mod store;
@@ -25,6 +26,7 @@ use async_trait::async_trait;
 
 pub use lock::RedisLock;
 pub use redlock::Redlock;
+pub use sandbox::Keys;
 pub use store::RedisStore;
 
 use crate::address::Address;

@@ -117,9 +117,9 @@ impl StoreKind for SqlStore {
         if workload.has_own_database() {
             let contents = match own.schema() {
                 [] => String::new(),
-                files => format!(
+                _ => format!(
                     " -- a copy of one into which the run loads {}",
-                    files.join(", ")
+                    own.schema_in_words()
                 ),
             };
             made.push(format!("CREATE DATABASE {table}{contents}"));

@@ -17,6 +17,7 @@ use crate::script::{
     Capture, Machine, Mistake, Names, OpenIfs, Rows, Sql, Syntax, Token, Value, Variables,
 };
 use crate::systems::sql::{self, Binding};
+use crate::workload::SchemaEntry;
 
 /// PostgreSQL's and MySQL's.
 const SYNTAX_ERRORS: [&str; 2] = ["42601", "1064"];
@@ -44,7 +45,16 @@ pub async fn load(
         missing: Missing::default(),
         file: FileState::default(),
     };
-    for (place, file) in workload.store.schema().iter().enumerate() {
+    for (place, entry) in workload.store.schema().iter().enumerate() {
+        let file = match entry {
+            SchemaEntry::File(file) => file,
+            SchemaEntry::Command { command, folder } => {
+                // The server confirms where the name leads, which the command would not.
+                catalog.enter(server, database).await?.close().await;
+                (contents.run_command)(command.clone(), folder.clone()).await?;
+                continue;
+            }
+        };
         let opened = workload.open_file(file);
         let reader =
             opened.map_err(|error| Error::Input(format!("cannot read {file}: {error}")))?;
