@@ -280,16 +280,27 @@ impl std::str::FromStr for Axis {
 #[derive(Args)]
 pub struct InitArgs {
     /// One of the workloads that `lockbench list` shows [default: flash-sale]
-    #[arg(conflicts_with_all = ["script", "schema", "store"])]
+    #[arg(conflicts_with_all = ["script", "curl", "schema", "store"])]
     pub name: Option<String>,
     /// Your own transaction, in pgbench's language; repeat it for a mix
-    #[arg(long, value_name = "FILE[@WEIGHT]")]
+    #[arg(long, value_name = "FILE[@WEIGHT]", group = "operations")]
     pub script: Vec<WeightedScript>,
+    /// The curl commands of one operation of your application; repeat it for a mix
+    #[arg(
+        long,
+        value_name = "FILE[@WEIGHT]",
+        group = "operations",
+        requires = "command"
+    )]
+    pub curl: Vec<WeightedScript>,
+    /// With --curl: the command that starts your application, with {port}
+    #[arg(last = true, requires = "curl")]
+    pub command: Vec<String>,
     /// A dump, or other SQL that makes the tables and their rows; repeat it for more
-    #[arg(long, value_name = "FILE", requires = "script")]
+    #[arg(long, value_name = "FILE", requires = "operations")]
     pub schema: Vec<PathBuf>,
-    /// The database that the scripts are for [default: the one that wrote the dump]
-    #[arg(long, value_enum, ignore_case = true, requires = "script")]
+    /// The database that they are for [default: the one that wrote the dump]
+    #[arg(long, value_enum, ignore_case = true, requires = "operations")]
     pub store: Option<SqlStore>,
     /// The file to write [default: NAME.toml, or the first script's name]
     #[arg(long, value_name = "FILE")]

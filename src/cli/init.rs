@@ -1,4 +1,4 @@
-//! `lockbench init`: writes out a bundled workload, or a new one around the user's own scripts.
+//! `lockbench init`: writes out a bundled workload, or a new one around the user's own scripts or application.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -7,7 +7,9 @@ use std::path::{Component, Path, PathBuf};
 use indexmap::{IndexMap, IndexSet};
 
 use super::args::{InitArgs, SqlStore, WeightedScript};
+use super::init_service::{self, Secrets};
 use super::output::note;
+use crate::import::curl;
 use crate::model::Error;
 use crate::script::{Names, Script, Syntax};
 use crate::workload::{Source, bundled, is_supplied, suggestion};
@@ -18,9 +20,9 @@ const HEAD_BYTES: u64 = 64 << 10;
 const TRIALS: usize = 8;
 
 pub fn init(args: &InitArgs) -> Result<(), Error> {
-    match args.script.is_empty() {
+    match args.script.is_empty() && args.curl.is_empty() {
         true => copy_bundled(args.name.as_deref().unwrap_or("flash-sale"), args),
-        false => wrap_scripts(args),
+        false => wrap_own_code(args),
     }
 }
 
@@ -71,7 +73,7 @@ fn write_new(files: &[(PathBuf, &[u8])]) -> Result<(), Error> {
     Ok(())
 }
 
-fn wrap_scripts(args: &InitArgs) -> Result<(), Error> {
+fn wrap_own_code(args: &InitArgs) -> Result<(), Error> {
     let mut heads = String::new();
     for file in &args.schema {
         heads += &String::from_utf8_lossy(&read(file, HEAD_BYTES)?);
@@ -82,15 +84,39 @@ fn wrap_scripts(args: &InitArgs) -> Result<(), Error> {
         )
     })?;
     let (mut operations, mut needed) = (IndexMap::new(), IndexSet::new());
-    for script in &args.script {
-        needed.extend(inputs_of(&script.file, store)?);
+    let (files, mut secrets, mut requests) = (
+        [&args.script[..], &args.curl].concat(),
+        Secrets::default(),
+        String::new(),
+    );
+    for script in &files {
+        if args.curl.is_empty() {
+            needed.extend(inputs_of(&script.file, store)?);
+        }
         let stem = name_of(&script.file);
         let numbered = (2..).map(|number| format!("{stem}-{number}"));
         let mut names = [stem.clone()].into_iter().chain(numbered);
         let name = names.find(|name| !operations.contains_key(name));
-        operations.insert(name.expect("the numbers do not end"), script);
+        let name = name.expect("the numbers do not end");
+        if !args.curl.is_empty() {
+            let (file, bytes) = (
+                script.file.display().to_string(),
+                read(&script.file, Script::MOST_BYTES)?,
+            );
+            let text = String::from_utf8(bytes)
+                .map_err(|_| "it is not UTF-8 text; save it as UTF-8".to_owned());
+            let commands = text
+                .and_then(|text| curl::requests(&text))
+                .map_err(|why| Error::Input(format!("{file}: {why}")))?;
+            let weight = script
+                .weight
+                .map(|weight| format!("]\nweight = {weight}\n"));
+            requests += &init_service::operation(&key(&name), &file, commands, &mut secrets)
+                .replacen("]\n", weight.as_deref().unwrap_or("]\n"), 1);
+        }
+        operations.insert(name, script);
     }
-    let own_name = || format!("{}.toml", name_of(&args.script[0].file)).into();
+    let own_name = || format!("{}.toml", name_of(&files[0].file)).into();
     let path = args.out.clone().unwrap_or_else(own_name);
     let folder = fs::create_dir_all(folder_of(&path))
         .and_then(|()| folder_of(&path).canonicalize())
@@ -101,10 +127,19 @@ fn wrap_scripts(args: &InitArgs) -> Result<(), Error> {
         operations,
         needed,
         folder,
+        command: &args.command,
+        requests,
     };
+    if args
+        .command
+        .iter()
+        .any(|word| crate::model::redact(word) != *word)
+    {
+        return Err(Error::Input("the command has a password in it, which would be saved; let the application read it from the environment".into()));
+    }
     write_new(&[(path.clone(), draft.text().as_bytes())])?;
     note(format!("Wrote {}.", path.display()));
-    for advice in draft.advice() {
+    for advice in secrets.advice().chain(draft.advice()) {
         note(advice);
     }
     let server = match args.schema.is_empty() {
@@ -112,7 +147,12 @@ fn wrap_scripts(args: &InitArgs) -> Result<(), Error> {
         false => String::new(),
     };
     note(format!(
-        "Then: lockbench run {}{server}",
+        "Then: lockbench {} {}{server}",
+        if args.curl.is_empty() || args.schema.is_empty() {
+            "run"
+        } else {
+            "verify"
+        },
         as_argument(&path)
     ));
     Ok(())
@@ -173,6 +213,9 @@ struct Draft<'a> {
     needed: IndexSet<String>,
     /// Where the workload's file will lie.
     folder: PathBuf,
+    /// For an application: its command, and the TOML of its operations.
+    command: &'a [String],
+    requests: String,
 }
 
 impl Draft<'_> {
@@ -197,16 +240,24 @@ impl Draft<'_> {
         });
         let checks =
             "Add a [check.NAME] for each rule of your data; with none, only speed is ranked.";
-        let all = variables.into_iter().chain(existing);
+        let real = (!self.command.is_empty()).then(|| "Your application will get hundreds of real requests, so turn off its mail and payments. With no `draw`, they are all equal; the file shows how to add one.".into());
+        let all = variables.into_iter().chain(existing).chain(real);
         all.chain([checks.into()]).collect()
     }
 
     fn text(&self) -> String {
-        let kind = self.store.name();
+        let (kind, subject) = (
+            self.store.name(),
+            if self.command.is_empty() {
+                "transaction"
+            } else {
+                "application"
+            },
+        );
         let schema = Vec::from_iter(self.schema.iter().map(|file| self.path_to(file)));
         let data = match schema.is_empty() {
             true => format!(
-                "# The scripts change the tables at --{kind} URL, and nothing is reset. For a database\n\
+                "# The operations change the tables at --{kind} URL, and nothing is reset. For a database\n\
                  # of the run's own, write schema = [\"dump.sql\"] in place of this.\n\
                  existing = true"
             ),
@@ -217,7 +268,7 @@ impl Draft<'_> {
             ),
         };
         let mut text = format!(
-            "# Your own transaction: as it is written, and beside two ways to guard it.\n\n\
+            "# Your own {subject}: as it is written, and beside two ways to guard it.\n\n\
              [store]\nkind = \"{kind}\"\n{data}\n"
         );
         let placeholders = self.placeholders();
@@ -228,7 +279,18 @@ impl Draft<'_> {
         if self.needed.contains("key") {
             text += "\n[keys]\ncount = 10_000   # :key is drawn from 0 to one less than this\n";
         }
-        for (name, script) in &self.operations {
+        if !self.command.is_empty() {
+            // The command was typed for this folder.
+            let is_elsewhere = std::env::current_dir()
+                .and_then(|here| here.canonicalize())
+                .is_ok_and(|here| here != self.folder);
+            text += &init_service::service(
+                self.command,
+                is_elsewhere.then(|| self.path_to(Path::new("."))),
+            );
+            text += &self.requests;
+        }
+        for (name, script) in self.operations.iter().filter(|_| self.command.is_empty()) {
             let file = self.path_to(&script.file);
             text += &format!("\n[operation.{}]\nscript = {file}\n", key(name));
             text.extend(script.weight.map(|weight| format!("weight = {weight}\n")));
@@ -251,8 +313,8 @@ warmup = "500ms"
 duration = "1500ms"
 trials = {TRIALS}   # with fewer, `compare` can miss a halving on a noisy machine
 
-[strategy.as-written]     # your script as it stands
-[strategy.row-lock]       # adds FOR UPDATE to each SELECT of a table that the script writes
+[strategy.as-written]     # your {subject} as it stands
+[strategy.row-lock]       # adds FOR UPDATE to each SELECT of a table that it writes
 [strategy.serializable]   # runs it at that level, and retries
 
 # These need `locks`.

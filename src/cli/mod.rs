@@ -6,6 +6,7 @@ mod checkpoints;
 mod cleanup;
 mod exporter;
 mod init;
+mod init_service;
 mod measure;
 #[cfg(test)]
 mod odd_results;

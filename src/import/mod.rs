@@ -1,5 +1,6 @@
 //! Users' own figures and traffic, from tables and logs.
 
+pub mod curl;
 mod entries;
 mod header;
 mod load_table;

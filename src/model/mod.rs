@@ -17,7 +17,7 @@ pub use lock::{Fence, Lock, LockRequest};
 pub use operation::{HolderFault, Item, Key, Kind, Operation, Record, Retention};
 pub use outcome::{ErrorReply, Failure, Outcome, Reason, SloStatus};
 pub use private::{DataKind, has_placeholder, private, private_message, reveal, withhold};
-pub use secrets::{holds_secret, mask_secrets};
+pub use secrets::{holds_secret, mask_secrets, replace_secrets};
 pub(crate) use shorthand::regex;
 pub use shorthand::{Joined, Locked};
 pub use steps::{Decision, Drawbacks, Exclusion, PartialWrite, ReleaseOutcome, Steps};

@@ -35,8 +35,18 @@ pub fn holds_secret(text: &str) -> bool {
 
 /// Masks what [`holds_secret`] finds.
 pub fn mask_secrets(text: &str) -> String {
+    replace_secrets(text, |_, _| "***".into())
+}
+
+/// `stand_in` gets the name and the value of each.
+pub fn replace_secrets(text: &str, mut stand_in: impl FnMut(&str, &str) -> String) -> String {
     let masked = |field: &Captures<'_>| match is_secret(field) {
-        true => format!("{}{}***", &field[1], &field[2]),
+        true => format!(
+            "{}{}{}",
+            &field[1],
+            &field[2],
+            stand_in(&field[1], &field[3])
+        ),
         false => field[0].to_owned(),
     };
     FIELD.replace_all(text, masked).into()

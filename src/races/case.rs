@@ -109,10 +109,16 @@ impl Case {
         first.iter().map(differs).collect()
     }
 
-    /// Whether a call goes another path when it comes second.
-    pub fn meets_limit(&self) -> bool {
+    /// Whether a call goes another path when it comes second, or may do so unseen, inside a function.
+    pub fn meets_limit(&self, data: &dyn Sandbox) -> bool {
+        let is_call = |step: &Sent| {
+            data.indirections()
+                .iter()
+                .any(|name| step.effects.mentions(name))
+        };
         let paths = |client| [0, 1].map(|first| Path::of(&self.serial[first][0], client));
         (0..2).map(paths).any(|[one, other]| one != other)
+            || self.serial[0][0].steps.iter().any(is_call)
     }
 
     /// The same for two cases that differ only in which rows they mean.

@@ -227,7 +227,7 @@ impl Search<'_> {
         let goes_on = run.is_committed(client) && has_written;
         for Stale { step, columns } in blame::stale_reads(&raced.case, run, client)
             .into_iter()
-            .filter(|_| goes_on)
+            .filter(|stale| goes_on && !stale.step.effects.locks_rows)
         {
             raced.harmless.insert((operation, step.site.clone()));
             for (place, table) in tables

@@ -66,7 +66,20 @@ pub fn rivals(a: &Example, examples: &[Example]) -> Vec<Call> {
     ];
     for place in 0..stranger.draws.len().min(MOST_VARIED_DRAWS) {
         calls.push(sharing(a, stranger, |each| each == place));
-        calls.push(sharing(a, stranger, |each| each != place));
+        let mut apart = sharing(a, stranger, |each| each != place);
+        // A rare path may have no example that differs in this draw, so the next value stands in.
+        let draw = &stranger.draws[place];
+        if partner(draw, a).is_some_and(|other| other.value == draw.value) {
+            apart.steering.pins.insert(
+                draw.id,
+                if draw.value < draw.high {
+                    draw.value + 1
+                } else {
+                    draw.low
+                },
+            );
+        }
+        calls.push(apart);
     }
     calls.push(sharing(a, &examples[0], |_| false));
     calls

@@ -248,7 +248,9 @@ impl Search<'_> {
         for first in 0..2 {
             self.run_serially(&mut case, first).await?;
         }
-        if (case.is_at_limit && !case.meets_limit()) || !self.tried.insert(case.signature()) {
+        if (case.is_at_limit && !case.meets_limit(self.bench.data))
+            || !self.tried.insert(case.signature())
+        {
             return Ok(());
         }
         self.findings.report.schedules += 2;

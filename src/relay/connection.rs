@@ -131,7 +131,9 @@ impl Session {
             .pending
             .pop_front_if(|first| self.protocol.skips(first.expect))
         {
-            skipped.keeper.map(|keeper| keeper.send(Kept::default()));
+            if let Some(keeper) = skipped.keeper {
+                _ = keeper.send(Kept::default());
+            }
         }
     }
 
@@ -159,7 +161,9 @@ impl Session {
             self.note_answer(ended, &kept.answer, port);
             self.drop_skipped();
         }
-        keeper.map(|keeper| keeper.send(kept));
+        if let Some(keeper) = keeper {
+            _ = keeper.send(kept);
+        }
     }
 
     fn note_answer(&mut self, ended: Option<Pending>, answer: &Answer, port: &Port) {

@@ -159,12 +159,7 @@ pub fn beside_a_rival(result: &RunResult) -> String {
         ),
     ];
     let parts = parts.into_iter().filter(|(labels, _)| !labels.is_empty());
-    let only_equal =
-        match result.workload.has_only_equal_requests() && searches(result).next().is_some() {
-            true => " With no `draw`, only equal requests met.",
-            false => "",
-        };
-    only_equal.to_owned()
+    only_equal_requests(result).to_owned()
         + &match Vec::from_iter(parts.map(|(labels, what)| format!("{} {what}", listed(&labels))))[..]
         {
             [] => String::new(),
@@ -200,4 +195,12 @@ pub fn remarks(result: &RunResult) -> Vec<String> {
         )
     });
     unreached.into_iter().chain(unrepeatable).collect()
+}
+
+/// For a headline.
+pub fn only_equal_requests(result: &RunResult) -> &'static str {
+    match result.workload.has_only_equal_requests() {
+        true => " With no `draw`, only equal requests met.",
+        false => "",
+    }
 }

@@ -104,6 +104,7 @@ fn view(result: &RunResult, finding: String, steps: &[WitnessStep]) -> WitnessVi
         is_at_fault: step.fault.is_some(),
         matters: steps.len() <= MOST_STEPS_SHOWN
             || step.result.is_empty()
+            || step.statement.starts_with('\\')
             || telling.contains(&pattern(step)),
     };
     WitnessView {

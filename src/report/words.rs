@@ -78,7 +78,7 @@ pub fn conditions(result: &RunResult) -> String {
     let workload = &result.workload;
     if result.cells.is_empty() {
         return format!(
-            "{} store, your scripts in pairs, a statement at a time",
+            "{} store, your operations in pairs, a statement at a time",
             workload.store.kind
         );
     }

@@ -201,19 +201,21 @@ impl StrategyConfig {
         let Some(system) = self.lock?.system(&self.workload) else {
             return self.named_servers().next();
         };
-        Some(self.server_of(system))
+        Some(self.server_of(system, Some(self.spec())))
     }
 
-    fn server_of(&self, system: &'static dyn System) -> ServerRole {
-        let spec = self.spec();
-        let name = spec.server.clone().unwrap_or_else(|| system.name().into());
+    /// `spec` is the strategy whose options are about that server, if any is.
+    fn server_of(&self, system: &'static dyn System, spec: Option<&StrategySpec>) -> ServerRole {
+        let name = spec
+            .and_then(|spec| spec.server.clone())
+            .unwrap_or_else(|| system.name().into());
         let own = || ServerRole {
             system,
             name: name.clone(),
             fails_over: self.workload.fails_over(&name),
-            nodes: spec.nodes.unwrap_or(1),
-            durable: system.is_durable(&self.workload, Some(spec)),
-            topology: system.topology(&self.workload, Some(spec)),
+            nodes: spec.and_then(|spec| spec.nodes).unwrap_or(1),
+            durable: system.is_durable(&self.workload, spec),
+            topology: system.topology(&self.workload, spec),
         };
         self.store_server()
             .filter(|store| store.name == name)
@@ -226,15 +228,15 @@ impl StrategyConfig {
             .workload
             .service_of(self.spec())
             .is_some_and(|service| service.needs_redis());
-        let names = self
+        let own = self
             .spec()
             .servers
             .iter()
-            .map(String::as_str)
-            .chain(needs_redis.then_some("redis"));
-        names
-            .filter_map(|name| SYSTEMS.iter().find(|system| system.name() == name))
-            .map(|system| self.server_of(*system))
+            .map(|name| (name.as_str(), Some(self.spec())));
+        own.chain(needs_redis.then_some(("redis", None)))
+            .filter_map(|(name, spec)| {
+                Some(self.server_of(*SYSTEMS.iter().find(|system| system.name() == name)?, spec))
+            })
     }
 
     /// Those whose URLs its command gets.

@@ -142,6 +142,7 @@ fn check_service(service: &ServiceSpec, path: &[&str], workload: &Workload) -> R
         .into_iter()
         .chain(service.needs_redis().then_some("redis"));
     known.extend(servers.flat_map(|server| PARTS.map(|part| format!("{server}{part}"))));
+    let secret_name = regex!("(?i)passw|secret|token|api_?key");
     for (name, value) in service.env.iter().flatten() {
         let path = [path, &["env", name]].concat();
         ensure(
@@ -150,8 +151,7 @@ fn check_service(service: &ServiceSpec, path: &[&str], workload: &Workload) -> R
             "it cannot be the name or the value of a variable",
         )?;
         check_placeholders(value, &path, &known)?;
-        let is_secret =
-            regex!("(?i)passw|secret|token|api_?key").is_match(name) || redact(value) != *value;
+        let is_secret = secret_name.is_match(name) || redact(value) != *value;
         let cure = "a password or token in it would be saved with the result; export it, as the service inherits your environment, or write \"${NAME}\"";
         ensure(
             !is_secret || value.is_empty() || value.contains('{'),
@@ -179,10 +179,11 @@ fn check_request(request: &RequestSpec, path: &[&str]) -> Result<(), Problem> {
         let cure = "a password or token in it would be saved with the result; draw it from your data, or take it from the environment, like \"Bearer ${TOKEN}\"";
         ensure(!holds_secret(&text), &field(name), cure)?;
     }
+    let name_pattern = regex!(r"^\w+$");
     for (name, capture) in &request.capture {
         let path = [path, &["capture", name]].concat();
         ensure(
-            regex!(r"^\w+$").is_match(name),
+            name_pattern.is_match(name),
             &path,
             "a name has only letters, digits and _",
         )?;

@@ -32,6 +32,7 @@ impl Given {
         workload: &Workload,
         names: &mut Names,
     ) -> Result<Self, Problem> {
+        let name_pattern = regex!(r"^\w+$");
         let mut given = Self::default();
         for (target, text) in &operation.draw {
             let (path, text) = (
@@ -39,7 +40,7 @@ impl Given {
                 Value::from(text).to_string(),
             );
             ensure(
-                regex!(r"^\w+$").is_match(target),
+                name_pattern.is_match(target),
                 &path,
                 "a name has only letters, digits and _",
             )?;

@@ -4,6 +4,7 @@
 mod common;
 
 mod adapter;
+mod application;
 mod broken_remedies;
 mod certificates;
 mod cluster;

@@ -309,3 +309,34 @@ fn a_guest_of_mysql_with_no_view_of_its_locks_gets_the_usual_answers() {
     let (_, entry) = assert_answer(&server, C, &[LOST_UPDATE], "", "1");
     assert_eq!(entry["cures"][0]["label"], "cure-row-lock");
 }
+
+#[test]
+fn a_rare_path_or_a_function_hides_no_limit() {
+    let server = Server::shared("postgres");
+    let schema = format!(
+        "{C} CREATE TABLE v (id INT PRIMARY KEY, used BOOL); INSERT INTO v SELECT generate_series(1, 500), false;
+        CREATE FUNCTION take() RETURNS BOOL LANGUAGE plpgsql AS $$ BEGIN IF (SELECT n FROM c WHERE id = 1) < 5 THEN RETURN false; END IF;
+        UPDATE c SET n = n - 5 WHERE id = 1; RETURN true; END $$;"
+    );
+    let rare = r"\set v random(1, 500)
+        \set dice random(1, 1000)
+        BEGIN;
+        SELECT n FROM c WHERE id = 1 \gset
+        \reject if :n < 1
+        UPDATE c SET n = n - 1 WHERE id = 1;
+        \if :dice = 1
+        UPDATE v SET used = true WHERE id = :v AND NOT used;
+        \reject if :ROW_COUNT = 0
+        \endif
+        COMMIT;";
+    for script in [rare, "BEGIN;\nSELECT take();\nCOMMIT;"] {
+        let workspace = workspace(&server, &schema, &[script], "");
+        workspace
+            .run(&format!(
+                "run w.toml {BRIEFLY} --set load.clients=1 {}",
+                server.flags()
+            ))
+            .exits(4)
+            .says("has a race");
+    }
+}

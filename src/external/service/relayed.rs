@@ -114,12 +114,10 @@ fn invocation(
         regex!(r"(?i)^\s*(postgres(ql)?|mysql2?|mariadb|rediss?|valkey|jdbc|r2dbc)(\+\w+)?:")
             .is_match(value)
     };
+    let of_libpq = regex!("^PG[A-Z]+$");
     for (name, value) in std::env::vars_os() {
         let (text, value) = (name.to_string_lossy(), value.to_string_lossy());
-        if NOT_INHERITED.contains(&&*text)
-            || regex!("^PG[A-Z]+$").is_match(&text)
-            || is_address(&value)
-        {
+        if NOT_INHERITED.contains(&&*text) || of_libpq.is_match(&text) || is_address(&value) {
             invocation.command.env_remove(&name);
         }
     }
@@ -145,6 +143,7 @@ fn invocation(
         invocation.secrets.push(parts[5].1.clone());
         values.extend(parts.map(|(part, value)| (format!("{{{server}{part}}}"), value)));
     }
+    let placeholder = regex!(r"\$\{(\w+)\}|\{[\w.]+\}");
     for (name, text) in service.env.iter().flatten() {
         if let Some(unset) = VARIABLE
             .captures_iter(text)
@@ -156,15 +155,13 @@ fn invocation(
             )));
         }
         let value =
-            regex!(r"\$\{(\w+)\}|\{[\w.]+\}").replace_all(text, |found: &regex::Captures<'_>| {
-                match found.get(1) {
-                    Some(name) => std::env::var(name.as_str()).unwrap_or_default(),
-                    None => values
-                        .iter()
-                        .find(|(placeholder, _)| *placeholder == found[0])
-                        .map_or(&found[0], |(_, value)| value)
-                        .into(),
-                }
+            placeholder.replace_all(text, |found: &regex::Captures<'_>| match found.get(1) {
+                Some(name) => std::env::var(name.as_str()).unwrap_or_default(),
+                None => values
+                    .iter()
+                    .find(|(placeholder, _)| *placeholder == found[0])
+                    .map_or(&found[0], |(_, value)| value)
+                    .into(),
             });
         invocation.command.env(name, &*value);
     }
@@ -241,7 +238,7 @@ impl Deployment {
     }
 }
 
-pub const OTHER_DATABASE: &str = "so it is using some other database, which it may have written. Have it read DATABASE_URL, or \
+pub const OTHER_DATABASE: &str = "If it uses some other database, that may have been written. Have it read DATABASE_URL, or \
     give it the address with service.env, like DB_PORT = \"{store.port}\"";
 
 /// Runs an entry of `store.schema` on `database`.
@@ -269,7 +266,7 @@ pub async fn run_schema_command(
     }
     let failure = (!program.has_succeeded()).then(|| program.fail("failed"));
     let elsewhere = (relay.tap.connections.load(Relaxed) == 0)
-        .then(|| format!("`{shown}` never connected to the relay, {OTHER_DATABASE}."));
+        .then(|| format!("`{shown}` never connected to the relay. {OTHER_DATABASE}."));
     let problem = relay
         .tap
         .problem()

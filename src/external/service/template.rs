@@ -244,7 +244,6 @@ mod tests {
     use rand::RngExt;
 
     use super::*;
-    use crate::script::{Slot, Value, Variables};
     use crate::workload::{Source, Stream, stream};
 
     /// Renders for an operation with that name, on the keys 7 and 3.

@@ -13,7 +13,8 @@ use crate::results::{Cell, Group, RunResult, StrategyLine, Verdict};
 
 pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
     Verdict {
-        headline: headline(result, &findings.headline),
+        headline: headline(result, &findings.headline)
+            + crate::report::race::only_equal_requests(result),
         lines: findings.lines.iter().map(line).collect(),
         notes: findings.notes.iter().map(note).collect(),
         next_steps: next_steps(result, &findings.verdict.settings, &findings.steps),

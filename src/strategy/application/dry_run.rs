@@ -82,25 +82,25 @@ impl DryRun<'_> {
                     .as_ref()
                     .map(|(place, response)| self.said(class, *place, response));
                 if tap.sql_statements.load(Relaxed) == statements {
-                    let problem = format!("{name} sent no SQL through the relay");
-                    return Err(Error::Input(match (said, &refusal) {
-                        (
-                            Some(said),
-                            Some((
-                                _,
-                                Response {
-                                    status: 400..500, ..
-                                },
-                            )),
-                        ) => format!(
-                            "{said}\nMend the request. If it is right, then {problem}, {OTHER_DATABASE}"
-                        ),
-                        (Some(said), _) => format!(
-                            "{problem}, {OTHER_DATABASE}.\n{}",
-                            deployment.instances.fail(instance, &said)
-                        ),
-                        (None, _) => format!("{problem}, {OTHER_DATABASE}"),
-                    }));
+                    let is_failure = refusal
+                        .as_ref()
+                        .is_some_and(|(_, response)| response.status >= 500);
+                    let said = said.map(|said| {
+                        if is_failure {
+                            deployment
+                                .instances
+                                .fail(instance, &format!("failed: {said}"))
+                                .to_string()
+                        } else {
+                            said
+                        }
+                    });
+                    // If the relay turned it away, that is the cause.
+                    let elsewhere = (tap.problem().is_none() || said.is_none())
+                        .then(|| format!("{name} sent no SQL through the relay. {OTHER_DATABASE}"));
+                    return Err(Error::Input(
+                        Vec::from_iter(said.into_iter().chain(elsewhere)).join("\n"),
+                    ));
                 }
                 let Some(((_, response), said)) = refusal.zip(said) else {
                     all.clear();

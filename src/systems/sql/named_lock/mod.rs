@@ -148,7 +148,8 @@ impl LockKind for NamedLock {
                 return Err(("connection", cure));
             }
             Some(chosen) => chosen,
-            None if can_share => ConnectionUse::Shared,
+            // A service has connections of its own.
+            None if can_share && !workload.has_requests() => ConnectionUse::Shared,
             None => ConnectionUse::Own,
         };
         if is_transactional(spec) && self.sql.for_transaction().is_none() {
