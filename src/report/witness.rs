@@ -243,7 +243,7 @@ fn of_race(
     };
     view.endings.extend(match (at(Fault::StaleRead), at(Fault::Write)) {
         _ if race.is_between_transactions && !race.differences.is_empty() => {
-            Some("No transaction was split: the other client ran between two of them.".into())
+            Some("No transaction was split: the other client ran between two of them. ! marks the stale read, and any write that relied on it.".into())
         }
         (Some((client, _)), Some(_)) if result.workload.has_requests() => Some(format!("! marks {client:?}'s stale read, and the write that relied on it.")),
 (Some((client, read)), Some((_, write))) => Some(format!("! marks {client:?}'s stale read, at {read}, and the write that relied on it, at {write}.")),

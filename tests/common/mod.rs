@@ -217,8 +217,9 @@ pub fn assert_accounted_for(cell: &Value) {
     assert_eq!(outcomes, 2.0 * offered);
     assert_eq!(figure(cell, "latency_us.all.count"), offered);
     assert_eq!(cell["p99_us"]["estimate"], cell["latency_us"]["all"]["p99"]);
-    // A script that draws its own values has no keys, hot or cold.
-    let has_no_keys = cell["runs_scripts"] == true && cell["contention_rate"].is_null();
+    // An operation that draws its own values has no keys, hot or cold.
+    let has_no_keys = (cell["runs_scripts"] == true || cell["sends_requests"] == true)
+        && cell["contention_rate"].is_null();
     assert_eq!(
         figure(cell, "latency_us.hot.count") + figure(cell, "latency_us.cold.count"),
         if has_no_keys { 0.0 } else { offered }

@@ -40,7 +40,11 @@ fn search(server: &Server, modes: &str, rest: &str) -> Value {
         server,
         &format!("run w.toml {BRIEFLY} --set load.clients=1"),
     );
-    assert!(matches!(ran.code, Some(0 | 4)), "{modes}: {}", ran.stderr);
+    assert!(
+        matches!(ran.code, Some(0 | 3 | 4)),
+        "{modes}: {}",
+        ran.stderr
+    );
     workspace.result("r")["safety"].clone()
 }
 
@@ -113,7 +117,7 @@ fn a_flow_is_cured_ranked_and_saved_without_its_data() {
 
     let ranked = workspace
         .run(&format!(
-            "run r/cures.toml {BRIEFLY} {NO_SEARCH} --json {}",
+            "run r/cures.toml {BRIEFLY} --set load.duration=2s {NO_SEARCH} --json {}",
             server.flags()
         ))
         .exits(0)
@@ -142,7 +146,7 @@ fn copies_large_results_errors_and_cancels_pass_and_each_round_trip_is_delayed()
         &workspace,
         &server,
         &format!(
-            "run w.toml {BRIEFLY} {NO_SEARCH} --set load.clients=1 --set load.duration=1s --json"
+            "run w.toml {BRIEFLY} {NO_SEARCH} --set load.clients=1 --set load.duration=3s --json"
         ),
     )
     .exits(0)

@@ -132,7 +132,8 @@ impl ChangeLog for PostgresLog {
         );
         add_logged(&mut diff, admin.ask_at_length(&query).await?);
         self.readings += 1;
-        if self.readings.is_multiple_of(READINGS_PER_VACUUM) {
+        // Behind a pooler each query is within a transaction, where no VACUUM can run.
+        if self.readings.is_multiple_of(READINGS_PER_VACUUM) && !admin.is_pooled() {
             admin.change(&format!("VACUUM {LOG}")).await?;
         }
         Ok(diff)
