@@ -258,7 +258,8 @@ impl Draft<'_> {
         let data = match schema.is_empty() {
             true => format!(
                 "# The operations change the tables at --{kind} URL, and nothing is reset. For a database\n\
-                 # of the run's own, write schema = [\"dump.sql\"] in place of this.\n\
+                 # of the run's own, write schema = [\"dump.sql\"] in place of this. An entry\n\
+                 # may also be {{ command = [\"python3\", \"manage.py\", \"migrate\"] }}.\n\
                  existing = true"
             ),
             false => format!(

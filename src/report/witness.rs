@@ -11,6 +11,7 @@ use crate::model::Outcome;
 use crate::results::figures::{counted, listed};
 use crate::results::race::{Difference, Fault, Flaw, Race, RaceSearch, Side, WitnessStep};
 use crate::results::{RunResult, Safety, title};
+use crate::script::Effects;
 
 const COLUMN: usize = (WIDTH - 4) / 2;
 /// A space at which no line breaks.
@@ -232,6 +233,18 @@ fn of_race(
         &race.witness,
     );
     (view.is_race, view.endings) = (true, endings(race));
+    // The rival's write is what made the read stale.
+    for shown in view.steps.iter_mut().filter(|shown| !shown.matters) {
+        let (_, effects) = Effects::of(
+            &crate::model::reveal(&shown.statement),
+            result.workload.syntax(),
+        );
+        shown.matters = effects.tables_written.iter().any(|written| {
+            race.tables
+                .iter()
+                .any(|table| table.eq_ignore_ascii_case(written))
+        });
+    }
     for (client, status) in view.clients.iter_mut().zip(race.statuses) {
         client.extend(status.map(|status| format!(" → {status}")));
     }
@@ -317,7 +330,12 @@ pub fn views(result: &RunResult) -> Vec<WitnessView> {
                     .iter()
                     .map(|cure| cures::view(result, row, cure))
                     .collect();
-                if search.cures.is_empty() && search.cures_tried > 0 {
+                if search.cures_unfinished > 0 {
+                    last.endings.push(format!(
+                        "The budget ended before {} could be judged; raise verify.budget.",
+                        counted(search.cures_unfinished, "possible cure")
+                    ));
+                } else if search.cures.is_empty() && search.cures_tried > 0 {
                     last.endings.push(format!(
                         "No cure was found in {}.",
                         counted(search.cures_tried, "attempt")

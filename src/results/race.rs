@@ -50,6 +50,9 @@ pub struct RaceSearch {
     /// How many changes were tried as cures.
     #[serde(default)]
     pub cures_tried: u64,
+    /// How many of those had shown no race when their budget ended.
+    #[serde(default)]
+    pub cures_unfinished: u64,
 }
 
 impl RaceSearch {

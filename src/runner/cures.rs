@@ -5,7 +5,7 @@ use crate::model::{Error, Halt};
 use crate::planner::Point;
 use crate::races::{Aim, Findings, Lead};
 use crate::results::Survival;
-use crate::results::race::Cure;
+use crate::results::race::{Cure, Gap};
 use crate::strategy::{Remedy, StrategyConfig};
 use crate::workload::{Isolation, Override};
 
@@ -95,6 +95,8 @@ impl Searcher<'_, '_> {
                     continue;
                 }
                 let (report, ends_deadlock) = (&cured.report, findings.leads.is_empty());
+                findings.report.cures_unfinished +=
+                    u64::from(report.gaps.contains(&Gap::OutOfTime));
                 let is_endless = cured.gives_up_alone && !findings.gives_up_alone;
                 if verdict(report, &strategy.workload) == Survival::Survived
                     && !is_endless

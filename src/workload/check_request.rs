@@ -169,9 +169,17 @@ fn check_request(request: &RequestSpec, path: &[&str]) -> Result<(), Problem> {
         &field("url"),
         "lockbench starts the service and knows its address; write only the path, like \"/checkout\"",
     )?;
+    // In "sessionid={buyer.session}", only the cookie's name is written out.
+    let is_drawn_cookie = |name: &str, value: &str| {
+        name.eq_ignore_ascii_case("cookie")
+            && value
+                .split(';')
+                .all(|pair| pair.contains("={") || pair.contains("=${"))
+    };
     let headers = request
         .headers
         .iter()
+        .filter(|(name, value)| !is_drawn_cookie(name, value))
         .map(|(name, value)| ("headers", format!("{name} = {value:?}")));
     for (name, text) in
         headers.chain([("url", request.url.clone()), ("body", request.body.clone())])

@@ -85,7 +85,7 @@ fn a_redis_lock_is_cleared_only_if_it_covers_the_commit() {
 
 #[test]
 fn a_flow_is_cured_ranked_and_saved_without_its_data() {
-    let flow = r#"{ url = '/basket', capture.basket.json = '/basket' }, { url = '/buy/{basket}', body = '{"product": {product.id}}' }"#;
+    let flow = r#"{ url = '/basket', headers.Cookie = 'sessionid={product.id}', capture.basket.json = '/basket' }, { url = '/buy/{basket}', body = '{"product": {product.id}}' }"#;
     let rest = "operation.buy.draw.product = 'SELECT id FROM products'\noperation.buy.locks = ['p:{product.id}']
         check.stock = { total = 'SELECT sum(stock) FROM products', changes.buy = -1 }";
     let server = Server::shared("mysql");
