@@ -33,7 +33,9 @@ export async function checkRanking(page, result) {
   const figure = (cell) => (axis.includes("p99") ? cell.p99_us : cell.throughput).estimate ?? 0;
   const perPixel = labels.map((label, place) => {
     const start = names[place].replace(/^★ |….*/g, "");
-    const cell = result.cells.find((cell) => cell.strategy.startsWith(start) && shows(label, figure(cell)));
+    // A name that is cut short may fit several strategies, whose figures may be alike too.
+    const fitting = result.cells.filter((cell) => (names[place].includes("…") ? cell.strategy.startsWith(start) : cell.strategy === start) && shows(label, figure(cell)));
+    const cell = fitting.find((cell) => names[place].startsWith("★") === (cell.strategy === result.verdicts[0].recommended)) ?? fitting[0];
     assert.ok(cell && !cell.ceiling && cell.audit.verdict !== "violated", `the bar of ${start} says ${label}`);
     assert.equal(names[place].startsWith("★"), cell.strategy === result.verdicts[0].recommended);
     return figure(cell) / lengths[place];
