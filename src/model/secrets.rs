@@ -35,7 +35,11 @@ pub fn holds_secret(text: &str) -> bool {
 
 /// Masks what [`holds_secret`] finds.
 pub fn mask_secrets(text: &str) -> String {
-    replace_secrets(text, |_, _| "***".into())
+    // A cookie's value follows its name, which alone would be taken for the secret.
+    let cookies = super::regex!(r#"(?i)(cookie["']?\s*[=:]\s*["'])[^"'{]+(["'])"#);
+    replace_secrets(&cookies.replace_all(text, "${1}***${2}"), |_, _| {
+        "***".into()
+    })
 }
 
 /// `stand_in` gets the name and the value of each.
@@ -60,6 +64,7 @@ mod tests {
     fn a_literal_secret_is_found_and_masked_however_it_is_written() {
         for text in [
             r#"X-Auth-Token = "s3cret""#,
+            r#"Cookie = "theme=dark; id=s3cret""#,
             r#"headers = { Authorization = 'Bearer s3cret' }"#,
             "url = 'http://127.0.0.1:80/buy/{key}?n=1&api_key=s3cret'",
             "http://h/buy?key=s3cret",
