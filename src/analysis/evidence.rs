@@ -103,6 +103,12 @@ pub fn mostly_refused(cell: &Cell) -> Option<Undone<'_>> {
     worst(wholes.filter(|undone| undone.refused_share() > 0.5))
 }
 
+/// The share that a script or a service rejects, if it is most. Fewer may have good reasons.
+pub fn mostly_rejected(cell: &Cell) -> Option<f64> {
+    let share = crate::metrics::ratio(cell.counts.outcomes.rejected, cell.counts.outcomes.offered)?;
+    (cell.info.traits().rejects_by_design && share > 0.5).then_some(share)
+}
+
 /// Without a commit, that takes stock that was sold in the warm-up, or a fault that struck.
 pub fn measured_anything(cell: &Cell) -> bool {
     let outcomes = &cell.counts.outcomes;

@@ -64,28 +64,28 @@ pub fn of<'a>(cell: &'a Cell, result: &RunResult) -> Vec<Warning<'a>> {
         is_calm && cell.stages.is_empty() && !is_overloaded(cell) && sold_out(cell).is_none();
     // A sweep may vary how much is replayed.
     let trace = trace.as_ref().filter(|_| cell.settings.is_empty());
-    [
+    // The gravest come first, as the terminal shows only a few.
+    let rest = [
+        idle_update(cell),
+        sold_out(cell),
+        refusing(cell),
+        unlisted_status(cell),
+        hidden_miss(cell),
+        losses(cell).filter(|_| is_calm && cell.counts.outcomes.committed > 0),
+        trace.and_then(|trace| little_replayed(trace, workload)),
+        other_lease(cell, workload),
         environment.debug_build.then_some(Warning::DebugBuild),
         saturated(cell),
         lagging(cell),
         crowded(cell, environment),
-        drifting(cell).filter(|_| is_steady),
         starved(cell).filter(|_| workload.job_period().is_none() && environment.shard.is_none()),
-        hidden_miss(cell),
-        sold_out(cell),
-        refusing(cell),
-        unlisted_status(cell),
-        idle_update(cell),
-        other_lease(cell, workload),
+        drifting(cell).filter(|_| is_steady),
         few_samples(cell),
-        losses(cell).filter(|_| is_calm && cell.counts.outcomes.committed > 0),
         shared_cores(cell, environment),
-        trace.and_then(|trace| little_replayed(trace, workload)),
-    ]
-    .into_iter()
-    .flatten()
-    .chain(script_errors(cell, workload))
-    .collect()
+    ];
+    script_errors(cell, workload)
+        .chain(rest.into_iter().flatten())
+        .collect()
 }
 
 pub fn saturated(cell: &Cell) -> Option<Warning<'_>> {

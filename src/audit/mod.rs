@@ -11,7 +11,7 @@ mod rules;
 mod verdict;
 
 pub use checker::{Checker, ReadCheck};
-pub use evidence::{Evidence, Holder};
+pub use evidence::Holder;
 pub use judge::Auditor;
 pub use ledger::{Ledger, LedgerSummary, PendingWrites, ReadStart};
 pub use rules::{BrokenAssertion, CheckResult, RuleLedger, Total};

@@ -222,6 +222,9 @@ pub struct RunFlags {
     /// Print JSON in place of the table
     #[arg(long)]
     pub json: bool,
+    /// Print all tables, findings, warnings and next steps
+    #[arg(long)]
+    pub verbose: bool,
     /// Generator threads of each process [default: half of the cores, at most 8]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=256))]
     pub threads: Option<u32>,
@@ -357,6 +360,9 @@ pub struct ReportArgs {
     /// What to print. Only the table comes with the files
     #[arg(long, value_enum, default_value = "table")]
     pub format: ReportFormat,
+    /// Print all tables, findings, warnings and next steps
+    #[arg(long)]
+    pub verbose: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -379,7 +385,7 @@ pub struct CompareArgs {
     /// The result to judge
     #[arg(required_unless_present = "pair")]
     pub candidate: Option<PathBuf>,
-    /// Judge the strategy NEW against OLD, within the one result and round by round
+    /// Judge the strategy NEW against OLD, within the one result and trial by trial
     #[arg(long, value_name = "OLD,NEW", conflicts_with_all = ["candidate", "relative_to"], value_parser = pair)]
     pub pair: Option<[String; 2]>,
     /// A smaller change for the worse is no regression

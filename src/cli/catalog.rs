@@ -1,7 +1,9 @@
 //! `lockbench list`.
 
 use super::output::say;
-use crate::report::layout::{sections, table};
+use crate::model::Joined;
+use crate::report::layout::sections;
+use crate::report::table::Table;
 use crate::strategy::registry::{STORES, STRATEGIES, SYSTEMS};
 use crate::workload::{bundled, choices, plain_text};
 
@@ -15,45 +17,41 @@ fn shown_option(name: &str, field: &serde_json::Value) -> Option<String> {
 }
 
 pub fn list() {
-    let strategies = STRATEGIES.iter().map(|row| {
-        let choices: Vec<_> = row
-            .options()
-            .fields()
-            .iter()
-            .filter_map(|(name, field)| shown_option(name, field))
-            .collect();
-        vec![row.name.into(), row.summary.into(), choices.join("\n")]
-    });
-    let stores = STORES.iter().map(|store| {
-        let unserved: Vec<_> = STRATEGIES
-            .iter()
-            .filter(|row| row.default_subject().access_on(*store).is_none())
-            .map(|row| row.name)
-            .collect();
-        vec![
-            store.name().into(),
-            if unserved.is_empty() {
-                "all".into()
-            } else {
-                format!("all but {}", unserved.join(", "))
-            },
-        ]
-    });
-    let workloads =
-        bundled::all().map(|(name, text)| vec![name.into(), bundled::summary(text).into()]);
-    let programs = SYSTEMS.iter().map(|system| {
-        vec![
-            system.name().into(),
-            system.program().map_or_else(
-                |missing| missing.to_string(),
-                |path| path.display().to_string(),
-            ),
-        ]
-    });
-    say(sections([
-        table(&["STRATEGY", "", "OWN OPTIONS"], &[0, 1, 2], strategies),
-        table(&["STORE", "STRATEGIES"], &[0, 1], stores),
-        table(&["WORKLOAD", ""], &[0, 1], workloads),
-        table(&["SERVER", "PROGRAM"], &[0, 1], programs),
-    ]));
+    let strategies = Table::of(STRATEGIES)
+        .words("STRATEGY", |row| row.name.into())
+        .words("", |row| row.summary.into())
+        .words("OWN OPTIONS", |row| {
+            let fields = row.options().fields();
+            fields
+                .iter()
+                .filter_map(|(name, field)| shown_option(name, field))
+                .joined("\n")
+        });
+    let stores = Table::of(STORES.iter().copied())
+        .words("STORE", |store| store.name().into())
+        .words("STRATEGIES", |store| {
+            let unserved = STRATEGIES
+                .iter()
+                .filter(|row| row.default_subject().access_on(*store).is_none());
+            match Vec::from_iter(unserved.map(|row| row.name))[..] {
+                [] => "all".into(),
+                ref names => format!("all but {}", names.join(", ")),
+            }
+        });
+    let workloads = Table::of(bundled::all())
+        .words("WORKLOAD", |(name, _)| name.to_string())
+        .words("", |(_, text)| bundled::summary(text).into());
+    let programs = Table::of(SYSTEMS)
+        .words("SERVER", |system| system.name().into())
+        .words("PROGRAM", |system| match system.program() {
+            Ok(path) => path.display().to_string(),
+            Err(missing) => missing.to_string(),
+        });
+    let tables = [
+        strategies.build(),
+        stores.build(),
+        workloads.build(),
+        programs.build(),
+    ];
+    say(sections(tables.iter().map(Table::text)));
 }

@@ -80,7 +80,7 @@ pub fn measure(
     let saved = result
         .as_ref()
         .zip(folder.as_ref())
-        .map(|(result, folder)| deliver(result, folder, flags.json));
+        .map(|(result, folder)| deliver(result, folder, flags.json, flags.verbose));
     let halted = halt.map(report_halt);
     saved.transpose()?;
     // A shard's share says nothing of whether the whole meets its SLO.
@@ -211,16 +211,24 @@ pub fn confirm(study: &Study, plan: &Plan, yes: bool) -> Result<(), Error> {
 }
 
 /// Prints the result even if it cannot be saved.
-pub fn deliver(result: &RunResult, folder: &ResultFolder, json: bool) -> Result<(), Error> {
+pub fn deliver(
+    result: &RunResult,
+    folder: &ResultFolder,
+    json: bool,
+    verbose: bool,
+) -> Result<(), Error> {
     let saved = folder.save(result);
-    let shown = report::with_values(result);
+    let summary = report::summary(&report::with_values(result), verbose);
     if json {
-        note(report::findings(&shown));
+        note(summary)
     } else {
-        say(report::summary(&shown));
+        say(summary)
     }
     if saved.is_ok() {
-        note(format!("Saved in {}", folder.path.display()));
+        note(format!(
+            "Saved in {}; open report.html there for the charts and the rest.",
+            folder.path.display()
+        ));
     }
     // Last, or a container's log, which joins both streams, could put a note inside its one long
     // line.

@@ -103,7 +103,7 @@ fn commits(cell: &Cell) -> u64 {
 }
 
 fn assert_needs_evidence(run: &RunResult, is_gate: bool) {
-    let text = report::summary(run);
+    let text = report::summary(run, true);
     for cell in run.cells.iter().filter(|cell| commits(cell) == 0) {
         assert!(
             cell.audit.status == AuditStatus::Unchecked && cell.worst_slo() != Some(SloStatus::Met)

@@ -150,7 +150,7 @@ impl Observer for Progress<'_> {
         match news {
             News::Race(race) => self
                 .bar
-                .suspend(|| note(format!("{strategy} has {}", report::race_found(race)))),
+                .suspend(|| note(format!("{strategy}: found {}", report::race_found(race)))),
             News::Schedules(count) if !self.bar.is_hidden() => self.bar.set_message(line(count)),
             News::Schedules(count) if Instant::now() > self.next_logged.get() => {
                 self.next_logged.set(Instant::now() + SEARCH_LOG_PERIOD);

@@ -25,7 +25,7 @@ pub fn report(args: &ReportArgs) -> Result<(), Error> {
     let path = RunResult::path(&args.result);
     match args.format {
         ReportFormat::Table => {
-            say(report::summary(&result));
+            say(report::summary(&result, args.verbose));
             report::write_derived(
                 &result,
                 args.out
@@ -126,6 +126,7 @@ pub fn merge(shards: &[PathBuf], out: Option<&Path>, json: bool) -> Result<Exit,
         &result,
         &ResultFolder::new(out, &result.workload.name)?,
         json,
+        false,
     )?;
     let is_short = result.partial
         || result

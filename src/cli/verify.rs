@@ -76,7 +76,7 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
     }
     let saved = result
         .as_ref()
-        .map(|result| deliver(result, &folder, flags.json));
+        .map(|result| deliver(result, &folder, flags.json, flags.verbose));
     let halted = halt.map(report_halt);
     saved.transpose()?;
     Ok(match (halted, result.as_ref().map(exit_of_verify)) {

@@ -66,6 +66,18 @@ fn words(change: &Change) -> String {
     }
 }
 
+/// What to do, for a headline, like "add FOR UPDATE to book.sql:5".
+pub fn action(cure: &Cure) -> String {
+    match cure.changes[..] {
+        // Results of earlier releases have only the words.
+        [] => cure.text.clone(),
+        [Change::LockReads { ref table, .. }] => {
+            format!("add FOR UPDATE where a transaction reads {table}")
+        }
+        _ => Vec::from_iter(cure.changes.iter().map(words)).join("; "),
+    }
+}
+
 /// Gives the cures of the entry at `place` their words, and the names of their files.
 pub fn describe(result: &mut RunResult, place: usize) {
     let row = &mut result.safety[place];
@@ -81,29 +93,19 @@ pub fn describe(result: &mut RunResult, place: usize) {
     {
         let mut changes = Vec::from_iter(cure.changes.iter().map(words)).join("; ");
         changes[..1].make_ascii_uppercase();
-        let flaws = [
-            (cure.can_deadlock, "deadlock"),
-            (cure.can_fail, "fail with an error"),
-        ];
-        let flaws = Vec::from_iter(
-            flaws
-                .into_iter()
-                .filter_map(|(can, flaw)| can.then_some(flaw)),
-        );
-        let but = if flaws.is_empty() {
-            String::new()
-        } else {
-            format!(", but it can {}", flaws.join(" or "))
+        let but = match (cure.can_deadlock, cure.can_fail) {
+            (true, true) => ", but it can deadlock or fail with an error",
+            (true, false) => ", but it can deadlock",
+            (false, true) => ", but it can fail with an error",
+            (false, false) => "",
         };
         let gone = if is_for_race {
             "no race"
         } else {
             "no deadlock and no race"
         };
-        cure.text = format!(
-            "{changes}: {gone} in {}{but}",
-            counted(cure.schedules, "schedule")
-        );
+        let schedules = counted(cure.schedules, "schedule");
+        cure.text = format!("{changes}. Tried: {gone} in {schedules}{but}");
         let file = |(number, operation): (usize, &String)| {
             let is_plain = operation
                 .chars()
@@ -138,15 +140,18 @@ pub fn view(result: &RunResult, row: &Safety, cure: &Cure) -> CureView {
             cure.script(operation).unwrap_or_default(),
         );
         let diff = TextDiff::from_lines(old.as_str(), new);
-        let changed = Vec::from_iter(
-            diff.iter_all_changes()
-                .filter(|change| change.tag() != ChangeTag::Equal),
-        );
-        lines.extend((!changed.is_empty()).then(|| format!("{file}:")));
+        let changed = diff
+            .iter_all_changes()
+            .filter(|change| change.tag() != ChangeTag::Equal);
+        let changed = Vec::from_iter(changed.map(|change| {
+            let line = change.old_index().or(change.new_index()).unwrap_or(0) + 1;
+            format!("{line:>3} {} {}", change.tag(), change.value().trim_end())
+        }));
         lines.extend(
-            changed
-                .iter()
-                .map(|change| format!("{} {}", change.tag(), change.value().trim_end())),
+            (!changed.is_empty())
+                .then(|| format!("{file}:"))
+                .into_iter()
+                .chain(changed),
         );
     }
     CureView {

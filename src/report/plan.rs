@@ -1,49 +1,39 @@
 //! A plan for the terminal.
 
-use super::layout::{hanging, lines, paragraph, sections, table};
+use super::layout::{hanging, lines, paragraph, sections};
+use super::table::Table;
 use crate::analysis::warnings;
 use crate::results::figures::{counted, number, roughly};
-use crate::results::{Plan, Stage};
-use crate::workload::{StageSpec, Workload};
+use crate::results::{Plan, Stage, Warning};
+use crate::workload::Workload;
 
-fn stages(workload: &Workload) -> String {
-    let stages = Stage::all_of(workload)
-        .into_iter()
-        .zip(&workload.load.stage);
-    let row = |(stage, spec): (Stage, &StageSpec)| {
-        let ramp = spec.ramp.map_or("-".into(), String::from);
-        vec![stage.name, number(stage.rate), spec.duration.into(), ramp]
-    };
-    match workload.load.stage[..] {
-        [] => String::new(),
-        _ => table(
-            &["stage", "arrivals/s in all", "duration", "of it, ramp"],
-            &[0],
-            stages.map(row),
-        ),
-    }
+const REAL_REQUESTS: &str = "Your service gets hundreds of real requests. Turn off its mail, its payments and whatever else reaches the outside.";
+
+fn stages(workload: &Workload) -> Table {
+    Table::of(
+        Stage::all_of(workload)
+            .into_iter()
+            .zip(&workload.load.stage),
+    )
+    .words("stage", |(stage, _)| stage.name.clone())
+    .figures("arrivals/s in all", |(stage, _)| number(stage.rate))
+    .figures("duration", |(_, spec)| spec.duration.into())
+    .figures("of it, ramp", |(_, spec)| {
+        spec.ramp.map_or("-".into(), String::from)
+    })
+    .build()
 }
 
 fn trace(plan: &Plan) -> String {
     let Some(trace) = &plan.trace else {
         return String::new();
     };
-    let warning = warnings::little_replayed(trace, &plan.workload);
-    let warning = warning
-        .as_ref()
-        .map(super::warnings::worded)
-        .map(|warning| {
-            hanging(
-                "Warning: ",
-                &format!("{}: {}", warning.code, warning.message),
-            )
-        });
-    lines(
-        super::words::trace(trace)
-            .map(|text| paragraph(&text))
-            .into_iter()
-            .chain(warning),
-    )
+    let warning = warnings::little_replayed(trace, &plan.workload).map(|warning| {
+        let Warning { code, message } = super::warnings::worded(&warning);
+        hanging("Warning: ", &format!("{code}: {message}"))
+    });
+    let understood = super::words::trace(trace).map(|text| paragraph(&text));
+    lines(understood.into_iter().chain(warning))
 }
 
 pub fn plan(plan: &Plan) -> String {
@@ -63,59 +53,47 @@ pub fn plan(plan: &Plan) -> String {
     );
     let budget = (plan.most_trials > plan.trials).then(|| {
         format!(
-            " That is the least: the budget adds rounds until the verdict is decided. The most is {}, in about {}, of which {} under load.",
+            " That is the least: the budget adds trials until the verdict is decided. The most is {}, in about {}, of which {} under load.",
             counted(plan.most_trials, "trial"),
             roughly(plan.most_estimated_seconds),
             roughly(plan.most_seconds_under_load)
         )
     });
     let heading = heading + &budget.unwrap_or_default();
-    let servers = plan.servers.iter().map(|server| {
-        let place = server.address.clone().unwrap_or_else(|| {
-            format!(
-                "throw-away: {}",
-                server.program.as_deref().unwrap_or_default()
-            )
+    let servers = Table::of(&plan.servers)
+        .words("server", |server| server.name.clone())
+        .figures("nodes", |server| server.nodes.to_string())
+        .figures("connections", |server| server.connections.to_string())
+        .words("where", |server| {
+            let program = server.program.as_deref().unwrap_or_default();
+            server
+                .address
+                .clone()
+                .unwrap_or(format!("throw-away: {program}"))
         });
-        vec![
-            server.name.clone(),
-            server.nodes.to_string(),
-            server.connections.to_string(),
-            place,
-        ]
-    });
-    let servers = if plan.servers.is_empty() {
-        "It needs no server.".into()
-    } else {
-        table(
-            &["server", "nodes", "connections", "where"],
-            &[0, 3],
-            servers,
-        )
+    let servers = match plan.servers[..] {
+        [] => "It needs no server.".into(),
+        _ => servers.build().text(),
     };
     let block = |title: String, statements: &[String]| {
-        let indented = statements
-            .iter()
-            .flat_map(|statement| statement.lines())
-            .map(|line| hanging("  ", line));
-        lines(
-            [title].into_iter().chain(indented).chain(
-                statements
-                    .is_empty()
-                    .then(|| "  nothing: it stays within this process".into()),
-            ),
+        let mut all = Vec::from_iter(statements.iter().flat_map(|statement| statement.lines()));
+        all.extend(
+            statements
+                .is_empty()
+                .then_some("nothing: it stays within this process"),
+        );
+        format!(
+            "{title}\n{}",
+            lines(all.iter().map(|line| hanging("  ", line)))
         )
     };
     let strategies = plan.strategies.iter().map(|strategy| {
         let connections = strategy.connections.iter().map(|(server, count)| {
             format!(", {} to {server}", counted((*count).into(), "connection"))
         });
+        let connections = String::from_iter(connections);
         let sends = block(
-            format!(
-                "{}{}, sends:",
-                strategy.strategy,
-                String::from_iter(connections)
-            ),
+            format!("{}{connections}, sends:", strategy.strategy),
             &strategy.statements,
         );
         let history = strategy.history.as_ref().map(|history| {
@@ -149,16 +127,19 @@ pub fn plan(plan: &Plan) -> String {
             all,
         ),
     };
-    sections(
-        [
-            paragraph(&heading),
-            stages(&plan.workload),
-            trace(plan),
-paragraph(if plan.workload.has_requests() { "Your service gets hundreds of real requests. Turn off its mail, its payments and whatever else reaches the outside." } else { "" }),
-servers,
-            creates,
-        ]
-        .into_iter()
-        .chain(strategies),
-    )
+    let caution = paragraph(if plan.workload.has_requests() {
+        REAL_REQUESTS
+    } else {
+        ""
+    });
+    let stages = stages(&plan.workload).text();
+    let parts = [
+        paragraph(&heading),
+        stages,
+        trace(plan),
+        caution,
+        servers,
+        creates,
+    ];
+    sections(parts.into_iter().chain(strategies))
 }

@@ -1,28 +1,24 @@
 //! A search for races in a few words: what it found, and how far it looked.
 
-use crate::results::figures::{counted, listed, some_of};
+use crate::results::figures::{counted, some_of};
 use crate::results::race::{Anomaly, Fault, Flaw, Gap, Race, RaceSearch};
 use crate::results::{RunResult, Safety, Survival};
 
-fn anomaly(name: Anomaly) -> &'static str {
-    match name {
-        Anomaly::LostUpdate => "a lost update",
-        Anomaly::ReadSkew => "read skew",
-        Anomaly::WriteSkew => "write skew",
-        Anomaly::DoubleBooking => "a double booking",
-        Anomaly::StaleSnapshot => "a snapshot older than its lock",
-        Anomaly::EarlyUnlock => "a lock freed before the commit",
-    }
-}
-
-/// What follows "has", like "a race: a lost update".
+/// What follows a strategy's name, like "loses an update".
 pub fn flaw(flaw: Flaw, name: Option<Anomaly>) -> String {
-    match flaw {
-        Flaw::Race => name.map_or("a race".into(), |name| format!("a race: {}", anomaly(name))),
-        Flaw::BrokenAlone => "a fault that needs no rival".into(),
-        Flaw::Error => "an error that only a rival causes".into(),
-        Flaw::Deadlock => "a deadlock".into(),
-    }
+    let text = match (flaw, name) {
+        (Flaw::Race, Some(Anomaly::LostUpdate)) => "loses an update",
+        (Flaw::Race, Some(Anomaly::EarlyUnlock)) => "frees its lock before the commit",
+        (Flaw::Race, Some(Anomaly::StaleSnapshot)) => "reads from a snapshot older than its lock",
+        (Flaw::Race, Some(Anomaly::ReadSkew)) => "has a race: read skew",
+        (Flaw::Race, Some(Anomaly::WriteSkew)) => "has a race: write skew",
+        (Flaw::Race, Some(Anomaly::DoubleBooking)) => "has a race: a double booking",
+        (Flaw::Race, None) => "has a race",
+        (Flaw::BrokenAlone, _) => "breaks the data even with one client",
+        (Flaw::Error, _) => "can fail with an error beside a second client",
+        (Flaw::Deadlock, _) => "can deadlock",
+    };
+    text.into()
 }
 
 /// For the moment when it is found.
@@ -32,14 +28,10 @@ pub fn found(race: &Race) -> String {
         .iter()
         .find(|step| step.fault == Some(Fault::StaleRead));
     let place = read.and_then(|step| match race.statuses {
-        [None, None] => Some(format!(", at line {} of {}", step.line?, step.operation)),
-        _ => Some(format!(", in {}", step.operation)),
+        [None, None] => Some(format!("line {} of {}", step.line?, step.operation)),
+        _ => Some(step.operation.clone()),
     });
-    format!(
-        "{}{}.",
-        flaw(Flaw::Race, race.name),
-        place.unwrap_or_default()
-    )
+    place.map_or("a race".into(), |place| format!("a race at {place}"))
 }
 
 pub fn no_race_in(schedules: u64) -> String {
@@ -69,9 +61,6 @@ pub fn conclude(result: &mut RunResult) {
         let note = match (&row.search, row.verdict) {
             (None, _) if row.cut_off.is_none() => continue,
             (None, _) => "an operation that is cut off between two commits breaks the data".into(),
-            (Some(search), Survival::Violated) if search.races.len() > 1 => {
-                counted(search.races.len() as u64, "race")
-            }
             (Some(search), Survival::Violated) => flaw(
                 search.flaw(true).unwrap_or_default(),
                 search.races.first().and_then(|race| race.name),
@@ -114,8 +103,8 @@ fn gap(result: &RunResult, row: &Safety, search: &RaceSearch, gap: &Gap) -> Stri
             counted(search.schedules, "schedule")
         ),
         Gap::Unsteady { operation } => format!("{operation} is answered differently on the same data, even after a restart, so a race in it would not show; turn off what the service keeps in files or on other servers"),
-Gap::LeaseTooShort => "holding its statements back made the service outlast the lease of its lock; give the lock a longer lease for the search".into(),
-Gap::NeverCommitted { operation } => format!(
+        Gap::LeaseTooShort => "holding its statements back made the service outlast the lease of its lock; give the lock a longer lease for the search".into(),
+        Gap::NeverCommitted { operation } => format!(
             "{operation} was never committed, so it was not raced; add rows on which it can commit to the schema, or an operation that makes them"
         ),
         Gap::LimitNotReached { operation, line } => format!(
@@ -134,37 +123,6 @@ Gap::NeverCommitted { operation } => format!(
             place(operation, line)
         ),
     }
-}
-
-/// For the headline: how few requests could meet, and the errors and deadlocks that are no violation.
-pub fn beside_a_rival(result: &RunResult) -> String {
-    let labels = |flaw: Flaw, has: fn(&RaceSearch) -> bool| {
-        let is_said = |row: &Safety, search: &RaceSearch| {
-            row.verdict == Survival::Violated && search.flaw(true) == Some(flaw)
-        };
-        Vec::from_iter(
-            searches(result)
-                .filter(|(row, search)| has(search) && !is_said(row, search))
-                .map(|(row, _)| row.strategy.clone()),
-        )
-    };
-    let parts = [
-        (
-            labels(Flaw::Error, |search| !search.error.is_empty()),
-            "can fail with an error",
-        ),
-        (
-            labels(Flaw::Deadlock, |search| !search.deadlock.is_empty()),
-            "can deadlock",
-        ),
-    ];
-    let parts = parts.into_iter().filter(|(labels, _)| !labels.is_empty());
-    only_equal_requests(result).to_owned()
-        + &match Vec::from_iter(parts.map(|(labels, what)| format!("{} {what}", listed(&labels))))[..]
-        {
-            [] => String::new(),
-            ref parts => format!(" With a second client, {}.", parts.join(", and ")),
-        }
 }
 
 /// What else the searches saw, a sentence each.
@@ -197,10 +155,7 @@ pub fn remarks(result: &RunResult) -> Vec<String> {
     unreached.into_iter().chain(unrepeatable).collect()
 }
 
-/// For a headline.
-pub fn only_equal_requests(result: &RunResult) -> &'static str {
-    match result.workload.has_only_equal_requests() {
-        true => " With no `draw`, only equal requests met.",
-        false => "",
-    }
+pub fn only_equal_requests(result: &RunResult) -> Option<String> {
+    let holds = result.workload.has_only_equal_requests();
+    holds.then(|| "With no `draw`, only equal requests met.".into())
 }

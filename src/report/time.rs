@@ -8,7 +8,6 @@ use crate::results::figures::{counted, grouped, listed, number, percent, time as
 use crate::results::{Cell, RunResult};
 
 const LONGEST_EXCERPT: usize = 48;
-const MOST_WAITS_SHOWN: usize = 8;
 
 pub fn on_one_line(statement: &str) -> String {
     Vec::from_iter(statement.split_whitespace()).join(" ")
@@ -247,8 +246,6 @@ pub fn passages(result: &RunResult) -> Vec<Passage> {
     all.into_iter().flatten().collect()
 }
 
-pub const STATEMENTS_HEADER: [&str; 6] = ["statement", "count", "mean", "p99", "retries", "errors"];
-
 pub fn statement_name(figures: &StatementFigures, has_several_operations: bool) -> String {
     match &figures.place {
         Some(place) => format!("{place} {}", excerpt(&figures.statement)),
@@ -257,39 +254,6 @@ pub fn statement_name(figures: &StatementFigures, has_several_operations: bool) 
         }
         None => excerpt(&figures.statement),
     }
-}
-
-pub fn statement_rows(cell: &Cell) -> impl Iterator<Item = Vec<String>> {
-    cell.profile.statement_figures.iter().map(|it| {
-        vec![
-            statement_name(it, cell.profile.operations.len() > 1),
-            grouped(it.count as f64),
-            span(it.latency_us.mean),
-            span(it.latency_us.p99),
-            grouped(it.retries as f64),
-            grouped(it.errors as f64),
-        ]
-    })
-}
-
-pub const WAITS_HEADER: [&str; 4] = ["the server was", "at", "its holder at", "share"];
-
-pub fn wait_rows(cell: &Cell) -> impl Iterator<Item = Vec<String>> {
-    cell.profile
-        .sampled
-        .waits
-        .iter()
-        .take(MOST_WAITS_SHOWN)
-        .map(|wait| {
-            vec![
-                doing(&wait.activity),
-                place(cell, &wait.activity.statement),
-                wait.blocked_by
-                    .as_ref()
-                    .map_or("-".into(), |it| place(cell, it)),
-                percent(wait.share),
-            ]
-        })
 }
 
 pub fn swing(swing: &Swing<'_>) -> String {

@@ -3,12 +3,18 @@
 use indexmap::IndexMap;
 
 use super::verdict::phrases::{during, operations};
-use crate::analysis::warnings::{self, Warning};
+use crate::analysis::warnings::Warning;
 use crate::results::figures::{counted, listed, named, number, percent, time};
-use crate::results::{self, Cell, RunResult};
+use crate::results::{self, RunResult};
 
-/// Of one kind of warning, more cells than this share the last one's line.
-const MOST_LINES_A_WARNING: usize = 4;
+/// These only make figures less exact, so they come last.
+const ON_PRECISION: [&str; 5] = [
+    "debug-build",
+    "other-processes",
+    "starved-clients",
+    "drifting",
+    "few-samples",
+];
 
 pub fn worded(warning: &Warning<'_>) -> results::Warning {
     let (code, message) = match *warning {
@@ -35,8 +41,7 @@ pub fn worded(warning: &Warning<'_>) -> results::Warning {
         Warning::Crowded { taken, cores } => (
             "other-processes",
             format!(
-                "Other processes or virtual machines took up to {} of {} during a trial. Stop \
-             what else is running, or use a quieter machine.",
+                "Other processes or virtual machines took up to {} of {}. Use a quieter machine.",
                 number(taken),
                 counted(cores.into(), "core")
             ),
@@ -180,67 +185,50 @@ pub fn worded(warning: &Warning<'_>) -> results::Warning {
     results::Warning { code, message }
 }
 
-/// One line for each different warning, with the cells that it holds for.
+/// A line for each kind of warning, the gravest first, with the cells that it holds for.
 pub fn lines(result: &RunResult) -> Vec<String> {
     // A search passes through rates far from the answer, whose warnings would only distract.
-    let is_near = |cell: &&Cell| {
-        let capacity = result
-            .capacity
-            .iter()
-            .find(|capacity| capacity.covers(cell));
-        capacity
-            .and_then(|capacity| capacity.rate.estimate)
-            .is_none_or(|limit| limit == 0.0 || cell.terms.rate == Some(limit))
+    let cells = match result.capacity[..] {
+        [] if !result.is_verification() => Vec::from_iter(&result.cells),
+        _ => super::page::cells_in_detail(result),
     };
-    let cells: Vec<_> = result.cells.iter().filter(is_near).collect();
-    let mut kinds: IndexMap<String, IndexMap<String, Vec<String>>> = IndexMap::new();
+    let mut kinds = IndexMap::<_, (String, Vec<String>)>::new();
     for cell in &cells {
-        let mut all = warnings::of(cell, result);
-        // That one holds for every local run, so the heading says it.
-        all.retain(|warning| !matches!(warning, Warning::SharedCores(_)));
-        for warning in all.iter().map(worded) {
-            let messages = kinds.entry(warning.code).or_default();
-            messages
-                .entry(warning.message)
-                .or_default()
-                .push(cell.title());
+        // Cores are shared in every local run, so the line about the servers says that.
+        for warning in cell
+            .warnings
+            .iter()
+            .filter(|warning| warning.code != "shared-cores")
+        {
+            // Each error is news, and other warnings differ only in their figures.
+            let error =
+                (warning.code == "errors").then(|| warning.message.split(" failed ").next());
+            let (_, titles) = kinds
+                .entry((warning.code.as_str(), error))
+                .or_insert((warning.message.clone(), Vec::new()));
+            titles.push(cell.title());
         }
     }
+    kinds.sort_by_key(|(code, _), _| ON_PRECISION.iter().position(|other| other == code));
     let of_servers = result
         .environment
         .servers
         .iter()
         .flat_map(|server| &server.warnings);
-    let mut lines: Vec<_> = of_servers
-        .map(|warning| format!("{}: {}", warning.code, warning.message))
-        .collect();
-    for (code, mut messages) in kinds {
-        let shown = if messages.len() > MOST_LINES_A_WARNING {
-            1
-        } else {
-            messages.len()
-        };
-        let rest: Vec<_> = messages
-            .drain(shown..)
-            .flat_map(|(_, titles)| titles)
-            .collect();
-        let likewise = (!rest.is_empty()).then(|| {
-            format!(
-                " Likewise, with figures of their own, for {}.",
-                named(&rest, "others")
-            )
+    let of_cells = kinds
+        .into_iter()
+        .map(|((code, _), (message, titles))| match &titles[..] {
+            [first, others @ ..] if code != "debug-build" && !others.is_empty() => {
+                format!(
+                    "{code}, for {first}: {message} Likewise for {}.",
+                    named(others, "others")
+                )
+            }
+            [only] => format!("{code}, for {only}: {message}"),
+            _ => format!("{code}: {message}"),
         });
-        for (message, titles) in messages {
-            let scope = if titles.len() == cells.len() && titles.len() > 1 {
-                "all".into()
-            } else {
-                named(&titles, "of them")
-            };
-            lines.push(format!(
-                "{code}, for {scope}: {message}{}",
-                likewise.as_deref().unwrap_or_default()
-            ));
-        }
-    }
-    lines
+    of_servers
+        .map(|warning| format!("{}: {}", warning.code, warning.message))
+        .chain(of_cells)
+        .collect()
 }

@@ -23,6 +23,7 @@ const LONG_LIST: usize = 50;
 
 #[derive(Default, Serialize)]
 pub struct WitnessView {
+    pub strategy: String,
     pub finding: String,
     /// Whether it breaks the data.
     pub is_race: bool,
@@ -307,7 +308,7 @@ pub fn views(result: &RunResult) -> Vec<WitnessView> {
                 None => {
                     format!("{name} breaks the data if its connection is cut after this commit.")
                 }
-                Some(Flaw::Race) => format!("{name} has {}.", flaw(Flaw::Race, race.name)),
+                Some(Flaw::Race) => format!("{name} {}.", flaw(Flaw::Race, race.name)),
                 Some(_) => format!("{name} breaks the data with no rival, so no lock can cure it."),
             };
             own.push(of_race(result, row, race, finding, &file));
@@ -356,6 +357,8 @@ pub fn views(result: &RunResult) -> Vec<WitnessView> {
                 cure.map(|cure| ["To rank the cures by speed".into(), cure.command.clone()]),
             );
         }
+        own.iter_mut()
+            .for_each(|view| view.strategy.clone_from(&row.strategy));
         all.extend(own);
     }
     all.sort_by_key(|view| view.is_race);

@@ -1,10 +1,10 @@
 //! Wording that the terminal and the page share.
 
 use crate::analysis::ranking::sort_best_first;
-use crate::metrics::{OperationTally, Outcomes};
-use crate::model::{Joined, SloStatus};
-use crate::results::figures::{counted, grouped, listed, number, percent, roughly, time};
-use crate::results::{Capacity, Cell, Range, RunResult, Scalability, ServerRecord, Verdict, title};
+use crate::metrics::Outcomes;
+use crate::model::Joined;
+use crate::results::figures::{counted, listed, number, percent, roughly, time};
+use crate::results::{Capacity, Cell, RunResult, Scalability, ServerRecord, title};
 use crate::workload::TraceRecord;
 
 /// A latency of these operations, marked if it is only a floor.
@@ -36,182 +36,63 @@ pub fn floor(is_floor: bool, figure: String) -> String {
     }
 }
 
-/// "1,478  ±11%", padded so that the figures of a column line up.
-pub fn with_margin(figure: String, range: &Range) -> String {
-    match range.relative_margin() {
-        Some(margin) => format!("{figure} {:>5}", format!("±{}", percent(margin.max(0.001)))),
-        None => figure,
-    }
-}
-
-/// A row for each operation of each cell; none if there is only one kind of operation.
-pub fn operations_table(cells: &[&Cell]) -> Option<(Vec<&'static str>, Vec<Vec<String>>)> {
-    let has_slo = cells
-        .iter()
-        .any(|cell| !cell.terms.operation_slos.is_empty());
-    let mut header = vec!["strategy", "operation", "offered", "success", "p50", "p99"];
-    header.extend(has_slo.then_some("own SLO"));
-    let mut rows = Vec::new();
-    for cell in cells
-        .iter()
-        .filter(|cell| cell.profile.operations.len() > 1)
-    {
-        for (name, operation) in &cell.profile.operations {
-            let outcomes = &operation.tally.outcomes;
-            let spread = &operation.tally.latency_us;
-            let mut row = vec![
-                cell.title(),
-                name.clone(),
-                grouped(outcomes.offered as f64),
-                percent(outcomes.success()),
-            ];
-            row.extend([spread.p50, spread.p99].map(|micros| latency(cell, outcomes, micros)));
-            row.extend(has_slo.then(|| operation.slo.map_or("-", SloStatus::name).into()));
-            rows.push(row);
-        }
-    }
-    (!rows.is_empty()).then_some((header, rows))
-}
-
-/// The load, the trials and the seed.
+/// The workload, the load, the trials and the seed.
 pub fn conditions(result: &RunResult) -> String {
     let workload = &result.workload;
-    if result.cells.is_empty() {
-        return format!(
-            "{} store, your operations in pairs, a statement at a time",
-            workload.store.kind
-        );
-    }
-    if result.is_verification() {
-        return format!(
-            "{} store, your operations on a few keys, one short trial for each strategy and hazard",
-            workload.store.kind
-        );
-    }
-    let load = &result.workload.load;
-    let varied: Vec<_> = result.cells[0]
-        .settings
-        .keys()
-        .map(String::as_str)
-        .collect();
+    let setting = format!("{} on {}", workload.name, workload.store.kind);
+    let Some(first) = result.cells.first().filter(|_| !result.is_verification()) else {
+        return format!("{setting}, seed {}.", workload.seed);
+    };
+    let load = &workload.load;
+    let varied = Vec::from_iter(first.settings.keys().map(String::as_str));
     let pace = match (workload.job_period(), workload.rate()) {
         (Some(every), _) => format!("a tick every {every}"),
         _ if varied.contains(&"load.rate") || varied.contains(&"load.scale") => "open loop".into(),
-        _ if !load.stage.is_empty() => format!(
-            "{} of up to {} arrivals a second",
-            counted(load.stage.len() as u64, "stage"),
-            number(workload.peak_rate())
-        ),
+        _ if !load.stage.is_empty() => {
+            let stages = counted(load.stage.len() as u64, "stage");
+            format!(
+                "{stages} of up to {} arrivals a second",
+                number(workload.peak_rate())
+            )
+        }
         (None, Some(rate)) => format!("{} arrivals a second", number(rate)),
         (None, None) => "closed loop".into(),
     };
-    let varied = if varied.is_empty() {
-        String::new()
-    } else {
-        format!("; varying {}", listed(&varied))
+    let keys = counted(workload.key_count().into(), "key");
+    let data = match workload.table.len() {
+        _ if !workload.has_trial_table() => workload
+            .store
+            .is_existing()
+            .then(|| "existing tables".into()),
+        0 | 1 => Some(keys),
+        tables => Some(format!("{keys} in {tables} tables")),
     };
-    let retaken = match result.retaken_rounds() {
-        0 => String::new(),
-        rounds => format!(
-            " ({} run again, as something else took the CPU)",
-            counted(rounds, "round")
+    let retaken = result.retaken_rounds();
+    let parts = [
+        data,
+        Some(
+            counted(load.clients.into(), "client")
+                + &processes(result.environment.processes.unwrap_or(1)),
         ),
-    };
-    let clients = counted(load.clients.into(), "client")
-        + &processes(result.environment.processes.unwrap_or(1));
-    let mut keys = counted(workload.key_count().into(), "key");
-    if workload.table.len() > 1 {
-        keys += &format!(" in {} tables", workload.table.len());
-    }
-    if !workload.has_trial_table() {
-        keys = counted(
-            workload.operation.len() as u64,
-            if workload.has_requests() {
-                "operation"
-            } else {
-                "script"
-            },
-        );
-        keys.extend(
-            workload
-                .store
-                .is_existing()
-                .then_some(" on existing tables"),
-        );
-    }
-    let trials = trials(result);
-    format!(
-        "{} store, {keys}, {clients}, {pace}, {trials} of {}{retaken}, seed {}{varied}",
-        workload.store.kind, load.duration, workload.seed
-    )
-}
-
-/// A row for each stage of each cell; none without stages.
-pub fn stages_table(cells: &[&Cell]) -> Option<(Vec<&'static str>, Vec<Vec<String>>)> {
-    let has_slo = cells.iter().any(|cell| cell.worst_slo().is_some());
-    let mut header = vec![
-        "strategy",
-        "stage",
-        "arrivals/s",
-        "commits/s",
-        "success",
-        "p50",
-        "p99",
+        Some(pace),
+        Some(format!("{} of {}", trials(result), load.duration)),
+        (retaken > 0).then(|| format!("{retaken} run again as something else took the CPU")),
+        Some(format!("seed {}", workload.seed)),
+        (!varied.is_empty()).then(|| format!("varying {}", listed(&varied))),
     ];
-    header.extend(has_slo.then_some("SLO"));
-    header.push("");
-    let mut rows = Vec::new();
-    for cell in cells {
-        for stage in &cell.stages {
-            let OperationTally {
-                outcomes,
-                latency_us,
-            } = &stage.tally.all;
-            let seconds = cell
-                .trials
-                .iter()
-                .map(|trial| (trial.measured_s - stage.start_s).clamp(0.0, stage.length_s));
-            let arrivals = Some(outcomes.offered as f64 / seconds.sum::<f64>())
-                .filter(|rate| rate.is_finite());
-            let mut row = vec![
-                cell.title(),
-                stage.name.clone(),
-                number(arrivals),
-                number(stage.throughput.estimate),
-                percent(outcomes.success()),
-            ];
-            row.extend(
-                [latency_us.p50, latency_us.p99].map(|micros| latency(cell, outcomes, micros)),
-            );
-            row.extend(has_slo.then(|| stage.slo.map_or("-", SloStatus::name).into()));
-            row.push(if stage.overloaded { "overloaded" } else { "" }.into());
-            rows.push(row);
-        }
-    }
-    (!rows.is_empty()).then_some((header, rows))
+    format!("{setting}: {}.", parts.into_iter().flatten().joined(", "))
 }
 
 /// What was understood of a trace; none for a result that did not record that.
 pub fn trace(trace: &TraceRecord) -> Option<String> {
     let shares = trace.hottest_keys.iter().zip(&trace.hottest_shares).take(3);
-    let hottest: Vec<_> = shares
-        .map(|(key, share)| {
-            format!(
-                "`{:.40}` ({})",
-                key.replace(char::is_control, " "),
-                percent(*share)
-            )
-        })
-        .collect();
-    let span = trace.span_s.map(|span_s| {
-        format!(
-            ", over {}",
-            if span_s < 120.0 {
-                time(span_s * 1e6)
-            } else {
-                roughly(span_s)
-            }
-        )
+    let hottest = Vec::from_iter(shares.map(|(key, share)| {
+        let key = key.replace(char::is_control, " ");
+        format!("`{key:.40}` ({})", percent(*share))
+    }));
+    let span = trace.span_s.map(|span_s| match span_s {
+        ..120.0 => format!(", over {}", time(span_s * 1e6)),
+        _ => format!(", over {}", roughly(span_s)),
     });
     let passed_over = (trace.passed_over > 0)
         .then(|| format!(", passing over {}", counted(trace.passed_over, "line")));
@@ -234,7 +115,7 @@ pub fn trace(trace: &TraceRecord) -> Option<String> {
             span.unwrap_or_default(),
             counted(trace.rows as u64, "row"),
             passed_over.unwrap_or_default(),
-spread.unwrap_or_default(),
+            spread.unwrap_or_default(),
             listed(&hottest)
         )
     })
@@ -248,30 +129,18 @@ pub fn processes(count: u32) -> String {
     }
 }
 
-pub fn server(server: &ServerRecord) -> String {
+pub fn server(server: &ServerRecord, version: &str) -> String {
     let place = server
         .address
         .as_ref()
         .map_or("throw-away".into(), |address| format!("at {address}"));
-    let nodes = if server.nodes > 1 {
-        format!(", {} nodes", server.nodes)
-    } else {
-        String::new()
-    };
+    let nodes = (server.nodes > 1).then(|| format!("{} nodes", server.nodes));
+    let facts = [Some(place), nodes, server.tls.then(|| "TLS".into())];
     format!(
-        "{} {} ({place}{nodes}{})",
+        "{} {version} ({})",
         server.name,
-        server.version,
-        if server.tls { ", TLS" } else { "" }
+        facts.into_iter().flatten().joined(", ")
     )
-}
-
-/// How a verdict marks a strategy's row. Nothing is marked if nothing is recommended.
-pub fn standing(verdict: &Verdict, strategy: &str) -> &'static str {
-    match verdict.recommended.as_deref() {
-        Some(pick) if pick == strategy => "take",
-        _ => "",
-    }
 }
 
 /// The cells of one point, best first.
@@ -295,7 +164,10 @@ pub fn servers(result: &RunResult) -> Option<String> {
         count if count == all.len() => format!("; on the generator's own {cores}"),
         _ => format!("; {} on the generator's own {cores}", listed(&local)),
     };
-    (!all.is_empty()).then(|| all.iter().map(server).joined(", ") + &sharing)
+    let briefly = |record: &ServerRecord| {
+        server(record, record.version.split(' ').next().unwrap_or_default())
+    };
+    (!all.is_empty()).then(|| all.iter().map(briefly).joined(", ") + &sharing)
 }
 
 /// "3 trials", or with a budget perhaps "3 to 17 trials".
@@ -323,41 +195,6 @@ pub fn capacity_evidence(capacity: &Capacity) -> String {
         ),
     };
     format!("{}: {}{overturned}", capacity.title(), capacity.evidence)
-}
-
-pub const CAPACITY_HEADER: [&str; 7] = [
-    "strategy",
-    "arrivals/s",
-    "95% interval",
-    "p99 there",
-    "headroom",
-    "bottleneck",
-    "audit",
-];
-
-pub fn capacity_row(result: &RunResult, capacity: &Capacity) -> [String; 7] {
-    let cells = || result.probes(capacity);
-    let rate = &capacity.rate;
-    [
-        capacity.title(),
-        floor(capacity.is_floor, number(rate.estimate)),
-        rate.low.map_or("-".into(), |low| {
-            format!("{} to {}", number(low), number(rate.high))
-        }),
-        cells()
-            .find(|cell| cell.terms.rate == rate.estimate)
-            .map_or("-".into(), p99),
-        capacity.headroom.map_or("-".into(), |times| {
-            floor(capacity.is_floor, format!("{}x", number(times)))
-        }),
-        capacity.bottleneck.clone(),
-        cells()
-            .map(|cell| cell.audit.status)
-            .max()
-            .unwrap_or_default()
-            .name()
-            .into(),
-    ]
 }
 
 pub fn fit(law: &Scalability) -> String {
@@ -433,10 +270,4 @@ pub fn partial(result: &RunResult) -> Option<String> {
     cut.into_iter()
         .chain(share)
         .reduce(|first, second| format!("{first} {second}"))
-}
-
-/// The audit's verdict, and whether a race was found too.
-pub fn audit(cell: &Cell) -> String {
-    let race = if cell.has_race() { ", RACE" } else { "" };
-    format!("{}{race}", cell.audit.status.name())
 }

@@ -27,6 +27,9 @@ pub struct Verdict {
     pub tied_with: Vec<String>,
     #[serde(default)]
     pub headline: String,
+    /// What stands below the headline: how to change the user's own code, or what else broke.
+    #[serde(default)]
+    pub subhead: Option<String>,
     #[serde(default)]
     pub lines: Vec<StrategyLine>,
     #[serde(default)]
@@ -50,6 +53,7 @@ impl Verdict {
             .map(|line| format!("{}: {}.", line.strategy, line.text));
         let sentences: Vec<_> = [self.headline.clone()]
             .into_iter()
+            .chain(self.subhead.clone())
             .chain(lines)
             .chain(self.notes.clone())
             .collect();
@@ -62,13 +66,13 @@ impl Verdict {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StrategyLine {
     pub strategy: String,
-    /// Only in the verdict of a run.
+    /// None in the verdict of `verify`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<Group>,
     pub text: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Group {
     Take,

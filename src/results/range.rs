@@ -74,11 +74,6 @@ impl Range {
             high,
         }
     }
-
-    /// Half the interval's width, as a share of the estimate.
-    pub fn relative_margin(&self) -> Option<f64> {
-        Some(self.high? / self.estimate.filter(|estimate| *estimate > 0.0)? - 1.0)
-    }
 }
 
 #[cfg(test)]

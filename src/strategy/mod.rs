@@ -19,7 +19,6 @@ mod validate;
 pub use checks::Checks;
 pub use config::{ServerRole, StrategyConfig};
 pub use schema::workload_schema;
-pub use schemes::ScriptChange;
-pub use schemes::{Role, Scheme};
+pub use schemes::{Role, Scheme, ScriptChange, row_lock_clause};
 pub use subject::Remedy;
 pub use subject::{AnyClient, Subject};

@@ -207,7 +207,7 @@ fn check_load(load: &Load, highest_rate: f64) -> Result<(), Problem> {
     ensure(
         has_room,
         &["load", "margin"],
-        "no number of rounds shows two strategies to be exactly equal; write one like \"10%\"",
+        "no number of trials shows two strategies to be exactly equal; write one like \"10%\"",
     )?;
     if let Some(rate) = load.rate {
         ensure(

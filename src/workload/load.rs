@@ -32,15 +32,15 @@ pub struct Load {
     pub warmup: Span,
     /// The measured part of each trial.
     pub duration: Span,
-    /// The number of rounds; with a `budget`, the least number.
+    /// The number of trials of each strategy; with a `budget`, the least number.
     pub trials: u32,
-    /// Adds rounds until the verdict is decided, or this much time under load is spent.
+    /// Adds trials until the verdict is decided, or this much time under load is spent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<Span>,
     /// A difference that is too small to choose by. The default is 10%.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub margin: Option<Share>,
-    /// How many rounds may be run again because other processes took the CPU.
+    /// How many times the strategies may run a trial again because other processes took the CPU.
     pub retakes: u32,
 }
 

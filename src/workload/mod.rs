@@ -34,7 +34,7 @@ pub use fault::{Fault, Outage, PausePoint};
 pub use given::Drawn;
 pub use hazard::Hazard;
 pub use keys::{Distribution, Keys};
-pub use load::{Load, Spacing, StageSpec};
+pub use load::{Load, Spacing};
 pub use operation::{OperationSpec, OperationStep};
 pub use options::{OptionSet, OwnOptions, choices};
 pub use problem::{Problem, Refusal, ensure, suggestion};

@@ -31,7 +31,7 @@ impl OwnOptions {
         self.0.keys().map(String::as_str)
     }
 
-    fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         serde_path_to_error::deserialize(serde_json::json!(self.0))
             .map_err(|error| Problem::of_type(error.path(), &error.inner().to_string()))
     }

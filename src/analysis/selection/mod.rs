@@ -85,12 +85,6 @@ impl Selection {
         self.pairs[a][b].mean
     }
 
-    /// In how many of their shared rounds `a` trailed `b`, and how many there were.
-    pub fn rounds_lost(&self, a: usize, b: usize) -> (usize, usize) {
-        let pair = &self.pairs[a][b];
-        (pair.negatives(), pair.len())
-    }
-
     /// The most that the true mean can be, wrong with a chance of one in `bounds` twentieths.
     fn upper_bound(&self, series: &Series, bounds: usize) -> f64 {
         let freedom = series.rounds - 1.0;
@@ -109,7 +103,7 @@ impl Selection {
         // A third of the chance is kept back, as there are several tests.
         let bounds = count * (count - 1) * 3 / 2;
         let pair = &self.pairs[a][b];
-        if pair.mean >= 0.0 {
+        if pair.mean >= 0.0 || pair.len() < 2 {
             return false;
         }
         let shares = if self.is_sequential || pair.can_be_trimmed() {
@@ -139,7 +133,7 @@ impl Selection {
         is_shown(0)
             || (pair.can_be_trimmed() && is_shown(pair.len() / 5))
             || pair.odds_of_losing() > 1.0 / chance
-            || (pair.len() >= 3 && pair.highest() < -far * 3.0 / pair.len() as f64)
+            || pair.highest() < -far * 3.0 / pair.len() as f64
     }
 
     /// Whether a rival is shown to be better, and seems to be so by more than the margin.

@@ -48,7 +48,7 @@ impl Series {
         self.sorted.len()
     }
 
-    pub fn negatives(&self) -> usize {
+    fn negatives(&self) -> usize {
         self.sorted.partition_point(|it| *it < 0.0)
     }
 

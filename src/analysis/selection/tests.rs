@@ -104,12 +104,12 @@ fn a_decided_pick_is_within_the_margin_of_the_best_95_times_in_100() {
 
 type Random = rand::rngs::Xoshiro256PlusPlus;
 
-/// In how many of 1,000 runs one of five equals was called beaten: in 3, 6 and 16 fixed rounds, and
+/// In how many of 1,000 runs one of five equals was called beaten: in 2, 3, 6 and 16 fixed rounds, and
 /// at any look of 40 rounds.
-fn false_losses(round: impl Fn(&mut Random) -> [f64; 5]) -> [usize; 4] {
+fn false_losses(round: impl Fn(&mut Random) -> [f64; 5]) -> [usize; 5] {
     let mut random = stream(1, 0, Stream::Backoff, 0);
     let names_a_loser = |it: &Selection| (0..25).any(|pair| it.is_behind(pair / 5, pair % 5));
-    [(3, false), (6, false), (16, false), (40, true)].map(|(rounds, is_sequential)| {
+    [(2, false), (3, false), (6, false), (16, false), (40, true)].map(|(rounds, is_sequential)| {
         let errs = |_: &usize| {
             let mut selection = Selection::new(MARGIN, is_sequential, vec![true; 5]);
             (1..=rounds).any(|done| {
@@ -174,6 +174,8 @@ fn neither_a_wild_round_nor_an_uneven_rout_hides_a_loss() {
         assert!(trailing(&[0.1, 0.02, 0.001], is_sequential).is_out(1));
         assert!(trailing(&[0.55, 0.3, 0.5, 0.35, 0.45, 0.56], is_sequential).is_out(1));
         assert!(!trailing(&[0.5, 0.9, 0.6], is_sequential).is_out(1));
+        assert!(trailing(&[0.04, 0.03], is_sequential).is_out(1));
+        assert!(!trailing(&[0.76], is_sequential).is_out(1));
     }
     assert!(trailing(&[0.5, 0.51, 0.49, 0.5, 0.52, 0.48, 0.5, 4.0], false).is_out(1));
 }

@@ -13,10 +13,6 @@ pub enum Cause<'a> {
     Queueing {
         share: f64,
     },
-    /// A service answered so that these had to be sent again.
-    Resent {
-        share_of_attempts: f64,
-    },
     Polls {
         retries_per_commit: f64,
     },
@@ -30,22 +26,9 @@ pub enum Cause<'a> {
         better: &'a Cell,
         fewer: f64,
     },
-    SlowPhase {
-        phase: Phase,
-        mean_us: f64,
-        better: &'a Cell,
-        shorter_us: f64,
-    },
     Takeover {
         median_us: f64,
     },
-}
-
-pub enum Phase {
-    Acquire,
-    Commit,
-    Release,
-    Backoff,
 }
 
 pub fn observed(cell: &Cell) -> Option<Cause<'_>> {
@@ -61,20 +44,13 @@ pub fn queueing(cell: &Cell) -> Option<Cause<'_>> {
 
 pub fn cause<'a>(cell: &'a Cell, better: &'a Cell) -> Option<Cause<'a>> {
     let observed = observed(cell);
-    if matches!(
-        observed,
-        Some(Cause::Spent(
-            _,
-            Spent::Connections { .. } | Spent::Deadlocks(_)
-        ))
-    ) {
+    if let Some(Cause::Spent(_, Spent::Connections { .. } | Spent::Deadlocks(_))) = observed {
         return observed;
     }
     let is_seen = cell.info.traits().has_phases && better.info.traits().has_phases;
     retries(cell, better)
         .or(observed)
         .or_else(|| round_trips(cell, better).filter(|_| is_seen))
-        .or_else(|| slowest_phase(cell, better).filter(|_| is_seen))
 }
 
 /// For a job, which never retries.
@@ -95,10 +71,7 @@ fn retries<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
         .into_iter()
         .max_by_key(|(_, count)| *count)?;
     Some(match reason {
-        "busy" | "conflict" if cell.info.traits().resends_requests => Cause::Resent {
-            share_of_attempts: ratio(count, cell.counts.attempts)?,
-        },
-        "busy" => Cause::Polls {
+        "busy" if !cell.info.traits().resends_requests => Cause::Polls {
             retries_per_commit: per_commit,
         },
         _ => Cause::Retries {
@@ -120,32 +93,5 @@ fn round_trips<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
         trips,
         better,
         fewer,
-    })
-}
-
-/// Queueing is left out, as it only follows from the rest.
-fn slowest_phase<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
-    let means = |cell: &Cell| {
-        cell.profile
-            .phases_us
-            .map(|phase| phase.mean.unwrap_or(0.0))
-    };
-    let (mine, theirs) = (means(cell), means(better));
-    let phases = [
-        (Phase::Acquire, mine.acquire, theirs.acquire),
-        (Phase::Commit, mine.commit, theirs.commit),
-        (Phase::Release, mine.release, theirs.release),
-        (Phase::Backoff, mine.backoff, theirs.backoff),
-    ];
-    let (phase, mean_us, shorter_us) = phases
-        .into_iter()
-        .max_by(|a, b| (a.1 - a.2).total_cmp(&(b.1 - b.2)))?;
-    // A difference that is lost in the whole operation explains nothing.
-    let whole = mine.acquire + mine.work + mine.commit + mine.release + mine.backoff;
-    (mean_us - shorter_us > 0.05 * whole).then_some(Cause::SlowPhase {
-        phase,
-        mean_us,
-        better,
-        shorter_us,
     })
 }

@@ -5,26 +5,28 @@ use std::collections::BTreeSet;
 use super::causes::Cause;
 use crate::analysis::evidence::{self, Undone};
 use crate::analysis::ranking::{Exclusion, Preference, exclusion};
-use crate::analysis::time::Swing;
-use crate::audit::AuditStatus;
-use crate::model::SloStatus;
-use crate::results::race::RaceStatus;
-use crate::results::{Cell, RunResult, Verdict};
+use crate::results::{Cell, Verdict};
 
 pub struct Findings<'a> {
     /// The saved verdict, without its words.
     pub verdict: Verdict,
     pub headline: Headline<'a>,
     pub lines: Vec<Line<'a>>,
-    pub notes: Vec<Note<'a>>,
+    pub hot_key: Option<HotKey<'a>>,
     /// The most useful first.
     pub steps: Vec<Suggestion<'a>>,
 }
 
 pub enum Headline<'a> {
     NoneEligible(NoneEligible),
-    AllMissSlo { closest: &'a Cell },
-    Take(&'a Cell, Why<'a>),
+    AllMissSlo {
+        closest: &'a Cell,
+    },
+    Take {
+        pick: &'a Cell,
+        why: Why,
+        doubt: Option<Doubt>,
+    },
 }
 
 pub enum NoneEligible {
@@ -46,25 +48,27 @@ impl NoneEligible {
     }
 }
 
-pub enum Why<'a> {
-    /// The run ended before every strategy had a trial.
-    CutShort,
-    OnlyEligible,
-    OthersDoLess,
-    AloneMeetsSlo,
+pub enum Why {
+    /// The others are not eligible, miss the SLO, or leave more of the work undone.
+    NoRival,
     /// This many meet the SLO with room to spare.
     Room(usize, Option<Preference>),
-    /// It is ahead of the next best by this much.
-    Ahead(Gap<'a>),
-    /// Shown to be within the margin of the best, and perhaps preferred to it.
-    Level(Option<Preference>),
-    /// It only seems so.
-    Close(Preference),
-    /// It has the best figure, but that is not proven. This many others are close.
-    Leads {
-        close: usize,
-    },
-    OneTrial(Option<Preference>),
+    /// It has the best figure.
+    Best,
+    /// It is near the best, and perhaps preferred to it.
+    Close(Option<Preference>),
+}
+
+/// What keeps a pick from being proven, the gravest first.
+#[derive(PartialEq)]
+pub enum Doubt {
+    /// It rejects this share of its operations, which is most of them.
+    Rejects(f64),
+    MayRace,
+    /// The run ended before every strategy had a trial.
+    CutShort,
+    OneTrial,
+    Noise,
 }
 
 /// A cell's figures over the pick's, in the rounds that both ran.
@@ -81,8 +85,7 @@ pub struct Gap<'a> {
 pub struct Line<'a> {
     pub cell: &'a Cell,
     pub standing: Standing<'a>,
-    /// Its p99 over the pick's, if they differ much.
-    pub tail: Option<f64>,
+    pub has_much_shorter_tail: bool,
     pub cause: Option<Cause<'a>>,
 }
 
@@ -91,25 +94,18 @@ impl<'a> Line<'a> {
         Self {
             cell,
             standing,
-            tail: None,
+            has_much_shorter_tail: false,
             cause: None,
         }
     }
 }
 
 pub enum Standing<'a> {
-    Picked {
-        leads: bool,
-        is_alone: bool,
-    },
+    Picked,
     /// It seems near the best, and is not shown to be out.
     Close(Gap<'a>),
-    /// It seems far from the best, though the rounds do not prove it. It trailed the pick in `lost` of them.
-    Behind {
-        gap: Gap<'a>,
-        lost: usize,
-        rounds: usize,
-    },
+    /// It seems far from the best, though the trials do not prove it.
+    Behind(Gap<'a>),
     Beaten(Gap<'a>),
     MissesSlo,
     DoesLess(Undone<'a>),
@@ -124,52 +120,11 @@ pub fn excluded_lines<'a>(cells: &[&'a Cell]) -> Vec<Line<'a>> {
     lines
 }
 
-pub enum Note<'a> {
-    NotRun(Vec<&'a String>),
-    OneTrial,
-    /// The rounds do not show the pick to be within the margin of the best.
-    Unproven(&'a Cell),
-    Swing(Swing<'a>),
-    Slo(&'a Cell, SloStatus),
-    /// `locks` admit one writer at a time, and may be all that are eligible.
-    HotKey {
-        key: HotKey,
-        locks: Vec<&'a Cell>,
-        are_all: bool,
-    },
-    Ceiling {
-        ceiling: &'a Cell,
-        pick: &'a Cell,
-    },
-    /// These are adapters, whose calls go through a pipe.
-    Piped(Vec<&'a Cell>),
-    Caveats(&'a Cell),
-    Excluded(&'a Cell, Exclusion),
-    NoArrivals(Vec<&'a String>),
-    OwnTablesUnchecked,
-    /// Its scripts have no check and no assertion.
-    SpeedAlone,
-    NoRaceFound(&'a Cell, RaceStatus),
-    /// As the data is real, or else as the search is turned off.
-    RacesNotSearched {
-        is_existing: bool,
-    },
-    CheckSkipped {
-        name: &'a str,
-        why: &'a str,
-    },
-    /// These checks read nothing that the strategy writes.
-    ChecksNotReached(&'a Cell, Vec<&'a String>),
-    /// Where `row-lock` added a lock to the scripts, and where the server could not.
-    RowLocks {
-        cell: &'a Cell,
-        locked: Vec<&'a String>,
-        unlockable: Vec<&'a String>,
-    },
-}
-
 /// What the load asks of the hottest key, and the most that it carries one holder at a time.
-pub struct HotKey {
+pub struct HotKey<'a> {
+    /// The eligible strategies that admit one writer at a time.
+    pub locks: Vec<&'a Cell>,
+    pub are_all_eligible: bool,
     pub demand: f64,
     pub ceiling: f64,
     /// Whether the arrivals are fixed, and more than the ceiling.
@@ -196,7 +151,9 @@ pub enum Suggestion<'a> {
     VaryHotShare(Vec<&'a Cell>),
     Verify(&'a Cell),
     AddCheck,
-    FindCure(&'a Cell),
+    StopRejections,
+    /// Search for its races to the end, and for their cures.
+    SearchRaces(&'a Cell),
     /// Nothing that was run is safe.
     AddLock,
     /// What its line says must be put right first.
@@ -233,106 +190,4 @@ impl RemedyKind {
             Self::Batch => "batch",
         }
     }
-}
-
-impl<'a> Note<'a> {
-    pub fn caveats(cell: &'a Cell) -> Option<Self> {
-        (!cell.info.caveats.is_empty()).then_some(Self::Caveats(cell))
-    }
-
-    pub fn checks_not_reached(cell: &'a Cell) -> Option<Self> {
-        let unreached =
-            cell.audit.checks.iter().filter(|(_, check)| {
-                check.verdict == AuditStatus::Unchecked && check.note.is_none()
-            });
-        let names = Vec::from_iter(unreached.map(|(name, _)| name));
-        (!names.is_empty()).then_some(Self::ChecksNotReached(cell, names))
-    }
-}
-
-/// Why a strategy that is neither the control nor a ceiling is not one to take.
-pub fn exclusions<'a>(cells: &[&'a Cell]) -> Vec<Note<'a>> {
-    let why = |cell: &&'a Cell| match exclusion(cell)? {
-        Exclusion::Control | Exclusion::Ceiling => None,
-        reason => Some(Note::Excluded(cell, reason)),
-    };
-    cells
-        .iter()
-        .filter_map(why)
-        .chain(row_locks(cells))
-        .collect()
-}
-
-/// What `row-lock` did to the scripts.
-pub fn row_locks<'a>(cells: &[&'a Cell]) -> Vec<Note<'a>> {
-    cells.iter().copied().filter_map(added_locks).collect()
-}
-
-/// What the run did not test.
-pub fn omissions<'a>(result: &RunResult, cell: &'a Cell) -> Vec<Note<'a>> {
-    let idle = evidence::without_arrivals(cell);
-    let idle = (!idle.is_empty()).then_some(Note::NoArrivals(idle));
-    let own_tables = result
-        .workload
-        .leaves_sql_unchecked()
-        .then_some(Note::OwnTablesUnchecked);
-    let is_unchecked =
-        cell.audit.status == AuditStatus::Unchecked && cell.counts.outcomes.committed > 0;
-    let skipped = cell.audit.checks.iter().filter_map(|(name, check)| {
-        Some(Note::CheckSkipped {
-            name,
-            why: check.note.as_deref()?,
-        })
-    });
-    let is_existing = result.workload.store.is_existing();
-    let races = match cell.info.race {
-        Some(search) => search
-            .found_at
-            .is_none()
-            .then_some(Note::NoRaceFound(cell, search)),
-        None => (cell.info.traits().can_be_searched_for_races
-            && result.environment.shard.is_none())
-        .then_some(Note::RacesNotSearched { is_existing }),
-    };
-    [
-        idle,
-        own_tables,
-        Note::checks_not_reached(cell),
-        races,
-        is_unchecked.then_some(Note::SpeedAlone),
-    ]
-    .into_iter()
-    .flatten()
-    .chain(skipped)
-    .collect()
-}
-
-fn added_locks(cell: &Cell) -> Option<Note<'_>> {
-    if let Some(last) = cell
-        .trials
-        .last()
-        .filter(|_| cell.info.sends_requests && cell.info.locked_lines.is_some())
-    {
-        return Some(Note::RowLocks {
-            cell,
-            locked: last.locked_tables.iter().collect(),
-            unlockable: last.unlockable_lines.iter().collect(),
-        });
-    }
-    let is_unlockable = |line: &&String| {
-        cell.trials
-            .iter()
-            .any(|it| it.unlockable_lines.contains(line))
-    };
-    let (unlockable, locked) = cell
-        .info
-        .locked_lines
-        .as_ref()?
-        .iter()
-        .partition(is_unlockable);
-    Some(Note::RowLocks {
-        cell,
-        locked,
-        unlockable,
-    })
 }

@@ -6,13 +6,13 @@ mod next_steps;
 mod ranked_point;
 mod remedies;
 
-pub use causes::{Cause, Phase};
+pub use causes::Cause;
 pub use findings::{
-    Findings, Gap, Headline, HotKey, Line, NoneEligible, Note, Remedy, RemedyKind, RoundsNeeded,
-    Standing, Suggestion, Why, exclusions, omissions,
+    Doubt, Findings, Gap, Headline, HotKey, Line, NoneEligible, Remedy, RemedyKind, RoundsNeeded,
+    Standing, Suggestion, Why,
 };
 
-use findings::{excluded_lines, row_locks};
+use findings::excluded_lines;
 
 use super::ranking::Standings;
 use super::slo;
@@ -31,21 +31,14 @@ pub fn of<'a>(result: &'a RunResult, settings: &Settings, cells: &[&'a Cell]) ->
             verdict,
             headline: Headline::NoneEligible(NoneEligible::among(cells)),
             lines: excluded_lines(cells),
-            notes: row_locks(cells)
-                .into_iter()
-                .chain(omissions(result, cells[0]))
-                .collect(),
+            hot_key: None,
             steps: next_steps::without_a_pick(cells),
         };
     };
     let mut pick = standings.pick();
     let has_run = |label: &&String| cells.iter().any(|cell| cell.strategy == **label);
-    let not_run: Vec<_> = result
-        .workload
-        .strategy
-        .keys()
-        .filter(|label| result.partial && !has_run(label))
-        .collect();
+    let is_cut_short =
+        result.partial && !result.workload.strategy.keys().all(|label| has_run(&label));
     let meets_slo = slo::holds(standings.cells[0]);
     if !meets_slo {
         pick.place = 0;
@@ -56,11 +49,11 @@ pub fn of<'a>(result: &'a RunResult, settings: &Settings, cells: &[&'a Cell]) ->
         cells,
         standings: &standings,
         pick,
-        not_run: &not_run,
+        is_cut_short,
     };
     verdict.leader = Some(label(0));
     verdict.recommended = meets_slo.then(|| label(pick.place));
-    verdict.decided = meets_slo && pick.is_decided && not_run.is_empty();
+    verdict.decided = meets_slo && pick.is_decided && !is_cut_short;
     let is_tested = !meets_slo || slo::untested(standings.cells[0]).is_empty();
     verdict.meets_slo = (has_slo && is_tested).then_some(meets_slo);
     verdict.proven = standings
@@ -84,7 +77,7 @@ pub fn of<'a>(result: &'a RunResult, settings: &Settings, cells: &[&'a Cell]) ->
         verdict,
         headline: point.headline(),
         lines: point.lines(),
-        notes: point.notes(),
+        hot_key: point.hot_key(),
         steps: next_steps::of(&point),
     }
 }

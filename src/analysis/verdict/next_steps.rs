@@ -1,6 +1,6 @@
 //! What to measure next.
 
-use super::findings::{RoundsNeeded, Suggestion};
+use super::findings::{Doubt, RoundsNeeded, Suggestion};
 use super::ranked_point::RankedPoint;
 use super::remedies;
 use crate::analysis::ranking::{Exclusion, Measure, exclusion};
@@ -29,6 +29,11 @@ pub fn of<'a>(point: &RankedPoint<'a, '_>) -> Vec<Suggestion<'a>> {
             matches!(step, Suggestion::AddRounds { .. }) && point.picked().samples().count() > 1;
         steps.insert(usize::from(can_wait), step);
     }
+    match point.doubt() {
+        Some(Doubt::Rejects(_)) => steps.insert(0, Suggestion::StopRejections),
+        Some(Doubt::MayRace) => steps.insert(0, Suggestion::SearchRaces(point.picked())),
+        _ => {}
+    }
     steps
 }
 
@@ -47,7 +52,7 @@ pub fn without_a_pick<'a>(cells: &[&'a Cell]) -> Vec<Suggestion<'a>> {
     let guards_itself = |cell: &&Cell| cell.info.traits().guards_own_data;
     let own_guard = cells.iter().copied().find(guards_itself);
     let step = with(&[Exclusion::Race])
-        .map(Suggestion::FindCure)
+        .map(Suggestion::SearchRaces)
         .or(with(&mendable).or(own_guard).map(Suggestion::Mend));
     vec![step.unwrap_or(Suggestion::AddLock)]
 }

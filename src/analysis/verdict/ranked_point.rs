@@ -1,13 +1,10 @@
 //! How each eligible strategy stands to the pick.
 
 use super::causes;
-use super::findings::{
-    Gap, Headline, HotKey, Line, Note, Standing, Why, excluded_lines, omissions, row_locks,
-};
+use super::findings::{Doubt, Gap, Headline, HotKey, Line, Standing, Why, excluded_lines};
 use crate::analysis::ranking::{Measure, Pick, Standings, TAIL_RATIO};
 use crate::analysis::summary::Summary;
-use crate::analysis::{evidence, hot_key, slo, time};
-use crate::audit::AuditStatus;
+use crate::analysis::{evidence, hot_key, slo};
 use crate::results::{Cell, RunResult};
 
 /// Below this share of its ceiling, the hottest key is not worth a word.
@@ -19,8 +16,8 @@ pub struct RankedPoint<'a, 'point> {
     pub cells: &'point [&'a Cell],
     pub standings: &'point Standings<'a>,
     pub pick: Pick,
-    /// The strategies that a run which was cut short never came to.
-    pub not_run: &'point [&'a String],
+    /// Whether the run ended before every strategy had a trial.
+    pub is_cut_short: bool,
 }
 
 impl<'a> RankedPoint<'a, '_> {
@@ -32,23 +29,15 @@ impl<'a> RankedPoint<'a, '_> {
         self.standings.cells[place]
     }
 
-    fn has_one_trial(&self) -> bool {
-        self.picked().samples().count() == 1
-    }
-
     fn others(&self) -> impl Iterator<Item = usize> {
         (0..self.standings.cells.len()).filter(|place| *place != self.pick.place)
     }
 
-    /// The eligible strategies that let one write of a key succeed at a time.
-    fn plain_locks(&self) -> impl Iterator<Item = &'a Cell> {
+    pub fn hot_key(&self) -> Option<HotKey<'a>> {
         let eligible = self.standings.cells.iter().copied();
-        eligible.filter(|cell| cell.info.holders == Some(1))
-    }
-
-    pub fn hot_key(&self) -> Option<HotKey> {
-        let ceiling = self
-            .plain_locks()
+        let locks = Vec::from_iter(eligible.filter(|cell| cell.info.holders == Some(1)));
+        let ceiling = locks
+            .iter()
             .filter_map(|cell| cell.hot_key_ceiling)
             .reduce(f64::max)?;
         let demand = hot_key::demand(self.picked())?;
@@ -56,6 +45,8 @@ impl<'a> RankedPoint<'a, '_> {
         let is_notable =
             self.standings.measure != Measure::Ticks && demand >= NOTABLE_KEY_LOAD * ceiling;
         is_notable.then_some(HotKey {
+            are_all_eligible: locks.len() == self.standings.cells.len(),
+            locks,
             demand,
             ceiling,
             is_overloaded,
@@ -64,36 +55,40 @@ impl<'a> RankedPoint<'a, '_> {
 
     pub fn headline(&self) -> Headline<'a> {
         match self.picked() {
-            pick if slo::holds(pick) => Headline::Take(pick, self.why()),
+            pick if slo::holds(pick) => Headline::Take {
+                pick,
+                why: self.why(),
+                doubt: self.doubt(),
+            },
             closest => Headline::AllMissSlo { closest },
         }
     }
 
-    fn why(&self) -> Why<'a> {
+    fn why(&self) -> Why {
         let (selection, pick) = (&self.standings.selection, self.pick);
-        if !self.not_run.is_empty() {
-            return Why::CutShort;
-        }
         let Some(next) = selection.rivals().find(|place| *place != pick.place) else {
-            return match self.others().next() {
-                None => Why::OnlyEligible,
-                _ if self.others().any(|place| slo::holds(self.cell(place))) => Why::OthersDoLess,
-                _ => Why::AloneMeetsSlo,
-            };
+            return Why::NoRival;
         };
-        let over_leader = pick.preference.filter(|_| pick.place > 0);
-        if let Some(count) = pick.with_room {
-            Why::Room(count, pick.preference)
-        } else if self.has_one_trial() {
-            Why::OneTrial(over_leader)
-        } else if !pick.is_decided {
-            let close = self.others().filter(|place| self.is_close(*place)).count();
-            over_leader.map_or(Why::Leads { close }, Why::Close)
-        } else if pick.preference.is_none() && pick.place == 0 && selection.is_behind(next, 0) {
-            Why::Ahead(self.gap(self.cell(next)))
-        } else {
-            Why::Level(pick.preference)
+        let is_ahead = pick.preference.is_none() && selection.is_behind(next, 0);
+        match pick.with_room {
+            Some(count) => Why::Room(count, pick.preference),
+            None if pick.place == 0 && (is_ahead || !pick.is_decided) => Why::Best,
+            None => Why::Close(pick.preference),
         }
+    }
+
+    pub fn doubt(&self) -> Option<Doubt> {
+        let pick = self.picked();
+        let is_ranked = matches!(self.why(), Why::Best | Why::Close(_));
+        let may_race = pick.info.race.is_some_and(|search| !search.has_answer());
+        let doubts = [
+            evidence::mostly_rejected(pick).map(Doubt::Rejects),
+            may_race.then_some(Doubt::MayRace),
+            self.is_cut_short.then_some(Doubt::CutShort),
+            (is_ranked && pick.samples().count() == 1).then_some(Doubt::OneTrial),
+            (is_ranked && !self.pick.is_decided).then_some(Doubt::Noise),
+        ];
+        doubts.into_iter().flatten().next()
     }
 
     fn is_rival(&self, place: usize) -> bool {
@@ -103,15 +98,10 @@ impl<'a> RankedPoint<'a, '_> {
             .any(|rival| rival == place)
     }
 
-    /// Whether it is shown to trail the pick or another rival, and seems to by more than the margin.
-    fn is_out(&self, place: usize) -> bool {
-        self.standings.selection.is_out(place)
-    }
-
     fn is_close(&self, place: usize) -> bool {
         let has_room = self.pick.with_room.is_some() && slo::has_room(self.cell(place));
         self.standings.selection.is_close(place)
-            || (has_room && self.is_rival(place) && !self.is_out(place))
+            || (has_room && self.is_rival(place) && !self.standings.selection.is_out(place))
     }
 
     fn gap(&self, cell: &'a Cell) -> Gap<'a> {
@@ -131,10 +121,7 @@ impl<'a> RankedPoint<'a, '_> {
     /// A line for each strategy: the pick, those that are close, and then the rest, best first.
     pub fn lines(&self) -> Vec<Line<'a>> {
         let standing = match slo::holds(self.picked()) {
-            true => Standing::Picked {
-                leads: self.pick.place == 0,
-                is_alone: self.others().next().is_none(),
-            },
+            true => Standing::Picked,
             false => Standing::MissesSlo,
         };
         let picked = Line {
@@ -144,7 +131,7 @@ impl<'a> RankedPoint<'a, '_> {
         let mut others = Vec::from_iter(self.others().map(|place| self.line_of(place)));
         others.sort_by_key(|line| match line.standing {
             Standing::Close(_) => 0,
-            Standing::Behind { .. } => 1,
+            Standing::Behind(_) => 1,
             _ => 2,
         });
         [picked]
@@ -178,61 +165,21 @@ impl<'a> RankedPoint<'a, '_> {
             };
         }
         let gap = self.gap(cell);
-        let (lost, rounds) = self.standings.selection.rounds_lost(place, self.pick.place);
+
         let standing = if self.is_close(place) {
             Standing::Close(gap)
-        } else if self.is_out(place) {
+        } else if self.standings.selection.is_out(place) {
             Standing::Beaten(gap)
         } else {
-            Standing::Behind { gap, lost, rounds }
+            Standing::Behind(gap)
         };
-        let tail = gap.p99.filter(|times| {
-            self.standings.measure == Measure::Throughput && times.max(1.0 / times) >= TAIL_RATIO
-        });
-        let is_worse = tail.map_or(!self.is_close(place), |times| times > 1.0);
+        let is_by_throughput = self.standings.measure == Measure::Throughput;
         Line {
-            tail,
-            cause: cause.filter(|_| is_worse),
-            ..Line::new(cell, standing)
+            cell,
+            standing,
+            has_much_shorter_tail: is_by_throughput
+                && gap.p99.is_some_and(|times| times * TAIL_RATIO <= 1.0),
+            cause: cause.filter(|_| !self.is_close(place)),
         }
-    }
-
-    pub fn notes(&self) -> Vec<Note<'a>> {
-        let pick = self.picked();
-        let hot_key = self.hot_key().map(|key| Note::HotKey {
-            key,
-            locks: self.plain_locks().collect(),
-            are_all: self.plain_locks().count() == self.standings.cells.len(),
-        });
-        let mut all = self.cells.iter().copied();
-        let piped = all.clone().filter(|cell| cell.empty_call_us.is_some());
-        let piped = Vec::from_iter(piped);
-        let ceiling = all.find(|cell| cell.info.ceiling && cell.audit.status == AuditStatus::Valid);
-        [
-            self.doubt(),
-            time::swing(pick).map(Note::Swing),
-            pick.worst_slo().map(|status| Note::Slo(pick, status)),
-            hot_key,
-            ceiling.map(|ceiling| Note::Ceiling { ceiling, pick }),
-            (!piped.is_empty()).then_some(Note::Piped(piped)),
-            Note::caveats(pick).filter(|_| slo::holds(pick)),
-        ]
-        .into_iter()
-        .flatten()
-        .chain(row_locks(self.cells))
-        .chain(omissions(self.result, pick))
-        .collect()
-    }
-
-    /// What is known and what is not, while the verdict is undecided.
-    fn doubt(&self) -> Option<Note<'a>> {
-        if !self.not_run.is_empty() {
-            return Some(Note::NotRun(self.not_run.into()));
-        }
-        if self.has_one_trial() {
-            return Some(Note::OneTrial);
-        }
-        let is_settled = self.pick.is_decided || self.pick.with_room.is_some();
-        (!is_settled && slo::holds(self.picked())).then(|| Note::Unproven(self.picked()))
     }
 }

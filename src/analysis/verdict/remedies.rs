@@ -37,7 +37,7 @@ pub fn of<'a>(point: &RankedPoint<'a, '_>) -> Vec<Remedy<'a>> {
     sizes.into_iter().filter(is_new).map(remedy).collect()
 }
 
-fn is_the_limit(point: &RankedPoint<'_, '_>, hot_key: &HotKey) -> bool {
+fn is_the_limit(point: &RankedPoint<'_, '_>, hot_key: &HotKey<'_>) -> bool {
     let picked = point.picked();
     let load = hot_key.demand / hot_key.ceiling;
     if slo::holds(picked) {
@@ -48,7 +48,7 @@ fn is_the_limit(point: &RankedPoint<'_, '_>, hot_key: &HotKey) -> bool {
 }
 
 /// How many writes of the hottest key must be under way at once.
-fn size(point: &RankedPoint<'_, '_>, hot_key: &HotKey) -> u32 {
+fn size(point: &RankedPoint<'_, '_>, hot_key: &HotKey<'_>) -> u32 {
     let picked = point.picked();
     let at_once = match point.standings.measure {
         Measure::Latency => HEADROOM * hot_key.demand / hot_key.ceiling,
@@ -62,7 +62,7 @@ fn size(point: &RankedPoint<'_, '_>, hot_key: &HotKey) -> u32 {
         .next_power_of_two()
 }
 
-fn clients_needed(point: &RankedPoint<'_, '_>, hot_key: &HotKey) -> Option<u32> {
+fn clients_needed(point: &RankedPoint<'_, '_>, hot_key: &HotKey<'_>) -> Option<u32> {
     let picked = point.picked();
     let workload = &point.result.workload;
     // An operation waits for about one holder, and then holds.
@@ -82,7 +82,7 @@ fn clients_needed(point: &RankedPoint<'_, '_>, hot_key: &HotKey) -> Option<u32> 
     (clients > picked.terms.clients).then_some(clients.min(MOST_CLIENTS))
 }
 
-fn hot_keys_needed(point: &RankedPoint<'_, '_>, hot_key: &HotKey) -> Option<u32> {
+fn hot_keys_needed(point: &RankedPoint<'_, '_>, hot_key: &HotKey<'_>) -> Option<u32> {
     let hot = hot_key::keys_above(point.picked(), QUEUEING_LOAD * hot_key.ceiling);
     let (_, keys) = point.result.workload.hottest_table();
     // For a hotspot, `keys.hot` is part of the traffic itself.

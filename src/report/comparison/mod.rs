@@ -4,7 +4,8 @@ mod finding;
 
 use serde_json::{Value, json};
 
-use super::layout::{hanging, lines, paragraph, sections, table};
+use super::layout::{hanging, lines, paragraph, sections};
+use super::table::Table;
 use crate::analysis::compare::{
     CellChange, Change, Comparison, Difference, Field, MethodChange, Metric, Note, Part, Reason,
     Status,
@@ -271,7 +272,16 @@ pub fn text(comparison: &Comparison) -> String {
     let table = if rows.is_empty() {
         String::new()
     } else {
-        table(&HEADER, &[0, 1, 6], rows.into_iter().map(|(_, row)| row))
+        HEADER
+            .iter()
+            .enumerate()
+            .fold(Table::of(rows), |table, (place, name)| {
+                table.column(name, [0, 1, 6].contains(&place), |(_, row)| {
+                    (row[place].clone(), "")
+                })
+            })
+            .build()
+            .text()
     };
     sections([
         table,

@@ -1,19 +1,20 @@
-//! `report.html`: one file that opens offline. The tables are made here; the charts are drawn in
+//! `report.html`: one file that opens offline. The charts are drawn in
 //! the browser, by `charts.js`, from data that is embedded in the page.
 
 mod bars;
 mod charts;
-mod tables;
 
 use std::io;
 
-use minijinja::{Environment, UndefinedBehavior, context};
+use indexmap::IndexSet;
+use minijinja::{Environment, HtmlEscape, UndefinedBehavior, context};
 use serde_json::{Value, json};
 
-use super::{answer, comparison as compared, findings, safety, words};
+use super::{answer, comparison as compared, findings, safety, tables, words};
 use crate::analysis::compare::Comparison;
 use crate::results::figures::percent;
-use crate::results::{RunResult, Safety};
+use crate::results::{Cell, RunResult};
+pub use bars::why_apart;
 
 /// The parts of a command between which a line may break: each flag stays with its value.
 fn flags(command: &str) -> Vec<String> {
@@ -25,12 +26,27 @@ fn flags(command: &str) -> Vec<String> {
         .collect()
 }
 
+/// Escapes a sentence, and makes code of what stands between backticks.
+fn prose(text: &str) -> minijinja::Value {
+    let parts = Vec::from_iter(text.split('`').map(HtmlEscape));
+    let html = parts
+        .iter()
+        .enumerate()
+        .map(|(place, part)| match place % 2 {
+            0 => part.to_string(),
+            _ if place + 1 == parts.len() => format!("`{part}"),
+            _ => format!("<code>{part}</code>"),
+        });
+    minijinja::Value::from_safe_string(html.collect())
+}
+
 fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
     // A name that ends in .html has every value escaped.
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.set_trim_blocks(true);
     templates.add_filter("flags", flags);
+    templates.add_filter("prose", prose);
     let style = include_str!("style.css");
     let scripts = [
         include_str!("vendor/d3.min.js"),
@@ -51,43 +67,21 @@ fn render(template: &str, page: Value) -> io::Result<Vec<u8>> {
     html.map(String::into_bytes).map_err(io::Error::other)
 }
 
-fn verification(result: &RunResult) -> io::Result<Vec<u8>> {
-    let mark =
-        |row: &Safety| json!({"text": safety::mark(row), "class": row.verdict, "note": row.note});
-    let rows = safety::rows(result)
+/// The cells that the tables of details and the charts show.
+pub fn cells_in_detail(result: &RunResult) -> Vec<&Cell> {
+    let views = charts::views(result)
         .into_iter()
-        .map(|(label, row)| json!([label, Vec::from_iter(row.into_iter().map(mark))]));
-    let page = json!({
-        "title": result.workload.name,
-        "conditions": words::conditions(result),
-        "servers": words::servers(result),
-        "partial": words::partial(result),
-        "answer": answer::of(result),
-        "races": super::witness::views(result),
-        "race_remarks": super::race::remarks(result),
-        "hazards": safety::hazards(result),
-        "rows": rows.collect::<Vec<_>>(),
-        "legend": safety::legend(result),
-        "explanations": safety::explanations(result),
-        "omissions": safety::omissions(result),
-        "violations": safety::violations(result),
-        "command": result.environment.command,
-        "charts": {},
-    });
-    render(include_str!("safety.html"), page)
+        .filter(|_| !result.is_verification());
+    views.flat_map(|(_, cells)| cells).collect()
 }
 
 pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
-    if result.is_verification() {
-        return verification(result);
-    }
-    // With faults, what they broke is the story, even where it was expected.
-    let has_faults = !result.workload.fault.is_empty();
-    let flaws = findings::flawed_cells(result).into_iter().map(|cell| {
-        let evidence = findings::evidence(result, cell);
-        let is_aside = cell.info.is_unsafe && !has_faults;
-        json!({"text": findings::audit_finding(cell), "evidence": evidence, "aside": is_aside})
-    });
+    let is_run = !result.is_verification();
+    let labels = result.workload.strategy.keys();
+    let sent = result
+        .cells
+        .iter()
+        .map(|cell| (&cell.strategy, &cell.info.statements));
     let page = json!({
         "title": result.workload.name,
         "conditions": words::conditions(result),
@@ -95,20 +89,30 @@ pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
         "partial": words::partial(result),
         "answer": answer::of(result),
         "races": super::witness::views(result),
-        "race_remarks": super::race::remarks(result),
+        "breakages": findings::breakages(result),
+        "legend": safety::legend(result),
+        "hazards": safety::explanations(result),
         "passages": super::time::passages(result),
         "faults": findings::faults(result),
         "trace": result.trace.as_ref().and_then(words::trace),
-        "flaws": flaws.collect::<Vec<_>>(),
         "warnings": super::warnings::lines(result),
-        "evidence": result.capacity.iter().map(words::capacity_evidence).collect::<Vec<_>>(),
-        "fits": result.scalability.iter().map(words::fit).collect::<Vec<_>>(),
+        "evidence": Vec::from_iter(result.capacity.iter().map(words::capacity_evidence)),
+        "fits": Vec::from_iter(result.scalability.iter().map(words::fit)),
         "tables": tables::of(result),
-        "charts": charts::of(result),
+        "colours": Value::from_iter(labels.map(|label| (label, charts::colour(result, label)))),
+        "charts": if is_run { json!(charts::of(result)) } else { json!({}) },
+        "statements": IndexSet::<_>::from_iter(sent),
         "workload": toml::to_string(&result.workload).map_err(io::Error::other)?,
         "environment": result.environment,
     });
-    render(include_str!("result.html"), page)
+    render(
+        if is_run {
+            include_str!("result.html")
+        } else {
+            include_str!("verify.html")
+        },
+        page,
+    )
 }
 
 pub fn comparison(comparison: &Comparison, name: &str) -> io::Result<Vec<u8>> {

@@ -2,18 +2,21 @@
 
 use indexmap::IndexSet;
 
-use super::notes::note;
+use super::notes;
 use super::phrases::{describe_slo, headline_of};
 use super::relief::next_steps;
 use super::run::none_eligible;
 use crate::analysis::capacity::{self, Bottleneck, Findings, Ranked, rate};
 use crate::analysis::slo;
 use crate::analysis::time::Spent;
-use crate::analysis::verdict::{NoneEligible, Note, exclusions, omissions};
+use crate::analysis::verdict::NoneEligible;
 use crate::metrics::WaitKind;
 use crate::report;
 use crate::results::figures::{listed, named, number, percent, time};
-use crate::results::{Capacity, RunResult, StrategyLine, Verdict, describe};
+use crate::results::{Capacity, Group, RunResult, StrategyLine, Verdict, describe};
+
+/// A capacity of this share of the leader's is close to it.
+const CLOSE_SHARE: f64 = 0.85;
 
 /// The bottleneck's name, and the measurements behind it.
 pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, String) {
@@ -134,10 +137,12 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
         is_steady,
         unfinished,
     } = findings;
-    let excluded = exclusions(&left_out);
+    let excluded = left_out
+        .iter()
+        .filter_map(|cell| notes::not_recommended(cell));
     let Some(leader) = ranked.first().map(|it| it.search) else {
         verdict.headline = none_eligible(&NoneEligible::among(&left_out));
-        verdict.notes = excluded.iter().map(note).collect();
+        verdict.notes = excluded.collect();
         return verdict;
     };
     verdict.next_steps = next_steps(result, leader);
@@ -164,36 +169,32 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
         times.map(|times| format!("{} times this traffic", number(times)))
     };
     let or_more = if leader.is_floor { " or more" } else { "" };
-    let at = times(leader).map_or(described(leader), |times| times + or_more);
+    let at = times(leader).unwrap_or(format!("{} a second", number(rate(leader)))) + or_more;
+    let doubt = match leader.limits.len() {
+        ..2 => ", but in only one trial",
+        _ if !is_steady => ", but its trials disagree widely",
+        _ => "",
+    };
     verdict.headline = headline_of(
         &format!("Take {name}{for_now}"),
-        &format!(": it met the SLO at {at}"),
+        &format!(": it met the SLO at {at}{doubt}"),
     );
     for (place, Ranked { search, is_behind }) in ranked.iter().enumerate() {
-        let mut text = String::from_iter(times(search).map(|times| times + ", a mean of "));
-        text += &described(search);
-        if *is_behind {
-            text += &format!(": {} less", percent(1.0 - rate(search) / rate(leader)));
-        } else if place > 0 {
-            text += &format!(": not shown to be less than {name}");
-        }
-        let strategy = search.strategy.clone();
+        let share = rate(search) / rate(leader);
+        let (group, gap) = match place {
+            0 => (Group::Take, String::new()),
+            _ if *is_behind => (Group::Out, format!(": {} less", percent(1.0 - share))),
+            _ if share >= CLOSE_SHARE => {
+                (Group::Close, format!(": not shown to be less than {name}"))
+            }
+            _ => (Group::Behind, format!(": not shown to be less than {name}")),
+        };
+        let mean = String::from_iter(times(search).map(|times| times + ", a mean of "));
         verdict.lines.push(StrategyLine {
-            strategy,
-            group: None,
-            text,
+            strategy: search.strategy.clone(),
+            group: Some(group),
+            text: format!("{mean}{}{gap}", described(search)),
         });
-    }
-    if let Some(times) = leader.headroom.filter(|_| times(leader).is_none()) {
-        let times = number(times);
-        notes.push(format!(
-            "{name} carries {times} times the workload's own rate."
-        ));
-    }
-    if leader.limits.len() < 2 {
-        notes.push(note(&Note::OneTrial));
-    } else if !is_steady {
-        notes.push("Its rounds disagree too much to plan on that rate; raise load.trials or load.duration.".into());
     }
     if !unfinished.is_empty() {
         let labels = named(&unfinished, "strategies");
@@ -201,64 +202,60 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
             "The search was cut short, and leaves out {labels}."
         ));
     }
-    let rest = Note::caveats(at_limit).into_iter().chain(excluded);
-    notes.extend(rest.chain(omissions(result, at_limit)).map(|it| note(&it)));
+    notes.extend(
+        notes::caveats(at_limit)
+            .into_iter()
+            .chain(notes::omissions(result, at_limit))
+            .chain(excluded),
+    );
+    verdict.subhead =
+        super::changes::of(result, name).map(|change| format!("To use it, {change}."));
     verdict
 }
 
-/// The headline and the notes of several verdicts together.
-pub fn summary(result: &RunResult) -> (String, Vec<String>) {
-    let fields: Vec<_> = result.verdicts[0].settings.keys().collect();
-    let mut notes = IndexSet::new();
-    for verdict in &result.verdicts {
-        notes.insert(format!(
-            "With {}: {}",
-            describe(&verdict.settings),
-            verdict.headline
-        ));
-    }
-    let leaders = result.capacity.iter().filter(|search| {
-        result.verdicts.iter().any(|verdict| {
-            verdict.settings == search.settings
-                && verdict.recommended.as_ref() == Some(&search.strategy)
-        })
-    });
-    let rates: Vec<_> = leaders.clone().map(rate).collect();
-    let probes = || {
-        leaders
-            .clone()
-            .filter_map(|search| result.probes(search).next())
+/// The verdicts of several points, taken together.
+pub fn summary(result: &RunResult) -> Verdict {
+    let verdicts = &result.verdicts;
+    let capacity = |verdict: &Verdict| {
+        let mut searches = result
+            .capacity
+            .iter()
+            .filter(|search| search.settings == verdict.settings);
+        searches
+            .find(|search| verdict.recommended.as_ref() == Some(&search.strategy))
+            .map_or(0.0, rate)
     };
-    let targets: IndexSet<_> = probes().map(describe_slo).collect();
-    notes.extend(
-        targets
-            .first()
-            .filter(|_| targets.len() == 1)
-            .map(|target| format!("The SLO is {target}.")),
-    );
-    notes.extend(probes().filter_map(Note::caveats).map(|it| note(&it)));
-    let lowest = rates.iter().copied().reduce(f64::min).map(|lowest| {
-        if rates.len() < result.verdicts.len() {
-            0.0
-        } else {
-            lowest
-        }
-    });
-    let headline = match lowest {
-        None => "No strategy can be recommended at any point.".into(),
+    let [lowest, highest] =
+        [f64::min, f64::max].map(|pick| verdicts.iter().map(capacity).reduce(pick));
+    let headline = match &verdicts[..] {
+        _ if highest == Some(0.0) => "No strategy can be recommended at any point.".into(),
         // A run that was cut short may have finished only one point, which is no range.
-        Some(only) if result.verdicts.len() == 1 => headline_of(
-            &format!("The capacity is {} a second", number(only)),
-            &format!(" with {}", describe(&result.verdicts[0].settings)),
+        [only] => headline_of(
+            &format!("The capacity is {} a second", number(lowest)),
+            &format!(" with {}", describe(&only.settings)),
         ),
-        Some(lowest) => headline_of(
+        _ => headline_of(
             &format!(
                 "The capacity runs from {} to {} a second",
                 number(lowest),
-                number(rates.into_iter().reduce(f64::max))
+                number(highest)
             ),
-            &format!(" over {}", listed(&fields)),
+            &format!(
+                " over {}",
+                listed(&Vec::from_iter(verdicts[0].settings.keys()))
+            ),
         ),
     };
-    (headline, notes.into_iter().collect())
+    let doubted = verdicts.iter().filter(|verdict| !verdict.proven);
+    let doubts = doubted
+        .map(|verdict| format!("With {}: {}", describe(&verdict.settings), verdict.headline));
+    let notes = verdicts.iter().flat_map(|verdict| verdict.notes.clone());
+    Verdict {
+        headline,
+        notes: IndexSet::<_>::from_iter(notes.chain(doubts))
+            .into_iter()
+            .collect(),
+        next_steps: super::sweep::next_steps(result),
+        ..Verdict::default()
+    }
 }

@@ -1,6 +1,7 @@
 //! Puts the analysis's findings into words, which are saved with the result.
 
 pub mod capacity;
+mod changes;
 mod next_steps;
 mod notes;
 pub mod phrases;
@@ -18,7 +19,7 @@ use crate::results::{RunResult, Verdict};
 use crate::strategy::StrategyConfig;
 
 /// Raise it with each change to what is concluded from the same figures.
-const RULES: u32 = 6;
+const RULES: u32 = 7;
 
 /// Draws the findings of a saved result again, if older rules drew them.
 pub fn bring_up_to_date(result: &mut RunResult) {
@@ -78,8 +79,14 @@ fn verdicts(result: &RunResult) -> Vec<Verdict> {
         vec![safety::verdict(result)]
     } else if result.capacity.is_empty() {
         let points = result.points().into_iter();
-        let found = points.map(|(settings, cells)| analysis::verdict::of(result, settings, &cells));
-        found.map(|it| run::verdict(result, it)).collect()
+        let verdict = |(settings, cells): (_, Vec<_>)| {
+            run::verdict(
+                result,
+                &cells,
+                analysis::verdict::of(result, settings, &cells),
+            )
+        };
+        points.map(verdict).collect()
     } else {
         let points = result.capacity.chunk_by(|a, b| a.settings == b.settings);
         let found = points.map(|searches| analysis::capacity::findings(result, searches));

@@ -49,12 +49,12 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Suggestion<'_>) -
             match *needed {
                 RoundsNeeded::Unknown => with_budget(20.0)
                     .setting("load.trials", "3")
-                    .step("Add rounds until the pick is proven"),
+                    .step("Add trials until the pick is proven"),
                 RoundsNeeded::About(rounds) => {
                     let allowed = BUDGET_HEADROOM * f64::from(rounds);
                     with_budget(allowed).step(&format!(
                         "Prove the pick, in about {} and at most {} under load",
-                        counted(rounds.into(), "round"),
+                        counted(rounds.into(), "trial"),
                         roughly((allowed * round_s).min(LONGEST_BUDGET_S))
                     ))
                 }
@@ -89,20 +89,22 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Suggestion<'_>) -
             command.add("vary", format!("{field}=0.05,0.5,0.95"));
             command.step("See whether the answer changes with the share of hot traffic")
         }
-        Suggestion::Verify(pick) => verify(command, pick).step(&format!(
-            "See whether {} keeps the data right through pauses and crashes",
-            pick.strategy
-        )),
+        Suggestion::Verify(pick) => verify_step(command, pick),
+        Suggestion::StopRejections => advice(
+            "Find out why it rejects so much, such as data that ran out or draws that match no row, and run it again",
+        ),
         Suggestion::AddCheck => {
             advice("Add a [check.NAME] for each rule of your data, and run it again")
         }
-        Suggestion::FindCure(cell) => {
+        Suggestion::SearchRaces(cell) => {
             let mut command = verify(command, cell);
             command.add("hazard", "race".into());
-            command.step(&format!(
-                "Look for a cure for the race in {}",
-                cell.strategy
-            ))
+            let aim = if cell.has_race() {
+                "Look for a fix for the race in"
+            } else {
+                "Finish the search for races in"
+            };
+            command.step(&format!("{aim} {}", cell.strategy))
         }
         Suggestion::AddLock => {
             let is_new = |name: &&str| {
@@ -127,6 +129,17 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Suggestion<'_>) -
             cell.strategy
         )),
     })
+}
+
+pub fn verify_step(command: CommandLine, cell: &Cell) -> NextStep {
+    let hazards = match cell.info.sends_requests {
+        true => "in a longer search for races, and under more contention",
+        false => "through pauses and crashes",
+    };
+    verify(command, cell).step(&format!(
+        "See whether {} keeps the data right {hazards}",
+        cell.strategy
+    ))
 }
 
 fn verify(command: CommandLine, cell: &Cell) -> CommandLine {

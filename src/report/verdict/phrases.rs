@@ -1,6 +1,6 @@
 //! Phrases about one cell, which the verdicts share.
 
-use crate::analysis::evidence::{Undone, mostly_refused};
+use crate::analysis::evidence::{Undone, mostly_refused, mostly_rejected};
 use crate::analysis::ranking::{Exclusion, Measure, worst_success};
 use crate::analysis::slo;
 use crate::report::race;
@@ -31,10 +31,14 @@ pub fn operations(scope: Scope<'_>, all: &str) -> String {
         .map_or(all.into(), |name| format!("`{name}`"))
 }
 
+pub fn fits_a_headline(text: &str) -> bool {
+    text.chars().count() <= HEADLINE_CHARACTERS
+}
+
 /// The `opening` with its `rest`, or alone if both are too long for a headline.
 pub fn headline_of(opening: &str, rest: &str) -> String {
     let whole = format!("{opening}{rest}.");
-    if whole.chars().count() <= HEADLINE_CHARACTERS {
+    if fits_a_headline(&whole) {
         whole
     } else {
         format!("{opening}.")
@@ -69,31 +73,24 @@ pub fn left_undone(undone: Undone<'_>) -> String {
     )
 }
 
-/// ", but it drops 79% of its operations", or nothing.
-pub fn notably_undone(cell: &Cell) -> String {
-    // A script may have good reasons to reject, so only a majority is told.
-    let outcomes = &cell.counts.outcomes;
-    if cell.info.traits().rejects_by_design && 2 * outcomes.rejected > outcomes.offered {
-        let share = outcomes.rejected as f64 / outcomes.offered as f64;
-        return format!(", but it rejects {} of its operations", percent(share));
-    }
-    let undone = Some(Undone::of(cell.all_operations())).filter(|it| it.share() >= NOTABLE_SHARE);
-    undone
-        .map(|it| format!(", but it {}", left_undone(it)))
-        .unwrap_or_default()
+/// "it drops 79% of its operations"
+pub fn notably_undone(cell: &Cell) -> Option<String> {
+    let rejects = mostly_rejected(cell)
+        .map(|share| format!("it rejects {} of its operations", percent(share)));
+    let undone =
+        Some(Undone::of(cell.all_operations())).filter(|undone| undone.share() >= NOTABLE_SHARE);
+    rejects.or(undone.map(|undone| format!("it {}", left_undone(undone))))
 }
 
 /// It follows the strategy's name.
 pub fn excluded(cell: &Cell, reason: Exclusion) -> String {
     match reason {
         Exclusion::Control => "is the control, with no lock".into(),
-        Exclusion::Race => format!(
-            "has {}",
-            cell.info
-                .race
-                .map(|search| race::flaw(search.flaw, search.name))
-                .unwrap_or_default()
-        ),
+        Exclusion::Race => cell
+            .info
+            .race
+            .map(|search| race::flaw(search.flaw, search.name))
+            .unwrap_or_default(),
         Exclusion::StoreLostData => "ran while the store lost data".into(),
         Exclusion::BrokeData => "broke the data".into(),
         Exclusion::NoCommits => format!("committed nothing: {}", what_came_back(cell)),
@@ -126,28 +123,33 @@ pub fn excluded(cell: &Cell, reason: Exclusion) -> String {
     }
 }
 
+/// The success that a cell is ranked by. "Success" alone is that of all its operations.
+pub fn success(cell: &Cell) -> String {
+    let (worst, whole) = (
+        percent(worst_success(cell)),
+        percent(cell.counts.outcomes.success()),
+    );
+    let whose = if worst == whole {
+        ""
+    } else {
+        " in its worst operation"
+    };
+    format!("{worst} success{whose}")
+}
+
 /// The figures that a cell is ranked by.
 pub fn figures(cell: &Cell) -> String {
     let ticks = cell.audit.ticks.unwrap_or_default();
-    let whose = if cell.profile.operations.len() > 1 {
-        " in its worst operation"
-    } else {
-        ""
-    };
+    let but = notably_undone(cell)
+        .map(|undone| format!(", but {undone}"))
+        .unwrap_or_default();
     match Measure::of(cell) {
-        Measure::Throughput => {
-            format!(
-                "{}/s, p99 {}{}",
-                number(cell.throughput.estimate),
-                p99(cell),
-                notably_undone(cell)
-            )
-        }
-        Measure::Latency => format!(
-            "p99 {}, {} success{whose}",
-            p99(cell),
-            percent(worst_success(cell))
+        Measure::Throughput => format!(
+            "{}/s, p99 {}{but}",
+            number(cell.throughput.estimate),
+            p99(cell)
         ),
+        Measure::Latency => format!("p99 {}, {}", p99(cell), success(cell)),
         Measure::Ticks => format!(
             "missed {} of {}",
             grouped(ticks.missed as f64),
@@ -168,7 +170,7 @@ pub fn miss(cell: &Cell) -> String {
     } = scope.pooled();
     let whose = scope.operation.map(|name| format!(" for {name}"));
     format!(
-        "misses the SLO{}{}, with p99 {}, {} success",
+        "misses the SLO{}{}, with p99 {} and {} success there",
         whose.unwrap_or_default(),
         during(scope),
         latency(cell, outcomes, latency_us.p99),

@@ -35,9 +35,7 @@ pub fn next_steps(result: &RunResult, search: &Capacity) -> Vec<NextStep> {
         is_new && StrategyConfig::can_be_added(&result.workload, other)
     };
     let Some(relief) = capacity::relief(cell, bottleneck, &result.environment, can_add) else {
-        let command = command.with("verify").without("processes").only(&[name]);
-        let text = format!("See whether {name} keeps the data right through pauses and crashes");
-        return vec![command.step(&text)];
+        return vec![super::next_steps::verify_step(command, cell)];
     };
     let at = |statement| place(cell, statement);
     vec![match relief {

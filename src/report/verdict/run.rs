@@ -1,22 +1,48 @@
 //! The words for the findings of one point.
 
 use super::next_steps::next_steps;
-use super::notes::note;
-use super::phrases::{excluded, figures, headline_of, left_undone, miss, notably_undone, recovery};
-use crate::analysis::ranking::{Exclusion, Measure, Preference, is_failing, worst_success};
+use super::phrases::{
+    excluded, figures, fits_a_headline, headline_of, left_undone, miss, notably_undone, recovery,
+    success,
+};
+use super::{changes, notes};
+use crate::analysis::ranking::{Exclusion, Measure, Preference, is_eligible, is_failing};
+use crate::analysis::slo;
 use crate::analysis::verdict::{
-    Cause, Findings, Gap, Headline, Line, NoneEligible, Phase, Standing, Why,
+    Cause, Doubt, Findings, Gap, Headline, Line, NoneEligible, Standing, Why,
 };
 use crate::audit::AuditStatus;
+use crate::report::race::only_equal_requests;
 use crate::results::figures::{counted, number, percent, time};
 use crate::results::{Cell, Group, RunResult, StrategyLine, Verdict};
 
-pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
+/// `cells` are those of the point that the findings are about.
+pub fn verdict(result: &RunResult, cells: &[&Cell], findings: Findings<'_>) -> Verdict {
+    let (headline, subject) = match &findings.headline {
+        Headline::NoneEligible(why) => (none_eligible(why), None),
+        Headline::AllMissSlo { closest } => {
+            let rest = format!("; {} comes closest", closest.strategy);
+            (
+                headline_of("No safe strategy meets the SLO", &rest),
+                Some(*closest),
+            )
+        }
+        Headline::Take { pick, why, doubt } => (take(result, cells, pick, why, doubt), Some(*pick)),
+    };
+    let pick = findings.verdict.recommended.as_ref();
+    let change = pick
+        .and_then(|pick| changes::of(result, pick))
+        .map(|change| format!("To use it, {change}."));
+    let subhead = Vec::from_iter(change.into_iter().chain(only_equal_requests(result)));
     Verdict {
-        headline: headline(result, &findings.headline)
-            + crate::report::race::only_equal_requests(result),
-        lines: findings.lines.iter().map(line).collect(),
-        notes: findings.notes.iter().map(note).collect(),
+        headline,
+        subhead: (!subhead.is_empty()).then(|| subhead.join(" ")),
+        lines: findings
+            .lines
+            .iter()
+            .map(|each| line(cells, each))
+            .collect(),
+        notes: notes::of_run(result, cells, subject, findings.hot_key.as_ref()),
         next_steps: next_steps(result, &findings.verdict.settings, &findings.steps),
         ..findings.verdict
     }
@@ -26,52 +52,23 @@ pub fn none_eligible(why: &NoneEligible) -> String {
     let NoneEligible::Excluded(reasons) = why else {
         return "Nothing was measured: no operation was committed.".into();
     };
-    let each = |reason: &Exclusion| match reason {
-        Exclusion::Control => "is the control with no lock",
-        Exclusion::Race => "has a race",
-        Exclusion::StoreLostData => "ran while the store lost data",
-        Exclusion::BrokeData => "broke the data",
-        Exclusion::NoCommits => "committed nothing",
-        Exclusion::NotAudited => "could not be audited",
-        Exclusion::MarkedUnsafe => "is marked unsafe",
-        Exclusion::SharesOwnSql => "leaves your own SQL unguarded",
-        Exclusion::ApartFromService => "works on other data",
-        Exclusion::Refuses => "refuses most of some operation",
-        Exclusion::FewerRows => "changes too few rows",
-        Exclusion::Ceiling => "fits only work that needs no read",
-    };
-    let why = match reasons.first() {
-        Some(Exclusion::Control) => "only the control with no lock was run".into(),
-        _ if reasons.len() > 2 => "each is out, for the reason in its row".into(),
-        _ => format!(
-            "each {}",
-            Vec::from_iter(reasons.iter().map(each)).join(", or ")
-        ),
+    let why = match Vec::from_iter(reasons)[..] {
+        [Exclusion::Control] => "only the control with no lock was run",
+        [Exclusion::Race] => "each has a race",
+        [Exclusion::BrokeData] => "each broke the data",
+        [Exclusion::MarkedUnsafe] => "each is marked unsafe",
+        _ => "each is out, for the reason in its row",
     };
     headline_of("No strategy can be recommended", &format!(": {why}"))
 }
 
-fn headline(result: &RunResult, headline: &Headline<'_>) -> String {
-    match headline {
-        Headline::NoneEligible(why) => none_eligible(why),
-        Headline::AllMissSlo { closest } => headline_of(
-            "No safe strategy meets the SLO",
-            &format!("; {} comes closest", closest.strategy),
-        ),
-        Headline::Take(pick, why) => headline_of(
-            &format!("Take {}", pick.strategy),
-            &reason(result, pick, why),
-        ),
-    }
-}
-
-/// What the best of the strategies is, and what each that is level with it is.
+/// "fastest" and "faster"
 fn qualities(cell: &Cell) -> [&'static str; 2] {
     match Measure::of(cell) {
-        Measure::Throughput => ["fastest", "fast"],
-        Measure::Latency if is_failing(cell) => ["most successful", "successful"],
-        Measure::Latency => ["quickest", "quick"],
-        Measure::Ticks => ["most punctual", "punctual"],
+        Measure::Throughput => ["fastest", "faster"],
+        Measure::Latency if is_failing(cell) => ["most successful", "more successful"],
+        Measure::Latency => ["quickest", "quicker"],
+        Measure::Ticks => ["most punctual", "more punctual"],
     }
 }
 
@@ -95,66 +92,84 @@ fn besides(preference: Option<Preference>) -> &'static str {
     }
 }
 
-/// What follows "Take NAME".
-fn reason(result: &RunResult, pick: &Cell, why: &Why<'_>) -> String {
-    let [best, level] = qualities(pick);
-    let tested = tested(pick);
-    let is_searched = pick.info.race.is_some_and(|search| search.has_answer());
-    let is_unchecked = pick.audit.status == AuditStatus::Unchecked;
-    match *why {
-        Why::CutShort => " for now: the best of those that ran before the run was cut short".into(),
-        _ if is_unchecked && !is_searched => " for speed alone: nothing checked the data".into(),
-        Why::OnlyEligible if is_unchecked => {
-            ": no race was found in it, and no other is eligible".into()
-        }
-        Why::OnlyEligible => {
-            let faults = match result.workload.fault[..] {
-                [] => "with no faults",
-                _ => "under these faults",
-            };
-            match result.workload.leaves_sql_unchecked() {
-                true => {
-                    ": it passed the audit of lockbench's table, and no other is eligible".into()
-                }
-                false => format!(": it passed the audit {faults}, and no other is eligible"),
-            }
-        }
-        Why::OthersDoLess => ": the others leave more of the work undone".into(),
-        Why::AloneMeetsSlo => ": it alone meets the SLO".into(),
-        Why::Room(count, preference) => {
-            format!(
-                ": one of {count} that meet the SLO with room to spare{}",
-                besides(preference)
-            )
-        }
-        Why::Ahead(next) => format!(
-            ": the {best} {tested}; {} has {}",
-            next.cell.strategy,
-            gap(&next)
+/// Any doubt stands in the headline, and nowhere else.
+fn take(
+    result: &RunResult,
+    cells: &[&Cell],
+    pick: &Cell,
+    why: &Why,
+    doubt: &Option<Doubt>,
+) -> String {
+    let ([best, better], tested) = (qualities(pick), tested(pick));
+    let is_unchecked =
+        pick.audit.status == AuditStatus::Unchecked && tested != "with no race found";
+    let reason = match (why, doubt) {
+        (_, Some(Doubt::Rejects(share))) => format!(
+            "it rejects {} of its operations, so its figures say little",
+            percent(*share)
         ),
-        Why::Level(preference) => {
-            let margin = percent(pick.terms.margin());
-            format!(
-                ": as {level} as any (within {margin}){}",
-                besides(preference)
-            )
+        (_, Some(Doubt::MayRace)) => {
+            "it may have a race, as the search for races gave no answer".into()
         }
-        Why::Close(preference) => format!(": close to the {best}{}", besides(Some(preference))),
-        Why::Leads { close: 0 } => format!(": it was the {best} {tested}"),
-        Why::Leads { close: 1 } => {
-            format!(": it was the {best} {tested}, and one other is close")
+        (_, Some(Doubt::CutShort)) => {
+            "the run was cut short before all strategies had a trial".into()
         }
-        Why::Leads { close } => {
-            format!(": it was the {best} {tested}, and {close} others are close")
+        _ if is_unchecked => {
+            return headline_of(
+                &format!("Take {} for speed alone", pick.strategy),
+                ": nothing checked the data",
+            );
         }
-        Why::OneTrial(None) => format!(" for now: the {best} {tested}, in only one trial"),
-        Why::OneTrial(preference) => {
-            format!(
-                " for now: close to the {best} in one trial{}",
-                besides(preference)
-            )
+        (Why::NoRival, _) => without_a_rival(result, cells, pick),
+        (Why::Room(count, preference), _) => format!(
+            "one of {count} that meet the SLO with room to spare{}",
+            besides(*preference)
+        ),
+        (Why::Best, None) => format!("it is the {best} {tested}"),
+        (Why::Best, Some(Doubt::OneTrial)) => {
+            format!("it was the {best} {tested}, but in only one trial")
         }
-    }
+        (Why::Best, Some(Doubt::Noise)) => {
+            format!("it was the {best} {tested}, but its lead may be noise")
+        }
+        (Why::Close(preference), None) => format!(
+            "no other is over {} {better}{}",
+            percent(pick.terms.margin()),
+            besides(*preference)
+        ),
+        (Why::Close(preference), Some(_)) => {
+            format!("it seems close to the {best}{}", besides(*preference))
+        }
+    };
+    let opening = format!("Take {}", pick.strategy);
+    let is_long = !fits_a_headline(&format!("{opening}: {reason}."));
+    let is_doubted = doubt
+        .as_ref()
+        .is_some_and(|doubt| *doubt != Doubt::Noise || is_long);
+    headline_of(
+        &(opening + if is_doubted { " for now" } else { "" }),
+        &format!(": {reason}"),
+    )
+}
+
+fn without_a_rival(result: &RunResult, cells: &[&Cell], pick: &Cell) -> String {
+    let mut others = cells
+        .iter()
+        .filter(|cell| cell.strategy != pick.strategy && is_eligible(cell))
+        .peekable();
+    let passed = match pick.audit.status {
+        _ if others.peek().is_some() && others.any(|cell| slo::holds(cell)) => {
+            return "the others leave more of the work undone".into();
+        }
+        _ if cells.iter().filter(|cell| is_eligible(cell)).count() > 1 => {
+            return "it alone meets the SLO".into();
+        }
+        AuditStatus::Unchecked => "no race was found in it",
+        _ if result.workload.leaves_sql_unchecked() => "it passed the audit of lockbench's table",
+        _ if result.workload.fault.is_empty() => "it passed the audit with no faults",
+        _ => "it passed the audit under these faults",
+    };
+    format!("{passed}, and no other is eligible")
 }
 
 fn gap(gap: &Gap<'_>) -> String {
@@ -167,7 +182,7 @@ fn gap(gap: &Gap<'_>) -> String {
             ratio => format!("{} more commits", percent(ratio - 1.0)),
         },
         Measure::Latency if is_failing(cell) || is_failing(gap.pick) => {
-            return format!("{} success", percent(worst_success(cell)));
+            return success(cell);
         }
         Measure::Latency => match gap.p99.unwrap_or(1.0) {
             1.0 => "the same p99".into(),
@@ -178,127 +193,92 @@ fn gap(gap: &Gap<'_>) -> String {
         Measure::Ticks => return figures(cell),
     };
     match gap.shared_rounds {
-        _ if gap.pick.samples().count() == 1 => format!("{text} in one trial"),
-        Some(rounds) => format!("{text} in {}", counted(rounds as u64, "shared round")),
+        Some(trials) => format!(
+            "{text} in the {} that both ran",
+            counted(trials as u64, "trial")
+        ),
         None => text,
     }
 }
 
-fn standing(cell: &Cell, standing: &Standing<'_>) -> (Group, String) {
-    match standing {
-        Standing::Picked { leads, is_alone } => {
-            let ([best, _], tested) = (qualities(cell), tested(cell));
-            let text = match Measure::of(cell) {
-                Measure::Ticks => figures(cell),
-                _ if *is_alone => "the only one eligible".into(),
-                _ if *leads => format!("the {best} {tested}"),
-                _ => format!("close to the {best}"),
-            };
-            (Group::Take, text + &notably_undone(cell))
+fn line(cells: &[&Cell], line: &Line<'_>) -> StrategyLine {
+    let cell = line.cell;
+    let (group, standing) = match &line.standing {
+        Standing::Picked if Measure::of(cell) == Measure::Ticks => {
+            (Group::Take, Some(figures(cell)))
         }
-        Standing::Close(by) => (Group::Close, gap(by)),
-        Standing::Behind {
-            gap: by,
-            rounds: ..2,
-            ..
-        } => (Group::Behind, gap(by)),
-        Standing::Behind {
-            gap: by,
-            lost,
-            rounds,
-        } => (
+        Standing::Picked => (Group::Take, notably_undone(cell)),
+        Standing::Close(by) => (Group::Close, Some(gap(by))),
+        Standing::Behind(by) => (
             Group::Behind,
-            format!("{}, behind in {lost} of {rounds} rounds", gap(by)),
+            Some(format!("{}, which may be noise", gap(by))),
         ),
-        Standing::Beaten(by) => (Group::Out, gap(by)),
-        Standing::MissesSlo => (Group::Out, miss(cell)),
+        Standing::Beaten(by) => (Group::Out, Some(gap(by))),
+        Standing::MissesSlo => (Group::Out, Some(miss(cell))),
         Standing::DoesLess(undone) => (
             Group::Out,
-            format!("{}, so its speed is not compared", left_undone(*undone)),
+            Some(format!(
+                "{}, so its speed is not compared",
+                left_undone(*undone)
+            )),
         ),
-        Standing::Excluded(reason) => (Group::Out, excluded(cell, *reason)),
-    }
-}
-
-fn line(line: &Line<'_>) -> StrategyLine {
-    let cell = line.cell;
-    let (group, standing) = standing(cell, &line.standing);
-    let tail = line.tail.map(|times| match times {
-        1.0.. => format!("a p99 {times:.1} times as long"),
-        _ => "but a much shorter tail".into(),
-    });
-    let is_excluded = matches!(line.standing, Standing::Excluded(_));
-    let recovery = recovery(cell).filter(|_| !is_excluded);
+        Standing::Excluded(reason) => (Group::Out, Some(excluded(cell, *reason))),
+    };
     let parts = [
-        Some(standing),
-        tail,
-        line.cause.as_ref().map(cause),
-        recovery,
+        standing,
+        line.has_much_shorter_tail
+            .then(|| "but a much shorter tail".into()),
+        line.cause.as_ref().map(|found| cause(cell, found)),
+        recovery(cell).filter(|_| !matches!(line.standing, Standing::Excluded(_))),
     ];
+    let parts = Vec::from_iter(parts.into_iter().flatten());
+    let is_alone = cells.iter().filter(|cell| is_eligible(cell)).count() == 1;
     StrategyLine {
         strategy: cell.strategy.clone(),
         group: Some(group),
-        text: Vec::from_iter(parts.into_iter().flatten()).join("; "),
+        text: match parts[..] {
+            [] if is_alone => "the only one eligible".into(),
+            [] => "the pick".into(),
+            _ => parts.join("; "),
+        },
     }
 }
 
-fn cause(cause: &Cause<'_>) -> String {
-    match cause {
-        Cause::Spent(cell, spent) => crate::report::time::spent(cell, spent),
+fn cause(cell: &Cell, cause: &Cause<'_>) -> String {
+    match *cause {
+        Cause::Spent(cell, ref spent) => crate::report::time::spent(cell, spent),
         Cause::Queueing { share } => format!(
             "{} of the time waiting for its keys and reading them",
-            percent(*share)
+            percent(share)
         ),
-        Cause::Resent { share_of_attempts } => {
-            format!(
-                "{} of its requests were refused and sent again",
-                percent(*share_of_attempts)
-            )
-        }
-        Cause::Polls { retries_per_commit } => format!(
-            "it polls, with {} retries a commit",
-            number(*retries_per_commit)
-        ),
+        Cause::Polls {
+            retries_per_commit: retries,
+        } => format!("it polls, with {} retries a commit", number(retries)),
         Cause::Retries {
             reason,
-            share_of_attempts,
+            share_of_attempts: share,
         } => {
-            let fate = match *reason {
-                "conflict" | "deadlock" => reason,
-                "fenced" => "are refused by the fence",
-                _ => "lose their connection",
+            let fate = match reason {
+                "busy" | "conflict" if cell.info.traits().resends_requests => {
+                    "requests were refused and sent again"
+                }
+                "conflict" => "attempts conflict",
+                "deadlock" => "attempts deadlock",
+                "fenced" => "attempts are refused by the fence",
+                _ => "attempts lose their connection",
             };
-            format!("{} of its attempts {fate}", percent(*share_of_attempts))
+            format!("{} of its {fate}", percent(share))
         }
         Cause::RoundTrips {
             trips,
             better,
             fewer,
-        } => format!(
-            "it makes {trips:.1} round trips a commit, and {} {fewer:.digits$}",
-            better.strategy,
-            digits = if *fewer < 1.0 { 2 } else { 1 }
-        ),
-        Cause::SlowPhase {
-            phase,
-            mean_us,
-            better,
-            shorter_us,
         } => {
-            let doing = match phase {
-                Phase::Acquire => "locking and reading",
-                Phase::Commit => "committing",
-                Phase::Release => "releasing",
-                Phase::Backoff => "backing off",
-            };
-            let [longer, shorter] = [*mean_us, *shorter_us].map(time);
-            format!(
-                "it spends {longer} {doing}, and {} {shorter}",
-                better.strategy
-            )
+            let (name, digits) = (&better.strategy, if fewer < 1.0 { 2 } else { 1 });
+            format!("it makes {trips:.1} round trips a commit, and {name} {fewer:.digits$}")
         }
         Cause::Takeover { median_us } => {
-            format!("after a crash, another took over in {}", time(*median_us))
+            format!("after a crash, another took over in {}", time(median_us))
         }
     }
 }

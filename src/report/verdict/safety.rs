@@ -1,13 +1,15 @@
 //! The words for what `verify` found.
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
-use super::phrases::what_came_back;
+use super::phrases::{fits_a_headline, what_came_back};
+use super::{changes, notes};
 use crate::analysis::safety::{Finding, judge, strikes, untested};
-use crate::analysis::verdict::Note;
 use crate::report::words::subject;
+use crate::report::{cures, race};
 use crate::results::figures::{counted, listed, named};
-use crate::results::{RunResult, Safety, StrategyLine, Survival, Verdict};
+use crate::results::race::{Anomaly, Flaw};
+use crate::results::{NextStep, RunResult, Safety, StrategyLine, Survival, Verdict};
 use crate::workload::Hazard;
 
 /// How the strategy `label` bore `hazard`. `obstacle` says why it was not tried, if it was not.
@@ -43,7 +45,7 @@ fn note(finding: Finding<'_>) -> Option<String> {
     Some(match finding {
         Finding::BrokeData => return None,
         Finding::Survived { unreached } if unreached.is_empty() => return None,
-        Finding::Survived { unreached } => format!("{} was not tested", listed(&unreached)),
+        Finding::Survived { unreached } => format!("{} never ran", listed(&unreached)),
         Finding::StayedLocked => "nobody got the lock again after its holder died".into(),
         Finding::StoreLostData => "the store itself lost data".into(),
         Finding::NotAudited => "the data could not be audited".into(),
@@ -57,47 +59,27 @@ fn note(finding: Finding<'_>) -> Option<String> {
 }
 
 fn line(result: &RunResult, strategy: &str) -> StrategyLine {
+    let rows = Vec::from_iter(result.safety.iter().filter(|row| row.strategy == strategy));
     let with = |verdict| {
-        let rows = result
-            .safety
-            .iter()
-            .filter(|row| row.strategy == strategy && row.verdict == verdict);
-        let name = |row: &Safety| {
-            let is_excused = verdict == Survival::Violated
-                && row.accepted
-                && !result.workload.strategy[strategy].is_unsafe;
-            format!(
-                "{}{}",
-                row.hazard,
-                if is_excused { " (accepted)" } else { "" }
-            )
-        };
-        rows.map(name).collect::<Vec<_>>()
+        Vec::from_iter(
+            rows.iter()
+                .filter(|row| row.verdict == verdict)
+                .map(|row| row.hazard.to_string()),
+        )
     };
-    let race = result
-        .safety
-        .iter()
-        .find(|row| row.strategy == strategy && row.search.is_some());
-    let text = match (
-        &with(Survival::Violated)[..],
-        with(Survival::Survived).len() as u64,
-    ) {
-        ([], _) if race.is_some_and(|row| row.verdict == Survival::Unknown) => {
-            race.and_then(|row| row.note.clone()).unwrap_or_default()
-        }
-        ([], 0) => "no hazard struck it".into(),
-        ([], 1) if race.is_some_and(|row| row.verdict == Survival::Survived) => {
-            race.and_then(|row| row.note.clone()).unwrap_or_default()
-        }
-        ([_], _) if race.is_some_and(|row| row.verdict == Survival::Violated) => format!(
-            "has {}",
-            race.and_then(|row| row.note.as_deref()).unwrap_or_default()
-        ),
-        ([], survived) => format!(
+    let (broken, survived) = (with(Survival::Violated), with(Survival::Survived));
+    let search = rows.iter().find(|row| row.search.is_some());
+    let searched = search.and_then(|row| Some((row.verdict, row.note.clone()?)));
+    let text = match (broken.len(), survived.len(), searched) {
+        (0, _, Some((Survival::Unknown, note)))
+        | (0, 1, Some((Survival::Survived, note)))
+        | (1, _, Some((Survival::Violated, note))) => note,
+        (0, 0, _) => "no hazard struck it".into(),
+        (0, count, _) => format!(
             "survived the {} that struck it",
-            counted(survived, "hazard")
+            counted(count as u64, "hazard")
         ),
-        (broken, _) => format!("broke under {}", named(broken, "hazards")),
+        _ => format!("broke under {}", named(&broken, "hazards")),
     };
     StrategyLine {
         strategy: strategy.into(),
@@ -106,72 +88,202 @@ fn line(result: &RunResult, strategy: &str) -> StrategyLine {
     }
 }
 
-pub fn verdict(result: &RunResult) -> Verdict {
-    let labels = |wanted: fn(&&Safety) -> bool| -> IndexSet<_> {
-        result
-            .safety
-            .iter()
-            .filter(wanted)
-            .map(|row| row.strategy.as_str())
-            .collect()
+/// The gravest thing that a search found, and whose it is. What fails the command comes first.
+fn gravest(result: &RunResult) -> Option<(&Safety, Flaw)> {
+    let found = race::searches(result).filter_map(|(row, search)| Some((row, search.flaw(true)?)));
+    found.min_by_key(|(row, flaw)| (row.verdict != Survival::Violated, row.accepted, *flaw as u8))
+}
+
+/// A fix that was tested: the search's first, or what a strategy without the race does otherwise.
+fn fix(result: &RunResult, row: &Safety) -> Option<String> {
+    let search = row.search.as_ref()?;
+    let sound = race::searches(result).filter(|(other, search)| {
+        other.verdict == Survival::Survived && search.flaw(true).is_none()
+    });
+    let theirs =
+        Vec::from_iter(sound.filter_map(|(other, _)| changes::of(result, &other.strategy)));
+    let found = search.cures.first().map(cures::action);
+    // No cure that the search tries moves an unlock.
+    let mut fix = match search.races.first().and_then(|race| race.name) {
+        Some(Anomaly::EarlyUnlock) => theirs.into_iter().next().or(found),
+        _ => found.or(theirs.into_iter().next()),
+    }?;
+    fix.get_mut(..1)?.make_ascii_uppercase();
+    Some(fix + ".")
+}
+
+/// The findings, a sentence each. The first is the headline.
+fn sentences(result: &RunResult) -> Vec<String> {
+    let labels = |wanted: &dyn Fn(&Safety) -> bool| {
+        let rows = result.safety.iter().filter(|row| wanted(row));
+        Vec::from_iter(IndexSet::<_>::from_iter(
+            rows.map(|row| row.strategy.as_str()),
+        ))
     };
-    let all = labels(|_| true);
-    let racy = labels(|row| row.search.is_some() && row.verdict == Survival::Violated);
-    let failing = labels(|row| row.fails_the_gate());
-    let unknown = labels(|row| row.verdict == Survival::Unknown);
-    let has = |label: &str| {
-        let row = result
-            .safety
-            .iter()
-            .find(|row| row.strategy == label && row.search.is_some());
+    let mut all = Vec::new();
+    let mut harmless = Vec::new();
+    if let Some((row, flaw)) = gravest(result) {
+        let name = row.race_status().and_then(|race| race.name);
+        let finding = format!("{} {}.", subject(&row.strategy), race::flaw(flaw, name));
+        let said = if row.verdict == Survival::Violated {
+            &mut all
+        } else {
+            &mut harmless
+        };
+        said.extend([finding].into_iter().chain(fix(result, row)));
+    }
+    let is_said = |row: &Safety| {
+        gravest(result).is_some_and(|(said, _)| {
+            said.strategy == row.strategy && said.verdict == Survival::Violated
+        })
+    };
+    match labels(&|row| row.fails_the_gate() && !is_said(row))[..] {
+        [] => {}
+        [only] => all.push(format!("{} {}.", subject(only), line(result, only).text)),
+        ref several => all.push(format!(
+            "{} broke under a hazard.",
+            named(several, "strategies")
+        )),
+    }
+    for row in result
+        .safety
+        .iter()
+        .filter(|row| row.verdict == Survival::Unknown)
+        .take(1)
+    {
+        all.push(format!(
+            "It is not known whether {} has a race.",
+            row.strategy
+        ));
+    }
+    match untested(result)[..] {
+        _ if result.partial && all.is_empty() => {
+            all.push("The run was cut short; nothing had broken that is not accepted.".into())
+        }
+        _ if labels(&|row| row.verdict != Survival::NotApplicable).is_empty() => {
+            all.push("No hazard struck, so nothing is known.".into())
+        }
+        [first, ..] => all.push(format!(
+            "No hazard struck {first}, so nothing is known of it."
+        )),
+        [] => {}
+    }
+    if all.is_empty() {
+        let allowed = labels(&|row| row.verdict == Survival::Violated);
+        all.push(
+            match &Vec::from_iter(allowed.iter().map(|label| {
+                if *label == "none" {
+                    "the control"
+                } else {
+                    label
+                }
+            }))[..]
+            {
+                [] if result.cells.is_empty() => "No race was found.".into(),
+                [] => "Nothing broke under the hazards that struck.".into(),
+                allowed => format!(
+                    "Only {} broke, as the workload allows.",
+                    named(allowed, "strategies")
+                ),
+            },
+        );
+    }
+    all.into_iter()
+        .chain(harmless)
+        .chain(race::only_equal_requests(result))
+        .collect()
+}
+
+/// What was not tested, and why.
+fn omissions(result: &RunResult) -> impl Iterator<Item = String> {
+    let mut reasons = IndexMap::<_, (IndexSet<_>, IndexSet<_>)>::new();
+    let is_untested = |row: &&Safety| {
+        row.verdict == Survival::NotApplicable
+            || (row.verdict == Survival::Survived && row.search.is_none())
+    };
+    let mut rows = Vec::from_iter(result.safety.iter().filter(is_untested));
+    // A trial that proved nothing matters more than a hazard that does not apply.
+    rows.sort_by_key(|row| result.cell_under(&row.strategy, row.hazard).is_none());
+    for (row, reason) in rows
+        .iter()
+        .filter_map(|row| Some((row, row.note.as_ref()?)))
+    {
+        let (strategies, hazards) = reasons.entry(reason).or_default();
+        strategies.insert(row.strategy.clone());
+        hazards.insert(row.hazard.to_string());
+    }
+    reasons.into_iter().map(|(reason, (strategies, hazards))| {
+        let hazards = named(&Vec::from_iter(hazards), "hazards");
         format!(
-            "{} has {}.",
-            subject(label),
-            row.and_then(|row| row.note.as_deref()).unwrap_or_default()
+            "Not tested under {hazards}, for {}: {reason}.",
+            named(&Vec::from_iter(strategies), "strategies")
         )
+    })
+}
+
+fn next_steps(result: &RunResult) -> Vec<NextStep> {
+    let advice = |text: String| NextStep {
+        text,
+        command: None,
     };
-    let headline: String = match failing.len() {
-        0 if result.partial => {
-            "The run was cut short; nothing had broken that is not accepted.".into()
-        }
-        0 if !unknown.is_empty() => format!("It is not known whether {} has a race.", unknown[0]),
-        0 if labels(|row| row.verdict != Survival::NotApplicable).is_empty() => {
-            "No hazard struck, so nothing is known.".into()
-        }
-        0 if !untested(result).is_empty() => {
-            format!(
-                "No hazard struck {}, so nothing is known of it.",
-                untested(result)[0]
-            )
-        }
-        0 if labels(|row| row.verdict == Survival::Violated).is_empty() => {
-            "Nothing broke under the hazards that struck.".into()
-        }
-        0 if !racy.is_empty() => format!(
-            "{} Whatever broke is marked unsafe, or accepts that hazard.",
-            has(racy[0])
-        ),
-        0 => "Whatever broke is marked unsafe, or accepts that hazard.".into(),
-        1 if result
-            .safety
-            .iter()
-            .all(|row| !row.fails_the_gate() || row.search.is_some()) =>
-        {
-            has(failing[0])
-        }
-        1 => format!("{} broke under a hazard.", failing[0]),
-        count => format!("{count} of {} strategies broke under a hazard.", all.len()),
-    };
-    let headline = headline + &crate::report::race::beside_a_rival(result);
-    let advice =
-        "If you can live with a hazard, list it in the strategy, like accepts = [\"long-pause\"].";
-    let unreached = result.cells.iter().filter_map(Note::checks_not_reached);
-    let mut notes = IndexSet::<_>::from_iter(unreached.map(|note| super::notes::note(&note)));
-    notes.extend((!failing.is_empty()).then(|| advice.to_owned()));
+    let search = gravest(result).and_then(|(row, _)| row.search.as_ref());
+    let rank = search.and_then(|search| {
+        let text = match search.cures.len() {
+            1 => "Measure the fix under load".into(),
+            count => format!("Rank the {count} fixes by speed"),
+        };
+        let command =
+            Some(search.cures.first()?.command.clone()).filter(|command| !command.is_empty());
+        Some(NextStep { text, command })
+    });
+    let failing = result.safety.iter().find(|row| row.fails_the_gate());
+    let mend = failing.map(|Safety { strategy, hazard, command, .. }| match hazard {
+        Hazard::Race | Hazard::Contention | Hazard::TwoProcesses => NextStep { text: format!("Change {strategy}, and test it again"), command: command.clone() },
+        _ => advice(format!("Use a strategy that survives {hazard}. If you can live with it, add accepts = [\"{hazard}\"] under [strategy.{strategy}]")),
+    });
+    let unknown = result
+        .safety
+        .iter()
+        .find(|row| row.verdict == Survival::Unknown);
+    let settle = unknown.and_then(|row| {
+        Some(advice(format!(
+            "For {}, {}",
+            row.strategy,
+            row.note.as_ref()?
+        )))
+    });
+    let mut steps = Vec::from_iter([rank, mend, settle].into_iter().flatten());
+    if steps.is_empty() && untested(result).is_empty() {
+        steps.push(
+            result
+                .environment
+                .command
+                .with("run")
+                .step("Measure the speed under load"),
+        );
+    }
+    steps
+}
+
+pub fn verdict(result: &RunResult) -> Verdict {
+    let mut rest = sentences(result).into_iter().peekable();
+    let mut headline = rest.next().unwrap_or_default();
+    while let Some(next) = rest.next_if(|next| fits_a_headline(&format!("{headline} {next}"))) {
+        headline = format!("{headline} {next}");
+    }
+    let labels = IndexSet::<_>::from_iter(result.safety.iter().map(|row| &row.strategy));
+    let unreached = result.cells.iter().filter_map(notes::checks_not_reached);
+    let notes = IndexSet::<_>::from_iter(
+        unreached
+            .chain(race::remarks(result))
+            .chain(omissions(result)),
+    );
     Verdict {
         headline,
-        lines: all.iter().map(|label| line(result, label)).collect(),
+        subhead: rest.reduce(|first, second| format!("{first} {second}")),
+        lines: labels.iter().map(|label| line(result, label)).collect(),
         notes: Vec::from_iter(notes),
+        next_steps: next_steps(result),
         ..Verdict::default()
     }
 }

@@ -2,13 +2,12 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::notes::note;
+use super::notes;
 use super::phrases::headline_of;
 use crate::analysis::ranking::is_eligible;
 use crate::analysis::slo;
-use crate::analysis::verdict::{Note, exclusions, omissions};
 use crate::results::figures::{counted, listed, named};
-use crate::results::{RunResult, Settings, describe};
+use crate::results::{NextStep, RunResult, Settings, Verdict, describe};
 use crate::workload::plain_text;
 
 /// What was found at each value of the first field, for each value of the second.
@@ -54,7 +53,7 @@ fn picks(result: &RunResult) -> IndexSet<&str> {
         .collect()
 }
 
-pub fn headline(result: &RunResult) -> String {
+fn headline(result: &RunResult) -> String {
     let verdicts = &result.verdicts;
     let picks = Vec::from_iter(picks(result));
     match picks[..] {
@@ -85,56 +84,62 @@ pub fn headline(result: &RunResult) -> String {
     }
 }
 
-/// The sentences below the headline.
-pub fn notes(result: &RunResult) -> Vec<String> {
+/// The verdicts of its points, taken together.
+pub fn summary(result: &RunResult) -> Verdict {
     let field = result.verdicts[0]
         .settings
         .keys()
         .next()
         .map_or("", String::as_str);
-    let mut notes = crossovers(result, field);
-    notes.extend(slo_ranges(result, field));
-    let undecided = result
-        .verdicts
-        .iter()
-        .filter(|verdict| verdict.recommended.is_some() && !verdict.decided)
-        .count();
-    if result
-        .verdicts
-        .iter()
-        .any(|verdict| verdict.recommended.is_some() && !verdict.proven)
-    {
-        notes.push(note(&Note::OneTrial));
-    } else if undecided > 0 {
-        let cure = if result.workload.load.budget.is_some() {
-            "raise"
-        } else {
-            "set"
-        };
-        notes.push(format!(
-            "The pick is not proven to be within the margin of the best at {}; {cure} load.budget to add rounds there.",
-            counted(undecided as u64, "point")
-        ));
-    }
-    for label in result.workload.strategy.keys() {
-        let own = result.cells.iter().filter(|cell| cell.strategy == *label);
-        if !own.clone().any(is_eligible) {
-            notes.extend(exclusions(&Vec::from_iter(own.take(1))).iter().map(note));
+    let picked = Vec::from_iter(
+        result
+            .verdicts
+            .iter()
+            .filter(|verdict| verdict.recommended.is_some()),
+    );
+    let doubt = match picked.iter().filter(|verdict| !verdict.decided).count() as u64 {
+        0 => None,
+        _ if picked.iter().any(|verdict| !verdict.proven) => {
+            Some("With one trial, any gap may be noise.".into())
         }
+        points => Some(format!(
+            "At {} the pick's lead may be noise; a longer load.budget adds trials.",
+            counted(points, "point")
+        )),
+    };
+    let mut notes = slo_ranges(result, field);
+    notes.extend(notes::omissions(result, &result.cells[0]));
+    for label in result.workload.strategy.keys() {
+        let mut own = result.cells.iter().filter(|cell| cell.strategy == *label);
+        notes.extend(match own.clone().any(is_eligible) {
+            true => own
+                .find_map(notes::caveats)
+                .filter(|_| picks(result).contains(label.as_str())),
+            false => own.find_map(notes::not_recommended),
+        });
     }
-    notes.extend(omissions(result, &result.cells[0]).iter().map(note));
-    for pick in picks(result) {
-        notes.extend(
-            result
-                .cells
-                .iter()
-                .filter(|cell| cell.strategy == pick)
-                .find_map(Note::caveats)
-                .iter()
-                .map(note),
-        );
+    Verdict {
+        headline: headline(result),
+        subhead: Some(Vec::from_iter(crossovers(result, field).into_iter().chain(doubt)).join(" ")),
+        notes,
+        next_steps: next_steps(result),
+        ..Verdict::default()
     }
-    notes
+}
+
+/// Those of the last point that has any.
+pub fn next_steps(result: &RunResult) -> Vec<NextStep> {
+    let last = result
+        .verdicts
+        .iter()
+        .rfind(|verdict| !verdict.next_steps.is_empty());
+    let at = |verdict: &Verdict, step: &NextStep| NextStep {
+        text: format!("{}, with {}", step.text, describe(&verdict.settings)),
+        ..step.clone()
+    };
+    last.iter()
+        .flat_map(|verdict| verdict.next_steps.iter().map(|step| at(verdict, step)))
+        .collect()
 }
 
 fn crossovers(result: &RunResult, field: &str) -> Vec<String> {

@@ -14,7 +14,7 @@ pub use as_written::AsWritten;
 pub use atomic::Atomic;
 pub use batch::Batch;
 pub use optimistic::Optimistic;
-pub use row_lock::{Lines, RowLock, Wait};
+pub use row_lock::{Lines, RowLock, Wait, row_lock_clause};
 pub use serializable::Serializable;
 pub use split::Split;
 pub use unguarded::Unguarded;

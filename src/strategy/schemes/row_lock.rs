@@ -138,3 +138,9 @@ impl Scheme for RowLock {
         true
     }
 }
+
+/// What a strategy adds to a `SELECT`; none if it is not `row-lock`.
+pub fn row_lock_clause(spec: &StrategySpec) -> Option<String> {
+    let options = spec.own.parse::<RowLock>().ok()?;
+    (spec.name() == "row-lock").then(|| options.clause())
+}
