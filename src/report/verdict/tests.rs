@@ -27,12 +27,12 @@ fn pick(cells: &[Cell]) -> String {
 }
 
 #[test]
-fn a_clear_lead_is_decided_and_names_both_sides() {
+fn a_clear_lead_is_decided() {
     let verdict = verdict(&[steady("slow", 0.8), steady("fast", 1.0)]);
     assert!(verdict.decided && verdict.tied_with.is_empty());
     assert_eq!(
         verdict.headline,
-        "Take fast: the fastest that passed; slow has 20% fewer commits."
+        "Take fast: it is the fastest that passed."
     );
 }
 
@@ -45,7 +45,7 @@ fn noisy_rounds_say_what_is_not_known_and_how_many_more_would_do() {
     assert!(!verdict.decided && verdict.tied_with == ["b"]);
     assert_eq!(
         verdict.headline,
-        "Take a: it was the fastest that passed, and one other is close."
+        "Take a: it was the fastest that passed, but its lead may be noise."
     );
     assert!(
         verdict.next_steps[1]
@@ -69,7 +69,8 @@ fn a_single_trial_is_unproven_and_a_single_strategy_is_not_called_safe() {
 #[test]
 fn an_equal_throughput_is_not_called_more() {
     let verdict = verdict(&[closed("a", &[100.0]), closed("b", &[100.0])]);
-    assert_eq!(verdict.lines[1].text, "as many commits in one trial");
+    assert_eq!(verdict.lines[1].text, "as many commits");
+    assert!(verdict.headline.ends_with("but in only one trial."));
 }
 
 #[test]
@@ -234,12 +235,13 @@ fn a_sweep_says_where_the_pick_changes_and_where_the_slo_holds() {
         ]
         .concat(),
     );
+    let summary = sweep::summary(&swept);
     assert_eq!(
-        sweep::headline(&swept),
+        summary.headline,
         "It depends on keys.hot_share: take optimistic, then row-lock."
     );
     assert_eq!(
-        sweep::notes(&swept),
+        [summary.subhead.unwrap(), summary.notes.join(" ")],
         [
             "Over keys.hot_share: optimistic from 0.01 to 0.02, then row-lock at 0.05, then nothing within the SLO at 0.5.",
             "The SLO holds, over keys.hot_share: optimistic from 0.01 to 0.02; row-lock from 0.01 to 0.05.",
@@ -311,7 +313,7 @@ fn gaps_are_those_of_the_shared_rounds_and_a_dropped_strategy_does_not_lead() {
     assert!(
         verdict.lines[1]
             .text
-            .starts_with("35% fewer commits in 3 shared rounds")
+            .starts_with("35% fewer commits in the 3 trials that both ran")
     );
 }
 
@@ -350,7 +352,7 @@ fn one_finished_point_is_not_called_a_range() {
     let mut result = unconcluded(vec![open("a", 10.0, 0)]);
     result.capacity = vec![finding("a", vec![400.0, 400.0, 420.0], 400.0, &[], None)];
     super::conclude(&mut result);
-    let (headline, _) = super::capacity::summary(&result);
+    let headline = super::capacity::summary(&result).headline;
     assert!(
         headline.starts_with("The capacity is 400 a second"),
         "{headline}"
@@ -384,7 +386,7 @@ fn each_strategy_has_one_row_in_its_group() {
     assert_eq!(rows, groups);
     assert_eq!(
         verdict.lines[2].text,
-        "38% fewer commits, behind in 4 of 4 rounds"
+        "38% fewer commits, which may be noise"
     );
     assert!(!verdict.decided && (1..=3).contains(&verdict.next_steps.len()));
 }
@@ -435,14 +437,24 @@ fn what_broke_is_counted_within_one_trial() {
 }
 
 #[test]
-fn a_script_that_rejects_most_of_its_work_says_so_in_its_row() {
+fn a_script_that_rejects_most_of_its_work_says_so_in_the_headline() {
     let mut cell = three("a", vec![Kind::new("buy", 100, 1.0).refusing(900)]);
     cell.info.runs_scripts = true;
     cell.trials.iter_mut().for_each(|it| it.audit.refused = 0);
     cell.derive_figures();
-    let text = verdict(&[cell]).lines.remove(0).text;
-    assert!(
-        text.contains("but it rejects 90% of its operations"),
-        "{text}"
+    let expected = "Take a for now: it rejects 90% of its operations, so its figures say little.";
+    assert_eq!(verdict(&[cell]).headline, expected);
+}
+
+#[test]
+fn a_pick_whose_search_gave_no_answer_may_have_a_race() {
+    let mut cell = steady("a", 1.0);
+    let search = r#"{"schedules": 3, "complete": false, "is_unknown": true, "accepted": false}"#;
+    cell.info.race = serde_json::from_str(search).unwrap();
+    let verdict = verdict(&[cell]);
+    assert!(verdict.headline.contains("for now: it may have a race"));
+    assert_eq!(
+        verdict.next_steps[0].text,
+        "Finish the search for races in a"
     );
 }
