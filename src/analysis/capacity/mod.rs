@@ -1,14 +1,12 @@
 //! The highest arrival rate that meets the SLO, and what limits it.
 
 mod bottleneck;
-mod relief;
 mod search;
 #[cfg(test)]
 mod tests;
 mod verdict;
 
 pub use bottleneck::Bottleneck;
-pub use relief::{Relief, relief};
 pub use search::{Prober, Search, rate_of, rung_of};
 pub use verdict::{Findings, Ranked, findings, rate};
 
@@ -45,9 +43,8 @@ fn offered_rate(cell: &Cell) -> f64 {
 /// above, and to hold the `confirmed` rate.
 fn interval(limits: &[f64], confirmed: f64) -> Range {
     let ends = if limits.contains(&0.0) {
-        Sample::of(limits.iter().copied())
-            .and_then(|sample| sample.interval())
-            .map(|(_, high)| (0.0, high))
+        let range = Range::of(limits.iter().copied());
+        range.high.map(|high| (0.0, high))
     } else {
         // The p99 of many trials together is set by the worse ones, so the truth may lie a whole
         // standard deviation below the mean of the rounds.
@@ -98,26 +95,17 @@ pub fn finding(
 
 /// Lowers each saved capacity whose probe misses the SLO to the highest probe that meets it.
 pub fn recheck(result: &mut RunResult) {
+    let own_rate = result.workload.rate();
     for saved in &mut result.capacity {
-        let probes: Vec<_> = result
-            .cells
-            .iter()
-            .filter(|cell| cell.strategy == saved.strategy)
-            .collect();
-        let claimed = saved.rate.estimate.unwrap_or(0.0);
-        let passing = probes
-            .iter()
-            .filter(|cell| passes(cell))
-            .map(|cell| offered_rate(cell));
-        let confirmed = passing.filter(|rate| *rate <= claimed).fold(0.0, f64::max);
+        let cells = result.cells.iter();
+        let probes = Vec::from_iter(cells.filter(|cell| cell.strategy == saved.strategy));
+        let claimed = rate(saved);
+        let passing = probes.iter().copied().filter(|cell| passes(cell));
+        let rates = passing.map(offered_rate).filter(|rate| *rate <= claimed);
+        let confirmed = rates.fold(0.0, f64::max);
         if confirmed < claimed {
-            *saved = finding(
-                &saved.strategy,
-                saved.limits.clone(),
-                confirmed,
-                &probes,
-                result.workload.rate(),
-            );
+            let limits = saved.limits.clone();
+            *saved = finding(&saved.strategy, limits, confirmed, &probes, own_rate);
         }
     }
 }

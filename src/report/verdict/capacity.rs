@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 
 use super::notes;
 use super::phrases::{describe_slo, headline_of};
-use super::relief::next_steps;
+use super::relief::next_step;
 use super::run::none_eligible;
 use crate::analysis::capacity::{self, Bottleneck, Findings, Ranked, rate};
 use crate::analysis::slo;
@@ -60,10 +60,8 @@ pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, Strin
                     _ => ("statement", "spent"),
                 },
             };
-            (
-                name,
-                format!("it {verb} {}", report::time::spent(cell, &spent)),
-            )
+            let what = report::time::spent(cell, &spent);
+            (name, format!("it {verb} {what}"))
         }
         Bottleneck::Retries { of_attempts, share } => (
             "retries",
@@ -102,13 +100,10 @@ pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, Strin
                 cell.terms.clients
             ),
         ),
-        Bottleneck::Work => (
-            "work",
-            format!(
-                "the work alone took {} at p99",
-                time(cell.profile.phases_us.work.p99)
-            ),
-        ),
+        Bottleneck::Work => {
+            let p99 = time(cell.profile.phases_us.work.p99);
+            ("work", format!("the work alone took {p99} at p99"))
+        }
     };
     let rate = number(cell.terms.rate);
     (name, format!("At {mean}{rate} a second {seen}."))
@@ -117,39 +112,28 @@ pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, Strin
 /// "995 a second (95%: 857 to 1,133)"
 fn described(capacity: &Capacity) -> String {
     let or_more = if capacity.is_floor { " or more" } else { "" };
-    let interval = capacity
-        .rate
-        .low
-        .map(|low| format!(" (95%: {} to {})", number(low), number(capacity.rate.high)));
-    format!(
-        "{} a second{or_more}{}",
-        number(rate(capacity)),
-        interval.unwrap_or_default()
-    )
+    let mut text = format!("{} a second{or_more}", number(rate(capacity)));
+    if let Some(low) = capacity.rate.low {
+        text += &format!(" (95%: {} to {})", number(low), number(capacity.rate.high));
+    }
+    text
 }
 
 pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
-    let Findings {
-        mut verdict,
-        ranked,
-        left_out,
-        at_limit,
-        is_steady,
-        unfinished,
-    } = findings;
-    let excluded = left_out
-        .iter()
-        .filter_map(|cell| notes::not_recommended(cell));
-    let Some(leader) = ranked.first().map(|it| it.search) else {
-        verdict.headline = none_eligible(&NoneEligible::among(&left_out));
+    let (mut verdict, ranked, at_limit) = (findings.verdict, findings.ranked, findings.at_limit);
+    let left_out = findings.left_out.iter();
+    let excluded = left_out.filter_map(|cell| notes::not_recommended(cell));
+    let mut searches = ranked.iter().map(|ranked| ranked.search);
+    let Some(leader) = searches.clone().next() else {
+        verdict.headline = none_eligible(&NoneEligible::among(&findings.left_out));
         verdict.notes = excluded.collect();
         return verdict;
     };
-    verdict.next_steps = next_steps(result, leader);
+    verdict.next_steps = Vec::from_iter(next_step(result, leader));
     let notes = &mut verdict.notes;
     notes.push(format!("The SLO is {}.", describe_slo(at_limit)));
     if rate(leader) == 0.0 {
-        let floor = ranked.iter().map(|it| it.search).find(|it| it.is_floor);
+        let floor = searches.find(|search| search.is_floor);
         notes.extend(floor.map(|floor| format!("{}: {}", floor.strategy, floor.evidence)));
         verdict.headline = match floor {
             Some(_) => "No limit was found: the lowest rate that was tried proves nothing.",
@@ -159,26 +143,23 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
         return verdict;
     }
     let name = &leader.strategy;
-    let is_proven = is_steady && slo::untested(at_limit).is_empty();
+    let is_proven = findings.is_steady && slo::untested(at_limit).is_empty();
     let for_now = if is_proven { "" } else { " for now" };
     // A mean of several rates says little, so the multiple of them all comes first.
+    let has_several_rates = result.workload.has_several_rates();
     let times = |search: &Capacity| {
-        let times = search
-            .headroom
-            .filter(|_| result.workload.has_several_rates());
-        times.map(|times| format!("{} times this traffic", number(times)))
+        let times = search.headroom.filter(|_| has_several_rates)?;
+        Some(format!("{} times this traffic", number(times)))
     };
     let or_more = if leader.is_floor { " or more" } else { "" };
     let at = times(leader).unwrap_or(format!("{} a second", number(rate(leader)))) + or_more;
     let doubt = match leader.limits.len() {
         ..2 => ", but in only one trial",
-        _ if !is_steady => ", but its trials disagree widely",
+        _ if !findings.is_steady => ", but its trials disagree widely",
         _ => "",
     };
-    verdict.headline = headline_of(
-        &format!("Take {name}{for_now}"),
-        &format!(": it met the SLO at {at}{doubt}"),
-    );
+    let reason = format!(": it met the SLO at {at}{doubt}");
+    verdict.headline = headline_of(&format!("Take {name}{for_now}"), &reason);
     for (place, Ranked { search, is_behind }) in ranked.iter().enumerate() {
         let share = rate(search) / rate(leader);
         let (group, gap) = match place {
@@ -196,18 +177,15 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
             text: format!("{mean}{}{gap}", described(search)),
         });
     }
-    if !unfinished.is_empty() {
-        let labels = named(&unfinished, "strategies");
+    if !findings.unfinished.is_empty() {
+        let labels = named(&findings.unfinished, "strategies");
         notes.push(format!(
             "The search was cut short, and leaves out {labels}."
         ));
     }
-    notes.extend(
-        notes::caveats(at_limit)
-            .into_iter()
-            .chain(notes::omissions(result, at_limit))
-            .chain(excluded),
-    );
+    notes.extend(notes::caveats(at_limit));
+    notes.extend(notes::omissions(result, at_limit));
+    notes.extend(excluded);
     verdict.subhead =
         super::changes::of(result, name).map(|change| format!("To use it, {change}."));
     verdict
@@ -217,34 +195,27 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
 pub fn summary(result: &RunResult) -> Verdict {
     let verdicts = &result.verdicts;
     let capacity = |verdict: &Verdict| {
-        let mut searches = result
-            .capacity
-            .iter()
-            .filter(|search| search.settings == verdict.settings);
-        searches
-            .find(|search| verdict.recommended.as_ref() == Some(&search.strategy))
-            .map_or(0.0, rate)
+        let is_pick = |search: &&Capacity| {
+            search.settings == verdict.settings
+                && verdict.recommended.as_ref() == Some(&search.strategy)
+        };
+        result.capacity.iter().find(is_pick).map_or(0.0, rate)
     };
     let [lowest, highest] =
         [f64::min, f64::max].map(|pick| verdicts.iter().map(capacity).reduce(pick));
+    let (from, to) = (number(lowest), number(highest));
     let headline = match &verdicts[..] {
         _ if highest == Some(0.0) => "No strategy can be recommended at any point.".into(),
         // A run that was cut short may have finished only one point, which is no range.
         [only] => headline_of(
-            &format!("The capacity is {} a second", number(lowest)),
+            &format!("The capacity is {from} a second"),
             &format!(" with {}", describe(&only.settings)),
         ),
-        _ => headline_of(
-            &format!(
-                "The capacity runs from {} to {} a second",
-                number(lowest),
-                number(highest)
-            ),
-            &format!(
-                " over {}",
-                listed(&Vec::from_iter(verdicts[0].settings.keys()))
-            ),
-        ),
+        _ => {
+            let fields = listed(&Vec::from_iter(verdicts[0].settings.keys()));
+            let range = format!("The capacity runs from {from} to {to} a second");
+            headline_of(&range, &format!(" over {fields}"))
+        }
     };
     let doubted = verdicts.iter().filter(|verdict| !verdict.proven);
     let doubts = doubted
@@ -252,9 +223,7 @@ pub fn summary(result: &RunResult) -> Verdict {
     let notes = verdicts.iter().flat_map(|verdict| verdict.notes.clone());
     Verdict {
         headline,
-        notes: IndexSet::<_>::from_iter(notes.chain(doubts))
-            .into_iter()
-            .collect(),
+        notes: Vec::from_iter(IndexSet::<_>::from_iter(notes.chain(doubts))),
         next_steps: super::sweep::next_steps(result),
         ..Verdict::default()
     }
