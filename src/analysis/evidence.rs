@@ -1,6 +1,8 @@
 //! Whether a cell measured anything, and how much of its work it left undone. Rejecting, dropping
 //! and not answering are all quick, so speeds compare only between cells that did the same work.
 
+use std::collections::HashMap;
+
 use crate::results::{Cell, Scope};
 
 /// A share of the operations that is too small to tell two strategies apart by.
@@ -63,38 +65,25 @@ fn each(cell: &Cell) -> impl Iterator<Item = Undone<'_>> {
 }
 
 fn worst<'a>(all: impl Iterator<Item = Undone<'a>>) -> Option<Undone<'a>> {
-    all.reduce(|worst, next| {
-        if next.share() > worst.share() {
-            next
-        } else {
-            worst
-        }
-    })
+    all.reduce(|a, b| if b.share() > a.share() { b } else { a })
 }
 
 /// Where `cell` leaves clearly more undone than `other` does, at its worst.
-fn shortfall<'a>(cell: &'a Cell, other: &Cell) -> Option<Undone<'a>> {
-    let place = |undone: Undone<'_>| {
-        (
-            undone.scope.operation.map(str::to_owned),
-            undone.scope.stage,
-        )
-    };
-    let theirs: std::collections::HashMap<_, _> = each(other)
-        .map(Undone::with_rejections)
-        .map(|undone| (place(undone), undone))
-        .collect();
-    worst(each(cell).map(Undone::with_rejections).filter(|mine| {
-        theirs
-            .get(&place(*mine))
-            .is_some_and(|theirs| mine.exceeds(*theirs))
+fn shortfall<'a>(cell: &'a Cell, other: &'a Cell) -> Option<Undone<'a>> {
+    let place = |undone: Undone<'a>| (undone.scope.operation, undone.scope.stage);
+    let [mine, theirs] = [cell, other].map(|cell| each(cell).map(Undone::with_rejections));
+    let theirs: HashMap<_, _> = theirs.map(|undone| (place(undone), undone)).collect();
+    worst(mine.filter(|&mine| {
+        let theirs = theirs.get(&place(mine));
+        theirs.is_some_and(|theirs| mine.exceeds(*theirs))
     }))
 }
 
 /// Where `cell` does less than `other`. If each does less somewhere, the graver shortfall counts.
-pub fn does_less<'a>(cell: &'a Cell, other: &Cell) -> Option<Undone<'a>> {
-    shortfall(cell, other)
-        .filter(|mine| shortfall(other, cell).is_none_or(|theirs| theirs.share() < mine.share()))
+pub fn does_less<'a>(cell: &'a Cell, other: &'a Cell) -> Option<Undone<'a>> {
+    let mine = shortfall(cell, other)?;
+    let is_graver = shortfall(other, cell).is_none_or(|theirs| theirs.share() < mine.share());
+    is_graver.then_some(mine)
 }
 
 /// The operations of which it refuses most, though their keys have enough.
@@ -129,10 +118,7 @@ pub fn unmeasured(cells: &[Cell]) -> Vec<&Cell> {
             && !own.any(measured_anything)
     };
     let any_measured = cells.iter().any(measured_anything);
-    cells
-        .iter()
-        .filter(|cell| !any_measured || is_broken(cell))
-        .collect()
+    Vec::from_iter(cells.iter().filter(|cell| !any_measured || is_broken(cell)))
 }
 
 pub fn without_arrivals(cell: &Cell) -> Vec<&String> {

@@ -1,13 +1,13 @@
 //! Made-up results for tests.
 
 use crate::metrics::{OperationSummary, OperationTally, Outcomes, Profile, Spread};
-use crate::results::{Cell, Environment, LoadSettings, RunResult, Trial};
+use crate::results::{Cell, Environment, RunResult, Trial};
 use crate::workload::{Slo, Source, Span};
 
 const DEADLINE: Span = Span::millis(1000);
 
 /// One kind of operation in one trial of a second.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Kind {
     name: &'static str,
     /// Each a latency in microseconds, and how many commits had it.
@@ -21,11 +21,9 @@ impl Kind {
     pub fn new(name: &'static str, commits: u64, millis: f64) -> Self {
         Self {
             name,
-            commits: Vec::new(),
-            timed_out: 0,
-            refused: 0,
+            commits: vec![(millis * 1e3, commits)],
+            ..Self::default()
         }
-        .with(commits, millis)
     }
 
     pub fn with(mut self, commits: u64, millis: f64) -> Self {
@@ -44,6 +42,7 @@ impl Kind {
     pub fn tally(&self) -> OperationTally {
         let committed = self.commits.iter().map(|(_, count)| count).sum();
         let timed_out = self.timed_out;
+        let others = [(DEADLINE.micros(), timed_out), (1.0, self.refused)];
         OperationTally {
             outcomes: Outcomes {
                 offered: committed + timed_out + self.refused,
@@ -52,12 +51,7 @@ impl Kind {
                 timed_out,
                 ..Outcomes::default()
             },
-            latency_us: Spread::of_counts(
-                self.commits
-                    .iter()
-                    .copied()
-                    .chain([(DEADLINE.micros(), timed_out), (1.0, self.refused)]),
-            ),
+            latency_us: Spread::of_counts(self.commits.iter().copied().chain(others)),
         }
     }
 }
@@ -66,12 +60,9 @@ impl Kind {
 pub fn mixed(label: &str, trials: impl IntoIterator<Item = Vec<Kind>>) -> Cell {
     let mut cell = Cell {
         strategy: label.into(),
-        terms: LoadSettings {
-            deadline: DEADLINE,
-            ..LoadSettings::default()
-        },
         ..Cell::default()
     };
+    cell.terms.deadline = DEADLINE;
     for (round, kinds) in (0..).zip(trials) {
         let mut trial = Trial {
             round,
@@ -79,19 +70,16 @@ pub fn mixed(label: &str, trials: impl IntoIterator<Item = Vec<Kind>>) -> Cell {
             ..Trial::default()
         };
         let mut profile = Profile::default();
+        let metrics = &mut trial.metrics;
         for kind in kinds {
-            let tally = kind.tally();
-            trial.metrics.counts.outcomes += tally.outcomes;
+            let (name, tally) = (kind.name, kind.tally());
             trial.audit.refused += kind.refused;
-            trial.metrics.counts.completed += tally.outcomes.committed;
-            trial.metrics.latency_us.add(&tally.latency_us);
-            trial
-                .metrics
-                .operations
-                .insert(kind.name.into(), tally.clone());
-            profile
-                .operations
-                .insert(kind.name.into(), OperationSummary::of(tally));
+            metrics.counts.outcomes += tally.outcomes;
+            metrics.counts.completed += tally.outcomes.committed;
+            metrics.latency_us.add(&tally.latency_us);
+            metrics.operations.insert(name.into(), tally.clone());
+            let summary = OperationSummary::of(tally);
+            profile.operations.insert(name.into(), summary);
         }
         profile.latency_us.all = trial.metrics.latency_us.clone();
         if trial.metrics.counts.completed > 0 {
@@ -106,20 +94,14 @@ pub fn mixed(label: &str, trials: impl IntoIterator<Item = Vec<Kind>>) -> Cell {
 
 /// A closed loop with a trial for each throughput, and a p99 of 10 ms.
 pub fn closed(label: &str, throughputs: &[f64]) -> Cell {
-    mixed(
-        label,
-        throughputs
-            .iter()
-            .map(|throughput| vec![Kind::new("add", throughput.round() as u64, 10.0)]),
-    )
+    let trial = |throughput: &f64| vec![Kind::new("add", throughput.round() as u64, 10.0)];
+    mixed(label, throughputs.iter().map(trial))
 }
 
 /// Three equal trials of 1,000 arrivals, with an SLO of 50 ms.
 pub fn open(label: &str, p99_millis: f64, timed_out: u64) -> Cell {
-    open_loop(
-        label,
-        vec![Kind::new("add", 1000 - timed_out, p99_millis).timing_out(timed_out)],
-    )
+    let kind = Kind::new("add", 1000 - timed_out, p99_millis);
+    open_loop(label, vec![kind.timing_out(timed_out)])
 }
 
 /// Three trials like `trial`, with an SLO of 50 ms.
@@ -136,20 +118,13 @@ pub fn open_loop(label: &str, trial: Vec<Kind>) -> Cell {
 
 /// A result of these cells, with no findings yet.
 pub fn unconcluded(cells: Vec<Cell>) -> RunResult {
-    let workload = Source::new(
-        "made-up",
-        "seed = 1\noperation.add.kind = 'increment'\n[strategy.a]",
-    )
-    .load()
-    .unwrap();
-    RunResult::new(
-        workload,
-        Environment {
-            cores: 2,
-            ..Environment::default()
-        },
-        cells,
-    )
+    let text = "seed = 1\noperation.add.kind = 'increment'\n[strategy.a]";
+    let workload = Source::new("made-up", text).load().unwrap();
+    let environment = Environment {
+        cores: 2,
+        ..Environment::default()
+    };
+    RunResult::new(workload, environment, cells)
 }
 
 pub fn result(cells: Vec<Cell>) -> RunResult {

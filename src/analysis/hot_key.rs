@@ -1,5 +1,6 @@
 //! How much the hottest key can carry, and how much the load asks of it.
 
+use super::summary::window_s;
 use crate::metrics::KeyShare;
 use crate::model::seconds;
 use crate::results::Cell;
@@ -16,17 +17,13 @@ fn hottest(cell: &Cell) -> Option<&KeyShare> {
     cell.profile.hottest_keys.first().filter(is_hot)
 }
 
-fn window_seconds(cell: &Cell) -> f64 {
-    cell.trials.iter().map(|trial| trial.measured_s).sum()
-}
-
 /// The key's writes for each second in which it was busy, or in which all its holders were. There
 /// is none for a strategy that lets writes overlap without limit.
 pub fn ceiling(cell: &Cell) -> Option<f64> {
     let key = hottest(cell)?;
     let busy = match cell.info.holders? {
         // Each process counts the time in which it waited for another's holder too.
-        1 => seconds(key.busy_ns).min(window_seconds(cell)),
+        1 => seconds(key.busy_ns).min(window_s(cell)),
         holders => seconds(key.held_ns) / f64::from(holders),
     };
     (busy > 0.0).then(|| key.writes as f64 / busy)
@@ -41,7 +38,7 @@ pub fn keys_above(cell: &Cell, rate: f64) -> u32 {
 
 /// The writes a second that were offered to the key, in the busiest stage if there are stages.
 fn offered(cell: &Cell, key: &KeyShare) -> f64 {
-    key.writes_offered as f64 / window_seconds(cell) * cell.terms.peak_ratio.unwrap_or(1.0)
+    key.writes_offered as f64 / window_s(cell) * cell.terms.peak_ratio.unwrap_or(1.0)
 }
 
 pub fn demand(cell: &Cell) -> Option<f64> {

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::metrics::{Interval, Outcomes};
+use crate::metrics::Interval;
 use crate::results::{Cell, Stage, Trial};
 
 /// A larger share of unsuccessful operations is a sign of overload.
@@ -67,17 +67,13 @@ fn least_latency_s(stage: &Stage, stages: &[Stage]) -> f64 {
             Some(name) => other.tally.operations.get(name)?.latency_us.min,
             None => other.tally.all.latency_us.min,
         };
-        stages
-            .iter()
-            .filter_map(of_stage)
-            .reduce(f64::min)
-            .unwrap_or(0.0)
+        let least = stages.iter().filter_map(of_stage).reduce(f64::min);
+        least.unwrap_or(0.0)
     };
     let kinds = stage.tally.operations.iter();
-    let sum_us: f64 = kinds
-        .map(|(name, kind)| least_us(Some(name)) * kind.latency_us.count as f64)
-        .sum();
-    (sum_us / stage.tally.all.latency_us.count.max(1) as f64).max(least_us(None)) / 1e6
+    let sums_us = kinds.map(|(name, kind)| least_us(Some(name)) * kind.latency_us.count as f64);
+    let count = stage.tally.all.latency_us.count.max(1);
+    (sums_us.sum::<f64>() / count as f64).max(least_us(None)) / 1e6
 }
 
 /// Its size at the end of each interval.
@@ -92,11 +88,8 @@ pub fn backlog(intervals: &[Interval]) -> Vec<f64> {
 impl<'a> Backlog<'a> {
     fn of(trial: &'a Trial, work_s: f64) -> Self {
         let intervals = &trial.metrics.timeline[..];
-        let means = || {
-            intervals
-                .iter()
-                .filter_map(|interval| Some(interval.latency_us.mean? / 1e6))
-        };
+        let mean_s = |interval: &Interval| Some(interval.latency_us.mean? / 1e6);
+        let means = || intervals.iter().filter_map(mean_s);
         // In a trial that was never calm, even the best interval had a queue.
         let calm_s = means().fold(means().fold(0.0, f64::max) / 10.0, f64::min);
         Self {
@@ -120,35 +113,26 @@ impl<'a> Backlog<'a> {
     /// The most that is under way in the stage with no queue to speak of (Little's law, with room
     /// for chance).
     fn usual(&self, stage: &Stage, stages: &[Stage]) -> f64 {
-        let latency_s = self
-            .calm_s
-            .max(self.work_s)
-            .max(least_latency_s(stage, stages));
-        let mean = 2.0 * stage.rate * latency_s;
+        let least_s = least_latency_s(stage, stages);
+        let mean = 2.0 * stage.rate * self.calm_s.max(self.work_s).max(least_s);
         mean + 3.0 * mean.sqrt() + 2.0
     }
 
     /// The arrivals of the intervals in that range, and whether too many of them failed.
     fn arrivals(&self, range: Range<usize>) -> (f64, bool) {
-        let sum = |count: fn(&Interval) -> u64| {
-            self.intervals[range.clone()].iter().map(count).sum::<u64>() as f64
-        };
+        let intervals = &self.intervals[range];
+        let sum = |count: fn(&Interval) -> u64| intervals.iter().map(count).sum::<u64>() as f64;
         let arrivals = sum(|interval| interval.latency_us.count);
-        (
-            arrivals,
-            sum(|interval| interval.unsuccessful) > TOLERATED_FAILURES * arrivals,
-        )
+        let unsuccessful = sum(|interval| interval.unsuccessful);
+        (arrivals, unsuccessful > TOLERATED_FAILURES * arrivals)
     }
 
     fn halves(&self, stage: &Stage) -> [Range<usize>; 2] {
         let end = self.passed_at(stage.end_s());
-        let middle = self
-            .passed_at(stage.start_s + stage.length_s / 2.0)
-            .min(end.saturating_sub(1));
-        [
-            self.passed_at(stage.start_s).min(middle)..middle,
-            middle..end,
-        ]
+        let middle = self.passed_at(stage.start_s + stage.length_s / 2.0);
+        let middle = middle.min(end.saturating_sub(1));
+        let start = self.passed_at(stage.start_s).min(middle);
+        [start..middle, middle..end]
     }
 
     /// Whether the arrivals of the stage's second half took longer than those of any other half.
@@ -156,10 +140,8 @@ impl<'a> Backlog<'a> {
     fn has_queue(&self, stage: &Stage, stages: &[Stage]) -> bool {
         let latency = |half: Range<usize>| Latency::of(&self.intervals[half]);
         let [_, late] = self.halves(stage).map(latency);
-        let mut others = stages
-            .iter()
-            .flat_map(|other| self.halves(other))
-            .filter_map(latency);
+        let halves = stages.iter().flat_map(|other| self.halves(other));
+        let mut others = halves.filter_map(latency);
         late.is_some_and(|late| others.any(|other| late.is_above(&other, stage.length_s / 2.0)))
     }
 
@@ -180,20 +162,16 @@ impl<'a> Backlog<'a> {
         let end_s = stages[place].end_s();
         let is_well = |passed: &usize| {
             let now_s = self.intervals[*passed].start_s;
-            let mut to_come = stages[place + 1..]
-                .iter()
-                .filter(|stage| now_s < stage.end_s());
+            let later = stages[place + 1..].iter();
+            let mut to_come = later.filter(|stage| now_s < stage.end_s());
             let Some(stage) = to_come.next().filter(|stage| !stage.overloaded) else {
                 return false;
             };
             // The failures of the next overload are its own.
-            let next_s = to_come
-                .find(|stage| stage.overloaded)
-                .map_or(f64::INFINITY, |stage| stage.start_s);
-            let ahead = self
-                .passed_at(next_s.min(now_s + WELL_FOR_S))
-                .max(passed + 1);
-            let (_, fails) = self.arrivals(*passed..ahead);
+            let next_overload = to_come.find(|stage| stage.overloaded);
+            let next_s = next_overload.map_or(f64::INFINITY, |stage| stage.start_s);
+            let ahead = self.passed_at(next_s.min(now_s + WELL_FOR_S));
+            let (_, fails) = self.arrivals(*passed..ahead.max(passed + 1));
             self.size_after(*passed) <= self.usual(stage, stages) && !fails
         };
         let passed = (self.passed_at(end_s)..self.intervals.len()).find(is_well)?;
@@ -202,23 +180,15 @@ impl<'a> Backlog<'a> {
 }
 
 fn fails(stage: &Stage) -> bool {
-    let is_failing = |outcomes: &Outcomes| {
-        outcomes.unsuccessful() as f64 > TOLERATED_FAILURES * outcomes.offered as f64
-    };
-    let tally = &stage.tally;
-    tally
-        .operations
-        .values()
-        .chain([&tally.all])
-        .any(|each| is_failing(&each.outcomes))
+    let tallies = stage.tally.operations.values().chain([&stage.tally.all]);
+    let mut outcomes = tallies.map(|tally| tally.outcomes);
+    outcomes.any(|each| each.unsuccessful() as f64 > TOLERATED_FAILURES * each.offered as f64)
 }
 
 /// The longest of these recoveries; none if one never came.
 fn worst(times: impl Iterator<Item = Option<f64>>) -> Option<f64> {
-    times
-        .collect::<Option<Vec<_>>>()?
-        .into_iter()
-        .reduce(f64::max)
+    let times: Option<Vec<_>> = times.collect();
+    times?.into_iter().reduce(f64::max)
 }
 
 /// Fills in which stages overloaded it, each overload's recovery in its worst trial, and the worst
@@ -232,10 +202,8 @@ pub fn judge(cell: &mut Cell) {
     // The highest rate that it has carried so far, and whether the stage before left it unwell.
     let (mut carried, mut is_unwell) = (f64::NEG_INFINITY, false);
     for place in 0..cell.stages.len() {
-        let signs: Vec<_> = backlogs
-            .iter()
-            .map(|backlog| backlog.signs(&cell.stages[place], &cell.stages))
-            .collect();
+        let signs = |backlog: &Backlog<'_>| backlog.signs(&cell.stages[place], &cell.stages);
+        let signs = Vec::from_iter(backlogs.iter().map(signs));
         let [grows, fails_late] =
             [0, 1].map(|sign| 2 * signs.iter().filter(|signs| signs[sign]).count() > signs.len());
         let stage = &mut cell.stages[place];
@@ -253,18 +221,11 @@ pub fn judge(cell: &mut Cell) {
     for place in 0..cell.stages.len() {
         let stages = &cell.stages;
         let goes_on = stages.get(place + 1).is_some_and(|next| next.overloaded);
-        cell.stages[place].recovered_after_s = (stages[place].overloaded && !goes_on).then(|| {
-            worst(
-                backlogs
-                    .iter()
-                    .map(|backlog| backlog.recovery(stages, place)),
-            )
-        });
+        let is_last = stages[place].overloaded && !goes_on;
+        let times = backlogs.iter().map(|trial| trial.recovery(stages, place));
+        cell.stages[place].recovered_after_s = is_last.then(|| worst(times));
     }
-    let recoveries = || {
-        cell.stages
-            .iter()
-            .filter_map(|stage| stage.recovered_after_s)
-    };
-    cell.recovered_after_s = recoveries().next().map(|_| worst(recoveries()));
+    let stages = cell.stages.iter();
+    let recoveries = stages.filter_map(|stage| stage.recovered_after_s);
+    cell.recovered_after_s = recoveries.clone().next().map(|_| worst(recoveries));
 }

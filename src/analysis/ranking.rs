@@ -6,7 +6,7 @@ use super::selection::Selection;
 use super::summary::Summary;
 use super::{evidence, rows, slo};
 use crate::audit::AuditStatus;
-use crate::results::{Cell, Sample};
+use crate::results::{Cell, Sample, Trial};
 
 /// A p99 is clearly shorter if the other is this many times as long.
 pub const TAIL_RATIO: f64 = 1.5;
@@ -35,11 +35,9 @@ impl Measure {
 
     /// The logarithm of the figure, where more is better. None counts as half of one.
     fn score(self, cell: &Cell, summary: &Summary) -> Option<f64> {
+        let least_throughput = 0.5 / summary.seconds.max(0.001);
         Some(match self {
-            Self::Throughput => summary
-                .throughput
-                .max(0.5 / summary.seconds.max(0.001))
-                .ln(),
+            Self::Throughput => summary.throughput.max(least_throughput).ln(),
             Self::Ticks => summary.ticks?.share_run().ln(),
             Self::Latency => {
                 let deadline = cell.terms.deadline.micros();
@@ -57,15 +55,13 @@ impl Measure {
 
     /// Where the cell stands in all the rounds of `reference`, by its lead in those that both ran.
     fn standing(self, cell: &Cell, reference: &Cell) -> f64 {
-        let lead = || {
+        let by_lead = || {
             let [mine, theirs] = Summary::of_shared_rounds(cell, reference);
-            Some(self.score(cell, &mine)? - self.score(reference, &theirs)?)
+            let lead = self.score(cell, &mine)? - self.score(reference, &theirs)?;
+            Some(self.score(reference, &Summary::of(reference))? + lead)
         };
-        let whole = self.score(reference, &Summary::of(reference));
-        let standing = lead().zip(whole).map(|(lead, whole)| whole + lead);
-        standing
-            .or(self.score(cell, &Summary::of(cell)))
-            .unwrap_or(f64::NEG_INFINITY)
+        let alone = self.score(cell, &Summary::of(cell));
+        by_lead().or(alone).unwrap_or(f64::NEG_INFINITY)
     }
 }
 
@@ -135,10 +131,8 @@ pub fn exclusion(cell: &Cell) -> Option<Exclusion> {
         (Exclusion::FewerRows, cell.fewer_rows.is_some()),
         (Exclusion::Ceiling, info.ceiling),
     ];
-    reasons
-        .into_iter()
-        .find(|(_, holds)| *holds)
-        .map(|(reason, _)| reason)
+    let (reason, _) = reasons.into_iter().find(|(_, holds)| *holds)?;
+    Some(reason)
 }
 
 /// Whether there is an SLO, and every safe strategy misses it.
@@ -152,20 +146,16 @@ pub fn all_miss_slo(cells: &[Cell]) -> bool {
 
 /// Sorts the cells of one point: the eligible first, as they stand, and then the rest.
 pub fn sort_best_first(cells: &mut [&Cell]) {
-    let eligible = Standings::of(cells)
-        .map(|standings| standings.cells)
-        .unwrap_or_default();
-    let place = |cell: &Cell| {
-        eligible
-            .iter()
-            .position(|other| other.strategy == cell.strategy)
-    };
+    let eligible = Standings::of(cells).map_or(Vec::new(), |standings| standings.cells);
     let group = |cell: &Cell| {
+        let mut labels = eligible.iter().map(|other| &other.strategy);
+        let place = labels.position(|label| *label == cell.strategy);
+        let (is_idle, misses) = (!does_the_work(cell), !slo::holds(cell));
         (
-            place(cell).unwrap_or(usize::MAX),
-            !does_the_work(cell),
+            place.unwrap_or(usize::MAX),
+            is_idle,
             cell.audit.status,
-            !slo::holds(cell),
+            misses,
         )
     };
     let score = |cell: &Cell| Measure::of(cell).standing(cell, cell);
@@ -212,13 +202,9 @@ fn has_clearly_shorter_tail(cell: &Cell, than: &Cell) -> bool {
     if !is_much_shorter || Measure::of(cell) == Measure::Ticks {
         return false;
     }
-    let theirs: BTreeMap<_, _> = than
-        .samples()
-        .map(|trial| (trial.round, trial.p99_us))
-        .collect();
-    let ratios = cell
-        .samples()
-        .filter_map(|trial| Some(((*theirs.get(&trial.round)?)? / trial.p99_us?).ln()));
+    let theirs = BTreeMap::from_iter(than.samples().map(|trial| (trial.round, trial.p99_us)));
+    let ratio = |trial: &Trial| Some(((*theirs.get(&trial.round)?)? / trial.p99_us?).ln());
+    let ratios = cell.samples().filter_map(ratio);
     Sample::of(ratios).is_some_and(|sample| sample.interval().is_none_or(|(low, _)| low > 0.0))
 }
 
@@ -244,38 +230,23 @@ pub struct Pick {
 impl<'a> Standings<'a> {
     /// None if no strategy is eligible.
     pub fn of(point: &[&'a Cell]) -> Option<Self> {
-        let eligible: Vec<_> = point
-            .iter()
-            .copied()
-            .filter(|cell| is_eligible(cell))
-            .collect();
+        let eligible = Vec::from_iter(point.iter().copied().filter(|cell| is_eligible(cell)));
         let reference = *eligible.iter().max_by_key(|cell| cell.samples().count())?;
         let measure = Measure::of(reference);
         let class = |cell: &Cell| {
-            let mut peers = eligible
-                .iter()
-                .filter(|peer| slo::holds(peer) >= slo::holds(cell));
-            (
-                !slo::holds(cell),
-                peers.any(|peer| evidence::does_less(cell, peer).is_some()),
-            )
+            let holds = slo::holds(cell);
+            let mut peers = eligible.iter().filter(|peer| slo::holds(peer) >= holds);
+            let does_less = peers.any(|peer| evidence::does_less(cell, peer).is_some());
+            (!holds, does_less)
         };
-        let mut ranked: Vec<_> = eligible
-            .iter()
-            .map(|cell| (*cell, class(cell), measure.standing(cell, reference)))
-            .collect();
+        let rank = |cell: &'a Cell| (cell, class(cell), measure.standing(cell, reference));
+        let mut ranked = Vec::from_iter(eligible.iter().copied().map(rank));
         ranked.sort_by(|a, b| a.1.cmp(&b.1).then(b.2.total_cmp(&a.2)));
         let best_class = ranked[0].1;
         let selection_of = |ranked: &[(&'a Cell, (bool, bool), f64)]| {
-            let is_rival = ranked
-                .iter()
-                .map(|(_, class, _)| *class == best_class)
-                .collect();
-            Self::selection(
-                ranked.iter().map(|(cell, ..)| *cell).collect(),
-                is_rival,
-                measure,
-            )
+            let cells = ranked.iter().map(|(cell, ..)| *cell);
+            let is_rival = ranked.iter().map(|(_, class, _)| *class == best_class);
+            Self::selection(cells.collect(), is_rival.collect(), measure)
         };
         let standings = selection_of(&ranked);
         // One that was dropped as out must not lead because the others' later rounds were slow.
@@ -297,9 +268,8 @@ impl<'a> Standings<'a> {
         let mut rounds = BTreeMap::new();
         for (place, cell) in cells.iter().enumerate() {
             for trial in cell.samples() {
-                let scores = rounds
-                    .entry(trial.round)
-                    .or_insert_with(|| vec![None; cells.len()]);
+                let round = rounds.entry(trial.round);
+                let scores = round.or_insert_with(|| vec![None; cells.len()]);
                 scores[place] = measure.score(cell, &Summary::of_trials(cell, &[trial]));
             }
         }
@@ -314,26 +284,17 @@ impl<'a> Standings<'a> {
     }
 
     fn places(&self, wanted: impl Fn(usize) -> bool) -> Vec<usize> {
-        (0..self.cells.len())
-            .filter(|place| wanted(*place))
-            .collect()
+        Vec::from_iter((0..self.cells.len()).filter(|place| wanted(*place)))
     }
 
     /// Of `places`, which are best first, the one that an engineer would take.
     fn prefer(&self, mut places: Vec<usize>) -> Option<(usize, Option<Preference>)> {
         let mut passed_over = BTreeMap::new();
         for preference in Preference::ALL {
-            let before = places.clone();
-            let is_outdone = |place: &usize| {
-                before
-                    .iter()
-                    .any(|other| preference.favours(self.cells[*other], self.cells[*place]))
-            };
-            passed_over.extend(
-                places
-                    .extract_if(.., |place| is_outdone(place))
-                    .map(|place| (place, preference)),
-            );
+            let others = Vec::from_iter(places.iter().map(|place| self.cells[*place]));
+            let is_outdone = |cell| others.iter().any(|other| preference.favours(other, cell));
+            let outdone = places.extract_if(.., |place| is_outdone(self.cells[*place]));
+            passed_over.extend(outdone.map(|place| (place, preference)));
         }
         Some((*places.first()?, passed_over.into_values().next()))
     }
@@ -370,11 +331,9 @@ impl<'a> Standings<'a> {
         let hopefuls = self.places(|place| {
             selection.is_good_enough(place) || selection.may_become_good_enough(place)
         });
-        let pick = self.pick();
-        let may_change = self
-            .prefer(hopefuls)
-            .is_some_and(|(place, _)| !selection.is_good_enough(place));
-        self.with_room().is_some() || (pick.is_decided && !may_change)
+        let preferred = self.prefer(hopefuls);
+        let may_change = preferred.is_some_and(|(place, _)| !selection.is_good_enough(place));
+        self.with_room().is_some() || (self.pick().is_decided && !may_change)
     }
 }
 
@@ -382,21 +341,13 @@ impl<'a> Standings<'a> {
 pub fn still_competing(point: &[Cell]) -> Vec<usize> {
     // `fewer_rows` is filled in only when the run has ended.
     let all = Vec::from_iter(point);
-    let working = point
-        .iter()
-        .filter(|cell| rows::among(cell, &all).is_none());
-    let standings =
-        Standings::of(&Vec::from_iter(working)).filter(|standings| !standings.is_settled());
-    let Some(standings) = standings else {
+    let mut working = all.clone();
+    working.retain(|cell| rows::among(cell, &all).is_none());
+    let Some(standings) = Standings::of(&working).filter(|found| !found.is_settled()) else {
         return Vec::new();
     };
     let competing = standings.places(|place| !standings.selection.is_out(place));
-    let is_competing = |cell: &Cell| {
-        competing
-            .iter()
-            .any(|place| standings.cells[*place].strategy == cell.strategy)
-    };
-    (0..point.len())
-        .filter(|place| is_competing(&point[*place]))
-        .collect()
+    let label = |place: usize| &standings.cells[place].strategy;
+    let labels = Vec::from_iter(competing.into_iter().map(label));
+    Vec::from_iter((0..point.len()).filter(|place| labels.contains(&&point[*place].strategy)))
 }

@@ -37,9 +37,8 @@ impl CommitSeries<'_> {
 
     /// Whether anything was committed before `at`, so that there is a throughput to come back to.
     pub fn has_commits_before(&self, at: Nanos) -> bool {
-        self.commits[..self.place(at)]
-            .iter()
-            .any(|count| *count > 0)
+        let before = &self.commits[..self.place(at)];
+        before.iter().any(|count| *count > 0)
     }
 
     /// The seconds from `from` until, after the longest stall, throughput was back. None if it was
@@ -55,10 +54,8 @@ impl CommitSeries<'_> {
         let is_back = |steps: &[u32]| {
             steps[0] > 0 && f64::from(steps.iter().sum::<u32>()) >= RECOVERED * rate * width as f64
         };
-        let place = resumed
-            + self.commits[resumed..self.place(to).max(resumed)]
-                .windows(width)
-                .position(is_back)?;
+        let after = &self.commits[resumed..self.place(to).max(resumed)];
+        let place = resumed + after.windows(width).position(is_back)?;
         Some(seconds((place as Nanos * self.step).saturating_sub(from)))
     }
 }
@@ -68,37 +65,26 @@ mod tests {
     use super::*;
     use crate::model::SECOND;
 
+    fn series(commits: &[u32], step_ms: Nanos) -> CommitSeries<'_> {
+        let step = step_ms * MILLISECOND;
+        CommitSeries { commits, step }
+    }
+
     #[test]
     fn a_stall_ends_with_the_first_commit_and_recovery_with_the_old_rate() {
         let commits = [[50; 10], [0; 10], [5; 10], [50; 10]].concat();
-        let commit_series = CommitSeries {
-            commits: &commits,
-            step: 100 * MILLISECOND,
-        };
-        assert_eq!(
-            (
-                commit_series.longest_stall(SECOND, 4 * SECOND),
-                commit_series.recovery(SECOND, 4 * SECOND)
-            ),
-            (1.0, Some(2.0))
-        );
-        assert_eq!(commit_series.recovery(SECOND, 3 * SECOND), None);
-        assert_eq!(
-            (
-                commit_series.longest_stall(3 * SECOND, 9 * SECOND),
-                commit_series.recovery(3 * SECOND, 9 * SECOND)
-            ),
-            (0.0, Some(0.0))
-        );
+        let series = series(&commits, 100);
+        assert_eq!(series.longest_stall(SECOND, 4 * SECOND), 1.0);
+        assert_eq!(series.recovery(SECOND, 4 * SECOND), Some(2.0));
+        assert_eq!(series.recovery(SECOND, 3 * SECOND), None);
+        assert_eq!(series.longest_stall(3 * SECOND, 9 * SECOND), 0.0);
+        assert_eq!(series.recovery(3 * SECOND, 9 * SECOND), Some(0.0));
     }
 
     #[test]
     fn the_time_before_the_first_commit_counts() {
         let commits = [&[0; 50][..], &[1], &[0; 39]].concat();
-        let series = CommitSeries {
-            commits: &commits,
-            step: 100 * MILLISECOND,
-        };
+        let series = series(&commits, 100);
         assert_eq!(series.longest_stall(0, 9 * SECOND), 5.0);
         assert!(!series.has_commits_before(300 * MILLISECOND));
     }
@@ -106,13 +92,6 @@ mod tests {
     #[test]
     fn a_chance_gap_long_after_a_harmless_fault_is_no_outage() {
         let commits = [&[2; 300][..], &[0; 2], &[2; 98]].concat();
-        assert_eq!(
-            CommitSeries {
-                commits: &commits,
-                step: 10 * MILLISECOND,
-            }
-            .recovery(SECOND, 4 * SECOND),
-            Some(0.0)
-        );
+        assert_eq!(series(&commits, 10).recovery(SECOND, 4 * SECOND), Some(0.0));
     }
 }

@@ -7,11 +7,9 @@ use crate::results::RunResult;
 /// to have gone as fast as the window.
 pub(super) fn measure_share(result: &mut RunResult) {
     let workload = &result.workload;
-    let Some(trace) = result
-        .trace
-        .as_mut()
-        .filter(|trace| workload.rate().is_none() && trace.operations > 0)
-    else {
+    let is_replayed = |operations| workload.rate().is_none() && operations > 0;
+    let trace = result.trace.as_mut();
+    let Some(trace) = trace.filter(|trace| is_replayed(trace.operations)) else {
         return;
     };
     let warmup_s = seconds(workload.load.warmup.0);
@@ -21,7 +19,6 @@ pub(super) fn measure_share(result: &mut RunResult) {
             (trial.measured_s > 0.0).then(|| offered * (1.0 + warmup_s / trial.measured_s))
         })
     });
-    trace.replayed_share = offered
-        .reduce(f64::min)
-        .map(|offered| (offered / trace.operations as f64).min(1.0));
+    let fewest = offered.reduce(f64::min);
+    trace.replayed_share = fewest.map(|offered| (offered / trace.operations as f64).min(1.0));
 }

@@ -47,10 +47,8 @@ fn unseen(cell: &Cell) -> f64 {
 }
 
 fn in_table(cell: &Cell, rival: &Cell, operation: &str, table: &str) -> Option<FewerRows> {
-    let (mine, theirs) = (
-        cell.profile.writes.get(operation)?,
-        rival.profile.writes.get(operation)?,
-    );
+    let mine = cell.profile.writes.get(operation)?;
+    let theirs = rival.profile.writes.get(operation)?;
     let is_of_table = |write: &&Write| write.table.as_deref() == Some(table);
     let per_commit = |writes: &Writes, count: fn(&Write) -> u64| {
         let of_table = writes.statements.iter().filter(is_of_table);
@@ -102,10 +100,8 @@ pub fn fewer(cell: &Cell, rival: &Cell) -> Option<FewerRows> {
         let mut tables = writes.statements.iter().flat_map(|write| &write.table);
         tables.find_map(|table| in_table(cell, rival, operation, table))
     };
-    let mut operations = cell.profile.writes.iter();
-    operations
-        .find_map(in_operation)
-        .or_else(|| in_total(cell, rival))
+    let found = cell.profile.writes.iter().find_map(in_operation);
+    found.or_else(|| in_total(cell, rival))
 }
 
 /// Whether its functions may have left work out, though they may only have spared a lock's row.
@@ -148,9 +144,8 @@ pub fn among(cell: &Cell, all: &[&Cell]) -> Option<FewerRows> {
     let against =
         |rival: &Cell| fewer(cell, rival).filter(|found| is_safe(rival) || found.rows == 0.0);
     let mut nearest = rivals.iter().filter(|rival| is_nearest(rival));
-    nearest
-        .find_map(|rival| against(rival))
-        .or_else(|| none(cell))
+    let found = nearest.find_map(|rival| against(rival));
+    found.or_else(|| none(cell))
 }
 
 #[cfg(test)]
@@ -206,10 +201,8 @@ mod tests {
             }
         }
         let upsert = script(&[("shows", 10), ("shows", 90), ticket], Some(2.0));
-        assert_eq!(
-            [fewer(&upsert, &plain), fewer(&upsert, &call)],
-            [None, None]
-        );
+        assert_eq!(fewer(&upsert, &plain), None);
+        assert_eq!(fewer(&upsert, &call), None);
         let [half, whole] = [0, 100].map(|credits| script(&[show, ("shows", credits)], None));
         assert_eq!(fewer(&half, &whole).unwrap().place.unwrap(), "2");
         assert_eq!(fewer(&half, &closed("old", &[100.0])), None);

@@ -34,11 +34,8 @@ impl Finding<'_> {
 pub fn strikes(cell: &Cell, spec: &StrategySpec, hazard: Hazard) -> u64 {
     let timelines = cell.trials.iter().flat_map(|trial| &trial.metrics.timeline);
     let holders_struck: u64 = timelines.map(|interval| interval.struck).sum();
-    let outages: u64 = cell
-        .trials
-        .iter()
-        .map(|trial| trial.faults.len() as u64)
-        .sum();
+    let faults = cell.trials.iter().flat_map(|trial| &trial.faults);
+    let outages = faults.count() as u64;
     let outcomes = &cell.counts.outcomes;
     let leases = &cell.counts.leases;
     // The draws of scripts are narrowed to two values, so their operations meet whether or not they have keys.
@@ -106,22 +103,11 @@ pub fn untested(result: &RunResult) -> Vec<&str> {
     let is_tested = |row: &Safety| row.verdict != Survival::NotApplicable;
     let any_tested = result.safety.iter().any(is_tested);
     let is_untested = |label: &&str| {
-        let was_searched = result
-            .safety
-            .iter()
-            .any(|row| row.strategy == *label && row.search.is_some());
+        let rows = || result.safety.iter().filter(|row| row.strategy == *label);
+        let was_searched = rows().any(|row| row.search.is_some());
         let was_tried = was_searched || result.cells.iter().any(|cell| cell.strategy == *label);
-        (was_tried || !any_tested)
-            && !result
-                .safety
-                .iter()
-                .any(|row| row.strategy == *label && is_tested(row))
+        (was_tried || !any_tested) && !rows().any(is_tested)
     };
-    result
-        .workload
-        .strategy
-        .keys()
-        .map(String::as_str)
-        .filter(is_untested)
-        .collect()
+    let labels = result.workload.strategy.keys().map(String::as_str);
+    labels.filter(is_untested).collect()
 }

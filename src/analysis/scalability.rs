@@ -1,5 +1,7 @@
 //! The Universal Scalability Law, fitted by least squares with α and β not negative.
 
+use std::collections::BTreeSet;
+
 use indexmap::IndexMap;
 use rmpfit::{MPFitter, MPPar, MPResult};
 
@@ -33,12 +35,9 @@ impl Problem<'_> {
 impl MPFitter for Problem<'_> {
     fn eval(&mut self, parameters: &[f64], residuals: &mut [f64]) -> MPResult<()> {
         let law = self.law(parameters);
-        residuals
-            .iter_mut()
-            .zip(self.points)
-            .for_each(|(residual, [load, throughput])| {
-                *residual = (law.throughput_at(*load) - throughput) / self.first_gamma
-            });
+        for (residual, [load, throughput]) in residuals.iter_mut().zip(self.points) {
+            *residual = (law.throughput_at(*load) - throughput) / self.first_gamma;
+        }
         Ok(())
     }
 
@@ -52,11 +51,7 @@ impl MPFitter for Problem<'_> {
 }
 
 fn distinct_loads(points: &[[f64; 2]]) -> usize {
-    points
-        .iter()
-        .map(|[load, _]| load.to_bits())
-        .collect::<std::collections::HashSet<_>>()
-        .len()
+    BTreeSet::from_iter(points.iter().map(|[load, _]| load.to_bits())).len()
 }
 
 /// Each point is a load and its throughput. None if they are too few, or all zero.
@@ -67,20 +62,16 @@ pub fn fit(points: &[[f64; 2]]) -> Option<Scalability> {
         step: 1e-8,
         ..MPPar::new()
     };
-    let limits = [
-        MPPar {
-            limited_up: true,
-            limit_up: 1.0,
-            ..not_negative()
-        },
-        not_negative(),
-        not_negative(),
-    ];
+    let share = MPPar {
+        limited_up: true,
+        limit_up: 1.0,
+        ..not_negative()
+    };
     let mut problem = Problem {
         points,
         highest_load: highest(|[load, _]| *load),
         first_gamma: highest(|[load, throughput]| throughput / load),
-        limits,
+        limits: [share, not_negative(), not_negative()],
     };
     if distinct_loads(points) < 3 || problem.first_gamma <= 0.0 {
         return None;
@@ -99,16 +90,12 @@ pub fn fit(points: &[[f64; 2]]) -> Option<Scalability> {
     let (_, parameters) = fits.min_by(|a, b| a.0.total_cmp(&b.0))?;
     let mut law = problem.law(&parameters);
 
-    let mean_of = |figure: &dyn Fn(f64, f64) -> f64| {
-        points
-            .iter()
-            .map(|[load, throughput]| figure(*load, *throughput))
-            .sum::<f64>()
-            / points.len() as f64
+    let mean_of = |figure: &dyn Fn(&[f64; 2]) -> f64| {
+        points.iter().map(figure).sum::<f64>() / points.len() as f64
     };
-    let mean = mean_of(&|_, throughput| throughput);
-    let unexplained = mean_of(&|load, throughput| (throughput - law.throughput_at(load)).powi(2));
-    let variance = mean_of(&|_, throughput| (throughput - mean).powi(2));
+    let mean = mean_of(&|[_, throughput]| *throughput);
+    let unexplained = mean_of(&|[load, measured]| (measured - law.throughput_at(*load)).powi(2));
+    let variance = mean_of(&|[_, throughput]| (throughput - mean).powi(2));
     law.r_squared = (variance > 0.0).then(|| 1.0 - unexplained / variance);
     law.relative_error = unexplained.sqrt() / mean;
     // A flat curve leaves nothing for R² to explain, however close the fit.
@@ -127,32 +114,24 @@ pub fn fit(points: &[[f64; 2]]) -> Option<Scalability> {
 /// A fit for each strategy of a closed-loop sweep over the number of clients.
 pub fn of_sweep(result: &RunResult) -> Vec<Scalability> {
     let mut curves: IndexMap<_, (Settings, Vec<[f64; 2]>)> = IndexMap::new();
-    for cell in result
-        .cells
-        .iter()
-        .filter(|cell| cell.settings.contains_key(CLIENTS) && cell.terms.rate.is_none())
-    {
+    for cell in &result.cells {
         let mut rest = cell.settings.clone();
-        rest.shift_remove(CLIENTS);
-        let (_, points) = curves
-            .entry((&cell.strategy, describe(&rest)))
-            .or_insert((rest, Vec::new()));
-        points.extend(
-            cell.throughput
-                .estimate
-                .map(|throughput| [cell.terms.clients.into(), throughput]),
-        );
+        if rest.shift_remove(CLIENTS).is_some() && cell.terms.rate.is_none() {
+            let curve = curves.entry((&cell.strategy, describe(&rest)));
+            let (_, points) = curve.or_insert((rest, Vec::new()));
+            let point = |throughput| [cell.terms.clients.into(), throughput];
+            points.extend(cell.throughput.estimate.map(point));
+        }
     }
-    curves
-        .into_iter()
-        .filter_map(|((strategy, _), (settings, points))| {
-            Some(Scalability {
-                strategy: Some(strategy.clone()),
-                settings,
-                ..fit(&points)?
-            })
+    let curves = curves.into_iter();
+    let fits = curves.filter_map(|((strategy, _), (settings, points))| {
+        Some(Scalability {
+            strategy: Some(strategy.clone()),
+            settings,
+            ..fit(&points)?
         })
-        .collect()
+    });
+    fits.collect()
 }
 
 /// Fits a user's own points, or says why they cannot be fitted.
@@ -185,16 +164,10 @@ mod tests {
     /// SPEC SDM91, as the R package `usl` fits it.
     #[test]
     fn agrees_with_the_published_fit() {
-        let law = fit(&[
-            [1.0, 64.9],
-            [18.0, 995.9],
-            [36.0, 1652.4],
-            [72.0, 1853.2],
-            [108.0, 1828.9],
-            [144.0, 1775.0],
-            [216.0, 1702.2],
-        ])
-        .unwrap();
+        let loads = [1.0, 18.0, 36.0, 72.0, 108.0, 144.0, 216.0];
+        let throughputs = [64.9, 995.9, 1652.4, 1853.2, 1828.9, 1775.0, 1702.2];
+        let points = loads.into_iter().zip(throughputs).map(Into::into);
+        let law = fit(&Vec::from_iter(points)).unwrap();
         for (figure, published) in [
             (law.alpha, 0.02773),
             (law.beta, 0.0001044),
@@ -202,37 +175,26 @@ mod tests {
             (law.peak_load.unwrap(), 96.5),
             (law.peak_throughput.unwrap(), 1884.0),
         ] {
-            assert!(
-                (figure / published - 1.0).abs() < 5e-4,
-                "{figure} against {published}"
-            );
+            let error = (figure / published - 1.0).abs();
+            assert!(error < 5e-4, "{figure} against {published}");
         }
     }
 
     #[test]
     fn linear_flat_and_superlinear_curves_have_no_peak_and_no_negative_parameter() {
-        for law in [
-            fitted(|load| 50.0 * load),
-            fitted(|_| 900.0),
-            fitted(|load| load.powf(1.1)),
-        ] {
-            assert!(
-                law.alpha >= 0.0 && law.beta >= 0.0 && law.peak_load.is_none(),
-                "{law:?}"
-            );
+        let flat = fitted(|_| 900.0);
+        assert!(flat.fits_well && flat.alpha > 0.999);
+        let superlinear = fitted(|load| load.powf(1.1));
+        for law in [fitted(|load| 50.0 * load), flat, superlinear] {
+            assert!(law.alpha >= 0.0 && law.beta >= 0.0, "{law:?}");
+            assert_eq!(law.peak_load, None);
         }
-        assert!(fitted(|_| 900.0).fits_well && fitted(|_| 900.0).alpha > 0.999);
     }
 
     #[test]
     fn a_poor_fit_predicts_nothing() {
-        let law = fitted(|load| {
-            if load.log2() % 2.0 == 0.0 {
-                100.0
-            } else {
-                900.0
-            }
-        });
+        let is_dip = |load: f64| load.log2() % 2.0 == 0.0;
+        let law = fitted(|load| if is_dip(load) { 100.0 } else { 900.0 });
         assert!(!law.fits_well && law.peak_load.is_none());
     }
 }

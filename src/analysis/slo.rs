@@ -10,22 +10,15 @@ const ROOM: f64 = 1.5;
 
 /// With over 1% unanswered the true p99 is unbounded, even if the deadline is below the target.
 fn least_success(slo: Slo) -> f64 {
-    slo.success
-        .0
-        .max(if slo.p99.is_some() { 0.99 } else { 0.0 })
+    let for_p99 = if slo.p99.is_some() { 0.99 } else { 0.0 };
+    slo.success.0.max(for_p99)
 }
 
 /// No operations miss nothing.
 pub fn is_missed(slo: Slo, figures: Figures<'_>) -> bool {
-    let is_late = slo
-        .p99
-        .zip(figures.latency_us.p99)
-        .is_some_and(|(target, p99)| p99 > target.micros());
-    is_late
-        || figures
-            .outcomes
-            .success()
-            .is_some_and(|success| success < least_success(slo))
+    let (p99, success) = (figures.latency_us.p99, figures.outcomes.success());
+    slo.p99.is_some_and(|target| p99 > Some(target.micros()))
+        || success.is_some_and(|success| success < least_success(slo))
 }
 
 fn status(slo: Slo, scope: Scope<'_>) -> SloStatus {
@@ -39,17 +32,9 @@ fn status(slo: Slo, scope: Scope<'_>) -> SloStatus {
     {
         return SloStatus::Unproven;
     }
-    let is_in_time = slo.p99.is_none_or(|target| {
-        scope
-            .p99_us()
-            .high
-            .is_some_and(|high| high <= target.micros())
-    });
-    let succeeds = scope
-        .success()
-        .low
-        .is_some_and(|low| low >= least_success(slo));
-    if is_in_time && succeeds {
+    let is_within = |target_us| scope.p99_us().high.is_some_and(|high| high <= target_us);
+    let is_in_time = slo.p99.is_none_or(|target| is_within(target.micros()));
+    if is_in_time && scope.success().low >= Some(least_success(slo)) {
         SloStatus::Met
     } else {
         SloStatus::Unproven
@@ -66,43 +51,30 @@ pub fn targets(cell: &Cell) -> impl Iterator<Item = (Slo, Scope<'_>)> {
 /// The operations that miss their SLO by the most: by success, and then by p99.
 pub fn worst_miss(cell: &Cell) -> Option<Scope<'_>> {
     let missed = targets(cell).filter(|(slo, scope)| is_missed(*slo, scope.pooled()));
-    let gravity = |scope: &Scope<'_>| {
-        (
-            -scope.pooled().outcomes.success().unwrap_or(1.0),
-            scope.pooled().latency_us.p99,
-        )
+    let gravity = |scope: Scope<'_>| {
+        let success = scope.pooled().outcomes.success().unwrap_or(1.0);
+        (-success, scope.pooled().latency_us.p99)
     };
-    missed.map(|(_, scope)| scope).reduce(|one, other| {
-        if gravity(&other) >= gravity(&one) {
-            other
-        } else {
-            one
-        }
-    })
+    let scopes = missed.map(|(_, scope)| scope);
+    scopes.reduce(|a, b| if gravity(b) >= gravity(a) { b } else { a })
 }
 
 /// Each SLO that the cell has, with the operations that it covers.
 pub fn declared(cell: &Cell) -> impl Iterator<Item = (Slo, Scope<'_>)> {
+    let shared = cell.terms.slo.map(|slo| (slo, cell.all_operations()));
     let own = cell
         .each_operation()
         .filter_map(|scope| Some((*cell.terms.operation_slos.get(scope.operation?)?, scope)));
-    cell.terms
-        .slo
-        .map(|slo| (slo, cell.all_operations()))
-        .into_iter()
-        .chain(own)
+    shared.into_iter().chain(own)
 }
 
 /// The operations that have an SLO and no commit to hold against it.
 pub fn untested(cell: &Cell) -> Vec<&str> {
-    let is_idle = |scope: &Scope<'_>| {
-        scope.pooled().outcomes.committed + scope.pooled().outcomes.unsuccessful() == 0
-    };
-    declared(cell)
-        .map(|(_, scope)| scope)
-        .filter(is_idle)
-        .filter_map(|scope| scope.operation)
-        .collect()
+    let idle = declared(cell).filter_map(|(_, scope)| {
+        let outcomes = scope.pooled().outcomes;
+        (outcomes.committed + outcomes.unsuccessful() == 0).then_some(scope.operation?)
+    });
+    idle.collect()
 }
 
 pub fn applies_to(cell: &Cell) -> bool {
@@ -111,15 +83,10 @@ pub fn applies_to(cell: &Cell) -> bool {
 
 /// Fills in the status of the cell, and of each of its operations and stages.
 pub fn judge(cell: &mut Cell) {
-    let statuses: Vec<_> = targets(cell)
-        .map(|(slo, scope)| {
-            (
-                scope.operation.map(str::to_owned),
-                scope.stage,
-                Some(status(slo, scope)),
-            )
-        })
-        .collect();
+    let statuses = Vec::from_iter(targets(cell).map(|(slo, scope)| {
+        let operation = scope.operation.map(str::to_owned);
+        (operation, scope.stage, Some(status(slo, scope)))
+    }));
     cell.stages.iter_mut().for_each(|stage| stage.slo = None);
     for (operation, stage, status) in statuses {
         let whole = match operation {
@@ -152,6 +119,7 @@ pub fn holds(cell: &Cell) -> bool {
 mod tests {
     use super::*;
     use crate::analysis::fixtures::{Kind, mixed, result};
+    use crate::model::SloStatus::{Met, Missed, Unproven};
     use crate::workload::Span;
 
     fn target(millis: u64) -> Slo {
@@ -176,20 +144,15 @@ mod tests {
     #[test]
     fn one_frozen_trial_in_five_is_not_averaged_away() {
         let trials = [(0, 0.0), (0, 0.0), (200, 360.0), (0, 0.0), (0, 0.0)];
-        assert_eq!(status_of(200, &trials), (Some(SloStatus::Missed), 360.0));
+        assert_eq!(status_of(200, &trials), (Some(Missed), 360.0));
     }
 
     #[test]
     fn it_is_met_only_if_the_interval_meets_it_too() {
-        assert_eq!(
-            status_of(50, &[(9, 40.0), (9, 41.0), (9, 42.0)]).0,
-            Some(SloStatus::Met)
-        );
-        assert_eq!(
-            status_of(50, &[(9, 20.0), (9, 35.0), (9, 49.0)]).0,
-            Some(SloStatus::Unproven)
-        );
-        assert_eq!(status_of(50, &[(9, 2.0)]).0, Some(SloStatus::Unproven));
+        let status = |trials: &[_]| status_of(50, trials).0.unwrap();
+        assert_eq!(status(&[(9, 40.0), (9, 41.0), (9, 42.0)]), Met);
+        assert_eq!(status(&[(9, 20.0), (9, 35.0), (9, 49.0)]), Unproven);
+        assert_eq!(status(&[(9, 2.0)]), Unproven);
     }
 
     #[test]
@@ -201,28 +164,16 @@ mod tests {
         let mut cell = mixed("a", vec![trial; 3]);
         cell.terms.slo = Some(target(250));
         let warned = result(vec![cell.clone()]).cells.remove(0);
-        assert_eq!(warned.worst_slo(), Some(SloStatus::Met));
-        assert!(
-            warned
-                .warnings
-                .iter()
-                .any(|warning| warning.code == "operation-misses-slo")
-        );
+        assert_eq!(warned.worst_slo(), Some(Met));
+        let mut codes = warned.warnings.iter().map(|warning| &warning.code);
+        assert!(codes.any(|code| code == "operation-misses-slo"));
 
-        cell.terms
-            .operation_slos
-            .insert("order".into(), target(250));
+        let own_slos = &mut cell.terms.operation_slos;
+        own_slos.insert("order".into(), target(250));
         let judged = result(vec![cell]).cells.remove(0);
-        let statuses: Vec<_> = judged
-            .profile
-            .operations
-            .values()
-            .map(|operation| operation.slo)
-            .collect();
-        assert_eq!(
-            (judged.slo, statuses),
-            (Some(SloStatus::Met), vec![None, Some(SloStatus::Missed)])
-        );
+        assert_eq!(judged.slo, Some(Met));
+        assert_eq!(judged.profile.operations["browse"].slo, None);
+        assert_eq!(judged.profile.operations["order"].slo, Some(Missed));
         assert!(crate::analysis::ranking::all_miss_slo(&[judged]));
     }
 }

@@ -101,21 +101,16 @@ mod tests {
     use super::*;
 
     fn compared(from: &[f64], to: &[f64]) -> Option<TwoSamples> {
-        TwoSamples::of(
-            Sample::of(from.iter().copied())?,
-            Sample::of(to.iter().copied())?,
-        )
+        TwoSamples::of(Sample::of(from.to_vec())?, Sample::of(to.to_vec())?)
     }
 
     /// Student's sleep data, for which R's `t.test` with `var.equal` gives p = 0.07919 and -0.2039
     /// to 3.3639.
     #[test]
     fn the_test_agrees_with_r() {
-        let test = compared(
-            &[0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0],
-            &[1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4],
-        )
-        .unwrap();
+        let first = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0];
+        let second = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4];
+        let test = compared(&first, &second).unwrap();
         assert!((2.0 * test.p_of_rise() - 0.07919).abs() < 1e-5);
         assert!((test.difference + test.margin(0.025) - 3.3639).abs() < 1e-4);
     }
@@ -138,12 +133,8 @@ mod tests {
     /// The textbook size for one standard deviation, one-sided at 1% with a power of 80%.
     #[test]
     fn a_rise_of_one_deviation_takes_22_trials() {
-        assert_eq!(
-            compared(&[-1.0, 0.0, 1.0], &[-1.0, 0.0, 1.0])
-                .unwrap()
-                .trials_to_show(1.0, 2),
-            Some(22)
-        );
+        let test = compared(&[-1.0, 0.0, 1.0], &[-1.0, 0.0, 1.0]).unwrap();
+        assert_eq!(test.trials_to_show(1.0, 2), Some(22));
     }
 
     #[test]

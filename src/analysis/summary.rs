@@ -4,6 +4,15 @@ use crate::audit::Ticks;
 use crate::metrics::{Outcomes, Spread};
 use crate::results::{Cell, Scope, Trial};
 
+/// The length of all its trials' windows together.
+pub fn window_s(cell: &Cell) -> f64 {
+    cell.trials.iter().map(|trial| trial.measured_s).sum()
+}
+
+fn longest_window_s<'a>(trials: impl Iterator<Item = &'a Trial>) -> f64 {
+    trials.map(|trial| trial.measured_s).fold(0.0, f64::max)
+}
+
 pub struct Summary {
     pub rounds: usize,
     /// The length of one trial's window.
@@ -18,15 +27,11 @@ pub struct Summary {
 impl Summary {
     /// The figures that the cell's row shows.
     pub fn of(cell: &Cell) -> Self {
-        let successes = cell
-            .each_operation()
-            .filter_map(|scope| scope.pooled().outcomes.success());
+        let scopes = cell.each_operation();
+        let successes = scopes.filter_map(|scope| scope.pooled().outcomes.success());
         Self {
             rounds: cell.samples().count(),
-            seconds: cell
-                .samples()
-                .map(|trial| trial.measured_s)
-                .fold(0.0, f64::max),
+            seconds: longest_window_s(cell.samples()),
             throughput: cell.throughput.estimate.unwrap_or(0.0),
             p99_us: cell.p99_us.estimate,
             worst_success: successes.reduce(f64::min),
@@ -37,10 +42,9 @@ impl Summary {
     pub fn of_trials(cell: &Cell, trials: &[&Trial]) -> Self {
         let success = |scope: Scope<'_>| {
             let mut sum = Outcomes::default();
-            trials
-                .iter()
-                .filter_map(|trial| scope.in_trial(trial))
-                .for_each(|figures| sum += *figures.outcomes);
+            for figures in trials.iter().filter_map(|trial| scope.in_trial(trial)) {
+                sum += *figures.outcomes;
+            }
             sum.success()
         };
         let scopes = cell.each_operation().chain([cell.all_operations()]);
@@ -48,30 +52,24 @@ impl Summary {
             [only] => only.p99_us,
             _ => {
                 let mut pooled = Spread::default();
-                trials
-                    .iter()
-                    .for_each(|trial| pooled.add(&trial.metrics.latency_us));
+                for trial in trials {
+                    pooled.add(&trial.metrics.latency_us);
+                }
                 pooled.p99
             }
         };
-        let add_ticks = |mut sum: Ticks, ticks| {
-            sum += ticks;
-            sum
-        };
+        let mut ticks = None;
+        for more in trials.iter().filter_map(|trial| trial.audit.ticks) {
+            *ticks.get_or_insert_with(Ticks::default) += more;
+        }
+        let throughputs = trials.iter().map(|trial| trial.throughput);
         Self {
             rounds: trials.len(),
-            seconds: trials
-                .iter()
-                .map(|trial| trial.measured_s)
-                .fold(0.0, f64::max),
-            throughput: trials.iter().map(|trial| trial.throughput).sum::<f64>()
-                / trials.len().max(1) as f64,
+            seconds: longest_window_s(trials.iter().copied()),
+            throughput: throughputs.sum::<f64>() / trials.len().max(1) as f64,
             p99_us,
             worst_success: scopes.filter_map(success).reduce(f64::min),
-            ticks: trials
-                .iter()
-                .filter_map(|trial| trial.audit.ticks)
-                .reduce(add_ticks),
+            ticks,
         }
     }
 

@@ -3,6 +3,7 @@
 use super::evidence::Undone;
 use super::slo;
 use super::statistics::TwoSamples;
+use super::summary::window_s;
 use crate::metrics::{ErrorCount, ratio};
 use crate::model::{SloStatus, seconds};
 use crate::results::{Cell, Environment, RunResult, Sample, Scope};
@@ -53,17 +54,12 @@ pub enum Warning<'a> {
 }
 
 pub fn of<'a>(cell: &'a Cell, result: &RunResult) -> Vec<Warning<'a>> {
-    let RunResult {
-        environment,
-        workload,
-        trace,
-        ..
-    } = result;
+    let (environment, workload) = (&result.environment, &result.workload);
     let is_calm = workload.fault.is_empty();
     let is_steady =
         is_calm && cell.stages.is_empty() && !is_overloaded(cell) && sold_out(cell).is_none();
     // A sweep may vary how much is replayed.
-    let trace = trace.as_ref().filter(|_| cell.settings.is_empty());
+    let trace = result.trace.as_ref().filter(|_| cell.settings.is_empty());
     // The gravest come first, as the terminal shows only a few.
     let rest = [
         idle_update(cell),
@@ -83,9 +79,7 @@ pub fn of<'a>(cell: &'a Cell, result: &RunResult) -> Vec<Warning<'a>> {
         few_samples(cell),
         shared_cores(cell, environment),
     ];
-    script_errors(cell, workload)
-        .chain(rest.into_iter().flatten())
-        .collect()
+    Vec::from_iter(script_errors(cell, workload).chain(rest.into_iter().flatten()))
 }
 
 pub fn saturated(cell: &Cell) -> Option<Warning<'_>> {
@@ -124,19 +118,14 @@ fn is_overloaded(cell: &Cell) -> bool {
 fn drifting(cell: &Cell) -> Option<Warning<'_>> {
     let mut early = Vec::new();
     let mut late = Vec::new();
-    for trial in cell
-        .trials
-        .iter()
-        .filter(|trial| trial.throughput > 0.0 && trial.metrics.timeline.len() >= 6)
-    {
-        let rates: Vec<_> = trial
-            .metrics
-            .timeline
-            .iter()
-            .map(|interval| interval.throughput() / trial.throughput)
-            .collect();
-        early.extend(&rates[..rates.len() / 3]);
-        late.extend(&rates[rates.len() - rates.len() / 3..]);
+    for trial in &cell.trials {
+        let (timeline, mean) = (&trial.metrics.timeline, trial.throughput);
+        if mean > 0.0 && timeline.len() >= 6 {
+            let rates = timeline.iter().map(|interval| interval.throughput() / mean);
+            let third = timeline.len() / 3;
+            early.extend(rates.clone().take(third));
+            late.extend(rates.skip(timeline.len() - third));
+        }
     }
     let test = TwoSamples::of(Sample::of(early)?, Sample::of(late)?)?;
     (test.difference.abs() >= 0.15 && !(0.005..0.995).contains(&test.p_of_rise()))
@@ -146,32 +135,19 @@ fn drifting(cell: &Cell) -> Option<Warning<'_>> {
 /// In a closed loop each client is always in an operation or thinking (Little's law).
 fn starved(cell: &Cell) -> Option<Warning<'_>> {
     let all = &cell.profile.latency_us.all;
-    let accounted = all.total() + all.count as f64 * cell.terms.think.micros();
-    let share = accounted
-        / (f64::from(cell.terms.clients)
-            * cell
-                .trials
-                .iter()
-                .map(|trial| trial.measured_s * 1e6)
-                .sum::<f64>());
-    (cell.terms.rate.is_none() && share < 0.8).then_some(Warning::Starved { accounted: share })
+    let accounted_us = all.total() + all.count as f64 * cell.terms.think.micros();
+    let accounted = accounted_us / (f64::from(cell.terms.clients) * window_s(cell) * 1e6);
+    (cell.terms.rate.is_none() && accounted < 0.8).then_some(Warning::Starved { accounted })
 }
 
 /// `[slo]` holds for all operations together, but not for one that has no SLO of its own.
 fn hidden_miss(cell: &Cell) -> Option<Warning<'_>> {
-    let target = cell
-        .terms
-        .slo
-        .filter(|_| cell.slo != Some(SloStatus::Missed))?;
-    let unjudged = cell.each_operation().filter(|scope| {
-        scope
-            .operation
-            .is_some_and(|name| !cell.terms.operation_slos.contains_key(name))
-    });
-    let mut unjudged = unjudged.flat_map(|scope| [scope].into_iter().chain(scope.each_stage()));
-    unjudged
-        .find(|scope| slo::is_missed(target, scope.pooled()))
-        .map(Warning::HiddenMiss)
+    let target = cell.terms.slo?;
+    let is_unjudged = |name: &str| !cell.terms.operation_slos.contains_key(name);
+    let scopes = cell.each_scope();
+    let mut unjudged = scopes.filter(|scope| scope.operation.is_some_and(is_unjudged));
+    let missed = unjudged.find(|scope| slo::is_missed(target, scope.pooled()))?;
+    (cell.slo != Some(SloStatus::Missed)).then_some(Warning::HiddenMiss(missed))
 }
 
 fn idle_update(cell: &Cell) -> Option<Warning<'_>> {
@@ -182,25 +158,18 @@ fn idle_update(cell: &Cell) -> Option<Warning<'_>> {
 
 /// The largest share of any one operation that `count` gives, if it is 1% or more.
 fn worst_share(cell: &Cell, count: fn(Undone<'_>) -> u64) -> Option<(Scope<'_>, f64)> {
-    let share = |scope| {
-        Some((
-            scope,
-            ratio(count(Undone::of(scope)), scope.pooled().outcomes.offered)?,
-        ))
-    };
-    let scopes = [cell.all_operations()]
-        .into_iter()
-        .chain(cell.each_operation());
-    let shares = scopes.filter_map(share).filter(|(_, share)| *share >= 0.01);
+    let wholes = cell.each_scope().filter(|scope| scope.stage.is_none());
+    let shares = wholes.filter_map(|scope| {
+        let share = ratio(count(Undone::of(scope)), scope.pooled().outcomes.offered)?;
+        (share >= 0.01).then_some((scope, share))
+    });
     shares.reduce(|worst, next| if next.1 > worst.1 { next } else { worst })
 }
 
 pub fn little_replayed(trace: &TraceRecord, workload: &Workload) -> Option<Warning<'static>> {
-    let share = trace
-        .replayed_share
-        .filter(|share| *share < ENOUGH_REPLAYED)?;
+    let share = trace.replayed_share?;
     let trial_s = seconds(workload.load.trial_length());
-    Some(Warning::LittleReplayed {
+    (share < ENOUGH_REPLAYED).then(|| Warning::LittleReplayed {
         share,
         operations: (share * trace.operations as f64).round() as u64,
         speed_for_all: trace.span_s.map(|span_s| (span_s / trial_s).floor() + 1.0),
@@ -221,24 +190,17 @@ pub fn refusing(cell: &Cell) -> Option<Warning<'_>> {
 }
 
 fn unlisted_status(cell: &Cell) -> Option<Warning<'_>> {
-    let error = cell
-        .profile
-        .errors
-        .iter()
-        .find(|it| !it.code.is_empty() && it.line.is_none())?;
+    let mut errors = cell.profile.errors.iter();
+    let error = errors.find(|error| !error.code.is_empty() && error.line.is_none())?;
     (cell.counts.outcomes.committed > 0).then_some(Warning::UnlistedStatus(error))
 }
 
 fn script_errors<'a>(cell: &'a Cell, workload: &Workload) -> impl Iterator<Item = Warning<'a>> {
-    let warning = |error: &'a ErrorCount| {
+    let warnings = cell.profile.errors.iter().filter_map(|error| {
         let place = workload.place_in_script(&cell.strategy, &error.operation, error.line?);
         Some(Warning::ScriptError(error, place))
-    };
-    cell.profile
-        .errors
-        .iter()
-        .filter_map(warning)
-        .take(MOST_ERRORS_SHOWN)
+    });
+    warnings.take(MOST_ERRORS_SHOWN)
 }
 
 /// A percentile needs about ten samples beyond it.
@@ -250,31 +212,23 @@ fn few_samples(cell: &Cell) -> Option<Warning<'_>> {
 }
 
 fn other_lease(cell: &Cell, workload: &Workload) -> Option<Warning<'static>> {
-    let varied = cell
-        .settings
-        .iter()
-        .find(|(field, _)| field.ends_with(".lease") && field.contains(&cell.strategy));
-    let asked = varied
-        .and_then(|(_, lease)| lease.clone().try_into().ok())
-        .or(workload.strategy.get(&cell.strategy)?.lease)?;
+    let is_lease = |field: &str| field.ends_with(".lease") && field.contains(&cell.strategy);
+    let varied = cell.settings.iter().find(|(field, _)| is_lease(field));
+    let varied = varied.and_then(|(_, lease)| lease.clone().try_into().ok());
+    let asked = varied.or(workload.strategy.get(&cell.strategy)?.lease)?;
     let granted = cell.granted_lease.filter(|granted| *granted != asked)?;
     Some(Warning::OtherLease { asked, granted })
 }
 
 fn losses(cell: &Cell) -> Option<Warning<'_>> {
-    let cause = cell
-        .trials
-        .iter()
-        .find_map(|trial| trial.first_loss.as_ref())?;
-    Some(Warning::ConnectionsLost(cause))
+    let mut causes = cell.trials.iter().flat_map(|trial| &trial.first_loss);
+    Some(Warning::ConnectionsLost(causes.next()?))
 }
 
 fn shared_cores<'a>(cell: &'a Cell, environment: &Environment) -> Option<Warning<'a>> {
     let is_beside = |name: &&String| {
-        environment
-            .servers
-            .iter()
-            .any(|server| server.name == **name && server.on_this_machine)
+        let mut servers = environment.servers.iter();
+        servers.any(|server| server.name == **name && server.on_this_machine)
     };
     let beside: Vec<_> = cell.info.connections.keys().filter(is_beside).collect();
     (!beside.is_empty()).then_some(Warning::SharedCores(beside))
@@ -284,67 +238,48 @@ fn shared_cores<'a>(cell: &'a Cell, environment: &Environment) -> Option<Warning
 mod tests {
     use crate::analysis::fixtures::{closed, result};
     use crate::metrics::Interval;
+    use crate::model::Joined;
     use crate::results::Cell;
 
-    fn codes(change: impl FnOnce(&mut Cell)) -> Vec<String> {
+    #[track_caller]
+    fn warns(codes: &str, change: impl FnOnce(&mut Cell)) {
         let mut cell = closed("a", &[10_000.0; 2]);
         change(&mut cell);
-        result(vec![cell])
-            .cells
-            .remove(0)
-            .warnings
-            .into_iter()
-            .map(|warning| warning.code)
-            .collect()
+        let found = result(vec![cell]).cells.remove(0).warnings;
+        assert_eq!(found.iter().map(|warning| &warning.code).joined(" "), codes);
     }
 
-    fn timeline(rates: [u64; 6]) -> impl FnOnce(&mut Cell) {
-        let intervals = rates.map(|completed| Interval {
+    fn timeline(thousands: [u64; 6]) -> impl FnOnce(&mut Cell) {
+        let intervals = thousands.map(|thousands| Interval {
             length_s: 1.0,
-            completed,
+            completed: thousands * 1_000,
             ..Interval::default()
         });
         move |cell| {
-            cell.trials
-                .iter_mut()
-                .for_each(|trial| trial.metrics.timeline = intervals.to_vec())
+            for trial in &mut cell.trials {
+                trial.metrics.timeline = intervals.to_vec();
+            }
         }
     }
 
     #[test]
     fn each_warning_has_its_own_cause() {
-        assert_eq!(codes(|_| {}), [""; 0]);
-        assert_eq!(
-            codes(|cell| cell
-                .trials
-                .iter_mut()
-                .for_each(|trial| trial.cpu.busiest_thread = 0.95)),
-            ["generator-saturated"]
-        );
-        assert_eq!(
-            codes(|cell| cell.profile.schedule_lag_us.p99 = Some(5_000.0)),
-            ["generator-lagging"]
-        );
-        assert_eq!(
-            codes(|cell| cell.trials[1].cpu.others = Some(1.0)),
-            ["other-processes"]
-        );
-        assert_eq!(codes(|cell| cell.terms.clients = 800), ["starved-clients"]);
-        assert_eq!(
-            codes(|cell| cell.counts.outcomes.rejected = 500),
-            ["sold-out"]
-        );
-        assert_eq!(
-            codes(|cell| cell.counts.outcomes.offered = 50),
-            ["few-samples"]
-        );
-        assert_eq!(
-            codes(timeline([7_000, 8_000, 10_000, 11_000, 12_000, 12_000])),
-            ["drifting"]
-        );
-        assert_eq!(
-            codes(timeline([6_000, 12_000, 10_000, 10_000, 14_000, 8_000])),
-            [""; 0]
-        );
+        warns("", |_| {});
+        warns("generator-saturated", |cell| {
+            for trial in &mut cell.trials {
+                trial.cpu.busiest_thread = 0.95;
+            }
+        });
+        warns("generator-lagging", |cell| {
+            cell.profile.schedule_lag_us.p99 = Some(5_000.0)
+        });
+        warns("other-processes", |cell| {
+            cell.trials[1].cpu.others = Some(1.0)
+        });
+        warns("starved-clients", |cell| cell.terms.clients = 800);
+        warns("sold-out", |cell| cell.counts.outcomes.rejected = 500);
+        warns("few-samples", |cell| cell.counts.outcomes.offered = 50);
+        warns("drifting", timeline([7, 8, 10, 11, 12, 12]));
+        warns("", timeline([6, 12, 10, 10, 14, 8]));
     }
 }

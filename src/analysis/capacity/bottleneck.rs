@@ -1,5 +1,6 @@
 //! What limits a strategy, read from the figures of a probe that failed.
 
+use crate::analysis::summary::window_s;
 use crate::analysis::time::{self, Spent};
 use crate::analysis::warnings::Warning;
 use crate::analysis::{slo, warnings};
@@ -55,17 +56,10 @@ pub fn bottleneck<'a>(cell: &'a Cell, environment: &Environment) -> Bottleneck<'
     let counts = &cell.counts;
     let phases = profile.phases_us.map(|phase| phase.total());
     let serving = phases.acquire + phases.work + phases.commit + phases.release + phases.backoff;
-    let window_ns = cell
-        .trials
-        .iter()
-        .map(|trial| trial.measured_s * 1e9)
-        .sum::<f64>();
-    let hottest = profile
-        .hottest_keys
-        .iter()
-        .map(|key| key.held_ns as f64 / window_ns / f64::from(cell.info.holders.unwrap_or(1)))
-        .fold(0.0, f64::max)
-        * cell.terms.peak_ratio.unwrap_or(1.0);
+    let held_ns = profile.hottest_keys.iter().map(|key| key.held_ns).max();
+    let holders = f64::from(cell.info.holders.unwrap_or(1));
+    let held = held_ns.unwrap_or(0) as f64 / (window_s(cell) * 1e9) / holders;
+    let hottest = held * cell.terms.peak_ratio.unwrap_or(1.0);
     let contention = cell.contention_rate.unwrap_or(0.0);
     let retries = ratio(counts.retries.total(), counts.attempts).unwrap_or(0.0);
     let spent = time::spent(cell);
@@ -74,11 +68,8 @@ pub fn bottleneck<'a>(cell: &'a Cell, environment: &Environment) -> Bottleneck<'
     let is_hot = contention >= 0.2
         && (hottest >= 0.5 || (hottest >= 0.2 && phases.acquire >= 0.5 * serving));
     let retrying = (phases.backoff + retries * phases.work) / serving;
-    let allowed = slo::targets(cell)
-        .filter_map(|(slo, _)| slo.p99)
-        .min()
-        .unwrap_or(cell.terms.deadline)
-        .micros();
+    let targets = slo::targets(cell).filter_map(|(slo, _)| slo.p99);
+    let allowed = targets.min().unwrap_or(cell.terms.deadline).micros();
     let lag = profile.schedule_lag_us.p99.unwrap_or(0.0);
 
     if warnings::refusing(cell).is_some() {
@@ -95,7 +86,7 @@ pub fn bottleneck<'a>(cell: &'a Cell, environment: &Environment) -> Bottleneck<'
             of_attempts: retries,
             share: retrying,
         }
-    } else if let Some(spent) = spent.filter(|it| !(is_hot && is_plain(it))) {
+    } else if let Some(spent) = spent.filter(|spent| !(is_hot && is_plain(spent))) {
         Bottleneck::Spent(spent)
     } else if is_hot {
         let held = hottest.min(1.0);

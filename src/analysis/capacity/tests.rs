@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 
 use futures_util::FutureExt;
-
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand_distr::{Exp1, StandardNormal};
@@ -11,6 +10,11 @@ use super::*;
 use crate::analysis::fixtures::open;
 use crate::metrics::{KeyShare, Spread};
 use crate::workload::{Arrivals, Source, Stream, stream};
+
+/// The answer of a search whose probes never wait.
+fn answer<T>(search: impl Future<Output = Option<T>>) -> T {
+    search.now_or_never().flatten().unwrap()
+}
 
 #[test]
 fn the_search_finds_any_limit_from_any_start_in_few_probes() {
@@ -22,10 +26,7 @@ fn the_search_finds_any_limit_from_any_start_in_few_probes() {
                 probed.push(rung);
                 Some(rung <= limit)
             };
-            assert_eq!(
-                bisect(10..=100, start, stride, passes).now_or_never(),
-                Some(Some(limit))
-            );
+            assert_eq!(answer(bisect(10..=100, start, stride, passes)), limit);
             assert!(probed.len() <= 12);
         }
     }
@@ -35,10 +36,8 @@ fn the_search_finds_any_limit_from_any_start_in_few_probes() {
 #[test]
 fn a_lock_held_for_a_millisecond_keeps_p99_under_ten_up_to_about_775_a_second() {
     let passes = async |rung| {
-        let text = format!(
-            "seed = 1\nload.rate = {}\noperation.a.kind = 'read'\n[strategy.a]",
-            rate_of(rung)
-        );
+        let rate = rate_of(rung);
+        let text = format!("seed = 1\nload.rate = {rate}\noperation.a.kind = 'read'\n[strategy.a]");
         let mut free_at = 0;
         let mut late = 0;
         for arrival in Arrivals::new(&Source::new("md1", &text).load().unwrap(), 0)?.take(400_000) {
@@ -47,21 +46,14 @@ fn a_lock_held_for_a_millisecond_keeps_p99_under_ten_up_to_about_775_a_second() 
         }
         Some(late <= 4_000)
     };
-    let limit = rate_of(
-        bisect(0..=400, rung_of(100.0), 16, passes)
-            .now_or_never()
-            .flatten()
-            .unwrap(),
-    );
-    assert!(
-        (775.0 / STEP / 1.01..=775.0 * 1.01).contains(&limit),
-        "{limit}"
-    );
+    let limit = rate_of(answer(bisect(0..=400, rung_of(100.0), 16, passes)));
+    let expected = 775.0 / STEP / 1.01..=775.0 * 1.01;
+    assert!(expected.contains(&limit), "{limit}");
 }
 
 #[test]
 fn the_bottleneck_is_read_from_the_measurements() {
-    let named = |change: fn(&mut Cell)| {
+    let shows = |bottleneck: &str, change: fn(&mut Cell)| {
         let mut cell = open("a", 90.0, 0);
         let lasting = |micros| Spread {
             count: 3000,
@@ -69,8 +61,8 @@ fn the_bottleneck_is_read_from_the_measurements() {
             p99: Some(micros),
             ..Spread::default()
         };
-        (cell.profile.phases_us.work, cell.profile.phases_us.acquire) =
-            (lasting(1000.0), lasting(4000.0));
+        cell.profile.phases_us.work = lasting(1000.0);
+        cell.profile.phases_us.acquire = lasting(4000.0);
         cell.info.connections.insert("mysql".into(), 64);
         change(&mut cell);
         let finding = finding("a", vec![900.0, 950.0], 920.0, &[&cell], Some(460.0));
@@ -78,8 +70,9 @@ fn the_bottleneck_is_read_from_the_measurements() {
         let mut result = crate::analysis::fixtures::unconcluded(vec![cell]);
         result.capacity = vec![finding];
         crate::report::conclude(&mut result);
-        let finding = result.capacity.remove(0);
-        (finding.bottleneck, finding.is_floor)
+        assert_eq!(result.capacity[0].bottleneck, bottleneck);
+        let hides_the_limit = ["sold-out", "generator"].contains(&bottleneck);
+        assert_eq!(result.capacity[0].is_floor, hides_the_limit);
     };
     fn using(cell: &mut Cell, server: f64, others: f64) {
         for trial in &mut cell.trials {
@@ -87,49 +80,31 @@ fn the_bottleneck_is_read_from_the_measurements() {
             trial.cpu.others = Some(others);
         }
     }
-    assert_eq!(
-        named(|cell| using(cell, 1.7, 0.0)),
-        ("server".into(), false)
-    );
-    assert_eq!(named(|cell| using(cell, 0.98, 0.0)).0, "server");
-    assert_eq!(named(|cell| using(cell, 0.2, 1.7)).0, "other-processes");
-    assert_eq!(named(|cell| using(cell, 0.2, 0.0)).0, "unknown");
-    assert_eq!(named(|_| {}).0, "unknown");
-    assert_eq!(named(|cell| cell.info.connections.clear()).0, "unknown");
-    assert_eq!(
-        named(|cell| {
-            cell.info.connections.clear();
-            cell.profile.phases_us.work.p99 = Some(80_000.0);
-        })
-        .0,
-        "work"
-    );
-    assert_eq!(
-        named(|cell| cell.counts.outcomes.rejected = 900),
-        ("sold-out".into(), true)
-    );
-    assert_eq!(
-        named(|cell| cell.profile.schedule_lag_us.p99 = Some(40_000.0)),
-        ("generator".into(), true)
-    );
-    assert_eq!(
-        named(|cell| cell.counts.connection_wait_ns = 9_000_000_000).0,
-        "connections"
-    );
-    assert_eq!(
-        named(|cell| cell.profile.phases_us.backoff = cell.profile.phases_us.acquire.clone()).0,
-        "retries"
-    );
-    let hot = |cell: &mut Cell| {
-        (cell.contention_rate, cell.profile.hottest_keys) = (
-            Some(0.8),
-            vec![KeyShare {
-                held_ns: 2_400_000_000,
-                ..KeyShare::default()
-            }],
-        )
-    };
-    assert_eq!(named(hot).0, "hot-key");
+    shows("server", |cell| using(cell, 1.7, 0.0));
+    shows("server", |cell| using(cell, 0.98, 0.0));
+    shows("other-processes", |cell| using(cell, 0.2, 1.7));
+    shows("unknown", |cell| using(cell, 0.2, 0.0));
+    shows("unknown", |_| {});
+    shows("unknown", |cell| cell.info.connections.clear());
+    shows("work", |cell| {
+        cell.info.connections.clear();
+        cell.profile.phases_us.work.p99 = Some(80_000.0);
+    });
+    shows("sold-out", |cell| cell.counts.outcomes.rejected = 900);
+    shows("generator", |cell| {
+        cell.profile.schedule_lag_us.p99 = Some(40_000.0)
+    });
+    shows("connections", |cell| {
+        cell.counts.connection_wait_ns = 9_000_000_000
+    });
+    shows("retries", |cell| {
+        cell.profile.phases_us.backoff = cell.profile.phases_us.acquire.clone()
+    });
+    shows("hot-key", |cell| {
+        cell.contention_rate = Some(0.8);
+        cell.profile.hottest_keys = vec![KeyShare::default()];
+        cell.profile.hottest_keys[0].held_ns = 2_400_000_000;
+    });
 }
 
 /// One first-come, first-served lock that is held for 4 ms, with an SLO of 50 ms and trials of 2 s,
@@ -156,14 +131,8 @@ impl NoisyLock {
 
     fn search(mut self, rounds: u32) -> Range {
         let mut search = Search::new(rung_of(10.0)..=rung_of(1e6), rung_of(100.0));
-        (0..rounds).for_each(|_| {
-            search
-                .add_round(&mut self)
-                .now_or_never()
-                .flatten()
-                .unwrap()
-        });
-        let confirmed = search.confirm(&mut self).now_or_never().flatten().unwrap();
+        (0..rounds).for_each(|_| answer(search.add_round(&mut self)));
+        let confirmed = answer(search.confirm(&mut self));
         interval(&search.limits(), confirmed)
     }
 
@@ -177,11 +146,8 @@ impl NoisyLock {
         let mut latencies = Vec::new();
         while at < 2.0 {
             at += arrivals.sample::<f64, _>(Exp1) / rate;
-            let stall = if at > 1.0 && std::mem::take(&mut stalls) {
-                0.2
-            } else {
-                0.0
-            };
+            let stalls_now = at > 1.0 && std::mem::take(&mut stalls);
+            let stall = if stalls_now { 0.2 } else { 0.0 };
             free_at = free_at.max(at) + hold + stall;
             if at >= 0.0 {
                 latencies.push((free_at - at) / 0.05);
@@ -214,9 +180,8 @@ fn pass_together(trials: impl Iterator<Item = Lateness>) -> bool {
 
 fn p99(mut latencies: Vec<f64>) -> f64 {
     let slower = latencies.len() / 100;
-    *latencies
-        .select_nth_unstable_by(slower, |a, b| b.total_cmp(a))
-        .1
+    let (_, p99, _) = latencies.select_nth_unstable_by(slower, |a, b| b.total_cmp(a));
+    *p99
 }
 
 impl Prober for NoisyLock {
@@ -239,11 +204,7 @@ fn true_capacity(noise: f64) -> f64 {
         let trials = (0..1_000).map(|round| Lateness::of(&lock.trial(rate.into(), round)));
         Some(pass_together(trials))
     };
-    bisect(150..=250, 200, 16, passes)
-        .now_or_never()
-        .flatten()
-        .unwrap()
-        .into()
+    answer(bisect(150..=250, 200, 16, passes)).into()
 }
 
 #[test]
@@ -257,12 +218,10 @@ fn the_interval_covers_the_true_capacity_nine_times_in_ten_despite_noise_and_sta
         (3, 0.05, 0.2),
         (10, 0.05, 0.1),
     ] {
-        let truth = *truths
-            .entry(f64::to_bits(noise))
-            .or_insert_with(|| true_capacity(noise));
-        let found: Vec<_> = (0..SEARCHES)
-            .map(|seed| NoisyLock::new(seed, noise, stall_chance).search(rounds))
-            .collect();
+        let known = truths.entry(f64::to_bits(noise));
+        let truth = *known.or_insert_with(|| true_capacity(noise));
+        let search = |seed| NoisyLock::new(seed, noise, stall_chance).search(rounds);
+        let found = Vec::from_iter((0..SEARCHES).map(search));
         let share = |holds: &dyn Fn(&Range) -> bool| {
             found.iter().filter(|range| holds(range)).count() as f64 / SEARCHES as f64
         };
@@ -293,11 +252,8 @@ impl Prober for OneHiccup {
 fn a_hiccup_in_an_early_probe_does_not_lower_the_answer() {
     let mut search = Search::new(0..=300, 50);
     let mut prober = OneHiccup(true);
-    search.add_round(&mut prober).now_or_never();
-    assert_eq!(
-        search.confirm(&mut prober).now_or_never(),
-        Some(Some(rate_of(100)))
-    );
+    answer(search.add_round(&mut prober));
+    assert_eq!(answer(search.confirm(&mut prober)), rate_of(100));
     assert_eq!(search.overturned(), 1);
 }
 
@@ -318,12 +274,7 @@ impl Prober for Uneven {
 #[test]
 fn a_rate_that_passed_over_all_rounds_is_not_skipped() {
     let mut search = Search::new(0..=300, rung_of(200.0));
-    for _ in 0..4 {
-        search.add_round(&mut Uneven).now_or_never();
-    }
+    (0..4).for_each(|_| answer(search.add_round(&mut Uneven)));
     assert_eq!(search.limits(), [575.0, 699.0, 454.0, 699.0]);
-    assert_eq!(
-        search.confirm(&mut Uneven).now_or_never(),
-        Some(Some(575.0))
-    );
+    assert_eq!(answer(search.confirm(&mut Uneven)), 575.0);
 }

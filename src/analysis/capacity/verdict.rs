@@ -31,44 +31,28 @@ pub fn rate(capacity: &Capacity) -> f64 {
 
 /// Whether the rounds agree well enough for the rate to be planned on.
 fn is_steady(capacity: &Capacity) -> bool {
-    capacity
-        .rate
-        .low
-        .is_some_and(|low| low >= rate(capacity) / 2.0)
+    capacity.rate.low >= Some(rate(capacity) / 2.0)
 }
 
 fn selection_of(ranked: &[&Capacity], margin: f64) -> Selection {
     let mut selection = Selection::new(margin, false, vec![true; ranked.len()]);
     for round in 0..ranked[0].limits.len() {
-        let scores: Vec<_> = ranked
-            .iter()
-            .map(|capacity| Some(capacity.limits.get(round)?.max(0.5).ln()))
-            .collect();
-        selection.add_round(&scores);
+        let score = |search: &&Capacity| Some(search.limits.get(round)?.max(0.5).ln());
+        selection.add_round(&Vec::from_iter(ranked.iter().map(score)));
     }
     selection
 }
 
 /// `searches` are those of one point.
 pub fn findings<'a>(result: &'a RunResult, searches: &'a [Capacity]) -> Findings<'a> {
-    let mut ranked: Vec<_> = searches
-        .iter()
-        .filter(|capacity| {
-            result.probes(capacity).all(is_sound) && result.probes(capacity).any(is_eligible)
-        })
-        .collect();
+    let can_rank = |search: &&Capacity| {
+        result.probes(search).all(is_sound) && result.probes(search).any(is_eligible)
+    };
+    let (mut ranked, left_out): (Vec<_>, Vec<_>) = searches.iter().partition(can_rank);
     ranked.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
-    let is_ranked =
-        |search: &Capacity| ranked.iter().any(|other| other.strategy == search.strategy);
-    let left_out = searches.iter().filter(|search| !is_ranked(search));
-    let left_out: Vec<_> = left_out
-        .filter_map(|search| {
-            result
-                .probes(search)
-                .max_by_key(|cell| (cell.audit.status, cell.fewer_rows.is_some()))
-        })
-        .collect();
-    let is_searched = |label: &&String| searches.iter().any(|it| it.strategy == **label);
+    let gravity = |cell: &&Cell| (cell.audit.status, cell.fewer_rows.is_some());
+    let worst_probe = |search| result.probes(search).max_by_key(gravity);
+    let is_searched = |label: &&String| searches.iter().any(|search| search.strategy == **label);
     let labels = result.workload.strategy.keys();
     let mut findings = Findings {
         verdict: Verdict {
@@ -76,7 +60,7 @@ pub fn findings<'a>(result: &'a RunResult, searches: &'a [Capacity]) -> Findings
             ..Verdict::default()
         },
         ranked: Vec::new(),
-        left_out,
+        left_out: left_out.into_iter().filter_map(worst_probe).collect(),
         at_limit: &result.cells[0],
         is_steady: false,
         unfinished: labels.filter(|label| !is_searched(label)).collect(),
@@ -84,12 +68,10 @@ pub fn findings<'a>(result: &'a RunResult, searches: &'a [Capacity]) -> Findings
     let Some(leader) = ranked.first() else {
         return findings;
     };
-    let at_limit = result
-        .probes(leader)
-        .find(|cell| cell.terms.rate == leader.rate.estimate);
-    findings.at_limit = at_limit
-        .or(result.probes(leader).next())
-        .unwrap_or(&result.cells[0]);
+    let is_at_limit = |cell: &&Cell| cell.terms.rate == leader.rate.estimate;
+    let at_limit = result.probes(leader).find(is_at_limit);
+    let first = result.probes(leader).next();
+    findings.at_limit = at_limit.or(first).unwrap_or(&result.cells[0]);
     findings.is_steady = is_steady(leader);
     let selection = selection_of(&ranked, findings.at_limit.terms.margin());
     let rank = |(place, search): (usize, &&'a Capacity)| Ranked {
@@ -107,8 +89,8 @@ pub fn findings<'a>(result: &'a RunResult, searches: &'a [Capacity]) -> Findings
         // A floor may hide any higher limit.
         let may_hide = ranked[1..].iter().any(|other| other.is_floor);
         verdict.decided = verdict.proven && selection.is_good_enough(0) && !may_hide;
-        let tied = findings.ranked[1..].iter().filter(|it| !it.is_behind);
-        verdict.tied_with = tied.map(|it| it.search.strategy.clone()).collect();
+        let tied = findings.ranked[1..].iter().filter(|other| !other.is_behind);
+        verdict.tied_with = tied.map(|other| other.search.strategy.clone()).collect();
     }
     findings
 }

@@ -62,15 +62,11 @@ impl Selection {
 
     /// A strategy that did not run has no score.
     pub fn add_round(&mut self, scores: &[Option<f64>]) {
-        let ran = || {
-            scores
-                .iter()
-                .enumerate()
-                .filter_map(|(place, score)| Some((place, (*score)?)))
-        };
-        for (a, score_a) in ran() {
+        let places = scores.iter().enumerate();
+        let ran = places.filter_map(|(place, score)| Some((place, (*score)?)));
+        for (a, score_a) in ran.clone() {
             self.scores[a].add(score_a);
-            for (b, score_b) in ran() {
+            for (b, score_b) in ran.clone() {
                 self.pairs[a][b].add(score_a - score_b);
             }
         }
@@ -106,11 +102,8 @@ impl Selection {
         if pair.mean >= 0.0 || pair.len() < 2 {
             return false;
         }
-        let shares = if self.is_sequential || pair.can_be_trimmed() {
-            2
-        } else {
-            1
-        };
+        let has_more_tests = self.is_sequential || pair.can_be_trimmed();
+        let shares = if has_more_tests { 2 } else { 1 };
         self.upper_bound(pair, shares * bounds) < 0.0
             || (pair.median() < -2.0 * self.margin && self.is_wide_gap_shown(a, b, bounds))
     }
@@ -121,15 +114,11 @@ impl Selection {
         let pair = &self.pairs[a][b];
         let chance = ERROR_CHANCE / bounds as f64;
         // The chance is spread over all looks as 1/2 + 1/6 + 1/12 and so on.
-        let looks = if self.is_sequential {
-            pair.rounds * (pair.rounds - 1.0)
-        } else {
-            1.0
-        };
+        let this_look = pair.rounds * (pair.rounds - 1.0);
+        let looks = if self.is_sequential { this_look } else { 1.0 };
         let is_shown = |trimmed| pair.chance_if_level(trimmed) < chance / 4.0 / looks;
-        let far = FAR_FACTOR
-            .ln()
-            .max(FAR_DEVIATIONS * self.scores[b].variance().sqrt());
+        let deviation = self.scores[b].variance().sqrt();
+        let far = FAR_FACTOR.ln().max(FAR_DEVIATIONS * deviation);
         is_shown(0)
             || (pair.can_be_trimmed() && is_shown(pair.len() / 5))
             || pair.odds_of_losing() > 1.0 / chance
@@ -146,7 +135,7 @@ impl Selection {
     pub fn cannot_beat(&self, a: usize, b: usize) -> bool {
         let is_within = |lead: &Series| self.upper_bound(lead, self.pairs.len()) <= self.margin;
         let shortfall = self.perfect.map(|perfect| self.scores[b].below(perfect));
-        a == b || is_within(&self.pairs[a][b]) || shortfall.is_some_and(|it| is_within(&it))
+        a == b || is_within(&self.pairs[a][b]) || shortfall.as_ref().is_some_and(is_within)
     }
 
     /// The rivals that are not out, and that may still beat `place` by more than the margin.
@@ -162,10 +151,8 @@ impl Selection {
 
     /// Whether no rival seems to be ahead of `place` by more than the margin.
     pub fn seems_good_enough(&self, place: usize) -> bool {
-        self.is_rival[place]
-            && self
-                .rivals()
-                .all(|rival| self.lead(rival, place) <= self.margin)
+        let is_near = |rival| self.lead(rival, place) <= self.margin;
+        self.is_rival[place] && self.rivals().all(is_near)
     }
 
     /// Whether it seems so near the best that noise may well be all that parts them.
@@ -183,10 +170,8 @@ impl Selection {
     /// The selection as it would stand after that many rounds, added one by one, if the means and
     /// variances stayed as they are.
     pub fn projected(&self, rounds: u32) -> Self {
-        let mut later = Self {
-            is_sequential: true,
-            ..self.clone()
-        };
+        let mut later = self.clone();
+        later.is_sequential = true;
         let all = later.pairs.iter_mut().flatten().chain(&mut later.scores);
         all.for_each(|series| series.project(rounds));
         later

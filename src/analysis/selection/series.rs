@@ -23,7 +23,7 @@ impl Series {
         self.rounds += 1.0;
         self.mean += deviation / self.rounds;
         self.squared_deviations += deviation * (value - self.mean);
-        let place = self.sorted.partition_point(|it| *it < value);
+        let place = self.sorted.partition_point(|other| *other < value);
         self.sorted.insert(place, value);
     }
 
@@ -39,17 +39,13 @@ impl Series {
     pub fn below(&self, top: f64) -> Self {
         Self {
             mean: top - self.mean,
-            sorted: self.sorted.iter().rev().map(|it| top - it).collect(),
+            sorted: self.sorted.iter().rev().map(|value| top - value).collect(),
             ..*self
         }
     }
 
     pub fn len(&self) -> usize {
         self.sorted.len()
-    }
-
-    fn negatives(&self) -> usize {
-        self.sorted.partition_point(|it| *it < 0.0)
     }
 
     pub fn median(&self) -> f64 {
@@ -82,8 +78,8 @@ impl Series {
     pub fn chance_if_level(&self, trimmed: usize) -> f64 {
         let kept = &self.sorted[trimmed..self.len() - trimmed];
         let [low, .., high] = *kept else { return 1.0 };
-        let squares =
-            self.sorted.iter().map(|it| it.clamp(low, high)).variance() * (self.len() - 1) as f64;
+        let clamped = self.sorted.iter().map(|value| value.clamp(low, high));
+        let squares = clamped.variance() * (self.len() - 1) as f64;
         let freedom = (kept.len() - 1) as f64;
         let error = (squares / kept.len() as f64 / freedom).sqrt();
         match kept.mean() / error {
@@ -95,7 +91,8 @@ impl Series {
     /// A sign test that may be looked at after every round: if either sign is as likely, these odds
     /// ever pass x with a chance of at most 1/x (Ville's inequality).
     pub fn odds_of_losing(&self) -> f64 {
-        let (lost, others) = (self.negatives(), self.len() - self.negatives());
+        let lost = self.sorted.partition_point(|value| *value < 0.0);
+        let others = self.len() - lost;
         (lost as f64 * STAKE.ln_1p() + others as f64 * (-STAKE).ln_1p()).exp()
     }
 }

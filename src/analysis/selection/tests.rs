@@ -1,9 +1,8 @@
 //! The error rates of the selection, in seeded simulations.
 
 use rand::RngExt;
-use rand_distr::StandardNormal;
-
 use rand::seq::SliceRandom;
+use rand_distr::StandardNormal;
 use statrs::distribution::ContinuousCDF;
 
 use super::*;
@@ -53,9 +52,8 @@ fn run(truths: &[f64], noise: f64, seed: u64) -> Ending {
 /// if the noise is known beforehand (Bechhofer's design, with Bonferroni's bound).
 fn fixed_rounds(count: usize, noise: f64) -> f64 {
     let z = student(1e4).inverse_cdf(1.0 - ERROR_CHANCE / (count - 1) as f64);
-    (2.0 * (z * noise / MARGIN.ln_1p()).powi(2))
-        .ceil()
-        .max(LEAST_ROUNDS.into())
+    let rounds = 2.0 * (z * noise / MARGIN.ln_1p()).powi(2);
+    rounds.ceil().max(LEAST_ROUNDS.into())
 }
 
 /// `SELECTIONS=2000` gives the manual's figures.
@@ -66,22 +64,12 @@ fn a_decided_pick_is_within_the_margin_of_the_best_95_times_in_100() {
     for count in [2, 5, 15] {
         for noise in [0.03, 0.1, 0.25] {
             // In the worst case, all the others are just past the margin.
-            let truths: Vec<_> = (0..count)
-                .map(|place| {
-                    if place == 0 {
-                        1.01 * MARGIN.ln_1p()
-                    } else {
-                        0.0
-                    }
-                })
-                .collect();
-            let spread: Vec<_> = (0..count)
-                .map(|place| -0.7 * place as f64 / (count - 1) as f64)
-                .collect();
+            let mut truths = vec![0.0; count];
+            truths[0] = 1.01 * MARGIN.ln_1p();
+            let behind = |place| -0.7 * place as f64 / (count - 1) as f64;
+            let spread = Vec::from_iter((0..count).map(behind));
             let mean = |truths: &[f64], selections: u64| {
-                let endings: Vec<_> = (0..selections)
-                    .map(|seed| run(truths, noise, seed))
-                    .collect();
+                let endings = Vec::from_iter((0..selections).map(|seed| run(truths, noise, seed)));
                 let figures: [fn(&Ending) -> f64; 3] = [
                     |end| f64::from(end.pick == 0),
                     |end| end.rounds.into(),
@@ -108,7 +96,7 @@ type Random = rand::rngs::Xoshiro256PlusPlus;
 /// at any look of 40 rounds.
 fn false_losses(round: impl Fn(&mut Random) -> [f64; 5]) -> [usize; 5] {
     let mut random = stream(1, 0, Stream::Backoff, 0);
-    let names_a_loser = |it: &Selection| (0..25).any(|pair| it.is_behind(pair / 5, pair % 5));
+    let names_a_loser = |among: &Selection| (0..25).any(|pair| among.is_behind(pair / 5, pair % 5));
     [(2, false), (3, false), (6, false), (16, false), (40, true)].map(|(rounds, is_sequential)| {
         let errs = |_: &usize| {
             let mut selection = Selection::new(MARGIN, is_sequential, vec![true; 5]);
@@ -147,12 +135,8 @@ fn simulation_of_five_equal_strategies_seldom_calls_one_beaten() {
         ("real", real),
     ];
     println!("{cases:?}");
-    assert!(
-        cases
-            .iter()
-            .flat_map(|(_, counts)| counts)
-            .all(|count| *count <= 50)
-    );
+    let mut counts = cases.iter().flat_map(|(_, counts)| counts);
+    assert!(counts.all(|count| *count <= 50));
 }
 
 /// Six strategies, of which the second has these shares of the first's figure.

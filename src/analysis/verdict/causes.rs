@@ -61,19 +61,14 @@ pub fn missed_ticks(cell: &Cell) -> Option<Cause<'_>> {
 
 fn retries<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
     let usual = better.retries_per_commit.unwrap_or(0.0);
-    let per_commit = cell
-        .retries_per_commit
-        .filter(|retries| *retries >= usual + MANY_RETRIES)?;
-    let (reason, count) = cell
-        .counts
-        .retries
-        .named()
-        .into_iter()
-        .max_by_key(|(_, count)| *count)?;
+    let retries_per_commit = cell.retries_per_commit?;
+    if retries_per_commit < usual + MANY_RETRIES {
+        return None;
+    }
+    let reasons = cell.counts.retries.named();
+    let (reason, count) = reasons.into_iter().max_by_key(|(_, count)| *count)?;
     Some(match reason {
-        "busy" if !cell.info.traits().resends_requests => Cause::Polls {
-            retries_per_commit: per_commit,
-        },
+        "busy" if !cell.info.traits().resends_requests => Cause::Polls { retries_per_commit },
         _ => Cause::Retries {
             reason,
             share_of_attempts: ratio(count, cell.counts.attempts)?,
@@ -82,13 +77,11 @@ fn retries<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
 }
 
 fn round_trips<'a>(cell: &Cell, better: &'a Cell) -> Option<Cause<'a>> {
-    let (trips, fewer) = cell
-        .round_trips_per_commit
-        .zip(better.round_trips_per_commit)?;
+    let (trips, fewer) = (cell.round_trips_per_commit?, better.round_trips_per_commit?);
     // Where operations fail, their round trips would be counted against the few commits.
-    let is_comparable = [cell, better]
-        .iter()
-        .all(|cell| cell.counts.outcomes.committed * 10 >= cell.counts.outcomes.offered * 9);
+    let mostly_commits =
+        |cell: &Cell| cell.counts.outcomes.committed * 10 >= cell.counts.outcomes.offered * 9;
+    let is_comparable = mostly_commits(cell) && mostly_commits(better);
     (is_comparable && trips >= fewer + 0.5).then_some(Cause::RoundTrips {
         trips,
         better,

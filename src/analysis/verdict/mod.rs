@@ -56,23 +56,14 @@ pub fn of<'a>(result: &'a RunResult, settings: &Settings, cells: &[&'a Cell]) ->
     verdict.decided = meets_slo && pick.is_decided && !is_cut_short;
     let is_tested = !meets_slo || slo::untested(standings.cells[0]).is_empty();
     verdict.meets_slo = (has_slo && is_tested).then_some(meets_slo);
-    verdict.proven = standings
-        .cells
-        .iter()
-        .all(|cell| cell.samples().count() > 1);
-    let is_tied = |place: &usize| {
-        let is_behind =
-            standings.selection.is_behind(*place, pick.place) || standings.selection.is_out(*place);
-        *place != pick.place
-            && !is_behind
-            && (verdict.proven || standings.selection.seems_good_enough(*place))
+    let is_repeated = |cell: &&Cell| cell.samples().count() > 1;
+    verdict.proven = standings.cells.iter().all(is_repeated);
+    let selection = &standings.selection;
+    let is_tied = |&place: &usize| {
+        let is_behind = selection.is_behind(place, pick.place) || selection.is_out(place);
+        place != pick.place && !is_behind && (verdict.proven || selection.seems_good_enough(place))
     };
-    verdict.tied_with = standings
-        .selection
-        .rivals()
-        .filter(is_tied)
-        .map(label)
-        .collect();
+    verdict.tied_with = selection.rivals().filter(is_tied).map(label).collect();
     Findings {
         verdict,
         headline: point.headline(),

@@ -12,11 +12,9 @@ use crate::workload::{Distribution, Load};
 
 pub fn of<'a>(point: &RankedPoint<'a, '_>) -> Vec<Suggestion<'a>> {
     let remedies = remedies::of(point).into_iter().map(Suggestion::Remedy);
-    let mut steps = Vec::from_iter(
-        remedies
-            .chain(find_capacity(point))
-            .chain(find_crossover(point)),
-    );
+    let mut steps = Vec::from_iter(remedies);
+    steps.extend(find_capacity(point));
+    steps.extend(find_crossover(point));
     let is_checked = point.picked().audit.status == AuditStatus::Valid;
     steps.push(if is_checked {
         Suggestion::Verify(point.picked())
@@ -39,7 +37,7 @@ pub fn of<'a>(point: &RankedPoint<'a, '_>) -> Vec<Suggestion<'a>> {
 
 pub fn without_a_pick<'a>(cells: &[&'a Cell]) -> Vec<Suggestion<'a>> {
     let with = |wanted: &[Exclusion]| {
-        let is_wanted = |cell: &&Cell| exclusion(cell).is_some_and(|it| wanted.contains(&it));
+        let is_wanted = |cell: &&Cell| exclusion(cell).is_some_and(|why| wanted.contains(&why));
         cells.iter().copied().find(is_wanted)
     };
     let mendable = [

@@ -57,27 +57,18 @@ fn size(point: &RankedPoint<'_, '_>, hot_key: &HotKey<'_>) -> u32 {
             share.min(1.0) * f64::from(picked.terms.clients)
         }
     };
-    (at_once.ceil() as u32)
-        .clamp(2, LARGEST_SIZE / 2)
-        .next_power_of_two()
+    let size = (at_once.ceil() as u32).clamp(2, LARGEST_SIZE / 2);
+    size.next_power_of_two()
 }
 
 fn clients_needed(point: &RankedPoint<'_, '_>, hot_key: &HotKey<'_>) -> Option<u32> {
     let picked = point.picked();
-    let workload = &point.result.workload;
+    let operations = point.result.workload.operation.values();
+    let before_s = operations.filter_map(|operation| Some(seconds(operation.before?.mean())));
     // An operation waits for about one holder, and then holds.
-    let before = workload
-        .operation
-        .values()
-        .filter_map(|operation| operation.before);
-    let busy_s =
-        2.0 / hot_key.ceiling + before.map(|work| seconds(work.mean())).fold(0.0, f64::max);
-    let peak_rate = picked
-        .stages
-        .iter()
-        .map(|stage| stage.rate)
-        .chain(picked.terms.rate)
-        .fold(0.0, f64::max);
+    let busy_s = 2.0 / hot_key.ceiling + before_s.fold(0.0, f64::max);
+    let rates = picked.stages.iter().map(|stage| stage.rate);
+    let peak_rate = rates.chain(picked.terms.rate).fold(0.0, f64::max);
     let clients = (HEADROOM * peak_rate * busy_s).ceil() as u32;
     (clients > picked.terms.clients).then_some(clients.min(MOST_CLIENTS))
 }
