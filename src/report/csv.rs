@@ -1,9 +1,12 @@
 //! `summary.csv` and `timeline.csv`.
 
+use std::io;
+
 use csv::Writer;
 
+use crate::metrics::Interval;
 use crate::model::Joined;
-use crate::results::{Cell, RunResult};
+use crate::results::{Cell, RunResult, Trial};
 use crate::workload::plain_text;
 
 type Row = Vec<(String, String)>;
@@ -21,24 +24,18 @@ fn inert(text: &str) -> String {
 
 /// The columns that name the cell, and then the `figures`, which are empty where there is none.
 fn row<'a>(cell: &Cell, figures: impl IntoIterator<Item = (&'a str, Option<f64>)>) -> Row {
-    let settings = cell
-        .settings
-        .iter()
-        .map(|(field, value)| (inert(field), inert(&plain_text(value))));
-    let figures = figures.into_iter().map(|(name, figure)| {
-        (
-            name.into(),
-            figure.map(|figure| figure.to_string()).unwrap_or_default(),
-        )
-    });
-    [("strategy".into(), inert(&cell.strategy))]
-        .into_iter()
-        .chain(settings)
-        .chain(figures)
-        .collect()
+    let mut row = vec![("strategy".into(), inert(&cell.strategy))];
+    for (field, value) in &cell.settings {
+        row.push((inert(field), inert(&plain_text(value))));
+    }
+    for (name, figure) in figures {
+        let text = figure.as_ref().map_or(String::new(), f64::to_string);
+        row.push((name.into(), text));
+    }
+    row
 }
 
-fn render(rows: impl Iterator<Item = Row>) -> csv::Result<Vec<u8>> {
+fn render(rows: impl Iterator<Item = Row>) -> io::Result<Vec<u8>> {
     let mut writer = Writer::from_writer(Vec::new());
     for (index, row) in rows.enumerate() {
         if index == 0 {
@@ -46,20 +43,19 @@ fn render(rows: impl Iterator<Item = Row>) -> csv::Result<Vec<u8>> {
         }
         writer.write_record(row.iter().map(|(_, value)| value))?;
     }
-    writer
-        .into_inner()
-        .map_err(|error| error.into_error().into())
+    writer.into_inner().map_err(|error| error.into_error())
 }
 
 fn count(count: u64) -> Option<f64> {
     Some(count as f64)
 }
 
-pub fn summary(result: &RunResult) -> csv::Result<Vec<u8>> {
+pub fn summary(result: &RunResult) -> io::Result<Vec<u8>> {
     render(result.cells.iter().map(|cell| {
         let outcomes = &cell.counts.outcomes;
         let latency = &cell.profile.latency_us;
         let audit = &cell.audit;
+        let oversold = audit.has_counted_keys().then_some(audit.oversold);
         let figures = [
             ("trials", count(cell.trials.len() as u64)),
             ("throughput", cell.throughput.estimate),
@@ -89,48 +85,41 @@ pub fn summary(result: &RunResult) -> csv::Result<Vec<u8>> {
             ("round_trips_per_commit", cell.round_trips_per_commit),
             ("fairness", cell.fairness),
             ("lost_updates", audit.counted_lost_updates().and_then(count)),
-            (
-                "oversold",
-                count(audit.oversold).filter(|_| audit.has_counted_keys()),
-            ),
+            ("oversold", oversold.and_then(count)),
         ];
-        let warnings = cell
-            .warnings
-            .iter()
-            .map(|warning| warning.code.as_str())
-            .joined(" ");
-        let words = [
-            ("audit", audit.status.name().into()),
-            ("unsafe", cell.info.is_unsafe.to_string()),
-            ("warnings", inert(&warnings)),
-        ];
-        row(cell, figures)
-            .into_iter()
-            .chain(words.map(|(name, word)| (name.into(), word)))
-            .collect()
+        let codes = cell.warnings.iter().map(|warning| &warning.code);
+        let mut row = row(cell, figures);
+        row.push(("audit".into(), audit.status.name().into()));
+        row.push(("unsafe".into(), cell.info.is_unsafe.to_string()));
+        row.push(("warnings".into(), inert(&codes.joined(" "))));
+        row
     }))
 }
 
-pub fn timeline(result: &RunResult) -> csv::Result<Vec<u8>> {
-    let trials = result
-        .cells
-        .iter()
-        .flat_map(|cell| cell.trials.iter().map(move |trial| (cell, trial)));
-    render(trials.flat_map(|(cell, trial)| {
-        trial.metrics.timeline.iter().map(|interval| {
-            let figures = [
-                ("trial", count(trial.round.into())),
-                ("start_s", Some(interval.start_s)),
-                ("length_s", Some(interval.length_s)),
-                ("committed", count(interval.completed)),
-                ("throughput", Some(interval.throughput())),
-                ("offered", count(interval.latency_us.count)),
-                ("unsuccessful", count(interval.unsuccessful)),
-                ("p50_us", interval.latency_us.p50),
-                ("p99_us", interval.latency_us.p99),
-                ("max_us", interval.latency_us.max),
-            ];
-            row(cell, figures)
-        })
+pub fn timeline(result: &RunResult) -> io::Result<Vec<u8>> {
+    render(intervals(result).map(|(cell, trial, interval)| {
+        let figures = [
+            ("trial", count(trial.round.into())),
+            ("start_s", Some(interval.start_s)),
+            ("length_s", Some(interval.length_s)),
+            ("committed", count(interval.completed)),
+            ("throughput", Some(interval.throughput())),
+            ("offered", count(interval.latency_us.count)),
+            ("unsuccessful", count(interval.unsuccessful)),
+            ("p50_us", interval.latency_us.p50),
+            ("p99_us", interval.latency_us.p99),
+            ("max_us", interval.latency_us.max),
+        ];
+        row(cell, figures)
     }))
+}
+
+/// Every interval of every trial.
+pub fn intervals(result: &RunResult) -> impl Iterator<Item = (&Cell, &Trial, &Interval)> {
+    result.cells.iter().flat_map(|cell| {
+        cell.trials.iter().flat_map(move |trial| {
+            let timeline = trial.metrics.timeline.iter();
+            timeline.map(move |interval| (cell, trial, interval))
+        })
+    })
 }

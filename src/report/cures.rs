@@ -4,10 +4,12 @@ use std::path::Path;
 use std::{fs, io};
 
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use similar::{ChangeTag, TextDiff};
 
 use super::race::searches;
+use super::witness::{one_line, shortened};
+use crate::model::Joined;
 use crate::results::figures::{counted, listed};
 use crate::results::race::{Change, Cure};
 use crate::results::{CommandLine, RunResult, Safety};
@@ -46,11 +48,8 @@ fn words(change: &Change) -> String {
             comment,
         } => format!(
             "lock the rows of {table} when you read them in a transaction, with FOR UPDATE, as in `{}`{}",
-            super::witness::shortened(statement),
-            comment
-                .as_ref()
-                .map(|comment| format!(" {}", super::witness::one_line(comment)))
-                .unwrap_or_default()
+            shortened(statement),
+            String::from_iter(comment.iter().map(|text| format!(" {}", one_line(text))))
         ),
         Change::LockRequest { locks } if locks.is_empty() => {
             "take one lock for all, around the whole request".into()
@@ -74,24 +73,22 @@ pub fn action(cure: &Cure) -> String {
         [Change::LockReads { ref table, .. }] => {
             format!("add FOR UPDATE where a transaction reads {table}")
         }
-        _ => Vec::from_iter(cure.changes.iter().map(words)).join("; "),
+        _ => cure.changes.iter().map(words).joined("; "),
     }
 }
 
 /// Gives the cures of the entry at `place` their words, and the names of their files.
 pub fn describe(result: &mut RunResult, place: usize) {
-    let row = &mut result.safety[place];
-    let is_for_race = row
-        .search
-        .as_ref()
-        .is_some_and(|search| !search.races.is_empty());
-    for cure in row
-        .search
-        .iter_mut()
-        .flat_map(|search| &mut search.cures)
-        .filter(|cure| !cure.changes.is_empty())
-    {
-        let mut changes = Vec::from_iter(cure.changes.iter().map(words)).join("; ");
+    let Some(search) = &mut result.safety[place].search else {
+        return;
+    };
+    let gone = match search.races[..] {
+        [] => "no deadlock and no race",
+        _ => "no race",
+    };
+    let cures = search.cures.iter_mut();
+    for cure in cures.filter(|cure| !cure.changes.is_empty()) {
+        let mut changes = cure.changes.iter().map(words).joined("; ");
         changes[..1].make_ascii_uppercase();
         let but = match (cure.can_deadlock, cure.can_fail) {
             (true, true) => ", but it can deadlock or fail with an error",
@@ -99,60 +96,38 @@ pub fn describe(result: &mut RunResult, place: usize) {
             (false, true) => ", but it can fail with an error",
             (false, false) => "",
         };
-        let gone = if is_for_race {
-            "no race"
-        } else {
-            "no deadlock and no race"
-        };
         let schedules = counted(cure.schedules, "schedule");
         cure.text = format!("{changes}. Tried: {gone} in {schedules}{but}");
         let file = |(number, operation): (usize, &String)| {
-            let is_plain = operation
-                .chars()
-                .all(|character| character.is_ascii_alphanumeric() || "_-".contains(character));
-            let name = if is_plain {
-                operation.clone()
-            } else {
-                number.to_string()
+            cure.script(operation)?;
+            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+            let file = match operation.bytes().all(is_plain) {
+                true => format!("{}-{operation}.sql", cure.label),
+                false => format!("{}-{number}.sql", cure.label),
             };
-            cure.script(operation)
-                .map(|_| (operation.clone(), format!("{}-{name}.sql", cure.label)))
+            Some((operation.clone(), file))
         };
-        cure.scripts = result
-            .workload
-            .operation
-            .keys()
-            .enumerate()
-            .filter_map(file)
-            .collect();
+        let operations = result.workload.operation.keys().enumerate();
+        cure.scripts = operations.filter_map(file).collect();
     }
 }
 
 pub fn view(result: &RunResult, row: &Safety, cure: &Cure) -> CureView {
     let mut lines = Vec::new();
     for (operation, file) in &cure.scripts {
-        let old = result
-            .workload
-            .script_of(&row.strategy, operation)
-            .map_or("", ScriptSource::text);
-        let (old, new) = (
-            format!("{}\n", old.trim_end()),
-            cure.script(operation).unwrap_or_default(),
-        );
-        let diff = TextDiff::from_lines(old.as_str(), new);
-        let changed = diff
-            .iter_all_changes()
-            .filter(|change| change.tag() != ChangeTag::Equal);
-        let changed = Vec::from_iter(changed.map(|change| {
+        let old = result.workload.script_of(&row.strategy, operation);
+        let old = format!("{}\n", old.map_or("", ScriptSource::text).trim_end());
+        let diff = TextDiff::from_lines(old.as_str(), cure.script(operation).unwrap_or_default());
+        let changes = diff.iter_all_changes();
+        let changed = Vec::from_iter(changes.filter(|change| change.tag() != ChangeTag::Equal));
+        if !changed.is_empty() {
+            lines.push(format!("{file}:"));
+        }
+        for change in changed {
             let line = change.old_index().or(change.new_index()).unwrap_or(0) + 1;
-            format!("{line:>3} {} {}", change.tag(), change.value().trim_end())
-        }));
-        lines.extend(
-            (!changed.is_empty())
-                .then(|| format!("{file}:"))
-                .into_iter()
-                .chain(changed),
-        );
+            let (sign, text) = (change.tag(), change.value().trim_end());
+            lines.push(format!("{line:>3} {sign} {text}"));
+        }
     }
     CureView {
         text: cure.text.clone(),
@@ -168,30 +143,22 @@ fn all(result: &RunResult) -> impl Iterator<Item = &Cure> {
 
 /// Each changed script, behind the name of its file.
 pub fn scripts(result: &RunResult) -> Vec<(String, String)> {
-    let own =
-        |cure: &Cure| {
-            Vec::from_iter(cure.scripts.iter().filter_map(|(operation, file)| {
-                Some((file.clone(), cure.script(operation)?.into()))
-            }))
-        };
-    all(result).flat_map(own).collect()
+    let scripts = all(result).flat_map(|cure| {
+        let files = cure.scripts.iter();
+        files.filter_map(|(operation, file)| Some((file.clone(), cure.script(operation)?.into())))
+    });
+    scripts.collect()
 }
 
 /// Gives each cure the command that ranks them, once the result is saved in `folder`.
 pub fn name_command(result: &mut RunResult, folder: &Path) {
     let path = folder.join(WORKLOAD).display().to_string();
-    let command = result
-        .environment
-        .command
-        .on_same_servers(CommandLine::new("run", &path))
-        .step("")
-        .command;
-    let cures = result
-        .safety
-        .iter_mut()
-        .flat_map(|row| &mut row.search)
-        .flat_map(|search| &mut search.cures);
-    cures.for_each(|cure| cure.command = command.clone().unwrap_or_default());
+    let run = CommandLine::new("run", &path);
+    let step = result.environment.command.on_same_servers(run).step("");
+    let searches = result.safety.iter_mut().flat_map(|row| &mut row.search);
+    for cure in searches.flat_map(|search| &mut search.cures) {
+        cure.command = step.command.clone().unwrap_or_default();
+    }
 }
 
 /// Writes the workload with the cures as its strategies. It names the user's files where they are.
@@ -203,75 +170,54 @@ pub fn save_workload(result: &RunResult, folder: &Path) -> io::Result<()> {
     let reach = |file: &str| -> io::Result<Value> {
         if workload.bundled_as.is_some() {
             let name = Path::new(file).file_name().unwrap_or_default();
-            io::copy(
-                &mut workload.open_file(file)?,
-                &mut fs::File::create(folder.join(name))?,
-            )?;
+            let mut bundled = workload.open_file(file)?;
+            io::copy(&mut bundled, &mut fs::File::create(folder.join(name))?)?;
             return Ok(name.to_string_lossy().into());
         }
         let path = workload.folder.join(file).canonicalize()?;
-        Ok(pathdiff::diff_paths(&path, folder.canonicalize()?)
-            .unwrap_or(path)
-            .to_string_lossy()
-            .into())
+        let relative = pathdiff::diff_paths(&path, folder.canonicalize()?);
+        Ok(relative.unwrap_or(path).to_string_lossy().into())
     };
     let mut fields = serde_json::to_value(workload)?;
     fields["name"] = format!("{}-cures", workload.name).into();
-    let usual_folder = workload
-        .service
-        .as_ref()
-        .and_then(|service| service.folder.as_deref())
-        .unwrap_or(".");
-    let entry = |entry: &SchemaEntry| match entry {
+    let service = workload.service.as_ref();
+    let usual_folder = service.and_then(|service| service.folder.as_deref());
+    let usual_folder = usual_folder.unwrap_or(".");
+    let schema = workload.store.schema().iter().map(|entry| match entry {
         SchemaEntry::File(file) => reach(file),
-        SchemaEntry::Command { command, folder } => Ok(
-            serde_json::json!({"command": command, "folder": reach(folder.as_deref().unwrap_or(usual_folder))?}),
-        ),
-    };
-    fields["store"]["schema"] = workload
-        .store
-        .schema()
-        .iter()
-        .map(entry)
-        .collect::<io::Result<_>>()?;
+        SchemaEntry::Command { command, folder } => {
+            let folder = reach(folder.as_deref().unwrap_or(usual_folder))?;
+            Ok(json!({"command": command, "folder": folder}))
+        }
+    });
+    fields["store"]["schema"] = schema.collect::<io::Result<_>>()?;
     if workload.service.is_some() {
         fields["service"]["folder"] = reach(usual_folder)?;
     }
-    let traces = workload
-        .table
-        .keys()
-        .map(|name| format!("/table/{name}/file"))
-        .chain(["/keys/file".into()]);
-    for pointer in traces {
-        if let Some(Value::String(file)) = fields.pointer(&pointer).cloned() {
-            *fields.pointer_mut(&pointer).expect("it was just read") = reach(&file)?;
+    let tables = workload.table.keys();
+    let traces = tables.map(|name| format!("/table/{name}/file"));
+    for pointer in traces.chain(["/keys/file".into()]) {
+        if let Some(file) = fields.pointer_mut(&pointer).filter(|file| file.is_string()) {
+            *file = reach(file.as_str().unwrap_or_default())?;
         }
     }
-    let strategy = |cure: &Cure| {
-        let mut fields = cure.strategy.clone();
-        fields.extend(
-            (!cure.scripts.is_empty()).then(|| ("scripts".into(), serde_json::json!(cure.scripts))),
-        );
-        (cure.label.clone(), fields.into())
-    };
-    fields["strategy"] = Map::from_iter(all(result).map(strategy)).into();
-    for own in fields["strategy"]
-        .as_object_mut()
-        .into_iter()
-        .flat_map(Map::values_mut)
-        .filter_map(|strategy| strategy.pointer_mut("/service/folder"))
-    {
-        *own = reach(own.as_str().unwrap_or("."))?;
+    fields["strategy"] = Map::new().into();
+    for cure in all(result) {
+        let mut strategy = Value::from(cure.strategy.clone());
+        if !cure.scripts.is_empty() {
+            strategy["scripts"] = json!(cure.scripts);
+        }
+        if let Some(own) = strategy.pointer_mut("/service/folder") {
+            *own = reach(own.as_str().unwrap_or("."))?;
+        }
+        fields["strategy"][&cure.label] = strategy;
     }
     remove_nulls(&mut fields);
     let text = toml::to_string(&fields).map_err(io::Error::other)?;
-    fs::write(
-        folder.join(WORKLOAD),
-        format!(
-            "# The cures that `lockbench verify` found for {}. Run this file to rank them.\n\n{text}",
-            super::witness::one_line(&workload.name)
-        ),
-    )
+    let name = one_line(&workload.name);
+    let heading = format!("# The cures that `lockbench verify` found for {name}.");
+    let text = format!("{heading} Run this file to rank them.\n\n{text}");
+    fs::write(folder.join(WORKLOAD), text)
 }
 
 /// TOML has no null.

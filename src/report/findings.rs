@@ -3,13 +3,15 @@
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::verdict::phrases::figures;
+use super::checks;
+use super::verdict::phrases::{excluded, figures};
 use super::words::subject;
+use crate::analysis::ranking::Exclusion;
 use crate::audit::{Audit, AuditStatus, Holder};
 use crate::metrics::ratio;
 use crate::results::figures::{counted, grouped, listed, percent, time};
 use crate::results::{Cell, RunResult, Survival, title};
-use crate::workload::{Fault, PausePoint};
+use crate::workload::{Fault, Outage, PausePoint};
 
 const BAR_COLUMNS: u64 = 28;
 
@@ -34,27 +36,21 @@ pub fn breakages(result: &RunResult) -> Vec<Breakage> {
         command,
         is_expected,
         is_control: cell.info.is_control(),
-        has_broken_check: !super::checks::flaws(&cell.audit).is_empty(),
+        has_broken_check: !checks::flaws(&cell.audit).is_empty(),
     };
     let mut told = IndexSet::new();
     if !result.is_verification() {
         let cells = result.cells.iter();
         let firsts = cells.filter(|cell| told.insert((&cell.strategy, cell.audit.status.name())));
         let found = firsts.filter_map(|cell| {
-            Some(breakage(
-                cell,
-                audit_finding(cell)?,
-                cell.info.is_unsafe,
-                None,
-            ))
+            let text = audit_finding(cell)?;
+            Some(breakage(cell, text, cell.info.is_unsafe, None))
         });
         return found.collect();
     }
-    let rows = result
-        .safety
-        .iter()
-        .filter(|row| row.verdict == Survival::Violated);
+    let rows = result.safety.iter();
     let found = rows
+        .filter(|row| row.verdict == Survival::Violated)
         .filter(|row| row.search.is_none() && row.cut_off.is_none())
         .filter_map(|row| {
             let cell = result.cell_under(&row.strategy, row.hazard)?;
@@ -70,10 +66,8 @@ pub fn breakages(result: &RunResult) -> Vec<Breakage> {
 pub fn audit_finding(cell: &Cell) -> Option<String> {
     let audit = &cell.audit;
     let title = title(subject(&cell.strategy), &cell.settings);
-    let broken = audit
-        .tables
-        .iter()
-        .filter(|(_, table)| table.status == AuditStatus::Violated);
+    let tables = audit.tables.iter();
+    let broken = tables.filter(|(_, table)| table.status == AuditStatus::Violated);
     let broken: Vec<_> = broken.map(|(name, _)| name).collect();
     let mut flaws = listed(&flaws(worst_audit(cell)));
     if !broken.is_empty() && !flaws.is_empty() {
@@ -91,21 +85,12 @@ pub fn audit_finding(cell: &Cell) -> Option<String> {
     };
     Some(match audit.status {
         AuditStatus::Unchecked | AuditStatus::Valid => return None,
-        AuditStatus::Unknown => {
-            format!(
-                "{title} could not be audited: {}.",
-                audit.obstacle().unwrap_or("no cause is known")
-            )
-        }
+        AuditStatus::Unknown => format!("{title} {}.", excluded(cell, Exclusion::NotAudited)),
         AuditStatus::Violated if audit.blames_store() => format!(
             "THE STORE LOST DATA in a trial of {}{}. It restarted, failed over or evicted \
              records or locks, so this says nothing of the strategy.",
             cell.title(),
-            if flaws.is_empty() {
-                flaws
-            } else {
-                format!(" ({flaws})")
-            }
+            String::from_iter((!flaws.is_empty()).then(|| format!(" ({flaws})")))
         ),
         AuditStatus::Violated if flaws.is_empty() => {
             format!("{title} {broke}; shard 0 has the details.")
@@ -116,12 +101,11 @@ pub fn audit_finding(cell: &Cell) -> Option<String> {
 
 /// Each trial has data of its own, so a sum over trials could have more wrong keys than there are.
 fn worst_audit(cell: &Cell) -> &Audit {
-    let audits = cell.trials.iter().map(|trial| &trial.audit);
-    let alike = audits.filter(|it| it.status == cell.audit.status && it.cause == cell.audit.cause);
-    alike
-        .rev()
-        .max_by_key(|it| (flaws(it).len(), it.lost_updates))
-        .unwrap_or(&cell.audit)
+    let audits = cell.trials.iter().rev().map(|trial| &trial.audit);
+    let alike =
+        audits.filter(|audit| audit.status == cell.audit.status && audit.cause == cell.audit.cause);
+    let worst = alike.max_by_key(|audit| (flaws(audit).len(), audit.lost_updates));
+    worst.unwrap_or(&cell.audit)
 }
 
 fn flaws(audit: &Audit) -> Vec<String> {
@@ -133,7 +117,7 @@ fn flaws(audit: &Audit) -> Vec<String> {
     };
     let some =
         |count: u64, noun, what| (count > 0).then(|| format!("{} {what}", counted(count, noun)));
-    let drift = grouped(audit.total_drift as f64);
+    let (rejected, drift) = (audit.wrongly_rejected, grouped(audit.total_drift as f64));
     let flaws = [
         some(twice, "tick", "run twice"),
         (audit.lost_updates > 0).then_some(lost),
@@ -142,32 +126,22 @@ fn flaws(audit: &Audit) -> Vec<String> {
         some(audit.wrong_keys, "key", "wrong"),
         some(audit.torn, "operation", "half written"),
         some(audit.impossible_reads, "read", "stale or torn"),
-        some(
-            audit.wrongly_rejected,
-            "operation",
-            "rejected while stock remained",
-        ),
+        some(rejected, "operation", "rejected while stock remained"),
         (audit.total_drift > 0).then(|| format!("the total off by {drift}")),
     ];
-    flaws
-        .into_iter()
-        .flatten()
-        .chain(super::checks::flaws(audit))
-        .collect()
+    Vec::from_iter(flaws.into_iter().flatten().chain(checks::flaws(audit)))
 }
 
 fn evidence(result: &RunResult, cell: &Cell) -> Vec<String> {
     let audit = worst_audit(cell);
-    let checks = super::checks::evidence(result, &cell.strategy, audit);
+    let checks = checks::evidence(result, &cell.strategy, audit);
     [timeline(audit).unwrap_or_default(), checks].concat()
 }
 
 /// A bar for each of two holders, from its read to its write. The later wrote over the earlier.
 fn timeline(audit: &Audit) -> Option<Vec<String>> {
-    let tables = audit
-        .tables
-        .iter()
-        .map(|(name, table)| (format!(" of {name}"), table));
+    let tables = audit.tables.iter();
+    let tables = tables.map(|(name, table)| (format!(" of {name}"), table));
     let mut all = tables.chain([(String::new(), audit)]);
     let (table, evidence) = all.find_map(|(name, audit)| Some((name, audit.evidence.first()?)))?;
     let [earlier, later] = evidence.holders;
@@ -175,58 +149,37 @@ fn timeline(audit: &Audit) -> Option<Vec<String>> {
     let length = (earlier.acknowledged_at_ns.max(later.acknowledged_at_ns) - start).max(1);
     let column = |at: u64| ((at - start) * (BAR_COLUMNS - 2) / length) as usize;
     let bar = |holder: Holder, fate: &str| {
-        let (client, version, from) = (
-            holder.client,
-            holder.version_read,
-            column(holder.read_at_ns),
-        );
+        let (client, read) = (holder.client, holder.version_read);
+        let (from, wrote) = (column(holder.read_at_ns), read + 1);
         let held = "=".repeat(column(holder.acknowledged_at_ns).saturating_sub(from));
         let (bar, width) = (format!("{:from$}|{held}|", ""), BAR_COLUMNS as usize);
-        format!(
-            "client {client:<3} {bar:width$} read v{version}, wrote v{}{fate}",
-            version + 1
-        )
+        format!("client {client:<3} {bar:width$} read v{read}, wrote v{wrote}{fate}")
     };
-    let lead = format!(
-        "Within {}, two clients changed key {}{table}:",
-        time(length as f64 / 1e3),
-        evidence.key
-    );
+    let (span, key) = (time(length as f64 / 1e3), evidence.key);
+    let lead = format!("Within {span}, two clients changed key {key}{table}:");
     Some(vec![lead, bar(earlier, ": lost"), bar(later, "")])
 }
 
 /// What struck and when, and then what it cost each strategy. Empty without faults.
 pub fn faults(result: &RunResult) -> Vec<String> {
+    if result.workload.fault.is_empty() || result.is_verification() {
+        return Vec::new();
+    }
     let struck = result.workload.fault.iter().map(describe_fault);
-    let has_faults = !result.workload.fault.is_empty();
-    let cells = result
-        .cells
-        .iter()
-        .filter(|cell| has_faults && cell.settings.is_empty());
-    let all = struck.chain(cells.map(cost_of_faults));
-    all.filter(|_| !result.is_verification()).collect()
+    let cells = result.cells.iter().filter(|cell| cell.settings.is_empty());
+    struck.chain(cells.map(cost_of_faults)).collect()
 }
 
 fn describe_fault(fault: &Fault) -> String {
-    let holders = fault
-        .in_holder()
-        .map(|(share, _)| format!("In {} of the operations, the holder", percent(share)))
-        .unwrap_or_default();
-    let server = fault
-        .in_server()
-        .map(|(_, outage)| format!("{} into each trial's window, {}", outage.at, outage.server))
-        .unwrap_or_default();
-    let length = fault
-        .in_server()
-        .and_then(|(_, outage)| outage.length)
-        .unwrap_or_default();
+    let share = percent(fault.in_holder().map(|(share, _)| share));
+    let holders = format!("In {share} of the operations, the holder");
+    let server =
+        |outage: &Outage| format!("{} into each trial's window, {}", outage.at, outage.server);
+    let length = |outage: &Outage| outage.length.unwrap_or_default();
     match fault {
         Fault::Pause { length, before, .. } => {
-            let step = if *before == PausePoint::Commit {
-                "write"
-            } else {
-                "release"
-            };
+            let is_write = *before == PausePoint::Commit;
+            let step = if is_write { "write" } else { "release" };
             format!("{holders} stalled for {length} before its {step}.")
         }
         Fault::Crash { silent: true, .. } => {
@@ -234,10 +187,12 @@ fn describe_fault(fault: &Fault) -> String {
         }
         Fault::Crash { silent: false, .. } => format!("{holders} died without releasing."),
         Fault::Disconnect { .. } => format!("{holders} lost its lock's connection."),
-        Fault::Freeze(_) => format!("{server} was frozen for {length}."),
-        Fault::Restart(_) => format!("{server} was killed, and started again after {length}."),
-        Fault::Failover(_) => {
-            format!("{server} lost its primary, so that another node had to take over.")
+        Fault::Freeze(outage) => format!("{} was frozen for {}.", server(outage), length(outage)),
+        Fault::Restart(outage) => {
+            server(outage) + &format!(" was killed, and started again after {}.", length(outage))
+        }
+        Fault::Failover(outage) => {
+            server(outage) + " lost its primary, so that another node had to take over."
         }
     }
 }

@@ -3,14 +3,14 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
 
-use super::{csv, hlog, page, values};
+use super::{csv, cures, hlog, page, replay, values};
 use crate::analysis::compare::Comparison;
 use crate::model::Error;
 use crate::results::RunResult;
@@ -21,8 +21,8 @@ const PAGE: &str = "report.html";
 type Render = fn(&RunResult) -> io::Result<Vec<u8>>;
 
 const DERIVED: &[(&str, Render)] = &[
-    ("summary.csv", |result| Ok(csv::summary(result)?)),
-    ("timeline.csv", |result| Ok(csv::timeline(result)?)),
+    ("summary.csv", csv::summary),
+    ("timeline.csv", csv::timeline),
     ("latency.hlog", hlog::interval_log),
     (PAGE, page::result),
 ];
@@ -37,38 +37,27 @@ pub struct ResultFolder {
     saves_values: bool,
 }
 
+/// The error of a folder that cannot be used, for that `reason`.
+fn unusable(reason: String) -> Error {
+    Error::Input(format!("{reason}; choose another folder with --out"))
+}
+
 fn unwritable(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| {
-        Error::Input(format!(
-            "cannot write to {}: {error}; choose another folder with --out",
-            path.display()
-        ))
-    }
+    move |error| unusable(format!("cannot write to {}: {error}", path.display()))
 }
 
 impl ResultFolder {
     pub fn at(path: &Path) -> Result<Self, Error> {
-        let mut names = DERIVED
-            .iter()
-            .map(|(name, _)| *name)
-            .rev()
-            .chain([RunResult::FILE])
-            .rev();
+        let derived = DERIVED.iter().map(|(name, _)| *name);
+        let mut names = [RunResult::FILE].into_iter().chain(derived);
         if let Some(name) = names.find(|name| path.join(name).exists()) {
-            return Err(Error::Input(format!(
-                "{} already holds {name}, and a result is never overwritten; choose another \
-                 folder with --out",
-                path.display()
-            )));
+            let holds = format!("{} already holds {name}", path.display());
+            return Err(unusable(holds + ", and a result is never overwritten"));
         }
-        let made = path
-            .ancestors()
-            .take_while(|folder| !folder.exists())
-            .map(Path::to_owned)
-            .collect();
+        let missing = path.ancestors().take_while(|folder| !folder.exists());
         let folder = Self {
             path: path.into(),
-            made,
+            made: missing.map(Path::to_owned).collect(),
             has_saved: Cell::new(false),
             saves_values: false,
         };
@@ -85,47 +74,25 @@ impl ResultFolder {
 
     /// `results/<name>-<ending>`
     pub fn usual_path(name: &str, ending: &str) -> PathBuf {
-        let name: String = name
-            .chars()
-            .map(|character| {
-                if character.is_alphanumeric() || character == '_' {
-                    character
-                } else {
-                    '-'
-                }
-            })
-            .collect();
+        let is_plain = |character: char| character.is_alphanumeric() || character == '_';
+        let name = name.replace(|character| !is_plain(character), "-");
         Path::new(USUAL_PARENT).join(format!("{name}-{ending}"))
     }
 
     /// A new folder whose name ends in the UTC time, with a number after it if that is taken.
     fn named_after(name: &str) -> Result<Self, Error> {
-        let time = humantime::format_rfc3339_seconds(SystemTime::now())
-            .to_string()
-            .replace(['-', ':'], "");
+        let time = humantime::format_rfc3339_seconds(SystemTime::now());
+        let time = time.to_string().replace(['-', ':'], "");
         let parent_is_new = fs::create_dir(USUAL_PARENT).is_ok();
-        let mut candidates = (1..).map(|number| {
-            Self::usual_path(
-                name,
-                &if number == 1 {
-                    time.clone()
-                } else {
-                    format!("{time}-{number}")
-                },
-            )
-        });
-        let taken = |path: &PathBuf| {
-            fs::create_dir(path).is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
-        };
-        let path = candidates
-            .find(|path| !taken(path))
-            .expect("there is always a next number");
+        let mut path = Self::usual_path(name, &time);
+        let mut number = 1;
+        while fs::create_dir(&path).is_err_and(|error| error.kind() == ErrorKind::AlreadyExists) {
+            number += 1;
+            path = Self::usual_path(name, &format!("{time}-{number}"));
+        }
         let mut folder = Self::at(&path)?;
-        folder.made = path
-            .ancestors()
-            .take(1 + usize::from(parent_is_new))
-            .map(Path::to_owned)
-            .collect();
+        let made = path.ancestors().take(1 + usize::from(parent_is_new));
+        folder.made = made.map(Path::to_owned).collect();
         Ok(folder)
     }
 
@@ -145,7 +112,7 @@ impl ResultFolder {
     pub fn save(&self, result: &RunResult) -> Result<(), Error> {
         self.save_json(result)?;
         write_derived(&self.as_saved(result), &self.path)?;
-        super::cures::save_workload(result, &self.path).map_err(unwritable(&self.path))
+        cures::save_workload(result, &self.path).map_err(unwritable(&self.path))
     }
 
     /// Writes `result.json` alone. It is whole at every moment, even if the process is killed.
@@ -181,42 +148,35 @@ impl Drop for ResultFolder {
 
 /// Writes every file but `result.json`.
 pub fn write_derived(result: &RunResult, folder: &Path) -> Result<(), Error> {
-    let write = |(name, render): &(&str, Render)| fs::write(folder.join(name), render(result)?);
-    fs::create_dir_all(folder)
-        .and_then(|()| DERIVED.iter().try_for_each(write))
-        .and_then(|()| {
-            super::replay::files(result)
-                .into_iter()
-                .chain(super::cures::scripts(result))
-                .try_for_each(|(name, text)| fs::write(folder.join(name), text))
-        })
-        .map_err(unwritable(folder))
+    let write = || {
+        fs::create_dir_all(folder)?;
+        for (name, render) in DERIVED {
+            fs::write(folder.join(name), render(result)?)?;
+        }
+        let mut scripts = replay::files(result)
+            .into_iter()
+            .chain(cures::scripts(result));
+        scripts.try_for_each(|(name, text)| fs::write(folder.join(name), text))
+    };
+    write().map_err(unwritable(folder))
 }
 
 /// Makes the file's folder too.
 pub fn write_file(path: &Path, text: &str) -> Result<(), Error> {
-    let written = path
-        .parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .and_then(|()| fs::write(path, text));
-    written.map_err(|error| {
-        Error::Input(format!(
-            "cannot write {}: {error}; name another file",
-            path.display()
-        ))
+    let made = path.parent().map_or(Ok(()), fs::create_dir_all);
+    made.and_then(|()| fs::write(path, text)).map_err(|error| {
+        let path = path.display();
+        Error::Input(format!("cannot write {path}: {error}; name another file"))
     })
 }
 
 /// Writes a comparison's page, but never over that of a result.
 pub fn write_comparison(comparison: &Comparison, name: &str, folder: &Path) -> Result<(), Error> {
     if folder.join(RunResult::FILE).exists() {
-        return Err(Error::Input(format!(
-            "{} holds a result, whose page would be lost; choose another folder with --out",
-            folder.display()
-        )));
+        let holds = format!("{} holds a result", folder.display());
+        return Err(unusable(holds + ", whose page would be lost"));
     }
-    let write = || fs::write(folder.join(PAGE), page::comparison(comparison, name)?);
     fs::create_dir_all(folder)
-        .and_then(|()| write())
+        .and_then(|()| fs::write(folder.join(PAGE), page::comparison(comparison, name)?))
         .map_err(unwritable(folder))
 }

@@ -14,26 +14,14 @@ const NOT_IN_TAGS: &AsciiSet = &CONTROLS.add(b' ').add(b',').add(b'%');
 
 fn tag(cell: &Cell) -> String {
     let settings = describe(&cell.settings).replace(", ", ";");
-    utf8_percent_encode(
-        format!("{};{settings}", cell.strategy).trim_end_matches(';'),
-        NOT_IN_TAGS,
-    )
-    .to_string()
+    let tag = format!("{};{settings}", cell.strategy);
+    utf8_percent_encode(tag.trim_end_matches(';'), NOT_IN_TAGS).to_string()
 }
 
 pub fn interval_log(result: &RunResult) -> io::Result<Vec<u8>> {
-    let mut intervals = Vec::new();
-    for cell in &result.cells {
-        for trial in &cell.trials {
-            intervals.extend(
-                trial
-                    .metrics
-                    .timeline
-                    .iter()
-                    .map(|interval| (trial.started_s + interval.start_s, interval, cell)),
-            );
-        }
-    }
+    let mut intervals: Vec<_> = super::csv::intervals(result)
+        .map(|(cell, trial, interval)| (trial.started_s + interval.start_s, interval, cell))
+        .collect();
     intervals.sort_by(|a, b| a.0.total_cmp(&b.0));
 
     let mut bytes = Vec::new();
@@ -47,13 +35,9 @@ pub fn interval_log(result: &RunResult) -> io::Result<Vec<u8>> {
     let duration = |seconds| Duration::try_from_secs_f64(seconds).map_err(io::Error::other);
     for (start, interval, cell) in intervals {
         if let Some(histogram) = &interval.latency_us.histogram {
-            log.write_histogram(
-                &histogram.unpack(),
-                duration(start)?,
-                duration(interval.length_s)?,
-                Tag::new(&tag(cell)),
-            )
-            .map_err(io::Error::other)?;
+            let (start, length) = (duration(start)?, duration(interval.length_s)?);
+            log.write_histogram(&histogram.unpack(), start, length, Tag::new(&tag(cell)))
+                .map_err(io::Error::other)?;
         }
     }
     Ok(bytes)

@@ -40,47 +40,24 @@ pub fn junit(comparison: &Comparison, name: &str, strict: bool) -> String {
     let mut cases: Vec<Value> = Vec::new();
     let findings = findings(comparison);
     for finding in &findings {
-        let change = finding.change.iter().map(|change| format!(", {change}"));
-        let interval = finding
-            .interval
-            .iter()
-            .map(|interval| format!(" (interval: {interval})"));
-        let message = format!(
-            "{}: {} to {}{}",
-            finding.verdict(),
-            finding.baseline,
-            finding.candidate,
-            String::from_iter(change.chain(interval))
-        );
-        cases.push(case(
-            finding.status,
-            &finding.title,
-            &finding.figure,
-            &message,
-        ));
+        let (before, after) = (&finding.baseline, &finding.candidate);
+        let mut message = format!("{}: {before} to {after}", finding.verdict());
+        message.extend(finding.change.iter().map(|change| format!(", {change}")));
+        if let Some(interval) = &finding.interval {
+            message += &format!(" (interval: {interval})");
+        }
+        let (class, name) = (&finding.title, &finding.figure);
+        cases.push(case(finding.status, class, name, &message));
     }
     // The file must fail whenever the command does, even where no one finding is the cause.
-    if !findings
-        .iter()
-        .any(|finding| finding.status == comparison.status)
-    {
-        let message = format!(
-            "{} {}",
-            conclusion(comparison),
-            differences(comparison).join("; ")
-        );
-        cases.push(case(
-            comparison.status,
-            name,
-            "comparable",
-            message.trim_end(),
-        ));
+    let status = comparison.status;
+    if findings.iter().all(|finding| finding.status != status) {
+        let differences = differences(comparison).join("; ");
+        let message = format!("{} {differences}", conclusion(comparison));
+        cases.push(case(status, name, "comparable", message.trim_end()));
     }
+    let values = context! { name => printable(name), cases };
     // A name that ends in .xml has every value escaped.
-    let rendered = Environment::new().render_named_str(
-        "junit.xml",
-        TEMPLATE,
-        context! { name => printable(name), cases },
-    );
+    let rendered = Environment::new().render_named_str("junit.xml", TEMPLATE, values);
     rendered.expect("the template is fixed") + "\n"
 }

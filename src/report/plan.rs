@@ -8,20 +8,19 @@ use crate::results::{Plan, Stage, Warning};
 use crate::workload::Workload;
 
 const REAL_REQUESTS: &str = "Your service gets hundreds of real requests. Turn off its mail, its payments and whatever else reaches the outside.";
+const EXISTING_TABLES: &str =
+    "The operations run on the tables that are there, and what they change stays.";
 
 fn stages(workload: &Workload) -> Table {
-    Table::of(
-        Stage::all_of(workload)
-            .into_iter()
-            .zip(&workload.load.stage),
-    )
-    .words("stage", |(stage, _)| stage.name.clone())
-    .figures("arrivals/s in all", |(stage, _)| number(stage.rate))
-    .figures("duration", |(_, spec)| spec.duration.into())
-    .figures("of it, ramp", |(_, spec)| {
-        spec.ramp.map_or("-".into(), String::from)
-    })
-    .build()
+    let stages = Stage::all_of(workload).into_iter();
+    Table::of(stages.zip(&workload.load.stage))
+        .words("stage", |(stage, _)| stage.name.clone())
+        .figures("arrivals/s in all", |(stage, _)| number(stage.rate))
+        .figures("duration", |(_, spec)| spec.duration.into())
+        .figures("of it, ramp", |(_, spec)| {
+            spec.ramp.map_or("-".into(), String::from)
+        })
+        .build()
 }
 
 fn trace(plan: &Plan) -> String {
@@ -66,80 +65,58 @@ pub fn plan(plan: &Plan) -> String {
         .figures("connections", |server| server.connections.to_string())
         .words("where", |server| {
             let program = server.program.as_deref().unwrap_or_default();
-            server
-                .address
-                .clone()
-                .unwrap_or(format!("throw-away: {program}"))
+            let address = server.address.clone();
+            address.unwrap_or(format!("throw-away: {program}"))
         });
     let servers = match plan.servers[..] {
         [] => "It needs no server.".into(),
         _ => servers.build().text(),
     };
-    let block = |title: String, statements: &[String]| {
+    let block = |title: &str, statements: &[String]| {
         let mut all = Vec::from_iter(statements.iter().flat_map(|statement| statement.lines()));
-        all.extend(
-            statements
-                .is_empty()
-                .then_some("nothing: it stays within this process"),
-        );
-        format!(
-            "{title}\n{}",
-            lines(all.iter().map(|line| hanging("  ", line)))
-        )
+        if statements.is_empty() {
+            all.push("nothing: it stays within this process");
+        }
+        let indented = lines(all.iter().map(|line| hanging("  ", line)));
+        format!("{title}\n{indented}")
     };
     let strategies = plan.strategies.iter().map(|strategy| {
         let connections = strategy.connections.iter().map(|(server, count)| {
             format!(", {} to {server}", counted((*count).into(), "connection"))
         });
         let connections = String::from_iter(connections);
-        let sends = block(
-            format!("{}{connections}, sends:", strategy.strategy),
-            &strategy.statements,
-        );
+        let title = format!("{}{connections}, sends:", strategy.strategy);
+        let sends = block(&title, &strategy.statements);
         let history = strategy.history.as_ref().map(|history| {
-            let in_all = history
-                .most_bytes
-                .map(|bytes| format!(", and about {} MB in all", number(bytes / 1e6)));
-            hanging(
-                "  ",
-                &format!(
-                    "It adds about {} MB of history to {} for each 10,000 locks{}. That stays \
-                     until the server is compacted, which lockbench never does to yours; it stops \
-                     at half of the server's quota.",
-                    number(history.bytes_per_lock as f64 / 100.0),
-                    history.server,
-                    in_all.unwrap_or_default()
-                ),
-            )
+            let in_all = |bytes: f64| format!(", and about {} MB in all", number(bytes / 1e6));
+            let text = format!(
+                "It adds about {} MB of history to {} for each 10,000 locks{}. That stays until \
+                 the server is compacted, which lockbench never does to yours; it stops at half \
+                 of the server's quota.",
+                number(history.bytes_per_lock as f64 / 100.0),
+                history.server,
+                history.most_bytes.map(in_all).unwrap_or_default()
+            );
+            hanging("  ", &text)
         });
         lines([sends].into_iter().chain(history))
     });
     let creates = match (plan.workload.store.is_existing(), &plan.creates[..]) {
-        (true, []) => paragraph(
-            "It makes nothing. The operations run on the tables that are there, and what they change stays.",
-        ),
-        (true, own) => block(
-            "The operations run on the tables that are there, and what they change stays. It also runs:".into(),
-            own,
-        ),
+        (true, []) => paragraph(&format!("It makes nothing. {EXISTING_TABLES}")),
+        (true, own) => block(&format!("{EXISTING_TABLES} It also runs:"), own),
         (false, all) => block(
-            "Each trial makes, under its own run id and number, and removes again:".into(),
+            "Each trial makes, under its own run id and number, and removes again:",
             all,
         ),
     };
-    let caution = paragraph(if plan.workload.has_requests() {
-        REAL_REQUESTS
-    } else {
-        ""
-    });
-    let stages = stages(&plan.workload).text();
-    let parts = [
+    let mut parts = vec![
         paragraph(&heading),
-        stages,
+        stages(&plan.workload).text(),
         trace(plan),
-        caution,
-        servers,
-        creates,
     ];
+    if plan.workload.has_requests() {
+        parts.push(paragraph(REAL_REQUESTS));
+    }
+    parts.extend([servers, creates]);
     sections(parts.into_iter().chain(strategies))
 }

@@ -2,11 +2,12 @@
 
 use serde::Serialize;
 
+use super::findings::longest_stall_us;
 use super::page::{cells_in_detail, why_apart};
 use super::table::{Builder, Table};
-use super::{findings, time as waits, words};
-use crate::audit::AuditStatus;
-use crate::metrics::{OperationTally, Spread, ratio};
+use super::{time as waits, words};
+use crate::audit::{Audit, AuditStatus};
+use crate::metrics::{Latencies, OperationTally, Outcomes, Phases, Spread, ratio};
 use crate::model::{Joined, SloStatus};
 use crate::results::figures::{grouped, number, percent, time};
 use crate::results::{Cell, Range, RunResult};
@@ -29,15 +30,10 @@ pub struct Tables {
 
 pub fn of(result: &RunResult) -> Tables {
     let cells = cells_in_detail(result);
-    let is_stacked = result
-        .workload
-        .strategy
-        .values()
-        .any(|spec| spec.then.is_some());
-    let is_troubled = !result.workload.fault.is_empty()
-        || cells
-            .iter()
-            .any(|cell| cell.counts.leases != Default::default());
+    let mut specs = result.workload.strategy.values();
+    let is_stacked = specs.any(|spec| spec.then.is_some());
+    let has_leases = |cell: &&Cell| cell.counts.leases != Default::default();
+    let is_troubled = !result.workload.fault.is_empty() || cells.iter().any(has_leases);
     let only = |holds: bool| if holds { &cells[..] } else { &[] };
     let servers = Table::of(&result.environment.servers)
         .words("server", |server| words::server(server, &server.version))
@@ -87,10 +83,9 @@ fn per_part<'a, Parts: IntoIterator>(
 
 /// A count that is shown only if it is not zero.
 fn any(count: u64) -> String {
-    if count > 0 {
-        grouped(count as f64)
-    } else {
-        "-".into()
+    match count {
+        0 => "-".into(),
+        _ => grouped(count as f64),
     }
 }
 
@@ -109,10 +104,8 @@ pub fn interval(range: &Range, shown: fn(Option<f64>) -> String) -> String {
 
 /// What sets a strategy apart, as a class of the style sheet and in words.
 fn standing(result: &RunResult, cell: &Cell) -> (&'static str, String) {
-    let mut verdicts = result
-        .verdicts
-        .iter()
-        .filter(|verdict| verdict.settings == cell.settings);
+    let verdicts = result.verdicts.iter();
+    let mut verdicts = verdicts.filter(|verdict| verdict.settings == cell.settings);
     match why_apart(cell) {
         _ if cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store() => {
             ("broken", "✕ broke the data".into())
@@ -131,17 +124,13 @@ fn standing(result: &RunResult, cell: &Cell) -> (&'static str, String) {
 
 /// Each strategy at each point, best first. It is the answer of a sweep.
 pub fn figures(result: &RunResult) -> Table {
-    let points = result
-        .points()
-        .into_iter()
-        .filter(|_| result.capacity.is_empty() && !result.is_verification());
+    if !result.capacity.is_empty() || result.is_verification() {
+        return Table::default();
+    }
+    let points = result.points().into_iter();
     let cells = Vec::from_iter(points.flat_map(|(_, cells)| words::ranked(&cells)));
-    let fields = cells
-        .iter()
-        .take(1)
-        .flat_map(|cell| cell.settings.keys())
-        .cloned()
-        .joined(", ");
+    let first = cells.iter().take(1);
+    let fields = first.flat_map(|cell| cell.settings.keys()).joined(", ");
     let table = Table::of(cells)
         .styled(|cell| (standing(result, cell).0, Some(cell.strategy.clone())))
         .words(&fields, |cell| {
@@ -159,67 +148,49 @@ pub fn figures(result: &RunResult) -> Table {
 }
 
 fn latency(cells: &[&Cell]) -> Table {
-    let shown = |cell: &Cell, micros| words::latency(cell, &cell.counts.outcomes, micros);
-    let all = |figure: fn(&Spread) -> Option<f64>| {
-        move |cell: &&Cell| shown(cell, figure(&cell.profile.latency_us.all))
+    let shown = |figure: fn(&Latencies) -> Option<f64>| {
+        move |cell: &&Cell| {
+            words::latency(
+                cell,
+                &cell.counts.outcomes,
+                figure(&cell.profile.latency_us),
+            )
+        }
     };
+    let p999 = |of: &Latencies| of.all.p999.filter(|_| of.all.count >= FEWEST_FOR_P999);
     per_cell(cells)
-        .figures("p50", all(|spread| spread.p50))
-        .figures("p90", all(|spread| spread.p90))
+        .figures("p50", shown(|latencies| latencies.all.p50))
+        .figures("p90", shown(|latencies| latencies.all.p90))
         .figures("p99", |cell| words::p99(cell))
-        .figures("95% interval", |cell| {
-            if cell.p99_is_floor() {
-                "-".into()
-            } else {
-                interval(&cell.p99_us, time)
-            }
+        .figures("95% interval", |cell| match cell.p99_is_floor() {
+            true => "-".into(),
+            false => interval(&cell.p99_us, time),
         })
-        .figures(
-            "p99.9",
-            all(|spread| spread.p999.filter(|_| spread.count >= FEWEST_FOR_P999)),
-        )
-        .figures("max", all(|spread| spread.max))
-        .figures("hot p99", |cell| {
-            shown(cell, cell.profile.latency_us.hot.p99)
-        })
-        .figures("cold p99", |cell| {
-            shown(cell, cell.profile.latency_us.cold.p99)
-        })
+        .figures("p99.9", shown(p999))
+        .figures("max", shown(|latencies| latencies.all.max))
+        .figures("hot p99", shown(|latencies| latencies.hot.p99))
+        .figures("cold p99", shown(|latencies| latencies.cold.p99))
         .build()
 }
 
 fn phases(cells: &[&Cell]) -> Table {
-    let names = cells
-        .iter()
-        .take(1)
-        .flat_map(|cell| cell.profile.phases_us.named().map(|(name, _)| name));
-    let table = names
-        .enumerate()
-        .fold(per_cell(cells), |table, (place, name)| {
-            table.figures(name, |cell| {
-                let is_timed =
-                    cell.info.traits().has_phases || ["queue", "commit", "backoff"].contains(&name);
-                time(
-                    cell.profile.phases_us.named()[place]
-                        .1
-                        .mean
-                        .filter(|_| is_timed),
-                )
-            })
+    let mut table = per_cell(cells);
+    for (place, (name, _)) in Phases::<()>::default().named().into_iter().enumerate() {
+        let is_always_timed = ["queue", "commit", "backoff"].contains(&name);
+        table = table.figures(name, |cell| {
+            let (_, phase) = cell.profile.phases_us.named()[place];
+            let is_timed = is_always_timed || cell.info.traits().has_phases;
+            time(phase.mean.filter(|_| is_timed))
         });
+    }
     table.build()
 }
 
 fn outcomes(cells: &[&Cell]) -> Table {
-    let names = cells
-        .iter()
-        .take(1)
-        .flat_map(|cell| cell.counts.outcomes.named());
-    let table = names
-        .enumerate()
-        .fold(per_cell(cells), |table, (place, (name, _))| {
-            table.figures(name, |cell| any(cell.counts.outcomes.named()[place].1))
-        });
+    let mut table = per_cell(cells);
+    for (place, (name, _)) in Outcomes::default().named().into_iter().enumerate() {
+        table = table.figures(name, |cell| any(cell.counts.outcomes.named()[place].1));
+    }
     table.build()
 }
 
@@ -242,30 +213,26 @@ fn with_tally<'a, T>(
     table: Builder<(&'a Cell, T)>,
     tally: fn(&T) -> &OperationTally,
 ) -> Builder<(&'a Cell, T)> {
-    let shown = |cell, part: &T, micros| words::latency(cell, &tally(part).outcomes, micros);
+    let success = |(_, part): &(_, T)| percent(tally(part).outcomes.success());
+    let shown = |figure: fn(&Spread) -> Option<f64>| {
+        move |(cell, part): &(&'a Cell, T)| {
+            words::latency(cell, &tally(part).outcomes, figure(&tally(part).latency_us))
+        }
+    };
     table
-        .figures("its success", |(_, part)| {
-            percent(tally(part).outcomes.success())
-        })
-        .figures("p50", |(cell, part)| {
-            shown(cell, part, tally(part).latency_us.p50)
-        })
-        .figures("p99", |(cell, part)| {
-            shown(cell, part, tally(part).latency_us.p99)
-        })
+        .figures("its success", success)
+        .figures("p50", shown(|spread| spread.p50))
+        .figures("p99", shown(|spread| spread.p99))
 }
 
 fn operations(cells: &[&Cell]) -> Table {
-    let table = per_part(cells, |cell| {
-        cell.profile
-            .operations
-            .iter()
-            .filter(|_| cell.profile.operations.len() > 1)
-    })
-    .words("operation", |(_, (name, _))| name.to_string())
-    .figures("offered", |(_, (_, operation))| {
-        grouped(operation.tally.outcomes.offered as f64)
-    });
+    let mut mixed = cells.to_vec();
+    mixed.retain(|cell| cell.profile.operations.len() > 1);
+    let table = per_part(&mixed, |cell| &cell.profile.operations)
+        .words("operation", |(_, (name, _))| name.to_string())
+        .figures("offered", |(_, (_, operation))| {
+            grouped(operation.tally.outcomes.offered as f64)
+        });
     with_tally(table, |(_, operation)| &operation.tally)
         .figures("own SLO", |(_, (_, operation))| slo(operation.slo))
         .build()
@@ -326,25 +293,18 @@ fn recovery(cell: &Cell) -> String {
 }
 
 fn faults(cells: &[&Cell]) -> Table {
+    let leases = |cell: &Cell| cell.counts.leases;
+    let lost = |audit: &Audit| ratio(audit.lost_updates, audit.acknowledged_writes);
     per_cell(cells)
-        .figures("leases expired", |cell| any(cell.counts.leases.expired))
-        .figures("released, not owned", |cell| {
-            any(cell.counts.leases.not_owned)
-        })
+        .figures("leases expired", |cell| any(leases(cell).expired))
+        .figures("released, not owned", |cell| any(leases(cell).not_owned))
         .figures("overlaps", |cell| any(cell.audit.overlaps.unwrap_or(0)))
-        .figures("writes fenced", |cell| {
-            any(cell.counts.leases.fenced_writes)
-        })
+        .figures("writes fenced", |cell| any(leases(cell).fenced_writes))
         .figures("writes lost", |cell| {
-            percent(
-                ratio(cell.audit.lost_updates, cell.audit.acknowledged_writes)
-                    .filter(|share| *share > 0.0),
-            )
+            percent(lost(&cell.audit).filter(|share| *share > 0.0))
         })
         .figures("takeover p50", |cell| time(cell.profile.takeover_us.p50))
-        .figures("longest stall", |cell| {
-            time(findings::longest_stall_us(cell))
-        })
+        .figures("longest stall", |cell| time(longest_stall_us(cell)))
         .figures("recovered after", |cell| recovery(cell))
         .build()
 }
@@ -360,13 +320,9 @@ fn ticks(cells: &[&Cell]) -> Table {
 /// What the servers themselves counted.
 fn counters(cells: &[&Cell]) -> Table {
     let total = |cell: &Cell, name: &str| {
-        let counts = cell
-            .server_counters
-            .values()
-            .filter_map(|counters| counters.get(name));
-        counts
-            .map(|count| *count as f64)
-            .reduce(|sum, count| sum + count)
+        let servers = cell.server_counters.values();
+        let counts = servers.filter_map(|counters| Some(*counters.get(name)? as f64));
+        counts.reduce(|sum, count| sum + count)
     };
     let count = |name| move |cell: &&Cell| total(cell, name).map_or("-".into(), grouped);
     per_cell(cells)

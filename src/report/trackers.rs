@@ -20,28 +20,26 @@ impl Figure<'_> {
 }
 
 fn figures<'a>(result: &'a RunResult, latency: bool) -> Vec<Figure<'a>> {
-    let figure = |strategy: &str, settings: &'a Settings, range| Figure {
-        name: format!("{}/{strategy}", result.workload.name),
-        settings,
-        range,
+    let figure = |strategy: &str, settings: &'a Settings, range: Range| {
+        range.estimate.map(|_| Figure {
+            name: format!("{}/{strategy}", result.workload.name),
+            settings,
+            range,
+        })
     };
-    let cells = result.cells.iter().filter(|_| result.capacity.is_empty());
-    let cells = cells.map(|cell| {
-        figure(
-            &cell.strategy,
-            &cell.settings,
-            if latency {
-                cell.p99_us
-            } else {
-                cell.throughput
-            },
-        )
-    });
-    let searches = result.capacity.iter().filter(|_| !latency);
-    let all =
-        cells.chain(searches.map(|search| figure(&search.strategy, &search.settings, search.rate)));
-    all.filter(|figure| figure.range.estimate.is_some())
-        .collect()
+    let mut figures = Vec::new();
+    for cell in result.cells.iter().filter(|_| result.capacity.is_empty()) {
+        let range = if latency {
+            cell.p99_us
+        } else {
+            cell.throughput
+        };
+        figures.extend(figure(&cell.strategy, &cell.settings, range));
+    }
+    for search in result.capacity.iter().filter(|_| !latency) {
+        figures.extend(figure(&search.strategy, &search.settings, search.rate));
+    }
+    figures
 }
 
 /// For github-action-benchmark's `customBiggerIsBetter`, or with `latency`,
@@ -49,7 +47,8 @@ fn figures<'a>(result: &'a RunResult, latency: bool) -> Vec<Figure<'a>> {
 pub fn github_action(result: &RunResult, latency: bool) -> Value {
     let entry = |figure: Figure<'_>| {
         let range = figure.range;
-        let mut entry = json!({"name": figure.title(), "unit": if latency { "us at p99" } else { "operations/s" }, "value": range.estimate});
+        let unit = if latency { "us at p99" } else { "operations/s" };
+        let mut entry = json!({"name": figure.title(), "unit": unit, "value": range.estimate});
         if let Some((high, estimate)) = range.high.zip(range.estimate) {
             entry["range"] = format!("± {:.1}", high - estimate).into();
         }
@@ -63,19 +62,9 @@ fn bencher_metrics(result: &RunResult) -> impl Iterator<Item = (Figure<'_>, &str
     let measures = [("throughput", false, 1.0), ("latency", true, 1e3)];
     measures.into_iter().flat_map(|(measure, latency, scale)| {
         figures(result, latency).into_iter().map(move |figure| {
-            let Range {
-                estimate,
-                low,
-                high,
-            } = figure.range;
-            let fields = [
-                ("value", estimate),
-                ("lower_value", low),
-                ("upper_value", high),
-            ];
-            let values = fields
-                .into_iter()
-                .filter_map(|(field, value)| Some((field, value? * scale)));
+            let names = ["value", "lower_value", "upper_value"].into_iter();
+            let fields = names.zip([figure.range.estimate, figure.range.low, figure.range.high]);
+            let values = fields.filter_map(|(name, value)| Some((name, value? * scale)));
             (figure, measure, Value::from_iter(values))
         })
     })
@@ -93,23 +82,13 @@ pub fn bencher(result: &RunResult) -> Value {
 pub fn bencher_v1(result: &RunResult) -> Value {
     let mut benchmarks = IndexMap::<String, IndexMap<String, Value>>::new();
     for (figure, measure, values) in bencher_metrics(result) {
-        let scalar = |value: &Value| {
-            if value.is_array() || value.is_object() {
-                value.to_string().into()
-            } else {
-                value.clone()
-            }
-        };
-        let parameters = Value::from_iter(
-            figure
-                .settings
-                .iter()
-                .map(|(field, value)| (field, scalar(value))),
-        );
-        let entry = benchmarks
-            .entry(figure.name.clone())
-            .or_default()
-            .entry(figure.title());
+        let parameters = figure.settings.iter().map(|(field, value)| match value {
+            Value::Array(_) | Value::Object(_) => (field, value.to_string().into()),
+            scalar => (field, scalar.clone()),
+        });
+        let parameters = Value::from_iter(parameters);
+        let entries = benchmarks.entry(figure.name.clone()).or_default();
+        let entry = entries.entry(figure.title());
         entry.or_insert_with(|| json!({"parameters": parameters}))["measures"][measure] = values;
     }
     benchmarks

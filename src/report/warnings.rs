@@ -82,22 +82,15 @@ pub fn worded(warning: &Warning<'_>) -> results::Warning {
                 operations(scope, "the operations")
             ),
         ),
-        Warning::ScriptError(error, ref place) => (
-            "errors",
-            format!(
-                "{place} failed {}: {} ({}). {}",
-                counted(error.count, "time"),
-                error.message.trim_end_matches('.'),
-                error.code,
-                match error.code.as_str() {
-                    "script" => String::new(),
-                    code =>
-                        format!("If that is expected, add on_error = {{ {code} = \"reject\" }}."),
-                }
-            )
-            .trim_end()
-            .into(),
-        ),
+        Warning::ScriptError(error, ref place) => {
+            let (code, times) = (&error.code, counted(error.count, "time"));
+            let cause = error.message.trim_end_matches('.');
+            let mut text = format!("{place} failed {times}: {cause} ({code}).");
+            if code != "script" {
+                text += &format!(" If that is expected, add on_error = {{ {code} = \"reject\" }}.");
+            }
+            ("errors", text)
+        }
         Warning::SoldOut(scope, share) => (
             "sold-out",
             format!(
@@ -192,43 +185,33 @@ pub fn lines(result: &RunResult) -> Vec<String> {
         [] if !result.is_verification() => Vec::from_iter(&result.cells),
         _ => super::page::cells_in_detail(result),
     };
-    let mut kinds = IndexMap::<_, (String, Vec<String>)>::new();
+    let mut kinds = IndexMap::new();
     for cell in &cells {
-        // Cores are shared in every local run, so the line about the servers says that.
-        for warning in cell
-            .warnings
-            .iter()
-            .filter(|warning| warning.code != "shared-cores")
-        {
+        for warning in &cell.warnings {
+            let (code, message) = (warning.code.as_str(), &warning.message);
             // Each error is news, and other warnings differ only in their figures.
-            let error =
-                (warning.code == "errors").then(|| warning.message.split(" failed ").next());
-            let (_, titles) = kinds
-                .entry((warning.code.as_str(), error))
-                .or_insert((warning.message.clone(), Vec::new()));
+            let error = (code == "errors").then(|| message.split(" failed ").next());
+            let (_, titles) = kinds.entry((code, error)).or_insert((message, Vec::new()));
             titles.push(cell.title());
         }
     }
+    // Cores are shared in every local run, so the line about the servers says that.
+    kinds.retain(|(code, _), _| *code != "shared-cores");
     kinds.sort_by_key(|(code, _), _| ON_PRECISION.iter().position(|other| other == code));
-    let of_servers = result
-        .environment
-        .servers
-        .iter()
-        .flat_map(|server| &server.warnings);
-    let of_cells = kinds
-        .into_iter()
-        .map(|((code, _), (message, titles))| match &titles[..] {
-            [first, others @ ..] if code != "debug-build" && !others.is_empty() => {
-                format!(
-                    "{code}, for {first}: {message} Likewise for {}.",
-                    named(others, "others")
-                )
-            }
+    let mut lines = Vec::new();
+    for server in &result.environment.servers {
+        let warnings = server.warnings.iter();
+        lines.extend(warnings.map(|warning| format!("{}: {}", warning.code, warning.message)));
+    }
+    for ((code, _), (message, titles)) in kinds {
+        lines.push(match &titles[..] {
             [only] => format!("{code}, for {only}: {message}"),
+            [first, others @ ..] if code != "debug-build" => {
+                let others = named(others, "others");
+                format!("{code}, for {first}: {message} Likewise for {others}.")
+            }
             _ => format!("{code}: {message}"),
         });
-    of_servers
-        .map(|warning| format!("{}: {}", warning.code, warning.message))
-        .chain(of_cells)
-        .collect()
+    }
+    lines
 }

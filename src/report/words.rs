@@ -9,18 +9,15 @@ use crate::workload::TraceRecord;
 
 /// A latency of these operations, marked if it is only a floor.
 pub fn latency(cell: &Cell, outcomes: &Outcomes, micros: Option<f64>) -> String {
-    floor(
-        micros.is_some_and(|micros| cell.is_floor(outcomes, micros)),
-        time(micros),
-    )
+    let is_floor = micros.is_some_and(|micros| cell.is_floor(outcomes, micros));
+    floor(is_floor, time(micros))
 }
 
 /// A strategy at the start of a sentence. "none broke the data" would read as good news.
 pub fn subject(label: &str) -> &str {
-    if label == "none" {
-        "The control with no lock"
-    } else {
-        label
+    match label {
+        "none" => "The control with no lock",
+        _ => label,
     }
 }
 
@@ -29,11 +26,8 @@ pub fn p99(cell: &Cell) -> String {
 }
 
 pub fn floor(is_floor: bool, figure: String) -> String {
-    if is_floor {
-        format!("≥{figure}")
-    } else {
-        figure
-    }
+    let sign = if is_floor { "≥" } else { "" };
+    format!("{sign}{figure}")
 }
 
 /// The workload, the load, the trials and the seed.
@@ -50,30 +44,24 @@ pub fn conditions(result: &RunResult) -> String {
         _ if varied.contains(&"load.rate") || varied.contains(&"load.scale") => "open loop".into(),
         _ if !load.stage.is_empty() => {
             let stages = counted(load.stage.len() as u64, "stage");
-            format!(
-                "{stages} of up to {} arrivals a second",
-                number(workload.peak_rate())
-            )
+            let peak = number(workload.peak_rate());
+            format!("{stages} of up to {peak} arrivals a second")
         }
         (None, Some(rate)) => format!("{} arrivals a second", number(rate)),
         (None, None) => "closed loop".into(),
     };
     let keys = counted(workload.key_count().into(), "key");
+    let is_existing = workload.store.is_existing();
     let data = match workload.table.len() {
-        _ if !workload.has_trial_table() => workload
-            .store
-            .is_existing()
-            .then(|| "existing tables".into()),
+        _ if !workload.has_trial_table() => is_existing.then(|| "existing tables".into()),
         0 | 1 => Some(keys),
         tables => Some(format!("{keys} in {tables} tables")),
     };
     let retaken = result.retaken_rounds();
+    let clients = counted(load.clients.into(), "client");
     let parts = [
         data,
-        Some(
-            counted(load.clients.into(), "client")
-                + &processes(result.environment.processes.unwrap_or(1)),
-        ),
+        Some(clients + &processes(result.environment.processes.unwrap_or(1))),
         Some(pace),
         Some(format!("{} of {}", trials(result), load.duration)),
         (retaken > 0).then(|| format!("{retaken} run again as something else took the CPU")),
@@ -96,11 +84,9 @@ pub fn trace(trace: &TraceRecord) -> Option<String> {
     });
     let passed_over = (trace.passed_over > 0)
         .then(|| format!(", passing over {}", counted(trace.passed_over, "line")));
-    let spread = trace.resolution_s.map(|step| {
-        format!(
-            " Its times go in steps of {}, over which the rows are spread.",
-            time(step * 1e6)
-        )
+    let spread = trace.resolution_s.map(|step_s| {
+        let step = time(step_s * 1e6);
+        format!(" Its times go in steps of {step}, over which the rows are spread.")
     });
     let replayed = match trace.replayed_share {
         Some(1.0) => "A trial replays all of it, and starts it again if there is time".into(),
@@ -122,25 +108,16 @@ pub fn trace(trace: &TraceRecord) -> Option<String> {
 }
 
 pub fn processes(count: u32) -> String {
-    if count > 1 {
-        format!(" in {count} processes")
-    } else {
-        String::new()
-    }
+    String::from_iter((count > 1).then(|| format!(" in {count} processes")))
 }
 
 pub fn server(server: &ServerRecord, version: &str) -> String {
-    let place = server
-        .address
-        .as_ref()
-        .map_or("throw-away".into(), |address| format!("at {address}"));
+    let address = server.address.as_ref();
+    let place = address.map_or("throw-away".into(), |address| format!("at {address}"));
     let nodes = (server.nodes > 1).then(|| format!("{} nodes", server.nodes));
     let facts = [Some(place), nodes, server.tls.then(|| "TLS".into())];
-    format!(
-        "{} {version} ({})",
-        server.name,
-        facts.into_iter().flatten().joined(", ")
-    )
+    let facts = facts.into_iter().flatten().joined(", ");
+    format!("{} {version} ({facts})", server.name)
 }
 
 /// The cells of one point, best first.
@@ -153,11 +130,8 @@ pub fn ranked<'a>(cells: &[&'a Cell]) -> Vec<&'a Cell> {
 /// The run's servers, and whether they shared the generator's cores.
 pub fn servers(result: &RunResult) -> Option<String> {
     let all = &result.environment.servers;
-    let local: Vec<_> = all
-        .iter()
-        .filter(|server| server.on_this_machine)
-        .map(|server| &server.name)
-        .collect();
+    let local = all.iter().filter(|server| server.on_this_machine);
+    let local = Vec::from_iter(local.map(|server| &server.name));
     let cores = counted(result.environment.cores.into(), "core");
     let sharing = match local.len() {
         0 => String::new(),
@@ -174,11 +148,8 @@ pub fn servers(result: &RunResult) -> Option<String> {
 fn trials(result: &RunResult) -> String {
     let load = &result.workload.load;
     let counts = || result.cells.iter().map(|cell| cell.trials.len() as u64);
-    match counts()
-        .min()
-        .zip(counts().max())
-        .filter(|_| load.budget.is_some() && result.capacity.is_empty())
-    {
+    let can_vary = load.budget.is_some() && result.capacity.is_empty();
+    match counts().min().zip(counts().max()).filter(|_| can_vary) {
         Some((fewest, most)) if fewest < most => format!("{fewest} to {most} trials"),
         Some((_, all)) => counted(all, "trial"),
         None => counted(load.trials.into(), "trial"),
@@ -187,53 +158,35 @@ fn trials(result: &RunResult) -> String {
 
 /// What limits the strategy, and whether the search had to run probes again.
 pub fn capacity_evidence(capacity: &Capacity) -> String {
-    let overturned = match capacity.overturned_probes {
-        0 => String::new(),
-        count => format!(
-            " {} missed the SLO, but met it when run again.",
-            counted(count.into(), "probe")
-        ),
-    };
-    format!("{}: {}{overturned}", capacity.title(), capacity.evidence)
+    let mut text = format!("{}: {}", capacity.title(), capacity.evidence);
+    if capacity.overturned_probes > 0 {
+        let probes = counted(capacity.overturned_probes.into(), "probe");
+        text += &format!(" {probes} missed the SLO, but met it when run again.");
+    }
+    text
 }
 
 pub fn fit(law: &Scalability) -> String {
-    let whose = law
-        .strategy
-        .iter()
-        .map(|strategy| format!("{}: ", title(strategy, &law.settings)));
-    let r_squared = law
-        .r_squared
-        .map(|r_squared| format!("R² {r_squared:.3}, "))
-        .unwrap_or_default();
+    let whose = |strategy: &String| format!("{}: ", title(strategy, &law.settings));
+    let whose = String::from_iter(law.strategy.iter().map(whose));
+    let r_squared = String::from_iter(law.r_squared.map(|share| format!("R² {share:.3}, ")));
     let quality = format!("{r_squared}typical error {}", percent(law.relative_error));
+    let well = format!("The law fits well ({quality})");
     let outlook = match (law.fits_well, law.peak_load) {
         (false, _) => format!(
             "The fit is poor or rests on too few loads ({quality}), so it predicts nothing."
         ),
-        (true, None) => {
-            format!("The law fits well ({quality}), and has no peak within reach of these loads.")
-        }
+        (true, None) => format!("{well}, and has no peak within reach of these loads."),
         (true, Some(load)) => {
-            let beyond = if law.points.iter().all(|[measured, _]| *measured < load) {
-                ", beyond what was measured"
-            } else {
-                ""
-            };
-            format!(
-                "The law fits well ({quality}), and peaks at {} a second with a load of \
-                 {}{beyond}.",
-                number(law.peak_throughput),
-                number(load)
-            )
+            let is_beyond = law.points.iter().all(|[measured, _]| *measured < load);
+            let beyond = String::from_iter(is_beyond.then_some(", beyond what was measured"));
+            let (peak, load) = (number(law.peak_throughput), number(load));
+            format!("{well}, and peaks at {peak} a second with a load of {load}{beyond}.")
         }
     };
     format!(
-        "{}contention α {:.5}, coherency β {:.7}, γ {:.3} a second for a load of one. {outlook}",
-        String::from_iter(whose),
-        law.alpha,
-        law.beta,
-        law.gamma
+        "{whose}contention α {:.5}, coherency β {:.7}, γ {:.3} a second for a load of one. {outlook}",
+        law.alpha, law.beta, law.gamma
     )
 }
 
@@ -254,12 +207,10 @@ fn progress(result: &RunResult) -> String {
 
 pub fn partial(result: &RunResult) -> Option<String> {
     let cause = result.stopped_by.as_deref().unwrap_or("cause unknown");
-    let cut = result.partial.then(|| {
-        format!(
-            "PARTIAL: the run was cut short ({cause}), {}",
-            progress(result)
-        )
-    });
+    let cut = format!("PARTIAL: the run was cut short ({cause})");
+    let cut = result
+        .partial
+        .then(|| format!("{cut}, {}", progress(result)));
     let share = result.environment.shard.as_ref().map(|shard| {
         format!(
             "SHARD {}: these figures are only its share of the run. `lockbench merge` gives the \
@@ -267,7 +218,6 @@ pub fn partial(result: &RunResult) -> Option<String> {
             shard.index
         )
     });
-    cut.into_iter()
-        .chain(share)
-        .reduce(|first, second| format!("{first} {second}"))
+    let parts = cut.into_iter().chain(share);
+    parts.reduce(|first, second| format!("{first} {second}"))
 }

@@ -22,11 +22,7 @@ pub fn next_steps(
         command.set(field, &plain_text(value));
     }
     let next_step = |step| next_step(&result.workload, command.clone(), step);
-    steps
-        .iter()
-        .filter_map(next_step)
-        .take(MOST_STEPS)
-        .collect()
+    Vec::from_iter(steps.iter().filter_map(next_step).take(MOST_STEPS))
 }
 
 fn next_step(workload: &Workload, command: CommandLine, step: &Suggestion<'_>) -> Option<NextStep> {
@@ -42,9 +38,8 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Suggestion<'_>) -
         } => {
             let with_budget = |rounds: f64| {
                 let seconds = (rounds * round_s).ceil().min(LONGEST_BUDGET_S);
-                command
-                    .only(&labels(among))
-                    .setting("load.budget", &format!("{seconds}s"))
+                let command = command.only(&labels(among));
+                command.setting("load.budget", &format!("{seconds}s"))
             };
             match *needed {
                 RoundsNeeded::Unknown => with_budget(20.0)
@@ -111,10 +106,8 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Suggestion<'_>) -
                 !workload.strategy.contains_key(*name)
                     && StrategyConfig::can_be_added(workload, name)
             };
-            match ["row-lock", "optimistic", "serializable"]
-                .into_iter()
-                .find(is_new)
-            {
+            let locks = ["row-lock", "optimistic", "serializable"];
+            match locks.into_iter().find(is_new) {
                 Some(name) => command
                     .setting(&format!("strategy.{name}.use"), name)
                     .without("only")
@@ -136,17 +129,14 @@ pub fn verify_step(command: CommandLine, cell: &Cell) -> NextStep {
         true => "in a longer search for races, and under more contention",
         false => "through pauses and crashes",
     };
-    verify(command, cell).step(&format!(
-        "See whether {} keeps the data right {hazards}",
-        cell.strategy
-    ))
+    let name = &cell.strategy;
+    let text = format!("See whether {name} keeps the data right {hazards}");
+    verify(command, cell).step(&text)
 }
 
 fn verify(command: CommandLine, cell: &Cell) -> CommandLine {
-    command
-        .with("verify")
-        .without("processes")
-        .only(&labels(&[cell]))
+    let command = command.with("verify").without("processes");
+    command.only(&[&cell.strategy])
 }
 
 fn advice(text: &str) -> NextStep {

@@ -3,10 +3,10 @@
 use crate::analysis::evidence::{Undone, mostly_refused, mostly_rejected};
 use crate::analysis::ranking::{Exclusion, Measure, worst_success};
 use crate::analysis::slo;
-use crate::report::race;
 use crate::report::words::{latency, p99};
+use crate::report::{comparison, race};
 use crate::results::figures::{counted, grouped, listed, number, percent, time};
-use crate::results::{Cell, Figures, Scope, Stage};
+use crate::results::{Cell, Scope, Stage};
 use crate::workload::Slo;
 
 const HEADLINE_CHARACTERS: usize = 100;
@@ -20,15 +20,18 @@ pub fn labels<'a>(cells: &[&'a Cell]) -> Vec<&'a str> {
 /// " in stage spike", or nothing for the whole window.
 pub fn during(scope: Scope<'_>) -> String {
     let name = scope.stage.map(|place| &scope.cell.stages[place].name);
-    name.map(|name| format!(" in stage {name}"))
-        .unwrap_or_default()
+    String::from_iter(name.map(|name| format!(" in stage {name}")))
 }
 
 /// "`order`", or `all` for all operations together.
 pub fn operations(scope: Scope<'_>, all: &str) -> String {
-    scope
-        .operation
-        .map_or(all.into(), |name| format!("`{name}`"))
+    let quoted = scope.operation.map(|name| format!("`{name}`"));
+    quoted.unwrap_or(all.into())
+}
+
+/// " for order", or nothing for all operations together.
+fn whose(scope: Scope<'_>) -> String {
+    String::from_iter(scope.operation.map(|name| format!(" for {name}")))
 }
 
 pub fn fits_a_headline(text: &str) -> bool {
@@ -48,22 +51,16 @@ pub fn headline_of(opening: &str, rest: &str) -> String {
 /// "drops 79% of its operations"
 pub fn left_undone(undone: Undone<'_>) -> String {
     let outcomes = undone.scope.pooled().outcomes;
+    let by_design = undone.scope.cell.info.traits().rejects_by_design;
+    let refuses = if by_design { "rejects" } else { "refuses" };
     let ways = [
-        (
-            undone.refused,
-            if undone.scope.cell.info.traits().rejects_by_design {
-                "rejects"
-            } else {
-                "refuses"
-            },
-        ),
+        (undone.refused, refuses),
         (outcomes.dropped, "drops"),
         (outcomes.timed_out, "times out on"),
         (outcomes.gave_up, "gives up on"),
     ];
-    let only = ways
-        .into_iter()
-        .find(|(count, _)| *count == undone.refused + undone.unsuccessful);
+    let all = undone.refused + undone.unsuccessful;
+    let only = ways.into_iter().find(|(count, _)| *count == all);
     format!(
         "{} {} of {}{}",
         only.map_or("does not complete", |(_, verb)| verb),
@@ -86,19 +83,16 @@ pub fn notably_undone(cell: &Cell) -> Option<String> {
 pub fn excluded(cell: &Cell, reason: Exclusion) -> String {
     match reason {
         Exclusion::Control => "is the control, with no lock".into(),
-        Exclusion::Race => cell
-            .info
-            .race
-            .map(|search| race::flaw(search.flaw, search.name))
-            .unwrap_or_default(),
+        Exclusion::Race => match cell.info.race {
+            Some(search) => race::flaw(search.flaw, search.name),
+            None => String::new(),
+        },
         Exclusion::StoreLostData => "ran while the store lost data".into(),
         Exclusion::BrokeData => "broke the data".into(),
         Exclusion::NoCommits => format!("committed nothing: {}", what_came_back(cell)),
         Exclusion::NotAudited => {
-            format!(
-                "could not be audited: {}",
-                cell.audit.obstacle().unwrap_or("no cause is known")
-            )
+            let cause = cell.audit.obstacle().unwrap_or("no cause is known");
+            format!("could not be audited: {cause}")
         }
         Exclusion::MarkedUnsafe => "is marked unsafe".into(),
         Exclusion::SharesOwnSql => {
@@ -113,10 +107,7 @@ pub fn excluded(cell: &Cell, reason: Exclusion) -> String {
             format!("{refused}, although the keys have enough")
         }
         Exclusion::FewerRows => {
-            let found = cell
-                .fewer_rows
-                .iter()
-                .map(crate::report::comparison::fewer_rows);
+            let found = cell.fewer_rows.iter().map(comparison::fewer_rows);
             String::from_iter(found) + ", so its speed is not compared"
         }
         Exclusion::Ceiling => "is a ceiling: it fits only work that needs no read".into(),
@@ -125,36 +116,24 @@ pub fn excluded(cell: &Cell, reason: Exclusion) -> String {
 
 /// The success that a cell is ranked by. "Success" alone is that of all its operations.
 pub fn success(cell: &Cell) -> String {
-    let (worst, whole) = (
-        percent(worst_success(cell)),
-        percent(cell.counts.outcomes.success()),
-    );
-    let whose = if worst == whole {
-        ""
+    let worst = percent(worst_success(cell));
+    if worst == percent(cell.counts.outcomes.success()) {
+        format!("{worst} success")
     } else {
-        " in its worst operation"
-    };
-    format!("{worst} success{whose}")
+        format!("{worst} success in its worst operation")
+    }
 }
 
 /// The figures that a cell is ranked by.
 pub fn figures(cell: &Cell) -> String {
     let ticks = cell.audit.ticks.unwrap_or_default();
-    let but = notably_undone(cell)
-        .map(|undone| format!(", but {undone}"))
-        .unwrap_or_default();
+    let (missed, due) = (grouped(ticks.missed as f64), counted(ticks.due, "tick"));
+    let (throughput, p99) = (number(cell.throughput.estimate), p99(cell));
+    let but = String::from_iter(notably_undone(cell).map(|undone| format!(", but {undone}")));
     match Measure::of(cell) {
-        Measure::Throughput => format!(
-            "{}/s, p99 {}{but}",
-            number(cell.throughput.estimate),
-            p99(cell)
-        ),
-        Measure::Latency => format!("p99 {}, {}", p99(cell), success(cell)),
-        Measure::Ticks => format!(
-            "missed {} of {}",
-            grouped(ticks.missed as f64),
-            counted(ticks.due, "tick")
-        ),
+        Measure::Throughput => format!("{throughput}/s, p99 {p99}{but}"),
+        Measure::Latency => format!("p99 {p99}, {}", success(cell)),
+        Measure::Ticks => format!("missed {missed} of {due}"),
     }
 }
 
@@ -164,27 +143,17 @@ pub fn miss(cell: &Cell) -> String {
     let Some(scope) = slo::worst_miss(cell).filter(is_part) else {
         return format!("misses the SLO, with {}", figures(cell));
     };
-    let Figures {
-        outcomes,
-        latency_us,
-    } = scope.pooled();
-    let whose = scope.operation.map(|name| format!(" for {name}"));
-    format!(
-        "misses the SLO{}{}, with p99 {} and {} success there",
-        whose.unwrap_or_default(),
-        during(scope),
-        latency(cell, outcomes, latency_us.p99),
-        percent(outcomes.success())
-    )
+    let (part, pooled) = (whose(scope) + &during(scope), scope.pooled());
+    let p99 = latency(cell, pooled.outcomes, pooled.latency_us.p99);
+    let success = percent(pooled.outcomes.success());
+    format!("misses the SLO{part}, with p99 {p99} and {success} success there")
 }
 
 /// Which stages overloaded it, and when it was well again after each overload; none without stages.
 pub fn recovery(cell: &Cell) -> Option<String> {
     let last = cell.stages.last()?;
-    let overloads = cell
-        .stages
-        .chunk_by(|a, b| a.overloaded == b.overloaded)
-        .filter(|stages| stages[0].overloaded);
+    let runs = cell.stages.chunk_by(|a, b| a.overloaded == b.overloaded);
+    let overloads = runs.filter(|stages| stages[0].overloaded);
     let described = |stages: &[Stage]| {
         let end = &stages[stages.len() - 1];
         let after = match end.recovered_after_s.flatten() {
@@ -197,34 +166,23 @@ pub fn recovery(cell: &Cell) -> Option<String> {
         let noun = if names.len() == 1 { "stage" } else { "stages" };
         format!("it is overloaded in {noun} {}, and {after}", listed(&names))
     };
-    let all: Vec<_> = overloads.map(described).collect();
-    Some(if all.is_empty() {
-        "no stage overloads it".into()
-    } else {
-        all.join("; ")
+    Some(match &Vec::from_iter(overloads.map(described))[..] {
+        [] => "no stage overloads it".into(),
+        all => all.join("; "),
     })
 }
 
 /// "a p99 of 50ms with 99.90% success", for each SLO of the cell.
 pub fn describe_slo(cell: &Cell) -> String {
     let describe = |(slo, scope): (Slo, Scope<'_>)| {
-        let p99 = slo
-            .p99
-            .map(|p99| format!("a p99 of {p99} with "))
-            .unwrap_or_default();
-        let whose = scope
-            .operation
-            .map(|name| format!(" for {name}"))
-            .unwrap_or_default();
-        format!("{p99}{} success{whose}", percent(slo.success.0))
+        let p99 = String::from_iter(slo.p99.map(|p99| format!("a p99 of {p99} with ")));
+        format!("{p99}{} success{}", percent(slo.success.0), whose(scope))
     };
-    let in_stages = if cell.stages.is_empty() {
-        ""
-    } else {
-        ", in every stage"
-    };
-    let all = listed(&slo::declared(cell).map(describe).collect::<Vec<_>>());
-    if all.is_empty() { all } else { all + in_stages }
+    let mut all = listed(&Vec::from_iter(slo::declared(cell).map(describe)));
+    if !all.is_empty() && !cell.stages.is_empty() {
+        all += ", in every stage";
+    }
+    all
 }
 
 /// What became of the operations of a cell that committed none.
@@ -250,25 +208,19 @@ pub fn what_came_back(cell: &Cell) -> String {
             error.code
         );
     }
-    let ended: Vec<_> = outcomes
-        .named()
-        .into_iter()
-        .filter(|(_, count)| *count > 0)
-        .collect();
-    let cause = errors
-        .first()
-        .map(|error| format!(" ({})", error.message))
-        .unwrap_or_default();
+    let named = outcomes.named().into_iter();
+    let ended = Vec::from_iter(named.filter(|(_, count)| *count > 0));
+    let cause = String::from_iter(errors.first().map(|error| format!(" ({})", error.message)));
     match ended[..] {
         [] => {
             "no operation arrived in the measured window; raise load.rate or load.duration".into()
         }
         [(outcome, _)] => format!("all {all} ended as {outcome}{cause}"),
         _ => {
-            let parts = ended
-                .iter()
-                .map(|(outcome, count)| format!("{} {outcome}", grouped(*count as f64)));
-            format!("of {all}, {}{cause}", listed(&Vec::from_iter(parts)))
+            let part =
+                |&(outcome, count): &(_, u64)| format!("{} {outcome}", grouped(count as f64));
+            let parts = Vec::from_iter(ended.iter().map(part));
+            format!("of {all}, {}{cause}", listed(&parts))
         }
     }
 }

@@ -6,6 +6,7 @@ use super::notes;
 use super::phrases::headline_of;
 use crate::analysis::ranking::is_eligible;
 use crate::analysis::slo;
+use crate::model::Joined;
 use crate::results::figures::{counted, listed, named};
 use crate::results::{NextStep, RunResult, Settings, Verdict, describe};
 use crate::workload::plain_text;
@@ -18,10 +19,8 @@ impl<T: PartialEq> Rows<T> {
     fn add(&mut self, settings: &Settings, finding: T) {
         let rest: Settings = settings.clone().into_iter().skip(1).collect();
         let value = settings.values().next().map(plain_text).unwrap_or_default();
-        self.0
-            .entry(describe(&rest))
-            .or_default()
-            .push((finding, value));
+        let row = self.0.entry(describe(&rest)).or_default();
+        row.push((finding, value));
     }
 
     /// For each row: ", with FIELD=VALUE" or nothing, and each stretch of one finding with where it lies.
@@ -35,22 +34,15 @@ impl<T: PartialEq> Rows<T> {
                 };
                 (&stretch[0].0, place)
             });
-            let with = if rest.is_empty() {
-                String::new()
-            } else {
-                format!(", with {rest}")
-            };
+            let with = String::from_iter((!rest.is_empty()).then(|| format!(", with {rest}")));
             (with, stretches.collect())
         })
     }
 }
 
 fn picks(result: &RunResult) -> IndexSet<&str> {
-    result
-        .verdicts
-        .iter()
-        .filter_map(|verdict| verdict.recommended.as_deref())
-        .collect()
+    let verdicts = result.verdicts.iter();
+    IndexSet::from_iter(verdicts.filter_map(|verdict| verdict.recommended.as_deref()))
 }
 
 fn headline(result: &RunResult) -> String {
@@ -86,17 +78,10 @@ fn headline(result: &RunResult) -> String {
 
 /// The verdicts of its points, taken together.
 pub fn summary(result: &RunResult) -> Verdict {
-    let field = result.verdicts[0]
-        .settings
-        .keys()
-        .next()
-        .map_or("", String::as_str);
-    let picked = Vec::from_iter(
-        result
-            .verdicts
-            .iter()
-            .filter(|verdict| verdict.recommended.is_some()),
-    );
+    let first_field = result.verdicts[0].settings.keys().next();
+    let field = first_field.map_or("", String::as_str);
+    let verdicts = result.verdicts.iter();
+    let picked = Vec::from_iter(verdicts.filter(|verdict| verdict.recommended.is_some()));
     let doubt = match picked.iter().filter(|verdict| !verdict.decided).count() as u64 {
         0 => None,
         _ if picked.iter().any(|verdict| !verdict.proven) => {
@@ -129,17 +114,15 @@ pub fn summary(result: &RunResult) -> Verdict {
 
 /// Those of the last point that has any.
 pub fn next_steps(result: &RunResult) -> Vec<NextStep> {
-    let last = result
-        .verdicts
-        .iter()
-        .rfind(|verdict| !verdict.next_steps.is_empty());
-    let at = |verdict: &Verdict, step: &NextStep| NextStep {
-        text: format!("{}, with {}", step.text, describe(&verdict.settings)),
-        ..step.clone()
+    let mut verdicts = result.verdicts.iter();
+    let Some(last) = verdicts.rfind(|verdict| !verdict.next_steps.is_empty()) else {
+        return Vec::new();
     };
-    last.iter()
-        .flat_map(|verdict| verdict.next_steps.iter().map(|step| at(verdict, step)))
-        .collect()
+    let mut steps = last.next_steps.clone();
+    for step in &mut steps {
+        step.text += &format!(", with {}", describe(&last.settings));
+    }
+    steps
 }
 
 fn crossovers(result: &RunResult, field: &str) -> Vec<String> {
@@ -153,11 +136,10 @@ fn crossovers(result: &RunResult, field: &str) -> Vec<String> {
         rows.add(&verdict.settings, finding);
     }
     let sentence = |(with, stretches): (String, Vec<(&String, String)>)| {
-        let told: Vec<_> = stretches
+        let told = stretches
             .iter()
-            .map(|(pick, place)| format!("{pick} {place}"))
-            .collect();
-        format!("Over {field}{with}: {}.", told.join(", then "))
+            .map(|(pick, place)| format!("{pick} {place}"));
+        format!("Over {field}{with}: {}.", told.joined(", then "))
     };
     rows.stretches().map(sentence).collect()
 }
@@ -166,34 +148,23 @@ fn crossovers(result: &RunResult, field: &str) -> Vec<String> {
 fn slo_ranges(result: &RunResult, field: &str) -> Vec<String> {
     let mut by_strategy = IndexMap::<&str, Rows<bool>>::new();
     for cell in result.cells.iter().filter(|cell| slo::applies_to(cell)) {
-        by_strategy.entry(&cell.strategy).or_default().add(
-            &cell.settings,
-            is_eligible(cell) && slo::holds(cell) && slo::untested(cell).is_empty(),
-        );
+        let holds = is_eligible(cell) && slo::holds(cell) && slo::untested(cell).is_empty();
+        let rows = by_strategy.entry(&cell.strategy).or_default();
+        rows.add(&cell.settings, holds);
     }
     by_strategy.retain(|label, _| {
-        result
-            .cells
-            .iter()
-            .any(|cell| cell.strategy == *label && is_eligible(cell))
+        let mut own = result.cells.iter().filter(|cell| cell.strategy == *label);
+        own.any(is_eligible)
     });
     let mut by_row = IndexMap::<String, Vec<String>>::new();
     for (label, rows) in &by_strategy {
         for (with, stretches) in rows.stretches() {
-            let places: Vec<_> = stretches
-                .into_iter()
-                .filter(|(holds, _)| **holds)
-                .map(|(_, place)| place)
-                .collect();
-            let places = if places.is_empty() {
-                "nowhere".into()
-            } else {
-                listed(&places)
-            };
-            by_row
-                .entry(with)
-                .or_default()
-                .push(format!("{label} {places}"));
+            let met = stretches.iter().filter(|(holds, _)| **holds);
+            let places = Vec::from_iter(met.map(|(_, place)| place));
+            by_row.entry(with).or_default().push(match places[..] {
+                [] => format!("{label} nowhere"),
+                _ => format!("{label} {}", listed(&places)),
+            });
         }
     }
     by_row
