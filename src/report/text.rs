@@ -11,10 +11,20 @@ use crate::results::{Cell, NextStep, RunResult, Scalability};
 
 /// Warnings and notes fill the screen up to so many lines: usually, in `verify`, and in a run with a race.
 const MOST_LINES: [usize; 3] = [33, 48, 58];
+const LONGEST_TABLE: usize = 14;
 const MOST_LINES_OF_EVIDENCE: usize = 4;
 
 pub fn summary(result: &RunResult, is_verbose: bool) -> String {
-    let answer::Answer { verdict, table } = answer::of(result);
+    let answer::Answer { verdict, mut table } = answer::of(result);
+    if !is_verbose && table.text().lines().count() > LONGEST_TABLE {
+        // A row's cause follows its gap, and matters less.
+        let reasons = table
+            .rows
+            .iter_mut()
+            .skip(1)
+            .flat_map(|row| row.cells.last_mut());
+        reasons.for_each(|(text, _)| text.truncate(text.find("; ").unwrap_or(text.len())));
+    }
     let shown = if is_verbose { usize::MAX } else { 1 };
     let mut evidence = evidence(result, is_verbose);
     evidence.truncate(shown);
@@ -29,7 +39,12 @@ pub fn summary(result: &RunResult, is_verbose: bool) -> String {
         verdict.subhead,
         words::partial(result),
     ];
-    let caption = [safety::legend(result), Some(words::conditions(result))];
+    let trace = result.trace.as_ref().and_then(words::trace);
+    let caption = [
+        safety::legend(result),
+        Some(words::conditions(result)),
+        trace,
+    ];
     let details = is_verbose.then(|| details(result)).unwrap_or_default();
     let body = sections([
         paragraphs(top),
@@ -89,8 +104,7 @@ fn next_step(lead: &str, step: &NextStep) -> String {
 
 fn details(result: &RunResult) -> String {
     let tables = tables::of(result);
-    let trace = result.trace.as_ref().and_then(words::trace);
-    let mut all = vec![paragraphs([words::servers(result), trace])];
+    let mut all = vec![paragraphs(words::servers(result))];
     // A sweep's figures are its answer.
     let is_sweep = result.cells.iter().any(|cell| !cell.settings.is_empty());
     all.extend((!is_sweep).then(|| tables.figures.text()));

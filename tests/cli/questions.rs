@@ -35,7 +35,7 @@ fn a_missed_slo_is_exit_1() {
     workspace
         .run("run w.toml --set slo.p99=1h --set load.trials=1")
         .exits(0)
-        .says("unproven");
+        .says("more trials must prove");
     let own = workspace
         .run("run w.toml --json --set slo.p99=1h --set operation.add.slo.p99=500us")
         .exits(1)

@@ -9,11 +9,13 @@ fn the_first_run_needs_no_server_and_fits_a_terminal() {
     let ran = workspace
         .run(&format!("run {BRIEFLY}"))
         .exits(0)
-        .says("hot p99")
+        .hides("hot p99")
         .says("The control with no lock broke the data");
     // A command is never wrapped, so that it can be copied.
     let fits = |line: &str| line.chars().count() <= 100 || line.starts_with("  lockbench ");
     assert!(ran.stdout.lines().all(fits), "{}", ran.stdout);
+    assert!(ran.stdout.starts_with("Take ") && ran.stdout.lines().count() < 35);
+    assert_eq!(ran.stdout.matches("\n  lockbench ").count(), 1);
     assert!(!ran.stderr.contains('\r'), "progress is for terminals only");
 
     let folder = std::fs::read_dir(workspace.path("results"))
@@ -121,11 +123,11 @@ fn breaking_the_data_is_exit_4_unless_marked_unsafe() {
         .run(run)
         .exits(4)
         .says("short BROKE THE DATA")
-        .says("key 0: client");
+        .says("two clients changed key 0:");
     workspace
         .run(&format!("{run} --set strategy.short.unsafe=true"))
         .exits(0)
-        .says("violated");
+        .says("short broke the data, as an unsafe strategy may");
 }
 
 #[test]

@@ -22,10 +22,10 @@ stage = [{ rate = 10, duration = '200ms' }, { name = 'rush', rate = 1000, durati
 fn each_stage_and_each_table_is_reported() {
     let workspace = Workspace::with(SALE);
     workspace
-        .run("run w.toml --out r --threads 2")
+        .run("run w.toml --out r --threads 2 --verbose")
         .exits(1)
         .says("overloaded in stage rush, and the trial ends before it can recover")
-        .says("events key 0: client");
+        .says("changed key 0 of events:");
     let result = workspace.result("r");
     let mutex = cell(&result, "local-mutex");
     let offered = items(&mutex["stages"])

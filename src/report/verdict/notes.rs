@@ -53,7 +53,7 @@ pub fn of_run(
 
 pub fn caveats(cell: &Cell) -> Option<String> {
     let all = &cell.info.caveats;
-    (!all.is_empty()).then(|| format!("Caveat of {}: {}", cell.strategy, all.join(" ")))
+    (!all.is_empty()).then(|| format!("{} has a caveat. {}", cell.strategy, all.join(" ")))
 }
 
 /// Why it is not one to take, unless it is the control or a ceiling.
