@@ -79,6 +79,40 @@ fn early_unlock() {
 }
 
 #[test]
+fn the_answer_says_what_to_change() {
+    let brief = format!("--set load.duration=300ms {NO_SEARCH}");
+    Workspace::new()
+        .run(&format!("run pitfalls/parent-lock {brief}"))
+        .says("To use it, replace FOR UPDATE with FOR NO KEY UPDATE at book:5.");
+    Workspace::new()
+        .run("verify pitfalls/early-unlock --hazard race")
+        .says("mistake frees its lock before the commit. Move `\\unlock` from book:5 to after `COMMIT`.");
+}
+
+#[test]
+fn a_race_and_its_fix_fit_one_screen() {
+    let (workspace, only) = (Workspace::new(), "booking --only as-written,row-lock");
+    let search = workspace
+        .run(&format!("verify {only} --hazard race"))
+        .exits(0);
+    let finding = "as-written loses an update. Add FOR UPDATE to booking/book.sql:5.\n";
+    assert!(search.stdout.starts_with(finding), "{}", search.stdout);
+    assert!(search.stdout.lines().count() < 50, "{}", search.stdout);
+    let ranking = workspace.run(&format!(
+        "run {only} {BRIEFLY} --set verify.budget=1m --set load.deadline=30s --out r"
+    ));
+    assert!(ranking.stdout.lines().count() < 60, "{}", ranking.stdout);
+    ranking
+        .says("To use it, add FOR UPDATE to booking/book.sql:5.")
+        .says("client B: book")
+        .hides("p99.9");
+    workspace
+        .run("report r --verbose")
+        .says("retries a commit")
+        .says("a double booking");
+}
+
+#[test]
 fn early_snapshot() {
     breaks("early-snapshot", "seats-add-up");
 }

@@ -35,13 +35,16 @@ pub fn of(result: &RunResult, label: &str) -> Option<String> {
     }));
     let cell = result.cells.iter().find(|cell| cell.strategy == label);
     let places = cell.and_then(locked).map(|places| named(&places, "reads"));
-    let places = places.unwrap_or(format!("the reads that {label} locks"));
-    all.extend(match [own, spec].map(row_lock_clause) {
-        _ if places.is_empty() => None,
-        [Some(old), Some(new)] if old != new => {
-            Some(format!("use {new} in place of {old} at {places}"))
+    all.extend(match ([own, spec].map(row_lock_clause), places) {
+        (_, Some(places)) if places.is_empty() => None,
+        ([Some(old), Some(new)], places) if old != new => {
+            let at = places
+                .map(|places| format!(" at {places}"))
+                .unwrap_or_default();
+            Some(format!("replace {old} with {new}{at}"))
         }
-        [None, Some(new)] => Some(format!("add {new} to {places}")),
+        ([None, Some(new)], Some(places)) => Some(format!("add {new} to {places}")),
+        ([None, Some(new)], None) => Some(format!("add {new} to the reads that {label} locks")),
         _ => None,
     });
     let level = |spec: &StrategySpec| {
