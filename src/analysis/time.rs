@@ -1,7 +1,11 @@
 //! Where a strategy's time went, from its statements' figures and the samples of the server.
 
-use crate::metrics::{Activity, Deadlock, LockMode, StatementFigures, Wait, WaitKind, ratio};
-use crate::results::{Cell, Trial};
+use indexmap::{IndexMap, IndexSet};
+
+use crate::metrics::{
+    ANOTHER_SESSION, Deadlock, LockMode, StatementFigures, Wait, WaitKind, ratio,
+};
+use crate::results::Cell;
 use crate::workload::Statements;
 
 /// The shares of the operations' time from which each is worth naming.
@@ -13,8 +17,8 @@ const NOTABLE_STATEMENT: f64 = 0.2;
 /// A quicker statement is not slow, though it may be all that an operation does.
 const SLOW_US: f64 = 2_000.0;
 /// Fewer samples may be chance.
-const FEWEST_SAMPLES: u64 = 5;
-/// From this ratio of the best round to the worst, a run is noisy.
+const FEWEST_SAMPLES: u64 = 10;
+/// From this ratio of the best trial to the worst, a run is noisy.
 const WIDE_SWING: f64 = 1.5;
 
 /// What was seen to take most of the time. Each `share` is of the time in which operations were served.
@@ -39,11 +43,8 @@ pub fn deadlocks(cell: &Cell) -> Option<Deadlocks<'_>> {
     let cycles = &cell.profile.sampled.deadlocks;
     let seen: u64 = cycles.iter().map(|it| it.count).sum();
     let told = cell.counts.retries.deadlock;
-    let victims = cell
-        .profile
-        .statement_figures
-        .iter()
-        .filter(|it| it.deadlocks > 0);
+    let figures = cell.profile.statement_figures.iter();
+    let victims = figures.filter(|it| it.deadlocks > 0);
     (seen + told > 0).then(|| Deadlocks {
         count: seen.max(told),
         is_floor: seen > told,
@@ -85,39 +86,55 @@ fn are_frequent(cell: &Cell, found: &Deadlocks<'_>) -> bool {
         || always_new
 }
 
+/// The waits that were sampled often enough, most first, each with its share of the operations' time.
+pub fn waits(cell: &Cell) -> impl Iterator<Item = (&Wait, f64)> {
+    let all = cell.profile.sampled.waits.iter();
+    // The samples can by chance stand for more time than there was.
+    let whole_s = (serving_us(cell) / 1e6).max(all.clone().map(|wait| wait.seconds).sum());
+    // Samples cannot tell less than a whole percent.
+    let share = move |wait: &Wait| (100.0 * wait.seconds / whole_s).round() / 100.0;
+    let known = all.filter(move |wait| wait.samples >= FEWEST_SAMPLES && share(wait) > 0.0);
+    known.map(move |wait| (wait, share(wait)))
+}
+
 fn longest_wait(cell: &Cell) -> Option<Spent<'_>> {
-    let waits = cell.profile.sampled.waits.iter();
-    let notable = |wait: &'_ Wait| {
-        let share = (wait.seconds * 1e6 / serving_us(cell)).min(1.0);
-        let least = match wait.activity.kind {
-            WaitKind::Lock => NOTABLE_LOCK_WAIT,
-            WaitKind::Flush => NOTABLE_FLUSH,
-            _ if is_slow(cell, wait) => NOTABLE_STATEMENT,
-            _ => return None,
-        };
-        (share >= least && wait.samples >= FEWEST_SAMPLES).then_some(share)
+    let (wait, share) = waits(cell).next()?;
+    let least = match wait.activity.kind {
+        WaitKind::Lock => NOTABLE_LOCK_WAIT,
+        WaitKind::Flush => NOTABLE_FLUSH,
+        _ if is_slow(cell, wait) => NOTABLE_STATEMENT,
+        _ => return None,
     };
-    waits.take(1).find_map(|wait| {
-        Some(Spent::Waiting {
-            wait,
-            share: notable(wait)?,
-        })
-    })
+    (share >= least).then_some(Spent::Waiting { wait, share })
+}
+
+/// The operation, or [`ANOTHER_SESSION`], that held the lock in most samples. A server shows only a
+/// holder's latest statement, which names an operation if no other one sends it.
+pub fn holder<'a>(cell: &'a Cell, wait: &Wait) -> Option<&'a str> {
+    let mut samples = IndexMap::<&str, u64>::new();
+    for (latest, count) in &wait.holders {
+        let same = cell
+            .profile
+            .statements()
+            .filter(|it| it.statement == *latest);
+        let mut senders = IndexSet::<_>::from_iter(same.map(|it| it.operation.as_str()));
+        senders.extend((latest == ANOTHER_SESSION).then_some(ANOTHER_SESSION));
+        if senders.len() == 1 && !senders[0].is_empty() {
+            *samples.entry(senders[0]).or_default() += count;
+        }
+    }
+    let mut samples = samples.into_iter();
+    samples.find_map(|(holder, count)| (2 * count > wait.samples).then_some(holder))
 }
 
 /// Whether it is the wait for the very lock that the strategy takes, in a statement of lockbench's.
-pub fn is_own_lock(cell: &Cell, wait: &Wait) -> bool {
-    let Activity {
-        mode,
-        table,
-        statement,
-        ..
-    } = &wait.activity;
+pub fn is_own_lock(cell: &Cell, Wait { activity, .. }: &Wait) -> bool {
     let is_users = cell.info.traits().guards_own_data
-        || figures_of(cell, statement)
+        || figures_of(cell, &activity.statement)
             .is_some_and(|it| it.place.is_some() || it.operation.is_empty());
-    let is_own_table = table.as_deref() == Some(Statements::TABLE);
-    !is_users && (*mode == Some(LockMode::Named) || (*mode == Some(LockMode::Row) && is_own_table))
+    let is_own_table = activity.table.as_deref() == Some(Statements::TABLE);
+    let is_own_row = activity.mode == Some(LockMode::Row) && is_own_table;
+    !is_users && (activity.mode == Some(LockMode::Named) || is_own_row)
 }
 
 fn is_slow(cell: &Cell, wait: &Wait) -> bool {
@@ -133,104 +150,17 @@ pub fn figures_of<'a>(cell: &'a Cell, statement: &str) -> Option<&'a StatementFi
         .max_by(|a, b| a.latency_us.total().total_cmp(&b.latency_us.total()))
 }
 
-pub enum DeadlockKind {
-    Gap,
-    /// Each holds a share of a row, and wants it alone.
-    Share,
-    Scan,
-    OppositeOrders,
-}
-
-pub fn kind(cycle: &Deadlock) -> Option<DeadlockKind> {
-    let any = |mode| cycle.waits.iter().any(|it| it.mode == Some(mode));
-    if any(LockMode::Gap) {
-        Some(DeadlockKind::Gap)
-    } else if any(LockMode::ForeignKey) || any(LockMode::Share) {
-        Some(DeadlockKind::Share)
-    } else if any(LockMode::Scan) {
-        Some(DeadlockKind::Scan)
-    } else {
-        let is_plain = |mode| matches!(mode, Some(LockMode::Row | LockMode::Named));
-        cycle
-            .waits
-            .iter()
-            .all(|it| is_plain(it.mode))
-            .then_some(DeadlockKind::OppositeOrders)
-    }
-}
-
-/// How the slowest round of a closed loop differed from the fastest.
+/// The throughputs of a closed loop's slowest and fastest trial, if they are far apart.
 pub struct Swing<'a> {
     pub cell: &'a Cell,
-    pub slowest: &'a Trial,
-    pub fastest: &'a Trial,
-    pub part: Option<Varied<'a>>,
-}
-
-/// Each pair is of the fastest round and the slowest.
-pub enum Varied<'a> {
-    Commit {
-        mean_us: [f64; 2],
-        flushes: bool,
-    },
-    Neighbours {
-        cores: [f64; 2],
-    },
-    Statement {
-        statement: &'a str,
-        mean_us: [f64; 2],
-    },
+    pub throughputs: [f64; 2],
 }
 
 pub fn swing(cell: &Cell) -> Option<Swing<'_>> {
-    let by_rate = |a: &&Trial, b: &&Trial| a.throughput.total_cmp(&b.throughput);
-    let slowest = cell.samples().min_by(by_rate)?;
-    let fastest = cell.samples().max_by(by_rate)?;
-    let times = fastest.throughput / slowest.throughput;
-    if cell.terms.rate.is_some() || !(WIDE_SWING..f64::INFINITY).contains(&times) {
-        return None;
-    }
-    let means = fastest
-        .statement_means_us
-        .iter()
-        .filter_map(|(statement, quick)| {
-            Some((
-                statement.as_str(),
-                [*quick, *slowest.statement_means_us.get(statement)?],
-            ))
-        });
-    // A lock's wait only follows from its holder's time, so a commit that grew as much comes first.
-    let grown = Vec::from_iter(means.filter(|(_, [quick, slow])| slow / quick >= times.sqrt()));
-    let waits = &cell.profile.sampled.waits;
-    let flushes_at = |statement: &str| {
-        waits
-            .iter()
-            .any(|it| it.activity.kind == WaitKind::Flush && it.activity.statement == statement)
-    };
-    // A lone write is its own commit.
-    let commit = grown
-        .iter()
-        .find(|(statement, _)| statement.eq_ignore_ascii_case("COMMIT") || flushes_at(statement));
-    let flushes = commit.is_some_and(|(statement, _)| flushes_at(statement));
-    let cores = fastest
-        .cpu
-        .others
-        .zip(slowest.cpu.others)
-        .map(<[f64; 2]>::from);
-    let most_grown = grown
-        .iter()
-        .max_by(|(_, a), (_, b)| (a[1] - a[0]).total_cmp(&(b[1] - b[0])));
-    let part = (cores
-        .filter(|[few, many]| many - few >= 0.25)
-        .map(|cores| Varied::Neighbours { cores }))
-    .or(commit.map(|&(_, mean_us)| Varied::Commit { mean_us, flushes }))
-    .or(most_grown.map(|&(statement, mean_us)| Varied::Statement { statement, mean_us }));
-    Some(Swing {
-        cell,
-        slowest,
-        fastest,
-        part,
-    })
+    let all = || cell.samples().map(|trial| trial.throughput);
+    let throughputs = [all().reduce(f64::min)?, all().reduce(f64::max)?];
+    let is_wide = (WIDE_SWING..f64::INFINITY).contains(&(throughputs[1] / throughputs[0]));
+    (is_wide && cell.terms.rate.is_none()).then_some(Swing { cell, throughputs })
 }
 
 /// The statement whose time grew most between two results, in microseconds an operation.
@@ -249,8 +179,7 @@ pub fn growth(before: &Cell, after: &Cell) -> Option<Growth> {
     let each = |cell: &Cell, statement: &str| {
         let same = cell
             .profile
-            .statement_figures
-            .iter()
+            .statements()
             .filter(|it| it.statement == statement);
         let total = same.map(|it| it.latency_us.total()).reduce(|a, b| a + b)?;
         Some(total / cell.counts.outcomes.offered.max(1) as f64)

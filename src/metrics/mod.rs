@@ -23,7 +23,9 @@ pub use tally::OperationSummary;
 pub use tally::{
     Interval, KeyShare, Latencies, OperationTally, Phases, Profile, StageTally, Tally, TrialMetrics,
 };
-pub use waits::{Activity, Deadlock, LockMode, MOST_WAITS, Sampled, Sampling, Wait, WaitKind};
+pub use waits::{
+    ANOTHER_SESSION, Activity, Deadlock, LockMode, MOST_WAITS, Sampled, Sampling, Wait, WaitKind,
+};
 
 pub use writes::{Write, Writes};
 

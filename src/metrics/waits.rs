@@ -98,6 +98,8 @@ pub struct Sampled {
 
 /// A service may put its statements together anew each time.
 pub const MOST_WAITS: usize = 200;
+/// Stands in `holders` for the statement of a stranger.
+pub const ANOTHER_SESSION: &str = "(a session that is not the run's)";
 
 impl Sampled {
     pub fn add(&mut self, other: &Self) {

@@ -1,25 +1,19 @@
 //! The words and the tables for where the time went.
 
+use indexmap::IndexSet;
 use serde::Serialize;
 
-use crate::analysis::time::{self, DeadlockKind, Deadlocks, Growth, Spent, Swing, Varied};
-use crate::metrics::{Activity, LockMode, StatementFigures, WaitKind};
+use super::witness::{cut, one_line};
+use crate::analysis::time::{self, Deadlocks, Growth, Spent, Swing};
+use crate::metrics::{ANOTHER_SESSION, Activity, LockMode, StatementFigures, Wait, WaitKind};
+use crate::model::Joined;
 use crate::results::figures::{counted, grouped, listed, number, percent, time as span};
-use crate::results::{Cell, RunResult};
+use crate::results::{Cell, RunResult, Safety};
 
-const LONGEST_EXCERPT: usize = 48;
 const MOST_WAITS_SHOWN: usize = 8;
 
-pub fn on_one_line(statement: &str) -> String {
-    Vec::from_iter(statement.split_whitespace()).join(" ")
-}
-
 fn excerpt(statement: &str) -> String {
-    let text = on_one_line(statement);
-    match text.char_indices().nth(LONGEST_EXCERPT) {
-        Some((end, _)) => format!("{}…", text[..end].trim_end()),
-        None => text,
-    }
+    cut(&one_line(statement), 48)
 }
 
 /// "book.sql:4", or else how the statement starts.
@@ -34,13 +28,10 @@ fn lock(activity: &Activity) -> String {
         Some(name) => format!("`{name}`"),
         None => "some table".to_owned(),
     };
-    let index = activity
-        .index
-        .as_deref()
-        .filter(|it| !["PRIMARY", "GEN_CLUST_INDEX"].contains(it));
-    let index = index
-        .map(|it| format!(" (index `{it}`)"))
-        .unwrap_or_default();
+    let index = match activity.index.as_deref() {
+        None | Some("PRIMARY" | "GEN_CLUST_INDEX") => String::new(),
+        Some(name) => format!(" (index `{name}`)"),
+    };
     match activity.mode {
         Some(LockMode::Row) => format!("a row of {table}{index}"),
         Some(LockMode::Gap) => format!("a gap of {table}{index}"),
@@ -54,7 +45,7 @@ fn lock(activity: &Activity) -> String {
     }
 }
 
-pub fn doing(activity: &Activity) -> String {
+fn doing(activity: &Activity) -> String {
     match (activity.kind, &activity.table) {
         (WaitKind::Lock, _) => format!("waiting for {}", lock(activity)),
         (WaitKind::Work, Some(table)) => format!("scanning all of `{table}`"),
@@ -65,6 +56,22 @@ pub fn doing(activity: &Activity) -> String {
         (WaitKind::Latch, _) => "waiting for the server's own latches".into(),
         (WaitKind::Unknown, _) => "working or waiting for a row".into(),
     }
+}
+
+/// "waiting for a row of `shows`, at book.sql:5"
+pub fn wait_name(cell: &Cell, wait: &Wait) -> String {
+    let (doing, at) = (doing(&wait.activity), &wait.activity.statement);
+    match time::is_own_lock(cell, wait) {
+        true => doing,
+        false => format!("{doing}, at {}", place(cell, at)),
+    }
+}
+
+fn holder(cell: &Cell, wait: &Wait) -> Option<String> {
+    Some(match time::holder(cell, wait)? {
+        ANOTHER_SESSION => "a session outside this run".into(),
+        operation => format!("another client's `{operation}`"),
+    })
 }
 
 pub fn deadlock_count(cell: &Cell) -> String {
@@ -90,20 +97,13 @@ pub fn spent(cell: &Cell, spent: &Spent<'_>) -> String {
             deadlocks(found) + &at.unwrap_or_default()
         }
         Spent::Waiting { wait, share } => {
-            let at = (!time::is_own_lock(cell, wait))
-                .then(|| format!(", at {}", place(cell, &wait.activity.statement)));
-            format!(
-                "{} of the time {}{}",
-                percent(*share),
-                doing(&wait.activity),
-                at.unwrap_or_default()
-            )
+            format!("{} of the time {}", percent(*share), wait_name(cell, wait))
         }
     }
 }
 
 /// A few sentences, and the statements that they speak of.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Passage {
     pub text: String,
     pub statements: Vec<String>,
@@ -116,84 +116,80 @@ fn quoted(cell: &Cell, statement: &str) -> String {
 }
 
 pub fn cure(spent: &Spent<'_>) -> Option<&'static str> {
+    use LockMode::{ForeignKey, Gap, Named, Row, Scan, Share};
     const INDEX: &str = "If that statement needs only a few rows, add an index that finds them.";
-    match spent {
-        Spent::Connections { .. } => None,
-        Spent::Waiting { wait, .. } => {
-            (wait.activity.mode == Some(LockMode::Scan)).then_some(INDEX)
-        }
-        Spent::Deadlocks(found) => Some(match time::kind(found.commonest?)? {
-            DeadlockKind::Gap => {
-                "Locking a row that is not there locks its gap. Insert first and handle the duplicate, or use read-committed."
-            }
-            DeadlockKind::Share => {
-                "Each holds a share of the row, as a child's foreign key or a serializable read takes, and then wants it alone. Lock the row FOR UPDATE first."
-            }
-            DeadlockKind::Scan => {
-                "A scan locks every row that it passes. Add an index that finds the rows."
-            }
-            DeadlockKind::OppositeOrders => {
-                "The usual cause is opposite orders. Take the locks in one order, such as by id."
-            }
-        }),
-    }
+    let waits = match spent {
+        Spent::Connections { .. } => return None,
+        Spent::Waiting { wait, .. } => return (wait.activity.mode == Some(Scan)).then_some(INDEX),
+        Spent::Deadlocks(found) => &found.commonest?.waits,
+    };
+    let has = |mode| waits.iter().any(|wait| wait.mode == Some(mode));
+    Some(if has(Gap) {
+        "Locking a row that is not there locks its gap. Insert first and handle the duplicate, or use read-committed."
+    } else if has(ForeignKey) || has(Share) {
+        "Both clients already hold a shared lock on that row. An INSERT that refers to the row takes one, and so does a serializable read. Lock the row FOR UPDATE before that statement."
+    } else if has(Scan) {
+        "A scan locks every row that it passes. Add an index that finds the rows."
+    } else if waits
+        .iter()
+        .all(|wait| matches!(wait.mode, Some(Row | Named)))
+    {
+        "Usually, two clients take the same locks in opposite orders. Take the locks in one order, such as by id."
+    } else {
+        return None;
+    })
 }
 
 fn deadlock_passage(cell: &Cell) -> Option<Passage> {
     let found = time::deadlocks(cell)?;
-    let mut text = format!("{} had {}.", cell.title(), deadlocks(&found));
+    let mut text = format!("Under load, {} had {}.", cell.title(), deadlocks(&found));
     let mut statements = Vec::new();
     if let Some(cycle) = found.commonest {
-        let name = |place: usize| char::from(b'A' + (place % 26) as u8);
-        let waits = cycle.waits.iter().enumerate().map(|(number, wait)| {
-            let holder = match cycle.waits.len() {
-                2 => format!("{} holds", name(1 - number)),
-                _ => "another of them holds or queues for".into(),
-            };
-            let at = place(cell, &wait.statement);
-            format!(
-                "{} waits at {at} for {}, which {holder}",
-                name(number),
-                lock(wait)
-            )
-        });
-        text += &format!(" In the commonest, {}.", Vec::from_iter(waits).join("; "));
+        let waits =
+            |wait: &Activity| format!("at {} for {}", place(cell, &wait.statement), lock(wait));
+        let waits = IndexSet::<_>::from_iter(cycle.waits.iter().map(waits));
+        let who = if waits.len() == 1 { "each" } else { "one" };
+        let waits = waits.iter().joined(". Another waits ");
+        text += &format!(" Most often, {who} client waits {waits}.");
         statements.extend(cycle.statements.iter().map(|it| quoted(cell, it)));
         statements.dedup();
     } else if let Some(victim) = found.victim {
-        text += " The server broke most of them here:";
+        text += &format!(" Most ended at {}.", place(cell, &victim.statement));
         statements.push(quoted(cell, &victim.statement));
     }
-    let cure = cure(&Spent::Deadlocks(found));
     Some(Passage {
         text,
         statements,
-        cure,
+        cure: cure(&Spent::Deadlocks(found)),
     })
 }
 
+fn has_deadlock_steps(row: &Safety, cell: &Cell) -> bool {
+    let has_steps = row.search.iter().any(|search| !search.deadlock.is_empty());
+    has_steps && row.strategy == cell.strategy && row.settings == cell.settings
+}
+
+/// What goes under the steps of that entry's deadlock. A cure that was tried replaces the usual one.
+pub fn deadlocks_under_load(result: &RunResult, row: &Safety) -> Option<String> {
+    let cell = result
+        .cells
+        .iter()
+        .find(|cell| has_deadlock_steps(row, cell));
+    let Passage { text, cure, .. } = deadlock_passage(cell?)?;
+    let cure = cure.filter(|_| row.search.iter().all(|search| search.cures.is_empty()));
+    Some(one_line(&format!("{text} {}", cure.unwrap_or_default())))
+}
+
 fn wait_passage(cell: &Cell) -> Option<Passage> {
-    let found @ Spent::Waiting { wait, share } = time::spent(cell)? else {
+    let found @ Spent::Waiting { wait, .. } = time::spent(cell)? else {
         return None;
     };
-    let holder = wait
-        .blocked_by
-        .as_ref()
-        .filter(|_| !time::is_own_lock(cell, wait));
-    let holder = holder.map(|it| {
-        format!(
-            " The holder's latest statement was most often {}.",
-            place(cell, it)
-        )
-    });
+    let mut text = format!("{} spends {}.", cell.title(), spent(cell, &found));
+    if let Some(holder) = holder(cell, wait).filter(|_| !time::is_own_lock(cell, wait)) {
+        text += &format!(" Most often, {holder} holds the lock.");
+    }
     Some(Passage {
-        text: format!(
-            "{} spends {} of its time {}.{}",
-            cell.title(),
-            percent(share),
-            doing(&wait.activity),
-            holder.unwrap_or_default()
-        ),
+        text,
         statements: vec![quoted(cell, &wait.activity.statement)],
         cure: cure(&found),
     })
@@ -210,39 +206,37 @@ pub fn subject(result: &RunResult) -> Option<&Cell> {
     cells.find(|cell| label.is_none_or(|label| cell.strategy == *label))
 }
 
-/// The subject's longest wait, the deadlocks of the strategy that had most, and what was not seen.
-pub fn passages(result: &RunResult) -> Vec<Passage> {
-    let counts = result
-        .cells
-        .iter()
-        .filter_map(|cell| Some((time::deadlocks(cell)?.count, cell)));
-    let deadlocked = counts.max_by_key(|(count, _)| *count).map(|(_, cell)| cell);
-    let deadlocked = subject(result)
-        .filter(|it| time::deadlocks(it).is_some())
-        .or(deadlocked);
-    let mut samplings = result
-        .cells
-        .iter()
-        .filter_map(|it| it.profile.sampled.sampling.as_ref());
-    let unseen = samplings.find_map(|it| match (&it.error, &it.missing_grants[..]) {
-        (Some(error), _) if result.workload.fault.is_empty() => Some(format!(
-            "The server's waits were not sampled throughout: {error}."
-        )),
-        (_, []) => None,
-        (_, grants) => Some(format!(
-            "To see more of the locks and their holders, grant {}.",
-            listed(grants)
-        )),
-    });
-    let unseen = unseen.map(|text| Passage {
+fn unseen(result: &RunResult, cell: &Cell) -> Option<Passage> {
+    let sampling = cell.profile.sampled.sampling.as_ref()?;
+    let text = match (&sampling.error, &sampling.missing_grants[..]) {
+        (Some(error), _) if result.workload.fault.is_empty() => {
+            format!("lockbench could not watch the server's locks to the end: {error}.")
+        }
+        (_, []) => return None,
+        (_, grants) => format!("To see who holds the locks, grant {}.", listed(grants)),
+    };
+    Some(Passage {
         text,
-        statements: Vec::new(),
-        cure: None,
-    });
+        ..Passage::default()
+    })
+}
+
+/// Most important first: what slows the subject, a strategy's deadlocks, and what could not be seen.
+/// A deadlock whose steps are known is told with those.
+pub fn passages(result: &RunResult) -> Vec<Passage> {
+    let count = |cell: &&Cell| time::deadlocks(cell).map(|found| found.count);
+    let is_untold = |cell: &&Cell| {
+        !result
+            .safety
+            .iter()
+            .any(|row| has_deadlock_steps(row, cell))
+    };
+    let deadlocked = subject(result).filter(|cell| count(cell).is_some() && is_untold(cell));
+    let deadlocked = deadlocked.or(result.cells.iter().filter(is_untold).max_by_key(count));
     let all = [
         subject(result).and_then(wait_passage),
         deadlocked.and_then(deadlock_passage),
-        unseen,
+        result.cells.iter().find_map(|cell| unseen(result, cell)),
     ];
     all.into_iter().flatten().collect()
 }
@@ -272,75 +266,40 @@ pub fn statement_rows(cell: &Cell) -> impl Iterator<Item = Vec<String>> {
     })
 }
 
-pub const WAITS_HEADER: [&str; 4] = ["the server was", "at", "its holder at", "share"];
+pub const WAITS_HEADER: [&str; 4] = ["the server was", "at", "held by", "share of the time"];
 
 pub fn wait_rows(cell: &Cell) -> impl Iterator<Item = Vec<String>> {
-    cell.profile
-        .sampled
-        .waits
-        .iter()
+    time::waits(cell)
         .take(MOST_WAITS_SHOWN)
-        .map(|wait| {
+        .map(|(wait, share)| {
             vec![
                 doing(&wait.activity),
                 place(cell, &wait.activity.statement),
-                wait.blocked_by
-                    .as_ref()
-                    .map_or("-".into(), |it| place(cell, it)),
-                percent(wait.share),
+                holder(cell, wait).unwrap_or("-".into()),
+                percent(share),
             ]
         })
 }
 
 pub fn swing(swing: &Swing<'_>) -> String {
-    let took = |[quick, slow]: [f64; 2]| {
-        format!(
-            "took {}, against {} in the fastest",
-            span(slow),
-            span(quick)
-        )
-    };
-    let part = swing.part.as_ref().map(|part| match *part {
-        Varied::Commit {
-            mean_us,
-            flushes: true,
-        } => format!("a commit, with the disk's flush, {}", took(mean_us)),
-        Varied::Commit { mean_us, .. } => format!("a commit {}", took(mean_us)),
-        Varied::Statement { statement, mean_us } => {
-            format!("{} {}", place(swing.cell, statement), took(mean_us))
-        }
-        Varied::Neighbours { cores: [few, many] } => {
-            format!("other programs used {many:.1} cores, against {few:.1} in the fastest")
-        }
-    });
-    format!(
-        "The rounds of {} ran from {} to {} commits a second.{}",
-        swing.cell.strategy,
-        number(swing.slowest.throughput),
-        number(swing.fastest.throughput),
-        part.map(|it| format!(" In the slowest, {it}."))
-            .unwrap_or_default()
-    )
+    let (label, [slowest, fastest]) = (&swing.cell.strategy, swing.throughputs.map(number));
+    format!("The trials of {label} ranged from {slowest} to {fastest} commits a second.")
 }
 
 pub fn growth(title: &str, growth: &Growth) -> String {
-    let at = growth
-        .place
-        .as_ref()
-        .map(|it| format!(" at {it}"))
-        .unwrap_or_default();
-    let now = span(growth.candidate_us);
+    let at = String::from_iter(growth.place.iter().map(|place| format!(" at {place}")));
+    let (now, statement) = (span(growth.candidate_us), one_line(&growth.statement));
     let change = match growth.baseline_us {
-        Some(before) => format!("from {} to {now} an operation", span(before)),
-        None => format!("to {now} an operation, in a statement that is new or changed"),
+        Some(before) => format!(
+            "It took {} for each operation, and now takes {now}",
+            span(before)
+        ),
+        None => format!("The statement is new or changed, and takes {now} for each operation"),
     };
-    let apart = if growth.is_behind_lock {
-        "Apart from waits for locks, "
-    } else {
-        ""
-    };
-    format!(
-        "{apart}{title}'s time grew most{at}, {change}: {}",
-        on_one_line(&growth.statement)
-    )
+    let apart = String::from_iter(
+        growth
+            .is_behind_lock
+            .then_some("Apart from waits for locks, "),
+    );
+    format!("{apart}{title}'s time grew most{at}. {change}: {statement}")
 }

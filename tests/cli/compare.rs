@@ -71,6 +71,32 @@ fn a_slowdown_is_exit_1_unless_it_is_tolerated_or_shared_by_the_reference() {
 }
 
 #[test]
+fn the_largest_regression_comes_first() {
+    let workspace = results(0.75, |result| {
+        let last = result["cells"].as_array_mut().unwrap().last_mut().unwrap();
+        for trial in last["trials"].as_array_mut().unwrap() {
+            trial["throughput"] = (figure(trial, "throughput") * 0.8).into();
+        }
+    });
+    let ran = workspace
+        .run("compare base.json new.json --out page")
+        .exits(1);
+    assert!(
+        ran.stdout
+            .starts_with("Regression: a|<b>'s throughput -40%.\nAlso worse: "),
+        "{}",
+        ran.stdout
+    );
+    let first_row = ran.stdout.lines().find(|line| line.contains("REGRESSION"));
+    assert!(first_row.unwrap().starts_with("a|<b>"));
+    assert!(
+        workspace
+            .read("page/report.html")
+            .contains("throughput -40%.</h1>")
+    );
+}
+
+#[test]
 fn one_trial_is_inconclusive_which_only_strict_minds() {
     let workspace = results(0.5, |result| {
         result["cells"]

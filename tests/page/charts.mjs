@@ -40,18 +40,25 @@ export async function checkRanking(page, result) {
     assert.equal(names[place].startsWith("★"), cell.strategy === result.verdicts[0].recommended);
     return figure(cell) / lengths[place];
   });
+  const gaps = await chart.evaluate((place) => [...place.querySelectorAll(".values text")].map((text, index) => text.getBoundingClientRect().left - place.querySelectorAll("[aria-label=bar] rect")[index].getBoundingClientRect().right));
+  assert.ok(gaps.every((gap) => gap > 0 && gap < 10), `the values stand ${gaps} from their bars`);
+  const { bars } = JSON.parse((await page.locator("#data").textContent()) ?? "").ranking;
+  const longest = Math.max(...bars.map((/** @type {Interval} */ bar) => bar.estimate));
+  assert.equal(await chart.locator(".cut text").count(), bars.filter((/** @type {{high: number}} */ bar) => bar.high > 2 * longest).length, "an interval is cut, and does not say so");
   assert.ok(perPixel.every((scale) => Math.abs(scale / perPixel[0] - 1) < 0.01), `the bars have the scales ${perPixel}`);
 }
 
 /** Each recovery and each limit is labelled with the result's figure. @param {Page} page @param {Result} result */
 export async function checkLabels(page, result) {
   const recoveries = await page.locator("[data-chart=overloads] .values text").allTextContents();
+  const backlog = page.locator("[data-chart=backlog]");
+  assert.equal(await backlog.locator(".values text").count(), await backlog.locator("[stroke-dasharray='6 3'] line").count(), "a recovery mark has no label");
   const limits = await page.locator("[data-chart=probes] .values text").allTextContents();
   for (const { rate } of result.capacity.filter((search) => search.rate.estimate)) {
-    assert.ok(limits.some((text) => shows(text, rate.estimate)), `no limit of ${rate.estimate} in ${limits}`);
+    assert.ok(limits.some((text) => shows(text.replace(/.*: /, ""), rate.estimate)), `no limit of ${rate.estimate} in ${limits}`);
   }
   for (const { recovered_after_s: seconds } of result.capacity.length > 0 ? [] : result.cells.flatMap((cell) => cell.stages ?? [])) {
-    assert.ok(!seconds || recoveries.some((text) => shows(text.replace("well after ", ""), 1e6 * seconds)), `no recovery of ${seconds} in ${recoveries}`);
+    assert.ok(!seconds || recoveries.some((text) => shows(text.replace("recovered after ", ""), 1e6 * seconds)), `no recovery of ${seconds} in ${recoveries}`);
   }
 }
 
@@ -62,6 +69,7 @@ export async function checkLines(page) {
   const [count, button] = [await lines.count(), page.locator(".legend button").first()];
   assert.ok(count <= 7);
   assert.equal(await chart.locator(".names text").count(), count);
+  assert.equal(await chart.locator(".links path").count(), count);
   if (count < 2) return;
   await button.click();
   assert.equal(await lines.count(), 1);
@@ -96,6 +104,8 @@ export async function checkControls(page) {
 export async function checkColours(page) {
   const strokes = await page.locator("[aria-label=line] path").evaluateAll((all) => all.map((line) => getComputedStyle(line).stroke));
   assert.ok(!strokes.includes("none"), "a line has no colour");
+  const inks = await page.locator("h2, .names text").evaluateAll((all) => all.map((text) => getComputedStyle(text)[text.matches("h2") ? "color" : "fill"]));
+  assert.equal(new Set(inks).size, 1, "a line's name is not in the colour of the text");
   const chips = await page.locator(".legend").first().locator(".chip").evaluateAll((all) => all.map((chip) => getComputedStyle(chip).backgroundColor));
   const colours = chips.map((colour) => colour.match(/\d+/g)?.map(Number) ?? []);
   const areAlike = colours.some((a, place) => colours.slice(0, place).some((b) => Math.hypot(...a.map((part, index) => part - b[index])) < 40));

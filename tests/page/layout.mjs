@@ -19,10 +19,11 @@ async function checkLabelsAreApart(page) {
 async function checkScrolling(page) {
   const flaws = await page.locator(".scroll:visible").evaluateAll((all) => all.flatMap((box) => {
     box.scrollLeft = box.scrollWidth;
-    const name = box.querySelector("td")?.getBoundingClientRect().left ?? 0;
+    const [first, second] = [...box.querySelectorAll("td")].slice(0, 2).map((cell) => cell.getBoundingClientRect());
+    const isFigureLost = box.querySelector("th:nth-child(2)")?.textContent === "figure" && second.left < first.right - 1;
     const isMarked = box.scrollLeft === 0 || getComputedStyle(box, "::before").content.includes("more columns");
     box.scrollLeft = 0;
-    return name >= 0 && isMarked ? [] : box.textContent;
+    return (first?.left ?? 0) >= 0 && !isFigureLost && isMarked ? [] : box.textContent;
   }));
   assert.deepEqual(flaws, []);
 }
@@ -48,6 +49,9 @@ export async function checkPaper(page) {
   await page.setViewportSize({ width: 700, height: 1000 });
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth), "the paper cuts something off");
   assert.ok((await boxes(page, ".command span")).every((box) => box.height < 25 || box.width > 600), "a flag is wrapped");
+  const untold = await page.locator(".legend").evaluateAll((all) => all.flatMap((legend) => [...legend.querySelectorAll("[aria-pressed=false]")]
+    .map((button) => button.childNodes[1].textContent?.trim() ?? "").filter((label) => !getComputedStyle(legend, "::after").content.includes(label))));
+  assert.deepEqual(untold, [], "the paper leaves out strategies, and does not say so");
   const breaks = await page.locator("h2, h3").evaluateAll((all) => all.map((heading) => getComputedStyle(heading).breakAfter));
   assert.ok(breaks.every((rule) => rule === "avoid"), "a heading may end a page");
 }

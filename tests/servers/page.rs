@@ -3,8 +3,11 @@
 use std::fs;
 
 use lockbench::unstable::find_program;
+use sqlx::{AssertSqlSafe, Connection, MySqlConnection};
 
 use crate::common::*;
+use crate::lab::{Server, block_on};
+use crate::race_cases::{C, LOST_UPDATE, verify, workspace};
 
 const SHOP: &str = "
 name = '</title><img src=x>'
@@ -116,4 +119,133 @@ fn every_kind_of_result_makes_a_sound_page() {
     )
     .finish()
     .exits(0);
+}
+
+/// What stands between each `start` and the next `end`.
+fn between<'a>(text: &'a str, start: &str, end: &str) -> Vec<&'a str> {
+    let parts = text.split(start).skip(1);
+    Vec::from_iter(parts.map(|part| part.split_once(end).unwrap().0))
+}
+
+fn stories(page: &str) -> Vec<&str> {
+    between(page, r#"<section class="race">"#, "</section>")
+}
+
+#[test]
+fn the_commands_on_the_page_run_as_written() {
+    let server = Server::shared("postgres");
+    let load = "load = { clients = 2, warmup = '0s', duration = '100ms', trials = 1 }";
+    let workspace = workspace(&server, C, &[LOST_UPDATE], load);
+    let run = |command: &str| {
+        let mut shell = workspace.command_of("sh", "-c");
+        shell.args([&command.replacen("lockbench", "\"$0\"", 1), PROGRAM]);
+        // No command shows a password.
+        Running::start(shell.env("LOCKBENCH_POSTGRES", server.url())).finish()
+    };
+    run("lockbench verify w.toml --hazard race --set 'name=\"a b\"' --out 'my r'").exits(4);
+    let page = workspace.read("my r/report.html");
+    assert!(stories(&page)[0].contains("URLs as before"));
+    let mut purposes = Vec::new();
+    for command in between(&page, r#"<pre class="command">"#, "</pre>") {
+        let marks = [
+            ("<span>", ""),
+            ("</span>", ""),
+            ("&#x2f;", "/"),
+            ("&#x27;", "'"),
+            ("&quot;", "\""),
+            ("&amp;", "&"),
+        ];
+        let command = marks
+            .iter()
+            .fold(command.to_owned(), |text, (mark, plain)| {
+                text.replace(mark, plain)
+            });
+        let is_ranking = command.starts_with("lockbench run");
+        run(&command).exits(if is_ranking { 0 } else { 4 });
+        purposes.push(is_ranking);
+    }
+    assert!(purposes.contains(&true) && purposes.contains(&false));
+}
+
+#[test]
+fn the_whole_replay_file_runs_in_two_mysql_windows() {
+    let server = Server::shared("mysql");
+    let workspace = workspace(
+        &server,
+        C,
+        &[LOST_UPDATE],
+        "store.isolation = 'read-committed'",
+    );
+    verify(&workspace, &server, "race").0.exits(4);
+    server.sql(C);
+    block_on(async {
+        let connect = async || MySqlConnection::connect(server.url()).await.unwrap();
+        let mut windows = [connect().await, connect().await];
+        for part in workspace.read("r/race-as-written.sql").split("\n\n") {
+            let whose = match part {
+                _ if part.starts_with("-- both") => 0..2,
+                _ if part.starts_with("-- client B") => 1..2,
+                _ => 0..1,
+            };
+            for window in &mut windows[whose] {
+                sqlx::raw_sql(AssertSqlSafe(part))
+                    .execute(window)
+                    .await
+                    .unwrap();
+            }
+        }
+    });
+    assert_eq!(
+        server.sql("SELECT CONCAT(n, '') FROM c WHERE id = 1"),
+        ["5001"]
+    );
+}
+
+#[test]
+fn a_long_race_is_cut_on_the_terminal_and_whole_on_the_page_beside_its_error() {
+    let server = Server::shared("postgres");
+    let schema = format!("{C} CREATE TABLE once (n INT PRIMARY KEY);");
+    let long = LOST_UPDATE.replace("COMMIT;", &format!("{}COMMIT;", "SELECT 1;\n".repeat(10)));
+    let clash = "SELECT count(*) AS n FROM once \\gset\nINSERT INTO once VALUES (:n);";
+    let workspace = workspace(&server, &schema, &[&long, clash], "");
+    let flags = format!("--hazard race --out r {}", server.flags());
+    let ran = workspace.run(&format!("verify w.toml {flags}")).exits(4);
+    let steps = between(&ran.stdout, "0.sql   client A", "! marks")[0];
+    assert!(
+        steps.lines().count() <= 22 && steps.contains("COMMIT"),
+        "{steps}"
+    );
+    ran.says("The report has 22 other steps");
+
+    let page = workspace.read("r/report.html");
+    let [race, error] = stories(&page)[..] else {
+        panic!("{:?}", stories(&page))
+    };
+    assert_eq!(race.matches("SELECT 1").count(), 20);
+    assert_eq!(between(race, r#"class="line">"#, "<")[0], "0.sql");
+    assert_eq!(
+        between(race, r#"<tr class="at-fault"><td class="line">"#, "<"),
+        ["2", "3"]
+    );
+    assert!(error.contains("can fail because of a second client") && error.contains("at-fault"));
+}
+
+#[test]
+fn a_deadlock_has_its_steps_its_cycle_and_its_cure_in_one_place() {
+    let server = Server::shared("postgres");
+    let schema = format!("{C} CREATE TABLE kids (parent INT REFERENCES c);");
+    let script = "BEGIN;\nINSERT INTO kids VALUES (1);\n\\sleep 2 ms\nSELECT n FROM c WHERE id = 1 FOR UPDATE;\nCOMMIT;";
+    let load =
+        "load = { clients = 8, warmup = '0s', duration = '1s', trials = 1, deadline = '900ms' }";
+    let workspace = workspace(&server, &schema, &[script], load);
+    workspace.run(&format!("run w.toml --out r {}", server.flags()));
+    let page = workspace.read("r/report.html");
+    for words in ["at-fault", "client waits at 0.sql:4", "FOR UPDATE before"] {
+        assert!(
+            stories(&page)[0].contains(words),
+            "no `{words}` in {:?}",
+            stories(&page)
+        );
+    }
+    assert_eq!(page.matches("client waits at").count(), 1);
 }

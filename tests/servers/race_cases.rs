@@ -199,7 +199,7 @@ fn the_last_of_many_seats_is_sold_twice_and_the_witness_says_where_it_starts() {
         UPDATE c SET n = n - 1 WHERE id = 1; COMMIT;";
     let check = "check.sum = { total = 'SELECT sum(n) FROM c', changes = { o0 = -1 } }";
     let (ran, entry) = assert_answer(&Server::shared("postgres"), C, &[script], check, "1");
-    ran.says("It starts with c.n at 1 where id = 1, moved on from 5000 as 4,999 runs would")
+    ran.says("It starts with c.n at 1 where id = 1, as it would be after 4,999 runs")
         .hides("the check sum");
     let faults = items(&entry["witness"])
         .iter()

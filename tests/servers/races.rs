@@ -202,7 +202,7 @@ fn a_race_is_shown_with_its_cures() {
         verify(&workspace, &server, "--out r --set check=")
             .exits(4)
             .says("as-written has a race: a lost update")
-            .says("shows.seats_left is 999999 where id = 1. In either serial order it is 999998.")
+            .says("shows.seats_left ends at 999999. One after the other, it ends at 999998.")
             .says("Cure: Add FOR UPDATE to book.sql:4: no race in");
         let entry = &workspace.result("r")["safety"][0];
         let steps = items(&entry["witness"])

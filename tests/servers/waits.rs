@@ -52,7 +52,7 @@ fn assert_cause(ran: &Ran, words: &str) {
 }
 
 #[test]
-fn a_hot_row_is_named_with_its_line_its_table_and_its_holder() {
+fn a_hot_row_is_named_with_its_line_and_its_table() {
     for server in Server::shared_sql() {
         let (ran, cell) = run(&server, HOT_ROW, "");
         assert_cause(&ran, "waiting for a row of `shows`, at buy.sql:2");
@@ -69,6 +69,59 @@ fn a_hot_row_is_named_with_its_line_its_table_and_its_holder() {
         assert!(items(&cell["deadlocks"]).is_empty());
         ran.exits(0).says(&format!("buy.sql:2 {select}"));
     }
+}
+
+#[test]
+fn a_holder_is_named_by_its_operation_only_where_that_is_known() {
+    let server = Server::shared("postgres");
+    // The lock is held at a statement that took none.
+    let hold = "BEGIN;\nSELECT sold FROM shows WHERE id = 1 FOR UPDATE;\nSELECT 7;\n\\sleep 30 ms\nCOMMIT;";
+    let workspace = workspace(hold);
+    let command = format!("run w.toml {}", server.flags());
+    let page = |flags: &str, folder: &str| {
+        workspace
+            .run(&format!("{command} {flags} --out {folder}"))
+            .exits(0);
+        workspace.read(&format!("{folder}/report.html"))
+    };
+    let alone = page("", "alone");
+    let (_, holder) = alone.split_once("Most often, another client").unwrap();
+    let (holder, _) = holder.split_once("holds the lock").unwrap();
+    assert!(
+        holder.contains("buy") && !holder.contains("buy.sql"),
+        "{holder}"
+    );
+
+    // Now either of two operations may have sent that statement.
+    let twins = page("--set operation.twin.script=buy.sql", "twins");
+    assert!(twins.contains("of the time waiting") && !twins.contains("holds the lock"));
+}
+
+#[test]
+fn a_wait_has_one_share_in_words_and_in_its_chart_and_none_from_a_few_samples() {
+    let server = Server::shared("postgres");
+    // Time outside the server sets the share of the time apart from that of the samples.
+    let workspace = workspace(&format!("{HOT_ROW}\n\\sleep 15 ms"));
+    let charted = |flags: &str, folder: &str| {
+        let command = format!("run w.toml {} {flags} --out {folder}", server.flags());
+        let ran = workspace.run(&command).exits(0);
+        let page = workspace.read(&format!("{folder}/report.html"));
+        let data = page
+            .lines()
+            .find_map(|line| line.split_once(r#"id="data">"#));
+        let data = data.unwrap().1.trim_end_matches("</script>");
+        let mut data: Value = serde_json::from_str(data).unwrap();
+        (ran, data["views"][0]["cells"][0]["waits"].take())
+    };
+    let (ran, waits) = charted("", "long");
+    let percent = waits[0][2].as_str().unwrap();
+    ran.says(&format!("{percent} of the time waiting for a row"));
+    let stated: f64 = percent.trim_end_matches('%').parse().unwrap();
+    assert!((100.0 * waits[0][1].as_f64().unwrap() - stated).abs() <= 1.0);
+
+    let (ran, waits) = charted("--set load.duration=200ms", "short");
+    ran.hides("of the time waiting for a row");
+    assert!(items(&waits).is_empty(), "{waits}");
 }
 
 #[test]
@@ -131,7 +184,7 @@ fn each_kind_of_deadlock_is_counted_and_given_its_cure() {
         INSERT INTO carts VALUES (:id);\nDELETE FROM carts WHERE id = :id;\nCOMMIT;";
     let cases = [
         (orders, "shows", "Take the locks in one order"),
-        (child_first, "shows", "Lock the row FOR UPDATE first"),
+        (child_first, "shows", "Lock the row FOR UPDATE before"),
         (gap, "carts", "locks its gap"),
     ];
     for server in Server::shared_sql() {
@@ -140,7 +193,7 @@ fn each_kind_of_deadlock_is_counted_and_given_its_cure() {
         for (script, table, cure) in &cases[..count] {
             let (ran, cell) = run(&server, script, "");
             assert_eq!(cell["deadlocks"][0]["tables"][0], *table);
-            ran.says("In the commonest, A waits at buy.sql:").says(cure);
+            ran.says("client waits at buy.sql:").says(cure);
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::analysis::time::{self, Growth};
 use crate::audit::AuditStatus;
 use crate::results::{Cell, FewerRows, Settings, title};
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct CellChange {
     pub strategy: String,
     pub settings: Settings,
@@ -66,10 +66,7 @@ impl CellChange {
 
     /// A cell that has gone missing, or is newly violated, needs no statistics to fail.
     pub fn audit_status(&self) -> Status {
-        let is_empty = self
-            .gaps
-            .iter()
-            .any(|gap| gap.part == Part::default() && gap.lacks != Lack::Rate);
+        let is_empty = |gap: &Gap| gap.part == Part::default() && gap.lacks != Lack::Rate;
         match self.candidate_audit {
             None => Status::Regression,
             Some(AuditStatus::Violated)
@@ -77,7 +74,7 @@ impl CellChange {
             {
                 Status::Regression
             }
-            Some(_) if is_empty => Status::NotJudged,
+            Some(_) if self.gaps.iter().any(is_empty) => Status::NotJudged,
             Some(AuditStatus::Unknown) => Status::Inconclusive,
             Some(_) => Status::Same,
         }
@@ -93,20 +90,13 @@ impl CellChange {
         let mut cell = Self {
             strategy: before.strategy.into(),
             settings: before.settings.clone(),
-            status: Status::Same,
             baseline_audit: before.audit(),
             candidate_audit: after.map(Subject::audit),
             is_unsafe: before.is_unsafe() && after.is_some_and(Subject::is_unsafe),
-            survival: None,
-            race: after
-                .and_then(|after| Races::of(before.cells[0].info.race, after.cells[0].info.race)),
-            grew: None,
-            fewer_rows: None,
-            broken: Vec::new(),
-            gaps: Vec::new(),
-            metrics: Vec::new(),
+            ..Self::default()
         };
         let Some(after) = after else { return cell };
+        cell.race = Races::of(before.cells[0].info.race, after.cells[0].info.race);
         cell.broken = broken_rules(after.cells.iter().copied());
         let (old, new) = (before.calmest(), after.calmest());
         cell.fewer_rows = rows::fewer(new, old).or_else(|| rows::none(new));
@@ -141,9 +131,7 @@ impl CellChange {
 
     /// Whether the two sides were held against each other in anything but the audit.
     pub fn is_judged(&self) -> bool {
-        self.metrics
-            .iter()
-            .any(|change| change.status != Status::NotJudged)
+        self.metrics.iter().any(|it| it.status != Status::NotJudged)
     }
 
     /// Takes back what the tests of its figures cannot prove, and sets its status.
@@ -178,11 +166,9 @@ impl CellChange {
             .chain(self.rows_status())
             .chain((!self.is_judged()).then_some(Status::Inconclusive))
             .fold(self.audit_status(), Status::max);
+        let is_worse = |change: &Change| change.status == Status::Regression;
         if let ([before], Some([after])) = (&before.cells[..], after.map(|it| &it.cells[..]))
-            && self
-                .metrics
-                .iter()
-                .any(|it| it.status == Status::Regression)
+            && self.metrics.iter().any(is_worse)
         {
             self.grew = time::growth(before, after);
         }

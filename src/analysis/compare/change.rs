@@ -72,22 +72,13 @@ fn samples(metric: Metric, sides: [&Series; 2]) -> Option<[Sample; 2]> {
 
 fn collapsed_trials(metric: Metric, baseline: &Series, candidate: &Series) -> usize {
     let harm = metric.harm();
-    let worst = baseline
-        .by_round
-        .values()
-        .copied()
-        .max_by(|a, b| (harm * a).total_cmp(&(harm * b)));
-    let Some(limit) = worst
-        .filter(|_| baseline.by_round.len() > 1)
-        .map(|worst| metric.collapse_limit(worst))
-    else {
+    let figures = baseline.by_round.values();
+    let worst = figures.max_by(|a, b| (harm * *a).total_cmp(&(harm * *b)));
+    let Some(worst) = worst.filter(|_| baseline.by_round.len() > 1) else {
         return 0;
     };
-    candidate
-        .by_round
-        .values()
-        .filter(|figure| harm * **figure > harm * limit)
-        .count()
+    let has_collapsed = |figure: &&f64| harm * **figure > harm * metric.collapse_limit(*worst);
+    candidate.by_round.values().filter(has_collapsed).count()
 }
 
 impl Change {
@@ -156,10 +147,9 @@ impl Change {
     /// A collapse in some trials widens the spread so much that no test of means can see it.
     fn has_collapsed(&self) -> bool {
         // One slow trial may be a stall of the machine, unless it is half of a run's throughput.
-        let fewest = if self.metric == Metric::Throughput && self.candidate_trials == 2 {
-            1
-        } else {
-            2
+        let fewest = match (self.metric, self.candidate_trials) {
+            (Metric::Throughput, 2) => 1,
+            _ => 2,
         };
         self.collapsed_trials >= self.candidate_trials.div_ceil(3).max(fewest)
     }
@@ -167,22 +157,15 @@ impl Change {
     /// Had nothing changed, the chance of a change this far for the worse.
     fn chance_of_harm(&self) -> Option<f64> {
         let rise = self.test.filter(|test| !test.is_constant())?.p_of_rise();
-        Some(if self.metric.harm() > 0.0 {
-            rise
-        } else {
-            1.0 - rise
-        })
+        let is_rise_bad = self.metric.harm() > 0.0;
+        Some(if is_rise_bad { rise } else { 1.0 - rise })
     }
 
     /// The interval that leaves out that `chance` at each end.
     fn interval_at(&self, chance: f64) -> Option<(f64, f64)> {
         let (test, metric, from) = (self.test?, self.metric, self.scaled_baseline);
-        let end = |step: f64| {
-            metric.change(
-                metric.unscale(from),
-                metric.unscale(from + test.difference + step),
-            )
-        };
+        let before = metric.unscale(from);
+        let end = |step| metric.change(before, metric.unscale(from + test.difference + step));
         Some((end(-test.margin(chance)), end(test.margin(chance))))
     }
 
@@ -206,11 +189,7 @@ impl Change {
         let (low, high) = self.interval_at(SIGNIFICANCE / strictness)?;
         // To rule out a regression takes no allowance for the other figures.
         let is_too_wide = harm < 0.0 && (direction * low).max(direction * high) > self.allowance;
-        if is_too_wide {
-            usual
-        } else {
-            Some((low, high))
-        }
+        usual.filter(|_| is_too_wide).or(Some((low, high)))
     }
 
     fn judge(&mut self, p_worse: f64, p_better: f64, tests: usize) {
@@ -251,17 +230,9 @@ pub(super) fn judge_together<'a>(changes: impl Iterator<Item = &'a mut Change>) 
     let (tested, untested): (Vec<_>, Vec<_>) = changes
         .filter(|change| change.status != Status::NotJudged)
         .partition(|change| change.chance_of_harm().is_some());
-    let chances: Vec<_> = tested
-        .iter()
-        .filter_map(|change| change.chance_of_harm())
-        .collect();
+    let chances = Vec::from_iter(tested.iter().filter_map(|change| change.chance_of_harm()));
     let worse = holm(&chances);
-    let better = holm(
-        &chances
-            .iter()
-            .map(|chance| 1.0 - chance)
-            .collect::<Vec<_>>(),
-    );
+    let better = holm(&Vec::from_iter(chances.iter().map(|chance| 1.0 - chance)));
     for (place, change) in tested.into_iter().enumerate() {
         change.judge(worse[place], better[place], chances.len());
     }

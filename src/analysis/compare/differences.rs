@@ -35,10 +35,8 @@ pub enum Note {
     NewStrategy(String),
     /// Something else took the CPU.
     Disturbed(Side),
-    Retaken {
-        side: Side,
-        rounds: u64,
-    },
+    /// That many rounds were run again.
+    Retaken(Side, u64),
     Paired([String; 2]),
     /// That strategy's capacity is only a floor.
     Floor(String),
@@ -75,13 +73,12 @@ const TRACE_SOURCE: [&str; 10] = [
 
 fn flatten(value: &Value, path: &str, fields: &mut IndexMap<String, String>) {
     match value.as_object() {
-        Some(table) => table.iter().for_each(|(name, value)| {
-            flatten(
-                value,
-                format!("{path}.{name}").trim_start_matches('.'),
-                fields,
-            )
-        }),
+        Some(table) => {
+            for (name, value) in table {
+                let path = format!("{path}.{name}");
+                flatten(value, path.trim_start_matches('.'), fields);
+            }
+        }
         None => _ = fields.insert(path.into(), plain_text(value)),
     }
 }
@@ -98,26 +95,20 @@ fn differing(sides: [Value; 2]) -> Vec<Field> {
         before: before.get(name).cloned(),
         after: after.get(name).cloned(),
     };
-    names
-        .into_iter()
-        .filter(|name| before.get(*name) != after.get(*name))
-        .map(field)
-        .collect()
+    let fields = names.into_iter().map(field);
+    fields.filter(|it| it.before != it.after).collect()
 }
 
 /// What was measured, as a tree of fields. Strategies that only one side has are left out.
 fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
     let is_search = !result.capacity.is_empty();
     let mut workload = result.workload.clone();
-    workload
-        .strategy
-        .retain(|label, _| other.workload.strategy.contains_key(label));
+    workload.strategy.retain(|label, strategy| {
+        strategy.accepts.clear();
+        other.workload.strategy.contains_key(label)
+    });
     workload.stop = None;
     workload.verify.get_or_insert_default();
-    workload
-        .strategy
-        .values_mut()
-        .for_each(|strategy| strategy.accepts.clear());
     // A target changes what is concluded, and only in a search what is measured.
     for operation in workload.operation.values_mut().filter(|_| !is_search) {
         operation.slo = None;
@@ -132,15 +123,9 @@ fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
     let of_search = result.capacity.first().map(|search| &search.settings);
     let settings = of_search.or(result.cells.first().map(|cell| &cell.settings));
     // A hazard that only one side tried is a finding.
-    for field in settings
-        .into_iter()
-        .flat_map(|it| it.keys())
-        .filter(|_| !result.is_verification())
-    {
-        let values = result
-            .cells
-            .iter()
-            .filter_map(|cell| cell.settings.get(field));
+    let settings = settings.filter(|_| !result.is_verification());
+    for field in settings.into_iter().flat_map(|it| it.keys()) {
+        let values = result.cells.iter().filter_map(|it| it.settings.get(field));
         let values: BTreeSet<_> = values.map(plain_text).collect();
         fields["varied"][field] = Vec::from_iter(values).join(",").into();
     }
@@ -153,13 +138,9 @@ fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
 fn comparable_environment(result: &RunResult, other: &RunResult) -> Value {
     let environment = &result.environment;
     let mut servers = serde_json::Map::new();
+    let others = &other.environment.servers;
     for server in &environment.servers {
-        if other
-            .environment
-            .servers
-            .iter()
-            .any(|theirs| theirs.name == server.name)
-        {
+        if others.iter().any(|theirs| theirs.name == server.name) {
             servers.insert(server.name.clone(), json!(server));
         }
     }
@@ -202,17 +183,6 @@ fn follows_method(field: &Field, baseline: &RunResult, candidate: &RunResult) ->
         || (field.name == "trace" && [baseline, candidate].into_iter().any(has_spread_trace))
 }
 
-fn disturbances(side: Side, result: &RunResult) -> impl Iterator<Item = Note> {
-    let mut cells = result.cells.iter();
-    let is_disturbed = cells.any(|cell| crowded(cell, &result.environment).is_some());
-    let rounds = result.retaken_rounds();
-    let retaken = (rounds > 0).then_some(Note::Retaken { side, rounds });
-    is_disturbed
-        .then_some(Note::Disturbed(side))
-        .into_iter()
-        .chain(retaken)
-}
-
 /// The differences that forbid a comparison, and those that are only worth a note.
 pub fn differences(
     baseline: &RunResult,
@@ -231,18 +201,20 @@ pub fn differences(
             grave.push(Difference::Field(field));
         }
     }
-    notes.extend(
-        differing(both(comparable_environment))
-            .into_iter()
-            .map(Note::Field),
-    );
+    let surroundings = differing(both(comparable_environment));
+    notes.extend(surroundings.into_iter().map(Note::Field));
     for label in candidate.workload.strategy.keys() {
         if !baseline.workload.strategy.contains_key(label) {
             notes.push(Note::NewStrategy(label.clone()));
         }
     }
     for (side, result) in [(Side::Baseline, baseline), (Side::Candidate, candidate)] {
-        notes.extend(disturbances(side, result));
+        let is_disturbed = |cell| crowded(cell, &result.environment).is_some();
+        if result.cells.iter().any(is_disturbed) {
+            notes.push(Note::Disturbed(side));
+        }
+        let rounds = result.retaken_rounds();
+        notes.extend((rounds > 0).then_some(Note::Retaken(side, rounds)));
         grave.extend(result.partial.then_some(Difference::Partial(side)));
     }
     (grave, notes)

@@ -47,16 +47,22 @@ pub struct Gap {
     pub candidate: Outcomes,
 }
 
-fn of_part(part: &Part, [baseline, candidate]: [Outcomes; 2]) -> Option<Gap> {
-    let gap = |lacks, side, status| Gap {
-        part: part.clone(),
-        lacks,
-        side,
-        status,
-        baseline,
-        candidate,
-    };
-    let sides = [baseline, candidate];
+impl Gap {
+    fn new(part: &Part, sides: [Outcomes; 2], lacks: Lack, side: Side, status: Status) -> Self {
+        let [baseline, candidate] = sides;
+        Self {
+            part: part.clone(),
+            lacks,
+            side,
+            status,
+            baseline,
+            candidate,
+        }
+    }
+}
+
+fn of_part(part: &Part, sides @ [baseline, candidate]: [Outcomes; 2]) -> Option<Gap> {
+    let gap = |lacks, side, status| Gap::new(part, sides, lacks, side, status);
     let idle = Side::of(sides.map(|side| side.offered == 0));
     let barren = Side::of(sides.map(|side| side.committed == 0));
     if *part == Part::default() && barren == Some(Side::Candidate) {
@@ -64,11 +70,9 @@ fn of_part(part: &Part, [baseline, candidate]: [Outcomes; 2]) -> Option<Gap> {
     }
     if let Some(side) = idle {
         // The operation and the stage are each tested elsewhere, or have a gap of their own.
-        let is_narrow = part.operation.is_some() && part.stage.is_some();
-        let status = if is_narrow {
-            Status::Inconclusive
-        } else {
-            Status::NotTested
+        let status = match (&part.operation, &part.stage) {
+            (Some(_), Some(_)) => Status::Inconclusive,
+            _ => Status::NotTested,
         };
         return Some(gap(Lack::Arrivals, side, status));
     }
@@ -104,21 +108,11 @@ pub(super) fn between(before: &Subject<'_>, after: &Subject<'_>) -> Vec<Gap> {
         .filter_map(|part| of_part(part, outcomes(part)))
         .collect();
     if let Some(side) = Side::of(sides.map(|side| side.capacity() == Some(0.0))) {
-        let [baseline, candidate] = outcomes(&whole);
-        let is_loss = side == Side::Candidate && !after.is_floor();
-        let status = if is_loss {
-            Status::Regression
-        } else {
-            Status::NotTested
+        let status = match side {
+            Side::Candidate if !after.is_floor() => Status::Regression,
+            _ => Status::NotTested,
         };
-        gaps.push(Gap {
-            part: whole,
-            lacks: Lack::Rate,
-            side,
-            status,
-            baseline,
-            candidate,
-        });
+        gaps.push(Gap::new(&whole, outcomes(&whole), Lack::Rate, side, status));
     }
     gaps
 }

@@ -70,10 +70,7 @@ impl Races {
 pub(super) type Strategy<'a> = (&'a RunResult, &'a str);
 
 fn rows<'a>((result, label): Strategy<'a>) -> impl Iterator<Item = &'a Safety> {
-    result
-        .safety
-        .iter()
-        .filter(move |row| row.strategy == label)
+    result.safety.iter().filter(move |it| it.strategy == label)
 }
 
 pub(super) fn between(before: Strategy<'_>, after: Strategy<'_>) -> Vec<CellChange> {
@@ -91,24 +88,18 @@ pub(super) fn between(before: Strategy<'_>, after: Strategy<'_>) -> Vec<CellChan
             Some(verdict) => verdict,
         };
         let audit = |(result, label): Strategy<'_>| {
-            result
-                .cell_under(label, hazard)
-                .map_or(AuditStatus::Unknown, |cell| cell.audit.status)
+            let cell = result.cell_under(label, hazard);
+            cell.map_or(AuditStatus::Unknown, |cell| cell.audit.status)
         };
         let survival = Survivals {
             baseline: verdict(old),
             candidate: is_present.then(|| verdict(new)),
         };
         let is_unsafe = old.into_iter().chain(new).all(|row| row.accepted);
-        let race = Races::of(
-            old.and_then(Safety::race_status),
-            new.and_then(Safety::race_status),
-        )
-        .filter(|_| is_present);
+        let [searched_before, searched] = [old, new].map(|row| row?.race_status());
+        let race = Races::of(searched_before, searched).filter(|_| is_present);
         let trial = after.0.cell_under(after.1, hazard);
         CellChange {
-            grew: None,
-            fewer_rows: None,
             broken: broken_rules(trial),
             strategy: after.1.into(),
             settings: [("hazard".into(), hazard.to_string().into())].into(),
@@ -118,16 +109,12 @@ pub(super) fn between(before: Strategy<'_>, after: Strategy<'_>) -> Vec<CellChan
             candidate_audit: is_present.then(|| audit(after)),
             is_unsafe,
             survival: Some(survival),
-            gaps: Vec::new(),
-            metrics: Vec::new(),
+            ..CellChange::default()
         }
     };
     let mut cells: Vec<_> = hazards.into_iter().map(change).collect();
-    if !cells
-        .iter()
-        .filter_map(|cell| cell.survival)
-        .any(Survivals::is_tested)
-    {
+    let mut survivals = cells.iter().filter_map(|cell| cell.survival);
+    if !survivals.any(Survivals::is_tested) {
         for cell in &mut cells {
             cell.status = cell.status.max(Status::NotTested);
         }
@@ -137,13 +124,7 @@ pub(super) fn between(before: Strategy<'_>, after: Strategy<'_>) -> Vec<CellChan
 
 /// Each strategy of the baseline, against the candidate's of the same label.
 pub(super) fn of_results(baseline: &RunResult, candidate: &RunResult) -> Vec<CellChange> {
-    let labels: IndexSet<_> = baseline
-        .safety
-        .iter()
-        .map(|row| row.strategy.as_str())
-        .collect();
-    labels
-        .into_iter()
-        .flat_map(|label| between((baseline, label), (candidate, label)))
-        .collect()
+    let labels = IndexSet::<_>::from_iter(baseline.safety.iter().map(|row| row.strategy.as_str()));
+    let of_label = |label| between((baseline, label), (candidate, label));
+    labels.into_iter().flat_map(of_label).collect()
 }

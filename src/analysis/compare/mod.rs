@@ -42,11 +42,12 @@ pub struct Rules {
 }
 
 /// The variants are ordered from best to worst.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
     /// The figure is shown, but says nothing about the candidate.
     NotJudged,
+    #[default]
     Same,
     Improved,
     Inconclusive,
@@ -56,7 +57,7 @@ pub enum Status {
     NotComparable,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Comparison {
     pub baseline: Origin,
     pub candidate: Origin,
@@ -74,7 +75,7 @@ pub struct Comparison {
 }
 
 /// Which run one side is.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Origin {
     /// Where its result was read from.
     pub path: String,
@@ -84,11 +85,10 @@ pub struct Origin {
 
 impl Origin {
     fn of(result: &RunResult) -> Self {
-        let environment = &result.environment;
         Self {
             path: result.path.clone(),
-            run_id: environment.run_id.clone(),
-            started_at: environment.started_at.clone(),
+            run_id: result.environment.run_id.clone(),
+            started_at: result.environment.started_at.clone(),
         }
     }
 }
@@ -96,18 +96,18 @@ impl Origin {
 fn subjects<'a>(result: &'a RunResult, relative_to: Option<&str>) -> Vec<Subject<'a>> {
     let mut all = subject::subjects(result);
     let Some(label) = relative_to else { return all };
-    let references: Vec<_> = all
-        .iter()
-        .filter(|subject| subject.strategy == label)
-        .cloned()
-        .collect();
+    let mut references = all.clone();
+    references.retain(|subject| subject.strategy == label);
     for subject in &mut all {
-        let reference = references
-            .iter()
-            .find(|reference| reference.settings == subject.settings);
+        let reference = references.iter().find(|it| it.settings == subject.settings);
         subject.divide_by(reference.filter(|_| subject.strategy != label));
     }
     all
+}
+
+fn no_such(side: &str, label: &str, result: &RunResult) -> Error {
+    let hint = suggestion(label, result.workload.strategy.keys());
+    Error::Input(format!("the {side} has no strategy `{label}`; {hint}"))
 }
 
 pub fn compare(
@@ -116,36 +116,21 @@ pub fn compare(
     rules: &Rules,
 ) -> Result<Comparison, Error> {
     let relative_to = rules.relative_to.as_deref();
-    if let Some(label) =
-        relative_to.filter(|label| !baseline.cells.iter().any(|cell| cell.strategy == *label))
-    {
-        let hint = suggestion(label, baseline.workload.strategy.keys());
-        return Err(Error::Input(format!(
-            "the baseline has no strategy `{label}`; {hint}"
-        )));
+    let is_missing = |label: &&str| baseline.cells.iter().all(|cell| cell.strategy != *label);
+    if let Some(label) = relative_to.filter(is_missing) {
+        return Err(no_such("baseline", label, baseline));
     }
-    let (differences, notes) = differences(baseline, candidate, &rules.allowed);
-    let mut comparison = Comparison {
-        baseline: Origin::of(baseline),
-        candidate: Origin::of(candidate),
-        status: Status::NotComparable,
-        tolerance: rules.tolerance,
-        relative_to: rules.relative_to.clone(),
-        pair: None,
-        differences,
-        notes,
-        cells: Vec::new(),
-    };
+    let mut comparison = Comparison::new(baseline, candidate, rules);
+    comparison.relative_to.clone_from(&rules.relative_to);
+    (comparison.differences, comparison.notes) = differences(baseline, candidate, &rules.allowed);
     if !comparison.differences.is_empty() && !rules.force {
         return Ok(comparison);
     }
-    if !baseline.is_verification() {
-        comparison.judge(
-            &subjects(baseline, relative_to),
-            &subjects(candidate, relative_to),
-        );
-    } else {
+    if baseline.is_verification() {
         comparison.conclude(hazards::of_results(baseline, candidate));
+    } else {
+        let [before, after] = [baseline, candidate].map(|side| subjects(side, relative_to));
+        comparison.judge(&before, &after);
     }
     Ok(comparison)
 }
@@ -157,15 +142,9 @@ pub fn compare_pair(
     labels: &[String; 2],
     rules: &Rules,
 ) -> Result<Comparison, Error> {
-    let known = result.workload.strategy.keys();
-    if let Some(label) = labels
-        .iter()
-        .find(|label| !result.workload.strategy.contains_key(*label))
-    {
-        let hint = suggestion(label, known);
-        return Err(Error::Input(format!(
-            "the result has no strategy `{label}`; {hint}"
-        )));
+    let known = &result.workload.strategy;
+    if let Some(label) = labels.iter().find(|label| !known.contains_key(*label)) {
+        return Err(no_such("result", label, result));
     }
     let is_apart = |label: &String| {
         (result.cells.iter()).any(|cell| cell.strategy == *label && cell.info.apart_from_service)
@@ -176,55 +155,48 @@ pub fn compare_pair(
         )));
     }
     let [old, new] = labels;
-    let origin = |label| Origin {
-        path: format!("{label} in {}", result.path),
-        ..Origin::of(result)
-    };
-    let mut comparison = Comparison {
-        baseline: origin(old),
-        candidate: origin(new),
-        status: Status::NotComparable,
-        tolerance: rules.tolerance,
-        relative_to: None,
-        pair: Some(labels.clone()),
-        differences: Vec::from_iter(result.partial.then_some(Difference::Partial(Side::Both))),
-        notes: vec![Note::Paired(labels.clone())],
-        cells: Vec::new(),
-    };
+    let mut comparison = Comparison::new(result, result, rules);
+    comparison.baseline.path = format!("{old} in {}", result.path);
+    comparison.candidate.path = format!("{new} in {}", result.path);
+    comparison.pair = Some(labels.clone());
+    comparison.notes.push(Note::Paired(labels.clone()));
+    comparison.differences =
+        Vec::from_iter(result.partial.then_some(Difference::Partial(Side::Both)));
     if result.partial && !rules.force {
         return Ok(comparison);
     }
-    if !result.is_verification() {
-        let all = subject::subjects(result);
+    if result.is_verification() {
+        comparison.conclude(hazards::between((result, old), (result, new)));
+    } else {
         let [before, after] = [old, new].map(|label| {
-            let mut own = Vec::from_iter(
-                all.iter()
-                    .filter(|subject| subject.strategy == label)
-                    .cloned(),
-            );
+            let mut own = subject::subjects(result);
+            own.retain(|subject| subject.strategy == label);
             own.iter_mut().for_each(|subject| subject.strategy = new);
             own
         });
         comparison.judge(&before, &after);
-    } else {
-        comparison.conclude(hazards::between((result, old), (result, new)));
     }
     Ok(comparison)
 }
 
 impl Comparison {
+    fn new(baseline: &RunResult, candidate: &RunResult, rules: &Rules) -> Self {
+        Self {
+            baseline: Origin::of(baseline),
+            candidate: Origin::of(candidate),
+            status: Status::NotComparable,
+            tolerance: rules.tolerance,
+            ..Self::default()
+        }
+    }
+
     fn judge(&mut self, before: &[Subject<'_>], after: &[Subject<'_>]) {
-        let pairs: Vec<_> = before
-            .iter()
-            .map(|old| (old, after.iter().find(|new| new.title() == old.title())))
-            .collect();
-        let mut cells: Vec<_> = pairs
-            .iter()
-            .map(|(old, new)| CellChange::new(old, *new, self.tolerance, self.pair.is_some()))
-            .collect();
+        let partner = |old: &Subject<'_>| after.iter().find(|new| new.title() == old.title());
+        let start = |old| CellChange::new(old, partner(old), self.tolerance, self.pair.is_some());
+        let mut cells = Vec::from_iter(before.iter().map(start));
         change::judge_together(cells.iter_mut().flat_map(|cell| &mut cell.metrics));
-        for (cell, (old, new)) in cells.iter_mut().zip(pairs) {
-            cell.conclude(old, new);
+        for (cell, old) in cells.iter_mut().zip(before) {
+            cell.conclude(old, partner(old));
             let is_open = old.cells.iter().any(|cell| cell.terms.rate.is_some());
             for change in &cell.metrics {
                 let note = match change.reason {
@@ -246,19 +218,12 @@ impl Comparison {
         if cells.iter().any(|cell| cell.candidate_audit.is_some()) {
             self.cells = cells;
         }
-        let is_tested = self
-            .cells
-            .iter()
-            .any(|cell| cell.survival.is_some() || cell.is_judged());
-        let least = if is_tested {
-            Status::Same
-        } else {
-            Status::NotTested
+        let is_tested = |cell: &CellChange| cell.survival.is_some() || cell.is_judged();
+        let least = match self.cells.iter().any(is_tested) {
+            true => Status::Same,
+            false => Status::NotTested,
         };
-        self.status = self
-            .cells
-            .iter()
-            .map(|cell| cell.status)
-            .fold(least, Status::max);
+        let statuses = self.cells.iter().map(|cell| cell.status);
+        self.status = statuses.fold(least, Status::max);
     }
 }

@@ -33,15 +33,16 @@ pub struct Subject<'a> {
 }
 
 pub fn subjects(result: &RunResult) -> Vec<Subject<'_>> {
-    let searches = result
-        .capacity
-        .iter()
-        .map(|search| Subject::of_search(result, search));
+    let of_search = |search| Subject::of_search(result, search);
+    let mut all = Vec::from_iter(result.capacity.iter().map(of_search));
     let is_probe = |cell: &Cell| result.capacity.iter().any(|search| search.covers(cell));
     let cells = result.cells.iter().filter(|cell| !is_probe(cell));
-    searches
-        .chain(cells.map(|cell| Subject::of_cell(result, cell)))
-        .collect()
+    all.extend(cells.map(|cell| Subject::of_cell(result, cell)));
+    all
+}
+
+fn rate(cell: &Cell) -> f64 {
+    cell.terms.rate.unwrap_or(0.0)
 }
 
 impl<'a> Subject<'a> {
@@ -64,47 +65,31 @@ impl<'a> Subject<'a> {
     }
 
     fn of_cell(result: &'a RunResult, cell: &'a Cell) -> Self {
-        let whole = Part::default();
         let work = work::of([cell]);
-        let mut found = vec![(Metric::Throughput, whole.clone(), throughput(cell))];
+        let mut series = IndexMap::new();
         for (part, scope) in work::parts(cell) {
-            found.extend(
-                [
-                    (Metric::P99, p99(scope)),
-                    (
-                        Metric::Failures,
-                        share(&work[&part], Outcomes::unsuccessful),
-                    ),
-                    (Metric::Refusals, share(&work[&part], refused)),
-                ]
-                .map(|(metric, series)| (metric, part.clone(), series)),
-            );
-            if part == whole {
-                found.extend(
-                    [
-                        (
-                            Metric::RetriesPerCommit,
-                            per_commit(cell, |counts| counts.retries.total()),
-                        ),
-                        (
-                            Metric::RoundTripsPerCommit,
-                            per_commit(cell, |counts| counts.round_trips),
-                        ),
-                    ]
-                    .map(|(metric, series)| (metric, whole.clone(), series)),
-                );
+            let mut add = |metric, found: Option<Series>| {
+                series.extend(found.map(|found| ((metric, part.clone()), found)));
+            };
+            let (is_whole, work) = (part == Part::default(), &work[&part]);
+            add(Metric::Throughput, throughput(cell).filter(|_| is_whole));
+            add(Metric::P99, p99(scope));
+            add(Metric::Failures, share(work, Outcomes::unsuccessful));
+            add(Metric::Refusals, share(work, refused));
+            if is_whole {
+                let retries = per_commit(cell, |counts| counts.retries.total());
+                add(Metric::RetriesPerCommit, retries);
+                let round_trips = per_commit(cell, |counts| counts.round_trips);
+                add(Metric::RoundTripsPerCommit, round_trips);
             }
         }
-        let series = found
-            .into_iter()
-            .filter_map(|(metric, part, series)| Some(((metric, part), series?)));
         Self {
             result,
             strategy: &cell.strategy,
             settings: &cell.settings,
             cells: vec![cell],
             search: None,
-            series: series.collect(),
+            series,
         }
     }
 
@@ -113,20 +98,14 @@ impl<'a> Subject<'a> {
     }
 
     pub fn audit(&self) -> AuditStatus {
-        self.cells
-            .iter()
-            .map(|cell| cell.audit.status)
-            .max()
-            .unwrap_or(AuditStatus::Unknown)
+        let statuses = self.cells.iter().map(|cell| cell.audit.status);
+        statuses.max().unwrap_or(AuditStatus::Unknown)
     }
 
     /// The one cell, or the probe at the lowest rate, which is the least likely to have sold out.
     pub fn calmest(&self) -> &'a Cell {
-        let rate = |cell: &Cell| cell.terms.rate.unwrap_or(0.0);
-        let cells = self.cells.iter().copied();
-        cells
-            .min_by(|a, b| rate(a).total_cmp(&rate(b)))
-            .unwrap_or(self.cells[0])
+        let calmest = self.cells.iter().min_by(|a, b| rate(a).total_cmp(&rate(b)));
+        calmest.unwrap_or(&self.cells[0])
     }
 
     pub fn is_unsafe(&self) -> bool {
@@ -145,15 +124,10 @@ impl<'a> Subject<'a> {
     /// Whether the workload itself gives that part no arrivals.
     pub fn is_idle_by_design(&self, part: &Part) -> bool {
         let workload = &self.result.workload;
-        let operation = part
-            .operation
-            .as_ref()
-            .and_then(|name| workload.operation.get(name));
-        let stage = workload
-            .load
-            .stage
-            .iter()
-            .find(|stage| Some(&stage.name) == part.stage.as_ref());
+        let operation = part.operation.as_ref();
+        let operation = operation.and_then(|name| workload.operation.get(name));
+        let mut stages = workload.load.stage.iter();
+        let stage = stages.find(|stage| Some(&stage.name) == part.stage.as_ref());
         operation.is_some_and(|operation| match operation.rate {
             Some(rate) => rate == 0.0,
             None => operation.weight == 0.0 || stage.is_some_and(|stage| stage.rate == 0.0),
@@ -165,19 +139,10 @@ impl<'a> Subject<'a> {
     pub fn series_against(&self, other: &Self) -> IndexMap<Measure, Series> {
         let mut series = self.series.clone();
         if let Some((mine, theirs)) = self.capacity().zip(other.capacity()) {
-            let rate = |cell: &Cell| cell.terms.rate.unwrap_or(0.0);
-            let lowest = |side: &Self| {
-                side.cells
-                    .iter()
-                    .map(|cell| rate(cell))
-                    .fold(f64::INFINITY, f64::min)
-            };
-            let highest = mine.min(theirs).max(lowest(self)).max(lowest(other));
-            let probes = self
-                .cells
-                .iter()
-                .copied()
-                .filter(|cell| rate(cell) <= highest);
+            let lowest = rate(self.calmest()).max(rate(other.calmest()));
+            let highest = mine.min(theirs).max(lowest);
+            let mut probes = self.cells.clone();
+            probes.retain(|cell| rate(cell) <= highest);
             for (part, work) in work::of(probes) {
                 series.extend(share(&work, refused).map(|share| ((Metric::Refusals, part), share)));
             }
@@ -197,11 +162,8 @@ impl<'a> Subject<'a> {
             };
             series.overall /= divisor.overall;
             series.by_round.retain(|round, figure| {
-                divisor
-                    .by_round
-                    .get(round)
-                    .map(|divisor| *figure /= divisor)
-                    .is_some()
+                let divisor = divisor.by_round.get(round);
+                divisor.map(|divisor| *figure /= divisor).is_some()
             });
             true
         });
@@ -260,10 +222,8 @@ fn refused(outcomes: &Outcomes) -> u64 {
 
 fn share(work: &Work, count: fn(&Outcomes) -> u64) -> Option<Series> {
     let figure = |outcomes: &Outcomes| ratio(count(outcomes), outcomes.offered);
-    let by_round = work
-        .by_round
-        .iter()
-        .filter_map(|(round, outcomes)| Some((*round, figure(outcomes)?)));
+    let rounds = work.by_round.iter();
+    let by_round = rounds.filter_map(|(round, outcomes)| Some((*round, figure(outcomes)?)));
     Some(Series {
         overall: figure(&work.overall)?,
         by_round: by_round.collect(),

@@ -1,15 +1,14 @@
 //! Each thing that a comparison found, in words.
 
-use super::{amount, figure_name, figures, of_part, status_name};
 use crate::analysis::compare::{
-    CellChange, Change, Comparison, Gap, Lack, Metric, Races, Reason, Side, Status, Survivals,
+    CellChange, Change, Comparison, Gap, Lack, Metric, Part, Races, Reason, Side, Status, Survivals,
 };
-use crate::metrics::Outcomes;
 use crate::results::figures::{grouped, listed, number, percent, time};
 use crate::results::{FewerRows, Survival};
 
 /// One row of the table, and one case of JUnit.
-pub struct Finding {
+#[derive(Default)]
+pub struct Finding<'a> {
     pub status: Status,
     pub title: String,
     pub figure: String,
@@ -18,201 +17,181 @@ pub struct Finding {
     pub change: Option<String>,
     pub interval: Option<String>,
     pub reason: Option<String>,
-    /// As the conclusion names it.
-    pub phrase: String,
+    /// What follows the title in a sentence.
+    predicate: String,
+    /// None for what is missing or broken.
+    pub measured: Option<&'a Change>,
 }
 
-impl Finding {
-    fn plain(
-        cell: &CellChange,
-        status: Status,
-        figure: String,
-        sides: [String; 2],
-        phrase: String,
-    ) -> Self {
-        let [baseline, candidate] = sides;
+impl Finding<'_> {
+    fn new(status: Status, figure: &str, sides: [impl Into<String>; 2], predicate: String) -> Self {
+        let [baseline, candidate] = sides.map(Into::into);
         Self {
             status,
-            title: cell.title(),
-            figure,
+            figure: figure.into(),
             baseline,
             candidate,
-            change: None,
-            interval: None,
-            reason: None,
-            phrase,
+            predicate,
+            ..Self::default()
         }
     }
 
-    fn of_change(comparison: &Comparison, cell: &CellChange, change: &Change) -> Self {
-        let shown = |figure: f64| match change.metric {
-            metric if metric.is_speed() && comparison.relative_to.is_some() => {
-                format!("{}x", number(figure))
-            }
-            Metric::P99 => time(figure),
-            Metric::Success | Metric::Failures | Metric::Refusals => percent(figure),
-            Metric::RetriesPerCommit => number(1.0 + figure),
-            _ => number(figure),
-        };
-        let amount = |share| amount(change.metric, share);
-        let reason = change.reason.map(|reason| match reason {
-            Reason::Collapsed => format!(
-                "{} of {} trials collapsed",
-                change.collapsed_trials, change.candidate_trials
-            ),
-            Reason::DidLess => "it did less".into(),
-            Reason::Floor => "only a floor".into(),
-            Reason::Method(_) => "another method".into(),
-        });
-        let figure = figure_name(change);
-        let phrase = format!(
-            "{}'s {figure} {}{}",
-            cell.title(),
-            amount(change.change),
-            aside(reason.as_deref())
-        );
-        Self {
-            change: Some(amount(change.change)),
-            interval: change
-                .interval
-                .map(|(low, high)| format!("{} to {}", amount(low), amount(high))),
-            reason,
-            ..Self::plain(
-                cell,
-                change.status,
-                figure,
-                [change.baseline, change.candidate].map(shown),
-                phrase,
-            )
-        }
-    }
-
-    fn of_gap(cell: &CellChange, gap: &Gap) -> Self {
-        let sides = [gap.baseline, gap.candidate];
-        let (figure, counts) = match gap.lacks {
-            Lack::Arrivals => ("arrivals", sides.map(|side| grouped(side.offered as f64))),
-            Lack::Commits => ("commits", sides.map(|side| grouped(side.committed as f64))),
-            Lack::Rate => (
-                "rate that meets the SLO",
-                [Side::Candidate, Side::Baseline]
-                    .map(|other| if gap.side == other { "found" } else { "none" }.to_owned()),
-            ),
-        };
-        let figure = of_part(figure, &gap.part);
-        let lacking = if gap.side == Side::Baseline {
-            gap.baseline
-        } else {
-            gap.candidate
-        };
-        let reason =
-            (gap.lacks == Lack::Commits && lacking.ended() > 0).then(|| came_back(&lacking));
-        let place = match gap.side {
-            Side::Both => "on either side".into(),
-            side => format!("in the {}", side_name(side)),
-        };
-        let phrase = format!(
-            "{} had no {figure} {place}{}",
-            cell.title(),
-            aside(reason.as_deref())
-        );
-        Self {
-            reason,
-            ..Self::plain(cell, gap.status, figure, counts, phrase)
-        }
-    }
-
-    fn of_hazard(cell: &CellChange, survival: Survivals) -> Self {
-        let name = |survival| match survival {
-            Some(Survival::Survived) => "survived",
-            Some(Survival::Violated) => "violated",
-            Some(Survival::NotApplicable | Survival::Unknown) => "not tested",
-            None => "missing",
-        };
-        let [before, after] = [Some(survival.baseline), survival.candidate].map(name);
-        let phrase = format!(
-            "{} ({before} before, {after} now){}",
-            cell.title(),
-            broken(cell)
-        );
-        Self::plain(
-            cell,
-            cell.status,
-            "hazard".into(),
-            [before.into(), after.into()],
-            phrase,
-        )
-    }
-
-    fn of_race(cell: &CellChange, races: Races) -> Self {
-        let Some(candidate) = races.candidate else {
-            let sides = ["searched".into(), "not searched".into()];
-            let phrase = format!(
-                "{} was not searched for races, as the baseline was",
-                cell.title()
-            );
-            return Self::plain(cell, races.status(), "race".into(), sides, phrase);
-        };
-        let before = match races.baseline {
-            Some(search) if search.found_at.is_some() => "found",
-            Some(search) if search.rules_out(candidate) => "none",
-            _ => "not reached",
-        };
-        let doubt = (races.status() == Status::Inconclusive)
-            .then_some("the baseline's search did not get that far");
-        let phrase = format!(
-            "{} has {}{}",
-            cell.title(),
-            crate::report::race::flaw(candidate.flaw, candidate.name),
-            aside(doubt)
-        );
-        Self::plain(
-            cell,
-            races.status(),
-            "race".into(),
-            [before.into(), "found".into()],
-            phrase,
-        )
-    }
-
-    fn of_rows(cell: &CellChange) -> Option<Self> {
-        let mut found = cell.fewer_rows.clone()?;
-        found.rival = found.rival.map(|_| "the baseline".into());
-        let before = if found.rival.is_some() { "more" } else { "" };
-        Some(Self::plain(
-            cell,
-            cell.rows_status()?,
-            "rows per commit".into(),
-            [before.into(), number(found.rows)],
-            format!("{} {}", cell.title(), fewer_rows(&found)),
-        ))
-    }
-
-    fn of_audit(cell: &CellChange) -> Self {
-        let title = cell.title();
-        let (after, phrase) = match cell.candidate_audit.map(|audit| audit.name()) {
-            Some(name) => (name, format!("{title}'s audit is {name}{}", broken(cell))),
-            None => ("missing", format!("{title} is missing")),
-        };
-        let before = cell.baseline_audit.name();
-        Self {
-            reason: (cell.is_unsafe && before != after).then(|| "marked unsafe".into()),
-            ..Self::plain(
-                cell,
-                cell.audit_status(),
-                "audit".into(),
-                [before.into(), after.into()],
-                phrase,
-            )
-        }
+    /// As a sentence names it.
+    pub fn phrase(&self) -> String {
+        format!("{}{}", self.title, self.predicate)
     }
 
     /// The status, with its reason if it has one.
     pub fn verdict(&self) -> String {
-        format!(
-            "{}{}",
-            status_name(self.status),
-            aside(self.reason.as_deref())
-        )
+        super::status_name(self.status).to_owned() + &aside(self.reason.as_deref())
+    }
+
+    /// Half the throughput is as grave as twice the p99, or as half of all operations failing.
+    /// What is missing or broken is graver than any figure.
+    fn gravity(&self) -> f64 {
+        self.measured.map_or(f64::INFINITY, |change| {
+            match change.metric.is_undone_share() {
+                true => -(-change.change.abs()).ln_1p().max(-f64::MAX),
+                false => change.change.ln_1p().abs().min(f64::MAX),
+            }
+        })
+    }
+}
+
+/// "p99", "p99 of order" or "p99 of order in stage rush".
+fn of_part(figure: &str, part: &Part) -> String {
+    let operation = part.operation.iter().map(|name| format!(" of {name}"));
+    let stage = part.stage.iter().map(|name| format!(" in stage {name}"));
+    format!("{figure}{}", String::from_iter(operation.chain(stage)))
+}
+
+fn of_change<'a>(comparison: &Comparison, change: &'a Change) -> Finding<'a> {
+    let (name, mut shown): (_, fn(f64) -> String) = match change.metric {
+        Metric::Capacity => ("capacity", number),
+        Metric::Throughput => ("throughput", number),
+        Metric::P99 => ("p99", time),
+        Metric::Success => ("success", percent),
+        Metric::Failures => ("failures", percent),
+        Metric::Refusals => ("refusals", percent),
+        Metric::RetriesPerCommit => ("attempts", |retries| number(1.0 + retries)),
+        Metric::RoundTripsPerCommit => ("round trips", number),
+    };
+    if change.metric.is_speed() && comparison.relative_to.is_some() {
+        shown = |ratio| format!("{}x", number(ratio));
+    }
+    // A change of failures or refusals is in percentage points.
+    let unit = if change.metric.is_undone_share() {
+        "pt"
+    } else {
+        "%"
+    };
+    let signed = |share: f64| match share {
+        ..=-0.0005 => format!("-{}", percent(-share)),
+        0.0005.. => format!("+{}", percent(share.min(1e4))),
+        _ => "0%".into(),
+    };
+    let amount = |share| signed(share).replace('%', unit);
+    let (collapsed, trials) = (change.collapsed_trials, change.candidate_trials);
+    let reason = change.reason.map(|reason| match reason {
+        Reason::Collapsed => format!("{collapsed} of {trials} trials collapsed"),
+        Reason::DidLess => "it did less".into(),
+        Reason::Floor => "only a floor".into(),
+        Reason::Method(_) => "another method".into(),
+    });
+    let (figure, size) = (of_part(name, &change.part), amount(change.change));
+    let predicate = format!("'s {figure} {size}{}", aside(reason.as_deref()));
+    let interval = |(low, high)| format!("{} to {}", amount(low), amount(high));
+    let sides = [change.baseline, change.candidate].map(shown);
+    Finding {
+        change: Some(size),
+        interval: change.interval.map(interval),
+        reason,
+        measured: Some(change),
+        ..Finding::new(change.status, &figure, sides, predicate)
+    }
+}
+
+fn of_gap<'a>(gap: &Gap) -> Finding<'a> {
+    let sides = [gap.baseline, gap.candidate];
+    let found = |other| if gap.side == other { "found" } else { "none" }.to_owned();
+    let (figure, counts) = match gap.lacks {
+        Lack::Arrivals => ("arrivals", sides.map(|side| grouped(side.offered as f64))),
+        Lack::Commits => ("commits", sides.map(|side| grouped(side.committed as f64))),
+        Lack::Rate => (
+            "rate that meets the SLO",
+            [Side::Candidate, Side::Baseline].map(found),
+        ),
+    };
+    let (lacking, place) = match gap.side {
+        Side::Baseline => (gap.baseline, "in the baseline"),
+        Side::Candidate => (gap.candidate, "in the candidate"),
+        Side::Both => (gap.candidate, "on either side"),
+    };
+    let seen = lacking.named().into_iter().filter(|(_, count)| *count > 0);
+    let seen =
+        Vec::from_iter(seen.map(|(name, count)| format!("{} {name}", grouped(count as f64))));
+    let reason = (gap.lacks == Lack::Commits && !seen.is_empty()).then(|| listed(&seen));
+    let figure = of_part(figure, &gap.part);
+    let predicate = format!(" had no {figure} {place}{}", aside(reason.as_deref()));
+    Finding {
+        reason,
+        ..Finding::new(gap.status, &figure, counts, predicate)
+    }
+}
+
+fn of_hazard<'a>(cell: &CellChange, survival: Survivals) -> Finding<'a> {
+    let name = |survival| match survival {
+        Some(Survival::Survived) => "survived",
+        Some(Survival::Violated) => "violated",
+        Some(Survival::NotApplicable | Survival::Unknown) => "not tested",
+        None => "missing",
+    };
+    let [before, after] = [Some(survival.baseline), survival.candidate].map(name);
+    let predicate = format!(" ({before} before, {after} now){}", broken(cell));
+    Finding::new(cell.status, "hazard", [before, after], predicate)
+}
+
+fn of_race<'a>(races: Races) -> Finding<'a> {
+    let status = races.status();
+    let Some(candidate) = races.candidate else {
+        let predicate = " was not searched for races, as the baseline was".into();
+        return Finding::new(status, "race", ["searched", "not searched"], predicate);
+    };
+    let (before, doubt) = match status {
+        Status::Same => ("found", ""),
+        Status::Regression => ("none", ""),
+        _ => (
+            "not reached",
+            " (the baseline's search did not get that far)",
+        ),
+    };
+    let flaw = crate::report::race::flaw(candidate.flaw, candidate.name);
+    Finding::new(
+        status,
+        "race",
+        [before, "found"],
+        format!(" has {flaw}{doubt}"),
+    )
+}
+
+fn of_rows<'a>(cell: &CellChange) -> Option<Finding<'a>> {
+    let mut found = cell.fewer_rows.clone()?;
+    found.rival = found.rival.map(|_| "the baseline".into());
+    let before = if found.rival.is_some() { "more" } else { "" };
+    let (status, sides) = (cell.rows_status()?, [before, &number(found.rows)]);
+    let predicate = format!(" {}", fewer_rows(&found));
+    Some(Finding::new(status, "rows per commit", sides, predicate))
+}
+
+fn of_audit<'a>(cell: &CellChange) -> Finding<'a> {
+    let (after, predicate) = match cell.candidate_audit.map(|audit| audit.name()) {
+        Some(name) => (name, format!("'s audit is {name}{}", broken(cell))),
+        None => ("missing", " is missing".into()),
+    };
+    let before = cell.baseline_audit.name();
+    Finding {
+        reason: (cell.is_unsafe && before != after).then(|| "marked unsafe".into()),
+        ..Finding::new(cell.audit_status(), "audit", [before, after], predicate)
     }
 }
 
@@ -243,37 +222,30 @@ fn aside(text: Option<&str>) -> String {
     text.map(|text| format!(" ({text})")).unwrap_or_default()
 }
 
-/// "4,714 unknown and 3 rejected"
-fn came_back(outcomes: &Outcomes) -> String {
-    let seen = outcomes.named().into_iter().filter(|(_, count)| *count > 0);
-    listed(&Vec::from_iter(seen.map(|(name, count)| {
-        format!("{} {name}", grouped(count as f64))
-    })))
-}
-
-pub fn side_name(side: Side) -> &'static str {
-    match side {
-        Side::Baseline => "baseline",
-        Side::Candidate => "candidate",
-        Side::Both => "result",
-    }
-}
-
-pub fn findings(comparison: &Comparison) -> Vec<Finding> {
-    let of_cell = |cell: &CellChange| match cell.survival {
-        Some(survival) => vec![cell.race.map_or_else(
-            || Finding::of_hazard(cell, survival),
-            |it| Finding::of_race(cell, it),
-        )],
-        None => {
-            let gaps = cell.gaps.iter().map(|gap| Finding::of_gap(cell, gap));
-            let changes = figures(cell).map(|change| Finding::of_change(comparison, cell, change));
-            gaps.chain(Finding::of_rows(cell))
-                .chain(changes)
-                .chain([Finding::of_audit(cell)])
-                .chain(cell.race.map(|it| Finding::of_race(cell, it)))
-                .collect()
+/// The regressions come first, from the gravest down.
+pub fn findings(comparison: &Comparison) -> Vec<Finding<'_>> {
+    let mut all = Vec::new();
+    for cell in &comparison.cells {
+        let mut own = Vec::from_iter(cell.gaps.iter().map(of_gap).chain(of_rows(cell)));
+        // Success is the other side of failures, so only JSON has both.
+        let changes = cell
+            .metrics
+            .iter()
+            .filter(|it| it.metric != Metric::Success);
+        own.extend(changes.map(|change| of_change(comparison, change)));
+        match cell.survival {
+            Some(survival) => own.extend(cell.race.is_none().then(|| of_hazard(cell, survival))),
+            None => own.push(of_audit(cell)),
         }
+        own.extend(cell.race.map(of_race));
+        own.iter_mut()
+            .for_each(|finding| finding.title = cell.title());
+        all.extend(own);
+    }
+    let gravity = |finding: &Finding<'_>| match finding.status {
+        Status::Regression => finding.gravity(),
+        _ => -1.0,
     };
-    comparison.cells.iter().flat_map(of_cell).collect()
+    all.sort_by(|a, b| gravity(b).total_cmp(&gravity(a)));
+    all
 }

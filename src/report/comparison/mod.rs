@@ -4,14 +4,14 @@ mod finding;
 
 use serde_json::{Value, json};
 
-use super::layout::{hanging, lines, paragraph, sections, table};
+use super::layout::{lines, paragraph, sections, table};
+use super::time::growth;
 use crate::analysis::compare::{
-    CellChange, Change, Comparison, Difference, Field, MethodChange, Metric, Note, Part, Reason,
-    Status,
+    Comparison, Difference, Field, MethodChange, Note, Reason, Side, Status,
 };
 use crate::model::Joined;
 use crate::results::figures::{counted, percent, some_of};
-use finding::{Finding, side_name};
+use finding::Finding;
 pub use finding::{fewer_rows, findings};
 
 pub const HEADER: [&str; 7] = [
@@ -24,7 +24,7 @@ pub const HEADER: [&str; 7] = [
     "finding",
 ];
 
-pub fn status_name(status: Status) -> &'static str {
+fn status_name(status: Status) -> &'static str {
     match status {
         Status::NotJudged => "not judged",
         Status::NotTested => "not tested",
@@ -36,58 +36,17 @@ pub fn status_name(status: Status) -> &'static str {
     }
 }
 
-/// "p99", "p99 of order" or "p99 of order in stage rush".
-fn of_part(figure: &str, part: &Part) -> String {
-    let operation = part.operation.iter().map(|name| format!(" of {name}"));
-    let stage = part.stage.iter().map(|name| format!(" in stage {name}"));
-    format!("{figure}{}", String::from_iter(operation.chain(stage)))
-}
-
-pub fn figure_name(change: &Change) -> String {
-    let metric = match change.metric {
-        Metric::Capacity => "capacity",
-        Metric::Throughput => "throughput",
-        Metric::P99 => "p99",
-        Metric::Success => "success",
-        Metric::Failures => "failures",
-        Metric::Refusals => "refusals",
-        Metric::RetriesPerCommit => "attempts",
-        Metric::RoundTripsPerCommit => "round trips",
-    };
-    of_part(metric, &change.part)
-}
-
-/// Success is the other side of failures, so only JSON has both.
-pub fn figures(cell: &CellChange) -> impl Iterator<Item = &Change> {
-    cell.metrics
-        .iter()
-        .filter(|change| change.metric != Metric::Success)
-}
-
-/// A change of failures or refusals is in percentage points.
-fn amount(metric: Metric, change: f64) -> String {
-    if metric.is_undone_share() {
-        signed(change).replace('%', "pt")
-    } else {
-        signed(change)
-    }
-}
-
-fn signed(share: f64) -> String {
-    if share.abs() < 0.0005 {
-        "0%".into()
-    } else {
-        format!(
-            "{}{}",
-            if share < 0.0 { "-" } else { "+" },
-            percent(share.abs().min(1e4))
-        )
+fn side_name(side: Side) -> &'static str {
+    match side {
+        Side::Baseline => "baseline",
+        Side::Candidate => "candidate",
+        Side::Both => "result",
     }
 }
 
 /// The table's rows, each with its status.
 pub fn rows(comparison: &Comparison) -> Vec<(Status, Vec<String>)> {
-    let row = |finding: Finding| {
+    let row = |finding: Finding<'_>| {
         let verdict = finding.verdict();
         let none = if finding.change.is_some() { "-" } else { "" };
         let row = vec![
@@ -104,80 +63,76 @@ pub fn rows(comparison: &Comparison) -> Vec<(Status, Vec<String>)> {
     findings(comparison).into_iter().map(row).collect()
 }
 
-pub fn conclusion(comparison: &Comparison) -> String {
-    let tolerance = percent(comparison.tolerance);
-    let findings = findings(comparison);
-    let with_status = |status| {
-        let mut found: Vec<_> = findings
-            .iter()
-            .filter(|finding| finding.status == status)
-            .collect();
-        // What is missing or broken comes before any figure.
-        found.sort_by_key(|finding| finding.change.is_some());
-        let mut phrases = Vec::from_iter(found.iter().map(|finding| finding.phrase.clone()));
-        if status == Status::Inconclusive {
-            let is_unjudged = |cell: &&CellChange| {
-                cell.status == status && cell.survival.is_none() && !cell.is_judged()
-            };
-            phrases.extend(
-                comparison
-                    .cells
-                    .iter()
-                    .filter(is_unjudged)
-                    .map(|cell| format!("{} (no figure was judged)", cell.title())),
-            );
-        }
-        some_of(phrases)
-    };
-    let is_of_hazards = comparison.cells.iter().any(|cell| cell.survival.is_some());
-    let has = |status| findings.iter().any(|finding| finding.status == status);
-    let pass = match (is_of_hazards, has(Status::NotJudged)) {
-        (true, _) => "No regression under the hazards that both sides met.".into(),
-        (false, true) => {
-            format!("No regression beyond {tolerance} in the figures that were judged.")
-        }
-        (false, false) => format!("No regression beyond {tolerance}."),
-    };
-    match comparison.status {
-        Status::NotTested if findings.is_empty() => "Not tested: the two sides have no strategy in common.".into(),
-        Status::NotTested if has(Status::NotTested) => format!("Not tested: {}.", with_status(Status::NotTested)),
-        Status::NotTested | Status::NotJudged => "Not tested: no figure could be judged. Measure both sides with the same version of lockbench.".into(),
-        Status::Inconclusive if is_of_hazards => format!("Inconclusive: {}.", with_status(Status::Inconclusive)),
-        Status::NotComparable if comparison.pair.is_some() => {
-            "The run was cut short, so it is not judged. Run it again, or pass --force.".into()
-        }
-        Status::NotComparable => "The results are not comparable. Run the same workload on both \
-                                  sides, or name each field that may differ with --allow."
-            .into(),
-        Status::Regression => format!("Regression: {}.", with_status(Status::Regression)),
-        Status::Improved => format!("{pass} Improved: {}.", with_status(Status::Improved)),
-        Status::Same => pass,
-        Status::Inconclusive => {
-            let unsettled = comparison
-                .cells
-                .iter()
-                .flat_map(|cell| &cell.metrics)
-                .filter(|change| change.status == Status::Inconclusive && change.reason != Some(Reason::Floor));
-            let cure = match unsettled
-                .map(|change| change.trials_needed)
-                .collect::<Option<Vec<_>>>()
-                .map(|needed| needed.into_iter().max())
-            {
-                Some(Some(trials)) => format!(
-                    " About {trials} trials on each side would do (--set load.trials={trials}), \
-                     or longer ones."
-                ),
-                Some(None) => String::new(),
-                None => " No allowed number of trials would do; lengthen them, or raise \
-                         --tolerance."
-                    .into(),
-            };
-            format!(
-                "Inconclusive: a regression beyond {tolerance} is neither shown nor ruled out: {}.{cure}",
-                with_status(Status::Inconclusive)
-            )
-        }
+/// What would settle the inconclusive figures.
+fn to_settle(comparison: &Comparison) -> String {
+    let changes = comparison.cells.iter().flat_map(|cell| &cell.metrics);
+    let open =
+        changes.filter(|it| it.status == Status::Inconclusive && it.reason != Some(Reason::Floor));
+    let needed: Option<Vec<_>> = open.map(|change| change.trials_needed).collect();
+    match needed.map(|needed| needed.into_iter().max()) {
+        Some(Some(trials)) => format!(
+            " About {trials} trials on each side would do (--set load.trials={trials}), or longer ones."
+        ),
+        Some(None) => String::new(),
+        None => " More trials would not be enough. Make them longer, or raise --tolerance.".into(),
     }
+}
+
+/// The answer in one sentence, and then the rest of it.
+pub fn summary(comparison: &Comparison) -> [String; 2] {
+    let (status, cells) = (comparison.status, &comparison.cells);
+    let tolerance = percent(comparison.tolerance);
+    let mut found = findings(comparison);
+    let has_unjudged = found.iter().any(|it| it.status == Status::NotJudged);
+    found.retain(|finding| finding.status == status);
+    found.sort_by_key(|finding| finding.change.is_some());
+    let mut phrases = Vec::from_iter(found.iter().map(Finding::phrase));
+    let is_of_hazards = cells.iter().any(|cell| cell.survival.is_some());
+    let pass = match (is_of_hazards, has_unjudged) {
+        (true, _) => "No regression under the hazards that both sides met.".into(),
+        (_, true) => format!("No regression beyond {tolerance} in the figures that were judged."),
+        _ => format!("No regression beyond {tolerance}."),
+    };
+    let list = |lead: &str, phrases: &[String]| match phrases {
+        [] => String::new(),
+        _ => format!("{lead}: {}.", some_of(phrases.to_vec())),
+    };
+    let parts: [&str; 2] = match status {
+        Status::Same => [&pass, ""],
+        Status::Improved => [&pass, &list("Improved", &phrases)],
+        Status::Regression => {
+            let (worst, others) = phrases.split_at(phrases.len().min(1));
+            [&list("Regression", worst), &list("Also worse", others)]
+        }
+        Status::Inconclusive if is_of_hazards => [&list("Inconclusive", &phrases), ""],
+        Status::Inconclusive => {
+            let unjudged = cells
+                .iter()
+                .filter(|cell| cell.status == status && !cell.is_judged());
+            phrases.extend(unjudged.map(|cell| format!("{} (no figure was judged)", cell.title())));
+            let doubt = format!("Inconclusive: the candidate may be over {tolerance} worse.");
+            return [doubt, list("In doubt", &phrases) + &to_settle(comparison)];
+        }
+        Status::NotComparable if comparison.pair.is_some() => [
+            "The run was cut short, so it is not judged.",
+            "Run it again, or pass --force.",
+        ],
+        Status::NotComparable => [
+            "The results are not comparable.",
+            "Run the same workload on both sides, or name each field that may differ with --allow.",
+        ],
+        _ if cells.is_empty() => ["Not tested: the two sides have no strategy in common.", ""],
+        Status::NotTested if !phrases.is_empty() => [&list("Not tested", &phrases), ""],
+        Status::NotTested | Status::NotJudged => [
+            "Not tested: no figure could be judged.",
+            "Measure both sides with the same version of lockbench.",
+        ],
+    };
+    parts.map(String::from)
+}
+
+pub fn conclusion(comparison: &Comparison) -> String {
+    summary(comparison).join(" ").trim_end().into()
 }
 
 fn field_line(field: &Field) -> String {
@@ -204,14 +159,15 @@ fn note_line(note: &Note) -> String {
             "something else took the CPU during the {}",
             side_name(*side)
         ),
-        Note::Retaken { side, rounds } => format!(
-            "the {} ran {} again, as something else took the CPU",
-            side_name(*side),
-            counted(*rounds, "round")
-        ),
-        Note::Paired([old, new]) => format!(
-            "the baseline is {old}, and the candidate {new}; they are compared round by round"
-        ),
+        Note::Retaken(side, count) => {
+            let (side, trials) = (side_name(*side), counted(*count, "trial"));
+            format!(
+                "the {side} ran {trials} of each strategy again, as something else took the CPU"
+            )
+        }
+        Note::Paired([old, new]) => {
+            format!("the baseline is {old}, and the candidate {new}; their trials took turns")
+        }
         Note::Floor(label) => format!("the capacity of {label} is only a floor"),
         Note::OpenLoop => {
             "throughput is scaled to the planned rate, as the number of arrivals is chance".into()
@@ -242,41 +198,30 @@ pub fn json(comparison: &Comparison) -> Value {
 }
 
 pub fn remarks(comparison: &Comparison) -> Vec<String> {
-    let relative = comparison.relative_to.iter().map(|label| {
-        format!(
-            "Note: speeds are ratios to {label} in the same round, so its own speed is not judged"
-        )
-    });
-    differences(comparison)
-        .iter()
-        .map(|line| format!("Differs: {line}"))
-        .chain(
-            comparison
-                .notes
-                .iter()
-                .map(|note| format!("Note: {}", note_line(note))),
-        )
-        .chain(relative)
-        .chain(
-            comparison
-                .cells
-                .iter()
-                .filter_map(|cell| Some(super::time::growth(&cell.title(), cell.grew.as_ref()?))),
-        )
-        .collect()
+    let mut all = Vec::new();
+    for cell in &comparison.cells {
+        all.extend(cell.grew.iter().map(|grew| growth(&cell.title(), grew)));
+    }
+    all.extend(
+        differences(comparison)
+            .iter()
+            .map(|line| format!("Differs: {line}")),
+    );
+    let relative = |label| format!("speeds are ratios to {label}, so its own speed is not judged");
+    let notes = comparison.notes.iter().map(note_line);
+    let notes = notes.chain(comparison.relative_to.iter().map(relative));
+    all.extend(notes.map(|note| format!("Note: {note}")));
+    all
 }
 
 pub fn text(comparison: &Comparison) -> String {
-    let rows = rows(comparison);
-    let table = if rows.is_empty() {
-        String::new()
-    } else {
-        table(&HEADER, &[0, 1, 6], rows.into_iter().map(|(_, row)| row))
-    };
+    let rows = rows(comparison).into_iter().map(|(_, row)| row);
+    let table = (!comparison.cells.is_empty()).then(|| table(&HEADER, &[0, 1, 6], rows));
+    let summary = summary(comparison).map(|part| paragraph(&part));
     sections([
-        table,
-        lines(remarks(comparison).iter().map(|remark| hanging("", remark))),
-        paragraph(&conclusion(comparison)),
+        lines(summary).trim_end().into(),
+        table.unwrap_or_default(),
+        lines(remarks(comparison).iter().map(|remark| paragraph(remark))),
     ])
 }
 
@@ -295,37 +240,19 @@ fn inert(text: &str) -> String {
 }
 
 pub fn markdown(comparison: &Comparison) -> String {
-    let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
-    let body = rows(comparison).into_iter().map(|(status, row)| {
-        let shown = |cell: &String| {
-            if status == Status::Regression && !cell.is_empty() {
-                format!("**{}**", inert(cell))
-            } else {
-                inert(cell)
-            }
+    let mut table = format!("| {} |\n|---|---|--:|--:|--:|--:|---|", HEADER.join(" | "));
+    for (status, row) in rows(comparison) {
+        let shown = |cell: &String| match status {
+            Status::Regression if !cell.is_empty() => format!("**{}**", inert(cell)),
+            _ => inert(cell),
         };
-        line(row.iter().map(shown).collect())
-    });
-    let table = lines(
-        [
-            line(HEADER.map(String::from).into()),
-            "|---|---|--:|--:|--:|--:|---|".into(),
-        ]
-        .into_iter()
-        .chain(body),
-    );
+        table += &format!("\n| {} |", row.iter().map(shown).joined(" | "));
+    }
+    let remarks = remarks(comparison).into_iter();
     sections([
         format!("### lockbench: {}", status_name(comparison.status)),
         inert(&conclusion(comparison)),
-        if comparison.cells.is_empty() {
-            String::new()
-        } else {
-            table
-        },
-        lines(
-            remarks(comparison)
-                .iter()
-                .map(|remark| format!("- {}", inert(remark))),
-        ),
+        String::from_iter((!comparison.cells.is_empty()).then_some(table)),
+        lines(remarks.map(|remark| format!("- {}", inert(&remark)))),
     ])
 }

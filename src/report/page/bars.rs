@@ -1,6 +1,6 @@
 //! The chart that ranks the strategies: by the figure that the verdict used, and in its order.
 
-use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::charts::in_millis;
 use crate::analysis::ranking::{Exclusion, Measure, exclusion, is_failing, worst_success};
@@ -8,27 +8,10 @@ use crate::report::answer::share_of_ticks;
 use crate::report::verdict::phrases::describe_slo;
 use crate::report::words;
 use crate::results::figures::{number, percent};
-use crate::results::{Capacity, Cell, Range, RunResult, Settings};
+use crate::results::{Capacity, Cell, Range, RunResult, Settings, title};
 
-#[derive(Serialize)]
-pub struct Ranking {
-    caption: String,
-    axis: &'static str,
-    bars: Vec<Bar>,
-}
-
-#[derive(Serialize)]
-struct Bar {
-    strategy: String,
-    name: String,
-    /// Empty for one that is set apart: its bar might be the longest, and look like a win.
-    #[serde(flatten)]
-    range: Range,
-    text: String,
-    /// Whether the true figure may be higher.
-    floor: bool,
-    pick: bool,
-}
+/// A figure, its text, and whether the true one may be higher.
+type Figure = (Range, String, bool);
 
 pub fn why_apart(cell: &Cell) -> Option<&'static str> {
     Some(match exclusion(cell)? {
@@ -47,125 +30,97 @@ pub fn why_apart(cell: &Cell) -> Option<&'static str> {
     })
 }
 
-fn is_pick(result: &RunResult, settings: &Settings, strategy: &str) -> bool {
+fn bar(result: &RunResult, cell: &Cell, settings: &Settings, figure: Figure) -> Value {
     let verdict = result.verdicts.iter().find(|it| it.settings == *settings);
-    verdict.is_some_and(|it| it.recommended.as_deref() == Some(strategy))
+    // One that is set apart has no bar: it might be the longest, and look like a win.
+    let (range, text, is_floor) = match why_apart(cell) {
+        Some(why) => (Range::default(), why.into(), false),
+        None => figure,
+    };
+    json!({
+        "strategy": cell.strategy,
+        "name": title(&cell.strategy, settings),
+        "estimate": range.estimate,
+        "low": range.low.filter(|_| !is_floor),
+        "high": range.high.filter(|_| !is_floor),
+        "text": text,
+        "floor": is_floor,
+        "pick": verdict.is_some_and(|it| it.recommended.as_ref() == Some(&cell.strategy)),
+    })
 }
 
-impl Bar {
-    fn new(cell: &Cell, mut range: Range, text: String, floor: bool) -> Self {
-        if floor {
-            (range.low, range.high) = (None, None);
-        }
-        let apart = why_apart(cell);
-        Self {
-            strategy: cell.strategy.clone(),
-            name: cell.strategy.clone(),
-            range: if apart.is_some() {
-                Range::default()
-            } else {
-                range
-            },
-            text: apart.map_or(text, String::from),
-            floor: floor && apart.is_none(),
-            pick: false,
-        }
+fn chart(title: &str, axis: &str, bars: Vec<Value>) -> Value {
+    let mut caption = format!("{title}.");
+    for (field, remark) in [
+        ("pick", " ★ is the one to take."),
+        ("high", " A line is the 95% interval."),
+        ("floor", " ≥ means that much or more."),
+    ] {
+        let has = |bar: &Value| bar[field] == true || bar[field].is_number();
+        caption.extend(bars.iter().any(has).then_some(remark));
     }
-
-    fn of_share(cell: &Cell, share: Option<f64>) -> Self {
-        let range = Range {
-            estimate: share.map(|it| 100.0 * it),
-            ..Range::default()
-        };
-        Self::new(cell, range, percent(share), false)
-    }
+    json!({"caption": caption, "axis": axis, "bars": bars})
 }
 
-impl Ranking {
-    fn new(title: &str, axis: &'static str, bars: Vec<Bar>) -> Self {
-        let remarks = [
-            (bars.iter().any(|it| it.pick), " ★ is the one to take."),
-            (
-                bars.iter().any(|it| it.range.high.is_some()),
-                " A line is the 95% interval.",
-            ),
-            (
-                bars.iter().any(|it| it.floor),
-                " An arrow means that much or more.",
-            ),
-        ];
-        let remarks = remarks
-            .into_iter()
-            .filter_map(|(holds, text)| holds.then_some(text));
-        Self {
-            caption: format!("{title}.{}", String::from_iter(remarks)),
-            axis,
-            bars,
-        }
-    }
+fn share(share: Option<f64>) -> Figure {
+    let range = Range::of(share.map(|share| 100.0 * share));
+    (range, percent(share), false)
 }
 
-pub fn of(result: &RunResult) -> Option<Ranking> {
+pub fn of(result: &RunResult) -> Option<Value> {
     if !result.capacity.is_empty() {
         return Some(limits(result));
     }
     let first = result.cells.first().filter(|it| it.settings.is_empty())?;
     let cells = words::ranked(&Vec::from_iter(&result.cells));
-    let (title, axis, bar): (_, _, fn(&Cell) -> Bar) = match Measure::of(first) {
+    let (title, axis, figure): (_, _, fn(&Cell) -> Figure) = match Measure::of(first) {
         Measure::Throughput => ("Throughput, where more is better", "commits/s", |cell| {
-            Bar::new(
-                cell,
-                cell.throughput,
-                number(cell.throughput.estimate),
-                false,
-            )
+            (cell.throughput, number(cell.throughput.estimate), false)
         }),
         Measure::Ticks => ("The job's ticks that were run", "ticks run (%)", |cell| {
-            Bar::of_share(cell, share_of_ticks(cell))
+            share(share_of_ticks(cell))
         }),
-        // If even the best fails often, every p99 is only a floor.
-        Measure::Latency if is_failing(cells[0]) => {
-            ("Success of the worst operation", "success (%)", |cell| {
-                Bar::of_share(cell, worst_success(cell))
+        Measure::Latency if !is_failing(cells[0]) => {
+            ("p99, where less is better", "p99 (ms)", |cell| {
+                (
+                    in_millis(cell.p99_us),
+                    words::p99(cell),
+                    cell.p99_is_floor(),
+                )
             })
         }
-        Measure::Latency => ("p99, where less is better", "p99 (ms)", |cell| {
-            Bar::new(
-                cell,
-                in_millis(cell.p99_us),
-                words::p99(cell),
-                cell.p99_is_floor(),
-            )
-        }),
+        // If even the best fails often, every p99 is only a floor.
+        Measure::Latency => (
+            "The success of each strategy's worst operation",
+            "worst operation's success (%)",
+            |cell| share(worst_success(cell)),
+        ),
     };
-    let marked = |cell: &&Cell| Bar {
-        pick: is_pick(result, &cell.settings, &cell.strategy),
-        ..bar(cell)
-    };
-    Some(Ranking::new(
-        title,
-        axis,
-        cells.iter().map(marked).collect(),
-    ))
+    let bars = cells
+        .iter()
+        .map(|cell| bar(result, cell, &cell.settings, figure(cell)));
+    Some(chart(title, axis, bars.collect()))
 }
 
-fn limits(result: &RunResult) -> Ranking {
-    let bar = |search: &Capacity| {
+fn limits(result: &RunResult) -> Value {
+    let of_search = |search: &Capacity| {
         let gravity = |cell: &&Cell| (cell.audit.status, cell.counts.outcomes.committed);
         let probe = result.probes(search).max_by_key(gravity)?;
         let text = words::floor(search.is_floor, number(search.rate.estimate));
-        Some(Bar {
-            name: search.title(),
-            pick: is_pick(result, &search.settings, &search.strategy),
-            ..Bar::new(probe, search.rate, text, search.is_floor)
-        })
+        Some(bar(
+            result,
+            probe,
+            &search.settings,
+            (search.rate, text, search.is_floor),
+        ))
     };
-    let mut bars = Vec::from_iter(result.capacity.iter().filter_map(bar));
-    let rate = |bar: &Bar| bar.range.estimate.unwrap_or(-1.0);
+    let mut bars = Vec::from_iter(result.capacity.iter().filter_map(of_search));
+    let rate = |bar: &Value| bar["estimate"].as_f64().unwrap_or(-1.0);
     bars.sort_by(|a, b| rate(b).total_cmp(&rate(a)));
-    let title = format!(
-        "The highest rate that keeps {}",
-        describe_slo(&result.cells[0])
-    );
-    Ranking::new(&title, "arrivals/s", bars)
+    let slo = describe_slo(&result.cells[0]);
+    chart(
+        &format!("The highest rate that keeps {slo}"),
+        "arrivals/s",
+        bars,
+    )
 }

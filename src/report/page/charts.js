@@ -3,7 +3,7 @@
 
 /**
  * @typedef {{estimate: number | null, low: number | null, high: number | null}} Interval
- * @typedef {[string, number][]} Parts
+ * @typedef {[string, number, string?][]} Parts Each with its amount, and any text for that.
  * @typedef {{at: number, end: number, backlog: number, throughput: number, offered: number | null, p99: number | null, struck: number}} Moment
  * @typedef {{
  *   strategy: string, percentiles: Record<string, [number, number][]>, phases: Parts, statements: Parts, waits: Parts, outcomes: Parts, attempts: Parts,
@@ -34,14 +34,14 @@ const labels = strategies.map((strategy) => strategy.label);
 const brokenLabels = new Set(strategies.filter((strategy) => strategy.broken).map((strategy) => strategy.label));
 const color = { domain: labels, range: strategies.map((strategy) => `var(--s${strategy.colour})`), unknown: "var(--rule)" };
 /** Paul Tol's light palette, so that a part is never taken for a strategy. */
-const PART_COLOURS = ["#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#aaaa00", "#99ddff", "#bbbbbb"];
+const PART_COLOURS = ["#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#aaaa00", "#99ddff"];
 /** Names the scale, or Plot would take a label such as "none" or "red" for a colour. */
 const byStrategy = /** @type {const} */ ({ value: "strategy", scale: "color" });
 /** Green only for what went well, and reds for what did not. @type {Record<string, string>} */
 const MEANING_COLOURS = {
   committed: "#44bb99", decisive: "#44bb99", rejected: "#77aadd", skipped: "#bbbbbb",
   "timed out": "#ee8866", "gave up": "#eedd88", dropped: "#ffaabb", failed: "#cc3311", unknown: "#882255",
-  conflict: "#ee8866", busy: "#eedd88", deadlock: "#cc3311", fenced: "#ffaabb", connection: "#882255",
+  others: "#bbbbbb", conflict: "#ee8866", busy: "#eedd88", deadlock: "#cc3311", fenced: "#ffaabb", connection: "#882255",
 };
 
 const UNCOUNTED = "No figures: lockbench does not count the values that a script draws.";
@@ -70,21 +70,25 @@ function rows(names, width, isPick) {
   return { height: 50 + 26 * names.length, marginLeft, marginTop: 8, marginRight: 40, y: { domain: names, label: null, tickSize: 0, tickFormat } };
 }
 
-/** Moves texts apart, so that none covers another. @type {import("@observablehq/plot").RenderFunction} */
-function apart(index, scales, values, frame, context, next) {
-  const y = [...(values.y ?? [])];
+/** Puts the lines' names, and the ends of the links to them, in the right margin, where none covers another. @type {import("@observablehq/plot").RenderFunction} */
+function inMargin(index, scales, values, frame, context, next) {
+  const y = [...(values.y ?? values.y1 ?? [])];
   const order = index.toSorted((a, b) => y[a] - y[b]);
   order.reduce((least, place) => (y[place] = Math.max(y[place], least)) + 14, frame.marginTop);
   order.reduceRight((most, place) => (y[place] = Math.min(y[place], most)) - 14, frame.height - frame.marginBottom);
-  return next?.(index, scales, Object.assign({}, values, { y }), frame, context) ?? null;
+  const x = y.map(() => frame.width - frame.marginRight + 16);
+  return next?.(index, scales, Object.assign({}, values, { x, y, x2: x, y2: y }), frame, context) ?? null;
 }
 
+/** A remark above a chart, if it `holds`. @param {boolean} holds @param {string} text @returns {Mark} */
+const remark = (holds, text, dy = -22) => (holds ? Plot.text([text], { frameAnchor: "top-right", dy, className: "remark" }) : null);
+
 /**
- * Every chart of lines. Each line has its name at its end, and is dashed if it broke the data.
- * @param {Point[]} all @param {number} width @param {Options} options Its marks lie under the lines.
+ * Every chart of lines. Each line is joined to its name, and is dashed if it broke the data.
+ * @param {Point[]} all @param {number} width @param {Options} options Its marks lie under the lines. @param {Mark[]} over Labels, which no line may cover.
  * @returns {Options}
  */
-function lines(all, width, options) {
+function lines(all, width, options, over = []) {
   const points = all.filter(isShown);
   const each = [...Map.groupBy(points, (point) => `${point.line ?? point.strategy} ${point.facet}`).values()];
   /** @param {number} from @param {number} to @param {number} share @param {Options["x"]} scale */
@@ -101,15 +105,19 @@ function lines(all, width, options) {
   const place = { x: "x", y: "y", fy: options.fy ? "facet" : undefined };
   /** @param {Point} point */
   const title = (point) => `${point.line ?? point.strategy}\n${point.title}`;
+  const ends = each.map((line) => line[line.length - 1]);
   return {
     ...options,
-    marginRight: 16 + 7 * Math.max(0, ...points.map((point) => text(point).length)),
+    marginRight: 30 + 7 * Math.max(0, ...points.map((point) => text(point).length)),
     marks: [
       options.marks,
       each.map((line) => Plot.line(line, { ...place, stroke: byStrategy, strokeWidth: 2, strokeDasharray: brokenLabels.has(line[0].strategy) ? "4 4" : undefined })),
       Plot.dot(points.filter((point) => !point.hollow), { ...place, fill: byStrategy, r: points.length > 300 ? 1 : 2.5 }),
       Plot.dot(points.filter((point) => point.hollow), { ...place, stroke: byStrategy, fill: "var(--paper)", r: 2.5 }),
-      Plot.text(each.map((line) => line[line.length - 1]), { ...place, ...halo, text, fill: byStrategy, fontWeight: 600, textAnchor: "start", dx: 8, render: apart, className: "names" }),
+      Plot.link(ends, { ...place, stroke: byStrategy, strokeDasharray: "1 2", render: inMargin, className: "links" }),
+      Plot.dot(ends, { ...place, fill: byStrategy, symbol: "square", r: 4, render: inMargin }),
+      Plot.text(ends, { ...place, text, textAnchor: "start", dx: 7, render: inMargin, className: "names" }),
+      over,
       Plot.tip(spots, Plot.pointer({ ...place, px: "px", py: "py", title, maxRadius: 20 })),
     ],
   };
@@ -122,6 +130,12 @@ function limit(name, millis, side = "left") {
   return [Plot.ruleY([millis], { strokeDasharray: "2 3" }), Plot.text([millis], { y: Plot.identity, text, frameAnchor: side, dx: side === "left" ? 4 : -4, dy: 9, ...halo, fill: "currentColor" })];
 }
 
+/** A dashed line for each, with its strategy and its text. @param {{strategy: string, x: number, text: string}[]} all @param {number} width @returns {Mark[]} */
+const upright = (all, width) => [
+  Plot.ruleX(all.filter(isShown), { x: "x", stroke: byStrategy, strokeDasharray: "6 3" }),
+  all.filter(isShown).map(({ strategy, x, text }, place) => Plot.text([`${shortened(strategy, Math.floor(width / 30))}: ${text}`], { x, frameAnchor: "top", dy: 4 + 14 * place, ...halo, fill: "currentColor", className: "values" })),
+];
+
 /** @param {string} label @returns {import("@observablehq/plot").ScaleOptions} */
 const logarithmic = (label) => ({ type: "log", label, grid: true, tickFormat: ",~r", ticks: 5, nice: true });
 
@@ -132,17 +146,17 @@ function ranking(width) {
   const longest = Math.max(0, ...drawn.map((bar) => bar.estimate ?? 0));
   // One wide interval must not shrink every bar. With nothing but zeros, the scale still needs a width.
   const end = Math.min(2 * longest, Math.max(longest, ...drawn.map((bar) => bar.high ?? 0))) || 1;
-  /** @param {Interval} bar */
-  const right = (bar) => Math.min(end, bar.high ?? bar.estimate ?? 0);
+  const cut = drawn.filter((bar) => (bar.high ?? 0) > end);
   return {
     ...rows(bars.map((bar) => bar.name), width, (name) => bars.some((bar) => bar.pick && bar.name === name)),
     marginRight: 70,
     x: { label: axis, grid: true, ticks: width / 130, domain: [0, end] },
     marks: [
       Plot.barX(drawn, { x: "estimate", y: "name", fill: byStrategy, fillOpacity: (bar) => (bar.floor ? 0.35 : 1), tip: true, title: (bar) => `${bar.name}: ${bar.text}` }),
-      // An interval that reaches zero has no known low end.
-      Plot.ruleY(drawn.filter((bar) => bar.high !== null), { x1: (bar) => bar.low || bar.estimate, x2: right, y: "name", strokeWidth: 1.5 }),
-      Plot.text(drawn, { x: right, y: "name", text: (bar) => `${bar.floor ? "→ " : ""}${bar.text}`, textAnchor: "start", dx: 5, className: "values" }),
+      // The interval runs along the bar's foot, which leaves room for the value at the bar's end.
+      Plot.ruleY(drawn.filter((bar) => bar.high !== null), { x1: (bar) => bar.low ?? 0, x2: (bar) => Math.min(end, bar.high), y: "name", dy: 8, strokeWidth: 1.5 }),
+      Plot.text(drawn, { x: "estimate", y: "name", text: "text", textAnchor: "start", dx: 5, dy: -2, className: "values" }),
+      Plot.text(cut, { x: end, y: "name", text: (bar) => `line goes on\n→ ${figure(bar.high)}`, textAnchor: "start", dx: 2, dy: 2, fontSize: 11, className: "cut" }),
       Plot.text(bars.filter((bar) => bar.estimate === null), { y: "name", frameAnchor: "left", dx: 6, fill: "var(--faint)", fontStyle: "italic", text: "text" }),
       Plot.ruleX([0]),
     ],
@@ -150,23 +164,29 @@ function ranking(width) {
   };
 }
 
-/** @param {Scene} scene @param {"phases" | "statements" | "waits" | "outcomes" | "attempts"} which @param {string} [whole] What the parts are shares of; none if they are times. @returns {Options} */
-function stacked({ view, width }, which, whole) {
-  const all = view.cells.flatMap((cell) => cell[which].map(([part, amount]) => ({ strategy: cell.strategy, part, amount })));
-  const shown = all.filter((entry) => entry.amount > 0);
+/** @param {Scene} scene @param {"phases" | "statements" | "waits" | "outcomes" | "attempts"} which @param {string} label @returns {Options | string} */
+function stacked({ view, width }, which, label) {
+  /** @param {View} view */
+  const partsOf = ({ cells }) => cells.flatMap((cell) => cell[which].map(([part, amount, text]) => ({ strategy: cell.strategy, part, amount, text }))).filter((entry) => entry.amount > 0);
+  // A part has one colour in all views. The smallest parts are joined, so that no two share one.
+  const byName = Map.groupBy(data.views.flatMap(partsOf), (entry) => entry.part);
   /** @param {string} name */
-  const total = (name) => shown.reduce((sum, entry) => sum + (entry.part === name ? entry.amount : 0), 0);
-  const names = [...new Set(shown.map((entry) => entry.part))];
-  // The smallest parts are joined, so that no two share a colour.
-  const largest = names.toSorted((a, b) => total(b) - total(a)).slice(0, names.length > PART_COLOURS.length ? PART_COLOURS.length - 1 : undefined);
-  const domain = [...names.filter((name) => largest.includes(name)), ...(largest.length < names.length ? ["others"] : [])];
-  const parts = shown.map((entry) => ({ ...entry, group: largest.includes(entry.part) ? entry.part : "others" }));
-  const bar = { x: "amount", y: "strategy", fill: "group", order: domain, stroke: "var(--paper)", tip: { format: { fill: false } }, channels: { part: "part", [whole ? "count" : "ms"]: "amount" } };
+  const total = (name) => (byName.get(name) ?? []).reduce((sum, entry) => sum + entry.amount, 0);
+  const largest = [...byName.keys()].sort((a, b) => total(b) - total(a)).slice(0, PART_COLOURS.length);
+  const names = [...byName.keys()].filter((name) => name in MEANING_COLOURS || largest.includes(name));
+  const parts = partsOf(view).map((entry) => ({ ...entry, group: names.includes(entry.part) ? entry.part : "others" }));
+  if (parts.length === 0) return "Nothing was seen often enough to draw.";
+  const domain = [...names, "others"].filter((name) => parts.some((entry) => entry.group === name));
+  const isCount = which === "outcomes" || which === "attempts";
+  const stack = { x: "amount", y: "strategy", z: "group", order: domain, offset: isCount ? /** @type {const} */ ("normalize") : null };
   return {
-    ...rows(view.cells.map((cell) => cell.strategy), width),
-    color: { domain, range: domain.map((name, place) => MEANING_COLOURS[name] ?? PART_COLOURS[place]), legend: domain.length > 0 },
-    x: { label: whole ? `share of ${whole} (%)` : "time (ms)", percent: Boolean(whole), ticks: width / 110 },
-    marks: [Plot.barX(parts, { ...bar, offset: whole ? "normalize" : null })],
+    ...rows([...new Set(parts.map((entry) => entry.strategy))], width),
+    color: { domain, range: domain.map((name) => MEANING_COLOURS[name] ?? PART_COLOURS[names.indexOf(name)]), legend: true },
+    x: { label, ticks: width / 110, ...(label.includes("%") && { percent: true, domain: [0, 100] }) },
+    marks: [
+      Plot.barX(parts, { ...stack, fill: "group", stroke: "var(--paper)", tip: true, title: (entry) => `${entry.part}: ${entry.text ?? figure(entry.amount)}` }),
+      Plot.textX(parts, Plot.stackX({ ...stack, text: (entry) => (entry.amount * width > 70 ? entry.text : null), fill: "#1b1f24", className: "values" })),
+    ],
   };
 }
 
@@ -194,9 +214,10 @@ function overTime({ view, width }, measure) {
     return y === null ? [] : { strategy, x, y: Math.min(y, top), hollow: y > top, struck: moment.struck, title: `${label} ${figure(y)} at ${figure(x)} s` };
   }));
   const struck = points.filter((point) => point.struck > 0 && isShown(point));
+  const recoveries = overloads(view).flatMap(({ strategy, well, text }) => (well === null ? [] : { strategy, x: well, text }));
   const highest = Math.max(0, ...points.filter(isShown).map((point) => point.y), ...offered.map((moment) => moment.offered ?? 0));
   return lines(points, width, {
-    marginTop: 36,
+    marginTop: 42,
     x: timeAxis(view),
     y: measure === "p99" ? logarithmic(label) : { label, grid: true, domain: [0, highest || 1] },
     marks: [
@@ -205,11 +226,10 @@ function overTime({ view, width }, measure) {
       Plot.rectX(view.marks, { x1: "from", x2: "to", fill: "var(--bad)", fillOpacity: 0.15, stroke: "var(--bad)" }),
       view.marks.map((mark, place) => Plot.text([`${mark.name}, under ${mark.whose}`], { frameAnchor: "top-left", dx: 3, dy: 16 + 14 * place, ...halo, fill: "var(--bad)" })),
       Plot.dot(struck, { x: "x", y: "y", symbol: "triangle", fill: byStrategy, r: 5 }),
-      struck.length > 0 ? Plot.text(["▲ a fault struck this line's holders"], { frameAnchor: "top-right", dy: -26 }) : null,
-      measure === "backlog" ? Plot.ruleX(overloads(view).filter(isShown), { x: "well", stroke: byStrategy, strokeDasharray: "6 3" }) : null,
-      measure === "p99" ? limit("SLO", view.slo, "right") : null,
+      remark(struck.length > 0, "▲ a fault struck this line's holders", -26),
+      remark(points.some((point) => point.hollow && isShown(point)), "○ is cut off: it was higher", -38),
     ],
-  });
+  }, measure === "backlog" ? upright(recoveries, width) : measure === "p99" ? limit("SLO", view.slo, "right") : []);
 }
 
 /** The values of a sweep's field, in their order. @param {number} field */
@@ -236,6 +256,7 @@ function curves(measure, width) {
   // A band may reach down to zero, which a logarithmic axis does not have.
   /** @param {{low: number | null, y: number}} point */
   const y1 = ({ low, y }) => (measure === "p99" && low !== null ? Math.max(low, y / 10) : low);
+  const isCut = points.some((point) => isShown(point) && y1(point) !== point.low);
   return lines(points, width, {
     height: isFaceted ? 60 + 170 * valuesOf(1).length : 300,
     x: { ticks: spaced.map((value) => values.indexOf(value)), tickFormat: (place) => values[place], label: data.fields[0], inset: 12 },
@@ -243,6 +264,7 @@ function curves(measure, width) {
     y: measure === "p99" ? logarithmic(label) : { label, grid: true, zero: true },
     marks: [
       isFaceted ? Plot.text(valuesOf(1), { fy: Plot.identity, text: (value) => `${data.fields[1]} = ${value}`, frameAnchor: "top", dy: -14 }) : null,
+      remark(isCut, "Bands are cut at a tenth of the value", isFaceted ? 0 : -22),
       Plot.areaY(points.filter(isShown), { ...place, y1, y2: "high", z: "strategy", fill: byStrategy, fillOpacity: 0.18 }),
       Plot.dot(points.filter((point) => point.broken && isShown(point)), { ...place, y: "y", symbol: "times", stroke: "var(--bad)", r: 7 }),
     ],
@@ -252,11 +274,11 @@ function curves(measure, width) {
 /** A chart's options, or why there is nothing to draw. @type {Record<string, (scene: Scene) => Options | string>} */
 const charts = {
   ranking: ({ width }) => ranking(width),
-  phases: (scene) => stacked(scene, "phases"),
-  outcomes: (scene) => stacked(scene, "outcomes", "arrivals"),
-  statements: (scene) => stacked(scene, "statements"),
-  waits: (scene) => stacked(scene, "waits", "samples"),
-  attempts: (scene) => stacked(scene, "attempts", "attempts"),
+  phases: (scene) => stacked(scene, "phases", "time (ms)"),
+  outcomes: (scene) => stacked(scene, "outcomes", "share of arrivals (%)"),
+  statements: (scene) => stacked(scene, "statements", "time (ms)"),
+  waits: (scene) => stacked(scene, "waits", "share of the time (%)"),
+  attempts: (scene) => stacked(scene, "attempts", "share of attempts (%)"),
   throughputOverTime: (scene) => overTime(scene, "throughput"),
   p99OverTime: (scene) => overTime(scene, "p99"),
   backlog: (scene) => overTime(scene, "backlog"),
@@ -267,7 +289,7 @@ const charts = {
     const all = overloads(view);
     return {
       ...rows([...new Set(all.map((overload) => overload.strategy))], width),
-      marginRight: 110,
+      marginRight: 140,
       x: timeAxis(view),
       marks: [
         Plot.barX(all, { x1: "from", x2: "to", y: "strategy", fill: byStrategy }),
@@ -313,8 +335,7 @@ const charts = {
       height: 360,
       x: { type: "log", label: "percentile", domain: [1, farthest], ticks, tickFormat, grid: true },
       y: { ...logarithmic("latency (ms)"), domain: [Math.min(...times), Math.max(...times)] },
-      marks: [limit("deadline", view.deadline), limit("SLO for p99", view.slo, "right")],
-    });
+    }, [limit("deadline", view.deadline), limit("SLO for p99", view.slo, "right")]);
   },
 
   keys({ view, width }) {
@@ -351,17 +372,12 @@ const charts = {
     const rates = points.filter(isShown).map((point) => point.x);
     const [least, most, count] = [Math.min(...rates), Math.max(...rates), Math.floor(width / 110)];
     const ticks = Array.from({ length: count }, (_, place) => Number((least * (most / least) ** ((place + 0.5) / count)).toPrecision(2)));
-    const limits = data.capacity.filter((search) => search.rate && isShown(search));
+    const limits = data.capacity.flatMap(({ strategy, rate, text }) => (rate ? { strategy, x: rate, text } : []));
     return lines(points.toSorted((a, b) => a.x - b.x), width, {
       height: 380,
       x: { ...logarithmic("offered rate (arrivals/s)"), nice: false, ticks: [...new Set(ticks)] },
       y: logarithmic("p99 (ms)"),
-      marks: [
-        Plot.ruleX(limits, { x: "rate", stroke: byStrategy, strokeDasharray: "6 3" }),
-        limits.map((search, place) => Plot.text([search], { x: "rate", text: "text", frameAnchor: "top", dy: 14 * place, ...halo, fill: byStrategy, fontWeight: 600, className: "values" })),
-        limit("SLO", view?.slo),
-      ],
-    });
+    }, [upright(limits, width), limit("SLO", view?.slo)]);
   },
 
   fits: () => ({
@@ -378,7 +394,7 @@ const charts = {
     const place = { y: "name", stroke: "status" };
     return {
       ...rows(data.changes.map((change) => change.name), width * 1.3),
-      color: { domain: ["regression", "inconclusive", "same", "improved", "not-judged"], range: ["var(--bad)", "var(--s1)", "var(--faint)", "var(--s0)", "var(--s2)"], legend: true },
+      color: { domain: ["regression", "inconclusive", "same", "improved", "not-judged"], range: ["var(--bad)", "var(--s1)", "var(--ink)", "var(--s2)", "var(--faint)"], legend: true },
       x: { label: "change (%)", percent: true, grid: true, ticks: width / 110 },
       marks: [
         Plot.rectX([data.tolerance], { x1: (share) => -share, x2: Plot.identity, fill: "var(--rule)", fillOpacity: 0.5 }),
@@ -402,6 +418,8 @@ function draw(widest = Infinity) {
   for (const button of document.querySelectorAll(".legend button:not([value=all])")) {
     button.ariaPressed = String(shownLabels.includes(labels[Number(button.getAttribute("value"))]));
   }
+  const hidden = labels.filter((label) => !shownLabels.includes(label));
+  for (const legend of document.querySelectorAll(".legend")) legend.setAttribute("data-left-out", hidden.length > 0 ? `These charts leave out ${hidden.join(", ")}. The tables have them.` : "");
   markWideTables();
 }
 

@@ -5,9 +5,9 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
 use crate::analysis::overload::backlog;
-use crate::analysis::slo;
+use crate::analysis::{self, slo};
 use crate::audit::AuditStatus;
-use crate::metrics::{ClientCommits, Interval, KeyShare, Spread, ratio};
+use crate::metrics::{ClientCommits, KeyShare, Spread, ratio};
 use crate::report::{time, words};
 use crate::results::figures::{self, named};
 use crate::results::{
@@ -31,14 +31,8 @@ const QUANTILES: [f64; 17] = [
 
 /// Those that matter most come first: the picks, and then the others as they rank.
 fn labels(result: &RunResult) -> IndexSet<&String> {
-    let picks = result
-        .verdicts
-        .iter()
-        .filter_map(|it| it.recommended.as_ref());
-    let first = views(result)
-        .into_iter()
-        .next()
-        .map(|(_, cells)| words::ranked(&cells));
+    let picks = result.verdicts.iter().flat_map(|it| &it.recommended);
+    let first = views(result).first().map(|(_, cells)| words::ranked(cells));
     let cells = first.into_iter().flatten().chain(&result.cells);
     picks.chain(cells.map(|cell| &cell.strategy)).collect()
 }
@@ -52,29 +46,19 @@ pub fn colour(result: &RunResult, strategy: &str) -> usize {
 pub fn views<'a>(result: &'a RunResult) -> Vec<(String, Vec<&'a Cell>)> {
     if result.capacity.is_empty() {
         let most = MOST_CELLS_IN_DETAIL.div_ceil(result.workload.strategy.len().max(1));
-        return result
-            .points()
-            .into_iter()
-            .take(most)
-            .map(|(settings, cells)| (describe(settings), cells))
-            .collect();
+        let points = result.points().into_iter().take(most);
+        return Vec::from_iter(points.map(|(settings, cells)| (describe(settings), cells)));
     }
     let at_limit = |search: &'a Capacity| {
-        let at_limit = |cell: &&Cell| cell.terms.rate == search.rate.estimate;
-        result
-            .probes(search)
-            .find(at_limit)
-            .or_else(|| result.probes(search).next())
+        let is_at_limit = |cell: &&Cell| cell.terms.rate == search.rate.estimate;
+        let probes = || result.probes(search);
+        probes().find(is_at_limit).or(probes().next())
     };
-    let points = result
-        .capacity
-        .chunk_by(|one, next| one.settings == next.settings);
     let view = |searches: &'a [Capacity]| {
-        (
-            title("each strategy at its own limit", &searches[0].settings),
-            searches.iter().filter_map(at_limit).collect(),
-        )
+        let title = title("each strategy at its own limit", &searches[0].settings);
+        (title, searches.iter().filter_map(at_limit).collect())
     };
+    let points = result.capacity.chunk_by(|a, b| a.settings == b.settings);
     points.map(view).collect()
 }
 
@@ -95,39 +79,29 @@ fn percentiles(spread: &Spread) -> Vec<[f64; 2]> {
     let Some(histogram) = spread.histogram.as_ref().map(|packed| packed.unpack()) else {
         return Vec::new();
     };
-    let supported = QUANTILES
-        .into_iter()
-        .filter(|quantile| (1.0 - quantile) * spread.count as f64 >= 0.999);
-    supported
-        .map(|quantile| [quantile, histogram.value_at_quantile(quantile) as f64 / 1e6])
-        .collect()
+    let is_supported = |quantile: &f64| (1.0 - quantile) * spread.count as f64 >= 0.999;
+    let point = |quantile| [quantile, histogram.value_at_quantile(quantile) as f64 / 1e6];
+    Vec::from_iter(QUANTILES.into_iter().filter(is_supported).map(point))
 }
 
 /// The trials laid over each other.
 fn timeline(cell: &Cell) -> Vec<Value> {
     let backlogs = Vec::from_iter(cell.trials.iter().map(|it| backlog(&it.metrics.timeline)));
     let point = |place: usize| {
-        let intervals: Vec<&Interval> = cell
-            .trials
-            .iter()
-            .filter_map(|trial| trial.metrics.timeline.get(place))
-            .collect();
-        let mut latency = Spread::default();
-        intervals
-            .iter()
-            .for_each(|interval| latency.add(&interval.latency_us));
+        let timelines = cell.trials.iter().map(|trial| &trial.metrics.timeline);
+        let intervals = Vec::from_iter(timelines.filter_map(|timeline| timeline.get(place)));
         let first = intervals.first()?;
+        let (mut latency, mut struck, mut length_s) = (Spread::default(), 0, 0.0);
+        for interval in &intervals {
+            latency.add(&interval.latency_us);
+            struck += interval.struck;
+            length_s += interval.length_s;
+        }
         let throughput = Sample::of(intervals.iter().map(|interval| interval.throughput()))?.mean;
-        let struck: u64 = intervals.iter().map(|interval| interval.struck).sum();
-        let offered = latency.count as f64
-            / intervals
-                .iter()
-                .map(|interval| interval.length_s)
-                .sum::<f64>();
         Some(json!({
             "at": first.start_s + first.length_s / 2.0,
             "throughput": throughput,
-            "offered": cell.terms.rate.map(|_| offered),
+            "offered": cell.terms.rate.map(|_| latency.count as f64 / length_s),
             "p99": millis(latency.p99),
             "struck": struck,
             "end": first.start_s + first.length_s,
@@ -162,16 +136,16 @@ fn marks(cells: &[&Cell]) -> Vec<Value> {
     struck.into_iter().map(with_names).collect()
 }
 
-/// Each run of stages that overloaded it, and when it was well again.
+/// Each run of stages that overloaded it, and when it recovered.
 fn overloads(cell: &Cell) -> Vec<Value> {
     let runs = cell.stages.chunk_by(|a, b| a.overloaded == b.overloaded);
     let describe = |stages: &[Stage]| {
         let last = stages.last().filter(|it| it.overloaded)?;
         let after_s = last.recovered_after_s.flatten();
         let text = match after_s {
-            None => "not well again".into(),
-            Some(0.0) => "well at once".into(),
-            Some(seconds) => format!("well after {}", figures::time(seconds * 1e6)),
+            None => "did not recover".into(),
+            Some(0.0) => "recovered at once".into(),
+            Some(seconds) => format!("recovered after {}", figures::time(seconds * 1e6)),
         };
         let well = after_s.map(|it| last.end_s() + it);
         Some(json!({"from": stages[0].start_s, "to": last.end_s(), "well": well, "text": text}))
@@ -188,11 +162,8 @@ fn keys(cell: &Cell, count: u32, names: &[String]) -> Vec<Value> {
         ..=KEYS_SHOWN => 1,
         _ => FEWEST_DRAWS.max((HOT_FACTOR * mean) as u64),
     };
-    let drawn = cell
-        .profile
-        .hottest_keys
-        .iter()
-        .filter(|key| key.operations >= least);
+    let hottest = cell.profile.hottest_keys.iter();
+    let drawn = hottest.filter(|key| key.operations >= least);
     let describe = |key: &KeyShare| {
         json!({
             "key": names.get(key.key as usize).cloned().unwrap_or_else(|| key.key.to_string()),
@@ -223,37 +194,26 @@ fn statements(cell: &Cell) -> Vec<(String, f64)> {
     let operations = cell.counts.outcomes.offered.max(1) as f64;
     let mut parts = IndexMap::<_, f64>::new();
     for figures in cell.profile.statements() {
-        let name = figures
-            .place
-            .clone()
-            .unwrap_or_else(|| time::statement_name(figures, false));
+        let name = figures.place.clone();
+        let name = name.unwrap_or_else(|| time::statement_name(figures, false));
         *parts.entry(name).or_default() += figures.latency_us.total() / 1e3 / operations;
     }
     parts.into_iter().collect()
 }
 
-/// The samples of the server, by what it was doing.
-fn waits(cell: &Cell) -> Vec<(String, u64)> {
-    let mut parts = IndexMap::<_, u64>::new();
-    for wait in &cell.profile.sampled.waits {
-        *parts.entry(time::doing(&wait.activity)).or_default() += wait.samples;
-    }
-    parts.into_iter().collect()
-}
-
 fn detail(cell: &Cell, key_count: u32, names: &[String]) -> Value {
-    let latencies = &cell.profile.latency_us;
-    let counts = &cell.counts;
-    let mut attempts = vec![(
-        "decisive",
-        counts.attempts.saturating_sub(counts.retries.total()),
-    )];
-    attempts.extend(counts.retries.named());
-    let phases = cell
-        .profile
-        .phases_us
-        .named()
-        .map(|(name, phase)| (name, millis(phase.mean).unwrap_or(0.0)));
+    let (latencies, counts) = (&cell.profile.latency_us, &cell.counts);
+    let decisive = counts.attempts.saturating_sub(counts.retries.total());
+    let attempts = [&[("decisive", decisive)][..], &counts.retries.named()].concat();
+    let phases = cell.profile.phases_us.named();
+    let phases = phases.map(|(name, phase)| (name, millis(phase.mean).unwrap_or(0.0)));
+    let wait = |(wait, share)| {
+        (
+            time::wait_name(cell, wait).replace('`', ""),
+            share,
+            figures::percent(share),
+        )
+    };
     json!({
         "strategy": cell.strategy,
         "percentiles": {
@@ -263,7 +223,7 @@ fn detail(cell: &Cell, key_count: u32, names: &[String]) -> Value {
         },
         "phases": phases,
         "statements": statements(cell),
-        "waits": waits(cell),
+        "waits": Vec::from_iter(analysis::time::waits(cell).map(wait)),
         "outcomes": counts.outcomes.named(),
         "attempts": attempts,
         "timeline": timeline(cell),
@@ -276,9 +236,8 @@ fn detail(cell: &Cell, key_count: u32, names: &[String]) -> Value {
 /// Why its speed does not count.
 fn flaw(cell: &Cell) -> Option<&'static str> {
     let is_broken = cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store();
-    is_broken
-        .then_some("broke the data")
-        .or(cell.has_race().then_some("has a race"))
+    let race = cell.has_race().then_some("has a race");
+    is_broken.then_some("broke the data").or(race)
 }
 
 fn values(settings: &Settings) -> Vec<String> {
@@ -288,23 +247,18 @@ fn values(settings: &Settings) -> Vec<String> {
 fn view(result: &RunResult, title: &str, cells: &[&Cell]) -> Value {
     let terms = &cells[0].terms;
     let (_, keys) = result.workload.hottest_table();
-    let is_hottest = keys.distribution == Distribution::Trace;
-    let stages = cells[0]
-        .stages
-        .iter()
-        .map(|stage| json!({"name": stage.name, "from": stage.start_s}));
-    let key_names = result
-        .trace
-        .as_ref()
-        .filter(|_| is_hottest)
-        .map_or(&[][..], |trace| &trace.hottest_keys);
+    let stage = |stage: &Stage| json!({"name": stage.name, "from": stage.start_s});
+    let key_names = match (&result.trace, keys.distribution) {
+        (Some(trace), Distribution::Trace) => &trace.hottest_keys[..],
+        _ => &[],
+    };
     json!({
         "title": title,
         "slo": millis(terms.slo.and_then(|slo| slo.p99).map(|p99| p99.micros())),
         "deadline": terms.deadline.micros() / 1e3,
         "scripts": !result.workload.has_trial_table(),
         "marks": marks(cells),
-        "stages": stages.collect::<Vec<_>>(),
+        "stages": Vec::from_iter(cells[0].stages.iter().map(stage)),
         "cells": cells.iter().map(|cell| detail(cell, keys.count, key_names)).collect::<Vec<_>>(),
     })
 }
@@ -350,18 +304,18 @@ pub fn of(result: &RunResult) -> Value {
         let broken = cells.find_map(flaw);
         json!({"label": label, "colour": colour(result, label), "broken": broken})
     });
-    let views = views(result)
-        .into_iter()
-        .filter(|(_, cells)| !cells.is_empty());
-    let views = views.map(|(title, cells)| view(result, &title, &cells));
+    let mut views = views(result);
+    views.retain(|(_, cells)| !cells.is_empty());
+    let views = views
+        .iter()
+        .map(|(title, cells)| view(result, title, cells));
     let capacities = result.capacity.iter().map(|search| {
         let text = words::floor(search.is_floor, figures::number(search.rate.estimate));
         json!({"strategy": search.strategy, "rate": search.rate.estimate, "text": text})
     });
     let passed_beyond = |search: &Capacity| {
-        result
-            .probes(search)
-            .any(|it| it.terms.rate > search.rate.estimate && slo::holds(it))
+        let mut probes = result.probes(search);
+        probes.any(|it| it.terms.rate > search.rate.estimate && slo::holds(it))
     };
     json!({
         "strategies": strategies.collect::<Vec<_>>(),

@@ -22,6 +22,7 @@ fn flags(command: &str) -> Vec<String> {
     first
         .into_iter()
         .chain(parts.map(|flag| format!("--{flag}")))
+        .filter(|part| !(part.starts_with("--server ") && part.contains("***")))
         .collect()
 }
 
@@ -115,20 +116,19 @@ pub fn comparison(comparison: &Comparison, name: &str) -> io::Result<Vec<u8>> {
     let rows = compared::rows(comparison)
         .into_iter()
         .map(|(status, cells)| json!({"class": status, "colour": null, "cells": cells}));
-    let changes = comparison.cells.iter().flat_map(|cell| {
-        compared::figures(cell).map(|change| {
-            let (low, high) = change.interval.unzip();
-            let name = format!("{}: {}", cell.title(), compared::figure_name(change));
-            json!({"name": name, "change": change.change, "low": low, "high": high, "status": change.status})
-        })
+    let changes = compared::findings(comparison).into_iter().filter_map(|finding| {
+        let (change, name) = (finding.measured?, format!("{}: {}", finding.title, finding.figure));
+        let (low, high) = change.interval.unzip();
+        Some(json!({"name": name, "change": change.change, "low": low, "high": high, "status": change.status}))
     });
+    let [headline, detail] = compared::summary(comparison);
     let page = json!({
         "title": name,
         "status": comparison.status,
         "tolerance": percent(comparison.tolerance),
         "runs": [["Baseline", comparison.baseline], ["Candidate", comparison.candidate]],
-        "headline": compared::status_name(comparison.status),
-        "conclusion": compared::conclusion(comparison),
+        "headline": headline,
+        "detail": detail,
         "remarks": compared::remarks(comparison),
         "table": {"header": compared::HEADER, "words": [0, 1, 6], "rows": rows.collect::<Vec<_>>()},
         "charts": {"changes": changes.collect::<Vec<_>>(), "tolerance": comparison.tolerance},

@@ -14,7 +14,8 @@ use crate::backend::sessions::{Look, OwnSessions, SessionState, SessionWatcher};
 use crate::backend::{Setup, StoreKind};
 use crate::engine::TrialState;
 use crate::metrics::{
-    Activity, Deadlock, LockMode, MOST_WAITS, Sampled, Sampling, StatementFigures, Wait, WaitKind,
+    ANOTHER_SESSION, Activity, Deadlock, LockMode, MOST_WAITS, Sampled, Sampling, StatementFigures,
+    Wait, WaitKind,
 };
 use crate::model::{Error, Locked, MILLISECOND, Nanos, redact, seconds};
 use crate::strategy::StrategyConfig;
@@ -24,7 +25,6 @@ use naming::Naming;
 const SHORTEST_PERIOD: Nanos = 197 * MILLISECOND;
 /// A look costs more with each session, and tells more.
 const PERIOD_PER_CLIENT: Nanos = 8 * MILLISECOND;
-const ANOTHER_SESSION: &str = "(a session that is not the run's)";
 
 pub struct Sampler {
     store: &'static dyn StoreKind,

@@ -9,13 +9,6 @@ use crate::metrics::{OperationTally, Outcomes, StageTally};
 use crate::results::{Capacity, Range, Safety, Stage, Survival};
 use crate::workload::{Hazard, Stream, TraceRecord, stream};
 
-fn rules() -> Rules {
-    Rules {
-        tolerance: 0.1,
-        ..Rules::default()
-    }
-}
-
 fn of_results(baseline: &RunResult, candidate: &RunResult) -> Comparison {
     compare(baseline, candidate, &rules()).unwrap()
 }

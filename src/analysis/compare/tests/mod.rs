@@ -11,49 +11,35 @@ fn times(factor: f64) -> Vec<f64> {
     STEADY.map(|throughput| throughput * factor).into()
 }
 
-fn compared(baseline: Vec<Cell>, candidate: Vec<Cell>, relative_to: Option<&str>) -> Comparison {
-    compare(
-        &result(baseline),
-        &result(candidate),
-        &Rules {
-            tolerance: 0.1,
-            relative_to: relative_to.map(Into::into),
-            ..Rules::default()
-        },
-    )
-    .unwrap()
+fn rules() -> Rules {
+    Rules {
+        tolerance: 0.1,
+        ..Rules::default()
+    }
 }
 
-fn status(candidate: &[f64]) -> Status {
-    compared(
-        vec![closed("a", &STEADY)],
-        vec![closed("a", candidate)],
-        None,
-    )
-    .status
+fn compared(baseline: Vec<Cell>, candidate: Vec<Cell>, relative_to: Option<&str>) -> Comparison {
+    let mut rules = rules();
+    rules.relative_to = relative_to.map(Into::into);
+    compare(&result(baseline), &result(candidate), &rules).unwrap()
+}
+
+fn against_steady(candidate: &[f64]) -> Comparison {
+    let [old, new] = [&STEADY, candidate].map(|trials| vec![closed("a", trials)]);
+    compared(old, new, None)
 }
 
 #[test]
 fn a_regression_is_significant_and_beyond_the_tolerance() {
-    assert_eq!(
-        [0.75, 0.95, 1.0, 1.3].map(|factor| status(&times(factor))),
-        [
-            Status::Regression,
-            Status::Same,
-            Status::Same,
-            Status::Improved
-        ]
-    );
+    use Status::{Improved, Regression, Same};
+    let statuses = [0.75, 0.95, 1.0, 1.3].map(|factor| against_steady(&times(factor)).status);
+    assert_eq!(statuses, [Regression, Same, Same, Improved]);
 }
 
 #[test]
 fn too_few_or_too_noisy_trials_say_how_many_would_do() {
     for candidate in [&[500.0][..], &[500.0, 1200.0, 700.0]] {
-        let comparison = compared(
-            vec![closed("a", &STEADY)],
-            vec![closed("a", candidate)],
-            None,
-        );
+        let comparison = against_steady(candidate);
         assert_eq!(comparison.status, Status::Inconclusive);
         assert!(comparison.cells[0].metrics[0].trials_needed.unwrap() > candidate.len());
     }
@@ -61,21 +47,13 @@ fn too_few_or_too_noisy_trials_say_how_many_would_do() {
 
 #[test]
 fn a_missing_strategy_or_a_new_violation_fails_even_with_one_trial() {
-    let mut broken = closed("a", &[1000.0]);
+    let [a, b] = ["a", "b"].map(|label| closed(label, &[1000.0]));
+    let mut broken = a.clone();
     broken.audit.status = AuditStatus::Violated;
-    assert_eq!(
-        compared(vec![closed("a", &[1000.0])], vec![broken], None).status,
-        Status::Regression
-    );
-    assert_eq!(
-        compared(
-            vec![closed("a", &[1000.0]), closed("b", &[1000.0])],
-            vec![closed("b", &[1000.0])],
-            None
-        )
-        .status,
-        Status::Regression
-    );
+    for candidate in [vec![broken, b.clone()], vec![b.clone()]] {
+        let comparison = compared(vec![a.clone(), b.clone()], candidate, None);
+        assert_eq!(comparison.status, Status::Regression);
+    }
 }
 
 #[test]
@@ -101,17 +79,8 @@ fn only_some_differences_of_workload_forbid_a_comparison() {
     let baseline = result(vec![closed("a", &STEADY)]);
     let mut candidate = result(vec![closed("a", &STEADY)]);
     let status = |candidate: &RunResult, force| {
-        compare(
-            &baseline,
-            candidate,
-            &Rules {
-                tolerance: 0.1,
-                force,
-                ..Rules::default()
-            },
-        )
-        .unwrap()
-        .status
+        let rules = Rules { force, ..rules() };
+        compare(&baseline, candidate, &rules).unwrap().status
     };
     (candidate.workload.seed, candidate.workload.load.trials) = (9, 9);
     assert_eq!(status(&candidate, false), Status::Same);
@@ -231,16 +200,10 @@ fn a_field_that_is_allowed_may_differ_and_no_other() {
         ("load", Status::Same),
         ("load.client", Status::NotComparable),
     ] {
-        let rules = Rules {
-            tolerance: 0.1,
-            allowed: vec![field.into()],
-            ..Rules::default()
-        };
-        assert_eq!(
-            compare(&baseline, &candidate, &rules).unwrap().status,
-            status,
-            "{field}"
-        );
+        let mut rules = rules();
+        rules.allowed.push(field.into());
+        let comparison = compare(&baseline, &candidate, &rules).unwrap();
+        assert_eq!(comparison.status, status, "{field}");
     }
 }
 
