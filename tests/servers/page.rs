@@ -121,6 +121,13 @@ fn every_kind_of_result_makes_a_sound_page() {
     .exits(0);
 }
 
+const KIDS: &str = "CREATE TABLE kids (parent INT REFERENCES c);";
+const CHILD_FIRST: &str = "BEGIN;
+INSERT INTO kids VALUES (1);
+\\sleep 2 ms
+SELECT n FROM c WHERE id = 1 FOR UPDATE;
+COMMIT;";
+
 /// What stands between each `start` and the next `end`.
 fn between<'a>(text: &'a str, start: &str, end: &str) -> Vec<&'a str> {
     let parts = text.split(start).skip(1);
@@ -134,8 +141,10 @@ fn stories(page: &str) -> Vec<&str> {
 #[test]
 fn the_commands_on_the_page_run_as_written() {
     let server = Server::shared("postgres");
-    let load = "load = { clients = 2, warmup = '0s', duration = '100ms', trials = 1 }";
-    let workspace = workspace(&server, C, &[LOST_UPDATE], load);
+    let rest = "verify.strict = true
+        load = { clients = 2, warmup = '0s', duration = '100ms', trials = 1 }";
+    // Of all findings with a cure, a deadlock takes the fewest schedules.
+    let workspace = workspace(&server, &format!("{C}{KIDS}"), &[CHILD_FIRST], rest);
     let run = |command: &str| {
         let mut shell = workspace.command_of("sh", "-c");
         shell.args([&command.replacen("lockbench", "\"$0\"", 1), PROGRAM]);
@@ -233,11 +242,9 @@ fn a_long_race_is_cut_on_the_terminal_and_whole_on_the_page_beside_its_error() {
 #[test]
 fn a_deadlock_has_its_steps_its_cycle_and_its_cure_in_one_place() {
     let server = Server::shared("postgres");
-    let schema = format!("{C} CREATE TABLE kids (parent INT REFERENCES c);");
-    let script = "BEGIN;\nINSERT INTO kids VALUES (1);\n\\sleep 2 ms\nSELECT n FROM c WHERE id = 1 FOR UPDATE;\nCOMMIT;";
     let load =
         "load = { clients = 8, warmup = '0s', duration = '1s', trials = 1, deadline = '900ms' }";
-    let workspace = workspace(&server, &schema, &[script], load);
+    let workspace = workspace(&server, &format!("{C}{KIDS}"), &[CHILD_FIRST], load);
     workspace.run(&format!("run w.toml --out r {}", server.flags()));
     let page = workspace.read("r/report.html");
     for words in ["at-fault", "client waits at 0.sql:4", "FOR UPDATE before"] {
