@@ -289,7 +289,7 @@ const charts = {
     const all = overloads(view);
     return {
       ...rows([...new Set(all.map((overload) => overload.strategy))], width),
-      marginRight: 140,
+      marginRight: Math.min(140, 0.4 * width),
       x: timeAxis(view),
       marks: [
         Plot.barX(all, { x1: "from", x2: "to", y: "strategy", fill: byStrategy }),
