@@ -215,12 +215,17 @@ fn cost_of_faults(cell: &Cell) -> String {
         AuditStatus::Unknown => "the data could not be audited",
         AuditStatus::Violated => "the data was broken",
     };
+    let recovery = match &*super::tables::recovery(cell) {
+        "-" => String::new(),
+        "never" => " It never recovered its throughput.".into(),
+        after => format!(" It recovered its throughput after {after}."),
+    };
     let name = subject(&cell.strategy);
     if cell.audit.ticks.is_some() {
         return format!("{name} {}, and {data}.", figures(cell));
     }
     format!(
-        "{name}: {} of {} were unsuccessful{}, and {data}.",
+        "{name}: {} of {} were unsuccessful{}, and {data}.{recovery}",
         grouped(outcomes.unsuccessful() as f64),
         counted(outcomes.offered, "operation"),
         gap.unwrap_or_default()

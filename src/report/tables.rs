@@ -6,6 +6,7 @@ use super::findings::longest_stall_us;
 use super::page::{cells_in_detail, why_apart};
 use super::table::{Builder, Table};
 use super::{time as waits, words};
+use crate::analysis::time::waits as waits_of;
 use crate::audit::{Audit, AuditStatus};
 use crate::metrics::{Latencies, OperationTally, Outcomes, Phases, Spread, ratio};
 use crate::model::{Joined, SloStatus};
@@ -271,19 +272,22 @@ fn statements(cells: &[&Cell]) -> Table {
 }
 
 fn server_waits(cells: &[&Cell]) -> Table {
-    per_part(cells, |cell| {
-        cell.profile.sampled.waits.iter().take(MOST_WAITS_SHOWN)
-    })
-    .words("the server was", |(_, wait)| waits::doing(&wait.activity))
-    .words("at", |(cell, wait)| {
-        waits::place(cell, &wait.activity.statement)
-    })
-    .figures("share", |(_, wait)| percent(wait.share))
-    .build()
+    per_part(cells, |cell| waits_of(cell).take(MOST_WAITS_SHOWN))
+        .words("the server was", |(_, (wait, _))| {
+            waits::doing(&wait.activity)
+        })
+        .words("at", |(cell, (wait, _))| {
+            waits::place(cell, &wait.activity.statement)
+        })
+        .words("held by", |(cell, (wait, _))| {
+            waits::holder(cell, wait).unwrap_or_default()
+        })
+        .figures("share of the time", |(_, (_, share))| percent(*share))
+        .build()
 }
 
 /// The worst of the trials.
-fn recovery(cell: &Cell) -> String {
+pub fn recovery(cell: &Cell) -> String {
     let faults = cell.trials.iter().flat_map(|trial| &trial.faults);
     let times = Vec::from_iter(faults.filter_map(|fault| fault.recovered_after_s));
     match times.iter().flatten().copied().reduce(f64::max) {

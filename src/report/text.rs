@@ -207,6 +207,12 @@ fn steps(view: &WitnessView, all: &[WitnessView], is_verbose: bool) -> String {
             fixes.extend(cure.lines.iter().map(|line| format!("     {line}")));
         }
     }
+    fixes.extend(
+        view.notes
+            .iter()
+            .filter(|_| is_verbose)
+            .map(|note| paragraph(note)),
+    );
     for [purpose, command] in view.commands.iter().filter(|_| is_verbose) {
         fixes.push(format!("{purpose}:\n  {command}"));
     }

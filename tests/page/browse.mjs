@@ -14,32 +14,40 @@ import { checkPaper, checkScreen } from "./layout.mjs";
 /** @typedef {import("playwright-core").Page} Page */
 /** @typedef {import("./charts.mjs").Result} Result */
 
+/** Each row, by the names of its columns. @param {Page} page @param {string} table */
+async function rowsOf(page, table) {
+  const names = await page.locator(`${table} thead th`).allTextContents();
+  const rows = await page.locator(`${table} tbody tr`).evaluateAll((all) => all.map((row) => [...row.children].map((cell) => cell.textContent ?? "")));
+  return rows.map((row) => Object.fromEntries(row.map((text, place) => [names[place], text])));
+}
+
 /** @param {Page} page @param {Result} result */
 async function checkTable(page, result) {
-  const rows = await page.locator("#strategies tbody tr:not(.heading)").evaluateAll((all) => all.map((row) => [...row.children].map((cell) => cell.textContent ?? "")));
+  const rows = await rowsOf(page, result.capacity.length > 0 ? "#standings" : "#strategies");
   assert.equal(rows.length, result.capacity.length || result.cells.length);
   for (const { strategy, rate } of result.capacity) {
-    assert.ok(rows.some((row) => row[0].split(" (")[0] === strategy && shows(row[2], rate.estimate)), strategy);
+    assert.ok(rows.some((row) => row.strategy.split(" (")[0] === strategy && shows(row["arrivals/s"], rate.estimate)), strategy);
   }
   for (const cell of result.capacity.length > 0 ? [] : result.cells) {
-    const row = rows.find((row) => row[0] === cell.strategy && shows(row[2], cell.throughput.estimate) && shows(row[5], cell.p99_us.estimate));
-    assert.equal(row?.[9], cell.audit.verdict, `${cell.strategy} in ${rows}`);
-    assert.equal(row[1].includes("broke the data"), cell.audit.verdict === "violated");
-    assert.ok(!row.some((text) => /^0(us)? to /.test(text)), `an interval starts at zero in ${row}`);
+    const row = rows.find((row) => row.strategy === cell.strategy && shows(row["commits/s"], cell.throughput.estimate) && shows(row.p99 ?? "-", cell.p99_us.estimate));
+    assert.equal(row?.audit, cell.audit.verdict, `${cell.strategy} in ${JSON.stringify(rows)}`);
+    assert.equal((row[""] ?? "").includes("broke the data"), cell.audit.verdict === "violated");
+    assert.ok(!Object.values(row).some((text) => /^0(us)? to /.test(text)), "an interval starts at zero");
   }
 }
 
-/** @param {Page} page @param {{verdict: string}[]} safety */
+/** A hazard that nothing was tested under has no column. @param {Page} page @param {{hazard: string, verdict: string}[]} safety */
 async function checkMatrix(page, safety) {
   const marks = await page.locator("#safety td:not(.word)").evaluateAll((all) => all.map((cell) => cell.className));
-  assert.deepEqual(marks, safety.map((row) => row.verdict));
+  const tested = safety.filter((row) => row.verdict !== "not-applicable").map((row) => row.hazard);
+  assert.deepEqual(marks, safety.filter((row) => tested.includes(row.hazard)).map((row) => row.verdict));
   const hazards = await page.locator("#safety thead th:not(.word)").allTextContents();
   assert.deepEqual((await page.locator("#hazards dt").allTextContents()).sort(), hazards.sort());
 }
 
 /** The command under the first violation, as a reader would copy it, must end in exit 4. @param {Page} page */
 async function checkCommandRepeats(page) {
-  const command = await page.locator("h3 ~ .command").first().innerText();
+  const command = await page.locator("h3 ~ .command, .alert .command").first().innerText();
   const ran = spawnSync("sh", ["-c", command.replace("lockbench", '"$0"'), program], { encoding: "utf8" });
   assert.equal(ran.status, 4, `${command}\n${ran.stderr}`);
 }
@@ -72,7 +80,7 @@ for (const [width, colorScheme, javaScriptEnabled] of settings) {
     if (isMatrix) await checkMatrix(page, result?.safety ?? []);
     if (figures) await checkTable(page, figures);
     // An older result's findings are drawn again.
-    if (result?.verdicts.length === 1 && result.analysis === newest) assert.equal(await page.locator("h1").textContent(), result.verdicts[0].headline);
+    if (result?.verdicts.length === 1 && result.analysis === newest) assert.equal(await page.locator("h1").textContent(), result.verdicts[0].headline.replace(/`([^`]*)`/g, "$1"));
     if (javaScriptEnabled) {
       if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${basename(folder)}-${width}.png`), fullPage: true });
       await checkScreen(page, width);

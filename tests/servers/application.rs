@@ -92,7 +92,7 @@ fn a_flow_is_cured_ranked_and_saved_without_its_data() {
     let workspace = shop(&server, "plain", flow, rest);
     run(&workspace, &server, "verify w.toml --hazard race")
         .exits(4)
-        .says("a lost update")
+        .says("loses an update")
         .says("ann@shop.test");
     let entry = workspace.result("r")["safety"][0].clone();
     let labels = Vec::from_iter(

@@ -201,9 +201,9 @@ fn a_race_is_shown_with_its_cures() {
         let workspace = shop("as-written = {}");
         verify(&workspace, &server, "--out r --set check=")
             .exits(4)
-            .says("as-written has a race: a lost update")
-            .says("shows.seats_left is 999999 where id = 1. In either serial order it is 999998.")
-            .says("Cure: Add FOR UPDATE to book.sql:4: no race in");
+            .says("as-written loses an update. Add FOR UPDATE to book.sql:4.")
+            .says("shows.seats_left ends at 999999. One after the other, it ends at 999998.")
+            .says("Fix: Add FOR UPDATE to book.sql:4. Tried: no race in");
         let entry = &workspace.result("r")["safety"][0];
         let steps = items(&entry["witness"])
             .iter()
