@@ -1,4 +1,4 @@
-# Servers for lockbench, on loopback only. docs/installing.md shows how to start them.
+# Servers for lockbench, on loopback only. docs/guides/installing.md shows how to start them.
 #
 # Profile    Flags
 # postgres   --postgres postgres://lockbench:lockbench@127.0.0.1:15432/lockbench

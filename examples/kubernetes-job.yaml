@@ -1,4 +1,4 @@
-# Four shards of one lockbench run, as an Indexed Job. docs/scaling-out.md explains it.
+# Four shards of one lockbench run, as an Indexed Job. docs/guides/scaling-out.md explains it.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -80,7 +80,7 @@ need() {
 
 give_up() {
     say "error: could not get $1. Put it on PATH, or install micromamba and try again."
-    say "Servers can also come from $ROOT/docker-compose.yml: see docs/installing.md."
+    say "Servers can also come from $ROOT/docker-compose.yml: see docs/guides/installing.md."
     exit 1
 }
 

@@ -1,4 +1,4 @@
-//! What the lock server accepts. `docs/lock-server.md` gives the status for each limit.
+//! What the lock server accepts. `docs/reference/lock-server.md` gives the status for each limit.
 
 /// The longest key.
 pub const MAX_KEY_BYTES: usize = 1024;

@@ -1,4 +1,4 @@
-//! The gRPC lock server. `docs/lock-server.md` describes its protocol.
+//! The gRPC lock server. `docs/reference/lock-server.md` describes its protocol.
 //!
 //! [`table`] decides who holds what, and knows no clock, task or socket. `hub` shares it between
 //! calls and gives it the time; `service` and `stream` speak gRPC; `server` listens.

@@ -9,6 +9,7 @@ mod generated;
 mod guards;
 mod init;
 mod input;
+mod links;
 mod processes;
 mod questions;
 mod run;

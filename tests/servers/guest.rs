@@ -15,7 +15,7 @@ load = { clients = 4, warmup = '0s', duration = '200ms', trials = 1 }
 
 /// The lines that the manual gives under that heading.
 pub fn documented_grants(heading: &str) -> &'static str {
-    let below = include_str!("../../docs/your-servers.md")
+    let below = include_str!("../../docs/reference/servers.md")
         .split_once(&format!("\n{heading}:\n\n```"))
         .unwrap()
         .1;

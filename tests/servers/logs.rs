@@ -55,7 +55,7 @@ fn sell(server: &Server) {
 
 /// Asserts that the recipe which names `file` reads from `log` the same requests as `table` has.
 fn assert_replays(file: &str, log: &str, table: &str) {
-    let manual = std::fs::read_to_string(format!("{ROOT}/docs/traffic.md")).unwrap();
+    let manual = std::fs::read_to_string(format!("{ROOT}/docs/reference/traces.md")).unwrap();
     let mut blocks = manual
         .split("```")
         .filter_map(|block| block.strip_prefix("toml"));

@@ -15,6 +15,7 @@ mod faults;
 mod field;
 mod gate;
 mod guest;
+mod guides;
 mod lab;
 mod lock_server;
 mod logins;

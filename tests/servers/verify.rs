@@ -103,7 +103,7 @@ fn an_adapter_is_paused_and_killed_and_a_violation_repeats_and_can_be_accepted()
 
 #[test]
 fn the_guides_adapter_outlives_a_restart_of_its_server() {
-    let guide = include_str!("../../docs/your-code.md");
+    let guide = include_str!("../../docs/guides/your-lock.md");
     let first = |language| {
         let mut blocks = guide.split("```");
         blocks

@@ -78,7 +78,7 @@ fn wrap(name: &str, program: &Path, folder: &Path) -> PathBuf {
     folder.join(server)
 }
 
-fn write_program(path: &Path, text: &str) {
+pub fn write_program(path: &Path, text: &str) {
     fs::write(path, text).unwrap();
     set_readable(path);
 }
