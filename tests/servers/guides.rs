@@ -34,6 +34,9 @@ use crate::wrappers::write_program;
 /// Most of a shortened page is waiting.
 const PAGES_AT_ONCE: usize = 3;
 
+/// With `BRIEFLY`, these make a run cheap.
+const LIGHTLY: &str = "--set load.clients=8 --set store.durable=false";
+
 /// A fenced block, with the comments above it.
 struct Block<'a> {
     language: &'a str,
@@ -125,7 +128,7 @@ fn stand_in(is_full_length: bool) -> String {
     let shorten = match is_full_length {
         true => String::new(),
         false => format!(
-            "case $1 in run | sweep | capacity | verify) set -- \"$@\" {BRIEFLY} $BRIEF_FLAGS ;; esac\n"
+            "case $1 in run | sweep | capacity | verify) set -- \"$@\" {BRIEFLY} {LIGHTLY} $BRIEF_FLAGS ;; esac\n"
         ),
     };
     format!("#!/bin/sh\n{shorten}exec {program} \"$@\"\n")
