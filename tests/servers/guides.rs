@@ -6,7 +6,7 @@
 //!
 //! | Comment | The block |
 //! |---|---|
-//! | `<!-- exit: 0 or 1 -->` | Ends in a command that exits with one of these |
+//! | `<!-- exit: 0 or 1 -->` | Ends in a command that exits with the first code or, when shortened, with any |
 //! | `<!-- briefly: FLAGS -->` | Gets these flags too, when it is shortened |
 //! | `<!-- not run: WHY -->` | Is passed over |
 //! | `<!-- save: FILE -->`, `<!-- append: FILE -->` | Is text that the reader puts in that file |
@@ -178,6 +178,10 @@ fn follow(path: &str, regenerates: bool) -> Result<(), String> {
         return run(&steps, false).map(drop);
     }
     while steps.pop_if(|step| step.output.is_none()).is_some() {}
+    // The prose describes the first code, so an output with another must not be written.
+    for step in &mut steps {
+        step.exits.truncate(1);
+    }
     // From the end, so that the earlier spans stay right.
     for (step, printed) in steps.iter().zip(run(&steps, true)?).rev() {
         if let Some(span) = step.output.clone() {
