@@ -20,15 +20,20 @@ const PORTS_REMEMBERED: usize = 256;
 const START_LIMIT: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
 
+/// Below those of outgoing connections, one of which could take a port before its server binds it.
+const PORTS: std::ops::Range<u16> = 12_000..32_000;
+
 /// A free port, never the same one twice, as a server may not have bound the last yet.
 pub fn free_port() -> io::Result<u16> {
     static GIVEN: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
     let mut given = GIVEN.locked();
     loop {
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
-            .local_addr()?
-            .port();
-        if !given.contains(&port) {
+        let port = rand::random_range(PORTS);
+        let is_free = match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => false,
+            bound => bound.map(|_| true)?,
+        };
+        if is_free && !given.contains(&port) {
             given.push_front(port);
             given.truncate(PORTS_REMEMBERED);
             return Ok(port);

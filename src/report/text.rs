@@ -45,7 +45,7 @@ pub fn summary(result: &RunResult, is_verbose: bool) -> String {
         Some(words::conditions(result)),
         trace,
     ];
-    let details = is_verbose.then(|| details(result)).unwrap_or_default();
+    let details = String::from_iter(is_verbose.then(|| details(result)));
     let body = sections([
         paragraphs(top),
         table.text(),
@@ -189,7 +189,7 @@ fn passage(passage: &Passage) -> String {
         [paragraph(&passage.text)]
             .into_iter()
             .chain(statements)
-            .chain(passage.cure.as_deref().map(paragraph)),
+            .chain(passage.cure.map(paragraph)),
     )
 }
 

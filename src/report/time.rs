@@ -43,7 +43,7 @@ fn lock(activity: &Activity) -> String {
     }
 }
 
-fn doing(activity: &Activity) -> String {
+pub fn doing(activity: &Activity) -> String {
     match (activity.kind, &activity.table) {
         (WaitKind::Lock, _) => format!("waiting for {}", lock(activity)),
         (WaitKind::Work, Some(table)) => format!("scanning all of `{table}`"),

@@ -34,7 +34,7 @@ pub struct WitnessView {
     steps: Vec<ShownStep>,
     endings: Vec<String>,
     /// Only the page has room for these.
-    notes: Vec<String>,
+    pub notes: Vec<String>,
     pub cures: Vec<CureView>,
     /// Each with what it is for.
     pub commands: Vec<[String; 2]>,

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 /** @typedef {import("playwright-core").Page} Page */
 /** @typedef {{estimate: number | null}} Interval */
 /** @typedef {{strategy: string, throughput: Interval, p99_us: Interval, audit: {verdict: string}, ceiling: boolean, terms: {rate: number | null}, stages?: {recovered_after_s?: number | null}[]}} Cell */
-/** @typedef {{analysis: number, cells: Cell[], safety?: {verdict: string}[], verdicts: {headline: string, recommended: string | null}[], capacity: {strategy: string, rate: Interval}[]}} Result */
+/** @typedef {{analysis: number, cells: Cell[], safety?: {hazard: string, verdict: string}[], verdicts: {headline: string, recommended: string | null}[], capacity: {strategy: string, rate: Interval}[]}} Result */
 
 /** Whether `text`, such as "1,340" or "≥1.20s", is `value` to three digits. @param {string} text @param {number | null} value */
 export function shows(text, value) {

@@ -24,7 +24,7 @@ const SLOPE: f64 = 1.0 / 3.0;
 /// Within this many margins of the best, a strategy is close.
 const CLOSE: f64 = 1.5;
 /// A strategy is far behind if it trails in each of three rounds by this factor, and by this many
-/// standard deviations of the better one's scores. Twice the rounds need half of that.
+/// standard deviations of the better one's scores. Six rounds need half of that, and two 2.25 times it.
 const FAR_FACTOR: f64 = 3.0;
 const FAR_DEVIATIONS: f64 = 10.0;
 
@@ -119,10 +119,11 @@ impl Selection {
         let is_shown = |trimmed| pair.chance_if_level(trimmed) < chance / 4.0 / looks;
         let deviation = self.scores[b].variance().sqrt();
         let far = FAR_FACTOR.ln().max(FAR_DEVIATIONS * deviation);
+        let scale = 3.0 / pair.len() as f64;
         is_shown(0)
             || (pair.can_be_trimmed() && is_shown(pair.len() / 5))
             || pair.odds_of_losing() > 1.0 / chance
-            || pair.highest() < -far * 3.0 / pair.len() as f64
+            || pair.highest() < -far * scale.max(scale.powi(2))
     }
 
     /// Whether a rival is shown to be better, and seems to be so by more than the margin.

@@ -105,6 +105,7 @@ pub fn result(result: &RunResult) -> io::Result<Vec<u8>> {
         "statements": IndexSet::<_>::from_iter(sent),
         "workload": toml::to_string(&result.workload).map_err(io::Error::other)?,
         "environment": result.environment,
+    "repeat": result.environment.command.step("To repeat it").text,
     });
     render(
         if is_run {

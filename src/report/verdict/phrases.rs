@@ -159,7 +159,7 @@ pub fn miss(cell: &Cell) -> String {
     format!("misses the SLO{part}, with p99 {p99} and {success} success there")
 }
 
-/// Which stages overloaded it, and when it was well again after each overload; none without stages.
+/// Which stages overloaded it, and when it recovered after each overload; none without stages.
 pub fn recovery(cell: &Cell) -> Option<String> {
     let last = cell.stages.last()?;
     let runs = cell.stages.chunk_by(|a, b| a.overloaded == b.overloaded);
@@ -168,9 +168,9 @@ pub fn recovery(cell: &Cell) -> Option<String> {
         let end = &stages[stages.len() - 1];
         let after = match end.recovered_after_s.flatten() {
             None if end.name == last.name => "the trial ends before it can recover".into(),
-            None => "it is still not well when the trial ends".into(),
-            Some(0.0) => "it is well again at once".into(),
-            Some(seconds) => format!("it is well again {} later", time(seconds * 1e6)),
+            None => "it has not recovered when the trial ends".into(),
+            Some(0.0) => "it recovers at once".into(),
+            Some(seconds) => format!("it recovers {} later", time(seconds * 1e6)),
         };
         let names: Vec<_> = stages.iter().map(|stage| &stage.name).collect();
         let noun = if names.len() == 1 { "stage" } else { "stages" };
