@@ -1,7 +1,7 @@
 //! A search for races in a few words: what it found, and how far it looked.
 
 use crate::results::figures::{counted, some_of};
-use crate::results::race::{Anomaly, Fault, Flaw, Gap, Race, RaceSearch};
+use crate::results::race::{Anomaly, Fault, Flaw, Gap, Race, RaceSearch, RaceStatus};
 use crate::results::{RunResult, Safety, Survival};
 
 /// What follows a strategy's name, like "loses an update".
@@ -19,6 +19,16 @@ pub fn flaw(flaw: Flaw, name: Option<Anomaly>) -> String {
         (Flaw::Deadlock, _) => "can deadlock",
     };
     text.into()
+}
+
+/// The same where no steps stand beside it, like "has a race: it loses an update".
+pub fn status(search: RaceStatus) -> String {
+    match flaw(search.flaw, search.name) {
+        text if search.flaw == Flaw::Race && !text.starts_with("has") => {
+            format!("has a race: it {text}")
+        }
+        text => text,
+    }
 }
 
 /// For the moment when it is found.

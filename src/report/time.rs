@@ -124,8 +124,10 @@ pub fn cure(spent: &Spent<'_>) -> Option<&'static str> {
     let has = |mode| waits.iter().any(|wait| wait.mode == Some(mode));
     Some(if has(Gap) {
         "Locking a row that is not there locks its gap. Insert first and handle the duplicate, or use read-committed."
-    } else if has(ForeignKey) || has(Share) {
-        "Both clients already hold a shared lock on that row. An INSERT that refers to the row takes one, and so does a serializable read. Lock the row FOR UPDATE before that statement."
+    } else if has(ForeignKey) {
+        "Each client first inserted a row that refers to it, which takes a shared lock on it. Lock the row before that INSERT. On PostgreSQL, FOR NO KEY UPDATE does not wait for that lock."
+    } else if has(Share) {
+        "Each client first read the row with a shared lock, as a serializable read does. Use FOR UPDATE in that read."
     } else if has(Scan) {
         "A scan locks every row that it passes. Add an index that finds the rows."
     } else if waits

@@ -247,7 +247,7 @@ fn a_deadlock_has_its_steps_its_cycle_and_its_cure_in_one_place() {
     let workspace = workspace(&server, &format!("{C}{KIDS}"), &[CHILD_FIRST], load);
     workspace.run(&format!("run w.toml --out r {}", server.flags()));
     let page = workspace.read("r/report.html");
-    for words in ["at-fault", "client waits at 0.sql:4", "FOR UPDATE before"] {
+    for words in ["at-fault", "client waits at 0.sql:4", "before that INSERT"] {
         assert!(
             stories(&page)[0].contains(words),
             "no `{words}` in {:?}",

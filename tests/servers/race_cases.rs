@@ -266,7 +266,8 @@ fn strict_makes_an_error_a_violation() {
         &server,
         "race",
     );
-    ran.exits(4).says("an error that only a rival causes");
+    ran.exits(4)
+        .says("can fail with an error beside a second client");
 }
 
 #[test]

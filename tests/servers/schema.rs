@@ -256,7 +256,7 @@ fn a_dump_of_postgres_loads_and_leaves_its_source_alone() {
         keys.count = 4
         [strategy.row-lock]",
     );
-    workspace.run(&run).exits(0).says("valid");
+    workspace.run(&run).exits(0).says("passed audit");
     assert_eq!(server.contents(), [""; 0]);
 }
 

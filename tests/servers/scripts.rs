@@ -53,7 +53,7 @@ fn the_checks_catch_the_naive_script_and_pass_each_cure_in_two_processes() {
             "conditional.sql",
             BOOK.replace(":show;", &format!(":show{condition}")),
         );
-        let result = run(&workspace, &server, "--json --processes 2")
+        let result = run(&workspace, &server, "--json --processes 2 --verbose")
             .exits(4)
             .says("the check seats-add-up found")
             .says("sold-once: show_id = ")
@@ -127,10 +127,10 @@ fn without_a_check_it_ranks_speed_alone_and_an_assertion_is_one() {
     let workspace = shop("row-lock = {}");
     let counts = "BEGIN;\nSELECT count(*) FROM tickets \\gset";
     workspace.write("book.sql", BOOK.replace("BEGIN;", counts));
-    let result = run(&workspace, &server, "--json --set check=")
+    let result = run(&workspace, &server, "--json --verbose --set check=")
         .exits(0)
         .says("Nothing checked the data under load")
-        .says("cannot lock those of book.sql:4")
+        .says("cannot lock the rows of book.sql:4")
         .hides("passed")
         .json();
     assert_eq!(result["cells"][0]["audit"]["verdict"], "unchecked");

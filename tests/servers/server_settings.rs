@@ -155,7 +155,7 @@ fn every_shard_throws_a_disturbed_round_away_whole() {
         ))
     });
     for shard in shards {
-        shard.finish().exits(0).says("1 round run again");
+        shard.finish().exits(0).says("1 run again");
     }
     neighbours
         .iter()

@@ -28,7 +28,7 @@ fn a_sold_out_event_charges_no_wallet_and_an_idle_update_is_noticed() {
                 server.flags()
             ))
             .exits(0)
-            .says("update-matched-nothing, for all");
+            .says("update-matched-nothing, for");
         for cell in items(&workspace.result("r")["cells"]) {
             let table = cell["trials"][0]["table"].as_str().unwrap();
             let select =

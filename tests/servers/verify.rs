@@ -31,12 +31,12 @@ fn holder_hazards_break_what_theory_says() {
     let hazards = "contention,two-processes,long-pause,late-release,crash,disconnect";
     let workspace = Workspace::with(LOCKS);
     let run = format!(
-        "verify w.toml --out r --hazard {hazards} --only row-lock,fenced,redis-lock,del,own,local-mutex"
+        "verify w.toml --out r --verbose --hazard {hazards} --only row-lock,fenced,redis-lock,del,own,local-mutex"
     );
     workspace
         .run(&run)
         .exits(4)
-        .says("wrote v1 at")
+        .says("wrote v1: lost")
         .says("--only redis-lock --hazard long-pause");
     let result = workspace.result("r");
     for (label, broken, survived) in [
@@ -98,7 +98,7 @@ fn an_adapter_is_paused_and_killed_and_a_violation_repeats_and_can_be_accepted()
             "{again} --set \"strategy.redis-py.accepts=['long-pause']\""
         ))
         .exits(0)
-        .says("broke under long-pause (accepted)");
+        .says("Only redis-py broke, as the workload allows.");
 }
 
 #[test]

@@ -37,7 +37,10 @@ fn workspace(script: &str) -> Workspace {
 }
 
 fn run(server: &Server, script: &str, flags: &str) -> (Ran, Value) {
-    let ran = workspace(script).run(&format!("run w.toml --json {} {flags}", server.flags()));
+    let ran = workspace(script).run(&format!(
+        "run w.toml --json --verbose {} {flags}",
+        server.flags()
+    ));
     println!("{}", ran.stderr);
     let cell = ran.json()["cells"][0].take();
     (ran, cell)
@@ -184,7 +187,7 @@ fn each_kind_of_deadlock_is_counted_and_given_its_cure() {
         INSERT INTO carts VALUES (:id);\nDELETE FROM carts WHERE id = :id;\nCOMMIT;";
     let cases = [
         (orders, "shows", "Take the locks in one order"),
-        (child_first, "shows", "Lock the row FOR UPDATE before"),
+        (child_first, "shows", "Lock the row before that INSERT"),
         (gap, "carts", "locks its gap"),
     ];
     for server in Server::shared_sql() {

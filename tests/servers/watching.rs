@@ -85,5 +85,5 @@ fn prometheus_and_the_log_see_all_processes_and_a_dead_one_ends_the_run() {
     kill(Pid::from_raw(child.parse().unwrap()), Signal::SIGKILL).unwrap();
     wait_until("the run ends", || !is_alive(&running.id().to_string()));
     assert!(log.any(|line| line.contains("shard 1 died")));
-    running.finish().exits(3).says("unknown");
+    running.finish().exits(3).says("not known");
 }

@@ -165,7 +165,7 @@ fn of_race<'a>(races: Races) -> Finding<'a> {
             " (the baseline's search did not get that far)",
         ),
     };
-    let flaw = crate::report::race::flaw(candidate.flaw, candidate.name);
+    let flaw = crate::report::race::status(candidate.to_owned());
     Finding::new(
         status,
         "race",

@@ -6,7 +6,6 @@ use crate::analysis::slo;
 use crate::report::words::{latency, p99};
 use crate::report::{comparison, race};
 use crate::results::figures::{counted, grouped, listed, number, percent, time};
-use crate::results::race::Flaw;
 use crate::results::{Cell, Scope, Stage};
 use crate::workload::Slo;
 
@@ -84,19 +83,7 @@ pub fn notably_undone(cell: &Cell) -> Option<String> {
 pub fn excluded(cell: &Cell, reason: Exclusion) -> String {
     match reason {
         Exclusion::Control => "is the control, with no lock".into(),
-        Exclusion::Race => {
-            let (flaw, name) = cell
-                .info
-                .race
-                .map(|search| (search.flaw, search.name))
-                .unwrap_or_default();
-            match race::flaw(flaw, name) {
-                text if flaw == Flaw::Race && !text.starts_with("has") => {
-                    format!("has a race: it {text}")
-                }
-                text => text,
-            }
-        }
+        Exclusion::Race => cell.info.race.map(race::status).unwrap_or_default(),
         Exclusion::StoreLostData => "ran while the store lost data".into(),
         Exclusion::BrokeData => "broke the data".into(),
         Exclusion::NoCommits => format!("committed nothing: {}", what_came_back(cell)),
