@@ -150,7 +150,8 @@ fn a_wait_for_a_shared_lock_is_a_wait_though_its_transaction_has_not_written() {
                 GRANT PROCESS ON *.* TO watcher@'127.0.0.1'",
             );
             let url = server.url_as("watcher:pw");
-            let command = format!("run w.toml --json --set store.kind=mysql --mysql {url}");
+            let command =
+                format!("run w.toml --json --verbose --set store.kind=mysql --mysql {url}");
             assert_cause(
                 &workspace(&script).run(&command),
                 "waiting for a row of some table, at buy.sql:8",
@@ -252,7 +253,7 @@ fn with_too_few_grants_it_shows_the_statement_and_names_the_grant() {
         GRANT ALL ON lockbench.* TO few@'127.0.0.1';";
     for server in Server::each_mysql(account) {
         let url = server.url_as("few:pw");
-        let command = format!("run w.toml --json --set store.kind=mysql --mysql {url}");
+        let command = format!("run w.toml --json --verbose --set store.kind=mysql --mysql {url}");
         let ran = workspace(HOT_ROW).run(&command).exits(0);
         assert_cause(&ran, "working or waiting for a row, at buy.sql:2");
         ran.says("grant PROCESS ON *.*");

@@ -166,12 +166,7 @@ fn of_race<'a>(races: Races) -> Finding<'a> {
         ),
     };
     let flaw = crate::report::race::status(candidate.to_owned());
-    Finding::new(
-        status,
-        "race",
-        [before, "found"],
-        format!(" has {flaw}{doubt}"),
-    )
+    Finding::new(status, "race", [before, "found"], format!(" {flaw}{doubt}"))
 }
 
 fn of_rows<'a>(cell: &CellChange) -> Option<Finding<'a>> {
