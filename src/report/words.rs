@@ -173,6 +173,9 @@ pub fn fit(law: &Scalability) -> String {
     let quality = format!("{r_squared}typical error {}", percent(law.relative_error));
     let well = format!("The law fits well ({quality})");
     let outlook = match (law.fits_well, law.peak_load) {
+        (false, _) if law.points.len() < 4 => {
+            "Three loads are too few, so it predicts nothing.".into()
+        }
         (false, _) => format!(
             "The fit is poor or rests on too few loads ({quality}), so it predicts nothing."
         ),

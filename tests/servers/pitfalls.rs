@@ -83,7 +83,7 @@ fn the_answer_says_what_to_change() {
     let brief = format!("--set load.duration=300ms {NO_SEARCH}");
     Workspace::new()
         .run(&format!("run pitfalls/parent-lock {brief}"))
-        .says("To use it, replace FOR UPDATE with FOR NO KEY UPDATE at book:5.");
+        .says("To use cure, replace FOR UPDATE with FOR NO KEY UPDATE at book:5.");
     Workspace::new()
         .run("verify pitfalls/early-unlock --hazard race")
         .says("mistake frees its lock before the commit. Move `\\unlock` from book:5 to after `COMMIT`.");
@@ -103,7 +103,7 @@ fn a_race_and_its_fix_fit_one_screen() {
     ));
     assert!(ranking.stdout.lines().count() < 60, "{}", ranking.stdout);
     ranking
-        .says("To use it, add FOR UPDATE to booking/book.sql:5.")
+        .says("To use row-lock, add FOR UPDATE to booking/book.sql:5.")
         .says("client B: book")
         .hides("p99.9");
     workspace

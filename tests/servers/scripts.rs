@@ -57,7 +57,7 @@ fn the_checks_catch_the_naive_script_and_pass_each_cure_in_two_processes() {
             .exits(4)
             .says("the check seats-add-up found")
             .says("sold-once: show_id = ")
-            .says("To use it, add FOR UPDATE to book.sql:4.")
+            .says("To use row-lock, add FOR UPDATE to book.sql:4.")
             .json();
         for cell in items(&result["cells"]) {
             let expected = if cell["strategy"] == "as-written" {

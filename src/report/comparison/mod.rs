@@ -165,7 +165,7 @@ fn note_line(note: &Note) -> String {
         }
         Note::Floor(label) => format!("the capacity of {label} is only a floor"),
         Note::OpenLoop => {
-            "throughput is scaled to the planned rate, as the number of arrivals is chance".into()
+            "throughput here is the planned rate times the share that was committed, as arrivals are random".into()
         }
         Note::Method(change) => {
             let how = match change {

@@ -74,8 +74,7 @@ pub fn bottleneck(result: &RunResult, search: &Capacity) -> (&'static str, Strin
         Bottleneck::HotKey { held, contention } => (
             "hot-key",
             format!(
-                "the hottest key was between a read and its write for {} of the time{when}, \
-             and {} of the operations met another",
+                "the hottest key was busy {} of the time{when}, and {} of the operations found their key in use",
                 percent(held),
                 percent(contention)
             ),
@@ -186,8 +185,20 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
     notes.extend(notes::caveats(at_limit));
     notes.extend(notes::omissions(result, at_limit));
     notes.extend(excluded);
-    verdict.subhead =
-        super::changes::of(result, name).map(|change| format!("To use it, {change}."));
+    let is_short = leader.headroom.is_some_and(|times| times < 1.0) && !leader.is_floor;
+    let shortfall = is_short.then(|| "That is less than the workload's own load.".to_owned());
+    let subhead = shortfall
+        .into_iter()
+        .chain(super::changes::sentence(result, name));
+    verdict.subhead = subhead.reduce(|first, second| format!("{first} {second}"));
+    if !findings.is_steady && verdict.settings.is_empty() {
+        let trials = (2 * leader.limits.len()).max(5).to_string();
+        let command = result.environment.command.with("capacity").only(&[name]);
+        let step = command
+            .setting("load.trials", &trials)
+            .step("Narrow it down with more trials");
+        verdict.next_steps.insert(0, step);
+    }
     verdict
 }
 

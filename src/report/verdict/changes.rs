@@ -7,6 +7,8 @@ use crate::results::{Cell, RunResult};
 use crate::strategy::row_lock_clause;
 use crate::workload::{Isolation, ScriptSource, StrategySpec};
 
+const RETRY: &str = "and retry after a conflict";
+
 /// Like "add FOR UPDATE to book.sql:5". It is held against the user's own: the strategy that is
 /// marked unsafe or has a race, or else the code as it is written.
 pub fn of(result: &RunResult, label: &str) -> Option<String> {
@@ -52,9 +54,7 @@ pub fn of(result: &RunResult, label: &str) -> Option<String> {
             .or((spec.name() == "serializable").then_some(Isolation::Serializable))
     };
     let new_level = level(spec).filter(|new| Some(*new) != level(own));
-    all.extend(
-        new_level.map(|level| format!("run at {}, and retry when the server refuses", level.sql())),
-    );
+    all.extend(new_level.map(|level| format!("run at {}, {RETRY}", level.sql())));
     let is_lock = !["as-written", "row-lock", "serializable", "none"].contains(&spec.name());
     all.extend(
         (is_lock && spec.name() != own.name())
@@ -70,6 +70,18 @@ pub fn of(result: &RunResult, label: &str) -> Option<String> {
             .then(|| format!("run the service as strategy.{label}.service says")),
     );
     (!all.is_empty()).then(|| all.join("; "))
+}
+
+/// The sentence below a headline.
+pub fn sentence(result: &RunResult, label: &str) -> Option<String> {
+    let mut change = of(result, label)?;
+    // A script can set a level too, and lockbench then retries for it.
+    let cells = result.cells.iter().filter(|cell| cell.strategy == label);
+    let retries = cells.map(|cell| cell.counts.retries.conflict + cell.counts.retries.deadlock);
+    if retries.sum::<u64>() > 0 && !change.contains(RETRY) {
+        change = format!("{change}, {RETRY}");
+    }
+    Some(format!("To use {label}, {change}."))
 }
 
 /// Where `row-lock` added a lock; none for another strategy.

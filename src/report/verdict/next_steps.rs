@@ -160,7 +160,10 @@ fn try_remedy(
         ),
     };
     let aim = match remedy.demand {
-        Some(demand) => format!("for {} writes a second, with headroom", number(demand)),
+        Some(demand) => format!(
+            "so that it carries its {} writes a second with ease",
+            number(demand)
+        ),
         None => "so that its clients need not queue".into(),
     };
     let changes = [

@@ -12,7 +12,7 @@ use crate::analysis::verdict::{
     Cause, Doubt, Findings, Gap, Headline, Line, NoneEligible, Standing, Why,
 };
 use crate::audit::AuditStatus;
-use crate::report::race::only_equal_requests;
+use crate::report::race;
 use crate::results::figures::{counted, number, percent, time};
 use crate::results::{Cell, Group, RunResult, StrategyLine, Verdict};
 
@@ -30,10 +30,19 @@ pub fn verdict(result: &RunResult, cells: &[&Cell], findings: Findings<'_>) -> V
         Headline::Take { pick, why, doubt } => (take(result, cells, pick, why, doubt), Some(*pick)),
     };
     let pick = findings.verdict.recommended.as_ref();
-    let change = pick
-        .and_then(|pick| changes::of(result, pick))
-        .map(|change| format!("To use it, {change}."));
-    let subhead = Vec::from_iter(change.into_iter().chain(only_equal_requests(result)));
+    let racy = cells
+        .iter()
+        .filter(|cell| cell.has_race() && pick.is_some());
+    let races = racy.filter_map(|cell| {
+        Some(format!(
+            "{} {}.",
+            cell.strategy,
+            race::status(cell.info.race?)
+        ))
+    });
+    let mut subhead = Vec::from_iter(races.take(1));
+    subhead.extend(pick.and_then(|pick| changes::sentence(result, pick)));
+    subhead.extend(race::only_equal_requests(result));
     Verdict {
         headline,
         subhead: (!subhead.is_empty()).then(|| subhead.join(" ")),
@@ -83,7 +92,7 @@ fn tested(cell: &Cell) -> &'static str {
 
 fn besides(preference: Option<Preference>) -> &'static str {
     match preference {
-        Some(Preference::ShorterTail) => ", and it has a shorter tail",
+        Some(Preference::ShorterTail) => ", and it has a lower p99",
         Some(Preference::HoldsAcrossMachines) => ", and it holds across machines",
         Some(Preference::NoFurtherServer) => ", and it needs no further server",
         Some(Preference::KeepsItsLock) => ", and it cannot lose its lock unnoticed",
@@ -227,7 +236,7 @@ fn line(cells: &[&Cell], line: &Line<'_>) -> StrategyLine {
     let parts = [
         standing,
         line.has_much_shorter_tail
-            .then(|| "but a much shorter tail".into()),
+            .then(|| "but a much lower p99".into()),
         line.cause.as_ref().map(|found| cause(cell, found)),
         recovery(cell).filter(|_| !matches!(line.standing, Standing::Excluded(_))),
     ];
@@ -238,7 +247,7 @@ fn line(cells: &[&Cell], line: &Line<'_>) -> StrategyLine {
         group: Some(group),
         text: match parts[..] {
             [] if is_alone => "the only one eligible".into(),
-            [] => "the pick".into(),
+            [] => "see the headline".into(),
             _ => parts.join("; "),
         },
     }

@@ -56,7 +56,7 @@ fn headline(result: &RunResult) -> String {
         [only] => {
             let others = result.cells.iter().filter(|cell| cell.strategy != only);
             let reason = if verdicts.iter().any(|verdict| verdict.recommended.is_none()) {
-                " wherever a strategy can be recommended"
+                ", though at some points nothing can be recommended"
             } else if others.into_iter().any(is_eligible) {
                 " at every point"
             } else {
@@ -88,7 +88,7 @@ pub fn summary(result: &RunResult) -> Verdict {
             Some("With one trial, any gap may be noise.".into())
         }
         points => Some(format!(
-            "At {} the pick's lead may be noise; a longer load.budget adds trials.",
+            "At {} the differences may be noise; a longer load.budget adds trials.",
             counted(points, "point")
         )),
     };

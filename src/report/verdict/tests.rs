@@ -97,7 +97,7 @@ fn within_the_margin_each_preference_counts_in_its_turn() {
         steady("plain", 0.96),
     ];
     for reason in [
-        "shorter tail",
+        "lower p99",
         "across machines",
         "no further server",
         "lose its lock",
@@ -123,7 +123,7 @@ fn a_slower_strategy_with_a_much_shorter_tail_is_named_as_a_trade() {
     assert!(
         verdict.lines[1]
             .text
-            .starts_with("50% fewer commits; but a much shorter tail"),
+            .starts_with("50% fewer commits; but a much lower p99"),
         "{verdict:?}"
     );
 }
