@@ -127,7 +127,7 @@ pub fn cure(spent: &Spent<'_>) -> Option<&'static str> {
     } else if has(ForeignKey) {
         "Each client first inserted a row that refers to it, which takes a shared lock on it. Lock the row before that INSERT. On PostgreSQL, FOR NO KEY UPDATE does not wait for that lock."
     } else if has(Share) {
-        "Each client first read the row with a shared lock, as a serializable read does. Use FOR UPDATE in that read."
+        "Each client already has a shared lock on that row, from an INSERT that refers to it or from a serializable read. Lock the row before that INSERT, or use FOR UPDATE in that read."
     } else if has(Scan) {
         "A scan locks every row that it passes. Add an index that finds the rows."
     } else if waits

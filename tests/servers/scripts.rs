@@ -57,7 +57,7 @@ fn the_checks_catch_the_naive_script_and_pass_each_cure_in_two_processes() {
             .exits(4)
             .says("the check seats-add-up found")
             .says("sold-once: show_id = ")
-            .says("To use row-lock, add FOR UPDATE to book.sql:4.")
+            .says("as-written has a race: it loses an update. To use ")
             .json();
         for cell in items(&result["cells"]) {
             let expected = if cell["strategy"] == "as-written" {
@@ -138,8 +138,9 @@ fn without_a_check_it_ranks_speed_alone_and_an_assertion_is_one() {
         "book.sql",
         BOOK.replace("\\sleep 1 ms", "\\assert :seats_left > 999995"),
     );
-    run(&workspace, &server, "--set check=")
+    run(&workspace, &server, "--verbose --set check=")
         .exits(4)
+        .says("each broke the data")
         .says("book.sql:5: \\assert :seats_left > 999995, with seats_left = 9999");
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::causes::Cause;
 use crate::analysis::evidence::{self, Undone};
 use crate::analysis::ranking::{Exclusion, Preference, exclusion};
+use crate::results::race::Flaw;
 use crate::results::{Cell, Verdict};
 
 pub struct Findings<'a> {
@@ -39,7 +40,11 @@ impl NoneEligible {
         if !cells.iter().copied().any(evidence::measured_anything) {
             return Self::NothingMeasured;
         }
-        let mut reasons = BTreeSet::from_iter(cells.iter().copied().filter_map(exclusion));
+        let reason = |cell: &&Cell| match cell.info.race {
+            Some(search) if search.flaw == Flaw::BrokenAlone => Some(Exclusion::BrokeData),
+            _ => exclusion(cell),
+        };
+        let mut reasons = BTreeSet::from_iter(cells.iter().filter_map(reason));
         // Nobody hoped to take the control.
         if reasons.len() > 1 {
             reasons.remove(&Exclusion::Control);
