@@ -13,7 +13,7 @@ trap tidy_up EXIT
 # These scripts load only servers that they start.
 for name in $(compgen -e | grep '^LOCKBENCH_' || true); do unset "$name"; done
 
-# Sets LOCKBENCH to a copy of the release build, so that a later build cannot change it under us.
+# Sets LOCKBENCH to a copy of the build of PROFILE, or release, so that a later build cannot change it under us.
 # BINARY names another build to measure.
 build_release() {
     export LOCKBENCH=$SCRATCH/lockbench
@@ -21,7 +21,7 @@ build_release() {
         cp "$BINARY" "$LOCKBENCH"
     else
         need_cargo
-        (cd "$ROOT" && cargo build --release --locked && cp "${CARGO_TARGET_DIR:-target}/release/lockbench" "$LOCKBENCH")
+        (cd "$ROOT" && cargo build --profile "${PROFILE:-release}" --locked && cp "${CARGO_TARGET_DIR:-target}/${PROFILE:-release}/lockbench" "$LOCKBENCH")
     fi
 }
 

@@ -16,6 +16,8 @@ pub struct Contents<'a> {
     /// Whether the server is the user's.
     pub is_users_server: bool,
     pub run_command: &'a RunCommand<'a>,
+    /// Hears how far the loading has got.
+    pub tell: &'a dyn Fn(&str),
 }
 
 /// Runs a command of the schema on the template, perhaps in a folder of its own.
@@ -86,11 +88,29 @@ pub trait Databases: Sync {
         contents: &Contents<'_>,
     ) -> Result<Filled, Error>;
 
-    /// Brings over whatever of the template `create` has not.
+    /// For a template that has been filled.
+    fn copier(&self, template: &Namespace) -> Box<dyn Copier>;
+}
+
+/// Completes the copies of one template, one after the other.
+#[async_trait(?Send)]
+pub trait Copier {
+    /// Brings over whatever of the template `create` has not. It connects to the copy: a service is
+    /// given that URL next, and does not confirm where it leads.
+    ///
+    /// Returns whether the copy has taken tables that the next will need. It must then stay until that
+    /// is made. After an error, the template may be spoilt.
     async fn copy(
-        &self,
+        &mut self,
         server: &Address,
-        names: &Namespace,
-        template: &Namespace,
-    ) -> Result<(), Error>;
+        name: &str,
+        order: &CopyOrder<'_>,
+    ) -> Result<bool, Error>;
+}
+
+pub struct CopyOrder<'a> {
+    /// All that will run on the copy. With none, every table is copied.
+    pub sql: Option<&'a [String]>,
+    /// Hears how far it has got.
+    pub tell: &'a dyn Fn(&str),
 }

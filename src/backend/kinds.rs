@@ -235,7 +235,11 @@ pub trait StoreKind: Sync {
 
     /// Readies the trial's database for the search for races. `sql` is all that the clients can
     /// send, if that is known.
-    async fn sandbox(&self, _setup: &Setup, _sql: Option<&str>) -> Result<Box<dyn Sandbox>, Error> {
+    async fn sandbox(
+        &self,
+        _setup: &Setup,
+        _sql: Option<&[String]>,
+    ) -> Result<Box<dyn Sandbox>, Error> {
         Err(Error::Input(
             "only a SQL store can be searched for races".into(),
         ))

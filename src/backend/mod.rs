@@ -11,7 +11,7 @@ pub mod sessions;
 mod setup;
 
 pub use access::{Access, ExtraRow, Layout, ReadMode, WriteMode};
-pub use databases::{Contents, Databases, Filled, MissingExtensions};
+pub use databases::{Contents, Copier, CopyOrder, Databases, Filled, MissingExtensions};
 pub use kinds::{
     Counters, Eviction, Launch, LockKind, LockStatements, LockTraits, Pooler, ServerInfo,
     StoreKind, System, Topology,

@@ -17,6 +17,7 @@ mod serve;
 mod server_flags;
 mod sharding;
 mod signals;
+mod steps;
 mod stray_addresses;
 mod study;
 mod verify;

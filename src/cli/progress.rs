@@ -9,6 +9,7 @@ use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use super::checkpoints::Checkpoints;
 use super::exporter::Exporter;
 use super::output::{note, say};
+use super::steps::Steps;
 use crate::metrics::{LiveFigures, OperationTally};
 use crate::model::{Nanos, seconds};
 use crate::planner::{Point, Study};
@@ -19,9 +20,7 @@ use crate::results::figures::counted;
 use crate::results::figures::{grouped, percent, time};
 use crate::results::{Cell, RunResult, Warning};
 use crate::runner::Observer;
-use crate::workload::Hazard;
 
-const SEARCH_LOG_PERIOD: Duration = Duration::from_secs(2);
 const LOG_PERIOD: Duration = Duration::from_secs(10);
 /// A shorter stretch of load gives figures that jump about.
 const SHORTEST_STRETCH_S: f64 = 0.45;
@@ -34,6 +33,7 @@ pub struct Progress<'a> {
     strategy: RefCell<String>,
     checkpoints: Option<Checkpoints<'a>>,
     leads: bool,
+    steps: Steps,
     bar: ProgressBar,
     /// Where the other shards are not its children, the rate is this process's times their number.
     processes: u64,
@@ -73,8 +73,10 @@ impl<'a> Progress<'a> {
             ProgressBar::hidden()
         };
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-        bar.set_message("starting the servers");
+        let steps = Steps::new(study.options.leads().then_some(&bar));
+        steps.begin("starting the servers");
         Self {
+            steps,
             checkpoints,
             leads: study.options.leads(),
             bar,
@@ -127,36 +129,21 @@ impl Observer for Progress<'_> {
         }
     }
 
-    fn search_begins(&self, strategy: &str, hazard: Hazard) {
-        let line = match hazard {
-            Hazard::Crash => format!("{strategy}: cutting each operation off after each commit"),
-            _ => format!("{strategy}: searching for races"),
-        };
-        self.next_logged.set(Instant::now() + SEARCH_LOG_PERIOD);
-        if self.bar.is_hidden() {
-            note(line)
-        } else {
-            self.bar.set_message(line)
-        }
+    fn step(&self, what: &str) {
+        self.steps.begin(what);
     }
 
     fn searched(&self, strategy: &str, news: News<'_>) {
-        let line = |count| {
-            format!(
-                "{strategy}: searching for races, {} so far",
-                counted(count, "schedule")
-            )
-        };
         match news {
             News::Race(race) => self
                 .bar
                 .suspend(|| note(format!("{strategy} has {}.", report::race_found(race)))),
-            News::Schedules(count) if !self.bar.is_hidden() => self.bar.set_message(line(count)),
-            News::Schedules(count) if Instant::now() > self.next_logged.get() => {
-                self.next_logged.set(Instant::now() + SEARCH_LOG_PERIOD);
-                note(line(count));
+            News::Schedules(count) => {
+                let schedules = counted(count, "schedule");
+                self.step(&format!(
+                    "{strategy}: searching for races, {schedules} so far"
+                ));
             }
-            News::Schedules(_) => {}
         }
     }
 
@@ -170,10 +157,11 @@ impl Observer for Progress<'_> {
             .replace(format!("{}, trial {}", cell.title(), round + 1));
         self.strategy.replace(cell.strategy.clone());
         self.recent.take();
-        self.bar.set_message(self.line(0, "preparing"));
+        self.step(&self.line(0, "preparing"));
     }
 
     fn progressed(&self, elapsed: Nanos, all: &[LiveFigures]) {
+        self.steps.end();
         let (since, recent) = &mut *self.recent.borrow_mut();
         for figures in all {
             if self.is_child {

@@ -26,7 +26,7 @@ pub fn worded(warning: &Warning<'_>) -> results::Warning {
             "generator-saturated",
             format!(
                 "A generator thread was {} busy, so the figures may show the generator's limit. \
-             Raise --threads if there are cores to spare.",
+             Raise --threads if there are cores to spare, or build with --profile max.",
                 percent(busy)
             ),
         ),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::retakes::{is_disturbed, may_discard};
 use super::run::{Ending, Runner};
 use crate::analysis::capacity::{Prober, Search, finding, passes, rate_of, rung_of, strain};
+use crate::audit::AuditStatus;
 use crate::model::seconds;
 use crate::planner::Point;
 use crate::results::{Capacity, Cell, TrialResult};
@@ -66,6 +67,22 @@ fn at_rate(workload: &Workload, rate: f64) -> Vec<Override> {
         .collect()
 }
 
+impl Probes<'_, '_> {
+    /// False for the control, and for a strategy that has a race or has broken the data.
+    fn may_be_taken(&self) -> bool {
+        let mut own = self
+            .all
+            .iter()
+            .filter(|((place, _), _)| *place == self.place);
+        own.all(|(_, probe)| {
+            let cell = probe.cell();
+            !cell.info.is_control()
+                && !cell.has_race()
+                && cell.audit.status != AuditStatus::Violated
+        })
+    }
+}
+
 impl Prober for Probes<'_, '_> {
     async fn probe(&mut self, rung: i32, round: u32) -> Option<f64> {
         let runner = &mut *self.runner;
@@ -93,7 +110,9 @@ impl Prober for Probes<'_, '_> {
             .is_none_or(|earlier| may_discard(&probe.empty, &earlier.trial))
         {
             let measured = runner.run_trial(&probe.empty, &point, place, round).await?;
+            // A disturbance can only make a probe fail.
             let is_retaken = is_disturbed(&measured.trial)
+                && !passes(&probe.cell_of([&measured]))
                 && probe.empty.retaken < point.workload().load.retakes;
             probe.rounds.insert(round, measured);
             if !is_retaken {
@@ -161,6 +180,13 @@ async fn search_point(
     for round in 0..workload.load.trials as usize {
         for place in (0..count).map(|turn| (turn + round) % count) {
             probes.place = place;
+            // Further trials could not make it one to take.
+            if round > 0 && !probes.may_be_taken() {
+                continue;
+            }
+            if let Some(limit) = searches.iter().find_map(Search::median) {
+                searches[place].start_near(limit);
+            }
             searches[place].add_round(&mut probes).await;
         }
     }

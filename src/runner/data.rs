@@ -33,6 +33,7 @@ impl OwnTables {
             let in_template = setup_in_template(&strategy.workload);
             self.standing = (!in_template.is_empty()).then(|| in_template.into());
         }
+        run.observer.step("making the data");
         let loading = run.control.interrupt.unless(load(strategy, setup));
         loading.await.ok_or(Halt::Interrupted)??;
         self.set_up(strategy, setup).await?;
@@ -51,10 +52,14 @@ impl OwnTables {
         keeps_store: bool,
     ) -> Result<(), Error> {
         let kept = strategy.store_server().filter(|_| keeps_store);
+        run.observer.step("removing the data");
         let mut removed = match kept {
             None => self.tear_down(strategy, setup).await,
             Some(_) => Ok(()),
         };
+        let kept = kept.or(strategy
+            .store_server()
+            .filter(|_| self.templates.needs(&setup.names)));
         for role in strategy
             .servers()
             .filter(|role| kept.as_ref() != Some(role))

@@ -4,11 +4,11 @@ use crate::metrics::LiveFigures;
 use crate::model::Nanos;
 use crate::races::News;
 use crate::results::{Cell, RunResult, Warning};
-use crate::workload::Hazard;
 
 /// Receives news of a run as it goes.
 pub trait Observer {
-    fn search_begins(&self, strategy: &str, hazard: Hazard);
+    /// Says what it is doing now, other than sending load.
+    fn step(&self, what: &str);
     fn searched(&self, strategy: &str, news: News<'_>);
     fn trial_begins(&self, cell: &Cell, round: u32, length: Nanos);
     /// `recent` is what has happened since the last call, in this process and in its children.

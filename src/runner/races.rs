@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::run::{Ending, Runner};
+use super::templates::known_sql;
 use crate::backend::Setup;
 use crate::backend::sandbox::{Diff, Sandbox, TableShape};
 use crate::model::{Halt, SECOND};
@@ -125,12 +126,18 @@ impl<'r, 'a> Searcher<'r, 'a> {
             let mut data = match database.data.take() {
                 Some(data) => data,
                 None => {
+                    observer.step("preparing the tables for the search");
                     strategy
                         .store
-                        .sandbox(&setup, strategy.workload.all_sql().as_deref())
+                        .sandbox(&setup, known_sql(&strategy.workload).as_deref())
                         .await?
                 }
             };
+            let task = match aim {
+                Aim::Crashes => "cutting each operation off after each commit",
+                _ => "searching for races",
+            };
+            observer.step(&format!("{}: {task}", strategy.label));
             let mut lab = match subject.open_lab(strategy, &setup, &mut *data).await {
                 Ok(lab) => lab,
                 Err(error) => {
@@ -167,7 +174,6 @@ impl<'r, 'a> Searcher<'r, 'a> {
         if self.runner.control.is_halted() {
             return None;
         }
-        self.runner.observer.search_begins(&strategy.label, hazard);
         let found = self
             .search(
                 strategy,

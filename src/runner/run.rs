@@ -268,6 +268,7 @@ impl<'a> Runner<'a> {
         {
             self.control.halt(error);
         }
+        self.observer.step("removing the data");
         let templates = &mut self.own_tables.templates;
         if let Err(error) = templates.remove(self.study, &mut self.servers).await {
             self.control.halt(error);

@@ -5,7 +5,9 @@ use std::pin::pin;
 
 use super::load::RunContext;
 use crate::address::Address;
-use crate::backend::{Contents, Databases, Filled, LONG_TIMEOUT, Namespace, Setup};
+use crate::backend::{
+    Contents, Copier, CopyOrder, Databases, Filled, LONG_TIMEOUT, Namespace, Setup,
+};
 use crate::external::service::run_schema_command;
 use crate::model::{Error, Halt};
 use crate::planner::Study;
@@ -13,7 +15,7 @@ use crate::results::Warning;
 use crate::script::Value;
 use crate::servers::Servers;
 use crate::strategy::{ServerRole, StrategyConfig};
-use crate::workload::{SchemaEntry, Statements, Workload};
+use crate::workload::{SchemaEntry, Statements, StrategySpec, Workload};
 
 /// Templates are numbered from here, where no trial's number gets.
 const FIRST_NUMBER: u64 = 900_000_000_001;
@@ -23,6 +25,9 @@ struct Template {
     names: Namespace,
     /// None unless it was loaded to the end.
     recipe: Option<Recipe>,
+    copier: Box<dyn Copier>,
+    /// The copy that has its tables now.
+    holder: Option<Namespace>,
 }
 
 /// All that decides a template's data.
@@ -64,8 +69,22 @@ pub fn setup_in_template(workload: &Workload) -> &[String] {
     }
 }
 
+/// All the SQL that runs on a copy; none if a program of the user's sends its own.
+pub fn known_sql(workload: &Workload) -> Option<Vec<String>> {
+    let mut all = Contents::sql_of(workload);
+    all.extend(workload.store.teardown.on("lockbench"));
+    if setup_in_template(workload).is_empty() {
+        all.extend(workload.store.setup.on("lockbench"));
+    }
+    let is_program = |spec: &StrategySpec| !spec.command.is_empty() || spec.name() == "http";
+    let has_program = workload.has_requests() || workload.strategy.values().any(is_program);
+    (!has_program).then_some(all)
+}
+
 #[derive(Default)]
 pub struct Templates {
+    /// Whether the tables could not be moved to a copy, so that all must be copied.
+    must_copy_all: bool,
     all: Vec<Template>,
     has_noted: bool,
 }
@@ -83,31 +102,73 @@ impl Templates {
             return Ok(());
         };
         let (workload, server) = (&*strategy.workload, &setup.store_server.address);
-        let suits = |it: &&Template| {
-            it.role == role && it.recipe.as_ref().is_some_and(|it| it.suits(workload))
+        let suits = |template: &Template| {
+            template.role == role
+                && template
+                    .recipe
+                    .as_ref()
+                    .is_some_and(|recipe| recipe.suits(workload))
         };
-        let template = match self.all.iter().find(suits) {
-            Some(template) => template.names.clone(),
-            None => self.add(run, databases, role, setup).await?,
-        };
-        create(run, databases, server, &setup.names, Some(&template)).await?;
-        let copying = databases.copy(server, &setup.names, &template);
-        let copied = run
-            .control
-            .interrupt
-            .unless(copying)
-            .await
-            .ok_or(Halt::Interrupted)?;
-        Ok(copied.map_err(|error| error.context("cannot copy the schema for the trial"))?)
+        loop {
+            let place = match self.all.iter().position(suits) {
+                Some(place) => place,
+                None => self.add(run, databases, role.clone(), setup).await?,
+            };
+            let template = &mut self.all[place];
+            let tell = |step: &str| run.observer.step(step);
+            tell("copying the database");
+            create(run, databases, server, &setup.names, Some(&template.names)).await?;
+            let sql =
+                known_sql(workload).filter(|_| !self.must_copy_all && !run.study.options.keep_data);
+            let (name, order) = (
+                setup.names.table(),
+                CopyOrder {
+                    sql: sql.as_deref(),
+                    tell: &tell,
+                },
+            );
+            let copying = template.copier.copy(server, &name, &order);
+            let copied = run
+                .control
+                .interrupt
+                .unless(copying)
+                .await
+                .ok_or(Halt::Interrupted)?;
+            if let Some(earlier) = template.holder.take() {
+                role.system.clear(server, &earlier).await?;
+            }
+            match copied {
+                Ok(holds_tables) => {
+                    template.holder = holds_tables.then(|| setup.names.clone());
+                    return Ok(());
+                }
+                Err(error) if sql.is_none() => {
+                    return Err(error.context("cannot copy the schema for the trial").into());
+                }
+                // The template may have lost tables, so it is loaded again.
+                Err(_) => {
+                    (template.recipe, self.must_copy_all) = (None, true);
+                    role.system.clear(server, &setup.names).await?;
+                }
+            }
+        }
     }
 
+    /// Whether the next copy needs the tables of this one, and will remove it.
+    pub fn needs(&self, names: &Namespace) -> bool {
+        self.all
+            .iter()
+            .any(|template| template.holder.as_ref() == Some(names))
+    }
+
+    /// Returns its place.
     async fn add(
         &mut self,
         run: &RunContext<'_>,
         databases: &dyn Databases,
         role: ServerRole,
         setup: &Setup,
-    ) -> Result<Namespace, Halt> {
+    ) -> Result<usize, Halt> {
         let (workload, server) = (&*setup.workload, &setup.store_server.address);
         let place = self.all.len();
         let names = Namespace {
@@ -123,12 +184,15 @@ impl Templates {
             },
             workload,
             setup: setup_in_template(workload),
+            tell: &|step| run.observer.step(step),
             is_users_server: run.servers.get(&role).nodes.is_empty(),
         };
         self.all.push(Template {
             role,
             names: names.clone(),
             recipe: None,
+            copier: databases.copier(&names),
+            holder: None,
         });
         create(run, databases, server, &names, None).await?;
         let filling = databases.fill(server, &names, &contents);
@@ -155,16 +219,24 @@ impl Templates {
             fit_for: filled.missing.map(|_| Contents::sql_of(workload)),
             variables: filled.variables.into_iter().map(with_value).collect(),
         });
-        Ok(names)
+        Ok(place)
     }
 
     /// Drops them all, even with `--keep-data`.
     pub async fn remove(&mut self, study: &Study, servers: &mut Servers) -> Result<(), Error> {
         let mut removed = Ok(());
-        for Template { role, names, .. } in self.all.drain(..) {
+        for Template {
+            role,
+            names,
+            holder,
+            ..
+        } in self.all.drain(..)
+        {
             // A throw-away server takes its own with it.
             if servers.get(&role).nodes.is_empty() {
-                removed = removed.and(servers.clear(study, &role, &names).await);
+                for names in holder.iter().chain([&names]) {
+                    removed = removed.and(servers.clear(study, &role, names).await);
+                }
             }
         }
         removed

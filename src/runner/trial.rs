@@ -145,6 +145,9 @@ impl<'a> TrialRun<'a> {
             if self.may_sample {
                 self.sampler = Sampler::new(self.strategy, &self.setup).await;
             }
+            self.run
+                .observer
+                .step("checking the fresh data, and starting the clients");
             let starting = self.strategy.start(&self.setup, &own_tables.pending_writes);
             self.checkers = self
                 .run
@@ -264,6 +267,7 @@ impl<'a> TrialRun<'a> {
         if self.state.first_loss().is_none() {
             self.read_counters(report, measured).await;
         }
+        self.run.observer.step("auditing the data");
         let trial = &mut measured.trial;
         trial.audit = data::audit(&self.checkers, &self.state).await;
         if self.store_restarted().await {

@@ -366,13 +366,6 @@ impl Workload {
         [own].into_iter().chain(replacements).collect()
     }
 
-    /// All the SQL that its operations can send, under any strategy; none if that is not known.
-    pub fn all_sql(&self) -> Option<String> {
-        let statements = self.compiled.scripts.values().flat_map(Script::statements);
-        let texts = Vec::from_iter(statements.map(|sql| sql.text.as_str()));
-        (!texts.is_empty()).then(|| texts.join("\n"))
-    }
-
     /// The files of its schema and its scripts, each once.
     pub fn files(&self) -> IndexSet<&str> {
         let sources = self.operation.keys().flat_map(|name| self.sources(name));

@@ -48,7 +48,8 @@ struct Probe {
 
 pub struct Search {
     ladder: RangeInclusive<i32>,
-    start: i32,
+    /// Where the first round starts, and its stride.
+    start: (i32, i32),
     /// The latest run of each probe, by rung and round.
     probes: HashMap<(i32, u32), Probe>,
     /// Each round's highest passing rung, or the one below the ladder.
@@ -59,10 +60,15 @@ impl Search {
     pub fn new(ladder: RangeInclusive<i32>, start: i32) -> Self {
         Self {
             ladder,
-            start,
+            start: (start, FIRST_STRIDE),
             probes: HashMap::new(),
             limits: Vec::new(),
         }
+    }
+
+    /// Starts the first round at another strategy's limit, which is seldom far from its own.
+    pub fn start_near(&mut self, rung: i32) {
+        self.start = (rung, FIRST_STRIDE / 2);
     }
 
     /// Each round's highest passing rate, or 0.
@@ -86,7 +92,7 @@ impl Search {
         }
     }
 
-    fn median(&self) -> Option<i32> {
+    pub fn median(&self) -> Option<i32> {
         let mut sorted = self.limits.clone();
         sorted.sort_unstable();
         let upper = sorted.get(sorted.len() / 2)?;
@@ -119,9 +125,7 @@ impl Search {
     /// Searches the next round. None once the run is halted.
     pub async fn add_round(&mut self, prober: &mut impl Prober) -> Option<()> {
         let round = self.limits.len() as u32;
-        let (start, stride) = self
-            .median()
-            .map_or((self.start, FIRST_STRIDE), |median| (median, 2));
+        let (start, stride) = self.median().map_or(self.start, |median| (median, 2));
         let limit = bisect(self.ladder.clone(), start, stride, async |rung| {
             self.passes(prober, rung, round, 1).await
         })

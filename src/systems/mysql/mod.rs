@@ -1,10 +1,12 @@
 //! MySQL and MariaDB: the `mysql` store and `get-lock`.
 
+mod copier;
 mod databases;
 mod dialect;
 mod get_lock;
 mod innodb;
 mod launch;
+mod reach;
 mod sandbox;
 mod sessions;
 mod values;

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use async_trait::async_trait;
 
-use crate::backend::Snapshot;
+use super::reach::Links;
 use crate::backend::sandbox::Diff;
 use crate::model::{DataKind, Error};
 use crate::script::{Syntax, TokenKind, Value, tokens};
@@ -17,12 +17,8 @@ use crate::systems::sql::sandbox::{ChangeLog, WatchedTable, add_logged};
 const LOG: &str = "lockbench_log";
 const SETTINGS: &str = "SET @lockbench_restores = 1, foreign_key_checks = 0, time_zone = '+00:00', \
     sql_mode = 'NO_AUTO_VALUE_ON_ZERO,STRICT_ALL_TABLES,ALLOW_INVALID_DATES'";
-const TRIGGERS: &str =
-    "SELECT REPLACE(trigger_name, '`', '``'), event_object_table, action_statement
+const TRIGGERS: &str = "SELECT REPLACE(trigger_name, '`', '``'), event_object_table
     FROM information_schema.triggers WHERE trigger_schema = DATABASE() ORDER BY action_order";
-const CASCADES: &str =
-    "SELECT referenced_table_name, table_name FROM information_schema.referential_constraints
-    WHERE constraint_schema = DATABASE() AND CONCAT(update_rule, delete_rule) REGEXP 'CASCADE|SET'";
 const WITHOUT_TRANSACTIONS: &str = "SELECT table_name FROM information_schema.tables WHERE table_schema = DATABASE() AND engine <> 'InnoDB'";
 /// A purge rebuilds the table.
 const MOST_ROWS_PURGED: u64 = 10_000;
@@ -92,23 +88,6 @@ fn triggers(place: usize, table: &WatchedTable) -> [String; 3] {
     })
 }
 
-/// In lower case, `sql` and the source of all that it can reach. Each link is a name, and what that leads to.
-fn reach(sql: &str, mut links: Vec<[String; 2]>) -> String {
-    let mut reached = sql.to_lowercase();
-    loop {
-        let next = Vec::from_iter(
-            links.extract_if(.., |[name, _]| reached.contains(&name.to_lowercase())),
-        );
-        if next.is_empty() {
-            return reached;
-        }
-        reached.extend(
-            next.iter()
-                .map(|[_, source]| format!("\n{}", source.to_lowercase())),
-        );
-    }
-}
-
 impl MySqlLog {
     fn compared(&self) -> impl Iterator<Item = usize> {
         self.untriggered.iter().chain(&self.children).copied()
@@ -152,29 +131,11 @@ impl ChangeLog for MySqlLog {
         &mut self,
         admin: &mut Admin,
         tables: &[WatchedTable],
-        sql: Option<&str>,
+        sql: Option<&[String]>,
     ) -> Result<(), Error> {
-        let (own_triggers, cascades) = (admin.ask(TRIGGERS).await?, admin.ask(CASCADES).await?);
-        let routines = admin.routines().await?.into_iter();
-        let mut links = Vec::from_iter(
-            routines.map(|routine| [routine.name, routine.source.unwrap_or("execute".into())]),
-        );
-        links.extend(
-            own_triggers
-                .iter()
-                .map(|row| [row[1].clone(), row[2].clone()]),
-        );
-        links.extend(cascades.iter().map(|row| [row[0].clone(), row[1].clone()]));
-        // SQL that is built from strings can name any table.
-        let reached = sql
-            .map(|sql| reach(sql, links))
-            .filter(|reached| !reached.contains("execute"));
-        let is_reached = |name: &str| {
-            reached
-                .as_ref()
-                .is_none_or(|reached| reached.contains(&name.to_lowercase()))
-        };
-        for row in own_triggers.iter().filter(|row| is_reached(&row[1])) {
+        let reach = Links::read(admin).await?.reach(sql);
+        let own_triggers = admin.ask(TRIGGERS).await?;
+        for row in own_triggers.iter().filter(|row| reach.may_change(&row[1])) {
             add_switch(admin, &row[0]).await?;
         }
         let log = format!(
@@ -185,26 +146,17 @@ impl ChangeLog for MySqlLog {
         for (place, table) in tables
             .iter()
             .enumerate()
-            .filter(|(_, table)| is_reached(&table.name))
+            .filter(|(_, table)| reach.may_change(&table.name))
         {
             let mut is_triggered = !without_transactions.contains(&table.name);
             for trigger in triggers(place, table) {
                 is_triggered = is_triggered && admin.change(&trigger).await.is_ok();
             }
-            self.parents.extend(
-                cascades
-                    .iter()
-                    .any(|row| row[0] == table.name)
-                    .then_some(place),
-            );
+            let [is_parent, is_child] = reach.cascades(&table.name);
+            self.parents.extend(is_parent.then_some(place));
             match is_triggered {
                 false => self.untriggered.push(place),
-                true if cascades
-                    .iter()
-                    .any(|row| row[1] == table.name && is_reached(&row[0])) =>
-                {
-                    self.children.push(place)
-                }
+                true if is_child => self.children.push(place),
                 true => continue,
             }
             let copy = format!(

@@ -9,7 +9,9 @@ use sqlx::postgres::{PgConnection, PgDatabaseError};
 
 use super::{POSTGRES, dialect, pooler};
 use crate::address::{self, Address};
-use crate::backend::{LONG_TIMEOUT, Namespace, SHORT_TIMEOUT, SIGNATURE, within};
+use crate::backend::{
+    Copier, CopyOrder, LONG_TIMEOUT, Namespace, SHORT_TIMEOUT, SIGNATURE, within,
+};
 use crate::model::{Error, Failure};
 use crate::systems::sql::{Admin, Catalog, Dialect, LoadSession, SqlConnection, namespace_of};
 
@@ -141,6 +143,20 @@ impl LoadSession for Bare {
     }
 }
 
+/// The server has copied the template's files already.
+#[async_trait(?Send)]
+impl Copier for PostgresCatalog {
+    async fn copy(
+        &mut self,
+        server: &Address,
+        name: &str,
+        _: &CopyOrder<'_>,
+    ) -> Result<bool, Error> {
+        Bare::inside(server, name).await?.leave().await;
+        Ok(false)
+    }
+}
+
 #[async_trait(?Send)]
 impl Catalog for PostgresCatalog {
     fn dialect(&self) -> &'static dyn Dialect {
@@ -186,9 +202,8 @@ impl Catalog for PostgresCatalog {
         Ok(refused)
     }
 
-    async fn copy(&self, server: &Address, name: &str, _: &str) -> Result<(), Error> {
-        Bare::inside(server, name).await?.leave().await;
-        Ok(())
+    fn copier(&self, _: String) -> Box<dyn Copier> {
+        Box::new(Self)
     }
 
     async fn enter(&self, server: &Address, name: &str) -> Result<Box<dyn LoadSession>, Error> {

@@ -101,7 +101,7 @@ impl ChangeLog for PostgresLog {
         &mut self,
         admin: &mut Admin,
         tables: &[WatchedTable],
-        _: Option<&str>,
+        _: Option<&[String]>,
     ) -> Result<(), Error> {
         self.suspensions = admin.ask(SUSPENSIONS).await?;
         self.parents = admin

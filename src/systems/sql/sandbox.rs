@@ -23,7 +23,7 @@ pub trait ChangeLog {
         &mut self,
         admin: &mut Admin,
         tables: &[WatchedTable],
-        sql: Option<&str>,
+        sql: Option<&[String]>,
     ) -> Result<(), Error>;
 
     async fn take(&mut self, admin: &mut Admin, tables: &[WatchedTable]) -> Result<Diff, Error>;
@@ -96,7 +96,7 @@ impl SqlSandbox {
     pub async fn open(
         mut admin: Admin,
         mut log: Box<dyn ChangeLog>,
-        sql: Option<&str>,
+        sql: Option<&[String]>,
     ) -> Result<Self, Error> {
         if admin.own_database().is_none() {
             return Err(Error::Input(

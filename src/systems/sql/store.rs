@@ -167,7 +167,11 @@ impl StoreKind for SqlStore {
         Ok(Box::new(admin.into_snapshot().await?))
     }
 
-    async fn sandbox(&self, setup: &Setup, sql: Option<&str>) -> Result<Box<dyn Sandbox>, Error> {
+    async fn sandbox(
+        &self,
+        setup: &Setup,
+        sql: Option<&[String]>,
+    ) -> Result<Box<dyn Sandbox>, Error> {
         let admin = Admin::connect(self.dialect, setup.store.address.first()).await?;
         let opened = SqlSandbox::open(admin, self.dialect.change_log(), sql).await;
         Ok(Box::new(opened.map_err(|error| {

@@ -34,6 +34,7 @@ pub async fn load(
     let workload = contents.workload;
     let mut loader = Loader {
         catalog,
+        tell: contents.tell,
         syntax: workload.syntax(),
         is_users_server: contents.is_users_server,
         seed: workload.seed,
@@ -51,6 +52,7 @@ pub async fn load(
             SchemaEntry::Command { command, folder } => {
                 // The server confirms where the name leads, which the command would not.
                 catalog.enter(server, database).await?.close().await;
+                (contents.tell)("running the schema's command");
                 (contents.run_command)(command.clone(), folder.clone()).await?;
                 continue;
             }
@@ -73,6 +75,7 @@ pub async fn load(
     if !contents.setup.is_empty() {
         let mut session = catalog.enter(server, database).await?;
         loader.file = FileState::default();
+        (contents.tell)("running store.setup");
         let loaded = loader.run_setup(&mut *session, contents.setup).await;
         session.close().await;
         loaded.map_err(|error| error.context("store.setup"))?;
@@ -95,6 +98,7 @@ pub async fn load(
 
 pub struct Loader<'a> {
     catalog: &'a dyn Catalog,
+    tell: &'a dyn Fn(&str),
     pub syntax: Syntax,
     is_users_server: bool,
     pub seed: u64,
@@ -134,6 +138,8 @@ impl Loader<'_> {
         let mut splitter = Splitter::new(reader, self.syntax).map_err(located)?;
         while let Some((piece, line)) = splitter.next().map_err(located)? {
             self.file.line = line;
+            let file = self.file.name.as_deref().unwrap_or_default();
+            (self.tell)(&format!("loading {file}, at line {line}"));
             let mut has_ended = false;
             let mut rows = || {
                 let mut rows = Vec::new();

@@ -16,7 +16,7 @@ use async_trait::async_trait;
 
 use super::{Admin, Dialect, SqlConnection};
 use crate::address::Address;
-use crate::backend::{Contents, Databases, Filled, Namespace, is_run_id};
+use crate::backend::{Contents, Copier, Databases, Filled, Namespace, is_run_id};
 use crate::model::Error;
 use crate::workload::Workload;
 
@@ -47,9 +47,7 @@ pub trait Catalog: Sync {
         Ok(())
     }
 
-    /// Brings over whatever of the template `create` has not. It must connect to the copy: a service
-    /// is given that URL next, and does not confirm where it leads.
-    async fn copy(&self, server: &Address, name: &str, template: &str) -> Result<(), Error>;
+    fn copier(&self, template: String) -> Box<dyn Copier>;
 
     /// The databases that runs have provably made.
     async fn signed(&self, admin: &mut Admin) -> Result<Vec<Namespace>, Error>;
@@ -100,7 +98,11 @@ impl Databases for OwnDatabases {
         template: Option<&Namespace>,
     ) -> Result<(), Error> {
         let template = template.map(Namespace::table);
-        self.0.create(server, names, template.as_deref()).await
+        self.0.create(server, names, template.as_deref()).await?;
+        if template.is_some() {
+            self.0.copy_settings(server, &names.table()).await?;
+        }
+        Ok(())
     }
 
     async fn fill(
@@ -118,17 +120,11 @@ impl Databases for OwnDatabases {
             );
             filled.passed_over.insert(kind.leak());
         }
+        (contents.tell)("gathering statistics on the loaded data");
         self.0.seal(server, &name).await.map(|()| filled)
     }
 
-    async fn copy(
-        &self,
-        server: &Address,
-        names: &Namespace,
-        template: &Namespace,
-    ) -> Result<(), Error> {
-        let name = names.table();
-        self.0.copy_settings(server, &name).await?;
-        self.0.copy(server, &name, &template.table()).await
+    fn copier(&self, template: &Namespace) -> Box<dyn Copier> {
+        self.0.copier(template.table())
     }
 }
