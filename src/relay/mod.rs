@@ -10,6 +10,7 @@ mod postgres;
 mod protocol;
 mod redis;
 mod rewrite;
+mod session;
 mod shapes;
 mod tap;
 #[cfg(test)]

@@ -10,6 +10,7 @@ mod certificates;
 mod cluster;
 mod conformance;
 mod connecting;
+mod copies;
 mod dumps;
 mod faults;
 mod field;

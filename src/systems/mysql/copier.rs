@@ -42,7 +42,7 @@ struct Table {
     /// Unlike CREATE TABLE … LIKE, this has the foreign keys and the next AUTO_INCREMENT.
     create: String,
     columns: String,
-    /// MariaDB's sequences and versioned tables change without being named.
+    /// A sequence, or a part of a MERGE table, changes without being named.
     can_move: bool,
 }
 
@@ -50,7 +50,7 @@ impl Definitions {
     async fn read(session: &mut Session, server: &Address, template: &str) -> Result<Self, Error> {
         // MariaDB's sequences come first, as a column's default may use one.
         let objects = format!(
-            "SELECT table_name, table_type FROM information_schema.tables WHERE table_schema = \
+            "SELECT table_name, table_type, IFNULL(engine, '') FROM information_schema.tables WHERE table_schema = \
              '{template}' AND table_name <> '{template}{SIGNED}' ORDER BY table_type <> 'SEQUENCE', 1"
         );
         let columns = format!(
@@ -77,7 +77,7 @@ impl Definitions {
             let mut shown = session.ask(&query).await?.concat().into_iter().skip(1);
             Ok::<_, Error>([(); 2].map(|()| shown.next().unwrap_or_default()))
         };
-        for [name, kind] in objects {
+        for [name, kind, engine] in objects {
             let [create, _] = show(if kind == "VIEW" { "VIEW" } else { "TABLE" }, &name).await?;
             let own = columns.iter().filter(|[owner, _]| *owner == name);
             let columns = own.map(|[_, column]| quoted(column)).joined(", ");
@@ -87,7 +87,7 @@ impl Definitions {
                     name,
                     create,
                     columns,
-                    can_move: kind == "BASE TABLE",
+                    can_move: kind == "BASE TABLE" && engine == "InnoDB",
                 }),
             }
         }
