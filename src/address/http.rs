@@ -2,11 +2,7 @@
 //! follows no redirect.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
 
-use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::client::conn::http1::{self, SendRequest};
@@ -25,29 +21,7 @@ use crate::model::Failure;
 
 const MAX_BODY_BYTES: usize = 16 << 20;
 
-/// Whoever sends a request also drives its connection, as a task for that would double the wake-ups.
-struct Connection {
-    sender: SendRequest<Full<Bytes>>,
-    /// None once it has closed.
-    driver: Option<Driver>,
-}
-
-type Driver =
-    Box<http1::Connection<<HttpsConnector<HttpConnector> as Service<Uri>>::Response, Full<Bytes>>>;
-
-/// Awaits `future`, and meanwhile reads and writes the connection.
-async fn driving<T>(driver: &mut Option<Driver>, future: impl Future<Output = T>) -> T {
-    let mut future = pin!(future);
-    poll_fn(|context| {
-        if let Poll::Ready(output) = future.as_mut().poll(context) {
-            return Poll::Ready(output);
-        }
-        // Its error, if any, reaches the request.
-        driver.take_if(|driver| driver.poll_unpin(context).is_ready());
-        future.as_mut().poll(context)
-    })
-    .await
-}
+type Connection = SendRequest<Full<Bytes>>;
 
 /// hyper's own pool is made for many threads, and costs a fifth of a request.
 pub struct HttpClient {
@@ -102,13 +76,13 @@ impl HttpClient {
     async fn connect(&self, url: &Uri) -> Result<Connection, Failure> {
         let stream = self.connector.clone().call(url.clone()).await;
         let stream = stream.map_err(|error| Failure::lost(root_cause(&*error)))?;
-        let (sender, driver) = http1::Builder::new()
+        let (connection, driver) = http1::Builder::new()
             .writev(false)
             .handshake(stream)
             .await
             .map_err(Failure::lost)?;
-        let driver = Some(Box::new(driver));
-        Ok(Connection { sender, driver })
+        tokio::spawn(driver);
+        Ok(connection)
     }
 
     /// Sends `request` to `host`, over a new connection if the idle ones have closed.
@@ -130,11 +104,9 @@ impl HttpClient {
                 Some(connection) => connection,
                 None => Box::pin(self.connect(&url)).await?,
             };
-            // The server may have closed it while it was idle. Sending then hands the request back.
-            let Connection { sender, driver } = &mut connection;
-            driver.take_if(|driver| driver.now_or_never().is_some());
-            _ = driving(driver, sender.ready()).await;
-            let mut error = match driving(driver, sender.try_send_request(request)).await {
+            // If it has closed, sending hands the request back.
+            _ = connection.ready().await;
+            let mut error = match connection.try_send_request(request).await {
                 Ok(response) => return Ok((connection, response)),
                 Err(error) => error,
             };
@@ -164,10 +136,9 @@ impl HttpClient {
         request: Request<Full<Bytes>>,
     ) -> Result<(hyper::http::response::Parts, Bytes), Failure> {
         let host = host_of(request.uri())?;
-        let (mut connection, response) = self.start(&host, request).await?;
+        let (connection, response) = self.start(&host, request).await?;
         let (head, body) = response.into_parts();
-        let body = Limited::new(body, MAX_BODY_BYTES).collect();
-        let body = driving(&mut connection.driver, body).await;
+        let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
         let body = body.map_err(|error| Failure::lost(root_cause(&*error)).during_write())?;
         self.idle
             .borrow_mut()
