@@ -9,6 +9,9 @@ use crate::model::{Error, regex};
 use crate::script::{Effects, Syntax, Verb};
 use crate::systems::sql::Admin;
 
+const WRITES: [&str; 7] = [
+    "insert", "update", "delete", "replace", "truncate", "alter", "drop",
+];
 const TRIGGERS: &str = "SELECT event_object_table, action_statement
     FROM information_schema.triggers WHERE trigger_schema = DATABASE()";
 const CASCADES: &str = "SELECT k.referenced_table_name, k.referenced_column_name, k.table_name, k.column_name,
@@ -97,7 +100,7 @@ impl Links {
 
     /// `statements` are all that will run, if that is known.
     pub fn reach(&self, statements: Option<&[String]>) -> Reach {
-        let (mut routines, mut triggers) = (self.routines.clone(), self.triggers.clone());
+        let (mut called, mut triggers) = (BTreeSet::new(), self.triggers.clone());
         let (mut idle, mut acting) = (self.cascades.clone(), Vec::new());
         let classed = |sql: &String| {
             (
@@ -112,17 +115,21 @@ impl Links {
             is_known &= !mentions(&sql, "execute");
             let is_named = |[name, _]: &mut [String; 2]| mentions(&sql, name);
             // A write through a view may delete or set whatever the statement does.
-            let called = self
+            let mut through_views = Vec::new();
+            for [name, source] in self
                 .routines
                 .iter()
-                .filter(|[name, _]| mentions(&sql, name));
-            let through_views =
-                Vec::from_iter(called.map(|[_, source]| format!("{sql}\n{source}")));
-            waiting.extend(
-                routines
-                    .extract_if(.., is_named)
-                    .map(|[_, source]| (source, true)),
-            );
+                .filter(|[name, _]| mentions(&sql, name))
+            {
+                let is_written_view = may_write && source.starts_with("select");
+                let writes = is_written_view || WRITES.iter().any(|word| mentions(source, word));
+                through_views.extend(is_written_view.then(|| format!("{sql}\n{source}")));
+                waiting.extend(
+                    called
+                        .insert((name, writes))
+                        .then(|| (source.clone(), writes)),
+                );
+            }
             if !may_write {
                 continue;
             }
@@ -194,7 +201,7 @@ mod tests {
         };
         let all = "items log orders stock stock2 users wallets";
         for (script, expected) in [
-            ("SELECT * FROM users FOR UPDATE", ""),
+            ("SELECT * FROM users FOR UPDATE; SELECT 1 FROM people", ""),
             ("SELECT pay(1) FROM orders", "wallets"),
             ("UPDATE Stock SET n = 1", "log stock"),
             (
