@@ -107,10 +107,12 @@ impl<'a> Progress<'a> {
         let left = Duration::from_nanos(self.bar.length().unwrap_or(0).saturating_sub(done))
             .mul_f64(stretch);
         self.bar.set_position(done);
+        // A capacity search may need more trials than were planned.
+        let left = (!left.is_zero()).then(|| format!("; up to {:#} left", HumanDuration(left)));
         format!(
-            "{}: {state}; up to {:#} left",
+            "{}: {state}{}",
             self.title.borrow(),
-            HumanDuration(left)
+            left.unwrap_or_default()
         )
     }
 }
@@ -124,13 +126,17 @@ impl Observer for Progress<'_> {
     }
 
     fn trial_ended(&self, so_far: &dyn Fn() -> Option<RunResult>) {
+        self.title.take();
         if let Some(checkpoints) = &self.checkpoints {
             checkpoints.save_if_due(so_far);
         }
     }
 
     fn step(&self, what: &str) {
-        self.steps.begin(what);
+        match &self.title.borrow()[..] {
+            "" => self.steps.begin(what),
+            trial => self.steps.begin(&format!("{trial}: {what}")),
+        }
     }
 
     fn searched(&self, strategy: &str, news: News<'_>) {
@@ -157,11 +163,11 @@ impl Observer for Progress<'_> {
             .replace(format!("{}, trial {}", cell.title(), round + 1));
         self.strategy.replace(cell.strategy.clone());
         self.recent.take();
-        self.step(&self.line(0, "preparing"));
+        self.bar.set_position(self.before.get());
+        self.step("preparing");
     }
 
     fn progressed(&self, elapsed: Nanos, all: &[LiveFigures]) {
-        self.steps.end();
         let (since, recent) = &mut *self.recent.borrow_mut();
         for figures in all {
             if self.is_child {
@@ -180,6 +186,11 @@ impl Observer for Progress<'_> {
         }
         let stretch = seconds(elapsed.min(self.length.get()).saturating_sub(*since));
         let is_logged = self.bar.is_hidden();
+        // A short trial never gets a line of figures.
+        match *since == 0 && stretch < SHORTEST_STRETCH_S {
+            true => self.step("sending load"),
+            false => self.steps.end(),
+        }
         if !self.leads
             || stretch < SHORTEST_STRETCH_S
             || (is_logged && Instant::now() < self.next_logged.get())

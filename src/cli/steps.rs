@@ -20,7 +20,6 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 /// The steps between two loads.
 struct Stretch {
     step: String,
-    began: Instant,
     logged: Instant,
     pause: Duration,
 }
@@ -29,22 +28,17 @@ impl Stretch {
     fn new(now: Instant) -> Self {
         Self {
             step: String::new(),
-            began: now,
             logged: now,
             pause: FIRST_PAUSE,
         }
     }
 
-    fn line(&self, now: Instant) -> String {
-        format!("{} ({}s)", self.step, (now - self.began).as_secs())
-    }
-
-    fn line_for_log(&mut self, now: Instant) -> Option<String> {
+    fn is_due_in_log(&mut self, now: Instant) -> bool {
         let is_due = now - self.logged >= self.pause;
-        is_due.then(|| {
+        if is_due {
             (self.logged, self.pause) = (now, LONGEST_PAUSE.min(2 * self.pause));
-            self.line(now)
-        })
+        }
+        is_due
     }
 }
 
@@ -62,15 +56,21 @@ impl Steps {
         let (alive, ended) = mpsc::channel();
         if let Some(bar) = bar.map(ProgressBar::downgrade) {
             let stretch = stretch.clone();
+            let began = Instant::now();
             thread::spawn(move || {
                 while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                    match (&mut *stretch.locked(), bar.upgrade()) {
-                        (Some(stretch), Some(bar)) if bar.is_hidden() => stretch
-                            .line_for_log(Instant::now())
-                            .into_iter()
-                            .for_each(note),
-                        (Some(stretch), Some(bar)) => bar.set_message(stretch.line(Instant::now())),
-                        _ => {}
+                    let (Some(stretch), Some(bar)) = (&mut *stretch.locked(), bar.upgrade()) else {
+                        continue;
+                    };
+                    let line = format!(
+                        "{} ({}s since the start)",
+                        stretch.step,
+                        began.elapsed().as_secs()
+                    );
+                    if !bar.is_hidden() {
+                        bar.set_message(line);
+                    } else if stretch.is_due_in_log(Instant::now()) {
+                        note(line);
                     }
                 }
             });
@@ -108,15 +108,9 @@ mod tests {
     #[test]
     fn a_log_hears_of_a_step_after_two_seconds_and_then_ever_less_often() {
         let began = Instant::now();
-        let mut stretch = Stretch {
-            step: "loading".into(),
-            ..Stretch::new(began)
-        };
-        let lines = (0..25)
-            .filter_map(|seconds| stretch.line_for_log(began + Duration::from_secs(seconds)));
-        assert_eq!(
-            Vec::from_iter(lines),
-            [2, 6, 14, 22].map(|seconds| format!("loading ({seconds}s)"))
-        );
+        let mut stretch = Stretch::new(began);
+        let logged =
+            (0..25).filter(|seconds| stretch.is_due_in_log(began + Duration::from_secs(*seconds)));
+        assert_eq!(Vec::from_iter(logged), [2, 6, 14, 22]);
     }
 }

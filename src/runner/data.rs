@@ -52,7 +52,7 @@ impl OwnTables {
         keeps_store: bool,
     ) -> Result<(), Error> {
         let kept = strategy.store_server().filter(|_| keeps_store);
-        run.observer.step("removing the data");
+        run.observer.step("tidying up");
         let mut removed = match kept {
             None => self.tear_down(strategy, setup).await,
             Some(_) => Ok(()),

@@ -268,7 +268,7 @@ impl<'a> Runner<'a> {
         {
             self.control.halt(error);
         }
-        self.observer.step("removing the data");
+        self.observer.step("tidying up");
         let templates = &mut self.own_tables.templates;
         if let Err(error) = templates.remove(self.study, &mut self.servers).await {
             self.control.halt(error);

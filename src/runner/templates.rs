@@ -116,7 +116,7 @@ impl Templates {
             };
             let template = &mut self.all[place];
             let tell = |step: &str| run.observer.step(step);
-            tell("copying the database");
+            tell("making a fresh database");
             create(run, databases, server, &setup.names, Some(&template.names)).await?;
             let sql =
                 known_sql(workload).filter(|_| !self.must_copy_all && !run.study.options.keep_data);

@@ -9,6 +9,7 @@ use crate::backend::sandbox::Sandbox;
 use crate::backend::{Setup, Snapshot, StoreKind};
 use crate::model::{Error, private_message};
 use crate::races::Rules;
+use crate::results::figures::counted;
 use crate::script::{Exact, Rows, Sql, Token, Value};
 use crate::workload::{Check, Statements};
 
@@ -36,8 +37,9 @@ impl Checks {
             if let (None, Some(first)) = (&check.changes, rows.kept.first()) {
                 let first = private_message(&Vec::from_iter(first.iter().map(shown)).join(", "));
                 return Err(Error::Input(format!(
-                    "check.{}: it fails before any load, with {count} rows such as ({first}); mend the query or the data",
-                    check.name
+                    "check.{}: it fails before any load, with {} such as ({first}); mend the query or the data",
+                    check.name,
+                    counted(count, "row")
                 )));
             }
             let total = check
