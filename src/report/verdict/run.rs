@@ -247,7 +247,7 @@ fn line(cells: &[&Cell], line: &Line<'_>) -> StrategyLine {
         group: Some(group),
         text: match parts[..] {
             [] if is_alone => "the only one eligible".into(),
-            [] => "see the headline".into(),
+            [] => "the one to take".into(),
             _ => parts.join("; "),
         },
     }
