@@ -109,7 +109,8 @@ fn the_usual_cures_are_found_and_their_files_end_the_race() {
         for (script, advice) in scripts {
             let workspace = workspace(&server, &format!("{C}{children}"), &[script], "");
             let (ran, entry) = verify(&workspace, &server, "race");
-            ran.exits(4).says(advice);
+            ran.exits(4).says("Fix: ");
+            workspace.run("report r --verbose").says(advice);
             let file = entry["cures"][0]["scripts"]["o0"].as_str().unwrap();
             workspace.write("0.sql", workspace.read(&format!("r/{file}")));
             if entry["cures"][0]["strategy"]["setup"].is_null() {
