@@ -163,6 +163,21 @@ fn capacity_keeps_every_probe_and_confirms_a_rate_that_met_the_slo() {
 }
 
 #[test]
+fn capacity_searches_only_once_for_what_cannot_be_taken() {
+    let flags = "--set slo.p99=20s --set load.trials=2 --set operation.add.kind=debit --set keys.initial=40";
+    let command = format!("capacity w.toml --json {flags}");
+    let result = Workspace::with(COUNTER).run(&command).exits(0).json();
+    let searches = items(&result["capacity"]).iter();
+    let searches = searches.map(|found| {
+        (
+            found["strategy"].as_str().unwrap(),
+            items(&found["limits"]).len(),
+        )
+    });
+    assert_eq!(Vec::from_iter(searches), [("local-mutex", 2), ("none", 1)]);
+}
+
+#[test]
 fn a_probe_that_sold_out_proves_nothing() {
     let flags = "--only local-mutex --set slo.p99=20s --set load.trials=1 --set operation.add.kind=debit --set keys.initial=40";
     let result = Workspace::with(COUNTER)
