@@ -139,8 +139,13 @@ fn a_wait_for_a_shared_lock_is_a_wait_though_its_transaction_has_not_written() {
             "\\if :client_id = 0\nBEGIN;\nUPDATE shows SET sold = sold + 1 WHERE id = 1;\n\\sleep 450 ms
             COMMIT;\n\\else\nBEGIN;\nSELECT sold FROM shows WHERE id = 1 {share};\nCOMMIT;\n\\endif"
         );
-        let (ran, _) = run(&server, &script, "");
-        assert_cause(&ran, "waiting for a row of `shows`, at buy.sql:8");
+        let (_, cell) = run(&server, &script, "");
+        let wait = &cell["waits"][0];
+        assert_eq!([&wait["kind"], &wait["table"]], ["lock", "shows"]);
+        assert!(
+            wait["statement"].as_str().unwrap().contains(share),
+            "{wait}"
+        );
 
         if server.system() == "mysql" && !server.endpoint.version.contains("MariaDB") {
             server.sql(

@@ -197,7 +197,11 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
         let step = command
             .setting("load.trials", &trials)
             .step("Narrow it down with more trials");
-        verdict.next_steps.insert(0, step);
+        // Trials that disagree may have named the wrong bottleneck.
+        match leader.limits.len() {
+            ..2 => verdict.next_steps.push(step),
+            _ => verdict.next_steps.insert(0, step),
+        }
     }
     verdict
 }
