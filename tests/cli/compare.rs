@@ -136,7 +136,7 @@ fn a_field_may_be_allowed_to_differ_and_junit_has_a_case_for_each_finding() {
     workspace
         .run("compare base.json new.json --junit x/refused.xml")
         .exits(5)
-        .says("--allow");
+        .says("add --allow load.clients");
     assert!(
         workspace
             .read("x/refused.xml")

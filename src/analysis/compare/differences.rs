@@ -40,6 +40,8 @@ pub enum Note {
     Paired([String; 2]),
     /// That strategy's capacity is only a floor.
     Floor(String),
+    /// The baseline's cell of that title met its SLO, and the candidate's does not.
+    MissesSlo(String),
     /// Throughput is scaled to the planned arrivals.
     OpenLoop,
     Method(MethodChange),

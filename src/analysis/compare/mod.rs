@@ -197,6 +197,11 @@ impl Comparison {
         change::judge_together(cells.iter_mut().flat_map(|cell| &mut cell.metrics));
         for (cell, old) in cells.iter_mut().zip(before) {
             cell.conclude(old, partner(old));
+            if (old.holds_slo(), partner(old).and_then(Subject::holds_slo))
+                == (Some(true), Some(false))
+            {
+                self.notes.push(Note::MissesSlo(cell.title()));
+            }
             let is_open = old.cells.iter().any(|cell| cell.terms.rate.is_some());
             for change in &cell.metrics {
                 let note = match change.reason {

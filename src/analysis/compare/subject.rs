@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use super::work::{self, Work};
 use super::{Metric, Part};
+use crate::analysis::slo;
 use crate::audit::AuditStatus;
 use crate::metrics::{Counts, Outcomes, ratio};
 use crate::results::{Capacity, Cell, RunResult, Sample, Scope, Settings, Trial, title};
@@ -106,6 +107,12 @@ impl<'a> Subject<'a> {
     pub fn calmest(&self) -> &'a Cell {
         let calmest = self.cells.iter().min_by(|a, b| rate(a).total_cmp(&rate(b)));
         calmest.unwrap_or(&self.cells[0])
+    }
+
+    /// None for a search, whose probes are meant to miss it.
+    pub fn holds_slo(&self) -> Option<bool> {
+        let cell = self.cells.first().filter(|_| self.search.is_none())?;
+        slo::applies_to(cell).then(|| slo::holds(cell))
     }
 
     pub fn is_unsafe(&self) -> bool {

@@ -73,6 +73,20 @@ fn to_settle(comparison: &Comparison) -> String {
     }
 }
 
+fn to_make_comparable(comparison: &Comparison) -> String {
+    let field = |difference: &Difference| match difference {
+        Difference::Field(field) => Some(field.name.trim_start_matches("varied.").to_owned()),
+        Difference::Partial(_) => None,
+    };
+    match Option::<Vec<_>>::from_iter(comparison.differences.iter().map(field)) {
+        None => "A run was cut short. Run it again, or pass --force.".into(),
+        Some(fields) => format!(
+            "Run the same workload on both sides. If the change is meant, add --allow {}",
+            shlex::try_quote(&fields.join(",").replace('\0', "")).unwrap_or_default()
+        ),
+    }
+}
+
 /// The answer in one sentence, and then the rest of it.
 pub fn summary(comparison: &Comparison) -> [String; 2] {
     let (status, cells) = (comparison.status, &comparison.cells);
@@ -108,13 +122,9 @@ pub fn summary(comparison: &Comparison) -> [String; 2] {
             let doubt = format!("Inconclusive: the candidate may be over {tolerance} worse.");
             return [doubt, list("In doubt", &phrases) + &to_settle(comparison)];
         }
-        Status::NotComparable if comparison.pair.is_some() => [
-            "The run was cut short, so it is not judged.",
-            "Run it again, or pass --force.",
-        ],
         Status::NotComparable => [
             "The results are not comparable.",
-            "Run the same workload on both sides, or name each field that may differ with --allow.",
+            &to_make_comparable(comparison),
         ],
         _ if cells.is_empty() => ["Not tested: the two sides have no strategy in common.", ""],
         Status::NotTested if !phrases.is_empty() => [&list("Not tested", &phrases), ""],
@@ -164,6 +174,7 @@ fn note_line(note: &Note) -> String {
             format!("the baseline is {old}, and the candidate {new}; their trials took turns")
         }
         Note::Floor(label) => format!("the capacity of {label} is only a floor"),
+        Note::MissesSlo(title) => format!("{title} met its SLO in the baseline, and now misses it"),
         Note::OpenLoop => {
             "throughput here is the planned rate times the share that was committed, as arrivals are random".into()
         }

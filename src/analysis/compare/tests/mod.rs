@@ -2,6 +2,7 @@ use super::*;
 use crate::analysis::fixtures::{Kind, closed, mixed, result};
 use crate::audit::AuditStatus;
 use crate::results::Cell;
+use crate::workload::{Slo, Span};
 
 mod evidence;
 
@@ -232,4 +233,23 @@ fn the_statement_under_a_lock_is_named_and_not_the_one_that_waited() {
     };
     let mut comparison = compared(run(1.0, 600.0), run(0.2, 3300.0), None);
     assert_eq!(comparison.cells.remove(0).grew.unwrap().statement, "scan");
+}
+
+#[test]
+fn a_newly_missed_slo_is_noted_even_within_the_tolerance() {
+    let taking = |millis| {
+        let mut cell = mixed("a", vec![vec![Kind::new("a", 500, millis)]; 3]);
+        cell.terms.slo = Some(Slo {
+            p99: Some(Span::millis(100)),
+            ..Slo::default()
+        });
+        vec![cell]
+    };
+    let is_noted = |before, after| {
+        let comparison = compared(taking(before), taking(after), None);
+        assert_eq!(comparison.status, Status::Same);
+        comparison.notes.contains(&Note::MissesSlo("a".into()))
+    };
+    assert!(is_noted(98.0, 103.0));
+    assert!(!is_noted(95.0, 98.0) && !is_noted(103.0, 105.0));
 }
