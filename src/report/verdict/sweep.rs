@@ -7,7 +7,7 @@ use super::phrases::headline_of;
 use crate::analysis::ranking::is_eligible;
 use crate::analysis::slo;
 use crate::model::Joined;
-use crate::results::figures::{counted, listed, named};
+use crate::results::figures::{counted, listed, named, some_of};
 use crate::results::{NextStep, RunResult, Settings, Verdict, describe};
 use crate::workload::plain_text;
 
@@ -92,7 +92,8 @@ pub fn summary(result: &RunResult) -> Verdict {
             counted(points, "point")
         )),
     };
-    let mut notes = slo_ranges(result, field);
+    let mut notes = picks_besides_leaders(result);
+    notes.extend(slo_ranges(result, field));
     notes.extend(notes::omissions(result, &result.cells[0]));
     for label in result.workload.strategy.keys() {
         let mut own = result.cells.iter().filter(|cell| cell.strategy == *label);
@@ -110,6 +111,22 @@ pub fn summary(result: &RunResult) -> Verdict {
         next_steps: next_steps(result),
         ..Verdict::default()
     }
+}
+
+/// Why the pick is not the strategy with the best figure, at the points where it is not.
+fn picks_besides_leaders(result: &RunResult) -> Vec<String> {
+    let mut by_headline = IndexMap::<_, Vec<_>>::new();
+    for verdict in &result.verdicts {
+        if verdict.recommended.is_some() && verdict.recommended != verdict.leader {
+            let points = by_headline.entry(&verdict.headline).or_default();
+            points.push(describe(&verdict.settings));
+        }
+    }
+    let note = |(headline, points): (&String, Vec<_>)| {
+        let advice = headline.replacen("Take", "take", 1);
+        format!("With {}, {advice}", some_of(points))
+    };
+    by_headline.into_iter().map(note).collect()
 }
 
 /// Those of the last point that has any.

@@ -249,6 +249,25 @@ fn a_sweep_says_where_the_pick_changes_and_where_the_slo_holds() {
     );
 }
 
+#[test]
+fn a_sweep_says_why_it_takes_a_slower_strategy() {
+    let point = |clients: u32, factor| {
+        let mut cells = [steady("remote", factor), steady("plain", 1.0)];
+        cells[0].info.drawbacks.further_server = true;
+        cells.map(|cell| Cell {
+            settings: [("load.clients".into(), clients.into())].into(),
+            ..cell
+        })
+    };
+    let swept = result([point(4, 1.02), point(8, 1.03), point(16, 2.0)].concat());
+    assert_eq!(
+        sweep::summary(&swept).notes,
+        [
+            "With load.clients=4 and load.clients=8, take plain: no other is over 10% faster, and it needs no further server."
+        ]
+    );
+}
+
 fn three(label: &str, trial: Vec<Kind>) -> Cell {
     mixed(label, vec![trial; 3])
 }
