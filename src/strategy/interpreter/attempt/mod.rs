@@ -1,6 +1,9 @@
 //! Runs one attempt of a script: its statements, its transaction and its outside lock. The load, the
 //! dry run and the search for races differ only in their [`Host`].
 
+mod outside_lock;
+mod state;
+
 use std::pin::pin;
 use std::rc::Rc;
 
@@ -9,13 +12,14 @@ use super::program::Program;
 use super::shared::Shared;
 use crate::audit::BrokenAssertion;
 use crate::backend::{QueryError, ScriptSession};
-use crate::model::{ErrorReply, Failure, HolderFault, Nanos, Operation, Outcome, Reason};
+use crate::model::{ErrorReply, Failure, HolderFault, Nanos, Outcome, Reason};
 use crate::script::{
     Capture, Dice, Expression, Machine, Mistake, Rows, Sql, StatementKind, Step, Syntax, Value,
     Verb,
 };
 use crate::strategy::guard::{Guard, renewing};
-use crate::workload::{ErrorAction, Order};
+use crate::workload::ErrorAction;
+use state::{Effect, OutsideLock, State, Writes};
 
 /// The code of an error that the script itself raises, and not the server.
 const SCRIPT_ERROR: &str = "script";
@@ -62,58 +66,6 @@ pub struct Interpreter {
     rows: Rows,
     lock_names: Vec<u64>,
     state: State,
-}
-
-/// Of the attempt under way.
-#[derive(Default)]
-struct State {
-    lock: OutsideLock,
-    /// How many reasons there are to be in a transaction that the script does not begin itself.
-    enclosures: u32,
-    /// Whether the open transaction was begun for one of those, or by the lock.
-    is_implicit: bool,
-    writes: Writes,
-    effect: Effect,
-    /// Where to go on after a deadlock, once a write is committed.
-    checkpoint: Option<Machine>,
-    fault: Option<HolderFault>,
-    /// What a transaction saw counts only if it is not tried again.
-    broken: Vec<BrokenAssertion>,
-}
-
-#[derive(Default, PartialEq)]
-enum OutsideLock {
-    #[default]
-    NotYetAsked,
-    Held,
-    NotHeld,
-}
-
-#[derive(Default, PartialEq)]
-enum Writes {
-    #[default]
-    NoneYet,
-    Uncommitted,
-    /// Each has been committed or rolled back, or has matched no row.
-    Settled,
-}
-
-/// What the attempt's transactions have come to. A later variant outranks an earlier one.
-#[derive(Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Effect {
-    #[default]
-    Nothing,
-    RolledBack,
-    CommittedWrite,
-}
-
-impl State {
-    fn end_transaction(&mut self) {
-        self.is_implicit = false;
-        if self.writes == Writes::Uncommitted {
-            self.writes = Writes::Settled;
-        }
-    }
 }
 
 impl Interpreter {
@@ -458,82 +410,6 @@ impl Interpreter {
                 failed(&reply.code, &reply.message, line)
             }
             (None, failure) => failure.into(),
-        }
-    }
-
-    /// Takes the outside lock, if there is one. It polls in place, as an application would.
-    async fn enter(
-        &mut self,
-        program: &Program,
-        line: u32,
-        host: &mut impl Host,
-    ) -> Result<(), Stop> {
-        match self.state.lock {
-            OutsideLock::Held => return Ok(()),
-            OutsideLock::NotHeld if !program.takes_lock => return Ok(()),
-            _ => self.state.lock = OutsideLock::NotHeld,
-        }
-        self.name_locks(program, host.operation())
-            .map_err(|why| Mistake::at(line, why))?;
-        let was_in_transaction = self.session.in_transaction();
-        while let Some(guard) = self.guard.as_mut().filter(|_| program.takes_lock) {
-            host.before(Upcoming::Lock { line }, &self.machine.variables)
-                .await?;
-            self.state.lock = OutsideLock::Held;
-            let names = self.lock_names.iter().copied();
-            let reason = match guard.acquire_on(names, false, host.lock_deadline()).await {
-                Ok(_) => break,
-                Err(Failure::Retry(reason @ Reason::Busy)) => reason,
-                Err(failure) => return Err(failure.into()),
-            };
-            host.after(Event::LockWasBusy);
-            self.state.lock = OutsideLock::NotHeld;
-            host.after(Event::Released(guard.release().await));
-            host.back_off(reason).await.map_err(Stop::Ended)?;
-        }
-        self.state.is_implicit |= self.session.in_transaction() && !was_in_transaction;
-        host.after(Event::Entered(&self.lock_names));
-        Ok(())
-    }
-
-    fn name_locks(&mut self, program: &Program, operation: &Operation) -> Result<(), String> {
-        let compiled = self.shared.compiled();
-        self.lock_names.clear();
-        match &compiled.locks[operation.class] {
-            _ if !program.takes_lock => {}
-            None => self
-                .lock_names
-                .extend(operation.keys.iter().map(|key| u64::from(*key))),
-            Some(names) => {
-                for name in names {
-                    let number = name.number(&self.machine.variables, &compiled.names)?;
-                    if !self.lock_names.contains(&number) {
-                        self.lock_names.push(number);
-                    }
-                }
-                if self.shared.setup.spec.order == Order::Sorted {
-                    self.lock_names.sort_unstable();
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn unlock(&mut self, line: u32, host: &mut impl Host) {
-        if let Some(HolderFault::PauseBeforeRelease(length)) = self.state.fault.take() {
-            self.stall(length, host).await;
-        }
-        host.after(Event::LettingGo);
-        if let Some(guard) = self
-            .guard
-            .as_mut()
-            .filter(|_| self.state.lock == OutsideLock::Held)
-        {
-            self.state.lock = OutsideLock::NotHeld;
-            _ = host
-                .before(Upcoming::Unlock { line }, &self.machine.variables)
-                .await;
-            host.after(Event::Released(guard.release().await));
         }
     }
 
