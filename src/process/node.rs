@@ -1,45 +1,20 @@
 //! One child server, which does not outlive this process.
 
-use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
-use crate::model::{Error, Locked};
+use crate::model::Error;
 use crate::platform::{process_cpu, process_tree, tie_to_this_thread};
 
-const PORTS_REMEMBERED: usize = 256;
 const START_LIMIT: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
-
-/// Below those of outgoing connections, one of which could take a port before its server binds it.
-const PORTS: std::ops::Range<u16> = 12_000..32_000;
-
-/// A free port, never the same one twice, as a server may not have bound the last yet.
-pub fn free_port() -> io::Result<u16> {
-    static GIVEN: Mutex<VecDeque<u16>> = Mutex::new(VecDeque::new());
-    let mut given = GIVEN.locked();
-    loop {
-        let port = rand::random_range(PORTS);
-        let is_free = match TcpListener::bind((Ipv4Addr::LOCALHOST, port)) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => false,
-            bound => bound.map(|_| true)?,
-        };
-        if is_free && !given.contains(&port) {
-            given.push_front(port);
-            given.truncate(PORTS_REMEMBERED);
-            return Ok(port);
-        }
-    }
-}
 
 /// How to start one server process.
 pub struct Recipe {
@@ -244,14 +219,20 @@ impl Node {
         Ok(())
     }
 
+    /// How it ended, if it did so without being told to.
+    pub fn crash(&mut self) -> Option<Error> {
+        let status = self.child.as_mut()?.try_wait().ok()??;
+        Some(self.failure(&format!("it has ended ({status})")))
+    }
+
     fn failure(&self, what: &str) -> Error {
         let log = fs::read(&self.log).unwrap_or_default();
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<_> = log.lines().collect();
-        Error::Server(format!(
-            "{what}. Its last words:\n  {}",
-            lines[lines.len().saturating_sub(8)..].join("\n  ")
-        ))
+        Error::Server(match &lines[lines.len().saturating_sub(8)..] {
+            [] => format!("{what}, and its log is empty"),
+            last => format!("{what}. Its log ends with:\n  {}", last.join("\n  ")),
+        })
     }
 }
 

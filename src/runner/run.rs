@@ -274,10 +274,13 @@ impl<'a> Runner<'a> {
             self.control.halt(error);
         }
         std::mem::take(&mut self.registrations).end().await;
-        Ending {
-            result: self.result(cells, stopped_by),
-            halt: self.control.into_cause(),
-        }
+        let result = self.result(cells, stopped_by);
+        // A server's log can hold the user's data, so it stays out of the result.
+        let halt = self.control.into_cause().map(|halt| match halt {
+            Halt::Failed(error) => self.servers.explain(error).into(),
+            other => other,
+        });
+        Ending { result, halt }
     }
 
     fn result(&self, mut cells: Vec<Cell>, stopped_by: Option<String>) -> Option<RunResult> {

@@ -18,8 +18,8 @@ use crate::strategy::{ServerRole, StrategyConfig};
 
 /// Connections beside the clients': to register the run, and to make, audit and remove data.
 const SPARE_CONNECTIONS: u32 = 3;
-/// Open files beside the sockets: the standard streams, timers, logs and so on.
-const SPARE_FILES: u64 = 64;
+/// Open files beside the sockets: the standard streams, timers, logs, claims of ports and so on.
+const SPARE_FILES: u64 = 80;
 /// Another process may take a free port before the server binds it.
 const LAUNCH_TRIES: u32 = 3;
 
@@ -164,6 +164,18 @@ impl Servers {
             .boxed_local()
         };
         select_all(given.map(watch).chain([pending().boxed_local()])).map(|(error, ..)| error)
+    }
+
+    /// Adds the log of a throw-away server that has crashed, which is the likely cause of `error`.
+    pub fn explain(&mut self, error: Error) -> Error {
+        let crash = self.0.iter_mut().find_map(|server| {
+            let crash = server.nodes.iter_mut().find_map(Node::crash)?;
+            Some(crash.context(&server))
+        });
+        match (error, crash) {
+            (Error::Server(cause), Some(crash)) => Error::Server(format!("{cause}\n{crash}")),
+            (error, _) => error,
+        }
     }
 
     pub fn endpoint(&self, role: &ServerRole) -> ServerEndpoint {

@@ -135,7 +135,9 @@ fn a_server_that_dies_is_exit_3_and_the_earlier_trials_are_kept() {
     let workspace = Workspace::with(ENDLESS);
     let (running, server) = under_way(&workspace);
     kill(Pid::from_raw(server.parse().unwrap()), Signal::SIGKILL).unwrap();
-    running.finish().exits(3).says("PARTIAL");
+    let ran = running.finish().exits(3).says("PARTIAL");
+    ran.says("the throw-away grpc: it has ended (signal: 9");
+    assert!(!workspace.read("r/result.json").contains("has ended"));
     let result = workspace.result("r");
     assert!(figure(&result, "cells.0.trials.0.throughput") > 0.0);
     assert_accounted_for(&result["cells"][0]);
