@@ -76,6 +76,13 @@ fn every_kind_of_result_makes_a_sound_page() {
         let page = workspace.read(&format!("{folder}/report.html"));
         assert!(page.contains(words), "no `{words}` on the page of {folder}");
     };
+    // One interval is far wider than every bar, so the chart has to cut it.
+    let mut wide = workspace.result("plain");
+    wide["cells"][0]["throughput"]["high"] = 123_456_789.into();
+    fs::create_dir(workspace.path("wide")).unwrap();
+    workspace.write("wide/result.json", wide.to_string());
+    workspace.run("report wide").exits(0);
+    says("wide", "123456789");
     says("faults", "grpc was frozen for 50ms");
     says("faults", "the longest time without a commit was");
     says("job", "ticks that were run");
@@ -94,7 +101,7 @@ fn every_kind_of_result_makes_a_sound_page() {
     let mut folders: Vec<String> = runs
         .iter()
         .map(|(folder, _)| folder.to_string())
-        .chain(["partial", "compared", "inconclusive"].map(String::from))
+        .chain(["partial", "wide", "compared", "inconclusive"].map(String::from))
         .collect();
     for reference in ["flash-sale", "hot-row"] {
         fs::create_dir(workspace.path(reference)).unwrap();

@@ -167,8 +167,9 @@ fn a_wait_for_a_shared_lock_is_a_wait_though_its_transaction_has_not_written() {
 
 #[test]
 fn a_missing_index_is_named_as_a_scan() {
+    // Hashing each row makes the scan outweigh the rest, even if the client has to wait for the CPU.
     let script = "\\set code random(0, 49999)\nBEGIN;
-        UPDATE seats SET taken = taken + 1 WHERE code = :code;\nCOMMIT;";
+        UPDATE seats SET taken = taken + 1 WHERE MD5(CONCAT(code)) = MD5(CONCAT(:code));\nCOMMIT;";
     for server in Server::shared_sql() {
         let (ran, cell) = run(
             &server,
