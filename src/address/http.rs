@@ -2,6 +2,7 @@
 //! follows no redirect.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Bytes, Incoming};
@@ -23,11 +24,16 @@ const MAX_BODY_BYTES: usize = 16 << 20;
 
 type Connection = SendRequest<Full<Bytes>>;
 
+struct Host {
+    header: HeaderValue,
+    idle: RefCell<Vec<Connection>>,
+}
+
 /// hyper's own pool is made for many threads, and costs a fifth of a request.
 pub struct HttpClient {
     connector: HttpsConnector<HttpConnector>,
-    /// By host and port.
-    idle: RefCell<FxHashMap<HeaderValue, Vec<Connection>>>,
+    /// By what stands before the path in a URL.
+    hosts: RefCell<FxHashMap<String, Rc<Host>>>,
 }
 
 impl HttpClient {
@@ -69,8 +75,23 @@ impl HttpClient {
             .wrap_connector(tcp);
         Ok(Self {
             connector,
-            idle: RefCell::default(),
+            hosts: RefCell::default(),
         })
+    }
+
+    fn host(&self, url: &Uri) -> Result<Rc<Host>, Failure> {
+        let authority = url.authority().map_or("", |authority| authority.as_str());
+        let mut hosts = self.hosts.borrow_mut();
+        if let Some(known) = hosts.get(authority) {
+            return Ok(known.clone());
+        }
+        let without_login = authority.rsplit('@').next().unwrap_or_default();
+        let host = Rc::new(Host {
+            header: without_login.parse().map_err(Failure::fatal)?,
+            idle: RefCell::default(),
+        });
+        hosts.insert(authority.into(), host.clone());
+        Ok(host)
     }
 
     async fn connect(&self, url: &Uri) -> Result<Connection, Failure> {
@@ -88,7 +109,7 @@ impl HttpClient {
     /// Sends `request` to `host`, over a new connection if the idle ones have closed.
     async fn start(
         &self,
-        host: &HeaderValue,
+        host: &Host,
         mut request: Request<Full<Bytes>>,
     ) -> Result<(Connection, Response<Incoming>), Failure> {
         let path = request.uri().path_and_query().cloned().map(Uri::from);
@@ -96,9 +117,9 @@ impl HttpClient {
         request
             .headers_mut()
             .entry(HOST)
-            .or_insert_with(|| host.clone());
+            .or_insert_with(|| host.header.clone());
         loop {
-            let idle = self.idle.borrow_mut().get_mut(host).and_then(Vec::pop);
+            let idle = host.idle.borrow_mut().pop();
             let is_new = idle.is_none();
             let mut connection = match idle {
                 Some(connection) => connection,
@@ -135,16 +156,12 @@ impl HttpClient {
         &self,
         request: Request<Full<Bytes>>,
     ) -> Result<(hyper::http::response::Parts, Bytes), Failure> {
-        let host = host_of(request.uri())?;
+        let host = self.host(request.uri())?;
         let (connection, response) = self.start(&host, request).await?;
         let (head, body) = response.into_parts();
         let body = Limited::new(body, MAX_BODY_BYTES).collect().await;
         let body = body.map_err(|error| Failure::lost(root_cause(&*error)).during_write())?;
-        self.idle
-            .borrow_mut()
-            .entry(host)
-            .or_default()
-            .push(connection);
+        host.idle.borrow_mut().push(connection);
         Ok((head, body.to_bytes()))
     }
 
@@ -158,15 +175,6 @@ impl HttpClient {
             (status, _) => Err(Failure::fatal(format!("it answered {status}"))),
         }
     }
-}
-
-/// The URL's host and port, without any login.
-fn host_of(url: &Uri) -> Result<HeaderValue, Failure> {
-    let authority = url.authority().map_or("", |authority| authority.as_str());
-    let host = authority
-        .rsplit_once('@')
-        .map_or(authority, |(_, host)| host);
-    host.parse().map_err(Failure::fatal)
 }
 
 fn root_cause(error: &dyn std::error::Error) -> String {
