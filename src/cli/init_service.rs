@@ -72,7 +72,7 @@ pub fn operation(
 ) -> String {
     let mut text = format!(
         "\n[operation.{key}]\n\
-         # With no `draw`, only equal requests can meet. Draw values, and write {{product}} or {{buyer.token}} in a request.\n\
+         # With no `draw`, all requests are identical. Draw values, and write {{product}} or {{buyer.token}} in a request.\n\
          # draw = {{ product = \"random(1, 200)\", buyer = \"SELECT id, token FROM accounts\" }}\n\
          # locks = [\"product:{{product}}\"]   # for an outside lock\n"
     );

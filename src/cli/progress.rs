@@ -1,5 +1,5 @@
-//! A line with the recent figures and the time left. A terminal's is redrawn; a log gets a new one
-//! every ten seconds.
+//! A line with the recent figures and the time left. A terminal's is redrawn; a log gets one after
+//! two seconds, and then every ten.
 
 use std::cell::{Cell as Slot, RefCell};
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use super::checkpoints::Checkpoints;
 use super::exporter::Exporter;
 use super::output::{note, say};
-use super::steps::Steps;
+use super::steps::{FIRST_PAUSE, Steps};
 use crate::metrics::{LiveFigures, OperationTally};
 use crate::model::{Nanos, seconds};
 use crate::planner::{Point, Study};
@@ -82,7 +82,7 @@ impl<'a> Progress<'a> {
             bar,
             exporter,
             is_child: has_children && !study.options.leads(),
-            next_logged: Slot::new(Instant::now() + LOG_PERIOD),
+            next_logged: Slot::new(Instant::now() + FIRST_PAUSE),
             strategy: RefCell::default(),
             processes: if has_children {
                 1

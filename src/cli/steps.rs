@@ -3,7 +3,7 @@
 //! It has a thread of its own, as a step may be one statement that takes minutes.
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,8 +14,11 @@ use crate::model::Locked;
 
 const TICK: Duration = Duration::from_millis(200);
 /// A log gets a line after this long without one. While one stretch lasts, that doubles up to the longest.
-const FIRST_PAUSE: Duration = Duration::from_secs(2);
+pub const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+
+/// One command may make several runs, as `verify` does.
+static BEGAN: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// The steps between two loads.
 struct Stretch {
@@ -56,7 +59,7 @@ impl Steps {
         let (alive, ended) = mpsc::channel();
         if let Some(bar) = bar.map(ProgressBar::downgrade) {
             let stretch = stretch.clone();
-            let began = Instant::now();
+            let began = *BEGAN;
             thread::spawn(move || {
                 while ended.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
                     let (Some(stretch), Some(bar)) = (&mut *stretch.locked(), bar.upgrade()) else {
