@@ -5,14 +5,14 @@ use crate::model::{Error, Halt};
 use crate::planner::Point;
 use crate::races::{Aim, Findings, Lead};
 use crate::results::Survival;
-use crate::results::race::{Cure, Gap};
+use crate::results::race::{Change, Cure, Gap};
 use crate::strategy::{Remedy, StrategyConfig};
 use crate::workload::{Isolation, Override};
 
 /// Each with its label. The last needs a database of its own.
 const FOR_RACES: [(Remedy, &str); 5] = [
     (Remedy::RowLock, "row-lock"),
-    (Remedy::NamedLock, "named-lock"),
+    (Remedy::NamedLock, NAMED_LOCK),
     (Remedy::Level(Isolation::RepeatableRead), "repeatable-read"),
     (Remedy::Level(Isolation::Serializable), "serializable"),
     (Remedy::UniqueIndex, "unique-index"),
@@ -21,7 +21,15 @@ const FOR_DEADLOCKS: [(Remedy, &str); 2] = [
     (Remedy::WeakerLock, "weaker-lock"),
     (Remedy::LockFirst, "lock-first"),
 ];
+const NAMED_LOCK: &str = "named-lock";
 const MOST_FORMS: usize = 16;
+
+fn locks_a_row(change: &Change) -> bool {
+    matches!(
+        change,
+        Change::LockRead { .. } | Change::LockParent { .. } | Change::LockReads { .. }
+    )
+}
 
 impl Searcher<'_, '_> {
     pub(super) async fn find_cures(&mut self, strategy: &StrategyConfig, findings: &mut Findings) {
@@ -38,12 +46,16 @@ impl Searcher<'_, '_> {
                 .as_ref()
                 .is_none_or(|search| search.cures.is_empty())
         });
+        let number = self.runner.races.len() + 1;
+        let label_of = |name: &str| match is_alone {
+            true => format!("cure-{name}"),
+            false => format!("cure-{name}-{number}"),
+        };
         for &(remedy, name) in remedies {
-            let label = if is_alone {
-                format!("cure-{name}")
-            } else {
-                format!("cure-{name}-{}", self.runner.races.len() + 1)
-            };
+            let mut known = findings.report.cures.iter();
+            if known.any(|cure| cure.label == label_of(name)) {
+                continue;
+            }
             // One change may end several races, so the others are taken up only as they show again.
             let is_first = |lead: &&Lead| remedy != Remedy::UniqueIndex || lead.duplicate.is_some();
             let first = leads
@@ -58,9 +70,11 @@ impl Searcher<'_, '_> {
                 else {
                     break;
                 };
-
+                // Where no row can be locked, the search for a row lock ends at a named one.
+                let locks_no_row =
+                    remedy == Remedy::RowLock && !candidate.changes.iter().any(locks_a_row);
+                let label = label_of(if locks_no_row { NAMED_LOCK } else { name });
                 findings.report.cures_tried += 1;
-
                 let suspects = faults
                     .iter()
                     .map(|(lead, _)| lead)
