@@ -10,9 +10,9 @@ pub fn flaws(audit: &Audit) -> Vec<String> {
             (Some(found), _, Some([low, high]), _) => format!("{found}, not {low} to {high}"),
             (Some(found), Some(expected), ..) => format!("{found}, not {expected}"),
             (.., Some(count)) => counted(count, "row"),
-            _ => return format!("the check {name} failed"),
+            _ => return format!("the check `{name}` failed"),
         };
-        format!("the check {name} found {found}")
+        format!("the check `{name}` found {found}")
     });
     let assertions = audit.assertions.iter().map(|failed| {
         let times = counted(failed.count, "time");

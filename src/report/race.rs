@@ -1,7 +1,7 @@
 //! A search for races in a few words: what it found, and how far it looked.
 
 use crate::results::figures::{counted, some_of};
-use crate::results::race::{Anomaly, Fault, Flaw, Gap, Race, RaceSearch, RaceStatus};
+use crate::results::race::{Anomaly, Fault, Flaw, Gap, Race, RaceSearch, RaceStatus, WitnessStep};
 use crate::results::{RunResult, Safety, Survival};
 
 /// What follows a strategy's name, like "loses an update".
@@ -31,17 +31,42 @@ pub fn status(search: RaceStatus) -> String {
     }
 }
 
+/// Like "has 2 races: a lost update at pay.sql:5 and a race at book.sql:4"; none if there are fewer.
+pub fn several(result: &RunResult, strategy: &str) -> Option<String> {
+    let (row, search) = searches(result).find(|(row, _)| row.strategy == strategy)?;
+    let one = |race: &Race| {
+        let name = match race.name {
+            Some(Anomaly::LostUpdate) => "a lost update",
+            Some(Anomaly::EarlyUnlock) => "an early unlock",
+            Some(Anomaly::StaleSnapshot) => "a stale snapshot",
+            Some(Anomaly::ReadSkew) => "read skew",
+            Some(Anomaly::WriteSkew) => "write skew",
+            Some(Anomaly::DoubleBooking) => "a double booking",
+            None => "a race",
+        };
+        let place = stale_read(race).and_then(|step| match result.workload.has_requests() {
+            true => Some(format!(" in {}", step.operation)),
+            false => Some(format!(" at {}", super::witness::place(result, row, step)?)),
+        });
+        name.to_owned() + &place.unwrap_or_default()
+    };
+    let (count, all) = (search.races.len(), search.races.iter().map(one));
+    (count > 1 && search.flaw(true) == Some(Flaw::Race))
+        .then(|| format!("has {count} races: {}", some_of(all.collect())))
+}
+
+fn stale_read(race: &Race) -> Option<&WitnessStep> {
+    let mut steps = race.witness.iter();
+    steps.find(|step| step.fault == Some(Fault::StaleRead))
+}
+
 /// For the moment when it is found.
 pub fn found(race: &Race) -> String {
-    let read = race
-        .witness
-        .iter()
-        .find(|step| step.fault == Some(Fault::StaleRead));
-    let place = read.and_then(|step| match race.statuses {
-        [None, None] => Some(format!("line {} of {}", step.line?, step.operation)),
-        _ => Some(step.operation.clone()),
+    let place = stale_read(race).and_then(|step| match race.statuses {
+        [None, None] => Some(format!(" at line {} of {}", step.line?, step.operation)),
+        _ => Some(format!(" in {}", step.operation)),
     });
-    place.map_or("a race".into(), |place| format!("a race at {place}"))
+    format!("a race{}", place.unwrap_or_default())
 }
 
 pub fn no_race_in(schedules: u64) -> String {
@@ -167,5 +192,5 @@ pub fn remarks(result: &RunResult) -> Vec<String> {
 
 pub fn only_equal_requests(result: &RunResult) -> Option<String> {
     let holds = result.workload.has_only_equal_requests();
-    holds.then(|| "With no `draw`, only equal requests met.".into())
+    holds.then(|| "Only identical requests were raced, as no operation has a `draw`.".into())
 }

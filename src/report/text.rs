@@ -13,6 +13,7 @@ use crate::results::{Cell, NextStep, RunResult, Scalability};
 const MOST_LINES: [usize; 3] = [33, 48, 58];
 const LONGEST_TABLE: usize = 14;
 const MOST_LINES_OF_EVIDENCE: usize = 4;
+const MOST_LINES_OF_A_FIX: usize = 7;
 
 pub fn summary(result: &RunResult, is_verbose: bool) -> String {
     let answer::Answer { verdict, mut table } = answer::of(result);
@@ -124,6 +125,8 @@ enum Gravity {
     Trouble,
     Control,
     Wait,
+    /// A harmless deadlock or error in a strategy that is not the one to take.
+    TroubleOfAnother,
 }
 
 fn evidence(result: &RunResult, is_verbose: bool) -> Vec<String> {
@@ -139,11 +142,16 @@ fn evidence(result: &RunResult, is_verbose: bool) -> Vec<String> {
         rows.any(|row| row.strategy == view.strategy && row.fails_the_gate())
     };
     views.sort_by_key(|view| !fails(view));
+    let pick = result
+        .verdicts
+        .first()
+        .and_then(|it| it.recommended.as_ref());
     for view in &views {
         let gravity = match view.is_race {
             // The headline of `verify` names a race, even one that the workload allows.
             true if fails(view) || result.is_verification() => Gravity::Race,
             true => Gravity::AllowedRace,
+            false if pick.is_some_and(|pick| *pick != view.strategy) => Gravity::TroubleOfAnother,
             false => Gravity::Trouble,
         };
         all.push((gravity, steps(view, &views, is_verbose)));
@@ -203,7 +211,7 @@ fn steps(view: &WitnessView, all: &[WitnessView], is_verbose: bool) -> String {
     let mut fixes = Vec::new();
     for cure in cures {
         fixes.push(hanging("Fix: ", &format!("{}.", cure.text)));
-        if is_verbose || cure.lines.len() <= MOST_LINES_OF_EVIDENCE {
+        if is_verbose || cure.lines.len() <= MOST_LINES_OF_A_FIX {
             fixes.extend(cure.lines.iter().map(|line| format!("     {line}")));
         }
     }

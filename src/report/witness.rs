@@ -169,8 +169,9 @@ fn difference(difference: &Difference) -> String {
     };
     let rows = |rows: &Vec<String>| match rows.len() {
         0 => "it gains no row".into(),
-        _ => format!(
-            "it gains {}",
+        count => format!(
+            "it gains {}: {}",
+            counted(count as u64, "row"),
             some_of(rows.iter().map(|row| format!("({row})")).collect())
         ),
     };

@@ -234,7 +234,7 @@ fn init_turns_a_curl_command_into_a_workload_that_runs() {
         &server,
         &format!("run in/w.toml {BRIEFLY} --set load.clients=2 --set verify.budget=300s"),
     );
-    ran.exits(4).says("only equal requests met");
+    ran.exits(4).says("Only identical requests were raced");
     let verdicts = Vec::from_iter(
         items(&workspace.result("r")["safety"])
             .iter()

@@ -200,7 +200,7 @@ fn the_last_of_many_seats_is_sold_twice_and_the_witness_says_where_it_starts() {
     let check = "check.sum = { total = 'SELECT sum(n) FROM c', changes = { o0 = -1 } }";
     let (ran, entry) = assert_answer(&Server::shared("postgres"), C, &[script], check, "1");
     ran.says("It starts with c.n at 1 where id = 1, as it would be after 4,999 runs")
-        .hides("the check sum");
+        .hides("the check `sum`");
     let faults = items(&entry["witness"])
         .iter()
         .filter(|step| step["fault"].is_string());

@@ -57,6 +57,7 @@ fn three_races_in_one_checkout_are_each_found_and_cured_together() {
     let mut lines = Vec::from_iter(items(&entry["races"]).iter().map(stale));
     lines.sort_unstable();
     assert_eq!(lines, [5, 10, 18], "{}", ran.stdout);
+    ran.says("as-written has 3 races: ").says(" at 0.sql:18");
     assert_eq!(
         labels(&entry),
         "row-lock named-lock serializable unique-index"
@@ -120,6 +121,18 @@ fn the_usual_cures_are_found_and_their_files_end_the_race() {
             }
         }
     }
+}
+
+#[test]
+fn a_fix_that_locks_no_row_is_not_called_a_row_lock() {
+    let server = Server::shared("postgres");
+    let script = r"BEGIN; SELECT count(*) AS n FROM uses WHERE code = 1 \gset
+        \reject if :n > 0
+        INSERT INTO uses VALUES (1); COMMIT;";
+    let workspace = workspace(&server, "CREATE TABLE uses (code INT);", &[script], "");
+    let (ran, entry) = verify(&workspace, &server, "race");
+    assert_eq!(labels(&entry), "named-lock serializable unique-index");
+    ran.says("1 + BEGIN; SELECT pg_advisory_xact_lock");
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn the_checks_catch_the_naive_script_and_pass_each_cure_in_two_processes() {
         );
         let result = run(&workspace, &server, "--json --processes 2 --verbose")
             .exits(4)
-            .says("the check seats-add-up found")
+            .says("the check `seats-add-up` found")
             .says("sold-once: show_id = ")
             .says("as-written has a race: it loses an update. To use ")
             .json();
@@ -230,7 +230,7 @@ fn scripts_run_behind_the_pooler_and_checks_stand_beside_sql() {
         &format!("{BRIEFLY} --set check.sales.changes.buy=1"),
     )
     .exits(4)
-    .says("the check sales found");
+    .says("the check `sales` found");
 }
 
 #[test]

@@ -40,8 +40,8 @@ pub enum Note {
     Paired([String; 2]),
     /// That strategy's capacity is only a floor.
     Floor(String),
-    /// The baseline's cell of that title met its SLO, and the candidate's does not.
-    MissesSlo(String),
+    /// The cells with these titles met their SLO in the baseline, and do not in the candidate.
+    MissesSlo(Vec<String>),
     /// Throughput is scaled to the planned arrivals.
     OpenLoop,
     Method(MethodChange),

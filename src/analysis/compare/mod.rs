@@ -197,11 +197,6 @@ impl Comparison {
         change::judge_together(cells.iter_mut().flat_map(|cell| &mut cell.metrics));
         for (cell, old) in cells.iter_mut().zip(before) {
             cell.conclude(old, partner(old));
-            if (old.holds_slo(), partner(old).and_then(Subject::holds_slo))
-                == (Some(true), Some(false))
-            {
-                self.notes.push(Note::MissesSlo(cell.title()));
-            }
             let is_open = old.cells.iter().any(|cell| cell.terms.rate.is_some());
             for change in &cell.metrics {
                 let note = match change.reason {
@@ -215,6 +210,13 @@ impl Comparison {
                 }
             }
         }
+        let now_misses = |old: &&Subject<'_>| {
+            (old.holds_slo(), partner(old).and_then(Subject::holds_slo))
+                == (Some(true), Some(false))
+        };
+        let misses = Vec::from_iter(before.iter().filter(now_misses).map(Subject::title));
+        self.notes
+            .extend((!misses.is_empty()).then_some(Note::MissesSlo(misses)));
         self.conclude(cells);
     }
 

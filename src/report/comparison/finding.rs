@@ -1,7 +1,8 @@
 //! Each thing that a comparison found, in words.
 
 use crate::analysis::compare::{
-    CellChange, Change, Comparison, Gap, Lack, Metric, Part, Races, Reason, Side, Status, Survivals,
+    CellChange, Change, Comparison, Gap, Lack, Metric, Note, Part, Races, Reason, Side, Status,
+    Survivals,
 };
 use crate::results::figures::{grouped, listed, number, percent, time};
 use crate::results::{FewerRows, Survival};
@@ -68,6 +69,7 @@ fn of_part(figure: &str, part: &Part) -> String {
 fn of_change<'a>(comparison: &Comparison, change: &'a Change) -> Finding<'a> {
     let (name, mut shown): (_, fn(f64) -> String) = match change.metric {
         Metric::Capacity => ("capacity", number),
+        Metric::Throughput if comparison.notes.contains(&Note::OpenLoop) => ("served/s", number),
         Metric::Throughput => ("throughput", number),
         Metric::P99 => ("p99", time),
         Metric::Success => ("success", percent),

@@ -133,7 +133,17 @@ pub fn summary(comparison: &Comparison) -> [String; 2] {
             "Measure both sides with the same version of lockbench.",
         ],
     };
-    parts.map(String::from)
+    let [headline, rest] = parts.map(String::from);
+    let misses = comparison.notes.iter().filter(|note| is_of_slo(note));
+    let all = [rest]
+        .into_iter()
+        .chain(misses.map(|note| note_line(note) + "."));
+    [headline, all.joined(" ").trim().into()]
+}
+
+/// Such a note is part of the summary.
+fn is_of_slo(note: &Note) -> bool {
+    matches!(note, Note::MissesSlo(_))
 }
 
 pub fn conclusion(comparison: &Comparison) -> String {
@@ -174,9 +184,9 @@ fn note_line(note: &Note) -> String {
             format!("the baseline is {old}, and the candidate {new}; their trials took turns")
         }
         Note::Floor(label) => format!("the capacity of {label} is only a floor"),
-        Note::MissesSlo(title) => format!("{title} met its SLO in the baseline, and now misses it"),
+        Note::MissesSlo(titles) => format!("The SLO was met, and is now missed, by {}", some_of(titles.clone())),
         Note::OpenLoop => {
-            "throughput here is the planned rate times the share that was committed, as arrivals are random".into()
+            "served/s is the planned rate times the share that was committed, as arrivals are random".into()
         }
         Note::Method(change) => {
             let how = match change {
@@ -214,7 +224,11 @@ pub fn remarks(comparison: &Comparison) -> Vec<String> {
             .map(|line| format!("Differs: {line}")),
     );
     let relative = |label| format!("speeds are ratios to {label}, so its own speed is not judged");
-    let notes = comparison.notes.iter().map(note_line);
+    let notes = comparison
+        .notes
+        .iter()
+        .filter(|note| !is_of_slo(note))
+        .map(note_line);
     let notes = notes.chain(comparison.relative_to.iter().map(relative));
     all.extend(notes.map(|note| format!("Note: {note}")));
     all

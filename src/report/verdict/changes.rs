@@ -64,7 +64,11 @@ pub fn of(result: &RunResult, label: &str) -> Option<String> {
         .setup
         .iter()
         .filter(|statement| !own.setup.contains(statement));
-    all.extend(setup.map(|statement| format!("run `{statement}` once")));
+    // MySQL's own quotes are backticks.
+    all.extend(setup.map(|statement| match statement.contains('`') {
+        true => format!("run {statement} once"),
+        false => format!("run `{statement}` once"),
+    }));
     all.extend(
         (spec.service != own.service)
             .then(|| format!("run the service as strategy.{label}.service says")),
@@ -132,7 +136,10 @@ fn edit(operation: &str, old: &ScriptSource, new: &ScriptSource) -> Option<Strin
         (&[from], []) => format!("remove `{}` from {}", before[from], place(from)),
         ([], &[to]) => format!("add `{}` {}", after[to], follows(to)),
         _ => match new.file() {
-            Some(file) => format!("run {file} in place of {}", old.file().unwrap_or(operation)),
+            Some(file) => format!(
+                "replace {} with {file}, from the workload's folder",
+                old.file().unwrap_or(operation)
+            ),
             None => format!("run its own script for {operation}"),
         },
     })

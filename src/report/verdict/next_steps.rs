@@ -166,6 +166,10 @@ fn try_remedy(
         ),
         None => "so that its clients need not queue".into(),
     };
+    let aim = aim
+        + remedy
+            .clients
+            .map_or("", |_| ", and add the clients for that");
     let changes = [
         ("load.clients".into(), remedy.clients),
         (workload.hottest_table_field("hot"), remedy.hot_keys),

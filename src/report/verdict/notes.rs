@@ -62,7 +62,7 @@ pub fn not_recommended(cell: &Cell) -> Option<String> {
         .filter(|reason| ![Exclusion::Control, Exclusion::Ceiling].contains(reason))?;
     Some(format!(
         "{} is not recommended: it {}.",
-        cell.strategy,
+        cell.title(),
         excluded(cell, reason)
     ))
 }

@@ -34,11 +34,8 @@ pub fn verdict(result: &RunResult, cells: &[&Cell], findings: Findings<'_>) -> V
         .iter()
         .filter(|cell| cell.has_race() && pick.is_some());
     let races = racy.filter_map(|cell| {
-        Some(format!(
-            "{} {}.",
-            cell.strategy,
-            race::status(cell.info.race?)
-        ))
+        let found = race::several(result, &cell.strategy).or(cell.info.race.map(race::status))?;
+        Some(format!("{} {found}.", cell.strategy))
     });
     let mut subhead = Vec::from_iter(races.take(1));
     subhead.extend(pick.and_then(|pick| changes::sentence(result, pick)));
@@ -217,6 +214,10 @@ fn line(cells: &[&Cell], line: &Line<'_>) -> StrategyLine {
             (Group::Take, Some(figures(cell)))
         }
         Standing::Picked => (Group::Take, notably_undone(cell)),
+        Standing::Close(by) if Measure::of(cell) == Measure::Latency && slo::has_room(cell) => (
+            Group::Close,
+            Some(format!("{}, and well within the SLO", gap(by))),
+        ),
         Standing::Close(by) => (Group::Close, Some(gap(by))),
         Standing::Behind(by) => (
             Group::Behind,
@@ -233,8 +234,12 @@ fn line(cells: &[&Cell], line: &Line<'_>) -> StrategyLine {
         ),
         Standing::Excluded(reason) => (Group::Out, Some(excluded(cell, *reason))),
     };
+    let has_late_commits = cell.counts.completed == 0 && is_eligible(cell);
+    let broke_too = cell.has_race() && cell.audit.status == AuditStatus::Violated;
     let parts = [
         standing,
+        broke_too.then(|| "it also broke the data under load".into()),
+        has_late_commits.then(|| "all its commits came after the measured time".into()),
         line.has_much_shorter_tail
             .then(|| "but a much lower p99".into()),
         line.cause.as_ref().map(|found| cause(cell, found)),

@@ -50,6 +50,9 @@ fn note(finding: Finding<'_>) -> Option<String> {
         Finding::StoreLostData => "the store itself lost data".into(),
         Finding::NotAudited => "the data could not be audited".into(),
         Finding::NothingChecks => "nothing checks the data; add a [check.NAME]".into(),
+        Finding::NoCommits(cell) if cell.trials.iter().any(|trial| !trial.faults.is_empty()) => {
+            "no operation was committed around the outage, so there was nothing to check".into()
+        }
         Finding::NoCommits(cell) => what_came_back(cell),
         Finding::LeaseOutlasted => {
             "its lease did not run out when it should have, so the hazard did not strike".into()
@@ -124,7 +127,8 @@ fn sentences(result: &RunResult) -> Vec<String> {
     let mut harmless = Vec::new();
     if let Some((row, flaw)) = gravest(result) {
         let name = row.race_status().and_then(|race| race.name);
-        let finding = format!("{} {}.", subject(&row.strategy), race::flaw(flaw, name));
+        let found = race::several(result, &row.strategy).unwrap_or_else(|| race::flaw(flaw, name));
+        let finding = format!("{} {found}.", subject(&row.strategy));
         let said = if row.verdict == Survival::Violated {
             &mut all
         } else {

@@ -3,11 +3,11 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::notes;
-use super::phrases::headline_of;
+use super::phrases::{fits_a_headline, headline_of};
 use crate::analysis::ranking::is_eligible;
 use crate::analysis::slo;
 use crate::model::Joined;
-use crate::results::figures::{counted, listed, named, some_of};
+use crate::results::figures::{listed, named, some_of};
 use crate::results::{NextStep, RunResult, Settings, Verdict, describe};
 use crate::workload::plain_text;
 
@@ -45,33 +45,48 @@ fn picks(result: &RunResult) -> IndexSet<&str> {
     IndexSet::from_iter(verdicts.filter_map(|verdict| verdict.recommended.as_deref()))
 }
 
+/// Any doubt stands here, and nowhere else.
 fn headline(result: &RunResult) -> String {
     let verdicts = &result.verdicts;
     let picks = Vec::from_iter(picks(result));
+    let is_unsure = |verdict: &Verdict| verdict.recommended.is_some() && !verdict.decided;
+    let is_unsure = verdicts.iter().any(is_unsure);
     match picks[..] {
-        [] if verdicts.iter().all(|verdict| verdict.leader.is_none()) => {
+        [] if verdicts.iter().any(|verdict| verdict.leader.is_some()) => {
+            "No safe strategy meets the SLO at any point.".into()
+        }
+        [] if verdicts
+            .iter()
+            .all(|it| it.headline == verdicts[0].headline) =>
+        {
             verdicts[0].headline.clone()
         }
-        [] => "No safe strategy meets the SLO at any point.".into(),
+        [] => "No strategy can be recommended at any point; each row says why.".into(),
         [only] => {
-            let others = result.cells.iter().filter(|cell| cell.strategy != only);
-            let reason = if verdicts.iter().any(|verdict| verdict.recommended.is_none()) {
-                ", though at some points nothing can be recommended"
-            } else if others.into_iter().any(is_eligible) {
-                " at every point"
-            } else {
-                " at every point: no other is eligible"
+            let mut others = result.cells.iter().filter(|cell| cell.strategy != only);
+            let has_rival = others.any(is_eligible);
+            let has_gap = verdicts.iter().any(|verdict| verdict.recommended.is_none());
+            let reason = match (has_gap, has_rival, is_unsure) {
+                (true, true, true) => " where any can be recommended, but the gaps may be noise",
+                (true, ..) => ", though at some points nothing can be recommended",
+                (false, true, true) => " at every point, but the gaps may be noise",
+                (false, true, false) => " at every point",
+                (false, false, _) => " at every point: no other is eligible",
             };
-            headline_of(&format!("Take {only}"), reason)
+            let is_cut = !fits_a_headline(&format!("Take {only}{reason}."));
+            let for_now = if is_unsure && is_cut { " for now" } else { "" };
+            headline_of(&format!("Take {only}{for_now}"), reason)
         }
         _ => {
             let fields = Vec::from_iter(verdicts[0].settings.keys());
-            let picks = if fields.len() == 1 && picks.len() == 2 {
+            let mut picks = if fields.len() == 1 && picks.len() == 2 {
                 format!(": take {}, then {}", picks[0], picks[1])
             } else {
                 format!(": {} each win somewhere", named(&picks, "strategies"))
             };
-            headline_of(&format!("It depends on {}", listed(&fields)), &picks)
+            picks.extend(is_unsure.then_some(", but the gaps may be noise"));
+            let depends = if is_unsure { "may depend" } else { "depends" };
+            headline_of(&format!("It {depends} on {}", listed(&fields)), &picks)
         }
     }
 }
@@ -80,18 +95,6 @@ fn headline(result: &RunResult) -> String {
 pub fn summary(result: &RunResult) -> Verdict {
     let first_field = result.verdicts[0].settings.keys().next();
     let field = first_field.map_or("", String::as_str);
-    let verdicts = result.verdicts.iter();
-    let picked = Vec::from_iter(verdicts.filter(|verdict| verdict.recommended.is_some()));
-    let doubt = match picked.iter().filter(|verdict| !verdict.decided).count() as u64 {
-        0 => None,
-        _ if picked.iter().any(|verdict| !verdict.proven) => {
-            Some("With one trial, any gap may be noise.".into())
-        }
-        points => Some(format!(
-            "At {} the differences may be noise; a longer load.budget adds trials.",
-            counted(points, "point")
-        )),
-    };
     let mut notes = picks_besides_leaders(result);
     notes.extend(slo_ranges(result, field));
     notes.extend(notes::omissions(result, &result.cells[0]));
@@ -106,7 +109,7 @@ pub fn summary(result: &RunResult) -> Verdict {
     }
     Verdict {
         headline: headline(result),
-        subhead: Some(Vec::from_iter(crossovers(result, field).into_iter().chain(doubt)).join(" ")),
+        subhead: Some(crossovers(result, field).join(" ")),
         notes,
         next_steps: next_steps(result),
         ..Verdict::default()

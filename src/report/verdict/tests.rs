@@ -268,6 +268,40 @@ fn a_sweep_says_why_it_takes_a_slower_strategy() {
     );
 }
 
+#[test]
+fn a_sweep_claims_nothing_of_all_points_that_holds_for_one() {
+    let at = |lease: u32, status| {
+        let mut cell = steady("a", 1.0);
+        cell.settings = [("lease".into(), lease.into())].into();
+        (cell.info.is_unsafe, cell.audit.status) = (true, status);
+        cell
+    };
+    let cells = vec![at(1, AuditStatus::Violated), at(9, AuditStatus::Valid)];
+    let summary = sweep::summary(&result(cells));
+    assert_eq!(
+        [&summary.headline, &summary.notes[0]],
+        [
+            "No strategy can be recommended at any point; each row says why.",
+            "a (lease=1) is not recommended: it broke the data."
+        ]
+    );
+}
+
+#[test]
+fn a_sweep_has_its_doubt_in_its_headline() {
+    let point = |clients: u32| {
+        let (a, b) = ([900.0, 1200.0, 1000.0], [1100.0, 950.0, 1000.0]);
+        [closed("a", &a), closed("b", &b)].map(|cell| Cell {
+            settings: [("load.clients".into(), clients.into())].into(),
+            ..cell
+        })
+    };
+    assert_eq!(
+        sweep::summary(&result([point(4), point(8)].concat())).headline,
+        "Take a at every point, but the gaps may be noise."
+    );
+}
+
 fn three(label: &str, trial: Vec<Kind>) -> Cell {
     mixed(label, vec![trial; 3])
 }

@@ -248,7 +248,9 @@ fn a_newly_missed_slo_is_noted_even_within_the_tolerance() {
     let is_noted = |before, after| {
         let comparison = compared(taking(before), taking(after), None);
         assert_eq!(comparison.status, Status::Same);
-        comparison.notes.contains(&Note::MissesSlo("a".into()))
+        comparison
+            .notes
+            .contains(&Note::MissesSlo(vec!["a".into()]))
     };
     assert!(is_noted(98.0, 103.0));
     assert!(!is_noted(95.0, 98.0) && !is_noted(103.0, 105.0));
