@@ -31,8 +31,8 @@ pub fn status(search: RaceStatus) -> String {
     }
 }
 
-/// Like "has 2 races: a lost update at pay.sql:5 and a race at book.sql:4"; none if there are fewer.
-pub fn several(result: &RunResult, strategy: &str) -> Option<String> {
+/// The races after the first, like "a double booking at book.sql:6"; none if there are none.
+pub fn further(result: &RunResult, strategy: &str) -> Option<String> {
     let (row, search) = searches(result).find(|(row, _)| row.strategy == strategy)?;
     let one = |race: &Race| {
         let name = match race.name {
@@ -42,7 +42,7 @@ pub fn several(result: &RunResult, strategy: &str) -> Option<String> {
             Some(Anomaly::ReadSkew) => "read skew",
             Some(Anomaly::WriteSkew) => "write skew",
             Some(Anomaly::DoubleBooking) => "a double booking",
-            None => "a race",
+            None => "another race",
         };
         let place = stale_read(race).and_then(|step| match result.workload.has_requests() {
             true => Some(format!(" in {}", step.operation)),
@@ -50,9 +50,8 @@ pub fn several(result: &RunResult, strategy: &str) -> Option<String> {
         });
         name.to_owned() + &place.unwrap_or_default()
     };
-    let (count, all) = (search.races.len(), search.races.iter().map(one));
-    (count > 1 && search.flaw(true) == Some(Flaw::Race))
-        .then(|| format!("has {count} races: {}", some_of(all.collect())))
+    let all = Vec::from_iter(search.races.iter().skip(1).map(one));
+    (!all.is_empty() && search.flaw(true) == Some(Flaw::Race)).then(|| some_of(all))
 }
 
 fn stale_read(race: &Race) -> Option<&WitnessStep> {

@@ -32,6 +32,8 @@ fn sell(server: &Server) {
                         let query = sqlx::query(sql).bind(amount).bind(id);
                         query.execute(&mut connection).await.unwrap();
                     }
+                    // PostgreSQL logs milliseconds, and all the sales could fall within one.
+                    tokio::time::sleep(std::time::Duration::from_millis(2)).await;
                 }
                 connection.close().await.unwrap();
             })

@@ -95,7 +95,8 @@ fn a_race_and_its_fix_fit_one_screen() {
     let search = workspace
         .run(&format!("verify {only} --hazard race"))
         .exits(0);
-    let finding = "as-written loses an update. Add FOR UPDATE to booking/book.sql:5.\n";
+    let finding = "as-written loses an update. Add FOR UPDATE to booking/book.sql:5.\n\
+        That also fixes a double booking at booking/book.sql:6.\n";
     assert!(search.stdout.starts_with(finding), "{}", search.stdout);
     assert!(search.stdout.lines().count() < 50, "{}", search.stdout);
     let ranking = workspace.run(&format!(
@@ -103,6 +104,7 @@ fn a_race_and_its_fix_fit_one_screen() {
     ));
     assert!(ranking.stdout.lines().count() < 60, "{}", ranking.stdout);
     ranking
+        .says("It also has a double booking at booking/book.sql:6.")
         .says("To use row-lock, add FOR UPDATE to booking/book.sql:5.")
         .says("client B: book")
         .hides("p99.9");

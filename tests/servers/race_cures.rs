@@ -57,7 +57,6 @@ fn three_races_in_one_checkout_are_each_found_and_cured_together() {
     let mut lines = Vec::from_iter(items(&entry["races"]).iter().map(stale));
     lines.sort_unstable();
     assert_eq!(lines, [5, 10, 18], "{}", ran.stdout);
-    ran.says("as-written has 3 races: ").says(" at 0.sql:18");
     assert_eq!(
         labels(&entry),
         "row-lock named-lock serializable unique-index"

@@ -34,8 +34,9 @@ pub fn verdict(result: &RunResult, cells: &[&Cell], findings: Findings<'_>) -> V
         .iter()
         .filter(|cell| cell.has_race() && pick.is_some());
     let races = racy.filter_map(|cell| {
-        let found = race::several(result, &cell.strategy).or(cell.info.race.map(race::status))?;
-        Some(format!("{} {found}.", cell.strategy))
+        let first = format!("{} {}.", cell.strategy, race::status(cell.info.race?));
+        let further = race::further(result, &cell.strategy);
+        Some(first + &further.map_or(String::new(), |races| format!(" It also has {races}.")))
     });
     let mut subhead = Vec::from_iter(races.take(1));
     subhead.extend(pick.and_then(|pick| changes::sentence(result, pick)));

@@ -127,14 +127,16 @@ fn sentences(result: &RunResult) -> Vec<String> {
     let mut harmless = Vec::new();
     if let Some((row, flaw)) = gravest(result) {
         let name = row.race_status().and_then(|race| race.name);
-        let found = race::several(result, &row.strategy).unwrap_or_else(|| race::flaw(flaw, name));
-        let finding = format!("{} {found}.", subject(&row.strategy));
+        let finding = format!("{} {}.", subject(&row.strategy), race::flaw(flaw, name));
+        let fix = fix(result, row);
+        let also = fix.as_ref().map_or("It also has", |_| "That also fixes");
+        let further = race::further(result, &row.strategy).map(|races| format!("{also} {races}."));
         let said = if row.verdict == Survival::Violated {
             &mut all
         } else {
             &mut harmless
         };
-        said.extend([finding].into_iter().chain(fix(result, row)));
+        said.extend([finding].into_iter().chain(fix).chain(further));
     }
     let is_said = |row: &Safety| {
         gravest(result).is_some_and(|(said, _)| {
