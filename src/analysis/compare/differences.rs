@@ -40,7 +40,7 @@ pub enum Note {
     Paired([String; 2]),
     /// That strategy's capacity is only a floor.
     Floor(String),
-    /// The cells with these titles met their SLO in the baseline, and do not in the candidate.
+    /// The cells with these titles miss their SLO in the candidate, and did not in the baseline.
     MissesSlo(Vec<String>),
     /// Throughput is scaled to the planned arrivals.
     OpenLoop,

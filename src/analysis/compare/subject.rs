@@ -109,10 +109,10 @@ impl<'a> Subject<'a> {
         calmest.unwrap_or(&self.cells[0])
     }
 
-    /// None for a search, whose probes are meant to miss it.
+    /// None if nothing was committed, and for a search, whose probes are meant to miss it.
     pub fn holds_slo(&self) -> Option<bool> {
         let cell = self.cells.first().filter(|_| self.search.is_none())?;
-        slo::applies_to(cell).then(|| slo::holds(cell))
+        (slo::applies_to(cell) && cell.counts.outcomes.committed > 0).then(|| slo::holds(cell))
     }
 
     pub fn is_unsafe(&self) -> bool {

@@ -184,7 +184,7 @@ fn note_line(note: &Note) -> String {
             format!("the baseline is {old}, and the candidate {new}; their trials took turns")
         }
         Note::Floor(label) => format!("the capacity of {label} is only a floor"),
-        Note::MissesSlo(titles) => format!("The SLO was met, and is now missed, by {}", some_of(titles.clone())),
+        Note::MissesSlo(titles) => format!("The SLO is newly missed by {}", some_of(titles.clone())),
         Note::OpenLoop => {
             "served/s is the planned rate times the share that was committed, as arrivals are random".into()
         }

@@ -236,7 +236,8 @@ fn line(cells: &[&Cell], line: &Line<'_>) -> StrategyLine {
         Standing::Excluded(reason) => (Group::Out, Some(excluded(cell, *reason))),
     };
     let has_late_commits = cell.counts.completed == 0 && is_eligible(cell);
-    let broke_too = cell.has_race() && cell.audit.status == AuditStatus::Violated;
+    let broke_too =
+        cell.has_race() && cell.audit.status == AuditStatus::Violated && !cell.audit.blames_store();
     let parts = [
         standing,
         broke_too.then(|| "it also broke the data under load".into()),

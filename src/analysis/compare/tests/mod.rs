@@ -254,4 +254,9 @@ fn a_newly_missed_slo_is_noted_even_within_the_tolerance() {
     };
     assert!(is_noted(98.0, 103.0));
     assert!(!is_noted(95.0, 98.0) && !is_noted(103.0, 105.0));
+
+    let mut refusing = mixed("a", vec![vec![Kind::new("a", 0, 1.0).refusing(500)]; 3]);
+    refusing.terms.slo = taking(1.0)[0].terms.slo;
+    let notes = compared(vec![refusing], taking(103.0), None).notes;
+    assert!(!notes.contains(&Note::MissesSlo(vec!["a".into()])));
 }
