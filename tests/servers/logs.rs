@@ -2,9 +2,11 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use serde_json::json;
-use sqlx::{Connection, MySqlConnection, PgConnection};
+use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, PgConnection};
+use tokio::time::sleep;
 
 use crate::common::*;
 use crate::lab::{Server, block_on, programs};
@@ -13,46 +15,49 @@ use crate::lab::{Server, block_on, programs};
 const SALES: [(i32, i32); 3] = [(2, 17), (5, 4), (1, 17)];
 
 /// Makes the sales as text on several lines, and again with bound parameters, among statements
-/// that are no sale.
+/// that are no sale. One connection sends them all: the slow log is written after the reply, so
+/// it keeps no order between connections.
 fn sell(server: &Server) {
-    server.sql("CREATE TABLE products (id INT, stock INT)");
-    for (amount, id) in SALES {
-        server.sql(&format!(
-            "UPDATE products\n  SET stock = stock - {amount}\n  WHERE id = {id}"
-        ));
-    }
-    // A log of whole seconds needs two different times.
-    std::thread::sleep(std::time::Duration::from_millis(1_100));
-    macro_rules! bind {
+    macro_rules! sell_on {
         ($connection:ty, $sale:literal, $other:literal) => {
             block_on(async {
                 let mut connection = <$connection>::connect(server.url()).await.unwrap();
+                let create = "CREATE TABLE products (id INT, stock INT)".to_owned();
+                let sales = SALES.map(|(amount, id)| {
+                    format!("UPDATE products\n  SET stock = stock - {amount}\n  WHERE id = {id}")
+                });
+                for sql in [create].into_iter().chain(sales) {
+                    connection.execute(AssertSqlSafe(sql)).await.unwrap();
+                    // PostgreSQL logs milliseconds, and all the sales could fall within one.
+                    sleep(Duration::from_millis(2)).await;
+                }
+                // A log of whole seconds needs two different times.
+                sleep(Duration::from_millis(1_100)).await;
                 for (amount, id) in SALES {
                     for (sql, id) in [($other, 99), ($sale, id)] {
                         let query = sqlx::query(sql).bind(amount).bind(id);
                         query.execute(&mut connection).await.unwrap();
                     }
-                    // PostgreSQL logs milliseconds, and all the sales could fall within one.
-                    tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+                    sleep(Duration::from_millis(2)).await;
                 }
+                connection.execute("SELECT 'done'").await.unwrap();
                 connection.close().await.unwrap();
             })
         };
     }
     if server.system() == "mysql" {
-        bind!(
+        sell_on!(
             MySqlConnection,
             "UPDATE products SET stock = stock - ? WHERE id = ?",
             "SELECT id FROM products WHERE stock = ? AND id = ?"
         );
     } else {
-        bind!(
+        sell_on!(
             PgConnection,
             "UPDATE products\nSET stock = stock - $1 WHERE id = $2",
             "SELECT id FROM products WHERE stock = $1 AND id = $2"
         );
     }
-    server.sql("SELECT 'done'");
 }
 
 /// Asserts that the recipe which names `file` reads from `log` the same requests as `table` has.
