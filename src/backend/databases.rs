@@ -61,6 +61,8 @@ pub struct Filled {
     pub missing: Option<MissingExtensions>,
     /// Every variable that the data may depend on.
     pub variables: Vec<String>,
+    /// Whether the data may depend on the seed: by its name, or by an expression that could draw.
+    pub uses_seed: bool,
 }
 
 /// `server` is the server as it was given or started. [`System::clear`] drops these databases.

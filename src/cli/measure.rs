@@ -68,13 +68,13 @@ pub fn measure(
 
     let exporter = flags.metrics.as_deref().map(Exporter::start).transpose()?;
     let progress = Progress::new(
-        &study,
+        &[&study],
         repeats,
         folder.as_ref().map(Checkpoints::new),
         exporter,
     );
     let Ending { mut result, halt } = runtime()?.block_on(async {
-        Ok::<_, Error>(run(question, &study, progress, signals::watch()?).await)
+        Ok::<_, Error>(run(question, &[&study], progress, signals::watch()?).await)
     })?;
     result.iter_mut().for_each(report::conclude);
     let saved = result
@@ -95,15 +95,14 @@ pub fn measure(
 
 pub async fn run(
     question: Question,
-    study: &Study,
+    studies: &[&Study],
     progress: Progress<'_>,
     interrupt: Interrupt,
 ) -> Ending {
-    match Runner::open(study, &progress, interrupt).await {
-        Ok(runner) if !study.options.leads() => runner::follow(runner).await,
+    match Runner::open(studies, &progress, interrupt).await {
+        Ok(runner) if !studies[0].options.leads() => runner::follow(runner).await,
         Ok(runner) if question == Question::Capacity => runner::find_capacity(runner).await,
-        Ok(runner) if question == Question::Races => runner::find_races(runner).await,
-        Ok(runner) => runner::measure_all(runner).await,
+        Ok(runner) => runner::measure_all(runner, studies).await,
         Err(halt) => Ending {
             result: None,
             halt: Some(halt),
@@ -136,12 +135,11 @@ pub fn exit_for(cells: &[Cell], halted: Option<Exit>, is_gate: bool) -> Exit {
 
 /// One of the further processes of `--processes`. Its parent tells how the run went.
 pub fn follow() -> Result<Exit, Error> {
-    let (study, endpoints) = ChildConfig::receive()?;
+    let (study, parent) = ChildConfig::receive()?;
     isolate_named_authorities(study.options.given.values());
     runtime()?.block_on(async {
-        let progress = Progress::new(&study, 1, None, None);
-        runner::follow(Runner::open_at(endpoints, &study, &progress, signals::watch()?).await)
-            .await;
+        let progress = Progress::new(&[&study], 1, None, None);
+        runner::follow(Runner::open_at(parent, &study, &progress, signals::watch()?).await).await;
         Ok(Exit::Done)
     })
 }

@@ -46,14 +46,15 @@ pub struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    /// The study's trials are run `repeats` times. Of several shards, only the first shows the
+    /// The trials of the `studies` are run `repeats` times. Of several shards, only the first shows the
     /// line.
     pub fn new(
-        study: &Study,
+        studies: &[&Study],
         repeats: u64,
         checkpoints: Option<Checkpoints<'a>>,
         exporter: Option<Exporter>,
     ) -> Self {
+        let study = studies[0];
         let has_children = study
             .options
             .sharding
@@ -66,7 +67,11 @@ impl<'a> Progress<'a> {
         } else {
             Point::most_trials
         };
-        let length = study.time_under_load(trials).saturating_mul(repeats);
+        let loaded = studies.iter().filter(|it| it.options.stepped.is_empty());
+        let length = loaded
+            .map(|it| it.time_under_load(trials))
+            .fold(0, Nanos::saturating_add)
+            .saturating_mul(repeats);
         let bar = if study.options.leads() {
             ProgressBar::new(length)
         } else {

@@ -60,7 +60,7 @@ pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
     match (args.json, args.markdown) {
         (true, _) => say_json(&comparison::json(&compared)),
         (_, true) => say(comparison::markdown(&compared)),
-        _ => say(comparison::text(&compared)),
+        _ => say(comparison::text(&compared, &candidate.path)),
     }
     if let Some(path) = &args.junit {
         report::write_file(

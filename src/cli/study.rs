@@ -17,8 +17,6 @@ pub enum Question {
     Sweep,
     Capacity,
     Verify,
-    /// The part of `verify` that searches for races.
-    Races,
 }
 
 pub fn study(
@@ -97,7 +95,7 @@ pub fn study(
         Question::Capacity => "capacity",
         Question::Sweep => "sweep",
         Question::Run => "run",
-        Question::Verify | Question::Races => "verify",
+        Question::Verify => "verify",
     };
     study.options.command = repeat_command(verb, &study);
     let servers: IndexSet<_> = study

@@ -49,13 +49,8 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
     isolate_named_authorities(base.options.given.values());
     let folder = ResultFolder::new(flags.out.as_deref(), &base.points[0].workload().name)?
         .saving_values(flags.save_values);
-    let searches = searches_races.then_some((Question::Races, &base));
-    let all = Vec::from_iter(
-        searches
-            .into_iter()
-            .chain(studies.iter().map(|it| (Question::Verify, it))),
-    );
-    for (_, study) in &all {
+    let all = Vec::from_iter(searches_races.then_some(&base).into_iter().chain(&studies));
+    for study in &all {
         confirm(study, &plan(study), flags.yes)?;
     }
     let trials = studies.iter().flat_map(Study::strategies).count();
@@ -67,7 +62,10 @@ pub fn verify(workload: &str, chosen: &[Hazard], flags: &RunFlags) -> Result<Exi
     }
 
     let exporter = flags.metrics.as_deref().map(Exporter::start).transpose()?;
-    let Ending { mut result, halt } = runtime()?.block_on(run_each(&all, exporter))?;
+    let progress = Progress::new(&all, 1, None, exporter);
+    let Ending { mut result, halt } = runtime()?.block_on(async {
+        Ok::<_, Error>(run(Question::Verify, &all, progress, signals::watch()?).await)
+    })?;
     if let Some(result) = &mut result {
         result.workload = (**base.points[0].workload()).clone();
         result.safety = matrix(result, &hazards, &inapplicable);
@@ -99,37 +97,6 @@ pub fn exit_of_verify(result: &RunResult) -> Exit {
     } else {
         Exit::ServerTrouble
     }
-}
-
-/// Runs one study after the other, and joins their cells in one result.
-async fn run_each(
-    studies: &[(Question, &Study)],
-    exporter: Option<Exporter>,
-) -> Result<Ending, Error> {
-    let interrupt = signals::watch()?;
-    let mut whole = Ending {
-        result: None,
-        halt: None,
-    };
-    for &(question, study) in studies {
-        let progress = Progress::new(study, 1, None, exporter.clone());
-        let Ending { result, halt } = run(question, study, progress, interrupt.clone()).await;
-        match &mut whole.result {
-            Some(whole) => whole
-                .cells
-                .extend(result.into_iter().flat_map(|result| result.cells)),
-            None => whole.result = result,
-        }
-        if let Some(halt) = halt {
-            for result in &mut whole.result.iter_mut() {
-                result.partial = true;
-                result.stopped_by = Some(crate::model::redact(&halt.to_string()));
-            }
-            whole.halt = Some(halt);
-            break;
-        }
-    }
-    Ok(whole)
 }
 
 fn matrix(result: &RunResult, hazards: &[Hazard], inapplicable: &[Inapplicable]) -> Vec<Safety> {

@@ -252,13 +252,20 @@ impl Study {
     }
 
     pub fn requirements(&self) -> Vec<ServerRequirement> {
-        let mut requirements: Vec<ServerRequirement> = Vec::new();
-        for strategy in self.strategies() {
-            let setup = self.sketch(strategy);
+        requirements(&[self])
+    }
+}
+
+/// What `studies` ask of their servers, if they run one after the other.
+pub fn requirements(studies: &[&Study]) -> Vec<ServerRequirement> {
+    let mut requirements: Vec<ServerRequirement> = Vec::new();
+    for study in studies {
+        for strategy in study.strategies() {
+            let setup = study.sketch(strategy);
             for role in strategy.servers() {
                 let connections = strategy.connections(&setup, &role);
                 let holds_data = strategy.store_server().as_ref() == Some(&role);
-                let meeting = self
+                let meeting = study
                     .options
                     .sharding
                     .filter(|_| holds_data)
@@ -294,6 +301,6 @@ impl Study {
                 }
             }
         }
-        requirements
     }
+    requirements
 }

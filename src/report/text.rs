@@ -96,7 +96,7 @@ fn paragraphs<T: Into<Option<String>>>(texts: impl IntoIterator<Item = T>) -> St
 }
 
 /// A command is never wrapped, so that it can be copied.
-fn next_step(lead: &str, step: &NextStep) -> String {
+pub fn next_step(lead: &str, step: &NextStep) -> String {
     match &step.command {
         Some(command) => format!("{}\n  {command}", hanging(lead, &format!("{}:", step.text))),
         None => hanging(lead, &format!("{}.", step.text)),

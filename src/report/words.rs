@@ -1,5 +1,7 @@
 //! Wording that the terminal and the page share.
 
+use indexmap::IndexSet;
+
 use crate::analysis::ranking::sort_best_first;
 use crate::metrics::Outcomes;
 use crate::model::Joined;
@@ -131,17 +133,21 @@ pub fn ranked<'a>(cells: &[&'a Cell]) -> Vec<&'a Cell> {
 pub fn servers(result: &RunResult) -> Option<String> {
     let all = &result.environment.servers;
     let local = all.iter().filter(|server| server.on_this_machine);
-    let local = Vec::from_iter(local.map(|server| &server.name));
+    let local = Vec::from_iter(IndexSet::<_>::from_iter(local.map(|server| &server.name)));
     let cores = counted(result.environment.cores.into(), "core");
     let sharing = match local.len() {
         0 => String::new(),
-        count if count == all.len() => format!("; on the generator's own {cores}"),
+        _ if all.iter().all(|server| server.on_this_machine) => {
+            format!("; on the generator's own {cores}")
+        }
         _ => format!("; {} on the generator's own {cores}", listed(&local)),
     };
     let briefly = |record: &ServerRecord| {
         server(record, record.version.split(' ').next().unwrap_or_default())
     };
-    (!all.is_empty()).then(|| all.iter().map(briefly).joined(", ") + &sharing)
+    // A hazard may add a second server that is like the first.
+    let kinds = IndexSet::<_>::from_iter(all.iter().map(briefly));
+    (!all.is_empty()).then(|| kinds.iter().joined(", ") + &sharing)
 }
 
 /// "3 trials", or with a budget perhaps "3 to 17 trials".

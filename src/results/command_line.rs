@@ -129,7 +129,7 @@ impl std::fmt::Display for CommandLine {
 }
 
 /// Quotes a word for a shell only if it needs that.
-fn quoted(word: &str) -> String {
+pub fn quoted(word: &str) -> String {
     let is_plain = word
         .bytes()
         .all(|byte| byte.is_ascii_alphanumeric() || b"-_=.,:/@%".contains(&byte));

@@ -19,7 +19,7 @@ pub use cell::{
     Cell, FaultEffect, FewerRows, LoadSettings, Savepoint, ServerCounters, Settings, Start,
     StrategyInfo, Trial, TrialResult, Usage, describe, title,
 };
-pub use command_line::CommandLine;
+pub use command_line::{CommandLine, quoted};
 pub use findings::{Capacity, Group, NextStep, Scalability, StrategyLine, Verdict, Warning};
 pub use merge::merge;
 pub use plan::{History, Plan, PlannedServer, PlannedStrategy};

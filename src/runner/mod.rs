@@ -24,6 +24,5 @@ pub use capacity::find_capacity;
 pub use control::Interrupt;
 pub use follower::follow;
 pub use observer::Observer;
-pub use races::find_races;
 pub use rounds::measure_all;
 pub use run::{Ending, Runner};

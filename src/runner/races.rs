@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::run::{Ending, Runner};
+use super::run::Runner;
 use super::templates::known_sql;
 use crate::backend::Setup;
 use crate::backend::sandbox::{Diff, Sandbox, TableShape};
@@ -251,10 +251,10 @@ fn entry(point: &Point, strategy: &StrategyConfig, mut search: RaceSearch) -> Sa
 }
 
 /// For `verify`: searches each strategy for as long as its budget allows, and looks for cures.
-pub async fn find_races(mut runner: Runner<'_>) -> Ending {
+pub(super) async fn find_races(runner: &mut Runner<'_>) {
     let (point, hazards) = (&runner.study.points[0], &runner.study.options.stepped);
     let budget = budget(point.workload()).filter(|budget| budget.0 > 0);
-    let mut searcher = Searcher::new(&mut runner, budget.unwrap_or(USUAL_BUDGET));
+    let mut searcher = Searcher::new(runner, budget.unwrap_or(USUAL_BUDGET));
     for strategy in &point.strategies {
         if hazards.contains(&Hazard::Race)
             && let Some(mut findings) = searcher.search_or_halt(strategy, Hazard::Race).await
@@ -277,5 +277,4 @@ pub async fn find_races(mut runner: Runner<'_>) -> Ending {
         }
     }
     searcher.close().await;
-    runner.finish(Vec::new()).await
 }

@@ -1,19 +1,33 @@
 //! The trials of a run or a sweep: at each point, rounds in which each strategy has one turn.
 
+use super::races::{find_races, screen_for_races};
 use super::retakes::{is_disturbed, may_discard};
 use super::run::{Ending, Runner};
 use crate::analysis::ranking::still_competing;
 use crate::model::Nanos;
-use crate::planner::Point;
+use crate::planner::{Point, Study};
 use crate::results::{Cell, TrialResult};
 use crate::workload::Load;
 
-pub async fn measure_all(mut runner: Runner<'_>) -> Ending {
+/// Runs the `studies` that `runner` was opened with. One with hazards to step is only searched.
+pub async fn measure_all<'a>(mut runner: Runner<'a>, studies: &[&'a Study]) -> Ending {
     let mut finished = Vec::new();
-    for point in &runner.study.points {
-        super::races::screen_for_races(&mut runner, point).await;
-        let cells = Rounds::new(&mut runner, point, &finished).run().await;
-        finished.extend(cells);
+    for (place, study) in studies.iter().enumerate() {
+        if place > 0 {
+            if runner.control.is_halted() {
+                break;
+            }
+            runner.turn_to(study).await;
+        }
+        if !study.options.stepped.is_empty() {
+            find_races(&mut runner).await;
+            continue;
+        }
+        for point in &study.points {
+            screen_for_races(&mut runner, point).await;
+            let cells = Rounds::new(&mut runner, point, &finished).run().await;
+            finished.extend(cells);
+        }
     }
     runner.finish(finished).await
 }

@@ -10,7 +10,6 @@ use super::load::RunContext;
 use super::observer::Observer;
 use super::trial::TrialRun;
 use crate::audit::{Audit, AuditStatus};
-use crate::backend::ServerEndpoint;
 use crate::metrics::Profile;
 use crate::model::{Halt, redact};
 use crate::planner::{Point, Study};
@@ -20,7 +19,7 @@ use crate::results::{
     TrialResult,
 };
 use crate::servers::{Registrations, Servers};
-use crate::shards::{ShardGroup, TrialRequest};
+use crate::shards::{Inheritance, ShardGroup, TrialRequest};
 use crate::strategy::{Role, StrategyConfig};
 
 /// With these, the ids of 4,000 trials stay exact in a JSON reader that has only floating point.
@@ -28,6 +27,8 @@ const FIRST_IDS: u64 = 1 << 52;
 const IDS_PER_TRIAL: u64 = 1_000_000_000_000;
 
 pub struct Runner<'a> {
+    /// The study that the result describes.
+    first_study: &'a Study,
     pub(super) study: &'a Study,
     pub(super) control: Control,
     /// Dropped before the servers, so that no child process outlives them.
@@ -55,42 +56,56 @@ pub struct Ending {
 }
 
 impl<'a> Runner<'a> {
-    /// Starts or reaches the servers. Call it on a thread that lasts as long as they should.
+    /// Starts or reaches the servers of all `studies`, and begins the first. Call it on a thread
+    /// that lasts as long as the servers should.
     pub async fn open(
-        study: &'a Study,
+        studies: &[&'a Study],
         observer: &'a dyn Observer,
         interrupt: Interrupt,
     ) -> Result<Self, Halt> {
         let servers = interrupt
-            .unless(Servers::provide(study))
+            .unless(Servers::provide(studies))
             .await
             .ok_or(Halt::Interrupted)??;
         for warning in servers.0.iter().flat_map(|server| &server.warnings) {
             observer.warn(warning);
         }
+        let study = studies[0];
         let mut runner = Self::new(study, servers, observer, interrupt);
         if study.options.leads() {
-            runner.shards = ShardGroup::start(study, &runner.servers)?;
+            runner.shards = ShardGroup::start(study, &runner.servers, 0)?;
             runner.registrations = Registrations::begin(&runner.servers, &study.options).await?;
         }
-        Ok(runner.join_shards().await)
+        runner.join_shards().await;
+        Ok(runner)
     }
 
     /// Opens the run of a process that `--processes` started, on its parent's servers.
     pub async fn open_at(
-        endpoints: Vec<ServerEndpoint>,
+        parent: Inheritance,
         study: &'a Study,
         observer: &'a dyn Observer,
         interrupt: Interrupt,
     ) -> Self {
-        Self::new(
-            study,
-            Servers::inherited(study, endpoints),
-            observer,
-            interrupt,
-        )
-        .join_shards()
-        .await
+        let servers = Servers::inherited(study, parent.endpoints);
+        let mut runner = Self::new(study, servers, observer, interrupt);
+        runner.trials_begun = parent.trials_begun;
+        runner.join_shards().await;
+        runner
+    }
+
+    /// Goes on to another of the studies that it was opened with. The servers and the templates
+    /// stay, so no schema is loaded again.
+    pub(super) async fn turn_to(&mut self, study: &'a Study) {
+        self.leave_shards().await;
+        (self.study, self.shards) = (study, ShardGroup::default());
+        match ShardGroup::start(study, &self.servers, self.trials_begun) {
+            Ok(shards) => {
+                self.shards = shards;
+                self.join_shards().await;
+            }
+            Err(error) => self.control.halt(error),
+        }
     }
 
     fn new(
@@ -100,6 +115,7 @@ impl<'a> Runner<'a> {
         interrupt: Interrupt,
     ) -> Self {
         Self {
+            first_study: study,
             study,
             control: Control::new(interrupt),
             shards: ShardGroup::default(),
@@ -117,7 +133,7 @@ impl<'a> Runner<'a> {
     }
 
     /// The run is halted from the start if the other shards do not come.
-    async fn join_shards(mut self) -> Self {
+    async fn join_shards(&mut self) {
         let joined = self
             .control
             .interrupt
@@ -126,7 +142,17 @@ impl<'a> Runner<'a> {
         if let Err(halt) = joined.unwrap_or(Err(Halt::Interrupted)) {
             self.control.halt(halt);
         }
-        self
+    }
+
+    async fn leave_shards(&mut self) {
+        let why = self.control.cause().cloned();
+        if let Err(error) = self
+            .shards
+            .leave(self.study, &self.servers, why.as_ref())
+            .await
+        {
+            self.control.halt(error);
+        }
     }
 
     /// Runs the strategy at `place` for one round. It does nothing once the run is halted.
@@ -211,7 +237,9 @@ impl<'a> Runner<'a> {
         let spec = strategy.spec();
         let workload = &strategy.workload;
         let subject = strategy.search_key();
-        let search = self.races.iter().find(|(known, _)| *known == subject);
+        // A hazard's trial is judged alone.
+        let search =
+            (self.races.iter()).find(|(known, _)| *known == subject && point.hazard.is_none());
         let mut info = StrategyInfo {
             race: search.and_then(|(_, entry)| entry.race_status()),
             name: spec.name().into(),
@@ -261,13 +289,7 @@ impl<'a> Runner<'a> {
         if let (Some(Halt::Missing(_)), Some(cause)) = (&halt, &stopped_by) {
             note_the_gap(&mut cells, cause);
         }
-        if let Err(error) = self
-            .shards
-            .leave(self.study, &self.servers, halt.as_ref())
-            .await
-        {
-            self.control.halt(error);
-        }
+        self.leave_shards().await;
         self.observer.step("tidying up");
         let templates = &mut self.own_tables.templates;
         if let Err(error) = templates.remove(self.study, &mut self.servers).await {
@@ -287,8 +309,11 @@ impl<'a> Runner<'a> {
         cells.retain(|cell| !cell.trials.is_empty());
         cells.iter_mut().for_each(Cell::derive_figures);
         // A sweep's base may be no valid workload by itself.
-        let base = Point::new(&self.study.source, &[]).ok();
-        let workload = base.as_ref().unwrap_or(&self.study.points[0]).workload();
+        let base = Point::new(&self.first_study.source, &[]).ok();
+        let workload = base
+            .as_ref()
+            .unwrap_or(&self.first_study.points[0])
+            .workload();
         let result = RunResult {
             partial: stopped_by.is_some(),
             stopped_by,
@@ -302,9 +327,9 @@ impl<'a> Runner<'a> {
     }
 
     fn environment(&self) -> Environment {
-        let study = self.study;
-        let options = &self.study.options;
-        let part = self.study.options.part();
+        let study = self.first_study;
+        let options = &study.options;
+        let part = options.part();
         let threads = study
             .points
             .iter()

@@ -35,7 +35,8 @@ struct Recipe {
     folder: PathBuf,
     files: Vec<SchemaEntry>,
     setup: Vec<String>,
-    seed: u64,
+    /// None if the data does not depend on it.
+    seed: Option<u64>,
     variables: Vec<(String, Option<Value>)>,
     /// If an extension is missing: the statements that were found to do without it.
     fit_for: Option<Vec<String>>,
@@ -47,7 +48,7 @@ impl Recipe {
         self.folder == workload.folder
             && self.files == workload.store.schema()
             && self.setup == setup_in_template(workload)
-            && self.seed == workload.seed
+            && self.seed.is_none_or(|seed| seed == workload.seed)
             && self.variables.iter().all(is_same)
             && (self.fit_for.as_ref()).is_none_or(|sql| *sql == Contents::sql_of(workload))
     }
@@ -215,7 +216,7 @@ impl Templates {
             folder: workload.folder.clone(),
             files: workload.store.schema().into(),
             setup: contents.setup.into(),
-            seed: workload.seed,
+            seed: filled.uses_seed.then_some(workload.seed),
             fit_for: filled.missing.map(|_| Contents::sql_of(workload)),
             variables: filled.variables.into_iter().map(with_value).collect(),
         });

@@ -10,7 +10,7 @@ use super::settings::ClientSettings;
 use crate::address::Address;
 use crate::backend::{Launch, Namespace, ServerEndpoint, ServerInfo, Setup, Topology};
 use crate::model::Error;
-use crate::planner::{ServerRequirement, Study};
+use crate::planner::{ServerRequirement, Study, requirements};
 use crate::platform::allow_open_files;
 use crate::process::{Folder, Node};
 use crate::results::{ServerRecord, Warning};
@@ -37,15 +37,18 @@ pub struct Server {
 pub struct Servers(pub Vec<Server>);
 
 impl Servers {
-    pub async fn provide(study: &Study) -> Result<Self, Error> {
-        let requirements = study.requirements();
-        let given = &study.options.given;
+    /// For `studies` that run one after the other, and were given the same servers.
+    pub async fn provide(studies: &[&Study]) -> Result<Self, Error> {
+        let requirements = requirements(studies);
+        let given = &studies[0].options.given;
         let (theirs, ours): (Vec<_>, Vec<_>) = requirements
             .iter()
             .partition(|need| given.contains_key(&need.role.name));
-        check_open_files(&requirements, study.options.part().of)?;
+        for study in studies {
+            check_open_files(&study.requirements(), study.options.part().of)?;
+        }
         // What can fail at once comes before the slow starts.
-        for strategy in study.strategies() {
+        for strategy in studies.iter().flat_map(|study| study.strategies()) {
             let address = strategy
                 .store_server()
                 .and_then(|role| given.get(&role.name));

@@ -25,20 +25,29 @@ pub struct ChildConfig {
     source: Source,
     axes: Vec<Vec<Override>>,
     options: Options,
-    endpoints: Vec<ServerEndpoint>,
+    inheritance: Inheritance,
+}
+
+/// What a child takes over from its parent's run.
+#[derive(Serialize, Deserialize)]
+pub struct Inheritance {
+    /// In the order of the study's requirements.
+    pub endpoints: Vec<ServerEndpoint>,
+    /// All shards number their trials alike, as the number names the data.
+    pub trials_begun: u64,
 }
 
 impl ChildConfig {
-    pub fn receive() -> Result<(Study, Vec<ServerEndpoint>), Error> {
+    pub fn receive() -> Result<(Study, Inheritance), Error> {
         let refused =
             |error| Error::Input(format!("this command is only for --processes: {error}"));
         let Self {
             source,
             axes,
             options,
-            endpoints,
+            inheritance,
         } = serde_json::from_reader(io::stdin().lock()).map_err(refused)?;
-        Ok((Study::new(source, &axes, options)?, endpoints))
+        Ok((Study::new(source, &axes, options)?, inheritance))
     }
 }
 
@@ -52,7 +61,7 @@ pub struct ChildProcesses {
 }
 
 impl ChildProcesses {
-    pub fn start(study: &Study, servers: &Servers) -> io::Result<Self> {
+    pub fn start(study: &Study, servers: &Servers, trials_begun: u64) -> io::Result<Self> {
         let mut children = Self::default();
         let Some(mut sharding) = study.options.sharding.filter(|sharding| sharding.local) else {
             return Ok(children);
@@ -68,11 +77,14 @@ impl ChildProcesses {
                     sharding: Some(sharding),
                     ..study.options.clone()
                 },
-                endpoints: study
-                    .requirements()
-                    .iter()
-                    .map(|need| servers.endpoint(&need.role))
-                    .collect(),
+                inheritance: Inheritance {
+                    endpoints: study
+                        .requirements()
+                        .iter()
+                        .map(|need| servers.endpoint(&need.role))
+                        .collect(),
+                    trials_begun,
+                },
             };
             let mut command = Command::new(std::env::current_exe()?);
             command

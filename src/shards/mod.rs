@@ -5,7 +5,7 @@ mod children;
 mod coordinator;
 mod mailbox;
 
-pub use children::ChildConfig;
+pub use children::{ChildConfig, Inheritance};
 pub use coordinator::{ShardCoordinator, TrialRequest};
 
 use std::rc::Rc;
@@ -28,10 +28,10 @@ pub struct ShardGroup {
 
 impl ShardGroup {
     /// Starts the further processes, if they are this one's to start.
-    pub fn start(study: &Study, servers: &Servers) -> Result<Self, Error> {
+    pub fn start(study: &Study, servers: &Servers, trials_begun: u64) -> Result<Self, Error> {
         let failed = |error| Error::Server(format!("cannot start a further process: {error}"));
         Ok(Self {
-            children: ChildProcesses::start(study, servers)
+            children: ChildProcesses::start(study, servers, trials_begun)
                 .map_err(failed)?
                 .into(),
             ..Self::default()

@@ -136,7 +136,7 @@ fn a_field_may_be_allowed_to_differ_and_junit_has_a_case_for_each_finding() {
     workspace
         .run("compare base.json new.json --junit x/refused.xml")
         .exits(5)
-        .says("add --allow load.clients");
+        .says("Next: Run the same workload on both sides, or add --allow load.clients");
     assert!(
         workspace
             .read("x/refused.xml")
@@ -222,4 +222,19 @@ fn a_result_without_a_method_is_of_the_first() {
     let compared = workspace.run("compare new.json base.json --json").json();
     assert_eq!(compared["notes"][0], "method: 1 → 2");
     assert_eq!(compared["cells"][0]["metrics"][2]["metric"], "success");
+}
+
+#[test]
+fn a_regression_ends_with_a_command_that_runs_and_a_pass_with_none() {
+    let workspace = results(0.75, |_| {});
+    let command = "report new.json --verbose";
+    workspace
+        .run("compare base.json new.json")
+        .exits(1)
+        .says(&format!(
+            "Next: See where the candidate's time goes: lockbench {command}"
+        ));
+    workspace.run(command).exits(0);
+    let passed = workspace.run("compare base.json base.json").exits(0);
+    assert!(!passed.stdout.contains("Next:"));
 }

@@ -66,3 +66,27 @@ fn only_what_is_written_is_copied_and_a_lost_table_is_loaded_again() {
         );
     }
 }
+
+#[test]
+fn verify_loads_the_schema_once_for_the_search_and_all_hazards() {
+    let server = Server::start("mysql");
+    // The hazards choose their own seeds, which this schema does not use.
+    let workspace = Workspace::with(&format!("seed = 7\n{WORKLOAD}"));
+    workspace.write("schema.sql", SCHEMA);
+    let hazards = ["race", "contention", "two-processes"];
+    let command = format!(
+        "verify w.toml --json {} --hazard {}",
+        server.flags(),
+        hazards.join(",")
+    );
+    let before = rows_written(&server);
+    let result = workspace.run(&command).exits(0).json();
+    let written = rows_written(&server) - before;
+    assert!(
+        (CATALOG_ROWS..2 * CATALOG_ROWS).contains(&written),
+        "{written}"
+    );
+    let verdicts = items(&result["safety"]).iter().map(|row| &row["verdict"]);
+    assert_eq!(Vec::from_iter(verdicts), ["survived"; 3]);
+    assert_eq!(server.sql(r"SHOW DATABASES LIKE 'lockbench\_%'"), [""; 0]);
+}

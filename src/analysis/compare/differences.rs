@@ -143,7 +143,8 @@ fn comparable_environment(result: &RunResult, other: &RunResult) -> Value {
     let others = &other.environment.servers;
     for server in &environment.servers {
         if others.iter().any(|theirs| theirs.name == server.name) {
-            servers.insert(server.name.clone(), json!(server));
+            // A hazard may add a second server of that name.
+            servers.entry(&server.name).or_insert(json!(server));
         }
     }
     json!({

@@ -1,19 +1,20 @@
 //! A comparison, for the terminal or for a pull request.
 
 mod finding;
+mod next;
 
 use serde_json::{Value, json};
 
 use super::layout::{lines, paragraph, sections};
 use super::table::{Column, Table};
+use super::text::next_step;
 use super::time::growth;
-use crate::analysis::compare::{
-    Comparison, Difference, Field, MethodChange, Note, Reason, Side, Status,
-};
+use crate::analysis::compare::{Comparison, Difference, Field, MethodChange, Note, Side, Status};
 use crate::model::Joined;
 use crate::results::figures::{counted, percent, some_of};
 use finding::Finding;
 pub use finding::{fewer_rows, findings};
+pub use next::advice;
 
 fn status_name(status: Status) -> &'static str {
     match status {
@@ -58,35 +59,6 @@ pub fn table(comparison: &Comparison) -> Table {
         .build()
 }
 
-/// What would settle the inconclusive figures.
-fn to_settle(comparison: &Comparison) -> String {
-    let changes = comparison.cells.iter().flat_map(|cell| &cell.metrics);
-    let open =
-        changes.filter(|it| it.status == Status::Inconclusive && it.reason != Some(Reason::Floor));
-    let needed: Option<Vec<_>> = open.map(|change| change.trials_needed).collect();
-    match needed.map(|needed| needed.into_iter().max()) {
-        Some(Some(trials)) => format!(
-            " About {trials} trials on each side would do (--set load.trials={trials}), or longer ones."
-        ),
-        Some(None) => String::new(),
-        None => " More trials would not be enough. Make them longer, or raise --tolerance.".into(),
-    }
-}
-
-fn to_make_comparable(comparison: &Comparison) -> String {
-    let field = |difference: &Difference| match difference {
-        Difference::Field(field) => Some(field.name.trim_start_matches("varied.").to_owned()),
-        Difference::Partial(_) => None,
-    };
-    match Option::<Vec<_>>::from_iter(comparison.differences.iter().map(field)) {
-        None => "A run was cut short. Run it again, or pass --force.".into(),
-        Some(fields) => format!(
-            "Run the same workload on both sides. If the change is meant, add --allow {}",
-            shlex::try_quote(&fields.join(",").replace('\0', "")).unwrap_or_default()
-        ),
-    }
-}
-
 /// The answer in one sentence, and then the rest of it.
 pub fn summary(comparison: &Comparison) -> [String; 2] {
     let (status, cells) = (comparison.status, &comparison.cells);
@@ -120,18 +92,12 @@ pub fn summary(comparison: &Comparison) -> [String; 2] {
                 .filter(|cell| cell.status == status && !cell.is_judged());
             phrases.extend(unjudged.map(|cell| format!("{} (no figure was judged)", cell.title())));
             let doubt = format!("Inconclusive: the candidate may be over {tolerance} worse.");
-            return [doubt, list("In doubt", &phrases) + &to_settle(comparison)];
+            return [doubt, list("In doubt", &phrases)];
         }
-        Status::NotComparable => [
-            "The results are not comparable.",
-            &to_make_comparable(comparison),
-        ],
+        Status::NotComparable => ["The results are not comparable.", ""],
         _ if cells.is_empty() => ["Not tested: the two sides have no strategy in common.", ""],
         Status::NotTested if !phrases.is_empty() => [&list("Not tested", &phrases), ""],
-        Status::NotTested | Status::NotJudged => [
-            "Not tested: no figure could be judged.",
-            "Measure both sides with the same version of lockbench.",
-        ],
+        Status::NotTested | Status::NotJudged => ["Not tested: no figure could be judged.", ""],
     };
     let [headline, rest] = parts.map(String::from);
     let misses = comparison.notes.iter().filter(|note| is_of_slo(note));
@@ -147,7 +113,9 @@ fn is_of_slo(note: &Note) -> bool {
 }
 
 pub fn conclusion(comparison: &Comparison) -> String {
-    summary(comparison).join(" ").trim_end().into()
+    let advice = advice(comparison).map(|text| text + ".");
+    let parts = summary(comparison).into_iter().chain(advice);
+    parts.filter(|part| !part.is_empty()).joined(" ")
 }
 
 fn field_line(field: &Field) -> String {
@@ -234,12 +202,15 @@ pub fn remarks(comparison: &Comparison) -> Vec<String> {
     all
 }
 
-pub fn text(comparison: &Comparison) -> String {
+/// `candidate` is the path of the candidate's result.
+pub fn text(comparison: &Comparison, candidate: &str) -> String {
+    let next = next::step(comparison, candidate).map(|step| next_step("Next: ", &step));
     let summary = summary(comparison).map(|part| paragraph(&part));
     sections([
         lines(summary).trim_end().into(),
         table(comparison).text(),
         lines(remarks(comparison).iter().map(|remark| paragraph(remark))),
+        next.unwrap_or_default(),
     ])
 }
 

@@ -131,6 +131,7 @@ pub fn comparison(comparison: &Comparison, name: &str) -> io::Result<Vec<u8>> {
         "runs": [["Baseline", comparison.baseline], ["Candidate", comparison.candidate]],
         "headline": headline,
         "detail": detail,
+        "advice": compared::advice(comparison),
         "remarks": compared::remarks(comparison),
         "table": compared::table(comparison),
         "charts": {"changes": changes.collect::<Vec<_>>(), "tolerance": comparison.tolerance},

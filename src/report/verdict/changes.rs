@@ -2,12 +2,14 @@
 
 use similar::{DiffTag, TextDiff};
 
+use crate::model::Joined;
 use crate::results::figures::{listed, named};
 use crate::results::{Cell, RunResult};
 use crate::strategy::row_lock_clause;
 use crate::workload::{Isolation, ScriptSource, StrategySpec};
 
 const RETRY: &str = "and retry after a conflict";
+const MOST_EDITS: usize = 3;
 
 /// Like "add FOR UPDATE to book.sql:5". It is held against the user's own: the strategy that is
 /// marked unsafe or has a race, or else the code as it is written.
@@ -104,37 +106,41 @@ pub fn locked(cell: &Cell) -> Option<Vec<String>> {
     Some(lines.chain(reads).collect())
 }
 
-/// One line that moved, changed, came or went is named. For more, the new script is.
+/// A few lines that changed, came or went are named, as is one that moved. For more, the new script is.
 fn edit(operation: &str, old: &ScriptSource, new: &ScriptSource) -> Option<String> {
     let [before, after] =
         [old, new].map(|script| Vec::from_iter(script.text().lines().map(str::trim)));
-    let diff = TextDiff::from_slices(&before, &after);
-    let (mut removed, mut added) = (Vec::new(), Vec::new());
-    let is_code = |line: &str| !line.is_empty() && !line.starts_with("--");
-    for change in diff
-        .ops()
-        .iter()
-        .filter(|change| change.tag() != DiffTag::Equal)
-    {
-        removed.extend(change.old_range().filter(|line| is_code(before[*line])));
-        added.extend(change.new_range().filter(|line| is_code(after[*line])));
-    }
     let place = |line: usize| old.place(operation, line as u32 + 1);
-    let follows = |line: usize| match after[..line].iter().rfind(|text| is_code(text)) {
+    let previous = |line: usize| after[..line].iter().rfind(|text| is_code(text));
+    let is_clear = |edit: &LineEdit| match *edit {
+        LineEdit::Add(to) => after.iter().filter(|it| Some(*it) == previous(to)).count() <= 1,
+        _ => true,
+    };
+    let follows = |line: usize| match previous(line) {
         Some(text) => format!("after `{}`", text.trim_end_matches(';')),
         None => "at the start".into(),
     };
-    Some(match (&removed[..], &added[..]) {
-        ([], []) => return None,
-        (&[from], &[to]) if before[from] == after[to] => format!(
-            "move `{}` from {} to {}",
-            after[to],
-            place(from),
-            follows(to)
-        ),
-        (&[from], &[to]) if from == to => format!("change {} to `{}`", place(from), after[to]),
-        (&[from], []) => format!("remove `{}` from {}", before[from], place(from)),
-        ([], &[to]) => format!("add `{}` {}", after[to], follows(to)),
+    let phrase = |edit: &LineEdit| match *edit {
+        LineEdit::Change(from, to) => format!("change {} to `{}`", place(from), after[to]),
+        LineEdit::Remove(from) => format!("remove `{}` from {}", before[from], place(from)),
+        LineEdit::Add(to) => format!("add `{}` {}", after[to], follows(to)),
+    };
+    let edits = line_edits(&before, &after);
+    let can_be_named = edits.len() <= MOST_EDITS && edits.iter().all(is_clear);
+    Some(match edits[..] {
+        [] => return None,
+        [LineEdit::Remove(from), LineEdit::Add(to)]
+        | [LineEdit::Add(to), LineEdit::Remove(from)]
+            if can_be_named && before[from] == after[to] =>
+        {
+            format!(
+                "move `{}` from {} to {}",
+                after[to],
+                place(from),
+                follows(to)
+            )
+        }
+        _ if can_be_named => edits.iter().map(phrase).joined("; "),
         _ => match new.file() {
             Some(file) => format!(
                 "replace {} with {file}, from the workload's folder",
@@ -143,4 +149,63 @@ fn edit(operation: &str, old: &ScriptSource, new: &ScriptSource) -> Option<Strin
             None => format!("run its own script for {operation}"),
         },
     })
+}
+
+/// Its lines are counted from 0, first in the old script and then in the new.
+#[derive(Clone, Copy)]
+enum LineEdit {
+    Change(usize, usize),
+    Remove(usize),
+    Add(usize),
+}
+
+fn is_code(line: &str) -> bool {
+    !line.is_empty() && !line.starts_with("--")
+}
+
+fn line_edits(before: &[&str], after: &[&str]) -> Vec<LineEdit> {
+    let diff = TextDiff::from_slices(before, after);
+    let mut edits = Vec::new();
+    for hunk in diff.ops().iter().filter(|it| it.tag() != DiffTag::Equal) {
+        let mut added = hunk.new_range().filter(|line| is_code(after[*line]));
+        for from in hunk.old_range().filter(|line| is_code(before[*line])) {
+            let changed = added.next().map(|to| LineEdit::Change(from, to));
+            edits.push(changed.unwrap_or(LineEdit::Remove(from)));
+        }
+        edits.extend(added.map(LineEdit::Add));
+    }
+    edits
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn named(old: &str, new: &str) -> Option<String> {
+        let [old, new] =
+            [("old.sql", old), ("new.sql", new)].map(|(file, text)| ScriptSource::Text {
+                file: Some(file.into()),
+                text: text.replace(' ', "\n"),
+            });
+        edit("book", &old, &new)
+    }
+
+    #[test]
+    fn up_to_three_edits_are_named_unless_one_has_no_clear_place() {
+        let whole = "replace old.sql with new.sql, from the workload's folder";
+        for (old, new, expected) in [
+            ("a b c d", "a c d b", "move `b` from old.sql:2 to after `d`"),
+            (
+                "a b c d",
+                "a B c",
+                "change old.sql:2 to `B`; remove `d` from old.sql:4",
+            ),
+            ("a b", "x a b y", "add `x` at the start; add `y` after `b`"),
+            ("a b c d", "A B C D", whole),
+            ("a b a c", "a b a x c", whole),
+        ] {
+            assert_eq!(named(old, new).as_deref(), Some(expected));
+        }
+        assert_eq!(named("a b", "a --why b"), None);
+    }
 }

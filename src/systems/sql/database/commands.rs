@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::load::Loader;
 use super::server_wide;
 use crate::model::Error;
-use crate::script::{Script, Step, TokenKind, Value, tokens};
+use crate::script::{Names, Script, Step, TokenKind, Value, tokens};
 
 /// These only tell the client how to behave.
 const CLIENT_COMMANDS: [&str; 9] = [
@@ -53,6 +53,7 @@ impl Loader<'_> {
                 continue;
             }
             let slot = self.names.add(token.text.trim_matches([':', '\'']));
+            self.uses_seed |= slot == Names::DEFAULT_SEED;
             self.introduce_variables();
             match self.machine.variables.get(slot) {
                 None => {
@@ -102,6 +103,7 @@ impl Loader<'_> {
     /// The first step of a script that is made of one line of the file.
     fn evaluate<'a>(&mut self, script: &'a Script, line: u32) -> Result<Option<Step<'a>>, Error> {
         self.machine.next = 0;
+        self.uses_seed = true;
         self.machine.dice.seed = self.seed.wrapping_add(line.into());
         match self.machine.advance(script, &self.names) {
             Ok(step) => Ok(step.map(|(step, _)| step)),

@@ -38,6 +38,7 @@ pub async fn load(
         syntax: workload.syntax(),
         is_users_server: contents.is_users_server,
         seed: workload.seed,
+        uses_seed: false,
         names: Names::default(),
         given: (&workload.compiled.names, &workload.compiled.initial),
         machine: Machine::default(),
@@ -89,10 +90,14 @@ pub async fn load(
             return Err(Error::Input(harm));
         }
     }
+    // That name is known before any file mentions it.
+    let mentioned =
+        (loader.names.iter()).filter(|(slot, _)| loader.uses_seed || *slot != Names::DEFAULT_SEED);
     Ok(Filled {
         passed_over: loader.passed_over,
         missing: loader.missing.summary(),
-        variables: loader.names.iter().map(|(_, name)| name.into()).collect(),
+        variables: mentioned.map(|(_, name)| name.into()).collect(),
+        uses_seed: loader.uses_seed,
     })
 }
 
@@ -102,6 +107,7 @@ pub struct Loader<'a> {
     pub syntax: Syntax,
     is_users_server: bool,
     pub seed: u64,
+    pub uses_seed: bool,
     /// Only those that the files have mentioned so far.
     pub names: Names,
     pub given: (&'a Names, &'a Variables),
