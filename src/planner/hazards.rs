@@ -112,6 +112,7 @@ fn guarding_server(strategy: &StrategyConfig) -> Option<ServerRole> {
 }
 
 /// One client holds the lock until well after its server is back, and another asks all the while.
+/// With no lock beside the store, the load just goes on through the outage.
 fn outage(
     strategy: &StrategyConfig,
     spec: &mut StrategySpec,
@@ -151,6 +152,13 @@ fn outage(
         length: None,
         lag: (hazard == Hazard::Failover).then_some(Span::millis(1_000)),
     };
+    // A holder dies with its transaction, and one that worked for long could not try again in time.
+    if strategy.lock.is_none() {
+        return Ok(Scenario {
+            fault: Some(Fault::Restart(outage)),
+            ..Scenario::CALM
+        });
+    }
     let (work, fault) = match hazard {
         Hazard::Failover => (6_000, Fault::Failover(outage)),
         _ if server.system.restarts_quickly() => (1_700, Fault::Restart(outage)),

@@ -181,10 +181,16 @@ pub fn deadlocks_under_load(result: &RunResult, row: &Safety) -> Option<String> 
 }
 
 fn wait_passage(cell: &Cell) -> Option<Passage> {
-    let found @ Spent::Waiting { wait, .. } = time::spent(cell)? else {
+    let found @ Spent::Waiting { wait, share } = time::spent(cell)? else {
         return None;
     };
-    let mut text = format!("{} spends {}.", cell.title(), spent(cell, &found));
+    let figures = time::figures_of(cell, &wait.activity.statement);
+    let at = match figures.and_then(|it| it.place.as_deref()) {
+        _ if time::is_own_lock(cell, wait) => String::new(),
+        place => format!(", at {}", place.unwrap_or("the statement below")),
+    };
+    let (share, doing) = (percent(share), doing(&wait.activity));
+    let mut text = format!("{} spends {share} of the time {doing}{at}.", cell.title());
     if let Some(holder) = holder(cell, wait).filter(|_| !time::is_own_lock(cell, wait)) {
         text += &format!(" Most often, {holder} holds the lock.");
     }

@@ -57,6 +57,19 @@ fn holder_hazards_break_what_theory_says() {
 }
 
 #[test]
+fn a_restart_under_load_tests_a_strategy_that_makes_nobody_wait() {
+    let workspace = Workspace::with(
+        "store = { kind = 'postgres', setup = ['CREATE TABLE sales (id BIGINT)'] }
+        operation.sell.script.text = 'BEGIN; INSERT INTO sales VALUES (:id); COMMIT;'
+        check.sold = { total = 'SELECT count(*) FROM sales', changes.sell = 1 }
+        [strategy.as-written]",
+    );
+    let run = workspace.run("verify w.toml --json --hazard restart");
+    let result = run.exits(0).json();
+    assert_eq!(with_verdict(&result, "as-written", "survived"), ["restart"]);
+}
+
+#[test]
 fn only_a_fence_survives_the_restart_and_the_failover_of_redis() {
     let result = Workspace::with(LOCKS)
         .run("verify w.toml --json --hazard restart,failover --only fenced,redis-lock --set store.kind=redis")
