@@ -14,6 +14,7 @@ pub enum Finding<'a> {
     StayedLocked,
     StoreLostData,
     NotAudited,
+    CutShort,
     NothingChecks,
     NoCommits(&'a Cell),
     LeaseOutlasted,
@@ -80,6 +81,7 @@ pub fn judge(cell: &Cell, hazard: Hazard, struck: u64) -> Finding<'_> {
         AuditStatus::Violated => Finding::BrokeData,
         AuditStatus::Unknown => Finding::NotAudited,
         _ if struck > 0 && hazard == Hazard::Crash && stayed_locked(cell) => Finding::StayedLocked,
+        _ if cell.trials.iter().any(|trial| trial.cut_short) => Finding::CutShort,
         _ if struck == 0 && cell.counts.outcomes.committed == 0 => Finding::NoCommits(cell),
         AuditStatus::Unchecked
             if cell.info.traits().needs_checks && cell.counts.outcomes.committed > 0 =>
@@ -87,7 +89,7 @@ pub fn judge(cell: &Cell, hazard: Hazard, struck: u64) -> Finding<'_> {
             Finding::NothingChecks
         }
         _ if struck == 0 && cell.counts.leases.expired > 0 => Finding::LeaseOutlasted,
-        _ if struck == 0 || cell.trials[0].cut_short => Finding::DidNotStrike,
+        _ if struck == 0 => Finding::DidNotStrike,
         _ => Finding::Survived {
             unreached: without_arrivals(cell),
         },

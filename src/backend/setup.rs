@@ -70,6 +70,8 @@ pub struct Setup {
     pub store_server: ServerEndpoint,
     /// Whether the scripts' draws are narrowed, so that their operations meet.
     pub narrows_draws: bool,
+    /// Whether they all draw the same, as so few run that they would otherwise meet only by chance.
+    pub draws_alike: bool,
     pub lock: ServerEndpoint,
     /// The servers that the strategy's command is told of, by name.
     pub program_servers: Vec<(String, ServerEndpoint)>,

@@ -33,6 +33,8 @@ pub struct Progress<'a> {
     strategy: RefCell<String>,
     checkpoints: Option<Checkpoints<'a>>,
     leads: bool,
+    /// A hazard's trial goes on for long after its window, so the time left is not known.
+    tells_time_left: bool,
     steps: Steps,
     bar: ProgressBar,
     /// Where the other shards are not its children, the rate is this process's times their number.
@@ -84,6 +86,7 @@ impl<'a> Progress<'a> {
             steps,
             checkpoints,
             leads: study.options.leads(),
+            tells_time_left: !study.options.narrows_draws,
             bar,
             exporter,
             is_child: has_children && !study.options.leads(),
@@ -113,7 +116,8 @@ impl<'a> Progress<'a> {
             .mul_f64(stretch);
         self.bar.set_position(done);
         // A capacity search may need more trials than were planned.
-        let left = (!left.is_zero()).then(|| format!("; up to {:#} left", HumanDuration(left)));
+        let left = (self.tells_time_left && !left.is_zero())
+            .then(|| format!("; up to {:#} left", HumanDuration(left)));
         format!(
             "{}: {state}{}",
             self.title.borrow(),

@@ -70,6 +70,7 @@ pub fn compare(args: &CompareArgs) -> Result<Exit, Error> {
     }
     if let Some(folder) = &args.out {
         report::write_comparison(&compared, &candidate.workload.name, folder)?;
+        note(format!("Saved in {}.", folder.display()));
     }
     Ok(match compared.status {
         Status::Regression => Exit::GateFailed,

@@ -278,7 +278,11 @@ impl Verification {
                     }
                 };
                 match scenario {
-                    Ok(scenario) => points.push(point(base, strategy, spec, &scenario, hazard)?),
+                    Ok(scenario) => {
+                        for scenario in trials_of(strategy, scenario) {
+                            points.push(point(base, strategy, spec.clone(), &scenario, hazard)?);
+                        }
+                    }
                     Err(reason) => verification.pass_over(&strategy.label, hazard, &reason),
                 }
             }
@@ -348,6 +352,24 @@ impl Verification {
     }
 }
 
+/// A lock that fails lets in one more client, and whether that does harm depends on their scripts. So
+/// each script meets itself in a trial of its own, before they all meet each other.
+fn trials_of(strategy: &StrategyConfig, scenario: Scenario) -> Vec<Scenario> {
+    let workload = &strategy.workload;
+    let is_chance = scenario.is_once_each
+        && strategy.lock.is_some()
+        && workload.can_be_stepped()
+        && workload.operation.len() > 1
+        && workload.job_period().is_none();
+    let alone = workload.operation.keys().map(|name| Scenario {
+        only: Some(name.clone()),
+        ..scenario.clone()
+    });
+    let mut all = Vec::from_iter(alone.filter(|_| is_chance));
+    all.push(scenario);
+    all
+}
+
 fn point(
     base: &Study,
     strategy: &StrategyConfig,
@@ -365,6 +387,7 @@ fn point(
     })?;
     Ok(Point {
         hazard: Some(hazard),
+        draws_alike: scenario.is_once_each,
         ..point
     })
 }

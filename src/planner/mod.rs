@@ -77,6 +77,8 @@ pub struct Point {
     pub strategies: Vec<StrategyConfig>,
     /// The hazard that the changes bring about. It then stands for them in the result.
     pub hazard: Option<Hazard>,
+    /// See [`Setup::draws_alike`].
+    pub draws_alike: bool,
 }
 
 impl Point {
@@ -87,6 +89,7 @@ impl Point {
         Ok(Self {
             changes: changes.into(),
             hazard: None,
+            draws_alike: false,
             strategies,
         })
     }

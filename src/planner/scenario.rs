@@ -12,6 +12,8 @@ use crate::workload::{
 const JOB_PERIOD: Span = Span::millis(50);
 const MOST_CLIENTS: u32 = 40;
 const SEEDS_TRIED: u64 = 2_000;
+/// The weight of an operation that is not to run. It stays in the workload, as checks name it.
+const NEVER: f64 = 1e-12;
 
 /// Times are in milliseconds.
 #[derive(Clone)]
@@ -25,6 +27,8 @@ pub struct Scenario {
     /// Whether the window is so short that each client makes one operation.
     pub is_once_each: bool,
     pub fault: Option<Fault>,
+    /// The one operation that the clients make; with none, they make all.
+    pub only: Option<String>,
 }
 
 impl Scenario {
@@ -36,6 +40,7 @@ impl Scenario {
         hold: 0,
         is_once_each: false,
         fault: None,
+        only: None,
     };
 
     pub fn once_each(clients: u32, work: u64, hold: u64, fault: Fault) -> Self {
@@ -47,6 +52,7 @@ impl Scenario {
             hold,
             is_once_each: true,
             fault: Some(fault),
+            only: None,
         }
     }
 
@@ -59,15 +65,16 @@ impl Scenario {
                 .operation
                 .retain(|_, operation| operation.kind() != Kind::Read);
         }
-        for operation in workload.operation.values_mut() {
+        for (name, operation) in &mut workload.operation {
             operation.work = Work::Fixed(Span::millis(self.work));
             // A rare operation must be tested too.
-            operation.weight = 1.0;
+            let is_wanted = self.only.as_ref().is_none_or(|only| only == name);
+            operation.weight = if is_wanted { 1.0 } else { NEVER };
             (operation.before, operation.rate, operation.slo) = (None, None, None);
             operation.every = operation.every.map(|_| JOB_PERIOD);
         }
         let is_job = workload.job_period().is_some();
-        let groups = if self.is_once_each {
+        let groups = if self.is_once_each && self.only.is_none() {
             workload.operation.len() as u32
         } else {
             1
@@ -92,7 +99,7 @@ impl Scenario {
             (strategy.retry, strategy.max_waiters) = (None, None);
         }
         self.narrow_keys(&mut workload, has_own_data);
-        workload.seed = if self.is_once_each && !is_job {
+        workload.seed = if self.is_once_each && !is_job && self.only.is_none() {
             self.seed_that_collides(&workload)
         } else {
             1
@@ -165,9 +172,18 @@ impl Scenario {
                     .count()
                     >= self.clients as usize
             };
-            let crowded = drawn
-                .iter()
-                .filter(|operation| operation.keys.iter().any(is_crowded));
+            // Scripts with no keys draw alike, so any two of one kind meet.
+            let meets = |operation: &&Operation| match operation.keys.is_empty() {
+                true => {
+                    drawn
+                        .iter()
+                        .filter(|it| it.class == operation.class)
+                        .count()
+                        > 1
+                }
+                false => operation.keys.iter().any(is_crowded),
+            };
+            let crowded = drawn.iter().filter(meets);
             BTreeSet::from_iter(crowded.map(|operation| operation.class)).len()
         };
         let mut best = (0, 1);

@@ -54,7 +54,12 @@ pub fn breakages(result: &RunResult) -> Vec<Breakage> {
         .filter(|row| row.search.is_none() && row.cut_off.is_none())
         .filter_map(|row| {
             let cell = result.cell_under(&row.strategy, row.hazard)?;
-            let flaw = row.note.clone().or(flaws(&cell.audit).into_iter().next())?;
+            let audit = worst_audit(cell);
+            // The evidence has the rows of every broken check, so each is named.
+            let all = flaws(audit);
+            let named = all.iter().take(audit.broken_checks().count().max(1));
+            let found = (!all.is_empty()).then(|| listed(&Vec::from_iter(named)));
+            let flaw = row.note.clone().or(found)?;
             let text = format!("{} under {}: {flaw}.", subject(&row.strategy), row.hazard);
             let is_news = !cell.info.is_unsafe || told.insert((&row.strategy, ""));
             is_news.then(|| breakage(cell, text, row.accepted, row.command.clone()))

@@ -4,9 +4,10 @@ use super::races::{find_races, screen_for_races};
 use super::retakes::{is_disturbed, may_discard};
 use super::run::{Ending, Runner};
 use crate::analysis::ranking::still_competing;
+use crate::audit::AuditStatus;
 use crate::model::Nanos;
 use crate::planner::{Point, Study};
-use crate::results::{Cell, TrialResult};
+use crate::results::{Cell, Trial, TrialResult};
 use crate::workload::Load;
 
 /// Runs the `studies` that `runner` was opened with. One with hazards to step is only searched.
@@ -24,12 +25,38 @@ pub async fn measure_all<'a>(mut runner: Runner<'a>, studies: &[&'a Study]) -> E
             continue;
         }
         for point in &study.points {
-            screen_for_races(&mut runner, point).await;
-            let cells = Rounds::new(&mut runner, point, &finished).run().await;
-            finished.extend(cells);
+            measure_point(&mut runner, point, &mut finished).await;
         }
     }
     runner.finish(finished).await
+}
+
+/// A hazard may take several points for one strategy. They share a cell, and end once the data broke.
+async fn measure_point(runner: &mut Runner<'_>, point: &Point, finished: &mut Vec<Cell>) {
+    let goes_on = finished.last().is_some_and(|last| {
+        point.hazard.is_some()
+            && last.settings == point.settings()
+            && last.strategy == point.strategies[0].label
+    });
+    let mut earlier = finished.last().into_iter().flat_map(|last| &last.trials);
+    if goes_on && earlier.any(|trial| trial.audit.status == AuditStatus::Violated) {
+        return;
+    }
+    screen_for_races(runner, point).await;
+    let cells = Rounds::new(runner, point, finished).run().await;
+    let Some(shared) = finished.last_mut().filter(|_| goes_on) else {
+        return finished.extend(cells);
+    };
+    for Cell {
+        trials, profile, ..
+    } in cells
+    {
+        shared.profile.add(&profile);
+        for trial in trials {
+            let round = shared.trials.len() as u32;
+            shared.trials.push(Trial { round, ..trial });
+        }
+    }
 }
 
 /// The rounds of one point.

@@ -46,6 +46,7 @@ impl<'a> TrialRun<'a> {
             .expect("all shards have the same strategies");
         let setup = Arc::new(Setup {
             first_id: request.first_id,
+            draws_alike: point.draws_alike,
             ..run
                 .study
                 .setup(strategy, number, |role| run.servers.endpoint(role))

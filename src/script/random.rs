@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use indexmap::IndexSet;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{StandardNormal, Zipf};
@@ -25,6 +26,8 @@ pub enum Narrowing {
     None,
     /// Each draw takes its lowest value or the next.
     LowestTwo,
+    /// Every operation draws the same. It holds the draws so far, with their ranges.
+    Alike(RefCell<IndexSet<(u64, [i64; 2])>>),
     Steered(Rc<Steered>),
 }
 
@@ -158,9 +161,16 @@ impl Dice {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(self.seed ^ site.salt);
         let span = high.abs_diff(low);
         let count = span as f64 + 1.0;
+        let is_unique_id = law == Law::Uniform && span >= WIDEST_KEY_RANGE;
         let offset = match (&self.narrowing, law) {
-            (Narrowing::LowestTwo, _) if law != Law::Uniform || span < WIDEST_KEY_RANGE => {
-                random.random_range(0..2_u32).into()
+            (Narrowing::LowestTwo, _) if !is_unique_id => random.random_range(0..2_u32).into(),
+            (Narrowing::Alike(drawn), _) if !is_unique_id => {
+                let mut drawn = drawn.borrow_mut();
+                let (place, _) = drawn.insert_full((site.salt, [low, high]));
+                // Two draws from one range differ, as the sides of a transfer do. None starts with
+                // the lowest value, which may be an amount of zero.
+                let alike = drawn[..=place].iter().filter(|it| it.1 == [low, high]);
+                alike.count() as u64 % span.saturating_add(1)
             }
             (_, Law::Uniform) => random.random_range(0..=span),
             (_, Law::Exponential) => {

@@ -333,6 +333,7 @@ impl StrategyConfig {
             store: store.as_ref().map(in_trial).unwrap_or_default(),
             store_server: store.as_ref().map(endpoint).unwrap_or_default(),
             narrows_draws: false,
+            draws_alike: false,
             lock: lock.as_ref().map(endpoint).unwrap_or_default(),
             program_servers: self
                 .program_servers()

@@ -165,10 +165,10 @@ pub fn dice(setup: &Setup, attempt: &Attempt) -> Dice {
             attempt.operation().number,
         )
         .random(),
-        narrowing: if setup.narrows_draws {
-            Narrowing::LowestTwo
-        } else {
-            Narrowing::None
+        narrowing: match (setup.draws_alike, setup.narrows_draws) {
+            (true, _) => Narrowing::Alike(Default::default()),
+            (_, true) => Narrowing::LowestTwo,
+            _ => Narrowing::None,
         },
     }
 }

@@ -238,3 +238,28 @@ fn a_regression_ends_with_a_command_that_runs_and_a_pass_with_none() {
     let passed = workspace.run("compare base.json base.json").exits(0);
     assert!(!passed.stdout.contains("Next:"));
 }
+
+#[test]
+fn a_text_of_many_lines_differs_by_its_changed_lines() {
+    let workspace = results(1.0, |_| {});
+    for (file, text) in [("base.json", "a\nb\nc"), ("new.json", "a\nc\nd")] {
+        let mut result: Value = serde_json::from_str(&workspace.read(file)).unwrap();
+        result["workload"]["name"] = text.into();
+        workspace.write(file, result.to_string());
+    }
+    workspace
+        .run("compare base.json new.json")
+        .says("Note: name gained `d`, and lost `b`");
+}
+
+#[test]
+fn a_mended_audit_is_an_improvement() {
+    let workspace = results(1.0, |result| {
+        result["cells"][0]["trials"][0]["audit"]["verdict"] = "violated".into();
+        result["cells"][0]["audit"]["verdict"] = "violated".into();
+    });
+    workspace
+        .run("compare new.json base.json")
+        .exits(0)
+        .says("'s audit is valid");
+}

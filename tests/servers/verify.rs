@@ -70,6 +70,38 @@ fn a_restart_under_load_tests_a_strategy_that_makes_nobody_wait() {
 }
 
 #[test]
+fn a_lease_breaks_the_one_script_that_needs_it_among_harmless_ones() {
+    let harmless = ["a", "b"].map(|name| {
+        format!(
+            "operation.{name} = {{ locks = ['w{{w}}'], script.text = '''\\set w random(1, 20)
+            UPDATE wallets SET seen = seen + 1 WHERE id = :w;''' }}\n"
+        )
+    });
+    let workspace = Workspace::with(&format!(
+        "{}
+        operation.spend = {{ locks = ['w{{w}}'], script.text = '''\\set w random(1, 20)
+            \\set amount random(0, 9)
+            SELECT balance FROM wallets WHERE id = :w \\gset
+            UPDATE wallets SET balance = :balance - :amount WHERE id = :w;''' }}
+        store.kind = 'postgres'
+        store.setup = ['CREATE TABLE wallets AS SELECT generate_series(1, 20) id, 1000 balance, 0 seen']
+        check.sum = {{ total = 'SELECT sum(balance) FROM wallets', changes.spend = '-:amount' }}
+        [strategy.redis-lock]",
+        harmless.concat()
+    ));
+    let run = workspace.run("verify w.toml --json --hazard long-pause,restart");
+    let result = run.exits(4).json();
+    assert_eq!(
+        with_verdict(&result, "redis-lock", "violated"),
+        ["long-pause", "restart"]
+    );
+    // The trial that mixes them was not needed.
+    for cell in items(&result["cells"]) {
+        assert_eq!(items(&cell["trials"]).len(), 3);
+    }
+}
+
+#[test]
 fn only_a_fence_survives_the_restart_and_the_failover_of_redis() {
     let result = Workspace::with(LOCKS)
         .run("verify w.toml --json --hazard restart,failover --only fenced,redis-lock --set store.kind=redis")

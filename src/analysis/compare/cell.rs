@@ -76,6 +76,14 @@ impl CellChange {
             }
             Some(_) if self.gaps.iter().any(is_empty) => Status::NotJudged,
             Some(AuditStatus::Unknown) => Status::Inconclusive,
+            // With a race left, a valid audit is luck.
+            Some(AuditStatus::Valid)
+                if self.baseline_audit == AuditStatus::Violated
+                    && !self.is_unsafe
+                    && self.race.is_none() =>
+            {
+                Status::Improved
+            }
             Some(_) => Status::Same,
         }
     }

@@ -20,6 +20,16 @@ pub struct Field {
     pub after: Option<String>,
 }
 
+const CAPACITY_SEARCH: &str = "capacity search";
+const VERIFICATION: &str = "verification";
+
+impl Field {
+    /// Whether it shows that another command made each side.
+    pub fn is_of_command(&self) -> bool {
+        [CAPACITY_SEARCH, VERIFICATION].contains(&self.name.as_str())
+    }
+}
+
 /// What forbids a comparison, unless it is forced.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Difference {
@@ -131,8 +141,8 @@ fn comparable_workload(result: &RunResult, other: &RunResult) -> Value {
         let values: BTreeSet<_> = values.map(plain_text).collect();
         fields["varied"][field] = Vec::from_iter(values).join(",").into();
     }
-    fields["capacity search"] = is_search.into();
-    fields["verification"] = result.is_verification().into();
+    fields[CAPACITY_SEARCH] = is_search.into();
+    fields[VERIFICATION] = result.is_verification().into();
     fields
 }
 

@@ -149,7 +149,7 @@ fn of_hazard<'a>(cell: &CellChange, survival: Survivals) -> Finding<'a> {
         None => "missing",
     };
     let [before, after] = [Some(survival.baseline), survival.candidate].map(name);
-    let predicate = format!(" ({before} before, {after} now){}", broken(cell));
+    let predicate = format!(" went from {before} to {after}{}", broken(cell));
     Finding::new(cell.status, "hazard", [before, after], predicate)
 }
 

@@ -4,6 +4,7 @@ mod finding;
 mod next;
 
 use serde_json::{Value, json};
+use similar::{ChangeTag, TextDiff};
 
 use super::layout::{lines, paragraph, sections};
 use super::table::{Column, Table};
@@ -121,7 +122,21 @@ pub fn conclusion(comparison: &Comparison) -> String {
 fn field_line(field: &Field) -> String {
     let [before, after] =
         [&field.before, &field.after].map(|value| value.as_deref().unwrap_or("not set"));
-    format!("{}: {before} → {after}", field.name)
+    if [before, after].iter().all(|text| !text.contains('\n')) {
+        return format!("{}: {before} → {after}", field.name);
+    }
+    let [before, after] = [before, after].map(|text| Vec::from_iter(text.lines()));
+    let diff = TextDiff::from_slices(&before, &after);
+    let changes = [("gained", ChangeTag::Insert), ("lost", ChangeTag::Delete)];
+    let changes = changes.into_iter().filter_map(|(verb, tag)| {
+        let changed = diff.iter_all_changes().filter(|line| line.tag() == tag);
+        let lines = Vec::from_iter(changed.map(|line| format!("`{}`", line.value().trim())));
+        (!lines.is_empty()).then(|| format!("{verb} {}", some_of(lines)))
+    });
+    match changes.joined(", and ") {
+        changes if changes.is_empty() => format!("{} has other line ends", field.name),
+        changes => format!("{} {changes}", field.name),
+    }
 }
 
 pub fn differences(comparison: &Comparison) -> Vec<String> {

@@ -37,7 +37,7 @@ pub fn advice(comparison: &Comparison) -> Option<String> {
         Status::Inconclusive => to_settle(comparison),
         Status::NotComparable => Some(to_make_comparable(comparison)),
         _ if comparison.cells.is_empty() => {
-            Some("Give the strategies the same names on both sides".into())
+            Some("Compare two results of one command, whose strategies have the same names".into())
         }
         Status::NotTested if is_explained() => None,
         Status::NotTested | Status::NotJudged => {
@@ -65,6 +65,9 @@ fn to_make_comparable(comparison: &Comparison) -> String {
     let mut fields = Vec::new();
     for difference in &comparison.differences {
         match difference {
+            Difference::Field(field) if field.is_of_command() => {
+                return "Compare two results of the same command".into();
+            }
             Difference::Field(field) => fields.push(field.name.trim_start_matches("varied.")),
             Difference::Partial(_) => {
                 return "Repeat the run that was cut short, or pass --force".into();

@@ -142,7 +142,8 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
         return verdict;
     }
     let name = &leader.strategy;
-    let is_proven = findings.is_steady && slo::untested(at_limit).is_empty();
+    let is_proven =
+        findings.is_steady && slo::untested(at_limit).is_empty() && findings.unfinished.is_empty();
     let for_now = if is_proven { "" } else { " for now" };
     // A mean of several rates says little, so the multiple of them all comes first.
     let has_several_rates = result.workload.has_several_rates();
@@ -153,6 +154,7 @@ pub fn verdict(result: &RunResult, findings: Findings<'_>) -> Verdict {
     let or_more = if leader.is_floor { " or more" } else { "" };
     let at = times(leader).unwrap_or(format!("{} a second", number(rate(leader)))) + or_more;
     let doubt = match leader.limits.len() {
+        _ if !findings.unfinished.is_empty() => ", but the others' search was cut short",
         ..2 => ", but in only one trial",
         _ if !findings.is_steady => ", but its trials disagree widely",
         _ => "",

@@ -106,14 +106,16 @@ pub fn locked(cell: &Cell) -> Option<Vec<String>> {
     Some(lines.chain(reads).collect())
 }
 
-/// A few lines that changed, came or went are named, as is one that moved. For more, the new script is.
+/// A few lines that moved, changed, came or went are named. For more, the new script is.
 fn edit(operation: &str, old: &ScriptSource, new: &ScriptSource) -> Option<String> {
     let [before, after] =
         [old, new].map(|script| Vec::from_iter(script.text().lines().map(str::trim)));
     let place = |line: usize| old.place(operation, line as u32 + 1);
     let previous = |line: usize| after[..line].iter().rfind(|text| is_code(text));
     let is_clear = |edit: &LineEdit| match *edit {
-        LineEdit::Add(to) => after.iter().filter(|it| Some(*it) == previous(to)).count() <= 1,
+        LineEdit::Add(to) | LineEdit::Move(_, to) => {
+            after.iter().filter(|it| Some(*it) == previous(to)).count() <= 1
+        }
         _ => true,
     };
     let follows = |line: usize| match previous(line) {
@@ -122,6 +124,12 @@ fn edit(operation: &str, old: &ScriptSource, new: &ScriptSource) -> Option<Strin
     };
     let phrase = |edit: &LineEdit| match *edit {
         LineEdit::Change(from, to) => format!("change {} to `{}`", place(from), after[to]),
+        LineEdit::Move(from, to) => format!(
+            "move `{}` from {} to {}",
+            after[to],
+            place(from),
+            follows(to)
+        ),
         LineEdit::Remove(from) => format!("remove `{}` from {}", before[from], place(from)),
         LineEdit::Add(to) => format!("add `{}` {}", after[to], follows(to)),
     };
@@ -129,17 +137,6 @@ fn edit(operation: &str, old: &ScriptSource, new: &ScriptSource) -> Option<Strin
     let can_be_named = edits.len() <= MOST_EDITS && edits.iter().all(is_clear);
     Some(match edits[..] {
         [] => return None,
-        [LineEdit::Remove(from), LineEdit::Add(to)]
-        | [LineEdit::Add(to), LineEdit::Remove(from)]
-            if can_be_named && before[from] == after[to] =>
-        {
-            format!(
-                "move `{}` from {} to {}",
-                after[to],
-                place(from),
-                follows(to)
-            )
-        }
         _ if can_be_named => edits.iter().map(phrase).joined("; "),
         _ => match new.file() {
             Some(file) => format!(
@@ -155,6 +152,7 @@ fn edit(operation: &str, old: &ScriptSource, new: &ScriptSource) -> Option<Strin
 #[derive(Clone, Copy)]
 enum LineEdit {
     Change(usize, usize),
+    Move(usize, usize),
     Remove(usize),
     Add(usize),
 }
@@ -165,15 +163,30 @@ fn is_code(line: &str) -> bool {
 
 fn line_edits(before: &[&str], after: &[&str]) -> Vec<LineEdit> {
     let diff = TextDiff::from_slices(before, after);
+    let hunks = diff.ops().iter().filter(|it| it.tag() != DiffTag::Equal);
+    let removed = hunks.clone().flat_map(|hunk| hunk.old_range());
+    let mut removed = Vec::from_iter(removed.filter(|line| is_code(before[*line])));
+    let added = hunks.clone().flat_map(|hunk| hunk.new_range());
+    let mut added = Vec::from_iter(added.filter(|line| is_code(after[*line])));
     let mut edits = Vec::new();
-    for hunk in diff.ops().iter().filter(|it| it.tag() != DiffTag::Equal) {
-        let mut added = hunk.new_range().filter(|line| is_code(after[*line]));
-        for from in hunk.old_range().filter(|line| is_code(before[*line])) {
+    added.retain(|&to| {
+        let moved = removed.iter().position(|from| before[*from] == after[to]);
+        edits.extend(moved.map(|place| LineEdit::Move(removed.remove(place), to)));
+        moved.is_none()
+    });
+    for hunk in hunks {
+        let mut added = hunk.new_range().filter(|line| added.contains(line));
+        for from in hunk.old_range().filter(|line| removed.contains(line)) {
             let changed = added.next().map(|to| LineEdit::Change(from, to));
             edits.push(changed.unwrap_or(LineEdit::Remove(from)));
         }
         edits.extend(added.map(LineEdit::Add));
     }
+    // Each may follow a line that an earlier one has put there.
+    edits.sort_by_key(|edit| match *edit {
+        LineEdit::Change(_, to) | LineEdit::Move(_, to) | LineEdit::Add(to) => to,
+        LineEdit::Remove(_) => usize::MAX,
+    });
     edits
 }
 
@@ -201,6 +214,11 @@ mod tests {
                 "change old.sql:2 to `B`; remove `d` from old.sql:4",
             ),
             ("a b", "x a b y", "add `x` at the start; add `y` after `b`"),
+            (
+                "a b c d e",
+                "a d b c",
+                "move `d` from old.sql:4 to after `a`; remove `e` from old.sql:5",
+            ),
             ("a b c d", "A B C D", whole),
             ("a b a c", "a b a x c", whole),
         ] {

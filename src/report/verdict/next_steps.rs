@@ -111,7 +111,7 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Suggestion<'_>) -
                 Some(name) => command
                     .setting(&format!("strategy.{name}.use"), name)
                     .without("only")
-                    .step(&format!("Run {name} beside them")),
+                    .step(&format!("Run it again, with {name} added")),
                 None => {
                     advice("Add a strategy that guards the data; `lockbench list` has them all")
                 }

@@ -49,6 +49,7 @@ fn note(finding: Finding<'_>) -> Option<String> {
         Finding::StayedLocked => "nobody got the lock again after its holder died".into(),
         Finding::StoreLostData => "the store itself lost data".into(),
         Finding::NotAudited => "the data could not be audited".into(),
+        Finding::CutShort => "the run ended during its trial".into(),
         Finding::NothingChecks => "nothing checks the data; add a [check.NAME]".into(),
         Finding::NoCommits(cell) if cell.trials.iter().any(|trial| !trial.faults.is_empty()) => {
             "no operation was committed around the outage, so there was nothing to check".into()
@@ -164,7 +165,13 @@ fn sentences(result: &RunResult) -> Vec<String> {
     }
     match untested(result)[..] {
         _ if result.partial && all.is_empty() => {
-            all.push("The run was cut short; nothing had broken that is not accepted.".into())
+            let broken = match labels(&|row| row.verdict == Survival::Violated)[..] {
+                [] => "nothing",
+                _ => "only what the workload allows",
+            };
+            all.push(format!(
+                "The run was cut short. Until then, {broken} broke."
+            ))
         }
         _ if labels(&|row| row.verdict != Survival::NotApplicable).is_empty() => {
             all.push("No hazard struck, so nothing is known.".into())
@@ -202,7 +209,7 @@ fn sentences(result: &RunResult) -> Vec<String> {
 
 /// What was not tested, and why.
 fn omissions(result: &RunResult) -> impl Iterator<Item = String> {
-    let mut reasons = IndexMap::<_, (IndexSet<_>, IndexSet<_>)>::new();
+    let mut hazards = IndexMap::<_, Vec<_>>::new();
     let is_untested = |row: &&Safety| {
         row.verdict == Survival::NotApplicable
             || (row.verdict == Survival::Survived && row.search.is_none())
@@ -214,16 +221,17 @@ fn omissions(result: &RunResult) -> impl Iterator<Item = String> {
         .iter()
         .filter_map(|row| Some((row, row.note.as_ref()?)))
     {
-        let (strategies, hazards) = reasons.entry(reason).or_default();
-        strategies.insert(row.strategy.clone());
-        hazards.insert(row.hazard.to_string());
+        let own = hazards.entry((reason, &row.strategy)).or_default();
+        own.push(row.hazard.to_string());
     }
-    reasons.into_iter().map(|(reason, (strategies, hazards))| {
-        let hazards = named(&Vec::from_iter(hazards), "hazards");
-        format!(
-            "Not tested under {hazards}, for {}: {reason}.",
-            named(&Vec::from_iter(strategies), "strategies")
-        )
+    // Strategies share a sentence only if all of it is true of each.
+    let mut strategies = IndexMap::<_, Vec<_>>::new();
+    for ((reason, strategy), own) in hazards {
+        strategies.entry((reason, own)).or_default().push(strategy);
+    }
+    strategies.into_iter().map(|((reason, hazards), labels)| {
+        let (hazards, labels) = (named(&hazards, "hazards"), named(&labels, "strategies"));
+        format!("Not tested under {hazards}, for {labels}: {reason}.")
     })
 }
 
@@ -258,7 +266,14 @@ fn next_steps(result: &RunResult) -> Vec<NextStep> {
             row.note.as_ref()?
         )))
     });
-    let mut steps = Vec::from_iter([rank, mend, settle].into_iter().flatten());
+    let finish = (result.partial).then(|| {
+        result
+            .environment
+            .command
+            .with("verify")
+            .step("Run it again, to its end")
+    });
+    let mut steps = Vec::from_iter([rank, mend, finish, settle].into_iter().flatten());
     if steps.is_empty() && untested(result).is_empty() {
         steps.push(
             result
