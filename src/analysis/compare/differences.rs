@@ -223,7 +223,8 @@ pub fn differences(
     }
     for (side, result) in [(Side::Baseline, baseline), (Side::Candidate, candidate)] {
         let is_disturbed = |cell| crowded(cell, &result.environment).is_some();
-        if result.cells.iter().any(is_disturbed) {
+        // No speed is judged under a hazard.
+        if !result.is_verification() && result.cells.iter().any(is_disturbed) {
             notes.push(Note::Disturbed(side));
         }
         let rounds = result.retaken_rounds();
