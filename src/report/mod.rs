@@ -5,6 +5,7 @@ mod checks;
 pub mod comparison;
 mod csv;
 pub mod cures;
+mod edits;
 mod findings;
 mod folder;
 mod hlog;

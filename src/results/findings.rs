@@ -88,6 +88,16 @@ pub struct NextStep {
     pub command: Option<String>,
 }
 
+impl NextStep {
+    /// One that no command can do.
+    pub fn advice(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            command: None,
+        }
+    }
+}
+
 /// The highest arrival rate at which a strategy met the SLO.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capacity {

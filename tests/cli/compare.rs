@@ -249,7 +249,7 @@ fn a_text_of_many_lines_differs_by_its_changed_lines() {
     }
     workspace
         .run("compare base.json new.json")
-        .says("Note: name gained `d`, and lost `b`");
+        .says("Note: name. To get the candidate's, add `d` after `c` and remove `b` from line 2");
 }
 
 #[test]

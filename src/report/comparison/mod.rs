@@ -4,18 +4,19 @@ mod finding;
 mod next;
 
 use serde_json::{Value, json};
-use similar::{ChangeTag, TextDiff};
 
+use super::edits::edits;
 use super::layout::{lines, paragraph, sections};
 use super::table::{Column, Table};
 use super::text::next_step;
 use super::time::growth;
 use crate::analysis::compare::{Comparison, Difference, Field, MethodChange, Note, Side, Status};
 use crate::model::Joined;
+use crate::results::NextStep;
 use crate::results::figures::{counted, percent, some_of};
 use finding::Finding;
 pub use finding::{fewer_rows, findings};
-pub use next::advice;
+use next::{to_explain, to_make_comparable, to_settle};
 
 fn status_name(status: Status) -> &'static str {
     match status {
@@ -60,8 +61,8 @@ pub fn table(comparison: &Comparison) -> Table {
         .build()
 }
 
-/// The answer in one sentence, and then the rest of it.
-pub fn summary(comparison: &Comparison) -> [String; 2] {
+/// The answer in one sentence, the rest of it, and how to get one if there is none.
+pub fn summary(comparison: &Comparison) -> [String; 3] {
     let (status, cells) = (comparison.status, &comparison.cells);
     let tolerance = percent(comparison.tolerance);
     let mut found = findings(comparison);
@@ -79,33 +80,45 @@ pub fn summary(comparison: &Comparison) -> [String; 2] {
         [] => String::new(),
         _ => format!("{lead}: {}.", some_of(phrases.to_vec())),
     };
-    let parts: [&str; 2] = match status {
-        Status::Same => [&pass, ""],
-        Status::Improved => [&pass, &list("Improved", &phrases)],
+    let parts: [&str; 3] = match status {
+        Status::Same => [&pass, "", ""],
+        Status::Improved => [&pass, &list("Improved", &phrases), ""],
         Status::Regression => {
             let (worst, others) = phrases.split_at(phrases.len().min(1));
-            [&list("Regression", worst), &list("Also worse", others)]
+            [&list("Regression", worst), &list("Also worse", others), ""]
         }
-        Status::Inconclusive if is_of_hazards => [&list("Inconclusive", &phrases), ""],
+        Status::Inconclusive if is_of_hazards => [&list("Inconclusive", &phrases), "", ""],
         Status::Inconclusive => {
             let unjudged = cells
                 .iter()
                 .filter(|cell| cell.status == status && !cell.is_judged());
             phrases.extend(unjudged.map(|cell| format!("{} (no figure was judged)", cell.title())));
             let doubt = format!("Inconclusive: the candidate may be over {tolerance} worse.");
-            return [doubt, list("In doubt", &phrases)];
+            return [doubt, list("In doubt", &phrases), to_settle(comparison)];
         }
-        Status::NotComparable => ["The results are not comparable.", ""],
-        _ if cells.is_empty() => ["Not tested: the two sides have no strategy in common.", ""],
-        Status::NotTested if !phrases.is_empty() => [&list("Not tested", &phrases), ""],
-        Status::NotTested | Status::NotJudged => ["Not tested: no figure could be judged.", ""],
+        Status::NotComparable => [
+            "The results are not comparable.",
+            "",
+            &to_make_comparable(comparison),
+        ],
+        _ if cells.is_empty() => [
+            "Not tested: the two sides have no strategy in common.",
+            "",
+            "Compare two results of one command, whose strategies have the same names",
+        ],
+        Status::NotTested if !phrases.is_empty() => [&list("Not tested", &phrases), "", ""],
+        Status::NotTested | Status::NotJudged => [
+            "Not tested: no figure could be judged.",
+            "",
+            "Measure both sides with the same version of lockbench",
+        ],
     };
-    let [headline, rest] = parts.map(String::from);
+    let [headline, rest, advice] = parts.map(String::from);
     let misses = comparison.notes.iter().filter(|note| is_of_slo(note));
     let all = [rest]
         .into_iter()
         .chain(misses.map(|note| note_line(note) + "."));
-    [headline, all.joined(" ").trim().into()]
+    [headline, all.joined(" ").trim().into(), advice]
 }
 
 /// Such a note is part of the summary.
@@ -114,28 +127,21 @@ fn is_of_slo(note: &Note) -> bool {
 }
 
 pub fn conclusion(comparison: &Comparison) -> String {
-    let advice = advice(comparison).map(|text| text + ".");
-    let parts = summary(comparison).into_iter().chain(advice);
-    parts.filter(|part| !part.is_empty()).joined(" ")
+    let parts = summary(comparison).into_iter().filter(|it| !it.is_empty());
+    let text = parts.joined(" ");
+    format!("{}.", text.trim_end_matches('.'))
 }
 
 fn field_line(field: &Field) -> String {
     let [before, after] =
         [&field.before, &field.after].map(|value| value.as_deref().unwrap_or("not set"));
-    if [before, after].iter().all(|text| !text.contains('\n')) {
-        return format!("{}: {before} → {after}", field.name);
+    let name = &field.name;
+    if !before.contains('\n') || !after.contains('\n') {
+        return format!("{name}: {before} → {after}");
     }
-    let [before, after] = [before, after].map(|text| Vec::from_iter(text.lines()));
-    let diff = TextDiff::from_slices(&before, &after);
-    let changes = [("gained", ChangeTag::Insert), ("lost", ChangeTag::Delete)];
-    let changes = changes.into_iter().filter_map(|(verb, tag)| {
-        let changed = diff.iter_all_changes().filter(|line| line.tag() == tag);
-        let lines = Vec::from_iter(changed.map(|line| format!("`{}`", line.value().trim())));
-        (!lines.is_empty()).then(|| format!("{verb} {}", some_of(lines)))
-    });
-    match changes.joined(", and ") {
-        changes if changes.is_empty() => format!("{} has other line ends", field.name),
-        changes => format!("{} {changes}", field.name),
+    match &edits([before, after], |line| format!("line {line}")).0[..] {
+        [] => format!("{name}: only comments or spacing changed"),
+        edits => format!("{name}. To get the candidate's, {}", some_of(edits.into())),
     }
 }
 
@@ -217,15 +223,18 @@ pub fn remarks(comparison: &Comparison) -> Vec<String> {
     all
 }
 
-/// `candidate` is the path of the candidate's result.
+/// Only this has a command, for the `candidate`'s file: a page or a pull request is read away from it.
 pub fn text(comparison: &Comparison, candidate: &str) -> String {
-    let next = next::step(comparison, candidate).map(|step| next_step("Next: ", &step));
-    let summary = summary(comparison).map(|part| paragraph(&part));
+    let [headline, rest, advice] = summary(comparison);
+    let advice = (!advice.is_empty()).then(|| NextStep::advice(advice));
+    let next = advice.or_else(|| to_explain(comparison, candidate));
     sections([
-        lines(summary).trim_end().into(),
+        lines([paragraph(&headline), paragraph(&rest)])
+            .trim_end()
+            .into(),
         table(comparison).text(),
         lines(remarks(comparison).iter().map(|remark| paragraph(remark))),
-        next.unwrap_or_default(),
+        String::from_iter(next.map(|step| next_step("Next: ", &step))),
     ])
 }
 

@@ -2,17 +2,10 @@
 
 use super::finding::findings;
 use crate::analysis::compare::{Comparison, Difference, Reason, Status};
-use crate::model::Joined;
 use crate::results::{NextStep, quoted};
 
-/// Only a terminal gets a command: a page or a pull request is read away from the `candidate`'s file.
-pub fn step(comparison: &Comparison, candidate: &str) -> Option<NextStep> {
-    if let Some(text) = advice(comparison) {
-        return Some(NextStep {
-            text,
-            command: None,
-        });
-    }
+/// The command that explains the worst regression, if there is one.
+pub fn to_explain(comparison: &Comparison, candidate: &str) -> Option<NextStep> {
     let all = findings(comparison);
     let worst = all.iter().find(|it| it.status == Status::Regression);
     let (text, flags) = match worst?.measured {
@@ -25,43 +18,24 @@ pub fn step(comparison: &Comparison, candidate: &str) -> Option<NextStep> {
     })
 }
 
-/// How to get an answer, if these results give none.
-pub fn advice(comparison: &Comparison) -> Option<String> {
-    let is_explained = || {
-        findings(comparison)
-            .iter()
-            .any(|it| it.status == Status::NotTested)
-    };
-    match comparison.status {
-        Status::Same | Status::Improved | Status::Regression => None,
-        Status::Inconclusive => to_settle(comparison),
-        Status::NotComparable => Some(to_make_comparable(comparison)),
-        _ if comparison.cells.is_empty() => {
-            Some("Compare two results of one command, whose strategies have the same names".into())
-        }
-        Status::NotTested if is_explained() => None,
-        Status::NotTested | Status::NotJudged => {
-            Some("Measure both sides with the same version of lockbench".into())
-        }
-    }
-}
-
-fn to_settle(comparison: &Comparison) -> Option<String> {
+/// Empty if no figure is in doubt.
+pub fn to_settle(comparison: &Comparison) -> String {
     let changes = comparison.cells.iter().flat_map(|cell| &cell.metrics);
     let open =
         changes.filter(|it| it.status == Status::Inconclusive && it.reason != Some(Reason::Floor));
-    let Some(needed) = Option::<Vec<_>>::from_iter(open.map(|change| change.trials_needed)) else {
-        return Some(
-            "Make the trials longer, or raise --tolerance. More trials would not be enough".into(),
-        );
-    };
-    let trials = needed.into_iter().max()?;
-    Some(format!(
-        "Run about {trials} trials on each side (--set load.trials={trials}), or longer ones"
-    ))
+    let needed = Option::<Vec<_>>::from_iter(open.map(|change| change.trials_needed));
+    match needed.map(|needed| needed.into_iter().max()) {
+        Some(Some(trials)) => {
+            format!(
+                "Run about {trials} trials on each side (--set load.trials={trials}), or longer ones"
+            )
+        }
+        Some(None) => String::new(),
+        None => "More trials would not be enough. Make them longer, or raise --tolerance".into(),
+    }
 }
 
-fn to_make_comparable(comparison: &Comparison) -> String {
+pub fn to_make_comparable(comparison: &Comparison) -> String {
     let mut fields = Vec::new();
     for difference in &comparison.differences {
         match difference {
@@ -74,8 +48,6 @@ fn to_make_comparable(comparison: &Comparison) -> String {
             }
         }
     }
-    format!(
-        "Run the same workload on both sides, or add --allow {} if the change is meant",
-        quoted(&fields.iter().joined(",").replace('\0', ""))
-    )
+    let fields = quoted(&fields.join(","));
+    format!("Run the same workload on both sides, or add --allow {fields} if the change is meant")
 }

@@ -123,7 +123,7 @@ pub fn comparison(comparison: &Comparison, name: &str) -> io::Result<Vec<u8>> {
         let (low, high) = change.interval.unzip();
         Some(json!({"name": name, "change": change.change, "low": low, "high": high, "status": change.status}))
     });
-    let [headline, detail] = compared::summary(comparison);
+    let [headline, detail, advice] = compared::summary(comparison);
     let page = json!({
         "title": name,
         "status": comparison.status,
@@ -131,7 +131,7 @@ pub fn comparison(comparison: &Comparison, name: &str) -> io::Result<Vec<u8>> {
         "runs": [["Baseline", comparison.baseline], ["Candidate", comparison.candidate]],
         "headline": headline,
         "detail": detail,
-        "advice": compared::advice(comparison),
+        "advice": advice,
         "remarks": compared::remarks(comparison),
         "table": compared::table(comparison),
         "charts": {"changes": changes.collect::<Vec<_>>(), "tolerance": comparison.tolerance},

@@ -1,8 +1,6 @@
 //! What a strategy changes in the user's own scripts or service, as something to do.
 
-use similar::{DiffTag, TextDiff};
-
-use crate::model::Joined;
+use crate::report::edits::edits;
 use crate::results::figures::{listed, named};
 use crate::results::{Cell, RunResult};
 use crate::strategy::row_lock_clause;
@@ -106,88 +104,16 @@ pub fn locked(cell: &Cell) -> Option<Vec<String>> {
     Some(lines.chain(reads).collect())
 }
 
-/// A few lines that moved, changed, came or went are named. For more, the new script is.
+/// A few edits are named. For more, the new script is.
 fn edit(operation: &str, old: &ScriptSource, new: &ScriptSource) -> Option<String> {
-    let [before, after] =
-        [old, new].map(|script| Vec::from_iter(script.text().lines().map(str::trim)));
-    let place = |line: usize| old.place(operation, line as u32 + 1);
-    let previous = |line: usize| after[..line].iter().rfind(|text| is_code(text));
-    let is_clear = |edit: &LineEdit| match *edit {
-        LineEdit::Add(to) | LineEdit::Move(_, to) => {
-            after.iter().filter(|it| Some(*it) == previous(to)).count() <= 1
-        }
-        _ => true,
-    };
-    let follows = |line: usize| match previous(line) {
-        Some(text) => format!("after `{}`", text.trim_end_matches(';')),
-        None => "at the start".into(),
-    };
-    let phrase = |edit: &LineEdit| match *edit {
-        LineEdit::Change(from, to) => format!("change {} to `{}`", place(from), after[to]),
-        LineEdit::Move(from, to) => format!(
-            "move `{}` from {} to {}",
-            after[to],
-            place(from),
-            follows(to)
-        ),
-        LineEdit::Remove(from) => format!("remove `{}` from {}", before[from], place(from)),
-        LineEdit::Add(to) => format!("add `{}` {}", after[to], follows(to)),
-    };
-    let edits = line_edits(&before, &after);
-    let can_be_named = edits.len() <= MOST_EDITS && edits.iter().all(is_clear);
-    Some(match edits[..] {
-        [] => return None,
-        _ if can_be_named => edits.iter().map(phrase).joined("; "),
-        _ => match new.file() {
-            Some(file) => format!(
-                "replace {} with {file}, from the workload's folder",
-                old.file().unwrap_or(operation)
-            ),
-            None => format!("run its own script for {operation}"),
-        },
+    let (all, are_clear) = edits([old.text(), new.text()], |line| old.place(operation, line));
+    let replaced = old.file().unwrap_or(operation);
+    Some(match (all.len(), new.file()) {
+        (0, _) => return None,
+        (..=MOST_EDITS, _) if are_clear => all.join("; "),
+        (_, Some(file)) => format!("replace {replaced} with {file}, from the workload's folder"),
+        (_, None) => format!("run its own script for {operation}"),
     })
-}
-
-/// Its lines are counted from 0, first in the old script and then in the new.
-#[derive(Clone, Copy)]
-enum LineEdit {
-    Change(usize, usize),
-    Move(usize, usize),
-    Remove(usize),
-    Add(usize),
-}
-
-fn is_code(line: &str) -> bool {
-    !line.is_empty() && !line.starts_with("--")
-}
-
-fn line_edits(before: &[&str], after: &[&str]) -> Vec<LineEdit> {
-    let diff = TextDiff::from_slices(before, after);
-    let hunks = diff.ops().iter().filter(|it| it.tag() != DiffTag::Equal);
-    let removed = hunks.clone().flat_map(|hunk| hunk.old_range());
-    let mut removed = Vec::from_iter(removed.filter(|line| is_code(before[*line])));
-    let added = hunks.clone().flat_map(|hunk| hunk.new_range());
-    let mut added = Vec::from_iter(added.filter(|line| is_code(after[*line])));
-    let mut edits = Vec::new();
-    added.retain(|&to| {
-        let moved = removed.iter().position(|from| before[*from] == after[to]);
-        edits.extend(moved.map(|place| LineEdit::Move(removed.remove(place), to)));
-        moved.is_none()
-    });
-    for hunk in hunks {
-        let mut added = hunk.new_range().filter(|line| added.contains(line));
-        for from in hunk.old_range().filter(|line| removed.contains(line)) {
-            let changed = added.next().map(|to| LineEdit::Change(from, to));
-            edits.push(changed.unwrap_or(LineEdit::Remove(from)));
-        }
-        edits.extend(added.map(LineEdit::Add));
-    }
-    // Each may follow a line that an earlier one has put there.
-    edits.sort_by_key(|edit| match *edit {
-        LineEdit::Change(_, to) | LineEdit::Move(_, to) | LineEdit::Add(to) => to,
-        LineEdit::Remove(_) => usize::MAX,
-    });
-    edits
 }
 
 #[cfg(test)]

@@ -85,11 +85,11 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Suggestion<'_>) -
             command.step("See whether the answer changes with the share of hot traffic")
         }
         Suggestion::Verify(pick) => verify_step(command, pick),
-        Suggestion::StopRejections => advice(
+        Suggestion::StopRejections => NextStep::advice(
             "Find out why it rejects so much, such as data that ran out or draws that match no row, and run it again",
         ),
         Suggestion::AddCheck => {
-            advice("Add a [check.NAME] for each rule of your data, and run it again")
+            NextStep::advice("Add a [check.NAME] for each rule of your data, and run it again")
         }
         Suggestion::SearchRaces(cell) => {
             let mut command = verify(command, cell);
@@ -112,12 +112,12 @@ fn next_step(workload: &Workload, command: CommandLine, step: &Suggestion<'_>) -
                     .setting(&format!("strategy.{name}.use"), name)
                     .without("only")
                     .step(&format!("Run it again, with {name} added")),
-                None => {
-                    advice("Add a strategy that guards the data; `lockbench list` has them all")
-                }
+                None => NextStep::advice(
+                    "Add a strategy that guards the data; `lockbench list` has them all",
+                ),
             }
         }
-        Suggestion::Mend(cell) => advice(&format!(
+        Suggestion::Mend(cell) => NextStep::advice(format!(
             "Put right what the row of {} says, and run it again",
             cell.strategy
         )),
@@ -137,13 +137,6 @@ pub fn verify_step(command: CommandLine, cell: &Cell) -> NextStep {
 fn verify(command: CommandLine, cell: &Cell) -> CommandLine {
     let command = command.with("verify").without("processes");
     command.only(&[&cell.strategy])
-}
-
-fn advice(text: &str) -> NextStep {
-    NextStep {
-        text: text.into(),
-        command: None,
-    }
 }
 
 fn try_remedy(

@@ -163,15 +163,11 @@ fn sentences(result: &RunResult) -> Vec<String> {
             row.strategy
         ));
     }
+    let broken = labels(&|row| row.verdict == Survival::Violated);
     match untested(result)[..] {
         _ if result.partial && all.is_empty() => {
-            let broken = match labels(&|row| row.verdict == Survival::Violated)[..] {
-                [] => "nothing",
-                _ => "only what the workload allows",
-            };
-            all.push(format!(
-                "The run was cut short. Until then, {broken} broke."
-            ))
+            let what = broken.first().map_or("nothing", |_| "only what is allowed");
+            all.push(format!("The run was cut short. Until then, {what} broke."))
         }
         _ if labels(&|row| row.verdict != Survival::NotApplicable).is_empty() => {
             all.push("No hazard struck, so nothing is known.".into())
@@ -182,24 +178,19 @@ fn sentences(result: &RunResult) -> Vec<String> {
         [] => {}
     }
     if all.is_empty() {
-        let allowed = labels(&|row| row.verdict == Survival::Violated);
-        all.push(
-            match &Vec::from_iter(allowed.iter().map(|label| {
-                if *label == "none" {
-                    "the control"
-                } else {
-                    label
-                }
-            }))[..]
-            {
-                [] if result.cells.is_empty() => "No race was found.".into(),
-                [] => "Nothing broke under the hazards that struck.".into(),
-                allowed => format!(
-                    "Only {} broke, as the workload allows.",
-                    named(allowed, "strategies")
-                ),
-            },
-        );
+        let name = |label| {
+            if label == "none" {
+                "the control"
+            } else {
+                label
+            }
+        };
+        let allowed = Vec::from_iter(broken.into_iter().map(name));
+        all.push(match named(&allowed, "strategies") {
+            who if !who.is_empty() => format!("Only {who} broke, as the workload allows."),
+            _ if result.cells.is_empty() => "No race was found.".into(),
+            _ => "Nothing broke under the hazards that struck.".into(),
+        });
     }
     all.into_iter()
         .chain(harmless)
@@ -236,10 +227,6 @@ fn omissions(result: &RunResult) -> impl Iterator<Item = String> {
 }
 
 fn next_steps(result: &RunResult) -> Vec<NextStep> {
-    let advice = |text: String| NextStep {
-        text,
-        command: None,
-    };
     let search = gravest(result).and_then(|(row, _)| row.search.as_ref());
     let rank = search.and_then(|search| {
         let text = match search.cures.len() {
@@ -253,19 +240,14 @@ fn next_steps(result: &RunResult) -> Vec<NextStep> {
     let failing = result.safety.iter().find(|row| row.fails_the_gate());
     let mend = failing.map(|Safety { strategy, hazard, command, .. }| match hazard {
         Hazard::Race | Hazard::Contention | Hazard::TwoProcesses => NextStep { text: format!("Change {strategy}, and test it again"), command: command.clone() },
-        _ => advice(format!("Use a strategy that survives {hazard}. If you can live with it, add accepts = [\"{hazard}\"] under [strategy.{strategy}]")),
+        _ => NextStep::advice(format!("Use a strategy that survives {hazard}. If you can live with it, add accepts = [\"{hazard}\"] under [strategy.{strategy}]")),
     });
     let unknown = result
         .safety
         .iter()
         .find(|row| row.verdict == Survival::Unknown);
-    let settle = unknown.and_then(|row| {
-        Some(advice(format!(
-            "For {}, {}",
-            row.strategy,
-            row.note.as_ref()?
-        )))
-    });
+    let settle =
+        unknown.and_then(|row| Some(format!("For {}, {}", row.strategy, row.note.as_ref()?)));
     let finish = (result.partial).then(|| {
         result
             .environment
@@ -273,7 +255,11 @@ fn next_steps(result: &RunResult) -> Vec<NextStep> {
             .with("verify")
             .step("Run it again, to its end")
     });
-    let mut steps = Vec::from_iter([rank, mend, finish, settle].into_iter().flatten());
+    let mut steps = Vec::from_iter(
+        [rank, mend, finish, settle.map(NextStep::advice)]
+            .into_iter()
+            .flatten(),
+    );
     if steps.is_empty() && untested(result).is_empty() {
         steps.push(
             result
