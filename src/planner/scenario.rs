@@ -101,6 +101,8 @@ impl Scenario {
         self.narrow_keys(&mut workload, has_own_data);
         workload.seed = if self.is_once_each && !is_job && self.only.is_none() {
             self.seed_that_collides(&workload)
+        } else if matches!(self.fault, Some(Fault::Crash { .. })) && !is_job {
+            seed_that_crashes_at_once(&workload)
         } else {
             1
         };
@@ -151,20 +153,7 @@ impl Scenario {
     /// The seed under which the most kinds of operation are drawn, and meet enough others on a key.
     fn seed_that_collides(&self, workload: &Workload) -> u64 {
         let kinds_that_meet = |seed| {
-            let drawer = Drawer::new(
-                &Workload {
-                    seed,
-                    ..workload.clone()
-                },
-                0,
-                Order::Sorted,
-            );
-            let draw = |number: u32| {
-                let mut operation = Operation::default();
-                drawer.draw(number.into(), &mut operation);
-                operation
-            };
-            let drawn: Vec<_> = (0..workload.load.clients).map(draw).collect();
+            let drawn = first_operations(workload, seed);
             let is_crowded = |key: &_| {
                 drawn
                     .iter()
@@ -198,6 +187,30 @@ impl Scenario {
         }
         best.1
     }
+}
+
+/// The one that each client starts with.
+fn first_operations(workload: &Workload, seed: u64) -> Vec<Operation> {
+    let workload = Workload {
+        seed,
+        ..workload.clone()
+    };
+    let drawer = Drawer::new(&workload, 0, Order::Sorted);
+    let draw = |number: u32| {
+        let mut operation = Operation::default();
+        drawer.draw(number.into(), &mut operation);
+        operation
+    };
+    (0..workload.load.clients).map(draw).collect()
+}
+
+/// If operations are slow, each client makes only its first. One must crash, and one go on.
+fn seed_that_crashes_at_once(workload: &Workload) -> u64 {
+    let suits = |seed: &u64| match &first_operations(workload, *seed)[..] {
+        [first, .., last] => first.fault.is_some() && last.fault.is_none(),
+        _ => true,
+    };
+    (1..=SEEDS_TRIED).find(suits).unwrap_or(1)
 }
 
 /// Gives each operation that replays a trace as many keys as the trace would.

@@ -94,6 +94,16 @@ pub fn process_cpu(pid: u32) -> Option<Duration> {
     sum_of_ticks(stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2))
 }
 
+/// Whether the process has begun to exit.
+pub fn is_ending(pid: u32) -> bool {
+    const PF_EXITING: u32 = 4;
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    // After the name come the state, five other fields, and then the flags.
+    let fields = stat.rsplit_once(')').unwrap_or_default().1;
+    let flags = fields.split_whitespace().nth(6).map(str::parse::<u32>);
+    matches!(flags, Some(Ok(flags)) if flags & PF_EXITING != 0)
+}
+
 /// The ids of the processes that have one of these names, with the name of each.
 pub fn processes_named<'a>(names: &[&'a str]) -> Vec<(u32, &'a str)> {
     let named = |entry: fs::DirEntry| {

@@ -59,6 +59,10 @@ pub fn process_cpu(_pid: u32) -> Option<Duration> {
     None
 }
 
+pub fn is_ending(_pid: u32) -> bool {
+    false
+}
+
 pub fn processes_named<'a>(_names: &[&'a str]) -> Vec<(u32, &'a str)> {
     Vec::new()
 }

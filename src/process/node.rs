@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::model::Error;
-use crate::platform::{process_cpu, process_tree, tie_to_this_thread};
+use crate::platform::{is_ending, process_cpu, process_tree, tie_to_this_thread};
 
 const START_LIMIT: Duration = Duration::from_secs(120);
 const POLL_PERIOD: Duration = Duration::from_millis(20);
@@ -221,7 +221,16 @@ impl Node {
 
     /// How it ended, if it did so without being told to.
     pub fn crash(&mut self) -> Option<Error> {
-        let status = self.child.as_mut()?.try_wait().ok()??;
+        let child = self.child.as_mut()?;
+        // A process closes its sockets a moment before it has ended.
+        let began = Instant::now();
+        while child.try_wait().ok()?.is_none()
+            && is_ending(child.id())
+            && began.elapsed() < START_LIMIT
+        {
+            std::thread::sleep(POLL_PERIOD);
+        }
+        let status = child.try_wait().ok()??;
         Some(self.failure(&format!("it has ended ({status})")))
     }
 

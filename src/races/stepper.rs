@@ -19,6 +19,8 @@ const FIRST_LOOK: Duration = Duration::from_millis(1);
 const LAST_LOOK: Duration = Duration::from_millis(50);
 /// An actor that is silent for this long may wait for a lock that no server shows, so the other goes on.
 const LONGEST_SILENCE: Duration = Duration::from_secs(1);
+/// The same for a statement that its server does not show as waiting. It is most likely just slow.
+const LONGEST_STATEMENT: Duration = Duration::from_secs(10);
 
 /// The order in which two clients, 0 and 1, go. A turn is one step, with any before it that no other
 /// session can notice.
@@ -131,6 +133,7 @@ struct Lane {
     sessions: Vec<u64>,
     /// The place of its latest step among all.
     latest: Option<usize>,
+    awaits_answer: bool,
     turns: usize,
     retries: u32,
     attempt: u32,
@@ -156,6 +159,24 @@ impl Board {
     fn is_polling(&self, client: usize) -> bool {
         self.latest(client)
             .is_some_and(|step| step.reply.refusal == Some(Refusal::Busy))
+    }
+
+    /// Whether the rival could hold what `client` waits for. One that has sent nothing holds nothing
+    /// on a server, so a serial order stays serial however slow a step is.
+    fn may_be_blocked(&self, client: usize) -> bool {
+        let rival = &self.lanes[1 - client];
+        rival.status != Status::Ended
+            && (rival.latest.is_some() || !self.lanes[client].awaits_answer)
+    }
+
+    /// How long `client` may be silent before it is taken to wait for its rival.
+    fn patience(&self, client: usize) -> Duration {
+        let lane = &self.lanes[client];
+        let is_on_server = lane.awaits_answer && !lane.sessions.is_empty();
+        match self.latest(client) {
+            Some(step) if is_on_server && !step.effects.takes_named_lock => LONGEST_STATEMENT,
+            _ => LONGEST_SILENCE,
+        }
     }
 
     fn running(&self) -> Vec<usize> {
@@ -207,7 +228,7 @@ impl Gate {
         }
         self.board.send_modify(|board| {
             let lane = &mut board.lanes[self.client];
-            lane.latest = Some(board.steps.len());
+            (lane.latest, lane.awaits_answer) = (Some(board.steps.len()), true);
             let (client, turn, attempt) = (self.client, lane.turns, lane.attempt);
             board.steps.push(Sent {
                 intent,
@@ -229,6 +250,7 @@ impl Gate {
 
     pub fn after(&self, reply: Reply) {
         self.board.send_modify(|board| {
+            board.lanes[self.client].awaits_answer = false;
             if let Some(latest) = board.lanes[self.client].latest {
                 board.steps[latest].reply = reply;
             }
@@ -381,11 +403,13 @@ impl Scheduler<'_> {
             .await
             .is_err()
         {
-            let has_rival = (0..2).all(|client| self.status(client) != Status::Ended);
+            let may_be_blocked =
+                |board: &Board| board.running().iter().all(|it| board.may_be_blocked(*it));
+            let has_rival = may_be_blocked(&self.board.borrow());
             let is_blocked = has_rival && self.all_waits().await?.is_some();
             let running = self.board.borrow().running();
-            if is_blocked || (has_rival && running.len() == 1 && began.elapsed() > LONGEST_SILENCE)
-            {
+            let is_silent = matches!(running[..], [only] if began.elapsed() > self.board.borrow().patience(only));
+            if is_blocked || (is_silent && may_be_blocked(&self.board.borrow())) {
                 self.board.send_modify(|board| {
                     let latest = running
                         .iter()

@@ -1,9 +1,10 @@
 //! The search for races, against known answers on PostgreSQL, MySQL and MariaDB.
 
 use serde_json::Value;
+use sqlx::{Connection, Executor, MySqlConnection};
 
 use crate::common::*;
-use crate::lab::Server;
+use crate::lab::{Server, block_on};
 use crate::scripts::shop;
 
 const SCHEMA: &str = "
@@ -318,4 +319,29 @@ fn a_search_says_what_it_left_out_and_cuts_off_a_script_that_never_ends() {
     verify(&endless, &server, "")
         .exits(2)
         .says("the script of o0 never ends");
+}
+
+#[test]
+fn a_strangers_wait_for_a_lock_hides_no_race() {
+    let server = Server::start("mysql");
+    server.sql("CREATE TABLE theirs (id INT PRIMARY KEY); INSERT INTO theirs VALUES (1)");
+    for url in [(); 2].map(|()| server.url().to_owned()) {
+        let hold = "SET innodb_lock_wait_timeout = 1000; BEGIN;
+            SELECT 1 FROM theirs FOR UPDATE; DO SLEEP(1000)";
+        // They end with the server.
+        std::thread::spawn(move || {
+            block_on(async { MySqlConnection::connect(&url).await?.execute(hold).await }).is_ok()
+        });
+    }
+    let waits =
+        "SELECT variable_value FROM /*!80000 performance_schema */ /*M! information_schema */
+        .global_status WHERE variable_name = 'Innodb_row_lock_current_waits'";
+    wait_until("one of them waits", || server.sql(waits) == ["1"]);
+    let script = r"BEGIN; SELECT count(*) AS n FROM bookings \gset
+        SELECT BENCHMARK(5000, SHA2(id, 256)) FROM slots;
+        INSERT INTO bookings (slot, seat) VALUES (1, :n); COMMIT;";
+    let strategy = "strategy.plain = { use = 'row-lock', lines = [] }";
+    let ran = verify(&workspace(&server, &[script], strategy), &server, "--json");
+    let entry = &ran.exits(4).json()["safety"][0];
+    assert_eq!(entry["unrepeatable"], serde_json::json!(["bookings.id"]));
 }

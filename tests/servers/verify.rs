@@ -51,7 +51,8 @@ fn holder_hazards_break_what_theory_says() {
         assert_eq!(
             with_verdict(&result, label, "survived").len(),
             survived,
-            "{label}"
+            "{label}: {}",
+            result["safety"]
         );
     }
 }
@@ -99,6 +100,19 @@ fn a_lease_breaks_the_one_script_that_needs_it_among_harmless_ones() {
     for cell in items(&result["cells"]) {
         assert_eq!(items(&cell["trials"]).len(), 3);
     }
+}
+
+#[test]
+fn a_crash_strikes_although_each_operation_outlasts_the_window() {
+    let workspace = Workspace::with(
+        "operation.add.kind = 'increment'
+        store.kind = 'postgres'
+        network.rtt = '200ms'
+        [strategy.row-lock]",
+    );
+    let run = workspace.run("verify w.toml --json --hazard crash");
+    let result = run.exits(0).json();
+    assert_eq!(with_verdict(&result, "row-lock", "survived"), ["crash"]);
 }
 
 #[test]

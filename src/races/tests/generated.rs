@@ -68,6 +68,7 @@ impl World {
         world.clients[client].next += 1;
         match program.get(own.next) {
             Some(Op::RejectAt(least)) if own.read > *least => {}
+            Some(Op::ReadSlowly(_)) => unreachable!("it is not generated"),
             Some(Op::Commit) => world.end_transaction(client, true),
             ending @ (None | Some(Op::RejectAt(_))) => {
                 world.end_transaction(client, ending.is_none());

@@ -90,3 +90,12 @@ async fn a_race_is_found_on_fresh_data_or_at_its_limit_and_not_under_a_lock() {
         None
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_statement_changes_no_order() {
+    let program: &[Op] = &[ReadSlowly(1), WriteBack(1)];
+    let serial = stepped([program; 2], Schedule::serial(0)).await;
+    assert_eq!(serial, ("A1 A2 A3 B1 B2 B3".into(), vec![8, 10]));
+    let raced = stepped([program; 2], Schedule::alternating(0, &[1])).await;
+    assert_eq!(raced, ("A1 B1 B2 B3 A2 A3".into(), vec![9, 10]));
+}

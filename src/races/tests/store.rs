@@ -22,6 +22,8 @@ pub const FRESH: [(i64, i64); 2] = [(1, 10), (2, 10)];
 #[derive(Debug, Clone, Copy)]
 pub enum Op {
     Read(i64),
+    /// Takes three seconds.
+    ReadSlowly(i64),
     ReadForUpdate(i64),
     /// Writes what was read last, less 1.
     WriteBack(i64),
@@ -169,7 +171,9 @@ impl Fake {
                     self.commit(std::mem::take(&mut written));
                     continue;
                 }
-                Op::Read(id) => (id, format!("SELECT n FROM t WHERE id = {id}")),
+                Op::Read(id) | Op::ReadSlowly(id) => {
+                    (id, format!("SELECT n FROM t WHERE id = {id}"))
+                }
                 Op::ReadForUpdate(id) => {
                     (id, format!("SELECT n FROM t WHERE id = {id} FOR UPDATE"))
                 }
@@ -184,7 +188,13 @@ impl Fake {
                 columns: vec!["n".into()],
                 ..Reply::default()
             };
-            if !matches!(op, Op::Read(_)) && !self.lock(id).await && gate.is_victim() {
+            if matches!(op, Op::ReadSlowly(_)) {
+                tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+            }
+            if !matches!(op, Op::Read(_) | Op::ReadSlowly(_))
+                && !self.lock(id).await
+                && gate.is_victim()
+            {
                 gate.after(Reply {
                     refusal: Some(Refusal::Deadlock),
                     ..reply

@@ -4,6 +4,8 @@
 //! `data_locks` goes through every row that a scan has locked, and holds up the server meanwhile. So
 //! it is read only when somebody waits whom the status leaves out.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 
 use super::innodb::{self, Transaction};
@@ -18,6 +20,8 @@ const SESSIONS: &str = "SELECT CONCAT(id, ''), CONCAT(db <=> DATABASE(), ''), st
 const FLUSHES: &str =
     "SELECT CONCAT(@@innodb_flush_log_at_trx_commit = 1 OR (@@log_bin AND @@sync_binlog = 1), '')";
 const CURRENT_WAITS: &str = "SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_current_waits'";
+/// That count may be of a stranger's wait. A statement that is only working gets this long to end.
+const TIME_TO_END: Duration = Duration::from_millis(50);
 const STATUS_GRANT: &str = "PROCESS ON *.*";
 /// A queue of n has n² pairs.
 const MOST_PAIRS: usize = 256;
@@ -156,15 +160,18 @@ impl SessionWatcher for MySqlWatcher {
         sessions.retain(|session| session.is_in_database && session.is_busy);
         let is_known = |session: &SessionState| session.activity.kind == WaitKind::Lock;
         // Without the grants to see who waits, anybody may still read whether somebody does.
-        let counts_waits = !sessions.iter().any(is_known)
+        let counts_waits = !(self.sees_status && self.blockers.is_some())
+            && matches!(&sessions[..], [only] if !is_known(only))
             && self
                 .admin
                 .pairs(CURRENT_WAITS)
                 .await?
                 .values()
                 .any(|count| count != "0");
-        let is_alone = sessions.len() == 1;
-        sessions.retain(|session| is_known(session) || (counts_waits && is_alone));
+        if counts_waits {
+            tokio::time::sleep(TIME_TO_END).await;
+        }
+        sessions.retain(|session| is_known(session) || counts_waits);
         let waiter = |session: SessionState| Waiter {
             id: session.id,
             must_be_cancelled: matches!(session.activity.mode, Some(LockMode::Named)),
